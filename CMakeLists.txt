@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(Kiln VERSION 0.1.0 DESCRIPTION "An embeddable neural-network compiler" LANGUAGES C CXX)
+
+option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+include(GNUInstallDirs)
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(lib)
+add_subdirectory(capi)
+add_subdirectory(tools)
+if(KILN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(KILN_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(KILN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+include(cmake/Install.cmake)

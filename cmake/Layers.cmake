@@ -1,0 +1,51 @@
+# kiln_add_layer(<name> [USES <layer>...] [LINKS <library>...] SOURCES <file>...)
+#
+# Adds the static library kiln_<name> for lib/<name> and include/kiln/<name>. Configuring fails if a file there includes
+# a header of a layer that USES does not reach, which is what keeps includes pointing one way.
+function(kiln_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LINKS;SOURCES")
+  string(REPLACE "/" "_" id ${name})
+  add_library(kiln_${id} STATIC ${ARG_SOURCES})
+  set_target_properties(kiln_${id} PROPERTIES EXPORT_NAME internal_${id})
+  target_include_directories(kiln_${id} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(kiln_${id} PRIVATE ${ARG_LINKS})
+  set_property(GLOBAL APPEND PROPERTY KILN_LAYERS kiln_${id})
+
+  set(visible ${name})
+  foreach(used IN LISTS ARG_USES)
+    string(REPLACE "/" "_" used_id ${used})
+    get_target_property(visible_to_used kiln_${used_id} KILN_VISIBLE_LAYERS)
+    list(APPEND visible ${visible_to_used})
+  endforeach()
+  list(REMOVE_DUPLICATES visible)
+  set_target_properties(kiln_${id} PROPERTIES KILN_VISIBLE_LAYERS "${visible}")
+  if("base" IN_LIST visible)
+    target_link_libraries(kiln_${id} PRIVATE ${KILN_PUBLIC_DEPENDENCIES})
+  endif()
+
+  file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/lib/${name}/*.h ${PROJECT_SOURCE_DIR}/include/kiln/${name}/*.h)
+  list(JOIN visible "|" visible_pattern)
+  foreach(file IN LISTS ARG_SOURCES headers)
+    file(STRINGS ${file} includes REGEX "^#include \"")
+    list(FILTER includes EXCLUDE REGEX "\"(kiln/)?(${visible_pattern})/")
+    if(includes)
+      message(SEND_ERROR "${file}: layer '${name}' may include only [${visible}], but has: ${includes}")
+    endif()
+  endforeach()
+endfunction()
+
+# kiln_link_layers(<interface target>)
+#
+# Links every layer whole, since a plain static link drops the objects that only register something. Exporting does not
+# add the namespace inside a generator expression, so the build tree and the install tree each get their own spelling.
+function(kiln_link_layers target)
+  get_property(layers GLOBAL PROPERTY KILN_LAYERS)
+  foreach(layer IN LISTS layers)
+    get_target_property(exported ${layer} EXPORT_NAME)
+    target_link_libraries(${target} INTERFACE
+      $<BUILD_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,${layer}>>
+      $<INSTALL_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,kiln::${exported}>>)
+  endforeach()
+endfunction()
+
+set(KILN_PUBLIC_DEPENDENCIES absl::status absl::statusor absl::str_format absl::strings)

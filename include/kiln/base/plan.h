@@ -1,0 +1,47 @@
+// A compiled network before it is written in any file format: steps in order, over buffers at fixed offsets.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kiln/base/bytes.h"
+#include "kiln/base/net_info.h"
+
+namespace kiln {
+
+struct Buffer {
+  static constexpr int64_t kConstants = -1;
+
+  /// An index into NetInfo::memory, or kConstants.
+  int64_t space = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  bool operator==(const Buffer&) const = default;
+};
+
+struct Step {
+  /// What the device is to run, and how. Only that device's writer and executor interpret these two.
+  std::string kernel;
+  Bytes arguments;
+
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
+  Buffer scratch;
+
+  bool operator==(const Step&) const = default;
+};
+
+/// `inputs`, `outputs` and `steps` run parallel to the lists of the same name in `info`.
+struct Plan {
+  NetInfo info;
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
+  std::vector<Step> steps;
+  Bytes constants;
+
+  bool operator==(const Plan&) const = default;
+};
+
+}  // namespace kiln

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "kiln/base/bytes.h"
+#include "kiln/base/type.h"
+
+namespace kiln {
+
+/// Dense row-major values with their type. Copies share the values, so only the code that makes a tensor writes to it.
+class Tensor {
+ public:
+  Tensor() : Tensor(TensorType{.shape = {0}}) {}
+
+  /// Zeros. `type` must have passed Validate.
+  explicit Tensor(TensorType type) : type_(std::move(type)), bytes_(std::make_shared<Bytes>(type_.byte_size())) {}
+
+  /// The checked way in, for values from outside.
+  static StatusOr<Tensor> FromBytes(TensorType type, ByteView bytes);
+
+  /// Takes one value for each element of `shape`; any that are missing are zero.
+  template <class T>
+  static Tensor Of(Shape shape, const std::vector<T>& values) {
+    Tensor tensor(TensorType{DTypeOf<T>(), std::move(shape)});
+    std::copy_n(values.begin(), std::min(std::ssize(values), tensor.size()), tensor.mutable_values<T>().begin());
+    return tensor;
+  }
+
+  const TensorType& type() const { return type_; }
+  DType dtype() const { return type_.dtype; }
+  const Shape& shape() const { return type_.shape; }
+  int64_t size() const { return type_.element_count(); }
+
+  ByteView bytes() const { return *bytes_; }
+  std::span<uint8_t> mutable_bytes() { return *bytes_; }
+
+  /// T must be the C++ type of dtype().
+  template <class T>
+  std::span<const T> values() const {
+    return {reinterpret_cast<const T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+  }
+  template <class T>
+  std::span<T> mutable_values() {
+    return {reinterpret_cast<T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+  }
+
+  /// The same bytes under another type of the same byte size.
+  Tensor ViewAs(TensorType type) const {
+    Tensor view = *this;
+    view.type_ = std::move(type);
+    return view;
+  }
+
+  /// Equal types and equal bytes.
+  bool operator==(const Tensor& other) const { return type_ == other.type_ && *bytes_ == *other.bytes_; }
+
+ private:
+  TensorType type_;
+  std::shared_ptr<Bytes> bytes_;
+};
+
+/// The real values of a quantised tensor, as float32. Any other tensor comes back as it is.
+Tensor Dequantize(const Tensor& tensor);
+
+/// Stores float32 values as the quantised `type`: round(real / scale) + zero_point, halves to even, saturated. NaN
+/// becomes the zero point.
+Tensor Quantize(const Tensor& real, const TensorType& type);
+
+/// Converts each stored value to `dtype`. From float to integer it drops the fraction and saturates, and NaN becomes 0.
+/// Between integers it wraps.
+Tensor CastTo(const Tensor& tensor, DType dtype);
+
+/// A tensor of `shape` whose element at an index is the source's element number first + Offset(index, strides).
+Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& strides, int64_t first = 0);
+
+/// The reverse: writes every element of `source` into `destination`.
+void WriteStrided(const Tensor& source, Tensor& destination, const Shape& strides, int64_t first);
+
+TensorType Transposed(const TensorType& type, const Permutation& permutation);
+Tensor Transposed(const Tensor& tensor, const Permutation& permutation);
+
+}  // namespace kiln

@@ -1,0 +1,136 @@
+// A converter teaches one device one op. It registers itself from its own file:
+//
+//   KILN_REGISTER_CONVERTER(kNpu, Converter<Conv2D>{
+//       .limits = {{"the stride is 1", [](NodeRef<Conv2D> conv) { return conv->window.x.stride == 1; }}},
+//       .convert = ConvertConv,
+//   });
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "kiln/base/registry.h"
+#include "kiln/ir/graph.h"
+#include "kiln/ir/ops/elementwise.h"
+#include "kiln/ir/rewrite.h"
+
+namespace kiln {
+
+struct DeviceId {
+  std::string_view target;
+  std::string_view name;
+};
+
+/// How a device reads and writes the real values of an op.
+enum class Precision : uint8_t {
+  kFloat,
+  kQuantized,
+  /// Quantised if all its operands already are, and otherwise float. No conversion is added for its sake.
+  kEither,
+};
+
+/// What a converter asks of the calibrated ranges. Ranges only ever widen, so nothing is clipped.
+struct RangeFixes {
+  /// Pairs of values that must have one scale and zero point.
+  std::vector<std::pair<const Value*, const Value*>> shared;
+  /// Values whose range must include one that is known beforehand.
+  std::vector<std::pair<const Value*, Range>> covered;
+};
+
+/// The range fix-up of an op that copies stored integers, such as a concat: its operands take its result's range.
+void ShareResultRange(Node& node, RangeFixes& fixes);
+
+/// How a layer's result may share bytes with its inputs.
+enum class Sharing : uint8_t {
+  kNone,
+  /// The result may take the place of an input of the same size that nothing reads afterwards.
+  kInPlace,
+  /// The result is the bytes of input 0 from Layer::view_offset on, and nothing runs.
+  kView,
+  /// The result is the inputs end to end. If they can be placed so, nothing runs.
+  kConcat,
+};
+
+/// A node as its device runs it. Addresses are not known yet: the scheduler makes this a Step with buffers.
+struct Layer {
+  std::string kernel;
+  Bytes arguments;
+  /// What the kernel reads: values of the graph, and tensors that the converter made, such as packed weights.
+  std::vector<std::variant<const Value*, Tensor>> inputs;
+  Sharing sharing = Sharing::kNone;
+  /// A multiple of the memory's alignment.
+  int64_t view_offset = 0;
+  /// Main memory that the kernel needs while it runs.
+  int64_t scratch_bytes = 0;
+  std::vector<std::string> notes;
+};
+
+/// The conversion of an op whose result is its operand's bytes.
+StatusOr<Layer> ConvertToView(Node& node);
+
+/// `Ref` is NodeRef<Op> as a converter is written, and Node& as it is stored.
+template <class Ref>
+struct BasicConverter {
+  struct Limit {
+    /// What must be true, as in "the kernel is 1x1 or 3x3". The user sees it when it is not.
+    std::string_view sentence;
+    std::function<bool(Ref)> holds;
+  };
+
+  /// Checked in order, so each may assume those before it. `lower` and `convert` may assume them all.
+  std::vector<Limit> limits;
+  Precision precision = Precision::kFloat;
+  /// Optional, with kEither. Where it is false the node is always float.
+  std::function<bool(Ref)> has_integer_form;
+  /// Optional. Called after calibration, if the node is to be quantised.
+  std::function<void(Ref, RangeFixes&)> fix_ranges;
+  /// The memory space that each operand must be in: main, for any that is not listed. Constants stay where they are.
+  std::vector<std::string_view> input_memory;
+
+  /// A converter has one of these two. `lower` restates the node in other ops, usually the device's own, when the graph
+  /// is adapted; those ops then need a converter with `convert`.
+  std::function<StatusOr<Value*>(Ref, Rewriter&)> lower;
+  std::function<StatusOr<Layer>(Ref)> convert;
+};
+
+template <OpDefinition T>
+using Converter = BasicConverter<NodeRef<T>>;
+
+struct RegisteredConverter : BasicConverter<Node&> {
+  DeviceId device;
+  std::string_view op;
+};
+
+template <OpDefinition T>
+RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>& typed) {
+  const auto erase = []<class Result, class... Rest>(const std::function<Result(NodeRef<T>, Rest...)>& function) {
+    std::function<Result(Node&, Rest...)> erased;
+    if (function) erased = [function](Node& node, Rest... rest) { return function(NodeRef<T>(node), rest...); };
+    return erased;
+  };
+  RegisteredConverter converter{{{},
+                                 typed.precision,
+                                 erase(typed.has_integer_form),
+                                 erase(typed.fix_ranges),
+                                 typed.input_memory,
+                                 erase(typed.lower),
+                                 erase(typed.convert)},
+                                device,
+                                T::kInfo.name};
+  for (const auto& limit : typed.limits) converter.limits.push_back({limit.sentence, erase(limit.holds)});
+  return converter;
+}
+
+// Predicates that many limits use.
+
+bool HasConstantWeights(const Node& node);
+/// Whether every operand and result stands for float32 values.
+bool IsRealValued(const Node& node);
+
+}  // namespace kiln
+
+#define KILN_REGISTER_CONVERTER(device, ...) KILN_REGISTER(::kiln::MakeRegisteredConverter(device, __VA_ARGS__))

@@ -1,0 +1,18 @@
+// The reference evaluator: each op's plain meaning, one node after another. It is slow, and it is the definition that
+// passes and targets are tested against.
+#pragma once
+
+#include <vector>
+
+#include "kiln/ir/graph.h"
+
+namespace kiln {
+
+/// Takes one tensor for each input of the graph, of exactly its type, and gives one for each output.
+StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs);
+
+/// Whether every operand is a constant, so that EvaluateConstant applies. False for a node without operands or results.
+bool IsConstantExpression(const Node& node);
+StatusOr<std::vector<Tensor>> EvaluateConstant(const Node& node);
+
+}  // namespace kiln

@@ -1,0 +1,8 @@
+// Every target-independent op.
+#pragma once
+
+#include "kiln/ir/ops/elementwise.h"
+#include "kiln/ir/ops/movement.h"
+#include "kiln/ir/ops/reduction.h"
+#include "kiln/ir/ops/spatial.h"
+#include "kiln/ir/ops/structure.h"

@@ -1,0 +1,116 @@
+// A Target describes a machine: its devices, its memories and the files that it runs. What each device can do is in its
+// converters (converter.h). Import, optimisation, quantisation and memory planning are shared. Register one with
+// KILN_REGISTER(Target{...}).
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/base/plan.h"
+#include "kiln/ir/converter.h"
+#include "kiln/ir/pass.h"
+
+namespace kiln {
+
+/// How far a graph has come. docs/architecture.md says what happens on the way to each.
+enum class Stage : uint8_t { kParsed, kOptimized, kQuantized, kAdapted, kGenerated };
+std::string_view Name(Stage stage);
+
+struct MemorySpace {
+  std::string_view name = kMainMemory;
+  int64_t capacity = int64_t{1} << 40;
+  int64_t alignment = kAlignment;
+  /// The bytes that a tensor takes here.
+  std::function<int64_t(const TensorType&)> bytes = &TensorType::byte_size;
+  /// Whether the caller's input can be put straight here, when all of its readers want it here.
+  bool takes_inputs = false;
+};
+
+struct Device {
+  std::string_view name;
+  /// Where its results are. If that is not main memory, the device has a converter for Copy, to move tensors both ways.
+  std::string_view memory = kMainMemory;
+};
+
+/// Activations have one scale and zero point. Weights are int8 in -127..127, with a scale for each output channel.
+struct QuantizationScheme {
+  DType activations = DType::kUInt8;
+};
+
+/// An option of the compiler, as `--help` and the C API show it.
+struct OptionInfo {
+  std::string_view key;
+  /// What stands for the value in the help text. Empty for a flag.
+  std::string_view value_name;
+  std::string_view help;
+  bool repeatable = false;
+};
+
+/// What the user chose.
+struct TargetSettings {
+  std::string format;
+  /// Values of the target's own options. A flag is present only if it is on.
+  std::map<std::string, std::string, std::less<>> options;
+};
+
+struct Format {
+  std::string_view name;
+  /// The end of an output file's name that selects this format, such as ".kmodel".
+  std::string_view suffix;
+  std::function<StatusOr<Bytes>(const Plan&, const TargetSettings&)> write;
+};
+
+struct Target {
+  std::string_view name;
+  std::string_view summary;
+  /// In order of preference.
+  std::vector<Device> devices;
+  /// A target whose devices, converters and passes come after this one's. Device names must not clash.
+  std::string_view fallback;
+  /// Main memory first.
+  std::vector<MemorySpace> memories = {MemorySpace{}};
+  /// Absent if the target runs float networks only.
+  std::optional<QuantizationScheme> quantization;
+  /// The first is the default.
+  std::vector<Format> formats;
+  std::vector<OptionInfo> options;
+  /// Optional. Passes for kOptimized run after the shared float rewrites and before devices are assigned. Passes for
+  /// kAdapted run after converters have lowered their nodes and before copies are inserted.
+  std::function<void(Stage, const TargetSettings&, PassManager&)> add_passes;
+  /// Its programs run at full speed in this process. That makes it the default, and the one that calibration runs on.
+  bool native = false;
+};
+
+/// Every registered target, by name.
+std::vector<const Target*> Targets();
+StatusOr<const Target*> FindTarget(std::string_view name);
+
+/// A target with its fallbacks resolved and its converters indexed: what the shared stages work against.
+class Machine {
+ public:
+  static StatusOr<Machine> For(const Target& target);
+
+  const Target& target() const { return *targets_.front(); }
+  /// The target, then its fallbacks.
+  std::span<const Target* const> targets() const { return targets_; }
+  /// In order of preference.
+  std::span<const Device> devices() const { return devices_; }
+
+  /// Each is null if there is none.
+  const Device* device(std::string_view name) const;
+  const MemorySpace* memory(std::string_view name) const;
+  const RegisteredConverter* converter(std::string_view device, std::string_view op) const;
+  /// The converter on the node's own device.
+  const RegisteredConverter* converter(const Node& node) const { return converter(node.device, node.op().name()); }
+
+ private:
+  std::vector<const Target*> targets_;
+  std::vector<Device> devices_;
+  std::map<std::pair<std::string_view, std::string_view>, const RegisteredConverter*> converters_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,29 @@
+#include "kiln/base/status.h"
+
+#include <exception>
+#include <new>
+
+#include "kiln/base/text.h"
+
+namespace kiln {
+
+std::string Message(const Status& status) { return std::string(status.message()); }
+
+Status WithContext(const Status& status, std::string_view context) {
+  if (status.ok()) return status;
+  return {status.code(), StrFormat("%s: %s", context, status.message())};
+}
+
+Status CurrentExceptionStatus() {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return TooLarge("out of memory");
+  } catch (const std::exception& exception) {
+    return InternalError("unexpected exception: %s", Printable(exception.what()));
+  } catch (...) {
+    return InternalError("unexpected exception");
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,116 @@
+#include "kiln/base/tensor.h"
+
+#include <cmath>
+#include <limits>
+
+namespace kiln {
+namespace {
+
+template <class T>
+T Saturate(double value) {
+  using Limits = std::numeric_limits<T>;
+  if (value >= static_cast<double>(Limits::max())) return Limits::max();
+  if (value <= static_cast<double>(Limits::lowest())) return Limits::lowest();
+  return std::isnan(value) ? T{} : static_cast<T>(value);
+}
+
+// Calls visit(element number, scale, zero point) for every element of a quantised tensor.
+template <class Visit>
+void ForEachScale(const TensorType& type, const Visit& visit) {
+  const Quantization& quantization = *type.quantization;
+  const AxisSplit split =
+      quantization.per_axis() ? SplitAtAxis(type.shape, quantization.axis) : AxisSplit{1, 1, type.element_count()};
+  int64_t element = 0;
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (int64_t channel = 0; channel < split.size; ++channel) {
+      for (int64_t inner = 0; inner < split.inner; ++inner) {
+        visit(element++, quantization.scales[channel], quantization.zero_points[channel]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+StatusOr<Tensor> Tensor::FromBytes(TensorType type, ByteView bytes) {
+  KILN_RETURN_IF_ERROR(Validate(type));
+  if (std::ssize(bytes) != type.byte_size()) {
+    return Invalid("%s takes %d bytes, but the data has %d", ToString(type), type.byte_size(), bytes.size());
+  }
+  Tensor tensor(std::move(type));
+  std::ranges::copy(bytes, tensor.mutable_bytes().begin());
+  return tensor;
+}
+
+Tensor Dequantize(const Tensor& tensor) {
+  if (!tensor.type().quantization) return tensor;
+  Tensor real(tensor.type().Real());
+  const std::span<float> out = real.mutable_values<float>();
+  VisitDType(tensor.dtype(), [&]<class T>(T) {
+    const std::span<const T> in = tensor.values<T>();
+    ForEachScale(tensor.type(), [&](int64_t i, float scale, int32_t zero_point) {
+      out[i] = scale * static_cast<float>(static_cast<double>(in[i]) - zero_point);
+    });
+  });
+  return real;
+}
+
+Tensor Quantize(const Tensor& real, const TensorType& type) {
+  Tensor stored(type);
+  const std::span<const float> in = real.values<float>();
+  VisitDType(type.dtype, [&]<class T>(T) {
+    const std::span<T> out = stored.mutable_values<T>();
+    ForEachScale(type, [&](int64_t i, float scale, int32_t zero_point) {
+      const double steps = std::isnan(in[i]) ? 0 : std::nearbyint(in[i] / scale);
+      out[i] = Saturate<T>(steps + zero_point);
+    });
+  });
+  return stored;
+}
+
+Tensor CastTo(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor.ViewAs({dtype, tensor.shape()});
+  Tensor result(TensorType{dtype, tensor.shape()});
+  VisitDType(tensor.dtype(), [&]<class From>(From) {
+    VisitDType(dtype, [&]<class To>(To) {
+      std::ranges::transform(tensor.values<From>(), result.mutable_values<To>().begin(), [](From value) {
+        if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) return Saturate<To>(value);
+        return static_cast<To>(value);
+      });
+    });
+  });
+  return result;
+}
+
+Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& strides, int64_t first) {
+  Tensor result(TensorType{source.dtype(), shape});
+  VisitDType(source.dtype(), [&]<class T>(T) {
+    const std::span<const T> in = source.values<T>();
+    T* out = result.mutable_values<T>().data();
+    ForEachIndex(shape, [&](const Shape& index) { *out++ = in[first + Offset(index, strides)]; });
+  });
+  return result;
+}
+
+void WriteStrided(const Tensor& source, Tensor& destination, const Shape& strides, int64_t first) {
+  VisitDType(source.dtype(), [&]<class T>(T) {
+    const T* in = source.values<T>().data();
+    const std::span<T> out = destination.mutable_values<T>();
+    ForEachIndex(source.shape(), [&](const Shape& index) { out[first + Offset(index, strides)] = *in++; });
+  });
+}
+
+TensorType Transposed(const TensorType& type, const Permutation& permutation) {
+  TensorType result = type.WithShape(Permute(type.shape, permutation));
+  if (result.quantization && result.quantization->per_axis()) {
+    result.quantization->axis = Inverse(permutation)[result.quantization->axis];
+  }
+  return result;
+}
+
+Tensor Transposed(const Tensor& tensor, const Permutation& permutation) {
+  const TensorType type = Transposed(tensor.type(), permutation);
+  return ReadStrided(tensor, type.shape, Permute(Strides(tensor.shape()), permutation)).ViewAs(type);
+}
+
+}  // namespace kiln

@@ -1,0 +1,22 @@
+#include "kiln/ir/converter.h"
+
+#include <algorithm>
+
+namespace kiln {
+
+void ShareResultRange(Node& node, RangeFixes& fixes) {
+  for (const Value* input : node.inputs()) fixes.shared.emplace_back(input, node.result());
+}
+
+StatusOr<Layer> ConvertToView(Node& node) { return Layer{.inputs = {node.input()}, .sharing = Sharing::kView}; }
+
+bool HasConstantWeights(const Node& node) {
+  return node.input(1)->constant() != nullptr && node.input(2)->constant() != nullptr;
+}
+
+bool IsRealValued(const Node& node) {
+  const auto real = [](const TensorType& type) { return type.quantization || type.dtype == DType::kFloat32; };
+  return std::ranges::all_of(node.input_types(), real) && std::ranges::all_of(node.result_types(), real);
+}
+
+}  // namespace kiln

@@ -1,0 +1,79 @@
+#include "kiln/ir/evaluate.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+// The values computed so far. Each is dropped at its last use.
+class LiveValues {
+ public:
+  void Set(const Value* value, Tensor tensor) {
+    if (!value->uses().empty()) entries_.emplace(value, Entry{std::move(tensor), value->uses().size()});
+  }
+
+  Tensor Take(const Value* value) {
+    Entry& entry = entries_.at(value);
+    Tensor tensor = entry.tensor;
+    if (--entry.uses_left == 0) entries_.erase(value);
+    return tensor;
+  }
+
+ private:
+  struct Entry {
+    Tensor tensor;
+    size_t uses_left;
+  };
+  std::unordered_map<const Value*, Entry> entries_;
+};
+
+StatusOr<std::vector<Tensor>> EvaluateVerified(const Graph& graph, Tensors inputs) {
+  LiveValues live;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Node& input = *graph.inputs()[i];
+    if (inputs[i].type() != input.result()->type()) {
+      return BadUsage("input %s takes %s, not %s", Quoted(input.name), ToString(input.result()->type()),
+                      ToString(inputs[i].type()));
+    }
+    live.Set(input.result(), inputs[i]);
+  }
+  for (const Node* node : graph.order()) {
+    if (node->is<Input>() || node->is<Output>()) continue;
+    std::vector<Tensor> operands;
+    for (const Value* value : node->inputs()) operands.push_back(live.Take(value));
+    StatusOr<std::vector<Tensor>> results = node->op().Evaluate(operands, node->result_types());
+    if (!results.ok()) return WithContext(results.status(), Describe(*node));
+    for (size_t i = 0; i < results->size(); ++i) live.Set(node->result(i), (*results)[i]);
+  }
+  std::vector<Tensor> outputs;
+  for (const Node* output : graph.outputs()) outputs.push_back(live.Take(output->input()));
+  return outputs;
+}
+
+}  // namespace
+
+StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs) {
+  return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
+    if (inputs.size() != graph.inputs().size()) {
+      return BadUsage("the graph takes %d inputs, not %d", graph.inputs().size(), inputs.size());
+    }
+    KILN_RETURN_IF_ERROR(Verify(graph));
+    return EvaluateVerified(graph, inputs);
+  });
+}
+
+bool IsConstantExpression(const Node& node) {
+  return !node.inputs().empty() && !node.results().empty() &&
+         std::ranges::all_of(node.inputs(), [](const Value* input) { return input->constant() != nullptr; });
+}
+
+StatusOr<std::vector<Tensor>> EvaluateConstant(const Node& node) {
+  std::vector<Tensor> operands;
+  for (const Value* input : node.inputs()) operands.push_back(*input->constant());
+  return node.op().Evaluate(operands, node.result_types());
+}
+
+}  // namespace kiln

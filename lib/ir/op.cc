@@ -1,0 +1,64 @@
+#include "kiln/ir/op.h"
+
+#include <algorithm>
+
+namespace kiln {
+namespace {
+
+bool ShareOneEncoding(Types types) {
+  const TensorType& first = types.front();
+  return first.quantization && !first.quantization->per_axis() &&
+         std::ranges::all_of(types, [&](const TensorType& type) {
+           return type.dtype == first.dtype && type.quantization == first.quantization;
+         });
+}
+
+}  // namespace
+
+StatusOr<std::vector<TensorType>> Op::InferTypes(Types inputs) const {
+  if (info().inputs == OpInfo::kOneOrMore ? inputs.empty() : std::ssize(inputs) != info().inputs) {
+    return Invalid("%s cannot take %d operands", name(), inputs.size());
+  }
+  std::vector<TensorType> seen(inputs.begin(), inputs.end());
+  if (!info().sees_stored_values) std::ranges::transform(inputs, seen.begin(), &TensorType::Real);
+
+  KILN_ASSIGN_OR_RETURN(std::vector<TensorType> results, self_->InferTypes(seen));
+  for (TensorType& result : results) {
+    if (info().moves_data && ShareOneEncoding(inputs)) result = inputs.front().WithShape(result.shape);
+    KILN_RETURN_IF_ERROR(Validate(result));
+  }
+  return results;
+}
+
+StatusOr<std::vector<Tensor>> Op::Evaluate(Tensors inputs, Types results) const {
+  const bool real = !info().sees_stored_values;
+  std::vector<Tensor> seen(inputs.begin(), inputs.end());
+  if (real) std::ranges::transform(inputs, seen.begin(), Dequantize);
+  std::vector<Tensor> tensors;
+  for (const TensorType& type : results) tensors.emplace_back(real ? type.Real() : type);
+
+  KILN_RETURN_IF_ERROR(self_->Evaluate(seen, tensors));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (real && results[i].quantization) tensors[i] = Quantize(tensors[i], results[i]);
+  }
+  return tensors;
+}
+
+Status ExpectFloat(Types inputs) {
+  for (const TensorType& type : inputs) {
+    if (type.dtype != DType::kFloat32) return Unsupported("an operand is %s, but must be float32", Name(type.dtype));
+  }
+  return OkStatus();
+}
+
+Status ExpectRank(const TensorType& type, int64_t rank, std::string_view role) {
+  if (type.rank() == rank) return OkStatus();
+  return Invalid("the %s must have rank %d, but has shape %s", role, rank, ToString(type.shape));
+}
+
+Status ExpectAxis(const TensorType& type, int64_t axis) {
+  if (axis >= 0 && axis < type.rank()) return OkStatus();
+  return Invalid("shape %s has no axis %d", ToString(type.shape), axis);
+}
+
+}  // namespace kiln

@@ -1,0 +1,133 @@
+#include "kiln/ir/ops/movement.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace kiln {
+namespace {
+
+bool InRange(int64_t value, int64_t low, int64_t high) { return value >= low && value <= high; }
+
+}  // namespace
+
+StatusOr<TensorType> Reshape::InferType(Types inputs) const {
+  TensorType result = inputs[0].WithShape(shape);
+  KILN_RETURN_IF_ERROR(Validate(result));
+  if (result.element_count() != inputs[0].element_count()) {
+    return Invalid("cannot reshape %s to %s", ToString(inputs[0].shape), ToString(shape));
+  }
+  return result;
+}
+
+StatusOr<TensorType> Transpose::InferType(Types inputs) const {
+  if (std::ssize(permutation) != inputs[0].rank() || !IsPermutation(permutation)) {
+    return Invalid("the permutation does not list each axis of %s once", ToString(inputs[0].shape));
+  }
+  return Transposed(inputs[0], permutation);
+}
+
+StatusOr<TensorType> Concat::InferType(Types inputs) const {
+  KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
+  TensorType result = inputs[0];
+  for (const TensorType& input : inputs.subspan(1)) {
+    TensorType expected = inputs[0];
+    if (input.rank() == expected.rank()) expected.shape[axis] = input.shape[axis];
+    if (input != expected)
+      return Invalid("cannot join %s and %s on axis %d", ToString(inputs[0]), ToString(input), axis);
+    result.shape[axis] += input.shape[axis];
+  }
+  return result;
+}
+
+void Concat::Evaluate(Tensors inputs, Tensor& result) const {
+  const Shape strides = Strides(result.shape());
+  int64_t position = 0;
+  for (const Tensor& input : inputs) {
+    WriteStrided(input, result, strides, position * strides[axis]);
+    position += input.shape()[axis];
+  }
+}
+
+Slice Slice::Reversing(const Shape& input, int64_t axis) {
+  Slice slice = Whole(input);
+  slice.start[axis] = input[axis] - 1;
+  slice.step[axis] = -1;
+  return slice;
+}
+
+Shape Slice::SourceStrides(const Shape& input) const {
+  Shape strides = Strides(input);
+  std::ranges::transform(strides, step, strides.begin(), std::multiplies());
+  return strides;
+}
+
+StatusOr<TensorType> Slice::InferType(Types inputs) const {
+  const Shape& input = inputs[0].shape;
+  if (start.size() != input.size() || step.size() != input.size() || shape.size() != input.size()) {
+    return Invalid("a slice needs a start, step and size for each axis of %s", ToString(input));
+  }
+  for (size_t axis = 0; axis < input.size(); ++axis) {
+    const int64_t size = input[axis];
+    const bool bounded = InRange(start[axis], 0, size) && InRange(shape[axis], 0, size) && step[axis] != 0 &&
+                         InRange(step[axis], -size - 1, size + 1);
+    const auto inside = [&](int64_t i) { return InRange(start[axis] + i * step[axis], 0, size - 1); };
+    if (!bounded || (shape[axis] > 0 && !(inside(0) && inside(shape[axis] - 1)))) {
+      return Invalid("%d elements from %d in steps of %d leave axis %d of %s", shape[axis], start[axis], step[axis],
+                     axis, ToString(input));
+    }
+  }
+  return inputs[0].WithShape(shape);
+}
+
+void Slice::Evaluate(Tensors inputs, Tensor& result) const {
+  const Shape& input = inputs[0].shape();
+  result = ReadStrided(inputs[0], shape, SourceStrides(input), Offset(start, Strides(input)));
+}
+
+StatusOr<TensorType> Pad::InferType(Types inputs) const {
+  TensorType result = inputs[0];
+  if (std::ssize(before) != result.rank() || std::ssize(after) != result.rank()) {
+    return Invalid("padding needs two amounts for each axis of %s", ToString(result.shape));
+  }
+  for (int64_t axis = 0; axis < result.rank(); ++axis) {
+    if (!InRange(before[axis], 0, kMaxTensorBytes) || !InRange(after[axis], 0, kMaxTensorBytes)) {
+      return Unsupported("pads of %d and %d on axis %d are negative or too large", before[axis], after[axis], axis);
+    }
+    result.shape[axis] += before[axis] + after[axis];
+  }
+  return result;
+}
+
+void Pad::Evaluate(Tensors inputs, Tensor& result) const {
+  const Tensor fill = CastTo(Tensor::Of<float>({}, {value}), result.dtype());
+  result = ReadStrided(fill, result.shape(), Shape(before.size(), 0));
+  const Shape strides = Strides(result.shape());
+  WriteStrided(inputs[0], result, strides, Offset(before, strides));
+}
+
+StatusOr<TensorType> Gather::InferType(Types inputs) const {
+  KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
+  if (inputs[1].dtype == DType::kFloat32) return Invalid("indices must be integers");
+  Shape shape = inputs[0].shape;
+  shape.insert(shape.erase(shape.begin() + axis), inputs[1].shape.begin(), inputs[1].shape.end());
+  return inputs[0].WithShape(shape);
+}
+
+Status Gather::Evaluate(Tensors inputs, Tensor& result) const {
+  const AxisSplit split = SplitAtAxis(inputs[0].shape(), axis);
+  const int64_t run = split.inner * SizeOf(result.dtype());
+  const Tensor indices = CastTo(inputs[1], DType::kInt64);
+  auto out = result.mutable_bytes().begin();
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (const int64_t index : indices.values<int64_t>()) {
+      if (!InRange(index, -split.size, split.size - 1)) {
+        return Invalid("index %d is outside an axis of size %d", index, split.size);
+      }
+      const int64_t row = outer * split.size + (index < 0 ? index + split.size : index);
+      out = std::ranges::copy(inputs[0].bytes().subspan(row * run, run), out).out;
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace kiln

@@ -1,0 +1,97 @@
+#include "kiln/ir/print.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kMaxListed = 8;
+
+struct AttributeText {
+  std::string operator()(int64_t number) const { return StrFormat("%d", number); }
+  std::string operator()(float number) const { return StrFormat("%g", number); }
+  std::string operator()(const std::string& text) const { return Printable(text); }
+  std::string operator()(const TensorType& type) const { return ToString(type); }
+  std::string operator()(const Tensor& tensor) const {
+    return VisitDType(tensor.dtype(), [&]<class T>(T) { return List(tensor.values<T>()); });
+  }
+  template <class T>
+  std::string operator()(const std::vector<T>& values) const {
+    return List(std::span(values));
+  }
+
+  template <class T>
+  static std::string List(std::span<const T> values) {
+    const std::span<const T> shown = values.first(std::min(values.size(), kMaxListed));
+    return StrFormat("[%s%s]", absl::StrJoin(shown, ", "), shown.size() < values.size() ? ", ..." : "");
+  }
+};
+
+// Text inside a double-quoted label. Graphviz gives backslash a meaning, and decodes HTML entities even there.
+std::string Escaped(std::string_view text) {
+  return absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
+}
+
+}  // namespace
+
+std::string ToText(const Graph& graph) {
+  std::unordered_map<const Value*, size_t> numbers;
+  const auto label = [&](const Value* value) {
+    return StrFormat("%%%d", numbers.try_emplace(value, numbers.size()).first->second);
+  };
+
+  std::string text;
+  for (const Node* node : graph.order()) {
+    std::vector<std::string> operands, results, types, attributes;
+    for (const Value* input : node->inputs()) operands.push_back(label(input));
+    for (const Value& result : node->results()) {
+      results.push_back(label(&result));
+      types.push_back(ToString(result.type()) + (result.memory == kMainMemory ? "" : " in " + result.memory));
+    }
+    for (const Attribute& attribute : node->op().attributes()) {
+      const std::string value = std::visit(AttributeText{}, attribute.value);
+      if (!value.empty()) attributes.push_back(attribute.name + "=" + value);
+    }
+
+    if (!results.empty()) text += Join(results, ", ") + " = ";
+    text += StrFormat("%s(%s)", node->op().name(), Join(operands, ", "));
+    if (!attributes.empty()) text += " {" + Join(attributes, ", ") + "}";
+    if (!types.empty()) text += " : " + Join(types, ", ");
+    if (!node->name.empty()) text += " " + Quoted(node->name);
+    if (!node->device.empty()) text += " on " + node->device;
+    text += "\n";
+  }
+  return text;
+}
+
+std::string ToGraphviz(const Graph& graph) {
+  constexpr std::string_view kFills[] = {"white", "lightblue", "palegreen", "moccasin", "plum"};
+  std::map<std::string, size_t> device_numbers = {{"", 0}};
+
+  std::string text = "digraph model {\n  node [shape=box, style=\"rounded,filled\", fontname=\"sans-serif\"];\n";
+  for (const Node* node : graph.order()) {
+    if (node->is<Constant>()) continue;
+    std::string label = StrFormat("%s\\n%s", Escaped(node->op().name()), Escaped(node->name));
+    if (!node->device.empty()) label += "\\non " + Escaped(node->device);
+    for (const Value* input : node->inputs()) {
+      if (input->constant() != nullptr) {
+        label += "\\nconstant " + ToString(input->type());
+      } else {
+        text +=
+            StrFormat("  n%d -> n%d [label=\" %s\"];\n", input->producer().id(), node->id(), ToString(input->type()));
+      }
+    }
+    const size_t device = device_numbers.try_emplace(node->device, device_numbers.size()).first->second;
+    text += StrFormat("  n%d [label=\"%s\", fillcolor=%s];\n", node->id(), label, kFills[device % std::size(kFills)]);
+  }
+  return text + "}\n";
+}
+
+}  // namespace kiln

@@ -1,0 +1,81 @@
+#include "kiln/ir/target.h"
+
+#include <algorithm>
+
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+template <class T>
+const T* FindNamed(const std::vector<T>& items, std::string_view name) {
+  const auto found = std::ranges::find(items, name, &T::name);
+  return found != items.end() ? &*found : nullptr;
+}
+
+}  // namespace
+
+std::string_view Name(Stage stage) {
+  constexpr std::string_view kNames[] = {"parsed", "optimized", "quantized", "adapted", "generated"};
+  return kNames[static_cast<size_t>(stage)];
+}
+
+std::vector<const Target*> Targets() {
+  std::vector<const Target*> targets;
+  for (const Target& target : Registry<Target>()) targets.push_back(&target);
+  std::ranges::sort(targets, {}, &Target::name);
+  return targets;
+}
+
+StatusOr<const Target*> FindTarget(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Target* target : Targets()) {
+    if (target->name == name) return target;
+    names.emplace_back(target->name);
+  }
+  return BadUsage("there is no target %s; the choices are %s", Quoted(name), Join(names, ", "));
+}
+
+StatusOr<Machine> Machine::For(const Target& target) {
+  Machine machine;
+  machine.targets_ = {&target};
+  while (!machine.targets_.back()->fallback.empty()) {
+    KILN_ASSIGN_OR_RETURN(const Target* next, FindTarget(machine.targets_.back()->fallback));
+    if (std::ranges::count(machine.targets_, next) > 0)
+      return InternalError("target %s falls back on itself", next->name);
+    machine.targets_.push_back(next);
+  }
+  if (target.formats.empty() || target.memories.empty() || target.memories.front().name != kMainMemory) {
+    return InternalError("target %s needs a format, and main memory as its first", target.name);
+  }
+
+  for (const Target* owner : machine.targets_) {
+    for (const Device& device : owner->devices) {
+      if (machine.device(device.name) != nullptr || machine.memory(device.memory) == nullptr) {
+        return InternalError("device %s of target %s repeats a name or uses an unknown memory", device.name,
+                             target.name);
+      }
+      machine.devices_.push_back(device);
+    }
+    for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
+      if (converter.device.target != owner->name) continue;
+      const bool first = machine.converters_.emplace(std::pair{converter.device.name, converter.op}, &converter).second;
+      if (!first || !converter.lower == !converter.convert) {
+        return InternalError("device %s needs exactly one converter for %s, with either `lower` or `convert`",
+                             converter.device.name, converter.op);
+      }
+    }
+  }
+  return machine;
+}
+
+const Device* Machine::device(std::string_view name) const { return FindNamed(devices_, name); }
+
+const MemorySpace* Machine::memory(std::string_view name) const { return FindNamed(target().memories, name); }
+
+const RegisteredConverter* Machine::converter(std::string_view device, std::string_view op) const {
+  const auto found = converters_.find({device, op});
+  return found != converters_.end() ? found->second : nullptr;
+}
+
+}  // namespace kiln
