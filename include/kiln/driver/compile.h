@@ -1,0 +1,45 @@
+// The compiler. It runs a graph through the stages of docs/architecture.md and gives a file that Program::Load takes.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "kiln/base/net_info.h"
+#include "kiln/driver/options.h"
+#include "kiln/ir/graph.h"
+#include "kiln/ir/pass.h"
+
+namespace kiln {
+
+struct Artifact {
+  NetInfo info;
+  Bytes bytes;
+};
+
+/// All are optional, and are called on the compiling thread.
+struct CompileHooks {
+  /// The graph has reached this stage.
+  std::function<void(Stage)> on_stage;
+  std::function<void(size_t done, size_t total)> on_calibration;
+  /// Something that the user should know, such as a default that was chosen for them.
+  std::function<void(const std::string& message)> on_note;
+  PassManager::Observer on_pass;
+
+  /// Calibration samples from memory, in place of CompileOptions::calibration: one tensor for each input, in the source
+  /// model's layout. With a mean or deviation, an image is uint8 pixels.
+  size_t sample_count = 0;
+  std::function<StatusOr<std::vector<Tensor>>(size_t index)> sample;
+};
+
+/// The same graph and options give the same bytes on one instruction set.
+StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options = {}, const CompileHooks& hooks = {});
+
+/// Imports an ONNX or TFLite model, and compiles it.
+StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options = {}, const CompileHooks& hooks = {});
+
+/// The same from a file. Errors name it.
+StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& options = {},
+                               const CompileHooks& hooks = {});
+
+}  // namespace kiln

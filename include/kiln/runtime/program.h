@@ -1,0 +1,71 @@
+// Loading and running compiled networks. This layer knows nothing of graphs.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kiln/base/net_info.h"
+#include "kiln/base/tensor.h"
+
+namespace kiln {
+
+struct LoadOptions {
+  /// Forces one path of the CPU kernels: "portable" or "avx2". Empty for the fastest that this processor runs.
+  std::string instruction_set;
+};
+
+/// The working memory for runs of one program. One thread at a time may use it. It keeps its program alive.
+class Session {
+ public:
+  /// One format's way of running.
+  class Backend {
+   public:
+    virtual ~Backend() = default;
+    /// The buffers have the right number and sizes.
+    virtual Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) = 0;
+  };
+
+  /// Runs on the caller's buffers, which are dense and need no alignment. For a .kiln, it allocates nothing.
+  Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs);
+
+  /// The same with tensors, which must have the inputs' shapes and element types.
+  StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs);
+
+ private:
+  friend class Program;
+  Session(std::shared_ptr<const NetInfo> info, std::unique_ptr<Backend> backend)
+      : info_(std::move(info)), backend_(std::move(backend)) {}
+
+  std::shared_ptr<const NetInfo> info_;  // Owns the whole program, which backend_ refers to.
+  std::unique_ptr<Backend> backend_;
+};
+
+/// A .kiln file, or any other format that has a loader, such as a kmodel. It is immutable, cheap to copy, and may be
+/// used by any number of threads.
+class Program {
+ public:
+  /// One format's loaded file.
+  class Backend {
+   public:
+    virtual ~Backend() = default;
+    virtual const NetInfo& info() const = 0;
+    virtual std::unique_ptr<Session::Backend> CreateSession() const = 0;
+  };
+
+  /// Whether the bytes start like a compiled network, as opposed to a source model.
+  static bool Recognizes(ByteView file);
+  /// Keeps no reference to `file`.
+  static StatusOr<Program> Load(ByteView file, const LoadOptions& options = {});
+
+  const NetInfo& info() const { return backend_->info(); }
+  StatusOr<Session> CreateSession() const;
+
+ private:
+  explicit Program(std::shared_ptr<const Backend> backend) : backend_(std::move(backend)) {}
+  std::shared_ptr<const Backend> backend_;
+};
+
+}  // namespace kiln

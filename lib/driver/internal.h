@@ -1,0 +1,34 @@
+// The parts of the driver.
+#pragma once
+
+#include "kiln/driver/compile.h"
+#include "quantize/calibrate.h"
+
+namespace kiln {
+
+struct Destination {
+  const Target* target;
+  const Format* format;
+};
+
+/// Also checks that the options make sense together, so that bad usage is found before any work is done.
+StatusOr<Destination> ChooseDestination(const CompileOptions& options, const CompileHooks& hooks);
+
+inline bool HasCalibration(const CompileOptions& options, const CompileHooks& hooks) {
+  return !options.calibration.empty() || hooks.sample != nullptr;
+}
+
+/// In the model's order of channels.
+struct Normalization {
+  std::vector<float> mean, deviation;
+};
+StatusOr<std::optional<Normalization>> ChooseNormalization(const CompileOptions& options);
+
+/// Makes the options' normalisation and channel order explicit nodes after each image input.
+Pass AddPreprocessing(const CompileOptions& options);
+
+/// Samples are read as `parsed` inputs, and handed on as `current` ones, whose layout a target may have changed.
+StatusOr<Calibration> OpenCalibration(const std::vector<TensorInfo>& parsed, const std::vector<TensorInfo>& current,
+                                      const CompileOptions& options, const CompileHooks& hooks);
+
+}  // namespace kiln

@@ -1,0 +1,183 @@
+// The one table of options, which the command line, its help and the C API all go through.
+#include "kiln/driver/options.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include "driver/internal.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+// Each setter gives false for a value of the wrong form.
+
+template <std::string CompileOptions::* kMember>
+bool SetText(CompileOptions& options, const std::string& value) {
+  options.*kMember = value;
+  return !value.empty();
+}
+
+template <bool CompileOptions::* kMember>
+bool SetFlag(CompileOptions& options, const std::string& value) {
+  return absl::SimpleAtob(value, &(options.*kMember));
+}
+
+template <std::vector<float> CompileOptions::* kMember>
+bool SetNumbers(CompileOptions& options, const std::string& value) {
+  std::vector<float>& numbers = options.*kMember = {};
+  for (const absl::string_view text : absl::StrSplit(value, ',')) {
+    if (!absl::SimpleAtof(text, &numbers.emplace_back()) || !std::isfinite(numbers.back())) return false;
+  }
+  return true;
+}
+
+bool SetInputShape(CompileOptions& options, const std::string& value) {
+  const size_t equals = value.rfind('=');
+  const bool named = equals != std::string::npos;
+  Shape& shape = options.input_shapes[named ? value.substr(0, equals) : ""] = {};
+  for (const absl::string_view text : absl::StrSplit(value.substr(named ? equals + 1 : 0), absl::ByAnyChar("x,"))) {
+    if (!absl::SimpleAtoi(text, &shape.emplace_back()) || shape.back() < 1) return false;
+  }
+  return true;
+}
+
+struct Option {
+  OptionInfo info;
+  bool (*set)(CompileOptions&, const std::string&);
+};
+
+constexpr Option kOptions[] = {
+    {{"target", "NAME", "The machine to compile for; by default the output's suffix decides"},
+     SetText<&CompileOptions::target>},
+    {{"format", "NAME", "The kind of file to write; by default the output's suffix decides"},
+     SetText<&CompileOptions::format>},
+    {{"input-shape", "[NAME=]1x3x224x224", "Sets an input's shape, in the model's own layout", true}, SetInputShape},
+    {{"mean", "M[,M,M]", "real = (pixel - mean) / std with pixels in 0..255; compiled in, so the input becomes uint8"},
+     SetNumbers<&CompileOptions::mean>},
+    {{"std", "S[,S,S]", "See --mean. Both are in the model's order of channels"},
+     SetNumbers<&CompileOptions::deviation>},
+    {{"normalize", "0to1|n1to1|imagenet", "A usual choice of mean and std"}, SetText<&CompileOptions::normalize>},
+    {{"bgr", "", "The model wants BGR; the compiled network takes RGB and swaps the channels itself"},
+     SetFlag<&CompileOptions::bgr>},
+    {{"calibration", "PATH",
+      "A folder tree of images, .npy or .bin files, or one .npy of stacked samples; turns quantisation on"},
+     SetText<&CompileOptions::calibration>},
+    {{"dump-ir", "DIR", "Writes the graph after each pass, as text and as Graphviz"},
+     SetText<&CompileOptions::dump_directory>},
+};
+
+bool Declares(const Target& target, std::string_view key) {
+  return std::ranges::count(target.options, key, &OptionInfo::key) > 0;
+}
+
+bool SetTargetOption(CompileOptions& options, const OptionInfo& info, const std::string& value) {
+  bool on = true;
+  if (info.value_name.empty() && !absl::SimpleAtob(value, &on)) return false;
+  options.target_options[std::string(info.key)] = value;
+  if (!on) options.target_options.erase(std::string(info.key));
+  return true;
+}
+
+std::vector<Destination> AllDestinations() {
+  std::vector<Destination> destinations;
+  for (const Target* target : Targets()) {
+    for (const Format& format : target->formats) destinations.push_back({target, &format});
+  }
+  std::ranges::stable_partition(destinations,
+                                [](const Destination& destination) { return destination.target->native; });
+  return destinations;
+}
+
+// Those that the options leave open, best first.
+StatusOr<std::vector<Destination>> Candidates(const CompileOptions& options) {
+  if (!options.target.empty()) KILN_RETURN_IF_ERROR(FindTarget(options.target).status());
+  std::vector<Destination> candidates;
+  std::vector<std::string> formats;
+  for (const Destination& destination : AllDestinations()) {
+    if (!options.target.empty() && destination.target->name != options.target) continue;
+    formats.emplace_back(destination.format->name);
+    if (options.format.empty() || destination.format->name == options.format) candidates.push_back(destination);
+  }
+  if (candidates.empty())
+    return BadUsage("cannot write format %s; the choices are %s", Quoted(options.format), Join(formats, ", "));
+  return candidates;
+}
+
+Status CheckNormalization(const CompileOptions& options) {
+  if (!options.normalize.empty() && !(options.mean.empty() && options.deviation.empty())) {
+    return BadUsage("give either --normalize, or --mean and --std");
+  }
+  if (std::ranges::count(options.deviation, 0.0F) > 0) return BadUsage("--std cannot be zero");
+  return ChooseNormalization(options).status();
+}
+
+}  // namespace
+
+std::vector<OptionInfo> AllOptions() {
+  std::vector<OptionInfo> all;
+  for (const Option& option : kOptions) all.push_back(option.info);
+  for (const Target* target : Targets()) {
+    for (const OptionInfo& info : target->options) {
+      if (std::ranges::count(all, info.key, &OptionInfo::key) == 0) all.push_back(info);
+    }
+  }
+  return all;
+}
+
+Status CompileOptions::Set(std::string_view key, std::string_view value) {
+  return Guarded([&]() -> Status {
+    const std::vector<OptionInfo> all = AllOptions();
+    const auto info = std::ranges::find(all, key, &OptionInfo::key);
+    if (info == all.end()) return BadUsage("there is no option %s", Quoted(key));
+
+    CompileOptions changed = *this;
+    const size_t index = info - all.begin();
+    const std::string text(value);
+    if (!(index < std::size(kOptions) ? kOptions[index].set(changed, text) : SetTargetOption(changed, *info, text))) {
+      return BadUsage("--%s takes %s, not %s", key, info->value_name.empty() ? "true or false" : info->value_name,
+                      Quoted(value));
+    }
+    *this = std::move(changed);
+    return OkStatus();
+  });
+}
+
+Status CompileOptions::SetFromOutputName(std::string_view path) {
+  return Guarded([&]() -> Status {
+    const std::string name = absl::AsciiStrToLower(std::string(path));
+    const auto matches = [&](const Destination& destination) { return name.ends_with(destination.format->suffix); };
+    KILN_ASSIGN_OR_RETURN(const std::vector<Destination> candidates, Candidates(*this));
+    if (const auto chosen = std::ranges::find_if(candidates, matches); chosen != candidates.end()) {
+      target = chosen->target->name;
+      format = chosen->format->name;
+      return OkStatus();
+    }
+    // An explicit choice may go to a file of any name, unless that name promises another format.
+    if (!(target.empty() && format.empty()) && std::ranges::none_of(AllDestinations(), matches)) return OkStatus();
+    std::vector<std::string> suffixes;
+    for (const Destination& candidate : candidates) {
+      suffixes.push_back(StrFormat("%s (%s)", candidate.format->suffix, candidate.target->name));
+    }
+    return BadUsage("the name of the output, %s, must end in %s", Quoted(path), Join(suffixes, " or "));
+  });
+}
+
+StatusOr<Destination> ChooseDestination(const CompileOptions& options, const CompileHooks& hooks) {
+  KILN_RETURN_IF_ERROR(CheckNormalization(options));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Destination> candidates, Candidates(options));
+  const Target& target = *candidates.front().target;
+  for (const auto& [key, value] : options.target_options) {
+    if (!Declares(target, key)) return BadUsage("--%s is not an option of target %s", Printable(key), target.name);
+  }
+  if (HasCalibration(options, hooks) && !target.quantization) {
+    return Unsupported("target %s runs float networks only; leave out --calibration", target.name);
+  }
+  return candidates.front();
+}
+
+}  // namespace kiln

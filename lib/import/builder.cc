@@ -1,0 +1,179 @@
+#include "import/builder.h"
+
+#include <algorithm>
+
+#include "kiln/base/text.h"
+#include "kiln/ir/evaluate.h"
+
+namespace kiln {
+namespace {
+
+// Either format can hold images in either layout. A channel count on only one of the two candidate axes settles it.
+Layout GuessImageLayout(const Shape& shape, Layout usual) {
+  if (shape.size() != 4) return Layout::kNone;
+  const auto colours = [&](Layout layout) { return shape[ChannelAxis(layout)] == 3; };
+  const auto grey = [&](Layout layout) { return shape[ChannelAxis(layout)] == 1; };
+  const Layout other = usual == Layout::kNchw ? Layout::kNhwc : Layout::kNchw;
+  if (colours(usual) || grey(usual)) return usual;
+  return colours(other) || grey(other) ? other : usual;
+}
+
+Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
+  Shape kept;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (!axes.contains(axis)) kept.push_back(shape[axis]);
+  }
+  return kept;
+}
+
+StatusOr<Tensor> KnownValue(const Built& value, std::string_view role) {
+  KILN_RETURN_IF_ERROR(value.status());
+  if (const Tensor* tensor = (*value)->constant()) return *tensor;
+  return Unsupported("the %s must be a constant, but depends on the model's inputs", role);
+}
+
+}  // namespace
+
+StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input) const {
+  auto given = options_.input_shapes.find(input.name);
+  if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
+  if (given != options_.input_shapes.end()) {
+    if (input.shape && input.shape->size() != given->second.size()) {
+      return Invalid("it has rank %d, but --input-shape gives %s", input.shape->size(), ToString(given->second));
+    }
+    return given->second;
+  }
+
+  const std::string advice = StrFormat("set it with --input-shape %s=D0xD1x...", Printable(input.name));
+  if (!input.shape) return Invalid("its shape is not stated; %s", advice);
+  Shape shape = *input.shape;
+  for (size_t axis = 1; axis < shape.size(); ++axis) {
+    if (shape[axis] >= 0) continue;
+    const bool named = axis < input.dimension_names.size() && !input.dimension_names[axis].empty();
+    return Invalid("dimension %d%s of its shape %s is open; %s", axis,
+                   named ? StrFormat(" (%s)", Quoted(input.dimension_names[axis])) : "", ToString(shape), advice);
+  }
+  if (!shape.empty() && shape[0] < 0) {
+    shape[0] = 1;
+    if (options_.on_note) options_.on_note(StrFormat("input %s has an open batch size; using 1", Quoted(input.name)));
+  }
+  return shape;
+}
+
+StatusOr<std::vector<Value*>> ModelBuilder::AddInputs(const std::vector<DeclaredInput>& inputs) {
+  std::vector<std::string> names;
+  for (const DeclaredInput& input : inputs) names.push_back(Quoted(input.name));
+  for (const auto& [name, shape] : options_.input_shapes) {
+    if (name.empty() ? inputs.size() == 1 : std::ranges::count(inputs, name, &DeclaredInput::name) > 0) continue;
+    return Invalid("--input-shape %s must name one of the model's inputs, as in NAME=%s; they are %s",
+                   name.empty() ? ToString(shape) : Quoted(name), ToString(shape), Join(names, ", "));
+  }
+
+  std::vector<Value*> values;
+  for (const DeclaredInput& input : inputs) {
+    const std::string subject = "input " + Quoted(input.name);
+    KILN_ASSIGN_OR_RETURN(const Shape shape, WithContext(ResolveShape(input, inputs.size() == 1), subject));
+    const Layout layout = GuessImageLayout(shape, usual_layout_);
+    KILN_ASSIGN_OR_RETURN(Value* value,
+                          WithContext(graph_.AddInput(input.name, {input.dtype, shape}, layout), subject));
+    values.push_back(value);
+  }
+  return values;
+}
+
+Status ModelBuilder::AddOutput(const std::string& name, Value* value) {
+  // An output's shape says little about its layout, and a model that departs from its format's does so at both ends.
+  const std::vector<TensorInfo> inputs = InputInfo(graph_);
+  const auto image =
+      std::ranges::find_if(inputs, [](const TensorInfo& input) { return input.layout != Layout::kNone; });
+  const Layout layout = image != inputs.end() ? image->layout : usual_layout_;
+  return graph_.AddOutput(name, value, value->type().rank() == 4 ? layout : Layout::kNone);
+}
+
+void ModelBuilder::Refuse(const std::string& subject, const Status& reason) {
+  refusals_.push_back(StrFormat("%s: %s", subject, reason.message()));
+}
+
+Status ModelBuilder::CheckRefusals() const {
+  if (refusals_.empty()) return OkStatus();
+  return Unsupported("%d of the model's nodes cannot be imported; export it without them:\n  %s", refusals_.size(),
+                     Join(refusals_, "\n  "));
+}
+
+StatusOr<Graph> ModelBuilder::Finish() {
+  if (graph_.outputs().empty()) return Invalid("the model has no outputs");
+  graph_.EraseDeadNodes();
+  return std::move(graph_);
+}
+
+Built ModelBuilder::Fold(const Built& added) {
+  if (!added.ok() || !IsConstantExpression((*added)->producer())) return added;
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant((*added)->producer()));
+  return Constant(results[0]);
+}
+
+Built ModelBuilder::BiasOrZeros(const Built& bias, const Built& weights) {
+  KILN_RETURN_IF_ERROR(weights.status());
+  if (!bias.ok() || *bias != nullptr) return bias;
+  KILN_RETURN_IF_ERROR(ExpectAxis((*weights)->type(), 0));
+  return Constant(Tensor(TensorType{.shape = {(*weights)->shape()[0]}}));
+}
+
+Built ModelBuilder::Arithmetic(Binary::Kind kind, const Built& a, const Built& b) {
+  KILN_RETURN_IF_ERROR(a.status());
+  KILN_RETURN_IF_ERROR(b.status());
+  const size_t rank = std::max((*a)->shape().size(), (*b)->shape().size());
+  return Add(Binary{kind}, {ReshapeTo(a, WithRank((*a)->shape(), rank)), ReshapeTo(b, WithRank((*b)->shape(), rank))});
+}
+
+Built ModelBuilder::ReshapeTo(const Built& value, Shape shape) {
+  KILN_RETURN_IF_ERROR(value.status());
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    *open = 1;
+    KILN_RETURN_IF_ERROR(Validate(TensorType{.shape = shape}));
+    *open = (*value)->type().element_count() / std::max<int64_t>(ElementCount(shape), 1);
+  }
+  return shape == (*value)->shape() ? value : Add(Reshape{shape}, {value});
+}
+
+Built ModelBuilder::ReduceAxes(Reduce::Kind kind, Value* value, const std::vector<int64_t>& axes, bool keep_axes) {
+  KILN_ASSIGN_OR_RETURN(const std::set<int64_t> resolved, ResolveAxes(axes, value->type().rank()));
+  const Built reduced = Add(Reduce{kind, {resolved.begin(), resolved.end()}}, {value});
+  return keep_axes ? reduced : ReshapeTo(reduced, Without(value->shape(), resolved));
+}
+
+Built ModelBuilder::Squeeze(Value* value, const std::vector<int64_t>& axes) {
+  KILN_ASSIGN_OR_RETURN(const std::set<int64_t> resolved, ResolveAxes(axes, value->type().rank()));
+  Shape shape = Without(value->shape(), resolved);
+  if (axes.empty()) std::erase(shape, 1);
+  return ReshapeTo(value, shape);
+}
+
+StatusOr<int64_t> ResolveAxis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank) return Invalid("axis %d is out of range for rank %d", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+StatusOr<std::set<int64_t>> ResolveAxes(const std::vector<int64_t>& axes, int64_t rank) {
+  std::set<int64_t> resolved;
+  for (const int64_t axis : axes) {
+    KILN_ASSIGN_OR_RETURN(const int64_t index, ResolveAxis(axis, rank));
+    resolved.insert(index);
+  }
+  return resolved;
+}
+
+StatusOr<std::vector<int64_t>> ConstantInts(const Built& value, std::string_view role) {
+  KILN_ASSIGN_OR_RETURN(const Tensor tensor, KnownValue(value, role));
+  if (tensor.dtype() == DType::kFloat32) return Invalid("the %s must hold integers", role);
+  const Tensor wide = CastTo(tensor, DType::kInt64);
+  return std::vector<int64_t>(wide.values<int64_t>().begin(), wide.values<int64_t>().end());
+}
+
+StatusOr<float> ConstantScalar(const Built& value, std::string_view role) {
+  KILN_ASSIGN_OR_RETURN(const Tensor tensor, KnownValue(value, role));
+  if (tensor.size() != 1) return Invalid("the %s must be one number, but has shape %s", role, ToString(tensor.shape()));
+  return CastTo(tensor, DType::kFloat32).values<float>()[0];
+}
+
+}  // namespace kiln

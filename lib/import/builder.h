@@ -1,0 +1,81 @@
+// What both importers share: building nodes with constants folded on the way, the decompositions that formats have in
+// common, the rules for open dimensions, and the list of refused nodes.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kiln/import/import.h"
+#include "kiln/ir/graph.h"
+#include "kiln/ir/ops.h"
+
+namespace kiln {
+
+/// A value, or why there is none. Builder calls pass a failed operand on.
+using Built = StatusOr<Value*>;
+
+struct DeclaredInput {
+  std::string name;
+  DType dtype;
+  /// Negative where a dimension is open. Absent if even the rank is.
+  std::optional<Shape> shape;
+  /// For messages. May be shorter than the shape.
+  std::vector<std::string> dimension_names;
+};
+
+class ModelBuilder {
+ public:
+  /// `usual_layout` is the format's convention, assumed for a tensor of rank 4 whose shape does not say otherwise.
+  ModelBuilder(const ImportOptions& options, Layout usual_layout) : options_(options), usual_layout_(usual_layout) {}
+
+  StatusOr<std::vector<Value*>> AddInputs(const std::vector<DeclaredInput>& inputs);
+  Status AddOutput(const std::string& name, Value* value);
+
+  /// Names the nodes that are added from now on.
+  void BeginNode(std::string name) { node_name_ = std::move(name); }
+  /// Records why a source node could not be imported. `subject` is its name, operator and version.
+  void Refuse(const std::string& subject, const Status& reason);
+  /// An error that lists every refused node, if there are any.
+  Status CheckRefusals() const;
+  StatusOr<Graph> Finish();
+
+  /// Adds a node, or its result if every operand is a constant. That is how shape arithmetic is resolved.
+  Built Add(Op op, Operands operands) { return Fold(graph_.Add(std::move(op), operands, node_name_)); }
+  Built Add(Op op, std::span<Value* const> operands) { return Fold(graph_.Add(std::move(op), operands, node_name_)); }
+
+  Value* Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
+  Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }
+  /// `bias` if it is not null, and otherwise zeros for each index of the weights' axis 0.
+  Built BiasOrZeros(const Built& bias, const Built& weights);
+
+  /// With NumPy's broadcasting.
+  Built Arithmetic(Binary::Kind kind, const Built& a, const Built& b);
+  /// One dimension may be -1, for whatever is left.
+  Built ReshapeTo(const Built& value, Shape shape);
+  /// Axes may be negative, repeated and in any order.
+  Built ReduceAxes(Reduce::Kind kind, Value* value, const std::vector<int64_t>& axes, bool keep_axes);
+  /// Drops the given axes, which have size 1, or all such axes if none is given.
+  Built Squeeze(Value* value, const std::vector<int64_t>& axes);
+
+ private:
+  Built Fold(const Built& added);
+  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input) const;
+
+  const ImportOptions& options_;
+  Layout usual_layout_;
+  Graph graph_;
+  std::string node_name_;
+  std::vector<std::string> refusals_;
+};
+
+/// An axis that may count from the end, as an index below `rank`.
+StatusOr<int64_t> ResolveAxis(int64_t axis, int64_t rank);
+StatusOr<std::set<int64_t>> ResolveAxes(const std::vector<int64_t>& axes, int64_t rank);
+
+/// The elements of a value that decides a shape, and so must be known now. `role` names it in the error.
+StatusOr<std::vector<int64_t>> ConstantInts(const Built& value, std::string_view role);
+StatusOr<float> ConstantScalar(const Built& value, std::string_view role);
+
+}  // namespace kiln

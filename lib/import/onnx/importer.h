@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kiln/import/import.h"
+
+namespace kiln::onnx_import {
+
+StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options);
+
+}  // namespace kiln::onnx_import

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/conv.h"
+#include "kernels/copy.h"
+#include "kernels/elementwise.h"
+#include "kernels/kernel_set.h"
+#include "kernels/reduction.h"
+
+namespace kiln::kernels {
+
+template <class V>
+constexpr KernelSet Instantiate(const char* name) {
+  return {name,      Conv<V, false>, Conv<V, true>, Pool<V>,       Reduce<V>, Softmax<V>,
+          Binary<V>, Unary<V>,       Normalize<V>,  Dequantize<V>, Copy<V>};
+}
+
+}  // namespace kiln::kernels

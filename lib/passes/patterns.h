@@ -1,0 +1,14 @@
+// The patterns that the shared passes are made of, one group to a file.
+#pragma once
+
+#include <vector>
+
+#include "kiln/ir/rewrite.h"
+
+namespace kiln {
+
+std::vector<Pattern> ConstantPatterns();
+std::vector<Pattern> LayoutPatterns();
+std::vector<Pattern> FusionPatterns();
+
+}  // namespace kiln

@@ -1,0 +1,87 @@
+// Runs a .kiln file: each step goes to the executor of its device.
+#include <algorithm>
+
+#include "kiln/base/text.h"
+#include "kiln/runtime/executor.h"
+#include "kiln/runtime/kiln_file.h"
+
+namespace kiln {
+namespace {
+
+class KilnSession final : public Session::Backend {
+ public:
+  KilnSession(const Plan& plan, std::span<const StepFunction> functions) : plan_(plan), functions_(functions) {
+    for (const MemoryUse& memory : plan.info.memory) arenas_.emplace_back(memory.bytes);
+    for (const Step& step : plan.steps) {
+      Addresses& addresses = addresses_.emplace_back();
+      for (const Buffer& buffer : step.inputs) addresses.inputs.push_back(Readable(buffer));
+      for (const Buffer& buffer : step.outputs) addresses.outputs.push_back(Writable(buffer));
+    }
+  }
+
+  Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
+    for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i], Writable(plan_.inputs[i]));
+    for (size_t i = 0; i < functions_.size(); ++i) {
+      const Status status =
+          functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch)});
+      if (!status.ok()) return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i)
+      std::copy_n(Readable(plan_.outputs[i]), outputs[i].size(), outputs[i].data());
+    return OkStatus();
+  }
+
+ private:
+  struct Addresses {
+    std::vector<const uint8_t*> inputs;
+    std::vector<uint8_t*> outputs;
+  };
+
+  uint8_t* Writable(const Buffer& buffer) { return arenas_[buffer.space].data() + buffer.offset; }
+  const uint8_t* Readable(const Buffer& buffer) {
+    return buffer.space == Buffer::kConstants ? plan_.constants.data() + buffer.offset : Writable(buffer);
+  }
+
+  const Plan& plan_;
+  std::span<const StepFunction> functions_;
+  std::vector<Bytes> arenas_;  // One for each memory space.
+  std::vector<Addresses> addresses_;
+};
+
+class KilnProgram final : public Program::Backend {
+ public:
+  KilnProgram(Plan plan, std::vector<StepFunction> functions)
+      : plan_(std::move(plan)), functions_(std::move(functions)) {}
+
+  const NetInfo& info() const override { return plan_.info; }
+  std::unique_ptr<Session::Backend> CreateSession() const override {
+    return std::make_unique<KilnSession>(plan_, functions_);
+  }
+
+ private:
+  Plan plan_;
+  std::vector<StepFunction> functions_;
+};
+
+StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOptions& options) {
+  KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file));
+  const auto& executors = Registry<Executor>();
+  std::vector<StepFunction> functions;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const StepInfo& info = plan.info.steps[i];
+    const auto executor = std::ranges::find(executors, info.device, &Executor::device);
+    if (executor == executors.end()) {
+      return Unsupported("step %s runs on device %s, which this build of Kiln lacks", Quoted(info.name),
+                         Quoted(info.device));
+    }
+    StatusOr<StepFunction> function = executor->prepare(plan.steps[i], options);
+    if (!function.ok()) return WithContext(function.status(), "step " + Quoted(info.name));
+    functions.push_back(*std::move(function));
+  }
+  return std::make_unique<KilnProgram>(std::move(plan), std::move(functions));
+}
+
+KILN_REGISTER(ProgramLoader{IsKilnFile, Load});
+
+}  // namespace
+}  // namespace kiln

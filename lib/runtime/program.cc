@@ -1,0 +1,77 @@
+#include "kiln/runtime/program.h"
+
+#include <algorithm>
+
+#include "kiln/base/text.h"
+#include "kiln/runtime/executor.h"
+
+namespace kiln {
+namespace {
+
+const ProgramLoader* FindLoader(ByteView file) {
+  const auto& loaders = Registry<ProgramLoader>();
+  const auto found =
+      std::ranges::find_if(loaders, [&](const ProgramLoader& loader) { return loader.recognizes(file); });
+  return found != loaders.end() ? &*found : nullptr;
+}
+
+template <class Buffer>
+Status CheckSizes(std::string_view role, const std::vector<TensorInfo>& tensors, std::span<const Buffer> buffers) {
+  if (buffers.size() != tensors.size()) {
+    return BadUsage("the network has %d %ss, but %d were given", tensors.size(), role, buffers.size());
+  }
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (std::ssize(buffers[i]) == tensors[i].type.byte_size()) continue;
+    return BadUsage("%s %s is %s, which takes %d bytes, not %d", role, Quoted(tensors[i].name),
+                    ToString(tensors[i].type), tensors[i].type.byte_size(), buffers[i].size());
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+bool Program::Recognizes(ByteView file) { return FindLoader(file) != nullptr; }
+
+StatusOr<Program> Program::Load(ByteView file, const LoadOptions& options) {
+  return Guarded([&]() -> StatusOr<Program> {
+    const ProgramLoader* loader = FindLoader(file);
+    if (loader == nullptr) return Invalid("this is not a compiled network; compile the model first");
+    KILN_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, loader->load(file, options));
+    return Program(std::move(backend));
+  });
+}
+
+StatusOr<Session> Program::CreateSession() const {
+  return Guarded([&]() -> StatusOr<Session> {
+    return Session(std::shared_ptr<const NetInfo>(backend_, &info()), backend_->CreateSession());
+  });
+}
+
+Status Session::Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) {
+  return Guarded([&]() -> Status {
+    KILN_RETURN_IF_ERROR(CheckSizes("input", info_->inputs, inputs));
+    KILN_RETURN_IF_ERROR(CheckSizes("output", info_->outputs, outputs));
+    return backend_->Run(inputs, outputs);
+  });
+}
+
+StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs) {
+  return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
+    for (size_t i = 0; i < std::min(inputs.size(), info_->inputs.size()); ++i) {
+      const TensorInfo& input = info_->inputs[i];
+      if (inputs[i].dtype() == input.type.dtype && inputs[i].shape() == input.type.shape) continue;
+      return BadUsage("input %s takes %s, not %s", Quoted(input.name), ToString(input.type),
+                      ToString(inputs[i].type()));
+    }
+    std::vector<ByteView> input_bytes(inputs.size());
+    std::ranges::transform(inputs, input_bytes.begin(), &Tensor::bytes);
+    std::vector<Tensor> outputs;
+    std::vector<std::span<uint8_t>> output_bytes;
+    for (const TensorInfo& output : info_->outputs)
+      output_bytes.push_back(outputs.emplace_back(output.type).mutable_bytes());
+    KILN_RETURN_IF_ERROR(Run(input_bytes, output_bytes));
+    return outputs;
+  });
+}
+
+}  // namespace kiln

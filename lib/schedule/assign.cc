@@ -1,0 +1,54 @@
+#include <algorithm>
+
+#include "kiln/base/text.h"
+#include "schedule/devices.h"
+
+namespace kiln {
+namespace {
+
+bool HasQuantizedResults(const Node& node) {
+  return std::ranges::all_of(node.results(), [](const Value& value) { return value.type().quantization.has_value(); });
+}
+
+// Why the device cannot run the node, or nothing if it can.
+std::optional<std::string> Objection(const Machine& machine, std::string_view device, Node& node, bool will_quantize) {
+  const RegisteredConverter* converter = machine.converter(device, node.op().name());
+  if (converter == nullptr) return StrFormat("the %s has no %s", device, node.op().name());
+  for (const RegisteredConverter::Limit& limit : converter->limits) {
+    if (!limit.holds(node)) return StrFormat("the %s requires that %s", device, limit.sentence);
+  }
+  if (converter->precision == Precision::kQuantized && !will_quantize && !HasQuantizedResults(node)) {
+    return StrFormat("the %s requires quantisation, which needs calibration data", device);
+  }
+  return std::nullopt;
+}
+
+Status Assign(Graph& graph, const Machine& machine, bool will_quantize) {
+  std::vector<std::string> refusals;
+  for (Node* node : graph.order()) {
+    if (!NeedsDevice(*node)) continue;
+    if (!node->device.empty() && !Objection(machine, node->device, *node, will_quantize)) continue;
+    node->device.clear();
+    node->notes.clear();
+    for (const Device& device : machine.devices()) {
+      std::optional<std::string> objection = Objection(machine, device.name, *node, will_quantize);
+      if (!objection) {
+        node->device = device.name;
+        break;
+      }
+      node->notes.push_back(*std::move(objection));
+    }
+    if (node->device.empty()) refusals.push_back(StrFormat("%s: %s", Describe(*node), Join(node->notes, "; ")));
+  }
+  if (refusals.empty()) return OkStatus();
+  return Unsupported("target %s cannot run %d of the nodes; replace them in the model, or choose another target:\n  %s",
+                     machine.target().name, refusals.size(), Join(refusals, "\n  "));
+}
+
+}  // namespace
+
+Pass AssignDevices(const Machine& machine, bool will_quantize) {
+  return {"assign-devices", [&machine, will_quantize](Graph& graph) { return Assign(graph, machine, will_quantize); }};
+}
+
+}  // namespace kiln

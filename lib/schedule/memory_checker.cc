@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <set>
+
+#include "schedule/memory.h"
+
+namespace kiln {
+namespace {
+
+class Checker {
+ public:
+  Checker(const MemoryProblem& problem, const MemoryLayout& layout)
+      : problem_(problem), layout_(layout), reads_left_(problem.tensors.size()) {}
+
+  Status Run() {
+    for (size_t tensor = 0; tensor < problem_.tensors.size(); ++tensor) KILN_RETURN_IF_ERROR(CheckBounds(tensor));
+    for (const MemoryProblem::Access& step : problem_.steps) {
+      for (const size_t tensor : step.reads) ++reads_left_[tensor];
+    }
+    for (const size_t tensor : problem_.outputs) ++reads_left_[tensor];
+
+    KILN_RETURN_IF_ERROR(WithContext(CheckStep({.writes = problem_.inputs}, false), "setting the inputs"));
+    for (size_t i = 0; i < problem_.steps.size(); ++i) {
+      const Status status = CheckStep(problem_.steps[i], layout_.elided[i]);
+      if (!status.ok()) return WithContext(status, StrFormat("step %d", i));
+    }
+    return OkStatus();
+  }
+
+ private:
+  size_t Space(size_t tensor) const { return problem_.tensors[tensor].space; }
+  int64_t Begin(size_t tensor) const { return layout_.offsets[tensor]; }
+  int64_t End(size_t tensor) const { return Begin(tensor) + problem_.tensors[tensor].bytes; }
+  bool Overlap(size_t a, size_t b) const {
+    return Space(a) == Space(b) && std::max(Begin(a), Begin(b)) < std::min(End(a), End(b));
+  }
+
+  Status CheckBounds(size_t tensor) const {
+    const bool inside = Begin(tensor) >= 0 && End(tensor) <= layout_.spaces[Space(tensor)].bytes;
+    if (inside && Begin(tensor) % problem_.alignments[Space(tensor)] == 0) return OkStatus();
+    return InternalError("tensor %d is misaligned or outside its memory", tensor);
+  }
+
+  // Whether the result's bytes already hold what the step would write.
+  bool IsInPlaceAlready(const MemoryProblem::Access& step) const {
+    const size_t result = step.writes[0];
+    if (std::ranges::any_of(step.reads, [&](size_t read) { return Space(read) != Space(result); })) return false;
+    if (step.sharing == Sharing::kView) {
+      return Begin(result) == Begin(step.reads[0]) + step.view_offset && End(result) <= End(step.reads[0]);
+    }
+    int64_t position = Begin(result);
+    for (const size_t part : step.reads) {
+      if (Begin(part) != std::exchange(position, End(part))) return false;
+    }
+    return step.sharing == Sharing::kConcat && position == End(result);
+  }
+
+  Status CheckStep(const MemoryProblem::Access& step, bool elided) {
+    for (const size_t read : step.reads) {
+      if (!live_.contains(read)) return InternalError("tensor %d is read before it is written", read);
+      --reads_left_[read];
+    }
+    if ((elided || step.sharing == Sharing::kView) && !(elided && IsInPlaceAlready(step))) {
+      return InternalError("nothing runs, but tensor %d is not where its contents are", step.writes[0]);
+    }
+
+    for (const size_t write : step.writes) {
+      const bool is_result = write == step.writes[0];
+      for (const size_t other : live_) {
+        const bool replaced = is_result && step.sharing == Sharing::kInPlace && reads_left_[other] == 0 &&
+                              Begin(other) == Begin(write) && End(other) == End(write);
+        if (Overlap(write, other) && !replaced && !(elided && is_result)) {
+          return InternalError("writing tensor %d overwrites tensor %d, which is still needed", write, other);
+        }
+      }
+      live_.insert(write);
+    }
+    std::erase_if(live_, [&](size_t tensor) { return reads_left_[tensor] == 0; });
+    return OkStatus();
+  }
+
+  const MemoryProblem& problem_;
+  const MemoryLayout& layout_;
+  std::vector<int64_t> reads_left_;
+  std::set<size_t> live_;
+};
+
+}  // namespace
+
+Status CheckMemory(const MemoryProblem& problem, const MemoryLayout& layout) {
+  return WithContext(Checker(problem, layout).Run(), "the memory plan is unsound");
+}
+
+}  // namespace kiln

@@ -1,0 +1,217 @@
+// Tensors that share bytes are first tied into groups, at fixed distances from each other. Each group then takes the
+// lowest address at which none of its members meets a placed tensor that is live at the same time. Members keep their
+// own lifetimes, so the parts of a concat that are not written yet, or the rest of a sliced tensor, serve other
+// tensors.
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "schedule/memory.h"
+
+namespace kiln {
+namespace {
+
+// Time 0 is before the first step, step i runs at time i + 1, and one more time follows the last step.
+struct Member {
+  int64_t bytes = 0;
+  size_t first = 0;
+  size_t last = 0;
+  size_t group = 0;
+  int64_t offset = 0;  // Within the group.
+};
+
+struct Group {
+  size_t space = 0;
+  std::vector<size_t> members;
+  int64_t bytes = 0;
+  size_t first = 0;
+  size_t last = 0;
+};
+
+class Planner {
+ public:
+  explicit Planner(const MemoryProblem& problem) : problem_(problem), end_(problem.steps.size() + 1) {}
+
+  MemoryLayout Run() {
+    MemoryLayout layout;
+    FindLifetimes();
+    for (size_t i = 0; i < problem_.steps.size(); ++i) layout.elided.push_back(Share(problem_.steps[i], i + 1));
+    layout.offsets.resize(members_.size());
+    for (size_t space = 0; space < problem_.alignments.size(); ++space) {
+      layout.spaces.push_back(PlanSpace(space, layout.offsets));
+    }
+    return layout;
+  }
+
+ private:
+  void FindLifetimes() {
+    members_.resize(problem_.tensors.size());
+    for (size_t time = 1; time < end_; ++time) {
+      for (const size_t tensor : problem_.steps[time - 1].writes) members_[tensor].first = members_[tensor].last = time;
+      for (const size_t tensor : problem_.steps[time - 1].reads) members_[tensor].last = time;
+    }
+    for (const size_t tensor : problem_.outputs) members_[tensor].last = end_;
+    for (size_t tensor = 0; tensor < members_.size(); ++tensor) {
+      Member& member = members_[tensor];
+      member.bytes = problem_.tensors[tensor].bytes;
+      member.group = tensor;
+      groups_.push_back({problem_.tensors[tensor].space, {tensor}, member.bytes, member.first, member.last});
+    }
+  }
+
+  Group& GroupOf(size_t tensor) { return groups_[members_[tensor].group]; }
+
+  // Moves the whole group of `tensor` into the group of `anchor`, starting `distance` bytes after `anchor`.
+  void Tie(size_t tensor, size_t anchor, int64_t distance) {
+    const Group from = std::exchange(GroupOf(tensor), {});
+    Group& to = GroupOf(anchor);
+    const int64_t start = members_[anchor].offset + distance;
+    for (const size_t moved : from.members) {
+      members_[moved].group = members_[anchor].group;
+      members_[moved].offset += start;
+      to.members.push_back(moved);
+    }
+    to.bytes = std::max(to.bytes, start + from.bytes);
+    to.first = std::min(to.first, from.first);
+    to.last = std::max(to.last, from.last);
+  }
+
+  // Whether the step is left with nothing to do.
+  bool Share(const MemoryProblem::Access& step, size_t time) {
+    if (step.sharing == Sharing::kView) {
+      Tie(step.writes[0], step.reads[0], step.view_offset);
+      return true;
+    }
+    if (step.sharing == Sharing::kConcat && CanLieEndToEnd(step)) {
+      int64_t position = 0;
+      for (const size_t part : step.reads)
+        Tie(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
+      return true;
+    }
+    if (step.sharing == Sharing::kInPlace) {
+      const auto victim = std::ranges::find_if(step.reads, [&](size_t read) { return CanOverwrite(step, read, time); });
+      if (victim != step.reads.end()) Tie(step.writes[0], *victim, 0);
+    }
+    return false;
+  }
+
+  // Each part must fill a group of its own, or its neighbours in that group would land on the other parts.
+  bool CanLieEndToEnd(const MemoryProblem::Access& step) {
+    const Group& whole = GroupOf(step.writes[0]);
+    std::vector<size_t> groups;
+    int64_t position = 0;
+    for (const size_t part : step.reads) {
+      const Group& group = GroupOf(part);
+      if (group.space != whole.space || group.bytes != members_[part].bytes) return false;
+      if (position % problem_.alignments[whole.space] != 0) return false;
+      position += group.bytes;
+      groups.push_back(members_[part].group);
+    }
+    std::ranges::sort(groups);
+    return position == whole.bytes && std::ranges::adjacent_find(groups) == groups.end();
+  }
+
+  bool CanOverwrite(const MemoryProblem::Access& step, size_t read, size_t time) {
+    const Member& victim = members_[read];
+    const Group& result = GroupOf(step.writes[0]);
+    if (victim.bytes != result.bytes || GroupOf(read).space != result.space || GroupOf(read).last > time) return false;
+    // Another view of the same bytes would be read after they had changed.
+    return std::ranges::all_of(step.reads, [&](size_t other) {
+      const Member& member = members_[other];
+      return member.group != victim.group || (member.offset == victim.offset && member.bytes == victim.bytes);
+    });
+  }
+
+  MemoryLayout::Space PlanSpace(size_t space, std::vector<int64_t>& offsets) const {
+    std::vector<const Group*> groups;
+    for (const Group& group : groups_) {
+      if (group.space == space && !group.members.empty()) groups.push_back(&group);
+    }
+    MemoryLayout::Space best = LowerBound(groups);
+
+    // No one order is best for every network, and each is cheap to try.
+    using Priority = double (*)(const Group&);
+    constexpr Priority kPriorities[] = {
+        [](const Group& g) { return static_cast<double>(g.bytes); },
+        [](const Group& g) { return static_cast<double>(g.bytes) * static_cast<double>(g.last - g.first + 1); },
+        [](const Group& g) { return -static_cast<double>(g.first); },
+        [](const Group& g) { return static_cast<double>(g.last); }};
+    std::vector<int64_t> trial = offsets;
+    for (const Priority& priority : kPriorities) {
+      std::ranges::stable_sort(groups, std::greater(), [&](const Group* group) { return priority(*group); });
+      const int64_t bytes = Place(groups, problem_.alignments[space], trial);
+      if (&priority == kPriorities || bytes < best.bytes) {
+        best.bytes = bytes;
+        offsets = trial;
+      }
+      if (best.bytes == best.lower_bound) break;
+    }
+    return best;
+  }
+
+  // Bytes that several live members of a group share count once.
+  MemoryLayout::Space LowerBound(std::span<const Group* const> groups) const {
+    std::vector<int64_t> live(end_ + 1);
+    std::vector<int64_t> counted_to(end_ + 1);
+    for (const Group* group : groups) {
+      std::vector<size_t> members = group->members;
+      std::ranges::sort(members, {}, [&](size_t tensor) { return members_[tensor].offset; });
+      for (size_t time = group->first; time <= group->last; ++time) counted_to[time] = 0;
+      for (const size_t tensor : members) {
+        const Member& member = members_[tensor];
+        for (size_t time = member.first; time <= member.last; ++time) {
+          const int64_t end = std::max(counted_to[time], member.offset + member.bytes);
+          live[time] += end - std::max(counted_to[time], member.offset);
+          counted_to[time] = end;
+        }
+      }
+    }
+    const auto peak = std::ranges::max_element(live);
+    const size_t time = std::min<size_t>(peak - live.begin(), end_ - 1);
+    return {.lower_bound = *peak, .fullest_step = time == 0 ? 0 : time - 1};
+  }
+
+  // Places the groups in the order given, and returns the bytes used.
+  int64_t Place(std::span<const Group* const> groups, int64_t alignment, std::vector<int64_t>& offsets) const {
+    // Placed tensors by time. Two lifetimes meet if one is live at the other's start.
+    std::vector<std::vector<size_t>> live_at(end_ + 1), starting_at(end_ + 1);
+    int64_t total = 0;
+    for (const Group* group : groups) {
+      std::vector<std::pair<int64_t, int64_t>> blocked;  // Open intervals in which the group may not start.
+      for (const size_t tensor : group->members) {
+        const Member& member = members_[tensor];
+        for (size_t time = member.first; time <= member.last; ++time) {
+          for (const size_t other : time == member.first ? live_at[time] : starting_at[time]) {
+            const int64_t start = offsets[other] - member.offset;
+            blocked.emplace_back(start - member.bytes, start + members_[other].bytes);
+          }
+        }
+      }
+      std::ranges::sort(blocked);
+      int64_t base = 0;
+      for (const auto& [low, high] : blocked) {
+        if (low < base && base < high) base = RoundUp(high, alignment);
+      }
+
+      for (const size_t tensor : group->members) {
+        const Member& member = members_[tensor];
+        offsets[tensor] = base + member.offset;
+        starting_at[member.first].push_back(tensor);
+        for (size_t time = member.first; time <= member.last; ++time) live_at[time].push_back(tensor);
+      }
+      total = std::max(total, base + group->bytes);
+    }
+    return total;
+  }
+
+  const MemoryProblem& problem_;
+  size_t end_;
+  std::vector<Member> members_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+MemoryLayout PlanMemory(const MemoryProblem& problem) { return Planner(problem).Run(); }
+
+}  // namespace kiln

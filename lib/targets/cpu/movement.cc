@@ -1,0 +1,79 @@
+// Data movement: a view where the bytes are already in order, and otherwise strided copies.
+#include <algorithm>
+
+#include "targets/cpu/cpu.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::Loops;
+
+void AddCopy(Layer& layer, std::variant<const Value*, Tensor> source, DType dtype, Loops loops) {
+  // An element-by-element copy wants its longer loop innermost, as when three colour planes are interleaved.
+  const bool contiguous = loops.stride[Loops::kA][0] == 1 && loops.stride[Loops::kOut][0] == 1;
+  if ((!contiguous || loops.size[0] <= 4) && loops.size[0] < loops.size[1]) {
+    std::swap(loops.size[0], loops.size[1]);
+    for (auto& strides : loops.stride) std::swap(strides[0], strides[1]);
+  }
+  layer.kernel = "copy";
+  layer.inputs.push_back(std::move(source));
+  Append(layer.arguments, kernels::CopyParams{loops, Narrow(SizeOf(dtype))});
+}
+
+// Copies all of `source` to a place in the result.
+void AddPart(Layer& layer, const Value* source, const Walk& destination) {
+  if (source->type().element_count() == 0) return;
+  AddCopy(layer, source, source->type().dtype, MakeLoops(source->shape(), {Strides(source->shape())}, {}, destination));
+}
+
+// Fills the result from a walk over the operand.
+Layer Gathering(const Node& node, const Walk& source) {
+  const TensorType& type = node.result()->type();
+  const Loops loops = MakeLoops(type.shape, source, {}, {Strides(type.shape)});
+  const int64_t first_byte = source.first * SizeOf(type.dtype);
+  if (loops.size[1] == 1 && loops.stride[Loops::kA][0] == 1 && first_byte % kAlignment == 0) {
+    return {.inputs = {node.input()}, .sharing = Sharing::kView, .view_offset = first_byte};
+  }
+  Layer layer;
+  AddCopy(layer, node.input(), type.dtype, loops);
+  return layer;
+}
+
+StatusOr<Layer> ConvertTranspose(NodeRef<Transpose> transpose) {
+  return Gathering(transpose, {Permute(Strides(transpose.input()->shape()), transpose->permutation)});
+}
+
+StatusOr<Layer> ConvertSlice(NodeRef<Slice> slice) {
+  const Shape& input = slice.input()->shape();
+  return Gathering(slice, {slice->SourceStrides(input), Offset(slice->start, Strides(input))});
+}
+
+StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
+  const Shape& shape = concat.result()->shape();
+  Layer layer{.sharing = SplitAtAxis(shape, concat->axis).outer == 1 ? Sharing::kConcat : Sharing::kNone};
+  Walk destination{Strides(shape)};
+  for (const Value* input : concat.node().inputs()) {
+    AddPart(layer, input, destination);
+    destination.first += input->shape()[concat->axis] * destination.strides[concat->axis];
+  }
+  return layer;
+}
+
+StatusOr<Layer> ConvertPad(NodeRef<Pad> pad) {
+  const TensorType& type = pad.result()->type();
+  const Shape strides = Strides(type.shape);
+  Layer layer;
+  AddCopy(layer, CastTo(Tensor::Of<float>({}, {pad->value}), type.dtype), type.dtype,
+          MakeLoops(type.shape, {}, {}, {strides}));
+  AddPart(layer, pad.input(), {strides, Offset(pad->before, strides)});
+  return layer;
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<Reshape>{.convert = ConvertToView});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Transpose>{.convert = ConvertTranspose});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Slice>{.convert = ConvertSlice});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Concat>{.convert = ConvertConcat});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Pad>{.convert = ConvertPad});
+
+}  // namespace
+}  // namespace kiln::cpu

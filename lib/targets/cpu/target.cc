@@ -1,0 +1,27 @@
+#include "kiln/ir/target.h"
+
+#include "kiln/passes/passes.h"
+#include "kiln/runtime/kiln_file.h"
+#include "targets/cpu/cpu.h"
+
+namespace kiln::cpu {
+namespace {
+
+void AddPasses(Stage stage, const TargetSettings&, PassManager& passes) {
+  if (stage != Stage::kAdapted) return;
+  // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
+  passes.Add(SimplifyLayout());
+  passes.Add(RewritePass("cpu-fuse", ConvFusionPatterns()));
+}
+
+KILN_REGISTER(Target{
+    .name = kCpu.target,
+    .summary = "Kiln's own runtime: AVX2 with FMA where the processor has it, and portable C++ elsewhere",
+    .devices = {{kCpu.name}},
+    .formats = {{"kiln", ".kiln", [](const Plan& plan, const TargetSettings&) { return WriteKilnFile(plan); }}},
+    .add_passes = AddPasses,
+    .native = true,
+});
+
+}  // namespace
+}  // namespace kiln::cpu

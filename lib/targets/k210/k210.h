@@ -1,0 +1,42 @@
+// What the parts of the K210 target share.
+#pragma once
+
+#include <vector>
+
+#include "kiln/ir/ops.h"
+#include "kiln/ir/target.h"
+#include "runtime/k210/kpu.h"
+
+namespace kiln::k210 {
+
+inline constexpr DeviceId kKpu = {"k210", "kpu"};
+/// The RISC-V core, which runs the opcodes of the firmware's kmodel runtime.
+inline constexpr DeviceId kCpu = {"k210", "cpu"};
+
+inline constexpr std::string_view kKpuMemory = "kpu";
+
+/// Of a 1xCxHxW tensor.
+inline MapShape ToMapShape(const Shape& shape) { return {shape[1], shape[2], shape[3]}; }
+
+/// How a uint8 activation stands for real numbers.
+struct Encoding {
+  double scale;
+  int32_t zero_point;
+
+  static Encoding Of(const Value* value) {
+    const Quantization quantization = value->type().quantization.value_or(Quantization::PerTensor(1, 0));
+    return {quantization.scale(), quantization.zero_point()};
+  }
+  /// The nearest stored value, saturated.
+  uint8_t Level(double real) const;
+};
+
+/// Gives the graph the inputs and outputs that firmware expects: one input, and NCHW at both ends.
+Pass UseFirmwareInterface();
+
+/// Patterns for the adapted stage.
+std::vector<Pattern> CpuLegalizationPatterns();
+
+StatusOr<Bytes> WriteKmodelV4(const Plan& plan, const TargetSettings& settings);
+
+}  // namespace kiln::k210

@@ -1,0 +1,44 @@
+// The subcommands of `kiln`. Results go to stdout and progress to stderr.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kiln/driver/options.h"
+#include "kiln/runtime/program.h"
+
+namespace kiln::cli {
+
+/// The command line. Each subcommand uses a part of it.
+struct Arguments {
+  std::string file;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string data;
+  std::string labels;
+  int64_t label_offset = 0;
+  int threads = 1;
+  bool json = false;
+
+  CompileOptions options;
+  bool has_options = false;
+};
+
+Status CompileCommand(const Arguments& arguments);
+Status InfoCommand(const Arguments& arguments);
+Status TargetsCommand(const Arguments& arguments);
+Status RunCommand(const Arguments& arguments);
+Status EvalCommand(const Arguments& arguments);
+Status BenchCommand(const Arguments& arguments);
+
+/// The file as a program. A source model is compiled first, by default for the CPU.
+StatusOr<Program> OpenProgram(const Arguments& arguments);
+
+/// The indices of up to `count` of the largest elements, largest first. A tie goes to the lower index, and NaN comes
+/// last.
+std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count);
+
+/// The values that a tensor of any type stands for.
+inline Tensor AsFloats(const Tensor& tensor) { return CastTo(Dequantize(tensor), DType::kFloat32); }
+
+}  // namespace kiln::cli

@@ -1,0 +1,111 @@
+#include <cstdio>
+#include <iostream>
+#include <map>
+
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "kiln/base/text.h"
+
+namespace kiln::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "kiln " KILN_VERSION);
+    app_.require_subcommand(1);
+
+    CLI::App* compile = AddWithModel("compile", "Compile an ONNX or TFLite model", CompileCommand, "MODEL");
+    compile->add_option("-o", arguments_.output, "The file to write; `kiln targets` lists the suffixes")
+        ->type_name("OUT")
+        ->required();
+
+    CLI::App* run = AddWithModel("run", "Run a model or a compiled file", RunCommand);
+    run->add_option("INPUT", arguments_.inputs, "One for each input: an image, a .npy or a raw .bin")->type_name("");
+    run->add_option("-o", arguments_.output, "Write DIR/output_N.npy instead of printing a summary")->type_name("DIR");
+
+    CLI::App* eval = AddWithModel("eval", "Measure a classifier's accuracy", EvalCommand);
+    eval->add_option("--data", arguments_.data,
+                     "Folders of samples named by class number, or a .npy of stacked samples")
+        ->type_name("PATH")
+        ->required();
+    eval->add_option("--labels", arguments_.labels, "Each sample's class, instead of the folders' names")
+        ->type_name("Y.npy");
+    eval->add_option("--label-offset", arguments_.label_offset, "The class is the index of the top score minus this")
+        ->type_name("N");
+
+    CLI::App* info = AddWithModel("info", "Show inputs, outputs, memory and steps", InfoCommand);
+    CLI::App* bench = AddWithModel("bench", "Time one inference", BenchCommand);
+    bench->add_option("--threads", arguments_.threads, "Threads within one inference; only 1 is supported")
+        ->type_name("N");
+    for (CLI::App* command : {eval, info, bench}) command->add_flag("--json", arguments_.json, "Print JSON");
+
+    commands_[app_.add_subcommand("targets", "List the targets, and what each device can run")] = TargetsCommand;
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadUsage;
+    }
+    const Status status = Guarded([&] { return Dispatch(*app_.get_subcommands().front()); });
+    if (status.ok()) return 0;
+    std::cerr << "kiln: error: " << status.message() << "\n";
+    return absl::IsFailedPrecondition(status) ? kBadUsage : kFailed;
+  }
+
+ private:
+  using Command = Status (*)(const Arguments&);
+
+  CLI::App* AddWithModel(const std::string& name, const std::string& help, Command command,
+                         const std::string& file = "FILE") {
+    CLI::App* app = app_.add_subcommand(name, help);
+    commands_[app] = command;
+    const char* kinds = command == CompileCommand ? "An ONNX or TFLite model" : "A model, a .kiln or a kmodel";
+    app->add_option(file, arguments_.file, kinds)->type_name("")->required();
+    for (const OptionInfo& info : AllOptions()) {
+      const std::string flag = "--" + std::string(info.key);
+      CLI::Option* option = info.value_name.empty() ? app->add_flag(flag)
+                                                    : app->add_option(flag)->type_name(std::string(info.value_name));
+      option->description(std::string(info.help))->group("Options for compiling a model");
+      if (info.repeatable) option->take_all();
+    }
+    return app;
+  }
+
+  Status Dispatch(CLI::App& app) {
+    for (const OptionInfo& info : AllOptions()) {
+      const CLI::Option* option = app.get_option_no_throw("--" + std::string(info.key));
+      if (option == nullptr) continue;
+      for (const std::string& value : option->results()) {
+        KILN_RETURN_IF_ERROR(arguments_.options.Set(info.key, value));
+        arguments_.has_options = true;
+      }
+    }
+    KILN_RETURN_IF_ERROR(commands_.at(&app)(arguments_));
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+               ? OkStatus()
+               : absl::NotFoundError("cannot write to standard output");
+  }
+
+  CLI::App app_{"Kiln compiles neural networks for CPUs and the Kendryte K210.", "kiln"};
+  std::map<const CLI::App*, Command> commands_;
+  Arguments arguments_;
+};
+
+}  // namespace
+}  // namespace kiln::cli
+
+int main(int argc, char** argv) {
+  try {
+    return kiln::cli::CommandLine().Run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "kiln: error: %s\n", error.what());
+    return kiln::cli::kFailed;
+  }
+}
