@@ -1,0 +1,38 @@
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+add_executable(kiln_tests
+  support.cc
+  base/base_test.cc
+  capi/capi_test.cc
+  data/data_test.cc
+  driver/driver_test.cc
+  import/onnx_conformance_test.cc import/onnx_test.cc import/tflite_test.cc
+  ir/graph_test.cc ir/ops_test.cc
+  passes/passes_test.cc
+  quantize/quantize_test.cc
+  runtime/k210_test.cc runtime/kiln_file_test.cc
+  schedule/memory_test.cc schedule/vendor_target_test.cc
+  targets/cpu_test.cc targets/k210_test.cc
+  tools/command_test.cc)
+target_include_directories(kiln_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib)
+target_include_directories(kiln_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/lib/import)
+target_link_libraries(kiln_tests PRIVATE
+  kiln::compiler kiln::shared Catch2::Catch2WithMain
+  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite PNG::PNG JPEG::JPEG ZLIB::ZLIB)
+# The time goes into the library, so optimising the tests themselves would only slow the build.
+target_compile_options(kiln_tests PRIVATE -O0)
+target_compile_definitions(kiln_tests PRIVATE
+  KILN_COMMAND="$<TARGET_FILE:kiln_command>"
+  KILN_DEMO_DIR="${PROJECT_SOURCE_DIR}/examples/demo"
+  KILN_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
+add_dependencies(kiln_tests kiln_command)
+catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
+
+if(KILN_BUILD_EXAMPLES)
+  add_test(NAME "examples build and run against the installed package"
+    COMMAND ${CMAKE_COMMAND}
+      -D BUILD=${PROJECT_BINARY_DIR} -D EXAMPLES=${PROJECT_SOURCE_DIR}/examples -D WORK=${CMAKE_CURRENT_BINARY_DIR}/install
+      -D GENERATOR=${CMAKE_GENERATOR} -D CXX=${CMAKE_CXX_COMPILER} -D C_FLAGS=${CMAKE_C_FLAGS} -D CXX_FLAGS=${CMAKE_CXX_FLAGS}
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/install_test.cmake)
+endif()

@@ -33,17 +33,22 @@ std::string ListShapes(const std::vector<Shape>& shapes) {
 
 void PrintSteps(const std::vector<StepInfo>& steps) {
   std::vector<Row> rows = {{"step", "device", "op", "in", "out", "MACs", "name"}};
+  std::vector<std::string> notes;  // In order of first appearance.
   std::map<std::string, std::vector<std::string>> steps_by_note;
   for (size_t i = 0; i < steps.size(); ++i) {
     const StepInfo& step = steps[i];
     rows.push_back({std::to_string(i), Printable(step.device), Printable(step.op), ListShapes(step.input_shapes),
                     ListShapes(step.output_shapes), step.macs > 0 ? std::to_string(step.macs) : "",
                     ShortName(step.name)});
-    for (const std::string& note : step.notes) steps_by_note[note].push_back(std::to_string(i));
+    for (const std::string& note : step.notes) {
+      if (!steps_by_note.contains(note)) notes.push_back(note);
+      steps_by_note[note].push_back(std::to_string(i));
+    }
   }
   PrintTable(rows);
   if (!steps_by_note.empty()) absl::PrintF("\n");
-  for (const auto& [note, numbers] : steps_by_note) {
+  for (const std::string& note : notes) {
+    const std::vector<std::string>& numbers = steps_by_note[note];
     absl::PrintF("step%s %s: %s\n", numbers.size() > 1 ? "s" : "", Join(numbers, ", "), Printable(note));
   }
 }

@@ -34,94 +34,117 @@ class Convolver {
         weights_ = weights + group * panels * panel_size_;
         residual_ = residual != nullptr ? residual + first_output : nullptr;
         output_ = output + first_output;
-        ForEachTile<V, V::kTileRows>(window, inputs_, outputs_,
-                                     [this](const PixelTile& tile, int rows) { RunTile<V::kTileRows>(tile, rows); });
+        ForEachRectangle<V>(window, [&](const Rectangle& rectangle) {
+          const Route route = RouteOf(rectangle.y.taps, rectangle.x.taps);
+          ForEachTile<V, V::kTileRows>(window, rectangle, inputs_, outputs_, [&](const PixelTile& tile, int rows) {
+            RunTile<V::kTileRows>(tile, rows, route);
+          });
+        });
       }
     }
   }
 
  private:
+  // The way through a tile's taps: rows of runs of `depth` steps, with jumps in the input and weights after each.
+  struct Route {
+    int rows, runs;
+    std::ptrdiff_t depth;
+    std::ptrdiff_t after_run, after_row;
+    std::ptrdiff_t first_weight, weights_after_row;
+  };
+
+  // Where neighbouring taps are neighbours in memory too, a kernel row is one run. That matters most for a first layer.
+  Route RouteOf(Taps y, Taps x) const {
+    const bool one_run = !kDepthwise && column_step_ == params_.group_inputs;
+    const std::ptrdiff_t tap_depth = kDepthwise ? 1 : params_.group_inputs;
+    const std::ptrdiff_t size_x = params_.window.x.size;
+    return {x.count > 0 ? y.count : 0,
+            one_run ? 1 : x.count,
+            one_run ? tap_depth * x.count : tap_depth,
+            column_step_ - tap_depth,
+            row_step_ - column_step_ * x.count,
+            kPanelWidth + (y.first * size_x + x.first) * tap_size_,
+            (size_x - x.count) * tap_size_};
+  }
+
   // A tile with fewer pixels takes more channels at a time, to keep enough independent sums in flight.
   template <int kRows>
-  void RunTile(const PixelTile& tile, int rows) const {
+  void RunTile(const PixelTile& tile, int rows, const Route& route) const {
     if constexpr (kRows > 1) {
-      if (rows < kRows) return RunTile<kRows - 1>(tile, rows);
+      if (rows < kRows) return RunTile<kRows - 1>(tile, rows, route);
     }
     constexpr int kWide = kRows == 1 ? 8 : kRows <= 3 ? 4 : 2;
     const int end = params_.group_outputs;
-    int channel = 0;
-    for (; channel + kWide * V::kLanes <= end; channel += kWide * V::kLanes)
-      Block<kRows, kWide>(tile, channel, AllLanes<V>{});
-    if constexpr (kWide > 2) {
-      for (; channel + 2 * V::kLanes <= end; channel += 2 * V::kLanes) Block<kRows, 2>(tile, channel, AllLanes<V>{});
-    }
-    if (const int rest = end - channel; rest > V::kLanes) {
-      Block<kRows, 2>(tile, channel, FirstLanes<V>{rest - V::kLanes});
+    const int wide_end = end - end % (kWide * V::kLanes);
+    const int pairs_end = end - end % (2 * V::kLanes);
+    if (wide_end > 0) Blocks<kRows, kWide>(tile, route, 0, wide_end, AllLanes<V>{});
+    if (pairs_end > wide_end) Blocks<kRows, 2>(tile, route, wide_end, pairs_end, AllLanes<V>{});
+    if (const int rest = end - pairs_end; rest > V::kLanes) {
+      Blocks<kRows, 2>(tile, route, pairs_end, end, FirstLanes<V>{rest - V::kLanes});
     } else if (rest == V::kLanes) {
-      Block<kRows, 1>(tile, channel, AllLanes<V>{});
+      Blocks<kRows, 1>(tile, route, pairs_end, end, AllLanes<V>{});
     } else if (rest > 0) {
-      Block<kRows, 1>(tile, channel, FirstLanes<V>{rest});
+      Blocks<kRows, 1>(tile, route, pairs_end, end, FirstLanes<V>{rest});
     }
   }
 
-  // `last` covers the block's last vector. Every loop over kRows or kVectors must unroll, or the sums go to the stack.
+  // Channels from `begin` to `end`, kVectors at a time; `last` covers a block's last vector. If this were inlined,
+  // the callers' variables would push the pixel pointers out of their registers.
   template <int kRows, int kVectors, class Lanes>
-  void Block(const PixelTile& tile, std::ptrdiff_t channel, Lanes last) const {
+  [[gnu::noinline]] void Blocks(const PixelTile& tile, const Route& route, std::size_t begin, std::size_t end,
+                                Lanes last) const {
     const auto load = [&](const float* from, int v) {
       return v == kVectors - 1 ? last.Load(from + v * V::kLanes) : V::Load(from + v * V::kLanes);
     };
-    const auto load_weights = [&](const float* from, int v) {
-      return V::Load(from + v * V::kLanes / kPanelWidth * panel_size_ + v * V::kLanes % kPanelWidth);
+    const auto load_weights = [panel_size = panel_size_](const float* from, int v) {
+      return V::Load(from + v * V::kLanes / kPanelWidth * panel_size + v * V::kLanes % kPanelWidth);
     };
-    const float* panel = weights_ + channel / kPanelWidth * panel_size_ + channel % kPanelWidth;
-
-    V sums[kRows][kVectors];
     const float* pixels[kRows];
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      pixels[r] = input_ + tile.input[r] + (kDepthwise ? channel : 0);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = load_weights(panel, v);
-    }
+    for (int r = 0; r < kRows; ++r) pixels[r] = input_ + tile.input[r];
 
-    // Where neighbouring taps are neighbours in memory too, a kernel row is one run. That matters most for a first
-    // layer.
-    const bool one_run = !kDepthwise && column_step_ == params_.group_inputs;
-    const int runs = one_run ? 1 : tile.x.count;
-    const std::ptrdiff_t depth = kDepthwise ? 1 : std::ptrdiff_t{params_.group_inputs} * (one_run ? tile.x.count : 1);
-    for (std::ptrdiff_t ky = 0; ky < tile.y.count; ++ky) {
-      const float* weights =
-          panel + kPanelWidth + ((tile.y.first + ky) * params_.window.x.size + tile.x.first) * tap_size_;
-      for (std::ptrdiff_t run = 0; run < runs; ++run) {
-        const std::ptrdiff_t begin = ky * row_step_ + run * column_step_;
-        for (std::ptrdiff_t k = begin; k < begin + depth; ++k, weights += kPanelWidth) {
-#pragma GCC unroll 8
-          for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-            for (int v = 0; v < kVectors; ++v) {
-              const V x = kDepthwise ? load(pixels[r] + k, v) : V::Splat(pixels[r][k]);
-              sums[r][v] = V::MulAdd(x, load_weights(weights, v), sums[r][v]);
-            }
-          }
-        }
-      }
-    }
+    for (std::size_t channel = begin; channel < end; channel += kVectors * V::kLanes) {
+      const float* weights = weights_ + channel / kPanelWidth * panel_size_ + channel % kPanelWidth;
+      V sums[kRows][kVectors];
+      ForEachSum(sums, [&](V& sum, int, int v) { sum = load_weights(weights, v); });
 
-    if (residual_ != nullptr) {
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = sums[r][v] + load(residual_ + tile.output[r] + channel, v);
+      weights += route.first_weight;
+      std::ptrdiff_t k = kDepthwise ? channel : 0;
+      for (int row = route.rows; row > 0; --row, k += route.after_row, weights += route.weights_after_row) {
+        int run = route.runs;
+        do {
+          const std::ptrdiff_t run_end = k + (kDepthwise ? 1 : route.depth);
+          do {
+            ForEachSum(sums, [&](V& sum, int r, int v) {
+              sum = V::MulAdd(kDepthwise ? load(pixels[r] + k, v) : V::Splat(pixels[r][k]), load_weights(weights, v),
+                              sum);
+            });
+            weights += kPanelWidth;
+          } while (++k != run_end);
+          k += route.after_run;
+        } while (--run > 0);
       }
+
+      if (const float* residual = residual_) {
+        ForEachSum(sums, [&](V& sum, int r, int v) { sum = sum + load(residual + tile.output[r] + channel, v); });
+      }
+      const Clamper<V> clamp(params_.clamp);
+      float* outputs[kRows];
+      ForEachSum(sums, [&, output = output_ + channel](V& sum, int r, int v) {
+        if (v == 0) outputs[r] = output + tile.output[r];
+        v == kVectors - 1 ? last.Store(outputs[r] + v * V::kLanes, clamp(sum))
+                          : clamp(sum).Store(outputs[r] + v * V::kLanes);
+      });
     }
-    const Clamper<V> clamp(params_.clamp);
-    float* const output = output_ + channel;
+  }
+
+  // Both loops must unroll for the sums to stay in registers.
+  template <int kRows, int kVectors, class Body>
+  [[gnu::always_inline]] static void ForEachSum(V (&sums)[kRows][kVectors], const Body& body) {
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
-      float* const out = output + tile.output[r];
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors - 1; ++v) clamp(sums[r][v]).Store(out + v * V::kLanes);
-      last.Store(out + (kVectors - 1) * V::kLanes, clamp(sums[r][kVectors - 1]));
+      for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
     }
   }
 

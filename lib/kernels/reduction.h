@@ -18,17 +18,21 @@ void Pool(const PoolParams& params, const float* input, float* output) {
   const bool mean = params.mean != 0;
 
   for (int image = 0; image < window.batch; ++image) {
-    ForEachTile<V, 1>(window, channels, channels, [&](const Tile<1>& tile, int) {
-      const V scale = V::Splat(mean ? 1 / (static_cast<float>(tile.y.count) * static_cast<float>(tile.x.count)) : 1);
-      ForEachVector<V>(channels, [&](std::ptrdiff_t c, auto lanes) {
-        V total = V::Splat(mean ? 0 : -INFINITY);
-        for (int ky = 0; ky < tile.y.count; ++ky) {
-          for (int kx = 0; kx < tile.x.count; ++kx) {
-            const V x = lanes.Load(input + tile.input[0] + ky * row_step + kx * column_step + c);
-            total = mean ? x + total : V::Max(x, total);
+    ForEachRectangle<V>(window, [&](const Rectangle& rectangle) {
+      const int rows = rectangle.y.taps.count;
+      const int columns = rectangle.x.taps.count;
+      const V scale = V::Splat(mean ? 1 / (static_cast<float>(rows) * static_cast<float>(columns)) : 1);
+      ForEachTile<V, 1>(window, rectangle, channels, channels, [&](const Tile<1>& pixel, int) {
+        ForEachVector<V>(channels, [&](std::ptrdiff_t c, auto lanes) {
+          V total = V::Splat(mean ? 0 : -INFINITY);
+          for (int ky = 0; ky < rows; ++ky) {
+            for (int kx = 0; kx < columns; ++kx) {
+              const V x = lanes.Load(input + pixel.input[0] + ky * row_step + kx * column_step + c);
+              total = mean ? x + total : V::Max(x, total);
+            }
           }
-        }
-        lanes.Store(output + tile.output[0] + c, total * scale);
+          lanes.Store(output + pixel.output[0] + c, total * scale);
+        });
       });
     });
     input += channels * window.y.input * window.x.input;

@@ -14,10 +14,19 @@ struct Taps {
   int first, count;
 };
 
-/// Up to kRows output pixels with the same taps. The offsets are of each one's first tap and of its result.
+/// Neighbouring outputs along one axis that have the same taps.
+struct Span {
+  int begin, end;
+  Taps taps;
+};
+
+struct Rectangle {
+  Span y, x;
+};
+
+/// Up to kRows pixels of a rectangle: the offsets of each one's first tap, and of its result.
 template <int kRows>
 struct Tile {
-  Taps y, x;
   std::ptrdiff_t input[kRows];
   std::ptrdiff_t output[kRows];
 };
@@ -31,56 +40,60 @@ Taps TapsOf(const WindowAxis& axis, int output) {
   return first < end ? Taps{first, end - first} : Taps{0, 0};
 }
 
-/// The end of the run of outputs from `begin` that have `taps`.
+/// The longest span from `begin`.
 template <class V>
-int EndOfRun(const WindowAxis& axis, int begin, Taps taps) {
+Span SpanFrom(const WindowAxis& axis, int begin) {
+  const Taps taps = TapsOf<V>(axis, begin);
   if (taps.count == axis.size) {
     const int end = (axis.input - 1 + axis.pad_before - (axis.size - 1) * axis.dilation) / axis.stride + 1;
-    return end < axis.output ? end : axis.output;
+    return {begin, end < axis.output ? end : axis.output, taps};
   }
   int end = begin + 1;
   for (; end < axis.output; ++end) {
     const Taps next = TapsOf<V>(axis, end);
     if (next.first != taps.first || next.count != taps.count) break;
   }
-  return end;
+  return {begin, end, taps};
 }
 
-/// Calls body(tile, rows) to cover one image, where rows is kRows except in a rectangle's last tile.
-template <class V, int kRows, class Body>
-void ForEachTile(const WindowParams& window, std::ptrdiff_t input_channels, std::ptrdiff_t output_channels,
-                 const Body& body) {
-  const WindowAxis& wy = window.y;
-  const WindowAxis& wx = window.x;
-  Tile<kRows> tile{};
-  for (int top = 0, bottom = 0; top < wy.output; top = bottom) {
-    tile.y = TapsOf<V>(wy, top);
-    bottom = EndOfRun<V>(wy, top, tile.y);
-    for (int left = 0, right = 0; left < wx.output; left = right) {
-      tile.x = TapsOf<V>(wx, left);
-      right = EndOfRun<V>(wx, left, tile.x);
-      // A window that lies wholly in the padding reads nothing, but its offset must still be inside the map.
-      const std::ptrdiff_t pixel = tile.y.count == 0 || tile.x.count == 0 ? 0 : input_channels;
-
-      int rows = 0;
-      for (std::ptrdiff_t y = top; y < bottom; ++y) {
-        const std::ptrdiff_t input_y = y * wy.stride - wy.pad_before + std::ptrdiff_t{tile.y.first} * wy.dilation;
-        const std::ptrdiff_t input_x =
-            std::ptrdiff_t{left} * wx.stride - wx.pad_before + std::ptrdiff_t{tile.x.first} * wx.dilation;
-        std::ptrdiff_t input = (input_y * wx.input + input_x) * pixel;
-        std::ptrdiff_t output = (y * wx.output + left) * output_channels;
-        for (int x = left; x < right; ++x, input += wx.stride * pixel, output += output_channels) {
-          tile.input[rows] = input;
-          tile.output[rows] = output;
-          if (++rows == kRows) {
-            body(tile, kRows);
-            rows = 0;
-          }
-        }
-      }
-      if (rows > 0) body(tile, rows);
+template <class V, class Body>
+void ForEachRectangle(const WindowParams& window, const Body& body) {
+  for (Span y{}; y.end < window.y.output;) {
+    y = SpanFrom<V>(window.y, y.end);
+    for (Span x{}; x.end < window.x.output;) {
+      x = SpanFrom<V>(window.x, x.end);
+      body(Rectangle{y, x});
     }
   }
+}
+
+/// Calls body(tile, rows) to cover a rectangle, where rows is kRows for all but the last tile.
+template <class V, int kRows, class Body>
+void ForEachTile(const WindowParams& window, const Rectangle& rectangle, std::ptrdiff_t input_channels,
+                 std::ptrdiff_t output_channels, const Body& body) {
+  const auto first_tap = [](const WindowAxis& axis, std::ptrdiff_t output, Taps taps) {
+    return output * axis.stride - axis.pad_before + std::ptrdiff_t{taps.first} * axis.dilation;
+  };
+  // A window that lies wholly in the padding reads nothing, but its offset must still be inside the map.
+  const std::ptrdiff_t pixel = rectangle.y.taps.count == 0 || rectangle.x.taps.count == 0 ? 0 : input_channels;
+  const std::ptrdiff_t step = window.x.stride * pixel;
+  const std::ptrdiff_t left = first_tap(window.x, rectangle.x.begin, rectangle.x.taps);
+
+  Tile<kRows> tile{};
+  int rows = 0;
+  for (std::ptrdiff_t y = rectangle.y.begin; y < rectangle.y.end; ++y) {
+    std::ptrdiff_t input = (first_tap(window.y, y, rectangle.y.taps) * window.x.input + left) * pixel;
+    std::ptrdiff_t output = (y * window.x.output + rectangle.x.begin) * output_channels;
+    for (int x = rectangle.x.begin; x < rectangle.x.end; ++x, input += step, output += output_channels) {
+      tile.input[rows] = input;
+      tile.output[rows] = output;
+      if (++rows == kRows) {
+        body(tile, kRows);
+        rows = 0;
+      }
+    }
+  }
+  if (rows > 0) body(tile, rows);
 }
 
 }  // namespace kiln::kernels

@@ -83,6 +83,9 @@ struct TensorType {
 
 inline constexpr int64_t kMaxTensorBytes = (int64_t{1} << 31) - 1;
 
+/// For a size, stride or offset within one tensor, which that limit keeps below 2^31.
+constexpr int32_t Narrow(int64_t value) { return static_cast<int32_t>(value); }
+
 /// Checks rank, size and quantisation. No arithmetic on the dimensions of a type that passes can overflow.
 Status Validate(const TensorType& type);
 

@@ -127,7 +127,9 @@ RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>&
 
 // Predicates that many limits use.
 
+inline constexpr std::string_view kConstantWeights = "the weights and bias are constants";
 bool HasConstantWeights(const Node& node);
+
 /// Whether every operand and result stands for float32 values.
 bool IsRealValued(const Node& node);
 

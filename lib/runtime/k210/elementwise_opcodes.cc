@@ -27,9 +27,9 @@ StatusOr<Tensor> ReadBroadcast(const Board& board, const MemoryRange& range, DTy
   return ReadStrided(tensor, ToShape(out), BroadcastStrides(tensor.shape()));
 }
 
-template <class T, class Function>
-Status Zip(Board& board, const TwoInputs<BinaryArgs>& node, const Function& function) {
-  const BinaryArgs& args = node.args;
+template <class T, class Args, class Function>
+Status Zip(Board& board, const TwoInputs<Args>& node, const Function& function) {
+  const BinaryForm& args = node.args.form;
   if (args.op > BinaryOp::kMax) return Invalid("its operator is undefined");
   KILN_ASSIGN_OR_RETURN(Tensor result, NewResult(node.out, {DTypeOf<T>(), ToShape(args.out)}));
   KILN_ASSIGN_OR_RETURN(const Tensor a, ReadBroadcast(board, node.a, DTypeOf<T>(), args.a, args.out));
@@ -69,7 +69,8 @@ int64_t Scale(int64_t value, const Rescale& by) {
 
 Status RunBinary(ByteReader& body, Board& board) {
   const auto node = body.Read<TwoInputs<BinaryArgs>>();
-  return Zip<float>(board, node, [&](float a, float b) { return Clamp(Apply(node.args.op, a, b), node.args.clamp); });
+  return Zip<float>(board, node,
+                    [&](float a, float b) { return Clamp(Apply(node.args.form.op, a, b), node.args.clamp); });
 }
 
 Status RunQuantizedBinary(ByteReader& body, Board& board) {
@@ -78,8 +79,8 @@ Status RunQuantizedBinary(ByteReader& body, Board& board) {
   for (const Rescale& rescale : {args.a, args.b, args.out}) {
     if (rescale.shift < 0 || rescale.shift > 62) return Invalid("a shift of %d is out of range", rescale.shift);
   }
-  return Zip<uint8_t>(board, {node.a, node.b, node.out, args.binary}, [&](int64_t a, int64_t b) {
-    const int64_t combined = Apply(args.binary.op, Scale(a + args.a.offset, args.a), Scale(b + args.b.offset, args.b));
+  return Zip<uint8_t>(board, node, [&](int64_t a, int64_t b) {
+    const int64_t combined = Apply(args.form.op, Scale(a + args.a.offset, args.a), Scale(b + args.b.offset, args.b));
     return Saturate(Scale(combined, args.out) + args.out.offset);
   });
 }

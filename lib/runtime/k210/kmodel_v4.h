@@ -89,9 +89,14 @@ enum class BinaryOp : uint32_t { kAdd, kSub, kMul, kDiv, kMin, kMax };
 enum class ReduceOp : uint32_t { kMean, kMin, kMax, kSum };
 enum class UnaryOp : uint32_t { kAbs, kCeil, kCos, kExp, kFloor, kLog, kNeg, kRsqrt, kSin, kSquare };
 
-struct BinaryArgs {
+/// An axis of size 1 broadcasts.
+struct BinaryForm {
   BinaryOp op;
   Shape4 a, b, out;
+};
+
+struct BinaryArgs {
+  BinaryForm form;
   Bounds clamp;
 };
 
@@ -100,9 +105,8 @@ struct Rescale {
   int32_t offset, multiplier, shift;
 };
 
-/// The clamp in `binary` is ignored.
 struct QuantizedBinaryArgs {
-  BinaryArgs binary;
+  BinaryForm form;
   Rescale a, b, out;
 };
 

@@ -70,6 +70,9 @@ struct KpuConfig {
   /// On a board, the addresses of the tables. In a v4 file, the padding before each.
   int64_t batch_norm_address = 0, activation_address = 0, weights_address = 0;
 
+  /// Whether the result also leaves by DMA. The runtime sets this itself, whatever a file holds.
+  int64_t send_data_out = 0;
+
   MapShape output() const { return {output_channels, input.height / PoolStride(pool), input.width / PoolStride(pool)}; }
   int64_t filter_size() const { return kernel * kernel * (depthwise ? 1 : input.channels); }
   int64_t loads() const { return CeilDiv(output_channels, channels_per_load); }

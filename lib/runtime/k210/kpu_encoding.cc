@@ -87,6 +87,7 @@ constexpr RegisterField kFields[] = {
     Stored<&C::arg_w>("arg_w", 9, {8, 24, true}),
     Stored<&C::arg_x>("arg_x", 9, {32, 24, true}),
     Stored<&C::arg_add>("arg_add", 10, {0, 40, true}),
+    Stored<&C::send_data_out>("send_data_out", 11, {0, 1}),
     // Only output DMA reads this one, and it wraps in the vendor's files when a channel is over 64 KiB.
     {"channel_byte_num", 11, {16, 16}, [](const C& c) { return (c.output().height * c.output().width - 1) & 0xFFFF; }},
     {"dma_total_byte", 11, {32, 32}, [](const C& c) { return c.output().element_count() - 1; }},

@@ -73,8 +73,6 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   return rewriter.Replace(add, rewriter.Rebuild(conv, fused, operands));
 }
 
-constexpr std::string_view kConstantWeights = "the weights and bias are constants";
-
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Conv2D>{.limits = {{kConstantWeights, HasConstantWeights}}, .lower = LowerConv});
 KILN_REGISTER_CONVERTER(kCpu, Converter<ConvNhwc>{.limits = {{kConstantWeights, HasConstantWeights}},

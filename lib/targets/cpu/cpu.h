@@ -13,9 +13,6 @@ inline constexpr DeviceId kCpu = {"cpu", "cpu"};
 
 inline kernels::Bounds ToBounds(Range range) { return {range.min, range.max}; }
 
-/// A size, stride or offset within one tensor, which the limit on tensor size keeps below 2^31.
-inline int32_t Narrow(int64_t value) { return static_cast<int32_t>(value); }
-
 inline kernels::AxisParams ToAxisParams(const Shape& shape, int64_t axis) {
   const AxisSplit split = SplitAtAxis(shape, axis);
   return {Narrow(split.outer), Narrow(split.size), Narrow(split.inner)};

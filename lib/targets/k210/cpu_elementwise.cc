@@ -42,7 +42,7 @@ v4::BinaryOp CodeOf(Binary::Kind kind) {
 }
 
 // Both operands are brought to a unit 2^14 times finer than the coarser of them, added, and scaled to the result's.
-StatusOr<v4::QuantizedBinaryArgs> QuantizedSum(NodeRef<Binary> binary, const v4::BinaryArgs& shapes) {
+StatusOr<v4::QuantizedBinaryArgs> QuantizedSum(NodeRef<Binary> binary, const v4::BinaryForm& form) {
   const Encoding a = Encoding::Of(binary.input(0));
   const Encoding b = Encoding::Of(binary.input(1));
   const Encoding out = Encoding::Of(binary.result());
@@ -53,23 +53,22 @@ StatusOr<v4::QuantizedBinaryArgs> QuantizedSum(NodeRef<Binary> binary, const v4:
     return Unsupported("its calibrated output range is too narrow for its operands; calibrate on typical samples");
   const int shift = ratio < 0.5 ? 31 : 22;
   const auto round = [](double x) { return static_cast<int32_t>(std::lround(x)); };
-  return v4::QuantizedBinaryArgs{shapes,
+  return v4::QuantizedBinaryArgs{form,
                                  {-a.zero_point, round(a.scale / unit), 0},
                                  {-b.zero_point, round(b.scale / unit), 0},
                                  {out.zero_point, round(std::ldexp(ratio, shift)), shift}};
 }
 
 StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
-  const v4::BinaryArgs args{CodeOf(binary->kind), ToShape4(binary.input(0)->shape()),
-                            ToShape4(binary.input(1)->shape()), ToShape4(binary.result()->shape()),
-                            ToBounds(binary->clamp)};
-  Layer layer = MakeLayer(Opcode::kBinary, binary, args);
+  const v4::BinaryForm form{CodeOf(binary->kind), ToShape4(binary.input(0)->shape()),
+                            ToShape4(binary.input(1)->shape()), ToShape4(binary.result()->shape())};
+  Layer layer = MakeLayer(Opcode::kBinary, binary, v4::BinaryArgs{form, ToBounds(binary->clamp)});
   if (binary.result()->type().quantization) {
-    KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs quantized, QuantizedSum(binary, args));
+    KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs quantized, QuantizedSum(binary, form));
     layer = MakeLayer(Opcode::kQuantizedBinary, binary, quantized);
   }
   layer.inputs.emplace_back(binary.input(1));
-  if (args.a == args.b) layer.sharing = Sharing::kInPlace;
+  if (form.a == form.b) layer.sharing = Sharing::kInPlace;
   return layer;
 }
 
@@ -109,7 +108,7 @@ StatusOr<Layer> ConvertClamp(NodeRef<Clamp> clamp) {
   } else {
     const v4::Shape4 flat = ToShape4({clamp.input()->type().element_count()});
     const v4::Bounds bounds = ToBounds(clamp->range);
-    layer = MakeLayer(Opcode::kBinary, clamp, v4::BinaryArgs{v4::BinaryOp::kMax, flat, ToShape4({}), flat, bounds});
+    layer = MakeLayer(Opcode::kBinary, clamp, v4::BinaryArgs{{v4::BinaryOp::kMax, flat, ToShape4({}), flat}, bounds});
     layer.inputs.emplace_back(Tensor::Of<float>({}, {bounds.min}));
   }
   return layer;

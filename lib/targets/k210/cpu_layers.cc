@@ -6,8 +6,6 @@ namespace {
 
 using v4::Opcode;
 
-int32_t Narrow(int64_t value) { return static_cast<int32_t>(value); }
-
 v4::Window ToWindow(const Window& window) {
   const auto& [y, x] = window;
   return {Narrow(y.pad_before), Narrow(y.pad_after), Narrow(x.pad_before), Narrow(x.pad_after), Narrow(y.size),
@@ -57,8 +55,6 @@ StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
   return MakeLayer(Opcode::kSoftmax, softmax,
                    v4::SoftmaxArgs{Narrow(Lines(softmax).size), Narrow(Lines(softmax).outer), 1});
 }
-
-constexpr std::string_view kConstantWeights = "the weights and bias are constants";
 
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Conv2D>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertConv});

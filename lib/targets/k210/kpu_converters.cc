@@ -100,7 +100,7 @@ StatusOr<Value*> LowerConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
 
 KILN_REGISTER_CONVERTER(kKpu,
                         Converter<Conv2D>{
-                            .limits = {{"the weights and bias are constants", HasConstantWeights},
+                            .limits = {{kConstantWeights, HasConstantWeights},
                                        {"the kernel is 1x1 or 3x3, without dilation", HasKpuKernel},
                                        {"it is ungrouped or depthwise",
                                         [](NodeRef<Conv2D> conv) {

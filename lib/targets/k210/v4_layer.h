@@ -28,8 +28,7 @@ Layer MakeLayer(v4::Opcode opcode, const Node& node, const Args&... args) {
 /// One entry for each of up to four axes, with `fill` in front.
 inline v4::Shape4 ToShape4(const std::vector<int64_t>& per_axis, int32_t fill = 1) {
   v4::Shape4 shape = {fill, fill, fill, fill};
-  std::ranges::transform(per_axis, shape.end() - std::ssize(per_axis),
-                         [](int64_t x) { return static_cast<int32_t>(x); });
+  std::ranges::transform(per_axis, shape.end() - std::ssize(per_axis), Narrow);
   return shape;
 }
 

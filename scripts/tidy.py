@@ -1,0 +1,72 @@
+"""Runs clang-tidy on every source of a finished Ninja build, except those that have passed with the same contents."""
+
+import argparse
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+CLANG_TIDY = "clang-tidy-19"
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@cache
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def files_read(build: Path) -> dict[Path, list[Path]]:
+    """For each source, itself and every header that it includes, as the compiler told Ninja."""
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
+    resolve = cache(lambda name: (build / name).resolve())
+    blocks = ([resolve(line.strip()) for line in block.splitlines()[1:]] for block in listing.split("\n\n"))
+    return {files[0]: files for files in blocks if files}
+
+
+def fingerprint(source: Path, command: str, files: list[Path], version: str) -> str:
+    """Changes with anything that could change the findings, but not with where the checkout is."""
+    settings = [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
+    parts = [version, command.replace(str(ROOT), ""), *map(digest, settings + files)]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+
+
+def check(source: Path, build: Path, stamp: Path) -> bool:
+    # The build's flags are for GCC, and some of its warnings are unknown to Clang.
+    command = [CLANG_TIDY, "--quiet", f"-p={build}", "--extra-arg=-Wno-unknown-warning-option", str(source)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        stamp.touch()
+    else:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("cache", type=Path)
+    arguments = parser.parse_args()
+    build: Path = arguments.build.resolve()
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+
+    version = subprocess.check_output([CLANG_TIDY, "--version"], text=True)
+    reads = files_read(build)
+    stamps: dict[Path, Path] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        if not source.is_relative_to(build):
+            stamps[source] = arguments.cache / fingerprint(source, entry["command"], reads[source], version)
+
+    pending = [source for source, stamp in stamps.items() if not stamp.exists()]
+    print(f"clang-tidy: checking {len(pending)} of {len(stamps)} files; the rest are unchanged", flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(lambda source: check(source, build, stamps[source]), pending))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

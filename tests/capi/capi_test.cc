@@ -1,0 +1,122 @@
+// These calls go into the shared library.
+#include <kiln.h>
+
+#include "kiln/base/file.h"
+#include "support.h"
+#include "zoo.h"
+
+namespace kiln::test {
+namespace {
+
+void Ok(kiln_error* error) {
+  INFO(kiln_error_get_message(error));
+  REQUIRE(error == nullptr);
+}
+
+void Fails(kiln_error* error, kiln_error_code code, const std::string& part) {
+  CHECK(kiln_error_get_code(error) == code);
+  CHECK_THAT(kiln_error_get_message(error), Catch::Contains(part));
+  kiln_error_destroy(error);
+}
+
+// Takes the artifact, and destroys each handle as early as the header allows.
+std::vector<Tensor> Infer(kiln_artifact* artifact, const Tensor& input) {
+  kiln_program* program = nullptr;
+  Ok(kiln_program_load_memory(kiln_artifact_get_data(artifact), kiln_artifact_get_size(artifact), &program));
+  kiln_artifact_destroy(artifact);
+
+  std::vector<Tensor> results;
+  std::vector<kiln_output> outputs;
+  for (size_t i = 0; i < kiln_program_get_output_count(program); ++i) {
+    kiln_tensor_info info{sizeof(info)};
+    Ok(kiln_program_get_output(program, i, &info));
+    REQUIRE(info.dtype == KILN_FLOAT32);
+    Tensor& result = results.emplace_back(TensorType{.shape = {info.shape, info.shape + info.rank}});
+    outputs.push_back({result.mutable_bytes().data(), info.byte_size});
+  }
+  kiln_session* session = nullptr;
+  Ok(kiln_session_create(program, &session));
+  kiln_program_destroy(program);
+
+  const kiln_input in = {input.bytes().data(), input.bytes().size()};
+  Ok(kiln_session_run(session, &in, 1, outputs.data(), outputs.size()));
+  kiln_session_destroy(session);
+  return results;
+}
+
+}  // namespace
+
+TEST_CASE("zoo models give their reference outputs through the C ABI", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  for (const ZooCase& c : ZooCases(*data)) {
+    INFO(c.input);
+    kiln_artifact* artifact = nullptr;
+    Ok(kiln_compile_file(c.model.c_str(), nullptr, &artifact));
+    ExpectClose(Infer(artifact, Must(ReadNpy(c.input))), c.expected, kZooTolerance);
+  }
+}
+
+TEST_CASE("the C ABI compiles from memory with options, saves, and describes a program") {
+  kiln_options* options = nullptr;
+  Ok(kiln_options_create(&options));
+  Ok(kiln_options_set(options, "target", "k210"));
+  Ok(kiln_options_set(options, "normalize", "0to1"));
+  Ok(kiln_options_set(options, "calibration", Demo("calibration").c_str()));
+  const Bytes model = Must(ReadFile(Demo("model.onnx")));
+  kiln_artifact* artifact = nullptr;
+  Ok(kiln_compile_memory(model.data(), model.size(), options, &artifact));
+  kiln_options_destroy(options);
+
+  const TempDir dir;
+  kiln_program* program = nullptr;
+  Ok(kiln_artifact_save(artifact, (dir / "net.kmodel").c_str()));
+  Ok(kiln_program_load_file((dir / "net.kmodel").c_str(), &program));
+  kiln_tensor_info info{sizeof(info)};
+  Ok(kiln_program_get_input(program, 0, &info));
+  CHECK(std::tuple(std::string(info.name), info.dtype, info.byte_size) == std::tuple("image", KILN_UINT8, 784U));
+  CHECK_THAT(kiln_program_get_info_json(program), Catch::Contains(R"("format":"kmodel-v4")"));
+  kiln_program_destroy(program);
+
+  const std::vector pixels = {Random({DType::kUInt8, {1, 1, 28, 28}})};
+  CHECK(Infer(artifact, pixels[0]) == RunFile(Must(ReadFile(dir / "net.kmodel")), pixels));
+}
+
+TEST_CASE("the C ABI turns misuse into errors") {
+  kiln_artifact* artifact = nullptr;
+  Ok(kiln_compile_file(Demo("model.onnx").c_str(), nullptr, &artifact));
+  kiln_artifact* failed = artifact;
+  Fails(kiln_compile_file("absent.onnx", nullptr, &failed), KILN_ERROR_FILE, "absent.onnx");
+  CHECK(failed == nullptr);
+  Fails(kiln_compile_memory("junk", 4, nullptr, &failed), KILN_ERROR_INVALID, "ONNX or TFLite");
+  Fails(kiln_compile_file(nullptr, nullptr, &failed), KILN_ERROR_USAGE, "path");
+  Fails(kiln_compile_file("x", nullptr, nullptr), KILN_ERROR_USAGE, "NULL");
+  Fails(kiln_options_set(nullptr, "a", "b"), KILN_ERROR_USAGE, "options");
+
+  kiln_program* program = nullptr;
+  Fails(kiln_program_load_file(Demo("model.onnx").c_str(), &program), KILN_ERROR_INVALID, "compile the model first");
+  Ok(kiln_program_load_memory(kiln_artifact_get_data(artifact), kiln_artifact_get_size(artifact), &program));
+  kiln_tensor_info info{};
+  Fails(kiln_program_get_input(program, 0, &info), KILN_ERROR_USAGE, "struct_size");
+  info.struct_size = sizeof(info);
+  Fails(kiln_program_get_output(program, 1, &info), KILN_ERROR_USAGE, "index 1");
+
+  kiln_session* session = nullptr;
+  Ok(kiln_session_create(program, &session));
+  std::vector<float> memory(784);
+  const kiln_input input = {memory.data(), 3136};
+  const kiln_output too_small = {memory.data(), 36};
+  const kiln_output missing = {nullptr, 40};
+  Fails(kiln_session_run(session, &input, 1, &too_small, 1), KILN_ERROR_USAGE, "40 bytes, not 36");
+  Fails(kiln_session_run(session, &input, 1, &missing, 1), KILN_ERROR_USAGE, "NULL");
+  Fails(kiln_session_run(session, nullptr, 1, &too_small, 1), KILN_ERROR_USAGE, "NULL");
+  Fails(kiln_session_run(session, &input, 1, nullptr, 0), KILN_ERROR_USAGE, "1 outputs");
+
+  kiln_session_destroy(session);
+  kiln_program_destroy(program);
+  kiln_artifact_destroy(artifact);
+  kiln_artifact_destroy(nullptr);
+  CHECK(kiln_error_get_code(nullptr) == KILN_OK);
+}
+
+}  // namespace kiln::test

@@ -1,0 +1,102 @@
+#include "kiln/base/file.h"
+#include "kiln/ir/evaluate.h"
+#include "support.h"
+
+namespace kiln::test {
+
+TEST_CASE("options are parsed from text, and a wrong value changes nothing") {
+  CompileOptions options;
+  Must(options.Set("mean", "1, 2.5,-3"));
+  Must(options.Set("input-shape", "1x3x8x8"));
+  Must(options.Set("input-shape", "a=b:0=2,4"));
+  Must(options.Set("strip", "true"));
+  Must(options.Set("strip", "false"));
+  ExpectError(options.Set("mean", "4,nan"), {"--mean", "'4,nan'"});
+  ExpectError(options.Set("input-shape", "1x0"), {"--input-shape", "1x3x224x224"});
+  ExpectError(options.Set("bgr", "maybe"), {"true or false"});
+  ExpectError(options.Set("colour", "red"), {"no option 'colour'"});
+  CHECK(options.mean == std::vector<float>{1, 2.5, -3});
+  CHECK(options.input_shapes == std::map<std::string, Shape>{{"", {1, 3, 8, 8}}, {"a=b:0", {2, 4}}});
+  CHECK(options.target_options.empty());
+}
+
+TEST_CASE("every option is in the manual") {
+  const std::string page(AsText(Must(ReadFile(KILN_DOCS_DIR "/command.md"))));
+  for (const OptionInfo& info : AllOptions()) CHECK_THAT(page, Catch::Contains(StrFormat("| `--%s", info.key)));
+}
+
+TEST_CASE("the output's suffix chooses the target, unless that contradicts a choice") {
+  CompileOptions options;
+  Must(options.SetFromOutputName("dir.kiln/NET.KMODEL"));
+  CHECK(std::pair(options.target, options.format) == std::pair<std::string, std::string>("k210", "kmodel-v4"));
+  Must(CompileOptions{.target = "k210"}.SetFromOutputName("net.bin"));
+  ExpectError(CompileOptions{}.SetFromOutputName("net.bin"), {".kiln (cpu)", ".kmodel (k210)"});
+  ExpectError(CompileOptions{.target = "k210"}.SetFromOutputName("net.kiln"), {"must end in .kmodel"});
+  ExpectError(CompileOptions{.format = "kmodel-v9"}.SetFromOutputName("net.kmodel"), {"'kmodel-v9'", "kmodel-v4"});
+  ExpectError(CompileOptions{.target = "gpu"}.SetFromOutputName("net.kiln"), {"'gpu'", "cpu, k210"});
+}
+
+TEST_CASE("options that do not fit together, or do not fit the model, are refused") {
+  const auto compile = [](const CompileOptions& options) { return CompileFile(Demo("model.onnx"), options); };
+  ExpectError(compile({.mean = {1}, .normalize = "0to1"}), {"either"});
+  ExpectError(compile({.normalize = "unit"}), {"'unit'", "imagenet"});
+  ExpectError(compile({.deviation = {0}}), {"zero"});
+  ExpectError(compile({.target_options = {{"strip", "true"}}}), {"--strip", "cpu"});
+  ExpectError(compile({.calibration = Demo("calibration")}), {"float networks only"});
+  ExpectError(compile({.normalize = "imagenet"}), {"model.onnx", "'image'", "3 channels", "has 1"});
+  ExpectError(compile({.bgr = true}), {"--bgr"});
+  ExpectError(compile({.target = "k210", .calibration = Demo("calibration")}), {".png", "--normalize"});
+}
+
+TEST_CASE("normalisation and BGR are compiled in") {
+  const auto run = [](const CompileOptions& options, const Tensor& pixel) {
+    TestGraph g;
+    g.Out(g.In({1, 1, 1, 3}, Layout::kNhwc));
+    return RunFile(Must(Compile(std::move(g.graph), options)).bytes, {&pixel, 1})[0];
+  };
+  const auto expect = [&](const CompileOptions& options, const std::vector<float>& values) {
+    ExpectClose(run(options, Tensor::Of<uint8_t>({1, 1, 1, 3}, {255, 51, 0})), Floats({1, 1, 1, 3}, values), 1e-6);
+  };
+  expect({.normalize = "0to1"}, {1, 0.2, 0});
+  expect({.normalize = "n1to1"}, {1, -0.6, -1});
+  expect({.normalize = "imagenet"}, {(1 - 0.485) / 0.229, (0.2 - 0.456) / 0.224, -0.406 / 0.225});
+  expect({.normalize = "imagenet", .bgr = true}, {-0.406 / 0.225, (0.2 - 0.456) / 0.224, (1 - 0.485) / 0.229});
+  expect({.mean = {10, 1, 5}, .bgr = true}, {-10, 50, 250});
+  CHECK(run({.bgr = true}, Floats({1, 1, 1, 3}, {1, 2, 3})) == Floats({1, 1, 1, 3}, {3, 2, 1}));
+}
+
+TEST_CASE("a compile reports each stage and sample, dumps each pass, and gives the same bytes every time") {
+  const TempDir dir;
+  CompileOptions options{.target = "k210", .normalize = "0to1", .calibration = Demo("calibration")};
+  std::string stages;
+  size_t samples = 0;
+  const CompileHooks hooks{
+      .on_stage = [&](Stage stage) { stages += StrFormat("%s ", Name(stage)); },
+      .on_calibration = [&](size_t done, size_t total) { samples += done == samples + 1 && total == 50 ? 1 : 0; }};
+  const Artifact first = Must(CompileFile(Demo("model.onnx"), options, hooks));
+  CHECK(stages == "parsed optimized quantized adapted generated ");
+  CHECK(samples == 50);
+
+  options.dump_directory = dir / "dump";
+  CHECK(Must(CompileFile(Demo("model.onnx"), options)).bytes == first.bytes);
+  CHECK(AsText(Must(ReadFile(dir / "dump/01-optimize.dot"))).starts_with("digraph"));
+}
+
+TEST_CASE("the graph keeps its meaning through every pass of either target") {
+  const std::string target = GENERATE("cpu", "k210");
+  const bool quantized = target == "k210";
+  const std::vector pixels = {
+      Quantize(Random({.shape = {1, 1, 28, 28}}, 255), {DType::kUInt8, {1, 1, 28, 28}, Quantization::PerTensor(1, 0)})};
+  CompileHooks hooks = quantized ? CalibrateOn({pixels}) : CompileHooks{};
+  std::vector<Tensor> previous;
+  hooks.on_pass = [&](const Pass& pass, const Graph& graph, std::chrono::nanoseconds) {
+    INFO(pass.name);
+    const std::vector<Tensor> outputs = Must(Evaluate(graph, pixels));
+    if (!previous.empty()) ExpectClose(outputs, previous, pass.name == "quantize" ? 0.05 : 1e-5);
+    previous = outputs;
+  };
+  const Artifact artifact = Must(CompileFile(Demo("model.onnx"), {.target = target, .normalize = "0to1"}, hooks));
+  ExpectClose(RunFile(artifact.bytes, pixels), previous, quantized ? 0.01 : 1e-5);
+}
+
+}  // namespace kiln::test

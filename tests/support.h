@@ -1,0 +1,99 @@
+// Helpers for all tests.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <catch2/catch.hpp>
+
+#include "kiln/driver/compile.h"
+#include "kiln/ir/ops.h"
+#include "kiln/runtime/program.h"
+
+namespace kiln::test {
+
+/// Fails the test unless the call succeeded.
+void Must(const Status& status);
+template <class T>
+T Must(StatusOr<T> result) {
+  Must(result.status());
+  return *std::move(result);
+}
+
+/// Fails the test unless the call failed with every one of `parts` in its message.
+void ExpectError(const Status& status, const std::vector<std::string>& parts);
+template <class T>
+void ExpectError(const StatusOr<T>& result, const std::vector<std::string>& parts) {
+  ExpectError(result.status(), parts);
+}
+
+inline Tensor Floats(Shape shape, const std::vector<float>& values) { return Tensor::Of(std::move(shape), values); }
+std::vector<float> ToVector(const Tensor& tensor);
+
+/// From one seeded stream for each test, so a failure repeats. Floats lie in [-scale, scale], and uint8 takes all
+/// values.
+Tensor Random(const TensorType& type, float scale = 1);
+int64_t RandomInt(int64_t low, int64_t high);
+std::vector<Tensor> RandomInputs(const Graph& graph);
+
+/// The largest difference may be `tolerance` times the largest finite magnitude expected. NaN must meet NaN.
+void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance);
+void ExpectClose(Tensors actual, Tensors expected, double tolerance);
+
+/// A graph under construction, for tests that do not expect it to fail.
+struct TestGraph {
+  Value* In(Shape shape, Layout layout = Layout::kNone);
+  Value* Const(Tensor tensor) { return graph.AddConstant(std::move(tensor)); }
+  Value* RandomConst(Shape shape, float scale = 1) { return Const(Random({.shape = std::move(shape)}, scale)); }
+  Value* Add(Op op, const std::vector<Value*>& inputs, std::string name = {});
+  /// With random weights that keep the values' size.
+  Value* Conv(Value* input, int64_t outputs, Conv2D conv, std::string name = {});
+  Value* Relu(Value* input) { return Add(Clamp{Range::Relu()}, {input}); }
+  Value* Sum(Value* a, Value* b) { return Add(Binary{Binary::Kind::kAdd}, {a, b}); }
+  void Out(Value* value, Layout layout = Layout::kNone);
+
+  Graph graph;
+};
+
+/// A square window that pads by size / 2.
+inline Conv2D Same(int64_t size, int64_t stride = 1, int64_t groups = 1) {
+  return {Window::Square({size, stride, 1, size / 2, size / 2}), groups};
+}
+
+/// The ops of the nodes that need a device, in order, separated by spaces.
+std::string OpsOf(const Graph& graph);
+/// The same for steps, as "device:op".
+std::string StepsOf(const NetInfo& info);
+
+std::vector<Tensor> RunFile(ByteView file, Tensors inputs, const LoadOptions& options = {});
+
+/// Calibration on the given samples.
+CompileHooks CalibrateOn(std::vector<std::vector<Tensor>> samples);
+
+/// The folder in KILN_TEST_DATA. If that is unset, this says that the test is skipped, and the caller returns.
+std::optional<std::string> TestData();
+
+/// A file of the demo.
+std::string Demo(const std::string& name);
+
+/// A new folder, removed with the object.
+class TempDir {
+ public:
+  TempDir();
+  TempDir(const TempDir&) = delete;
+  TempDir& operator=(const TempDir&) = delete;
+  ~TempDir();
+
+  std::string operator/(const std::string& name) const { return (path_ / name).string(); }
+  /// Makes the folders above the file too, and returns its path.
+  std::string Write(const std::string& name, ByteView bytes) const;
+  std::vector<std::string> List() const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace kiln::test

@@ -1,0 +1,192 @@
+// Every kernel, on every instruction set that this processor has, against the reference evaluator.
+#include <cmath>
+
+#include "kiln/ir/evaluate.h"
+#include "kiln/ir/print.h"
+#include "runtime/cpu/instruction_sets.h"
+#include "support.h"
+
+namespace kiln::test {
+namespace {
+
+// A float sum of n terms of this size is off by about sqrt(n) * 6e-8, and no sum here has more than a few thousand.
+constexpr double kTolerance = 1e-5;
+
+NetInfo CheckOn(const Graph& graph, const std::vector<Tensor>& inputs) {
+  INFO(ToText(graph));
+  const Artifact artifact = Must(Compile(graph.Clone()));
+  const std::vector<Tensor> expected = Must(Evaluate(graph, inputs));
+  for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
+    INFO(set->name);
+    ExpectClose(RunFile(artifact.bytes, inputs, {set->name}), expected, kTolerance);
+  }
+  return artifact.info;
+}
+
+NetInfo Check(const TestGraph& g) { return CheckOn(g.graph, RandomInputs(g.graph)); }
+
+// The padding may be wider than the window, which leaves some outputs without any tap.
+WindowAxis RandomAxis(int64_t input_size) {
+  WindowAxis axis{RandomInt(1, 4), RandomInt(1, 3), RandomInt(1, 3), RandomInt(0, 3), RandomInt(0, 3)};
+  axis.pad_after = std::max(axis.pad_after, axis.extent() - input_size - axis.pad_before);
+  return axis;
+}
+
+Shape RandomShape() {
+  Shape shape(RandomInt(0, 5));
+  for (int64_t& size : shape) size = RandomInt(1, 4);
+  if (!shape.empty()) shape[RandomInt(0, std::ssize(shape) - 1)] = RandomInt(1, 37);
+  return shape;
+}
+
+Shape WithSomeOnes(Shape shape) {
+  for (int64_t& size : shape) size = RandomInt(0, 2) == 0 ? 1 : size;
+  return shape;
+}
+
+}  // namespace
+
+TEST_CASE("dense layers of every tile height and remainder of channels") {
+  for (int64_t rows = 1; rows <= 13; ++rows) {
+    for (const int64_t outputs : {1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 121}) {
+      TestGraph g;
+      const int64_t depth = RandomInt(1, 40);
+      g.Out(g.Add(Dense{{-2, 1.5}}, {g.In({rows, depth}), g.RandomConst({outputs, depth}), g.RandomConst({outputs})}));
+      Check(g);
+    }
+  }
+}
+
+TEST_CASE("convolutions with any window, groups and residual") {
+  for (int trial = 0; trial < 600; ++trial) {
+    const bool depthwise = trial % 3 == 0;
+    const int64_t groups = depthwise ? RandomInt(2, 70) : trial % 3 == 1 ? 1 : RandomInt(2, 3);
+    const Shape shape = {RandomInt(1, 2), groups * (depthwise ? 1 : RandomInt(1, 9)), RandomInt(1, 11),
+                         RandomInt(1, 11)};
+    TestGraph g;
+    Value* conv = g.Conv(g.In(shape), groups * (depthwise ? 1 : RandomInt(1, 40)),
+                         {{RandomAxis(shape[2]), RandomAxis(shape[3])}, groups});
+    if (trial % 2 == 0)
+      conv = g.Relu(g.Sum(conv, g.Add(Transpose{NhwcToNchw()}, {g.In(Permute(conv->shape(), NchwToNhwc()))})));
+    g.Out(conv);
+    Check(g);
+  }
+}
+
+TEST_CASE("pools with any window") {
+  for (int trial = 0; trial < 200; ++trial) {
+    const Shape shape = {RandomInt(1, 2), RandomInt(1, 20), RandomInt(1, 9), RandomInt(1, 9)};
+    const Pool2D pool{trial % 2 == 0 ? Pool2D::Kind::kMax : Pool2D::Kind::kMean,
+                      {RandomAxis(shape[2]), RandomAxis(shape[3])}};
+    TestGraph g;
+    g.Out(g.Add(pool, {g.In(shape)}));
+    Check(g);
+  }
+}
+
+TEST_CASE("arithmetic with any broadcast") {
+  for (int trial = 0; trial < 300; ++trial) {
+    const Shape shape = RandomShape();
+    TestGraph g;
+    Value* a = g.In(WithSomeOnes(shape));
+    Value* b = trial % 5 == 0 ? g.RandomConst(WithSomeOnes(shape)) : g.In(WithSomeOnes(shape));
+    g.Out(g.Add(Binary{static_cast<Binary::Kind>(trial % 6), {-0.7, 50}}, {a, b}));
+    Check(g);
+  }
+}
+
+TEST_CASE("functions, clamps, minimum and maximum treat NaN and infinity as the reference does") {
+  const Tensor special = Floats({11}, {NAN, 1, INFINITY, -INFINITY, 0, -2, 0.5, 3, NAN, -0.25, 2});
+  TestGraph g;
+  Value* x = g.In({11});
+  for (int kind = 0; kind <= static_cast<int>(Unary::Kind::kTanh); ++kind)
+    g.Out(g.Add(Unary{static_cast<Unary::Kind>(kind)}, {x}));
+  g.Out(g.Add(Clamp{{-1, 2}}, {x}));
+  Value* reversed = g.Add(Slice::Reversing({11}, 0), {x});
+  for (const Binary::Kind kind : {Binary::Kind::kMin, Binary::Kind::kMax}) g.Out(g.Add(Binary{kind}, {x, reversed}));
+  CheckOn(g.graph, {special});
+}
+
+TEST_CASE("reductions and softmax along any axes") {
+  for (int trial = 0; trial < 300; ++trial) {
+    const Shape shape = RandomShape();
+    Reduce reduce{static_cast<Reduce::Kind>(trial % 3)};
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (RandomInt(0, 1) == 0) reduce.axes.push_back(axis);
+    }
+    TestGraph g;
+    Value* x = g.In(shape);
+    g.Out(g.Add(reduce, {g.Add(Unary{Unary::Kind::kExp}, {x})}));  // Positive, so that a sum cannot cancel to nothing.
+    if (!shape.empty()) g.Out(g.Add(Softmax{RandomInt(0, std::ssize(shape) - 1)}, {x}));
+    Check(g);
+  }
+}
+
+TEST_CASE("data movement of every element size") {
+  for (int trial = 0; trial < 300; ++trial) {
+    const Shape shape = WithRank(RandomShape(), 1);
+    const int64_t rank = std::ssize(shape);
+    Permutation permutation;
+    Slice slice = Slice::Whole(shape);
+    Pad pad{.value = 3};
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      permutation.insert(permutation.begin() + RandomInt(0, axis), axis);
+      slice.start[axis] = RandomInt(0, shape[axis] - 1);
+      slice.step[axis] = RandomInt(1, 2) * (RandomInt(0, 2) == 0 ? -1 : 1);
+      slice.shape[axis] =
+          1 + (slice.step[axis] > 0 ? shape[axis] - 1 - slice.start[axis] : -slice.start[axis]) / slice.step[axis];
+      pad.before.push_back(RandomInt(0, 1));
+      pad.after.push_back(RandomInt(0, 2));
+    }
+    TestGraph g;
+    const TensorType type{std::array{DType::kFloat32, DType::kUInt8, DType::kInt64}[trial % 3], shape};
+    Value* x = Must(g.graph.AddInput("x", type));
+    for (const Op& op : std::vector<Op>{Transpose{permutation}, slice, pad}) g.Out(g.Add(op, {x}));
+    g.Out(g.Add(Concat{RandomInt(0, rank - 1)}, {x, g.Const(Random(type, 100)), x}));
+    CheckOn(g.graph, {Random(type, 100)});
+  }
+}
+
+TEST_CASE("a long transpose works in strips") {
+  TestGraph g;
+  g.Out(g.Add(Transpose{{0, 2, 1}}, {g.In({2, 3, 301})}));
+  Check(g);
+}
+
+TEST_CASE("pixels are normalised in either layout") {
+  const int64_t axis = GENERATE(1, 3);
+  TestGraph g;
+  Value* image = Must(g.graph.AddInput("image", {DType::kUInt8, {2, 3, 5, 3}, Quantization::PerTensor(0.5, 7)}));
+  g.Out(g.Add(Normalize{axis, {1, 20, 30}, {2, -3, 50}}, {image}));
+  Check(g);
+}
+
+TEST_CASE("a residual block needs no transpose inside and no step for its add") {
+  TestGraph g;
+  Value* stem = g.Relu(g.Conv(g.In({1, 3, 8, 8}), 16, Same(3)));
+  Value* block = g.Relu(g.Sum(stem, g.Conv(g.Relu(g.Conv(stem, 16, Same(3, 1, 16))), 16, Same(1))));
+  g.Out(g.Add(Reshape{{1, 16}}, {g.Add(Reduce{Reduce::Kind::kMean, {2, 3}}, {block})}));
+  CHECK(StepsOf(Check(g)) == "cpu:transpose cpu:conv2d cpu:conv2d cpu:conv2d cpu:reduce");
+}
+
+TEST_CASE("contiguous slices and concats take no step") {
+  TestGraph g;
+  Value* x = g.In({4, 16});
+  Value* joined = g.Add(Concat{0}, {g.Add(Unary{Unary::Kind::kExp}, {x}), g.Relu(x)});
+  g.Out(g.Add(Slice{{3, 0}, {1, 1}, {2, 16}}, {joined}));
+  const NetInfo info = Check(g);
+  CHECK(StepsOf(info) == "cpu:unary cpu:clamp");
+  CHECK(info.memory[0].bytes == 512);
+}
+
+TEST_CASE("outputs may be inputs, constants, repeated, empty, or read again") {
+  TestGraph g;
+  Value* x = g.In({5});
+  Value* relu = g.Relu(x);
+  for (Value* output : {x, g.RandomConst({2}), relu, relu, g.Sum(relu, relu), g.Add(Slice{{0}, {1}, {0}}, {x})})
+    g.Out(output);
+  g.In({0, 2});
+  Check(g);
+}
+
+}  // namespace kiln::test

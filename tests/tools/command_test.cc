@@ -1,0 +1,194 @@
+// The kiln command, run as a user would.
+#include <cstdlib>
+
+#include <absl/strings/str_replace.h>
+#include <nlohmann/json.hpp>
+#include <sys/wait.h>
+
+#include "kiln/base/file.h"
+#include "support.h"
+#include "zoo.h"
+
+namespace kiln::test {
+namespace {
+
+using Catch::Contains;
+using Json = nlohmann::json;
+
+struct Result {
+  int status;
+  std::string out, err;
+};
+
+std::string Text(const std::string& path) { return std::string(AsText(Must(ReadFile(path)))); }
+
+Result Kiln(const std::vector<std::string>& arguments) {
+  const TempDir dir;
+  std::string command = "'" KILN_COMMAND "'";
+  for (const std::string& argument : arguments)
+    command += " '" + absl::StrReplaceAll(argument, {{"'", R"('\'')"}}) + "'";
+  const int status = std::system(StrFormat("%s >'%s' 2>'%s'", command, dir / "out", dir / "err").c_str());
+  return {WEXITSTATUS(status), Text(dir / "out"), Text(dir / "err")};
+}
+
+Result Succeeds(const std::vector<std::string>& arguments) {
+  Result result = Kiln(arguments);
+  INFO(result.err);
+  REQUIRE(result.status == 0);
+  return result;
+}
+
+Json Ask(std::vector<std::string> arguments) {
+  arguments.emplace_back("--json");
+  return Json::parse(Succeeds(arguments).out);
+}
+
+}  // namespace
+
+TEST_CASE("the demo model gives PyTorch's results on the CPU, and nearly so on the K210") {
+  const Json pytorch = Json::parse(Text(Demo("pytorch_results.json")));
+  const bool k210 = GENERATE(false, true);
+  const TempDir dir;
+  const std::string net = dir / (k210 ? "net.kmodel" : "net.kiln");
+  std::vector<std::string> compile = {"compile", Demo("model.onnx"), "-o", net, "--mean", "0", "--std", "255"};
+  if (k210) compile.insert(compile.end(), {"--calibration", Demo("calibration")});
+
+  const Result compiled = Succeeds(compile);
+  CHECK_THAT(compiled.err, Contains("parsed") && Contains("optimized") && Contains("adapted") && Contains("generated"));
+  CHECK_THAT(compiled.out, Contains("/stem/stem.0/Conv") && Contains("lower bound"));
+  if (k210) {
+    CHECK_THAT(compiled.err, Contains("calibrating 50/50") && Contains("quantized"));
+    CHECK_THAT(compiled.out, Catch::Matches(R"([\s\S]*kpu +conv2d +1x1x28x28 +1x16x28x28[\s\S]*)"));
+  }
+
+  const std::string image = Demo(pytorch["example"]["image"]);
+  Succeeds({"run", net, image, "-o", dir / "new/out"});
+  ExpectClose(Must(ReadNpy(dir / "new/out/output_0.npy")), Floats({1, 10}, pytorch["example"]["logits"]),
+              k210 ? 0.03 : 1e-5);
+  CHECK_THAT(Succeeds({"run", net, image}).out, Contains("largest:\n      0  "));
+
+  const double top1 = Ask({"eval", net, "--data", Demo("test")})["top1"];
+  CHECK(top1 == Approx(pytorch["top1_of_test_folder"].get<double>()).margin(k210 ? 0.0101 : 0));
+  CHECK(Ask({"info", net})["target"] == (k210 ? "k210" : "cpu"));
+  const Json bench = Ask({"bench", net, "--threads", "1"});
+  CHECK(bench["median_us"] > 0);
+  CHECK(bench["simulated"] == k210);
+}
+
+TEST_CASE("stacked samples give stacked outputs, and can be evaluated against a file of labels") {
+  const TempDir dir;
+  const std::string samples = dir.Write("x.npy", ToNpy(Random({.shape = {4, 1, 28, 28}})));
+  Succeeds({"run", Demo("model.onnx"), samples, "-o", dir / "stacked"});
+  Succeeds({"run", Demo("model.onnx"), "--input-shape", "image=4x1x28x28", samples, "-o", dir / "batched"});
+  const Tensor scores = Must(ReadNpy(dir / "stacked/output_0.npy"));
+  REQUIRE(scores.shape() == Shape{4, 10});
+  ExpectClose(scores, Must(ReadNpy(dir / "batched/output_0.npy")), 1e-5);
+
+  std::vector<int64_t> labels;
+  for (size_t i = 0; i < 4; ++i) {
+    const std::span<const float> row = scores.values<float>().subspan(10 * i, 10);
+    labels.push_back((i < 3 ? std::ranges::max_element(row) : std::ranges::min_element(row)) - row.begin() - 1);
+  }
+  const std::string labels_file = dir.Write("y.npy", ToNpy(Tensor::Of({4}, labels)));
+  CHECK(Ask({"eval", Demo("model.onnx"), "--data", samples, "--labels", labels_file, "--label-offset", "1"})["top1"] ==
+        0.75);
+  CHECK_THAT(Kiln({"eval", Demo("model.onnx"), "--data", samples}).err, Contains("--labels"));
+}
+
+TEST_CASE("a missing, truncated or unsupported model is named, exits with 1 and writes nothing") {
+  const TempDir dir;
+  const std::string model = Text(Demo("model.onnx"));
+  // Field 4 of a node is its operator, and the new names have the same lengths.
+  const std::string unsupported = absl::StrReplaceAll(model, {{"\"\x03"
+                                                               "Add",
+                                                               "\"\x03"
+                                                               "Xor"},
+                                                              {"\"\x04Gemm", "\"\x04STFT"}});
+  const std::map<std::string, std::vector<std::string>> cases = {
+      {dir / "absent.onnx", {"cannot read"}},
+      {dir.Write("empty.onnx", {}), {"empty"}},
+      {dir.Write("cut.onnx", AsBytes(model.substr(0, model.size() / 2))), {"truncated"}},
+      {dir.Write("odd.onnx", AsBytes(unsupported)),
+       {"'/block1/Add' (Xor", "'/block2/Add' (Xor", "'/classes/Gemm' (STFT"}},
+  };
+  const std::string earlier = dir.Write("earlier.kmodel", AsBytes(std::string("keep")));
+  const std::vector<std::string> before = dir.List();
+  for (const auto& [path, parts] : cases) {
+    for (const std::string& output : {dir / "new.kiln", earlier}) {
+      const Result result = Kiln({"compile", path, "-o", output});
+      CHECK(result.status == 1);
+      CHECK(result.out.empty());
+      CHECK_THAT(result.err, Contains(path));
+      for (const std::string& part : parts) CHECK_THAT(result.err, Contains(part));
+    }
+  }
+  CHECK(dir.List() == before);
+  CHECK(Text(earlier) == "keep");
+}
+
+TEST_CASE("bad usage exits with 2") {
+  const TempDir dir;
+  const std::string model = dir.Write("model.bin", Must(ReadFile(Demo("model.onnx"))));
+  Succeeds({"compile", model, "-o", dir / "net.kiln"});
+  for (const std::vector<std::string>& arguments : std::vector<std::vector<std::string>>{
+           {},
+           {"explode"},
+           {"compile", model},
+           {"compile", model, "-o", dir / "net.txt"},
+           {"compile", model, "-o", model, "--target", "cpu"},
+           {"compile", model, "-o", dir / "x.kiln", "--mean", "grey"},
+           {"compile", model, "-o", dir / "x.kiln", "--unknown"},
+           {"run", model},
+           {"info", dir / "net.kiln", "--bgr"},
+       }) {
+    const Result result = Kiln(arguments);
+    INFO(Catch::Detail::stringify(arguments));
+    CHECK(result.status == 2);
+    CHECK_FALSE(result.err.empty());
+  }
+  CHECK(dir.List() == std::vector<std::string>{"model.bin", "net.kiln"});
+}
+
+TEST_CASE("help and targets come from the registries") {
+  CHECK_THAT(Succeeds({"compile", "--help"}).out, Contains("--normalize") && Contains("--strip"));
+  CHECK_THAT(Succeeds({"targets"}).out, Contains("kmodel-v4 (.kmodel)") && Contains("the kernel is 1x1 or 3x3"));
+}
+
+TEST_CASE("zoo models give their reference outputs through the command", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  for (const ZooCase& c : ZooCases(*data)) {
+    INFO(c.input);
+    const TempDir dir;
+    Succeeds({"compile", c.model, "-o", dir / "net.kiln"});
+    Succeeds({"run", dir / "net.kiln", c.input, "-o", dir / ""});
+    REQUIRE_FALSE(c.expected.empty());
+    for (size_t i = 0; i < c.expected.size(); ++i) {
+      ExpectClose(Must(ReadNpy(dir / StrFormat("output_%d.npy", i))), c.expected[i], kZooTolerance);
+    }
+  }
+}
+
+TEST_CASE("both ResNets keep their top-1 to within a point on the simulated K210", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const auto [name, file, mean, deviation] = GENERATE(table<std::string, std::string, std::string, std::string>(
+      {{"mlperf_resnet8_f32", "model.tflite", "0", "1"},
+       {"resnet20_cifar10_f32", "model.onnx", "123.675,116.28,103.53", "58.395,57.12,57.375"}}));
+  const std::string folder = StrFormat("%s/zoo/%s/", *data, name);
+  const double float_top1 = Json::parse(Text(folder + "model.json"))["accuracy"]["top1"];
+  const std::string images = *data + "/data/cifar10/";
+  CHECK(Ask({"eval", folder + file, "--mean", mean, "--std", deviation, "--data", images + "eval"})["top1"] ==
+        float_top1);
+
+  const TempDir dir;
+  Succeeds({"compile", folder + file, "--mean", mean, "--std", deviation, "--calibration", images + "calib", "-o",
+            dir / "net.kmodel"});
+  const double top1 = Ask({"eval", dir / "net.kmodel", "--data", images + "eval"})["top1"];
+  CHECK(top1 == Approx(float_top1).margin(0.01));
+  for (const Json info = Ask({"info", dir / "net.kmodel"}); const Json& step : info["steps"]) {
+    if (step["op"] == "conv2d") CHECK(step["device"] == "kpu");
+  }
+}
+
+}  // namespace kiln::test
