@@ -1,7 +1,7 @@
 """Times Kiln in turns with each model's own runtime, ONNX Runtime or LiteRT, on one thread in one process.
 
-Each timed call copies the input in and the outputs out. The speed-up is the median, over the turns, of the peer's median
-time divided by Kiln's in the same turn, so that it holds even while the machine's speed drifts.
+Each timed call copies the input in and the outputs out. The speed-up is the median, over the turns, of the peer's
+median time divided by Kiln's in the same turn, so that it holds even while the machine's speed drifts.
 """
 
 import argparse
