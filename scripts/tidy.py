@@ -41,7 +41,7 @@ def check(source: Path, build: Path, stamp: Path) -> bool:
     if result.returncode == 0:
         stamp.touch()
     else:
-        print(result.stdout + result.stderr, flush=True)
+        print(result.stdout or result.stderr, flush=True)
     return result.returncode == 0
 
 

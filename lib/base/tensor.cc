@@ -17,6 +17,7 @@ T Saturate(double value) {
 // Calls visit(element number, scale, zero point) for every element of a quantised tensor.
 template <class Visit>
 void ForEachScale(const TensorType& type, const Visit& visit) {
+  if (!type.quantization) return;
   const Quantization& quantization = *type.quantization;
   const AxisSplit split =
       quantization.per_axis() ? SplitAtAxis(type.shape, quantization.axis) : AxisSplit{1, 1, type.element_count()};

@@ -14,7 +14,7 @@ Status CheckLayout(const TensorType& type, Layout layout) {
 }  // namespace
 
 const Tensor* Value::constant() const {
-  const Constant* op = producer_->op().as<Constant>();
+  const auto* op = producer_->op().as<Constant>();
   return op != nullptr ? &op->value : nullptr;
 }
 

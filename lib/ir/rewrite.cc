@@ -1,5 +1,7 @@
 #include "kiln/ir/rewrite.h"
 
+#include <algorithm>
+
 namespace kiln {
 namespace {
 
@@ -31,8 +33,8 @@ StatusOr<bool> RewriteNode(Graph& graph, Node& node, std::span<const Pattern> pa
 Status RewriteToFixedPoint(Graph& graph, std::span<const Pattern> patterns, std::string_view pass_name) {
   size_t edits_left = kMaxEditsPerNode * (graph.order().size() + 1);
   for (bool changed = true; std::exchange(changed, false);) {
-    std::vector<size_t> pending;
-    for (auto node = graph.order().rbegin(); node != graph.order().rend(); ++node) pending.push_back((*node)->id());
+    std::vector<size_t> pending(graph.order().size());
+    std::ranges::transform(graph.order(), pending.rbegin(), &Node::id);
     while (!pending.empty()) {
       Node* node = graph.node(pending.back());
       pending.pop_back();

@@ -57,6 +57,6 @@ struct NetInfo {
 
 /// One line of JSON. In names, bytes that are not UTF-8 become U+FFFD.
 std::string ToJson(const NetInfo& info);
-StatusOr<NetInfo> NetInfoFromJson(std::string_view json);
+StatusOr<NetInfo> NetInfoFromJson(std::string_view text);
 
 }  // namespace kiln

@@ -51,7 +51,9 @@ void ForEachIndex(const Shape& shape, const Visit& visit) {
   Shape index(shape.size(), 0);
   for (int64_t left = ElementCount(shape); left > 0; --left) {
     visit(static_cast<const Shape&>(index));
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0) {
+      if (++index[axis] < shape[axis]) break;
+    }
   }
 }
 
