@@ -33,6 +33,10 @@ kiln_dtype ToC(kiln::DType dtype) {
       return KILN_UINT8;
     case kiln::DType::kInt8:
       return KILN_INT8;
+    case kiln::DType::kBool:
+      return KILN_BOOL;
+    case kiln::DType::kInt16:
+      return KILN_INT16;
     case kiln::DType::kInt32:
       return KILN_INT32;
     case kiln::DType::kInt64:

@@ -7,7 +7,6 @@ add_executable(kiln_tests
   capi/capi_test.cc
   data/data_test.cc
   driver/driver_test.cc
-  import/onnx_conformance_test.cc import/onnx_test.cc import/tflite_test.cc
   ir/graph_test.cc ir/ops_test.cc
   passes/passes_test.cc
   quantize/quantize_test.cc
@@ -15,6 +14,8 @@ add_executable(kiln_tests
   schedule/memory_test.cc schedule/vendor_target_test.cc
   targets/cpu_test.cc targets/k210_test.cc
   tools/command_test.cc)
+add_subdirectory(import/onnx)
+add_subdirectory(import/tflite)
 target_include_directories(kiln_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib)
 target_include_directories(kiln_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/lib/import)
 target_link_libraries(kiln_tests PRIVATE

@@ -73,7 +73,15 @@ KILN_API void kiln_artifact_destroy(kiln_artifact* artifact);
 /* A .kiln file, or a kmodel, which runs in the simulator. */
 typedef struct kiln_program kiln_program;
 
-typedef enum kiln_dtype { KILN_FLOAT32 = 0, KILN_UINT8 = 1, KILN_INT8 = 2, KILN_INT32 = 3, KILN_INT64 = 4 } kiln_dtype;
+typedef enum kiln_dtype {
+  KILN_FLOAT32 = 0,
+  KILN_UINT8 = 1,
+  KILN_INT8 = 2,
+  KILN_INT16 = 3,
+  KILN_INT32 = 4,
+  KILN_INT64 = 5,
+  KILN_BOOL = 6 /* One byte, 0 or 1. */
+} kiln_dtype;
 
 /* The pointers live as long as the program. */
 typedef struct kiln_tensor_info {

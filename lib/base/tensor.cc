@@ -74,7 +74,8 @@ Tensor CastTo(const Tensor& tensor, DType dtype) {
   Tensor result(TensorType{dtype, tensor.shape()});
   VisitDType(tensor.dtype(), [&]<class From>(From) {
     VisitDType(dtype, [&]<class To>(To) {
-      std::ranges::transform(tensor.values<From>(), result.mutable_values<To>().begin(), [](From value) {
+      std::ranges::transform(tensor.values<From>(), result.mutable_values<To>().begin(), [&](From value) {
+        if (dtype == DType::kBool || tensor.dtype() == DType::kBool) return static_cast<To>(value != 0);
         if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) return Saturate<To>(value);
         return static_cast<To>(value);
       });

@@ -8,7 +8,8 @@ namespace kiln {
 namespace {
 
 Status ValidateQuantization(const TensorType& type, const Quantization& quantization) {
-  if (type.dtype == DType::kFloat32) return Invalid("a float32 tensor cannot have a scale");
+  if (type.dtype == DType::kFloat32 || type.dtype == DType::kBool)
+    return Invalid("a %s tensor cannot have a scale", Name(type.dtype));
   if (quantization.scales.size() != quantization.zero_points.size()) {
     return Invalid("%d scales do not pair with %d zero points", quantization.scales.size(),
                    quantization.zero_points.size());
@@ -31,7 +32,7 @@ Status ValidateQuantization(const TensorType& type, const Quantization& quantiza
 }  // namespace
 
 std::string_view Name(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "uint8", "int8", "int32", "int64"};
+  constexpr std::string_view kNames[] = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-// "f4", "u1" and so on.
+// "f4", "u1", "b1" and so on.
 std::string TypeCode(DType dtype) { return StrFormat("%c%d", Name(dtype)[0], SizeOf(dtype)); }
 
 // The text between `open` and `close` in the value of `key`.

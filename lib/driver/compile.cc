@@ -131,7 +131,8 @@ StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options, c
   return Guarded([&]() -> StatusOr<Artifact> {
     KILN_RETURN_IF_ERROR(ChooseDestination(options, hooks).status());
     if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the ONNX or TFLite model");
-    KILN_ASSIGN_OR_RETURN(Graph graph, ImportModel(model, {options.input_shapes, hooks.on_note}));
+    KILN_ASSIGN_OR_RETURN(Graph graph,
+                          ImportModel(model, {.input_shapes = options.input_shapes, .on_note = hooks.on_note}));
     return Compile(std::move(graph), options, hooks);
   });
 }

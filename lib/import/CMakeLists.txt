@@ -18,12 +18,11 @@ add_custom_command(
   COMMAND flatbuffers::flatc --cpp --scoped-enums ${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs
   DEPENDS tflite/tflite.fbs)
 
+include(onnx/sources.cmake)
+include(tflite/sources.cmake)
 kiln_add_layer(import USES ir
   LINKS protobuf::libprotobuf-lite
-  SOURCES builder.cc import.cc
-          onnx/importer.cc onnx/layer_operators.cc onnx/math_operators.cc onnx/node.cc onnx/shape_operators.cc
-          onnx/tensors.cc
-          tflite/importer.cc tflite/operators.cc)
+  SOURCES builder.cc cut.cc decompose.cc import.cc resize.cc ${onnx_sources} ${tflite_sources})
 target_sources(kiln_import PRIVATE ${generated}/kiln_onnx.pb.cc ${generated}/tflite_generated.h)
 # Reading a FlatBuffer needs only the headers.
 target_include_directories(kiln_import SYSTEM PRIVATE

@@ -1,6 +1,7 @@
 #include "import/builder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kiln/base/text.h"
 #include "kiln/ir/evaluate.h"
@@ -26,15 +27,17 @@ Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
   return kept;
 }
 
-StatusOr<Tensor> KnownValue(const Built& value, std::string_view role) {
-  KILN_RETURN_IF_ERROR(value.status());
-  if (const Tensor* tensor = (*value)->constant()) return *tensor;
-  return Unsupported("the %s must be a constant, but depends on the model's inputs", role);
+// The shape of the tensor that a run will give, where it agrees with what the model fixes.
+Shape WithOpenDimensionsFrom(const Shape& known, Shape declared) {
+  for (size_t axis = 0; known.size() == declared.size() && axis < known.size(); ++axis) {
+    if (declared[axis] < 0) declared[axis] = known[axis];
+  }
+  return declared;
 }
 
 }  // namespace
 
-StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input) const {
+StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, size_t index, bool only_input) const {
   auto given = options_.input_shapes.find(input.name);
   if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
   if (given != options_.input_shapes.end()) {
@@ -45,8 +48,10 @@ StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only
   }
 
   const std::string advice = StrFormat("set it with --input-shape %s=D0xD1x...", Printable(input.name));
+  const std::optional<Tensor> known = options_.known_input ? options_.known_input(index) : std::nullopt;
+  if (!input.shape && known) return known->shape();
   if (!input.shape) return Invalid("its shape is not stated; %s", advice);
-  Shape shape = *input.shape;
+  Shape shape = known ? WithOpenDimensionsFrom(known->shape(), *input.shape) : *input.shape;
   for (size_t axis = 1; axis < shape.size(); ++axis) {
     if (shape[axis] >= 0) continue;
     const bool named = axis < input.dimension_names.size() && !input.dimension_names[axis].empty();
@@ -72,10 +77,12 @@ StatusOr<std::vector<Value*>> ModelBuilder::AddInputs(const std::vector<Declared
   std::vector<Value*> values;
   for (const DeclaredInput& input : inputs) {
     const std::string subject = "input " + Quoted(input.name);
-    KILN_ASSIGN_OR_RETURN(const Shape shape, WithContext(ResolveShape(input, inputs.size() == 1), subject));
+    KILN_ASSIGN_OR_RETURN(const Shape shape,
+                          WithContext(ResolveShape(input, values.size(), inputs.size() == 1), subject));
     const Layout layout = GuessImageLayout(shape, usual_layout_);
-    KILN_ASSIGN_OR_RETURN(Value* value,
-                          WithContext(graph_.AddInput(input.name, {input.dtype, shape}, layout), subject));
+    KILN_ASSIGN_OR_RETURN(
+        Value* value,
+        WithContext(graph_.AddInput(input.name, {input.dtype, shape, input.quantization}, layout), subject));
     values.push_back(value);
   }
   return values;
@@ -94,10 +101,12 @@ void ModelBuilder::Refuse(const std::string& subject, const Status& reason) {
   refusals_.push_back(StrFormat("%s: %s", subject, reason.message()));
 }
 
-Status ModelBuilder::CheckRefusals() const {
+Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
   if (refusals_.empty()) return OkStatus();
-  return Unsupported("%d of the model's nodes cannot be imported; export it without them:\n  %s", refusals_.size(),
-                     Join(refusals_, "\n  "));
+  std::string advice = cut.empty() ? "Export the model without them." : "To end the model before them, add";
+  for (const std::string& name : cut) advice += " --output " + Quoted(name);
+  return Unsupported("%d of the model's nodes cannot be imported:\n  %s\n%s", refusals_.size(), Join(refusals_, "\n  "),
+                     advice);
 }
 
 StatusOr<Graph> ModelBuilder::Finish() {
@@ -119,11 +128,49 @@ Built ModelBuilder::BiasOrZeros(const Built& bias, const Built& weights) {
   return Constant(Tensor(TensorType{.shape = {(*weights)->shape()[0]}}));
 }
 
-Built ModelBuilder::Arithmetic(Binary::Kind kind, const Built& a, const Built& b) {
-  KILN_RETURN_IF_ERROR(a.status());
-  KILN_RETURN_IF_ERROR(b.status());
-  const size_t rank = std::max((*a)->shape().size(), (*b)->shape().size());
-  return Add(Binary{kind}, {ReshapeTo(a, WithRank((*a)->shape(), rank)), ReshapeTo(b, WithRank((*b)->shape(), rank))});
+Built ModelBuilder::ScalarLike(double value, const Built& like) {
+  KILN_RETURN_IF_ERROR(like.status());
+  const DType dtype = (*like)->type().Real().dtype;
+  if (dtype == DType::kFloat32) return Scalar(static_cast<float>(value));
+  return Constant(CastTo(Tensor::Of<int64_t>({}, {static_cast<int64_t>(value)}), dtype));
+}
+
+Built ModelBuilder::Broadcasting(Op op, Operands operands) {
+  size_t rank = 0;
+  for (const Built& operand : operands) {
+    KILN_RETURN_IF_ERROR(operand.status());
+    rank = std::max(rank, (*operand)->shape().size());
+  }
+  std::vector<Value*> values;
+  for (const Built& operand : operands) {
+    KILN_ASSIGN_OR_RETURN(values.emplace_back(), ReshapeTo(operand, WithRank((*operand)->shape(), rank)));
+  }
+  return Add(std::move(op), values);
+}
+
+Built ModelBuilder::Cast(const Built& value, DType dtype) {
+  KILN_RETURN_IF_ERROR(value.status());
+  return (*value)->type() == TensorType{dtype, (*value)->shape()} ? value : Add(Convert{dtype}, {value});
+}
+
+Built ModelBuilder::Quantized(const Built& value, DType dtype, const Quantization& quantization) {
+  KILN_RETURN_IF_ERROR(value.status());
+  if ((*value)->type() == TensorType{dtype, (*value)->shape(), quantization}) return value;
+  KILN_ASSIGN_OR_RETURN(Value* rounded, graph_.Add(Convert{}, {value}, node_name_));
+  KILN_RETURN_IF_ERROR(graph_.SetEncoding(rounded, dtype, quantization));
+  return Fold(rounded);
+}
+
+Built ModelBuilder::Reinterpreted(const Built& value, std::optional<Quantization> quantization) {
+  KILN_RETURN_IF_ERROR(value.status());
+  const TensorType type{(*value)->type().dtype, (*value)->shape(), std::move(quantization)};
+  return type == (*value)->type() ? value : Add(Reinterpret{type}, {value});
+}
+
+Built ModelBuilder::Transposed(const Built& value, const Permutation& permutation) {
+  KILN_ASSIGN_OR_RETURN(Value* checked, graph_.Add(Transpose{permutation}, {value}, node_name_));
+  const Tensor* constant = (*value)->constant();
+  return constant != nullptr ? Constant(kiln::Transposed(*constant, permutation)) : checked;
 }
 
 Built ModelBuilder::ReshapeTo(const Built& value, Shape shape) {
@@ -133,7 +180,19 @@ Built ModelBuilder::ReshapeTo(const Built& value, Shape shape) {
     KILN_RETURN_IF_ERROR(Validate(TensorType{.shape = shape}));
     *open = (*value)->type().element_count() / std::max<int64_t>(ElementCount(shape), 1);
   }
-  return shape == (*value)->shape() ? value : Add(Reshape{shape}, {value});
+  if (shape == (*value)->shape()) return value;
+  KILN_ASSIGN_OR_RETURN(Value* reshaped, graph_.Add(Reshape{shape}, {value}, node_name_));
+  const Tensor* constant = (*value)->constant();
+  TensorType type = (*value)->type().WithShape(shape);
+  if (constant == nullptr || !type.quantization || !type.quantization->per_axis()) return Fold(reshaped);
+
+  const AxisSplit before = SplitAtAxis(constant->shape(), type.quantization->axis);
+  for (int64_t axis = 0; axis < type.rank(); ++axis) {
+    type.quantization->axis = axis;
+    const AxisSplit after = SplitAtAxis(shape, axis);
+    if (after.size == before.size && after.inner == before.inner) return Constant(constant->ViewAs(type));
+  }
+  return Fold(reshaped);
 }
 
 Built ModelBuilder::ReduceAxes(Reduce::Kind kind, Value* value, const std::vector<int64_t>& axes, bool keep_axes) {
@@ -163,17 +222,54 @@ StatusOr<std::set<int64_t>> ResolveAxes(const std::vector<int64_t>& axes, int64_
   return resolved;
 }
 
-StatusOr<std::vector<int64_t>> ConstantInts(const Built& value, std::string_view role) {
-  KILN_ASSIGN_OR_RETURN(const Tensor tensor, KnownValue(value, role));
+StatusOr<Tensor> ModelBuilder::Known(const Built& value, std::string_view role) {
+  KILN_RETURN_IF_ERROR(value.status());
+  if (const Tensor* tensor = (*value)->constant()) return *tensor;
+  const auto unknown = [&] {
+    return Unsupported("the %s must be known when compiling, but depends on the model's inputs", role);
+  };
+  if (!options_.known_input) return unknown();
+
+  // Evaluates the part of the graph above the value, on the inputs that the run will give.
+  Graph part = graph_.Clone();
+  KILN_RETURN_IF_ERROR(part.AddOutput("", part.Twin(*value)));
+  part.EraseDeadNodes();
+  std::vector<Tensor> inputs;
+  for (const Node* input : part.inputs()) {
+    const TensorType& type = input->result()->type();
+    if (input->result()->uses().empty()) {
+      inputs.emplace_back(type);
+      continue;
+    }
+    const std::optional<Tensor> known = options_.known_input(inputs.size());
+    if (!known || known->shape() != type.shape) return unknown();
+    inputs.push_back(CastTo(*known, type.dtype).ViewAs(type));
+  }
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, Evaluate(part, inputs));
+  return outputs.back();
+}
+
+StatusOr<std::vector<int64_t>> ModelBuilder::KnownInts(const Built& value, std::string_view role) {
+  KILN_ASSIGN_OR_RETURN(const Tensor tensor, Known(value, role));
   if (tensor.dtype() == DType::kFloat32) return Invalid("the %s must hold integers", role);
   const Tensor wide = CastTo(tensor, DType::kInt64);
   return std::vector<int64_t>(wide.values<int64_t>().begin(), wide.values<int64_t>().end());
 }
 
-StatusOr<float> ConstantScalar(const Built& value, std::string_view role) {
-  KILN_ASSIGN_OR_RETURN(const Tensor tensor, KnownValue(value, role));
-  if (tensor.size() != 1) return Invalid("the %s must be one number, but has shape %s", role, ToString(tensor.shape()));
-  return CastTo(tensor, DType::kFloat32).values<float>()[0];
+StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16) {
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, shape}));
+  KILN_ASSIGN_OR_RETURN(const Tensor halves, Tensor::FromBytes({DType::kInt16, shape}, bytes));
+  Tensor floats(TensorType{DType::kFloat32, shape});
+  std::ranges::transform(halves.values<uint16_t>(), floats.mutable_values<float>().begin(), [&](uint32_t bits) {
+    if (bfloat16) return std::bit_cast<float>(bits << 16);
+    const int exponent = static_cast<int>(bits >> 10 & 31);
+    const auto fraction = static_cast<float>(bits & 1023);
+    const float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
+                            : exponent == 0 ? std::ldexp(fraction, -24)
+                                            : std::ldexp(fraction + 1024, exponent - 25);
+    return bits >> 15 != 0 ? -magnitude : magnitude;
+  });
+  return floats;
 }
 
 }  // namespace kiln

@@ -23,6 +23,7 @@ struct DeclaredInput {
   std::optional<Shape> shape;
   /// For messages. May be shorter than the shape.
   std::vector<std::string> dimension_names;
+  std::optional<Quantization> quantization;
 };
 
 class ModelBuilder {
@@ -37,8 +38,9 @@ class ModelBuilder {
   void BeginNode(std::string name) { node_name_ = std::move(name); }
   /// Records why a source node could not be imported. `subject` is its name, operator and version.
   void Refuse(const std::string& subject, const Status& reason);
-  /// An error that lists every refused node, if there are any.
-  Status CheckRefusals() const;
+  /// An error that lists every refused node, if there are any. `cut` names the tensors at which the model could end to
+  /// leave them all out, for the error to suggest; it is empty if there is no such place.
+  Status CheckRefusals(const std::vector<std::string>& cut = {}) const;
   StatusOr<Graph> Finish();
 
   /// Adds a node, or its result if every operand is a constant. That is how shape arithmetic is resolved.
@@ -47,21 +49,37 @@ class ModelBuilder {
 
   Value* Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
   Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }
+  /// A scalar of the element type that `like` stands for.
+  Built ScalarLike(double value, const Built& like);
   /// `bias` if it is not null, and otherwise zeros for each index of the weights' axis 0.
   Built BiasOrZeros(const Built& bias, const Built& weights);
 
-  /// With NumPy's broadcasting.
-  Built Arithmetic(Binary::Kind kind, const Built& a, const Built& b);
-  /// One dimension may be -1, for whatever is left.
+  /// An elementwise op, with NumPy's broadcasting.
+  Built Broadcasting(Op op, Operands operands);
+  Built Arithmetic(Binary::Kind kind, const Built& a, const Built& b) { return Broadcasting(Binary{kind}, {a, b}); }
+  Built Apply(Unary::Kind kind, const Built& value) { return Add(Unary{kind}, {value}); }
+  /// The real values as `dtype`. For a quantised value and float32, that dequantises.
+  Built Cast(const Built& value, DType dtype);
+  /// Real values rounded into an encoding. The optimiser merges the rounding into the op that made them.
+  Built Quantized(const Built& value, DType dtype, const Quantization& quantization);
+  /// The same stored integers under other scales, or under none.
+  Built Reinterpreted(const Built& value, std::optional<Quantization> quantization);
+  /// These two keep the scales of a constant that is quantised along an axis, where that axis survives. In a shape, one
+  /// dimension may be -1, for whatever is left.
+  Built Transposed(const Built& value, const Permutation& permutation);
   Built ReshapeTo(const Built& value, Shape shape);
   /// Axes may be negative, repeated and in any order.
   Built ReduceAxes(Reduce::Kind kind, Value* value, const std::vector<int64_t>& axes, bool keep_axes);
   /// Drops the given axes, which have size 1, or all such axes if none is given.
   Built Squeeze(Value* value, const std::vector<int64_t>& axes);
 
+  /// The elements of a value that decides a shape, and so must be known now. `role` names it in the error.
+  StatusOr<Tensor> Known(const Built& value, std::string_view role);
+  StatusOr<std::vector<int64_t>> KnownInts(const Built& value, std::string_view role);
+
  private:
   Built Fold(const Built& added);
-  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input) const;
+  StatusOr<Shape> ResolveShape(const DeclaredInput& input, size_t index, bool only_input) const;
 
   const ImportOptions& options_;
   Layout usual_layout_;
@@ -74,8 +92,7 @@ class ModelBuilder {
 StatusOr<int64_t> ResolveAxis(int64_t axis, int64_t rank);
 StatusOr<std::set<int64_t>> ResolveAxes(const std::vector<int64_t>& axes, int64_t rank);
 
-/// The elements of a value that decides a shape, and so must be known now. `role` names it in the error.
-StatusOr<std::vector<int64_t>> ConstantInts(const Built& value, std::string_view role);
-StatusOr<float> ConstantScalar(const Built& value, std::string_view role);
+/// IEEE binary16 or bfloat16 values as float32.
+StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16 = false);
 
 }  // namespace kiln

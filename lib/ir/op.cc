@@ -7,8 +7,7 @@ namespace {
 
 bool ShareOneEncoding(Types types) {
   const TensorType& first = types.front();
-  return first.quantization && !first.quantization->per_axis() &&
-         std::ranges::all_of(types, [&](const TensorType& type) {
+  return first.has_one_scale() && std::ranges::all_of(types, [&](const TensorType& type) {
            return type.dtype == first.dtype && type.quantization == first.quantization;
          });
 }
@@ -54,6 +53,13 @@ Status ExpectFloat(Types inputs) {
 Status ExpectRank(const TensorType& type, int64_t rank, std::string_view role) {
   if (type.rank() == rank) return OkStatus();
   return Invalid("the %s must have rank %d, but has shape %s", role, rank, ToString(type.shape));
+}
+
+Status ExpectIndices(std::span<const int64_t> indices, int64_t size) {
+  for (const int64_t index : indices) {
+    if (index < 0 || index >= size) return Invalid("index %d is outside an axis of size %d", index, size);
+  }
+  return OkStatus();
 }
 
 Status ExpectAxis(const TensorType& type, int64_t axis) {

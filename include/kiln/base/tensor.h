@@ -71,7 +71,7 @@ Tensor Dequantize(const Tensor& tensor);
 Tensor Quantize(const Tensor& real, const TensorType& type);
 
 /// Converts each stored value to `dtype`. From float to integer it drops the fraction and saturates, and NaN becomes 0.
-/// Between integers it wraps.
+/// Between integers it wraps. As a bool, anything but 0 is 1.
 Tensor CastTo(const Tensor& tensor, DType dtype);
 
 /// A tensor of `shape` whose element at an index is the source's element number first + Offset(index, strides).

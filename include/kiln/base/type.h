@@ -13,21 +13,26 @@
 
 namespace kiln {
 
-enum class DType : uint8_t { kFloat32, kUInt8, kInt8, kInt32, kInt64 };
+/// A bool is one byte, 0 or 1.
+enum class DType : uint8_t { kFloat32, kUInt8, kInt8, kInt16, kInt32, kInt64, kBool };
 
-inline constexpr DType kAllDTypes[] = {DType::kFloat32, DType::kUInt8, DType::kInt8, DType::kInt32, DType::kInt64};
+inline constexpr DType kAllDTypes[] = {DType::kFloat32, DType::kUInt8, DType::kInt8, DType::kInt16,
+                                       DType::kInt32,   DType::kInt64, DType::kBool};
 
 /// "float32", "uint8" and so on.
 std::string_view Name(DType dtype);
 
-/// Calls `visit` with a zero of the C++ type that holds one element.
+/// Calls `visit` with a zero of the C++ type that holds one element. For a bool that is uint8_t.
 template <class Visit>
 constexpr decltype(auto) VisitDType(DType dtype, const Visit& visit) {
   switch (dtype) {
+    case DType::kBool:
     case DType::kUInt8:
       return visit(uint8_t{});
     case DType::kInt8:
       return visit(int8_t{});
+    case DType::kInt16:
+      return visit(int16_t{});
     case DType::kInt32:
       return visit(int32_t{});
     case DType::kInt64:
@@ -76,6 +81,8 @@ struct TensorType {
 
   /// The type of the values that a tensor stands for: float32 if it is quantised, and otherwise its own.
   TensorType Real() const { return quantization ? TensorType{DType::kFloat32, shape} : *this; }
+  /// Whether it is quantised with one scale for the whole tensor.
+  bool has_one_scale() const { return quantization && !quantization->per_axis(); }
   TensorType WithShape(Shape new_shape) const { return {dtype, std::move(new_shape), quantization}; }
 
   bool operator==(const TensorType&) const = default;

@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "kiln/ir/graph.h"
 
@@ -11,11 +13,29 @@ namespace kiln {
 struct ImportOptions {
   /// Shapes by input name, in the model's own layout. The empty name stands for a model's only input.
   std::map<std::string, Shape> input_shapes;
+  /// Tensors to give as the outputs, in place of the model's own. Nodes that they do not depend on are not imported.
+  std::vector<std::string> outputs;
+  /// Where files that the model refers to are. If it is empty, a model with such files is refused.
+  std::string directory;
+  /// Optional. What a run will give as input number `index`, if that is known. Open dimensions are taken from it, and
+  /// so are the values of an input that decides a shape. Such an input stays in the graph, unused.
+  std::function<std::optional<Tensor>(size_t index)> known_input;
   /// Optional. Told of each choice that was made for the user, such as a batch size.
   std::function<void(const std::string& message)> on_note;
 };
 
 /// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.
 StatusOr<Graph> ImportModel(ByteView bytes, const ImportOptions& options = {});
+
+/// An operator of a source format that can be imported.
+struct SourceOperator {
+  std::string name;
+  /// What of its specification is left out. Empty if nothing is.
+  std::string_view limits;
+};
+
+/// By name.
+std::vector<SourceOperator> OnnxOperators();
+std::vector<SourceOperator> TfliteOperators();
 
 }  // namespace kiln

@@ -40,7 +40,7 @@ void AppendAttributes(const std::string& name, const T& value, std::vector<Attri
   } else if constexpr (std::is_enum_v<T>) {
     out.emplace_back(name, std::string(Name(value)));
   } else if constexpr (std::is_integral_v<T>) {
-    out.emplace_back(name, int64_t{value});
+    out.emplace_back(name, static_cast<int64_t>(value));
   } else if constexpr (!std::is_empty_v<T>) {
     out.emplace_back(name, value);
   }

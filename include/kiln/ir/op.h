@@ -160,5 +160,6 @@ struct Op::Model final : Concept {
 Status ExpectFloat(Types inputs);
 Status ExpectRank(const TensorType& type, int64_t rank, std::string_view role);
 Status ExpectAxis(const TensorType& type, int64_t axis);
+Status ExpectIndices(std::span<const int64_t> indices, int64_t size);
 
 }  // namespace kiln

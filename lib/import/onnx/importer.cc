@@ -159,7 +159,7 @@ class Importer {
     std::map<std::string, OnnxNode::AttributeValue> attributes;
     for (const AttributeProto& attribute : proto.attribute()) attributes[attribute.name()] = ReadAttribute(attribute);
 
-    OnnxNode node(opset_, std::move(inputs), std::move(attributes));
+    OnnxNode node(builder_, opset_, std::move(inputs), std::move(attributes));
     KILN_ASSIGN_OR_RETURN(Value* result, import(node, builder_));
     KILN_RETURN_IF_ERROR(node.CheckAllTaken());
     return result;

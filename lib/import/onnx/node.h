@@ -19,8 +19,8 @@ class OnnxNode {
       std::variant<Status, int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Tensor>;
 
   /// An input that the node leaves out is null.
-  OnnxNode(int64_t opset, std::vector<Value*> inputs, std::map<std::string, AttributeValue> attributes)
-      : opset_(opset), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {}
+  OnnxNode(ModelBuilder& builder, int64_t opset, std::vector<Value*> inputs, std::map<std::string, AttributeValue> attributes)
+      : builder_(builder), opset_(opset), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {}
 
   int64_t opset() const { return opset_; }
   size_t input_count() const { return inputs_.size(); }
@@ -57,6 +57,7 @@ class OnnxNode {
   Status CheckAllTaken() const;
 
  private:
+  ModelBuilder& builder_;
   int64_t opset_;
   std::vector<Value*> inputs_;
   std::map<std::string, AttributeValue> attributes_;

@@ -55,7 +55,7 @@ Built ShapeOperator(OnnxNode& node, ModelBuilder& builder) {
 
 Built ReshapeOperator(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(Shape shape, ConstantInts(node.input(1), "new shape"));
+  KILN_ASSIGN_OR_RETURN(Shape shape, builder.KnownInts(node.input(1), "new shape"));
   if (node.Int("allowzero", 0) == 0) {
     for (size_t axis = 0; axis < std::min(shape.size(), input->shape().size()); ++axis) {
       if (shape[axis] == 0) shape[axis] = input->shape()[axis];

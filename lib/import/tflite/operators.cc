@@ -114,7 +114,7 @@ Built SoftmaxOperator(const TfliteNode& node, ModelBuilder& builder) {
 
 Built Mean(const TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> axes, ConstantInts(node.input(1), "list of axes"));
+  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> axes, builder.KnownInts(node.input(1), "list of axes"));
   const auto* options = node.proto.options_as_ReducerOptions();
   return builder.ReduceAxes(Reduce::Kind::kMean, input, axes, options != nullptr && options->keep_axes());
 }
@@ -122,7 +122,7 @@ Built Mean(const TfliteNode& node, ModelBuilder& builder) {
 // A second input that is a vector gives the shape, and otherwise the options do.
 Built ReshapeOperator(const TfliteNode& node, ModelBuilder& builder) {
   if (Value* operand = node.optional_input(1); operand != nullptr && operand->type().rank() == 1) {
-    KILN_ASSIGN_OR_RETURN(const Shape shape, ConstantInts(operand, "new shape"));
+    KILN_ASSIGN_OR_RETURN(const Shape shape, builder.KnownInts(operand, "new shape"));
     return builder.ReshapeTo(node.input(), shape);
   }
   KILN_ASSIGN_OR_RETURN(const auto* options, RequiredOptions<schema::ReshapeOptions>(node));
@@ -136,7 +136,7 @@ Built Squeeze(const TfliteNode& node, ModelBuilder& builder) {
 }
 
 Built TransposeOperator(const TfliteNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(Permutation permutation, ConstantInts(node.input(1), "permutation"));
+  KILN_ASSIGN_OR_RETURN(Permutation permutation, builder.KnownInts(node.input(1), "permutation"));
   for (int64_t& axis : permutation) {
     KILN_ASSIGN_OR_RETURN(axis, ResolveAxis(axis, std::ssize(permutation)));
   }
@@ -152,7 +152,7 @@ Built Concatenation(const TfliteNode& node, ModelBuilder& builder) {
 }
 
 Built PadOperator(const TfliteNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> amounts, ConstantInts(node.input(1), "padding"));
+  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> amounts, builder.KnownInts(node.input(1), "padding"));
   Pad pad;
   for (size_t i = 0; i < amounts.size(); ++i) (i % 2 == 0 ? pad.before : pad.after).push_back(amounts[i]);
   return builder.Add(pad, {node.input()});

@@ -1,28 +1,69 @@
 #include "kiln/ir/ops/elementwise.h"
 
 #include <cmath>
+#include <numbers>
 
 namespace kiln {
 namespace {
 
-double Apply(Unary::Kind kind, double x) {
-  switch (kind) {
-    case Unary::Kind::kAbs:
-      return std::abs(x);
-    case Unary::Kind::kNeg:
-      return -x;
-    case Unary::Kind::kExp:
-      return std::exp(x);
-    case Unary::Kind::kLog:
-      return std::log(x);
-    case Unary::Kind::kSqrt:
-      return std::sqrt(x);
-    case Unary::Kind::kSigmoid:
-      return 1 / (1 + std::exp(-x));
-    case Unary::Kind::kTanh:
-      break;
+struct Function {
+  Unary::Kind kind;
+  std::string_view name;
+  double (*apply)(double);
+};
+
+using enum Unary::Kind;
+constexpr Function kFunctions[] = {
+    {kAbs, "abs", fabs},
+    {kNeg, "neg", [](double x) { return -x; }},
+    {kSign, "sign", [](double x) { return x > 0   ? 1
+                                          : x < 0 ? -1
+                                                  : x; }},
+    {kFloor, "floor", floor},
+    {kCeil, "ceil", ceil},
+    {kRound, "round", nearbyint},
+    {kExp, "exp", exp},
+    {kLog, "log", log},
+    {kSqrt, "sqrt", sqrt},
+    {kErf, "erf", erf},
+    {kSin, "sin", sin},
+    {kCos, "cos", cos},
+    {kTan, "tan", tan},
+    {kAsin, "asin", asin},
+    {kAcos, "acos", acos},
+    {kAtan, "atan", atan},
+    {kSinh, "sinh", sinh},
+    {kCosh, "cosh", cosh},
+    {kAsinh, "asinh", asinh},
+    {kAcosh, "acosh", acosh},
+    {kAtanh, "atanh", atanh},
+    {kSigmoid, "sigmoid", [](double x) { return 1 / (1 + exp(-x)); }},
+    {kSoftplus, "softplus", [](double x) { return std::max(x, 0.0) + log1p(exp(-fabs(x))); }},
+    {kSilu, "silu", [](double x) { return x / (1 + exp(-x)); }},
+    {kHardSwish, "hard_swish", [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); }},
+    {kGelu, "gelu", [](double x) { return x * (1 + erf(x / std::numbers::sqrt2)) / 2; }},
+    {kGeluTanh, "gelu_tanh",
+     [](double x) { return x * (1 + tanh(sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }},
+    {kTanh, "tanh", tanh},
+};
+
+const Function& FunctionOf(Unary::Kind kind) { return *std::ranges::find(kFunctions, kind, &Function::kind); }
+
+// The shape that operands of one rank broadcast to.
+std::optional<Shape> BroadcastShape(Types inputs) {
+  Shape shape = inputs[0].shape;
+  for (const TensorType& input : inputs) {
+    if (input.shape.size() != shape.size()) return std::nullopt;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) shape[axis] = input.shape[axis];
+      if (input.shape[axis] != 1 && input.shape[axis] != shape[axis]) return std::nullopt;
+    }
   }
-  return std::tanh(x);
+  return shape;
+}
+
+Tensor Broadcast(const Tensor& tensor, const Shape& shape) {
+  return tensor.shape() == shape ? tensor : ReadStrided(tensor, shape, BroadcastStrides(tensor.shape()));
 }
 
 template <class T>
@@ -39,6 +80,13 @@ T Apply(Binary::Kind kind, T a, T b) {
       return static_cast<T>(wide(a) * wide(b));
     case Binary::Kind::kDiv:
       return std::is_signed_v<T> && b == T(-1) ? static_cast<T>(-wide(a)) : static_cast<T>(a / b);
+    case Binary::Kind::kRemainder:
+      if constexpr (std::is_integral_v<T>) return std::is_signed_v<T> && b == T(-1) ? T{} : static_cast<T>(a % b);
+      return static_cast<T>(std::fmod(a, b));
+    case Binary::Kind::kPow:
+      return static_cast<T>(std::pow(a, b));
+    case Binary::Kind::kPRelu:
+      return a > 0 ? a : static_cast<T>(a == 0 ? a : a * b);
     case Binary::Kind::kMin:
       return std::isnan(b) ? b : std::min(a, b);
     case Binary::Kind::kMax:
@@ -60,10 +108,7 @@ void Clamp::Evaluate(Tensors inputs, Tensor& result) const {
                          [&](float x) { return range.Clamp(x); });
 }
 
-std::string_view Name(Unary::Kind kind) {
-  constexpr std::string_view kNames[] = {"abs", "neg", "exp", "log", "sqrt", "sigmoid", "tanh"};
-  return kNames[static_cast<size_t>(kind)];
-}
+std::string_view Name(Unary::Kind kind) { return FunctionOf(kind).name; }
 
 StatusOr<TensorType> Unary::InferType(Types inputs) const {
   KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
@@ -72,35 +117,31 @@ StatusOr<TensorType> Unary::InferType(Types inputs) const {
 
 void Unary::Evaluate(Tensors inputs, Tensor& result) const {
   std::ranges::transform(inputs[0].values<float>(), result.mutable_values<float>().begin(),
-                         [&](float x) { return static_cast<float>(Apply(kind, x)); });
+                         [apply = FunctionOf(kind).apply](float x) { return static_cast<float>(apply(x)); });
 }
 
 std::string_view Name(Binary::Kind kind) {
-  constexpr std::string_view kNames[] = {"add", "sub", "mul", "div", "min", "max"};
+  constexpr std::string_view kNames[] = {"add", "sub", "mul", "div", "remainder", "pow", "prelu", "min", "max"};
   return kNames[static_cast<size_t>(kind)];
 }
 
 StatusOr<TensorType> Binary::InferType(Types inputs) const {
-  const TensorType& a = inputs[0];
-  const TensorType& b = inputs[1];
-  const auto mismatch = [&] { return Invalid("cannot %s %s and %s", Name(kind), ToString(a), ToString(b)); };
-  if (a.dtype != b.dtype || a.rank() != b.rank()) return mismatch();
-  if (!clamp.is_everything()) KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
-  KILN_RETURN_IF_ERROR(clamp.Validate());
-
-  TensorType result = a;
-  for (int64_t axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] == 1) result.shape[axis] = b.shape[axis];
-    if (b.shape[axis] != 1 && b.shape[axis] != result.shape[axis]) return mismatch();
+  const DType dtype = inputs[0].dtype;
+  const std::optional<Shape> shape = BroadcastShape(inputs);
+  if (!shape || dtype != inputs[1].dtype || (dtype == DType::kBool && kind != Kind::kMin && kind != Kind::kMax)) {
+    return Invalid("cannot %s %s and %s", Name(kind), ToString(inputs[0]), ToString(inputs[1]));
   }
-  return result;
+  if (!clamp.is_everything() || kind == Kind::kPow || kind == Kind::kPRelu) KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  KILN_RETURN_IF_ERROR(clamp.Validate());
+  return TensorType{dtype, *shape};
 }
 
 Status Binary::Evaluate(Tensors inputs, Tensor& result) const {
-  const Tensor a = ReadStrided(inputs[0], result.shape(), BroadcastStrides(inputs[0].shape()));
-  const Tensor b = ReadStrided(inputs[1], result.shape(), BroadcastStrides(inputs[1].shape()));
+  const Tensor a = Broadcast(inputs[0], result.shape());
+  const Tensor b = Broadcast(inputs[1], result.shape());
   return VisitDType(result.dtype(), [&]<class T>(T zero) {
-    if (std::is_integral_v<T> && kind == Kind::kDiv && std::ranges::count(b.values<T>(), zero) > 0) {
+    const bool divides = kind == Kind::kDiv || kind == Kind::kRemainder;
+    if (std::is_integral_v<T> && divides && std::ranges::count(b.values<T>(), zero) > 0) {
       return Invalid("an integer is divided by zero");
     }
     std::ranges::transform(a.values<T>(), b.values<T>(), result.mutable_values<T>().begin(), [&](T x, T y) {
@@ -108,6 +149,45 @@ Status Binary::Evaluate(Tensors inputs, Tensor& result) const {
       return Apply(kind, x, y);
     });
     return OkStatus();
+  });
+}
+
+std::string_view Name(Compare::Kind kind) {
+  constexpr std::string_view kNames[] = {"equal", "not_equal", "less", "less_or_equal"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+StatusOr<TensorType> Compare::InferType(Types inputs) const {
+  const std::optional<Shape> shape = BroadcastShape(inputs);
+  if (shape && inputs[0].dtype == inputs[1].dtype) return TensorType{DType::kBool, *shape};
+  return Invalid("cannot compare %s and %s", ToString(inputs[0]), ToString(inputs[1]));
+}
+
+void Compare::Evaluate(Tensors inputs, Tensor& result) const {
+  const Tensor a = Broadcast(inputs[0], result.shape());
+  const Tensor b = Broadcast(inputs[1], result.shape());
+  VisitDType(a.dtype(), [&]<class T>(T) {
+    std::ranges::transform(a.values<T>(), b.values<T>(), result.mutable_bytes().begin(), [&](T x, T y) {
+      return kind == Kind::kEqual ? x == y : kind == Kind::kNotEqual ? x != y : kind == Kind::kLess ? x < y : x <= y;
+    });
+  });
+}
+
+StatusOr<TensorType> Select::InferType(Types inputs) const {
+  const std::optional<Shape> shape = BroadcastShape(inputs);
+  if (shape && inputs[0].dtype == DType::kBool && inputs[1].dtype == inputs[2].dtype)
+    return TensorType{inputs[1].dtype, *shape};
+  return Invalid("cannot select by %s between %s and %s", ToString(inputs[0]), ToString(inputs[1]),
+                 ToString(inputs[2]));
+}
+
+void Select::Evaluate(Tensors inputs, Tensor& result) const {
+  const Tensor condition = Broadcast(inputs[0], result.shape());
+  const Tensor a = Broadcast(inputs[1], result.shape());
+  const Tensor b = Broadcast(inputs[2], result.shape());
+  VisitDType(result.dtype(), [&]<class T>(T) {
+    const std::span<T> out = result.mutable_values<T>();
+    for (size_t i = 0; i < out.size(); ++i) out[i] = condition.bytes()[i] != 0 ? a.values<T>()[i] : b.values<T>()[i];
   });
 }
 

@@ -1,6 +1,7 @@
 #include "kiln/ir/ops/movement.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
 namespace kiln {
@@ -105,9 +106,33 @@ void Pad::Evaluate(Tensors inputs, Tensor& result) const {
   WriteStrided(inputs[0], result, strides, Offset(before, strides));
 }
 
+StatusOr<TensorType> Expand::InferType(Types inputs) const {
+  if (!std::ranges::equal(inputs[0].shape, shape, [](int64_t from, int64_t to) { return from == to || from == 1; })) {
+    return Invalid("cannot expand %s to %s", ToString(inputs[0].shape), ToString(shape));
+  }
+  return inputs[0].WithShape(shape);
+}
+
+void Expand::Evaluate(Tensors inputs, Tensor& result) const {
+  result = ReadStrided(inputs[0], shape, BroadcastStrides(inputs[0].shape()));
+}
+
+StatusOr<TensorType> Take::InferType(Types inputs) const {
+  TensorType result = inputs[0];
+  KILN_RETURN_IF_ERROR(ExpectAxis(result, axis));
+  KILN_RETURN_IF_ERROR(ExpectIndices(indices, result.shape[axis]));
+  result.shape[axis] = std::ssize(indices);
+  return result;
+}
+
+Status Take::Evaluate(Tensors inputs, Tensor& result) const {
+  return Gather{axis}.Evaluate(std::array{inputs[0], Tensor::Of({std::ssize(indices)}, indices)}, result);
+}
+
 StatusOr<TensorType> Gather::InferType(Types inputs) const {
   KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
-  if (inputs[1].dtype == DType::kFloat32) return Invalid("indices must be integers");
+  if (inputs[1].dtype != DType::kInt32 && inputs[1].dtype != DType::kInt64)
+    return Invalid("indices must be int32 or int64");
   Shape shape = inputs[0].shape;
   shape.insert(shape.erase(shape.begin() + axis), inputs[1].shape.begin(), inputs[1].shape.end());
   return inputs[0].WithShape(shape);

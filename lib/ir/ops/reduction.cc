@@ -4,11 +4,53 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <numeric>
 
 namespace kiln {
 namespace {
 
 constexpr double kLowest = -std::numeric_limits<double>::infinity();
+
+// Floats are combined as doubles, and integers as int64_t that wrap.
+template <class Total>
+Total Combine(Reduce::Kind kind, Total total, Total x) {
+  using Wide = std::conditional_t<std::is_integral_v<Total>, uint64_t, Total>;
+  if (kind == Reduce::Kind::kMax) return std::max(total, x);
+  if (kind == Reduce::Kind::kMin) return std::min(total, x);
+  if (kind == Reduce::Kind::kProduct) return static_cast<Total>(static_cast<Wide>(total) * static_cast<Wide>(x));
+  return static_cast<Total>(static_cast<Wide>(total) + static_cast<Wide>(x));
+}
+
+// The reduction of no elements.
+template <class T>
+T Identity(Reduce::Kind kind, DType dtype) {
+  using Limits = std::numeric_limits<T>;
+  if (kind == Reduce::Kind::kMax) return Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::lowest();
+  if (kind == Reduce::Kind::kMin && dtype != DType::kBool)
+    return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  return kind == Reduce::Kind::kSum || kind == Reduce::Kind::kMean ? T{0} : T{1};
+}
+
+// Replaces each line of the input along `axis` with function(line), a vector of the result's element type.
+template <class From, class Function>
+void MapLines(const Tensor& input, int64_t axis, Tensor& result, const Function& function) {
+  const AxisSplit split = SplitAtAxis(input.shape(), axis);
+  ForEachIndex({split.outer, split.inner}, [&](const Shape& at) {
+    std::vector<From> line(split.size);
+    for (int64_t i = 0; i < split.size; ++i)
+      line[i] = input.values<From>()[(at[0] * split.size + i) * split.inner + at[1]];
+    const auto mapped = function(line);
+    const auto out = result.mutable_values<typename decltype(mapped)::value_type>();
+    for (int64_t i = 0; i < std::ssize(mapped); ++i)
+      out[(at[0] * std::ssize(mapped) + i) * split.inner + at[1]] = mapped[i];
+  });
+}
+
+StatusOr<TensorType> SameFloats(Types inputs, int64_t axis) {
+  KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
+  return inputs[0];
+}
 
 }  // namespace
 
@@ -38,13 +80,37 @@ void Dense::Evaluate(Tensors inputs, Tensor& result) const {
   });
 }
 
+StatusOr<TensorType> MatMul::InferType(Types inputs) const {
+  KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  const Shape& a = inputs[0].shape;
+  const Shape& b = inputs[1].shape;
+  if (a.size() != 3 || b.size() != 3 || a[2] != b[1] || a[2] == 0 || (a[0] != b[0] && a[0] != 1 && b[0] != 1)) {
+    return Invalid("cannot multiply matrices %s and %s", ToString(a), ToString(b));
+  }
+  return inputs[0].WithShape({a[0] == 1 ? b[0] : a[0], a[1], b[2]});
+}
+
+void MatMul::Evaluate(Tensors inputs, Tensor& result) const {
+  const Shape a_strides = BroadcastStrides(inputs[0].shape());
+  const Shape b_strides = BroadcastStrides(inputs[1].shape());
+  float* out = result.mutable_values<float>().data();
+  ForEachIndex(result.shape(), [&](const Shape& index) {
+    const float* row = &inputs[0].values<float>()[index[0] * a_strides[0] + index[1] * a_strides[1]];
+    const float* column = &inputs[1].values<float>()[index[0] * b_strides[0] + index[2]];
+    double sum = 0;
+    for (int64_t k = 0; k < inputs[0].shape()[2]; ++k) sum += double{row[k]} * column[k * b_strides[1]];
+    *out++ = static_cast<float>(sum);
+  });
+}
+
 std::string_view Name(Reduce::Kind kind) {
-  constexpr std::string_view kNames[] = {"sum", "mean", "max"};
+  constexpr std::string_view kNames[] = {"sum", "mean", "product", "min", "max"};
   return kNames[static_cast<size_t>(kind)];
 }
 
 StatusOr<TensorType> Reduce::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  if (inputs[0].dtype == DType::kBool && kind != Kind::kMin && kind != Kind::kMax)
+    return Invalid("bools have no %s", Name(kind));
   if (std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end()) {
     return Invalid("the axes to reduce repeat or are out of order");
   }
@@ -57,17 +123,21 @@ StatusOr<TensorType> Reduce::InferType(Types inputs) const {
 }
 
 void Reduce::Evaluate(Tensors inputs, Tensor& result) const {
-  std::vector<double> totals(result.size(), kind == Kind::kMax ? kLowest : 0);
-  const Shape strides = BroadcastStrides(result.shape());
-  const float* in = inputs[0].values<float>().data();
-  ForEachIndex(inputs[0].shape(), [&](const Shape& index) {
-    double& total = totals[Offset(index, strides)];
-    const double x = *in++;
-    total = kind == Kind::kMax ? std::max(total, x) : total + x;
+  VisitDType(result.dtype(), [&]<class T>(T) {
+    using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+    std::vector<Total> totals(result.size(), Identity<T>(kind, result.dtype()));
+    const Shape strides = BroadcastStrides(result.shape());
+    const T* in = inputs[0].values<T>().data();
+    ForEachIndex(inputs[0].shape(), [&](const Shape& index) {
+      Total& total = totals[Offset(index, strides)];
+      total = Combine<Total>(kind, total, *in++);
+    });
+    std::ranges::transform(totals, result.mutable_values<T>().begin(), [&](Total total) {
+      const int64_t count = inputs[0].size() / result.size();
+      const bool divides = kind == Kind::kMean && (count > 0 || !std::is_integral_v<T>);
+      return static_cast<T>(divides ? total / static_cast<Total>(count) : total);
+    });
   });
-  const double count = static_cast<double>(inputs[0].size()) / static_cast<double>(result.size());
-  std::ranges::transform(totals, result.mutable_values<float>().begin(),
-                         [&](double total) { return static_cast<float>(kind == Kind::kMean ? total / count : total); });
 }
 
 Reduce Reduce::Permuted(const Permutation& permutation) const {
@@ -76,23 +146,71 @@ Reduce Reduce::Permuted(const Permutation& permutation) const {
   return {kind, moved};
 }
 
-StatusOr<TensorType> Softmax::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
-  KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
-  return inputs[0];
-}
+StatusOr<TensorType> Softmax::InferType(Types inputs) const { return SameFloats(inputs, axis); }
 
 void Softmax::Evaluate(Tensors inputs, Tensor& result) const {
-  const AxisSplit split = SplitAtAxis(result.shape(), axis);
-  const std::span<const float> in = inputs[0].values<float>();
-  const std::span<float> out = result.mutable_values<float>();
-  ForEachIndex({split.outer, split.inner}, [&](const Shape& line) {
-    const auto at = [&](int64_t i) { return (line[0] * split.size + i) * split.inner + line[1]; };
+  MapLines<float>(inputs[0], axis, result, [](std::vector<float> line) {
     double largest = kLowest;  // Subtracting it keeps exp from overflowing.
     double sum = 0;
-    for (int64_t i = 0; i < split.size; ++i) largest = std::max<double>(largest, in[at(i)]);
-    for (int64_t i = 0; i < split.size; ++i) sum += std::exp(in[at(i)] - largest);
-    for (int64_t i = 0; i < split.size; ++i) out[at(i)] = static_cast<float>(std::exp(in[at(i)] - largest) / sum);
+    for (const double x : line) largest = std::max(largest, x);
+    for (const double x : line) sum += std::exp(x - largest);
+    for (float& x : line) x = static_cast<float>(std::exp(x - largest) / sum);
+    return line;
+  });
+}
+
+StatusOr<TensorType> LayerNorm::InferType(Types inputs) const { return SameFloats(inputs, axis); }
+
+void LayerNorm::Evaluate(Tensors inputs, Tensor& result) const {
+  MapLines<float>(inputs[0], axis, result, [&](std::vector<float> line) {
+    const auto count = static_cast<double>(line.size());
+    const double mean = std::accumulate(line.begin(), line.end(), 0.0) / count;
+    double variance = 0;
+    for (const double x : line) variance += (x - mean) * (x - mean) / count;
+    for (float& x : line) x = static_cast<float>((x - mean) / std::sqrt(variance + epsilon));
+    return line;
+  });
+}
+
+StatusOr<TensorType> TopIndices::InferType(Types inputs) const {
+  KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
+  TensorType result{DType::kInt64, inputs[0].shape};
+  if (count < 0 || count > result.shape[axis])
+    return Invalid("an axis of size %d has no top %d", result.shape[axis], count);
+  result.shape[axis] = count;
+  return result;
+}
+
+void TopIndices::Evaluate(Tensors inputs, Tensor& result) const {
+  VisitDType(inputs[0].dtype(), [&]<class T>(T) {
+    MapLines<T>(inputs[0], axis, result, [&](const std::vector<T>& line) {
+      const auto less = [&](int64_t a, int64_t b) {
+        return !std::isnan(line[a]) && (std::isnan(line[b]) || line[a] < line[b]);
+      };
+      std::vector<int64_t> order(line.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return largest ? less(b, a) : less(a, b); });
+      order.resize(count);
+      return order;
+    });
+  });
+}
+
+StatusOr<TensorType> Resample::InferType(Types inputs) const {
+  KILN_ASSIGN_OR_RETURN(TensorType result, SameFloats(inputs, axis));
+  KILN_RETURN_IF_ERROR(ExpectIndices(indices, result.shape[axis]));
+  if (taps < 1 || std::ssize(indices) % taps != 0 || weights.size() != indices.size()) {
+    return Invalid("%d indices and %d weights do not make sets of %d taps", indices.size(), weights.size(), taps);
+  }
+  result.shape[axis] = std::ssize(indices) / taps;
+  return result;
+}
+
+void Resample::Evaluate(Tensors inputs, Tensor& result) const {
+  MapLines<float>(inputs[0], axis, result, [&](const std::vector<float>& line) {
+    std::vector<double> sums(indices.size() / taps);
+    for (size_t i = 0; i < indices.size(); ++i) sums[i / taps] += double{weights[i]} * line[indices[i]];
+    return std::vector<float>(sums.begin(), sums.end());
   });
 }
 

@@ -34,9 +34,39 @@ struct Clamp {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 
+/// A function of each float.
 struct Unary {
   static constexpr OpInfo kInfo = {.name = "unary", .elementwise = true};
-  enum class Kind : uint8_t { kAbs, kNeg, kExp, kLog, kSqrt, kSigmoid, kTanh };
+  enum class Kind : uint8_t {
+    kAbs,
+    kNeg,
+    kSign,
+    kFloor,
+    kCeil,
+    kRound,  // Halves to even.
+    kExp,
+    kLog,
+    kSqrt,
+    kErf,
+    kSin,
+    kCos,
+    kTan,
+    kAsin,
+    kAcos,
+    kAtan,
+    kSinh,
+    kCosh,
+    kAsinh,
+    kAcosh,
+    kAtanh,
+    kSigmoid,
+    kSoftplus,   // log(1 + exp(x))
+    kSilu,       // x * sigmoid(x)
+    kHardSwish,  // x * clamp(x / 6 + 0.5, 0, 1)
+    kGelu,       // x * (1 + erf(x / sqrt(2))) / 2
+    kGeluTanh,   // x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2
+    kTanh,
+  };
   Kind kind;
   static constexpr auto Fields() { return std::tuple{Field{"kind", &Unary::kind}}; }
 
@@ -49,7 +79,17 @@ std::string_view Name(Unary::Kind kind);
 /// operand's. Min and max give NaN if either operand is NaN. Integers wrap, divide towards zero and take no clamp.
 struct Binary {
   static constexpr OpInfo kInfo = {.name = "binary", .inputs = 2, .elementwise = true};
-  enum class Kind : uint8_t { kAdd, kSub, kMul, kDiv, kMin, kMax };
+  enum class Kind : uint8_t {
+    kAdd,
+    kSub,
+    kMul,
+    kDiv,
+    kRemainder,  // With the sign of a, as in C.
+    kPow,        // Floats only.
+    kPRelu,      // a, or a * b where a is negative. Floats only.
+    kMin,        // On bools, these two are "and" and "or", and no other kind applies.
+    kMax,
+  };
   Kind kind;
   Range clamp;
   static constexpr auto Fields() { return std::tuple{Field{"kind", &Binary::kind}, Field{"clamp", &Binary::clamp}}; }
@@ -58,6 +98,26 @@ struct Binary {
   Status Evaluate(Tensors inputs, Tensor& result) const;
 };
 std::string_view Name(Binary::Kind kind);
+
+/// Bools, from operands that broadcast as those of Binary do. NaN is unequal to everything.
+struct Compare {
+  static constexpr OpInfo kInfo = {.name = "compare", .inputs = 2, .elementwise = true};
+  enum class Kind : uint8_t { kEqual, kNotEqual, kLess, kLessOrEqual };
+  Kind kind;
+  static constexpr auto Fields() { return std::tuple{Field{"kind", &Compare::kind}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+};
+std::string_view Name(Compare::Kind kind);
+
+/// Operand 1 where the bool operand 0 is true, and operand 2 elsewhere. All three broadcast as those of Binary do.
+struct Select {
+  static constexpr OpInfo kInfo = {.name = "select", .inputs = 3, .elementwise = true};
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+};
 
 /// Turns pixels into a network's input: (pixel - mean[c]) / deviation[c], where c is the index along `axis`.
 struct Normalize {

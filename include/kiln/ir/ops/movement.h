@@ -71,6 +71,29 @@ struct Pad {
   Pad Permuted(const Permutation& p) const { return {Permute(before, p), Permute(after, p), value}; }
 };
 
+/// Repeats each axis of size 1 to the size in `shape`, which has the operand's rank.
+struct Expand {
+  static constexpr OpInfo kInfo = {.name = "expand", .moves_data = true};
+  Shape shape;
+  static constexpr auto Fields() { return std::tuple{Field{"shape", &Expand::shape}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  Expand Permuted(const Permutation& permutation) const { return {Permute(shape, permutation)}; }
+};
+
+/// Along one axis, the elements at a fixed list of positions: a shuffle, a nearest-neighbour resize or a mirrored pad.
+struct Take {
+  static constexpr OpInfo kInfo = {.name = "take", .moves_data = true};
+  int64_t axis;
+  std::vector<int64_t> indices;
+  static constexpr auto Fields() { return std::tuple{Field{"axis", &Take::axis}, Field{"indices", &Take::indices}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  Status Evaluate(Tensors inputs, Tensor& result) const;
+  Take Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis], indices}; }
+};
+
 /// Replaces `axis` of operand 0 with the shape of the integer indices in operand 1. A negative index counts from the
 /// end.
 struct Gather {

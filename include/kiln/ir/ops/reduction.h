@@ -17,11 +17,21 @@ struct Dense {
   int64_t Macs(Types inputs, const TensorType& result) const { return result.element_count() * inputs[0].shape[1]; }
 };
 
-/// Combines the elements along `axes`, which are ascending and stay in the result with size 1. The maximum passes over
-/// NaN.
+/// [B, M, K] by [B, K, N], where either B may be 1. For a product with constant weights, use Dense.
+struct MatMul {
+  static constexpr OpInfo kInfo = {.name = "matmul", .inputs = 2};
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  int64_t Macs(Types inputs, const TensorType& result) const { return result.element_count() * inputs[0].shape[2]; }
+};
+
+/// Combines the elements along `axes`, which are ascending and stay in the result with size 1. The maximum and minimum
+/// pass over NaN. Integers wrap, and their mean is rounded towards zero. Bools have only a maximum ("any") and a
+/// minimum ("all").
 struct Reduce {
   static constexpr OpInfo kInfo = {.name = "reduce"};
-  enum class Kind : uint8_t { kSum, kMean, kMax };
+  enum class Kind : uint8_t { kSum, kMean, kProduct, kMin, kMax };
   Kind kind;
   std::vector<int64_t> axes;
   static constexpr auto Fields() { return std::tuple{Field{"kind", &Reduce::kind}, Field{"axes", &Reduce::axes}}; }
@@ -41,6 +51,58 @@ struct Softmax {
   StatusOr<TensorType> InferType(Types inputs) const;
   void Evaluate(Tensors inputs, Tensor& result) const;
   Softmax Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis]}; }
+};
+
+/// (x - mean) / sqrt(variance + epsilon) along one axis. A learnt scale and shift are separate ops.
+struct LayerNorm {
+  static constexpr OpInfo kInfo = {.name = "layer_norm"};
+  int64_t axis;
+  float epsilon;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"axis", &LayerNorm::axis}, Field{"epsilon", &LayerNorm::epsilon}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  LayerNorm Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis], epsilon}; }
+};
+
+/// The int64 positions along `axis` of the `count` largest elements, largest first, or of the smallest, smallest first.
+/// Equal elements keep their order, and NaN counts as the largest. An arg-max has a count of 1.
+struct TopIndices {
+  static constexpr OpInfo kInfo = {.name = "top_indices"};
+  int64_t axis;
+  int64_t count = 1;
+  bool largest = true;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"axis", &TopIndices::axis}, Field{"count", &TopIndices::count},
+                      Field{"largest", &TopIndices::largest}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  TopIndices Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis], count, largest}; }
+};
+
+/// Interpolation along one axis: result[i] = the sum over t < taps of weights[i * taps + t] * operand[indices[i * taps
+/// + t]]. Every kind of linear and cubic resizing is one of these for each axis, so targets know nothing of coordinate
+/// modes.
+struct Resample {
+  static constexpr OpInfo kInfo = {.name = "resample"};
+  int64_t axis;
+  int64_t taps;
+  std::vector<int64_t> indices;
+  std::vector<float> weights;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"axis", &Resample::axis}, Field{"taps", &Resample::taps},
+                      Field{"indices", &Resample::indices}, Field{"weights", &Resample::weights}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  Resample Permuted(const Permutation& permutation) const {
+    return {Inverse(permutation)[axis], taps, indices, weights};
+  }
 };
 
 }  // namespace kiln

@@ -60,6 +60,7 @@ struct Reinterpret {
     return Invalid("%s cannot be read as %s", ToString(inputs[0]), ToString(type));
   }
   void Evaluate(Tensors inputs, Tensor& result) const { result = inputs[0].ViewAs(type); }
+  Reinterpret Permuted(const Permutation& permutation) const { return {Transposed(type, permutation)}; }
 };
 
 /// The same tensor in another memory space. The compiler puts one on every edge between memories.

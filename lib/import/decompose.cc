@@ -1,0 +1,309 @@
+#include "import/decompose.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace kiln {
+namespace {
+
+using enum Binary::Kind;
+
+constexpr int64_t kMaxFactor = int64_t{1} << 24;
+
+StatusOr<Shape> ShapeOf(const Built& value) {
+  KILN_RETURN_IF_ERROR(value.status());
+  return (*value)->shape();
+}
+
+StatusOr<Shape> MapShape(const Built& map) {
+  KILN_RETURN_IF_ERROR(map.status());
+  KILN_RETURN_IF_ERROR(ExpectRank((*map)->type(), 4, "map"));
+  return (*map)->shape();
+}
+
+int64_t Modulo(int64_t value, int64_t period) { return (value % period + period) % period; }
+
+int64_t IndexInside(int64_t index, int64_t size, Border border) {
+  if (border == Border::kEdge || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
+  if (border == Border::kWrap) return Modulo(index, size);
+  const int64_t turn = border == Border::kReflect ? 2 * size - 2 : 2 * size - 1;
+  const int64_t phase = Modulo(index, border == Border::kReflect ? turn : turn + 1);
+  return phase < size ? phase : turn - phase;
+}
+
+// Each tensor of [..., rows, columns] as [B, rows, columns], with its leading axes broadcast to `batch` unless B is
+// then 1.
+Built AsMatrices(ModelBuilder& builder, const Built& value, const Shape& shape, Shape batch) {
+  const int64_t rows = shape.end()[-2];
+  const int64_t columns = shape.back();
+  const Built matrices = builder.ReshapeTo(value, shape);
+  if (ElementCount(std::span(shape).first(shape.size() - 2)) == 1)
+    return builder.ReshapeTo(matrices, {1, rows, columns});
+  const int64_t count = ElementCount(batch);
+  batch.insert(batch.end(), {rows, columns});
+  return builder.ReshapeTo(BroadcastTo(builder, matrices, batch), {count, rows, columns});
+}
+
+// One axis of a transposed convolution as an ordinary one whose output channels hold the `stride` phases of the result.
+// Element stride * q + phase of the uncropped result is the sum over j of input[q - j] * weight[stride * j + phase].
+struct Phases {
+  explicit Phases(const WindowAxis& axis) : taps(CeilDiv(axis.extent(), axis.stride)) {
+    for (int64_t phase = 0; phase < axis.stride; ++phase) {
+      for (int64_t j = taps; j-- > 0;) {
+        const int64_t offset = axis.stride * j + phase;
+        const bool live = offset % axis.dilation == 0 && offset / axis.dilation < axis.size;
+        weights.push_back(live ? offset / axis.dilation : axis.size);
+      }
+    }
+  }
+
+  int64_t taps;
+  std::vector<int64_t> weights;  // For each phase and tap, the index in the kernel, or its size for a zero.
+};
+
+}  // namespace
+
+Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count) {
+  KILN_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(value));
+  KILN_RETURN_IF_ERROR(ExpectAxis((*value)->type(), axis));
+  Slice slice = Slice::Whole(shape);
+  slice.start[axis] = start;
+  slice.shape[axis] = count;
+  return builder.Add(slice, {value});
+}
+
+Status SetPythonRange(Slice& slice, const Shape& input, int64_t axis, int64_t start, int64_t end, int64_t step) {
+  if (step == 0) return Invalid("a step is zero");
+  const int64_t size = input[axis];
+  step = std::clamp(step, -size - 1, size + 1);  // Any longer step also takes one element.
+  const auto resolve = [&](int64_t index) {
+    return std::clamp<int64_t>(index < 0 ? index + size : index, step > 0 ? 0 : -1, step > 0 ? size : size - 1);
+  };
+  const int64_t distance = step > 0 ? resolve(end) - resolve(start) : resolve(start) - resolve(end);
+  slice.start[axis] = std::max<int64_t>(resolve(start), 0);
+  slice.step[axis] = step;
+  slice.shape[axis] = CeilDiv(std::max<int64_t>(distance, 0), std::abs(step));
+  return OkStatus();
+}
+
+Built Stack(ModelBuilder& builder, const std::vector<Value*>& values, int64_t axis) {
+  std::vector<Value*> parts;
+  for (Value* value : values) {
+    Shape shape = value->shape();
+    if (axis < 0 || axis > std::ssize(shape)) return Invalid("cannot stack %s on axis %d", ToString(shape), axis);
+    shape.insert(shape.begin() + axis, 1);
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), builder.ReshapeTo(value, shape));
+  }
+  return builder.Add(Concat{axis}, parts);
+}
+
+Built BroadcastTo(ModelBuilder& builder, const Built& value, const Shape& shape) {
+  KILN_ASSIGN_OR_RETURN(Shape from, ShapeOf(value));
+  from = WithRank(from, shape.size());
+  Shape to = WithRank(shape, from.size());
+  std::ranges::transform(from, to, to.begin(), [](int64_t own, int64_t wanted) { return wanted == 1 ? own : wanted; });
+  Built reshaped = builder.ReshapeTo(value, from);
+  return from == to ? reshaped : builder.Add(Expand{to}, {reshaped});
+}
+
+Built Tile(ModelBuilder& builder, const Built& value, const std::vector<int64_t>& repeats) {
+  KILN_ASSIGN_OR_RETURN(Shape shape, ShapeOf(value));
+  if (repeats.size() != shape.size()) return Invalid("%d repeats do not fit shape %s", repeats.size(), ToString(shape));
+  Built result = value;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (repeats[axis] == 1) continue;
+    const AxisSplit split = SplitAtAxis(shape, axis);
+    const Built once = builder.ReshapeTo(result, {split.outer, 1, split.size * split.inner});
+    KILN_ASSIGN_OR_RETURN(Value* repeated,
+                          builder.Add(Expand{{split.outer, repeats[axis], split.size * split.inner}}, {once}));
+    shape[axis] *= repeats[axis];
+    KILN_ASSIGN_OR_RETURN(result, builder.ReshapeTo(repeated, shape));
+  }
+  return result;
+}
+
+Built PadFromInside(ModelBuilder& builder, const Built& value, const std::vector<int64_t>& before,
+                    const std::vector<int64_t>& after, Border border) {
+  KILN_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(value));
+  if (before.size() != shape.size() || after.size() != shape.size())
+    return Invalid("the pads do not fit shape %s", ToString(shape));
+  Built result = value;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (before[axis] == 0 && after[axis] == 0) continue;
+    const auto [least, most] = std::minmax(before[axis], after[axis]);
+    if (shape[axis] == 0 || least < -shape[axis] || std::max(most, shape[axis]) > kMaxFactor) {
+      return Invalid("pads of %d and %d do not fit an axis of size %d", before[axis], after[axis], shape[axis]);
+    }
+    Take take{axis};
+    for (int64_t i = -before[axis]; i < shape[axis] + after[axis]; ++i)
+      take.indices.push_back(IndexInside(i, shape[axis], border));
+    result = builder.Add(std::move(take), {result});
+  }
+  return result;
+}
+
+Built DepthToSpace(ModelBuilder& builder, const Built& map, int64_t block_y, int64_t block_x, bool blocks_first) {
+  KILN_ASSIGN_OR_RETURN(const Shape s, MapShape(map));
+  if (std::min(block_y, block_x) < 1 || std::max(block_y, block_x) > kMaxFactor || s[1] % (block_y * block_x) != 0) {
+    return Invalid("%d channels do not divide into blocks of %dx%d", s[1], block_y, block_x);
+  }
+  // It works in NHWC, where whole pixels move. The transposes around it cancel those of an NHWC model or target.
+  const int64_t channels = s[1] / (block_y * block_x);
+  const Built pixels = builder.Transposed(map, NchwToNhwc());
+  const Built spread =
+      blocks_first ? builder.Transposed(builder.ReshapeTo(pixels, {s[0] * s[2], s[3], block_y, block_x, channels}),
+                                        {0, 2, 1, 3, 4})
+                   : builder.Transposed(builder.ReshapeTo(pixels, {s[0] * s[2], s[3], channels, block_y, block_x}),
+                                        {0, 3, 1, 4, 2});
+  return builder.Transposed(builder.ReshapeTo(spread, {s[0], s[2] * block_y, s[3] * block_x, channels}), NhwcToNchw());
+}
+
+Built SpaceToDepth(ModelBuilder& builder, const Built& map, int64_t block) {
+  KILN_ASSIGN_OR_RETURN(const Shape s, MapShape(map));
+  if (block < 1 || block > std::min(s[2], s[3]) || s[2] % block != 0 || s[3] % block != 0) {
+    return Invalid("a map of %s does not divide into blocks of %d", ToString(s), block);
+  }
+  const Built blocks = builder.ReshapeTo(builder.Transposed(map, NchwToNhwc()),
+                                         {s[0] * s[2] / block, block, s[3] / block, block * s[1]});
+  const Shape pixels = {s[0], s[2] / block, s[3] / block, block * block * s[1]};
+  return builder.Transposed(builder.ReshapeTo(builder.Transposed(blocks, {0, 2, 1, 3}), pixels), NhwcToNchw());
+}
+
+Built GatherNd(ModelBuilder& builder, const Built& data, const Built& indices, int64_t batch_axes) {
+  KILN_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(data));
+  KILN_ASSIGN_OR_RETURN(Shape result, ShapeOf(indices));
+  if (batch_axes < 0 || batch_axes >= std::ssize(result) || result.back() < 1 ||
+      batch_axes + result.back() > std::ssize(shape) ||
+      !std::equal(shape.begin(), shape.begin() + batch_axes, result.begin())) {
+    return Invalid("indices %s do not fit data %s", ToString(result), ToString(shape));
+  }
+  const int64_t depth = result.back();
+  result.pop_back();
+  const Shape addressed(shape.begin() + batch_axes, shape.begin() + batch_axes + depth);
+  const int64_t batches = ElementCount(std::span(shape).first(batch_axes));
+  std::vector<int64_t> firsts(batches);
+  for (int64_t batch = 0; batch < batches; ++batch) firsts[batch] = batch * ElementCount(addressed);
+
+  // Each tuple becomes a row number. An index outside its axis makes that too large, so that the gather refuses it.
+  const auto vector = [&](const std::vector<int64_t>& values) {
+    return builder.Constant(Tensor::Of({std::ssize(values)}, values));
+  };
+  const Built tuples = builder.ReshapeTo(builder.Cast(indices, DType::kInt64), {batches, -1, depth});
+  const Built negative = builder.Broadcasting(Compare{Compare::Kind::kLess}, {tuples, vector({0})});
+  const Built wrapped =
+      builder.Broadcasting(Select{}, {negative, builder.Arithmetic(kAdd, tuples, vector(addressed)), tuples});
+  const Built clamped = builder.Arithmetic(kMin, builder.Arithmetic(kMax, wrapped, vector({0})),
+                                           builder.Arithmetic(kSub, vector(addressed), vector({1})));
+  const Built inside = builder.Broadcasting(Compare{Compare::Kind::kEqual}, {wrapped, clamped});
+  const Built offsets = builder.Broadcasting(
+      Select{}, {inside, builder.Arithmetic(kMul, wrapped, vector(Strides(addressed))), vector({kMaxTensorBytes})});
+  const Built rows = builder.Arithmetic(kAdd, builder.Add(Reduce{Reduce::Kind::kSum, {2}}, {offsets}),
+                                        builder.ReshapeTo(vector(firsts), {batches, 1, 1}));
+
+  const std::span rest = std::span(shape).subspan(batch_axes + depth);
+  result.insert(result.end(), rest.begin(), rest.end());
+  const Built table = builder.ReshapeTo(data, {batches * ElementCount(addressed), ElementCount(rest)});
+  return builder.ReshapeTo(builder.Add(Gather{0}, {table, rows}), result);
+}
+
+Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b) {
+  KILN_ASSIGN_OR_RETURN(Shape left, ShapeOf(a));
+  KILN_ASSIGN_OR_RETURN(Shape right, ShapeOf(b));
+  const auto mismatch = [&] {
+    return Invalid("cannot multiply %s and %s", ToString((*a)->shape()), ToString((*b)->shape()));
+  };
+  if (left.empty() || right.empty()) return mismatch();
+  const bool left_is_vector = left.size() == 1;
+  const bool right_is_vector = right.size() == 1;
+  if (right_is_vector) right.push_back(1);
+  left = WithRank(left, right.size());
+  right = WithRank(right, left.size());
+  if (left.back() != right.end()[-2]) return mismatch();
+
+  Shape batch(left.size() - 2);
+  for (size_t axis = 0; axis < batch.size(); ++axis) batch[axis] = left[axis] == 1 ? right[axis] : left[axis];
+  Shape result = batch;
+  if (!left_is_vector) result.push_back(left.end()[-2]);
+  if (!right_is_vector) result.push_back(right.back());
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, result}));
+
+  if ((*b)->constant() != nullptr && ElementCount(std::span(right).first(batch.size())) == 1) {
+    const Built weights = builder.Transposed(builder.ReshapeTo(b, {left.back(), right.back()}), {1, 0});
+    const Built rows = builder.ReshapeTo(a, {-1, left.back()});
+    return builder.ReshapeTo(builder.Add(Dense{}, {rows, weights, builder.BiasOrZeros(nullptr, weights)}), result);
+  }
+  return builder.ReshapeTo(
+      builder.Add(MatMul{}, {AsMatrices(builder, a, left, batch), AsMatrices(builder, b, right, batch)}), result);
+}
+
+Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weights, const Built& bias,
+                    const Window& window, int64_t groups, int64_t height, int64_t width) {
+  KILN_ASSIGN_OR_RETURN(const Shape input, MapShape(map));
+  KILN_ASSIGN_OR_RETURN(const Shape filter, MapShape(weights));
+  KILN_RETURN_IF_ERROR(bias.status());
+  const auto& [y, x] = window;
+  for (const WindowAxis& axis : {y, x}) {
+    KILN_RETURN_IF_ERROR(
+        WindowAxis{axis.size, axis.stride, axis.dilation, std::abs(std::max(axis.pad_before, -INT64_MAX))}.Validate());
+  }
+  if (groups < 1 || filter[0] % groups != 0 || filter != Shape{input[1], filter[1], y.size, x.size} ||
+      ElementCount(filter) == 0) {
+    return Invalid("weights %s do not fit input %s and %d groups", ToString(filter), ToString(input), groups);
+  }
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, {input[0], groups * filter[1], height, width}}));
+
+  // The weights become [groups, phase y, phase x, O / groups] by [C / groups, taps y, taps x].
+  const Phases along_y(y), along_x(x);
+  const int64_t outputs = groups * filter[1];
+  Built w = builder.Add(Pad{{0, 0, 0, 0}, {0, 0, 1, 1}}, {weights});
+  KILN_ASSIGN_OR_RETURN(w, builder.Add(Take{3, along_x.weights}, {builder.Add(Take{2, along_y.weights}, {w})}));
+  w = builder.ReshapeTo(w, {groups, filter[0] / groups, filter[1], y.stride, along_y.taps, x.stride, along_x.taps});
+  const bool blocks_first = groups == 1;  // The faster order to unfold, but a group's channels must stay together.
+  w = builder.Transposed(w, blocks_first ? Permutation{0, 3, 5, 2, 1, 4, 6} : Permutation{0, 2, 3, 5, 1, 4, 6});
+  w = builder.ReshapeTo(w, {outputs * y.stride * x.stride, filter[0] / groups, along_y.taps, along_x.taps});
+  Built b = builder.BiasOrZeros(nullptr, w);
+  if (*bias != nullptr) {
+    const Shape each = blocks_first ? Shape{1, outputs} : Shape{outputs, 1};
+    const Shape all = blocks_first ? Shape{y.stride * x.stride, outputs} : Shape{outputs, y.stride * x.stride};
+    b = builder.ReshapeTo(BroadcastTo(builder, builder.ReshapeTo(bias, each), all), {-1});
+  }
+
+  // The convolution is padded to give every block of the result that is wanted, and any more are cropped.
+  Slice wanted{{0, 0, 0, 0}, {1, 1, 1, 1}, {input[0], outputs, height, width}};
+  const auto conv_axis = [&](const WindowAxis& axis, int64_t taps, size_t index) {
+    const int64_t first = std::min((axis.pad_before - Modulo(axis.pad_before, axis.stride)) / axis.stride, taps - 1);
+    const int64_t end =
+        std::max({CeilDiv(axis.pad_before + wanted.shape[index], axis.stride), first + 1, input[index]});
+    wanted.start[index] = axis.pad_before - first * axis.stride;
+    return WindowAxis{.size = taps, .pad_before = taps - 1 - first, .pad_after = end - input[index]};
+  };
+  const Conv2D conv{{conv_axis(y, along_y.taps, 2), conv_axis(x, along_x.taps, 3)}, groups};
+  return builder.Add(wanted, {DepthToSpace(builder, builder.Add(conv, {map, w, b}), y.stride, x.stride, blocks_first)});
+}
+
+Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis) {
+  const Built shifted = builder.Arithmetic(kSub, value, builder.Add(Reduce{Reduce::Kind::kMax, {axis}}, {value}));
+  const Built total = builder.Add(Reduce{Reduce::Kind::kSum, {axis}}, {builder.Apply(Unary::Kind::kExp, shifted)});
+  return builder.Arithmetic(kSub, shifted, builder.Apply(Unary::Kind::kLog, total));
+}
+
+Built Elu(ModelBuilder& builder, const Built& value, float alpha) {
+  const Built decay = builder.Apply(Unary::Kind::kExp, builder.Add(Clamp{{.max = 0}}, {value}));
+  const Built below =
+      builder.Arithmetic(kMul, builder.Arithmetic(kSub, decay, builder.Scalar(1)), builder.Scalar(alpha));
+  return builder.Arithmetic(kAdd, builder.Add(Clamp{Range::Relu()}, {value}), below);
+}
+
+Built FloorMod(ModelBuilder& builder, const Built& a, const Built& b) {
+  const Built zero = builder.ScalarLike(0, a);
+  const Built remainder = builder.Arithmetic(kRemainder, a, b);
+  const auto negative = [&](const Built& value) {
+    return builder.Broadcasting(Compare{Compare::Kind::kLess}, {value, zero});
+  };
+  const Compare differ{Compare::Kind::kNotEqual};
+  const Built wrong_sign = builder.Arithmetic(kMin, builder.Broadcasting(differ, {negative(remainder), negative(b)}),
+                                              builder.Broadcasting(differ, {remainder, zero}));
+  return builder.Broadcasting(Select{}, {wrong_sign, builder.Arithmetic(kAdd, remainder, b), remainder});
+}
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+set(tflite_sources tflite/importer.cc tflite/operators.cc)

@@ -1,0 +1,1 @@
+target_sources(kiln_tests PRIVATE tflite_test.cc)
