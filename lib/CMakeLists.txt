@@ -10,7 +10,8 @@ kiln_add_layer(ir USES base
 add_subdirectory(import)
 
 kiln_add_layer(passes USES ir
-  SOURCES passes/constants.cc passes/fusion.cc passes/layout.cc passes/passes.cc)
+  SOURCES passes/common_subexpressions.cc passes/constants.cc passes/encodings.cc passes/fusion.cc passes/layout.cc
+          passes/passes.cc passes/recognition.cc)
 
 kiln_add_layer(quantize USES ir
   SOURCES quantize/calibrate.cc quantize/encoding.cc quantize/quantize.cc)
@@ -23,7 +24,7 @@ kiln_add_layer(data USES base
   LINKS JPEG::JPEG PNG::PNG
   SOURCES data/dataset.cc data/image.cc data/image_decode.cc data/npy.cc)
 
-kiln_add_layer(kernels SOURCES kernels/portable.cc)
+kiln_add_layer(kernels SOURCES kernels/portable.cc kernels/typed.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(kiln_kernels PRIVATE kernels/avx2.cc)
   set_source_files_properties(kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
@@ -32,14 +33,15 @@ endif()
 kiln_add_layer(runtime USES base kernels
   LINKS ZLIB::ZLIB
   SOURCES runtime/kiln_file.cc runtime/kiln_program.cc runtime/program.cc
-          runtime/cpu/executor.cc runtime/cpu/instruction_sets.cc
+          runtime/cpu/axis_kernels.cc runtime/cpu/elementwise_kernels.cc runtime/cpu/executor.cc
+          runtime/cpu/instruction_sets.cc runtime/cpu/window_kernels.cc
           runtime/k210/elementwise_opcodes.cc runtime/k210/kmodel_v4.cc runtime/k210/kpu.cc runtime/k210/kpu_encoding.cc
           runtime/k210/layer_opcodes.cc runtime/k210/movement_opcodes.cc runtime/k210/simulator.cc)
 
 # No layer uses a target: they are reached through the registry.
 kiln_add_layer(targets/cpu USES passes runtime
   SOURCES targets/cpu/conv.cc targets/cpu/elementwise.cc targets/cpu/loops.cc targets/cpu/movement.cc
-          targets/cpu/reduction.cc targets/cpu/spatial.cc targets/cpu/target.cc)
+          targets/cpu/quantized_conv.cc targets/cpu/reduction.cc targets/cpu/spatial.cc targets/cpu/target.cc)
 
 kiln_add_layer(targets/k210 USES passes runtime
   SOURCES targets/k210/cpu_elementwise.cc targets/k210/cpu_layers.cc targets/k210/cpu_movement.cc

@@ -27,6 +27,7 @@ struct Arguments {
 Status CompileCommand(const Arguments& arguments);
 Status InfoCommand(const Arguments& arguments);
 Status TargetsCommand(const Arguments& arguments);
+Status OperatorsCommand(const Arguments& arguments);
 Status RunCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
 Status BenchCommand(const Arguments& arguments);

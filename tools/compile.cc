@@ -1,47 +1,35 @@
-// kiln compile, info and targets.
-#include <algorithm>
+// kiln compile and info.
 #include <filesystem>
 
 #include "commands.h"
 #include "console.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
+#include "kiln/data/npy.h"
 
 namespace kiln::cli {
 namespace {
 
-// A target's own ops, whose names have its prefix, are not ones that a model can contain.
-void PrintOps(const Target& target, const Device& device) {
-  std::vector<std::vector<std::string>> rows;
-  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
-    if (converter.device.target != target.name || converter.device.name != device.name) continue;
-    if (converter.op.find('.') != std::string_view::npos) continue;
-    std::string label = StrFormat("    %s", converter.op);
-    if (converter.limits.empty()) rows.push_back({label, ""});
-    for (const RegisteredConverter::Limit& limit : converter.limits)
-      rows.push_back({label, std::string(limit.sentence)});
-  }
-  std::ranges::stable_sort(rows, {}, [](const std::vector<std::string>& row) { return row[0]; });
-  for (size_t i = rows.size(); i-- > 1;) {
-    if (rows[i][0] == rows[i - 1][0]) rows[i][0].clear();
-  }
-  PrintTable(rows);
+// The array that `kiln run` is about to give as an input.
+std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
+  if (index >= arguments.inputs.size()) return std::nullopt;
+  const StatusOr<Tensor> array = ReadNpy(arguments.inputs[index]);
+  return array.ok() ? std::optional(*array) : std::nullopt;
 }
 
 }  // namespace
 
 StatusOr<Program> OpenProgram(const Arguments& arguments) {
-  const auto open = [&](ByteView file) -> StatusOr<Program> {
-    if (Program::Recognizes(file)) {
-      if (arguments.has_options)
-        return BadUsage("it is compiled already, so options for compiling cannot apply; leave them out");
-      return Program::Load(file);
-    }
-    KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileModel(file, arguments.options, ConsoleHooks(false)));
-    return Program::Load(artifact.bytes);
-  };
   KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.file));
-  return WithContext(open(file), Printable(arguments.file));
+  if (Program::Recognizes(file)) {
+    if (arguments.has_options)
+      return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
+    return WithContext(Program::Load(file), Printable(arguments.file));
+  }
+  CompileHooks hooks = ConsoleHooks(false);
+  if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
+  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
+  return Program::Load(artifact.bytes);
 }
 
 Status CompileCommand(const Arguments& arguments) {
@@ -63,20 +51,6 @@ Status InfoCommand(const Arguments& arguments) {
     absl::PrintF("%s\n", ToJson(program.info()));
   } else {
     PrintNetInfo(program.info());
-  }
-  return OkStatus();
-}
-
-Status TargetsCommand(const Arguments&) {
-  for (const Target* target : Targets()) {
-    absl::PrintF("%s: %s\n", target->name, target->summary);
-    for (const Format& format : target->formats) absl::PrintF("  format %s (%s)\n", format.name, format.suffix);
-    for (const Device& device : target->devices) {
-      absl::PrintF("  device %s runs these ops, within these limits:\n", device.name);
-      PrintOps(*target, device);
-    }
-    if (!target->fallback.empty()) absl::PrintF("  the rest runs as on target %s\n", target->fallback);
-    absl::PrintF("\n");
   }
   return OkStatus();
 }

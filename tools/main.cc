@@ -45,6 +45,8 @@ class CommandLine {
     for (CLI::App* command : {eval, info, bench}) command->add_flag("--json", arguments_.json, "Print JSON");
 
     commands_[app_.add_subcommand("targets", "List the targets, and what each device can run")] = TargetsCommand;
+    commands_[app_.add_subcommand("operators", "List the operators that can be imported and run, as Markdown")] =
+        OperatorsCommand;
   }
 
   int Run(int argc, char** argv) {

@@ -48,8 +48,14 @@ StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
   return ChangeLayout(Tensor::Of(nhwc, image.pixels), Layout::kNhwc, input.layout).ViewAs(input.type);
 }
 
-// Fails unless every value survives the change of element type.
+// Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise every value must survive
+// the change of element type.
 StatusOr<Tensor> WithDTypeOf(const TensorInfo& input, const Tensor& array) {
+  const bool takes_pixels =
+      input.type.dtype == DType::kUInt8 && input.type.quantization == Quantization::PerTensor(1, 0);
+  if (array.dtype() == DType::kFloat32 && input.type.has_one_scale() && !takes_pixels) {
+    return Quantize(array, input.type.WithShape(array.shape()));
+  }
   Tensor cast = CastTo(array, input.type.dtype);
   const bool pixels_for_reals = array.dtype() == DType::kUInt8 && input.type.dtype == DType::kFloat32;
   if (!pixels_for_reals && CastTo(cast, array.dtype()) == array) return cast;

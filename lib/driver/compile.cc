@@ -117,6 +117,14 @@ class Pipeline {
   Status dump_status_;
 };
 
+StatusOr<Artifact> ImportAndCompile(ByteView model, const std::string& directory, const CompileOptions& options,
+                                    const CompileHooks& hooks) {
+  if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the ONNX or TFLite model");
+  KILN_ASSIGN_OR_RETURN(Graph graph, ImportModel(model, {options.input_shapes, options.outputs, directory,
+                                                         hooks.known_input, hooks.on_note}));
+  return Compile(std::move(graph), options, hooks);
+}
+
 }  // namespace
 
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const CompileHooks& hooks) {
@@ -130,10 +138,7 @@ StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const Com
 StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options, const CompileHooks& hooks) {
   return Guarded([&]() -> StatusOr<Artifact> {
     KILN_RETURN_IF_ERROR(ChooseDestination(options, hooks).status());
-    if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the ONNX or TFLite model");
-    KILN_ASSIGN_OR_RETURN(Graph graph,
-                          ImportModel(model, {.input_shapes = options.input_shapes, .on_note = hooks.on_note}));
-    return Compile(std::move(graph), options, hooks);
+    return ImportAndCompile(model, "", options, hooks);
   });
 }
 
@@ -141,7 +146,8 @@ StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& op
   return Guarded([&]() -> StatusOr<Artifact> {
     KILN_RETURN_IF_ERROR(ChooseDestination(options, hooks).status());
     KILN_ASSIGN_OR_RETURN(const Bytes model, ReadFile(path));
-    return WithContext(CompileModel(model, options, hooks), Printable(path));
+    return WithContext(ImportAndCompile(model, std::filesystem::absolute(path).parent_path(), options, hooks),
+                       Printable(path));
   });
 }
 

@@ -46,6 +46,10 @@ bool SetInputShape(CompileOptions& options, const std::string& value) {
   return true;
 }
 
+bool AddOutput(CompileOptions& options, const std::string& value) {
+  return !options.outputs.emplace_back(value).empty();
+}
+
 struct Option {
   OptionInfo info;
   bool (*set)(CompileOptions&, const std::string&);
@@ -57,6 +61,8 @@ constexpr Option kOptions[] = {
     {{"format", "NAME", "The kind of file to write; by default the output's suffix decides"},
      SetText<&CompileOptions::format>},
     {{"input-shape", "[NAME=]1x3x224x224", "Sets an input's shape, in the model's own layout", true}, SetInputShape},
+    {{"output", "NAME", "Ends the model at this tensor, leaving out what follows; repeat it for several", true},
+     AddOutput},
     {{"mean", "M[,M,M]", "real = (pixel - mean) / std with pixels in 0..255; compiled in, so the input becomes uint8"},
      SetNumbers<&CompileOptions::mean>},
     {{"std", "S[,S,S]", "See --mean. Both are in the model's order of channels"},

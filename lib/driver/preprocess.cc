@@ -17,6 +17,16 @@ StatusOr<std::vector<float>> PerPixelChannel(std::vector<float> values, int64_t 
   return values;
 }
 
+// The real value of an integer input without a scale is the integer.
+StatusOr<Value*> AsTheModelTakesIt(Graph& graph, const StatusOr<Value*>& real, const TensorType& type,
+                                   const std::string& name) {
+  if (type.dtype == DType::kFloat32) return real;
+  KILN_ASSIGN_OR_RETURN(Value* rounded, graph.Add(Convert{}, {real}, name));
+  KILN_RETURN_IF_ERROR(
+      graph.SetEncoding(rounded, type.dtype, type.quantization.value_or(Quantization::PerTensor(1, 0))));
+  return graph.Add(Reinterpret{type}, {rounded}, name);
+}
+
 Status Preprocess(Graph& graph, Node& node, const std::optional<Normalization>& normalization, bool bgr) {
   const Input input = *NodeRef<Input>(node);
   const int64_t axis = ChannelAxis(input.layout);
@@ -25,13 +35,12 @@ Status Preprocess(Graph& graph, Node& node, const std::optional<Normalization>& 
   StatusOr<Value*> value = node.result();
 
   if (normalization) {
-    if (input.type.dtype != DType::kFloat32)
-      return Unsupported("only a float32 input can be normalised, and it is %s", Name(input.type.dtype));
     KILN_ASSIGN_OR_RETURN(std::vector<float> mean, PerPixelChannel(normalization->mean, channels, bgr));
     KILN_ASSIGN_OR_RETURN(std::vector<float> deviation, PerPixelChannel(normalization->deviation, channels, bgr));
     const TensorType pixels{DType::kUInt8, input.type.shape, Quantization::PerTensor(1, 0)};
     KILN_RETURN_IF_ERROR(graph.RedefineInput(node, {pixels, input.layout}));
     value = graph.Add(Normalize{axis, std::move(mean), std::move(deviation)}, {value}, node.name);
+    value = AsTheModelTakesIt(graph, value, input.type, node.name);
   }
   if (bgr) {
     if (channels != 3) return Invalid("--bgr needs 3 channels, but it has %d", channels);

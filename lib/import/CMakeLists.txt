@@ -22,7 +22,7 @@ include(onnx/sources.cmake)
 include(tflite/sources.cmake)
 kiln_add_layer(import USES ir
   LINKS protobuf::libprotobuf-lite
-  SOURCES builder.cc cut.cc decompose.cc import.cc resize.cc ${onnx_sources} ${tflite_sources})
+  SOURCES builder.cc cut.cc decompose.cc foreign.cc import.cc resize.cc ${onnx_sources} ${tflite_sources})
 target_sources(kiln_import PRIVATE ${generated}/kiln_onnx.pb.cc ${generated}/tflite_generated.h)
 # Reading a FlatBuffer needs only the headers.
 target_include_directories(kiln_import SYSTEM PRIVATE

@@ -10,6 +10,15 @@ void ShareResultRange(Node& node, RangeFixes& fixes) {
 
 StatusOr<Layer> ConvertToView(Node& node) { return Layer{.inputs = {node.input()}, .sharing = Sharing::kView}; }
 
+std::vector<size_t> ActivationOperands(const Node& node) {
+  std::vector<size_t> operands;
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    const bool parameter = node.op().info().has_weights && (i == 1 || i == 2);
+    if (!parameter && node.input(i)->type().Real().dtype == DType::kFloat32) operands.push_back(i);
+  }
+  return operands;
+}
+
 bool HasConstantWeights(const Node& node) {
   return node.input(1)->constant() != nullptr && node.input(2)->constant() != nullptr;
 }

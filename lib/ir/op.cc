@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace kiln {
-namespace {
 
 bool ShareOneEncoding(Types types) {
   const TensorType& first = types.front();
@@ -11,8 +10,6 @@ bool ShareOneEncoding(Types types) {
            return type.dtype == first.dtype && type.quantization == first.quantization;
          });
 }
-
-}  // namespace
 
 StatusOr<std::vector<TensorType>> Op::InferTypes(Types inputs) const {
   if (info().inputs == OpInfo::kOneOrMore ? inputs.empty() : std::ssize(inputs) != info().inputs) {

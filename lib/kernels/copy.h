@@ -41,6 +41,7 @@ void CopyElements(const Loops& loops, const uint8_t* input, uint8_t* output) {
 template <class V>
 void Copy(const CopyParams& params, const uint8_t* input, uint8_t* output) {
   if (params.element_bytes == 1) return CopyElements<V, 1>(params.loops, input, output);
+  if (params.element_bytes == 2) return CopyElements<V, 2>(params.loops, input, output);
   if (params.element_bytes == 4) return CopyElements<V, 4>(params.loops, input, output);
   CopyElements<V, 8>(params.loops, input, output);
 }

@@ -10,25 +10,31 @@
 namespace kiln::kernels {
 
 template <class V, class Function>
-void BinaryLoops(const BinaryParams& params, const float* a, const float* b, float* output, const Function& function) {
+V EachLane(V a, V b, const Function& function) {
+  float x[V::kLanes], y[V::kLanes];
+  a.Store(x);
+  b.Store(y);
+  for (int i = 0; i < V::kLanes; ++i) x[i] = function(x[i], y[i]);
+  return V::Load(x);
+}
+
+template <class V, class Storage, class T>
+void BinaryIn(const Storage (&storage)[3], const BinaryParams& params, const T* a, const T* b, T* output) {
   const Loops& loops = params.loops;
   const Clamper<V> clamp(params.clamp);
   const bool a_varies = loops.stride[Loops::kA][0] != 0;
   const bool b_varies = loops.stride[Loops::kB][0] != 0;
-  ForEachOuterIndex<V>(loops, 1, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
-    const V first_a = V::Splat(a[at_a]);
-    const V first_b = V::Splat(b[at_b]);
-    ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
-      const V x = a_varies ? lanes.Load(a + at_a + i) : first_a;
-      const V y = b_varies ? lanes.Load(b + at_b + i) : first_b;
-      lanes.Store(output + to + i, clamp(function(x, y)));
+  const auto run = [&](const auto& function) {
+    ForEachOuterIndex<V>(loops, 1, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
+      const V first_a = storage[Loops::kA].Splat(a + at_a);
+      const V first_b = storage[Loops::kB].Splat(b + at_b);
+      ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
+        const V x = a_varies ? storage[Loops::kA].Load(a + at_a + i, lanes) : first_a;
+        const V y = b_varies ? storage[Loops::kB].Load(b + at_b + i, lanes) : first_b;
+        storage[Loops::kOut].Store(output + to + i, clamp(function(x, y)), lanes);
+      });
     });
-  });
-}
-
-template <class V>
-void Binary(const BinaryParams& params, const float* a, const float* b, float* output) {
-  const auto run = [&](const auto& function) { BinaryLoops<V>(params, a, b, output, function); };
+  };
   switch (params.op) {
     case BinaryOp::kAdd:
       return run([](V x, V y) { return x + y; });
@@ -42,34 +48,75 @@ void Binary(const BinaryParams& params, const float* a, const float* b, float* o
       return run([](V x, V y) { return V::IfNan(x, V::Min(x, y)); });
     case BinaryOp::kMax:
       return run([](V x, V y) { return V::IfNan(x, V::Max(x, y)); });
+    case BinaryOp::kPRelu:
+      return run([](V x, V y) { return V::IfNegative(x, x * y, x); });
+    case BinaryOp::kRemainder:
+      return run([](V x, V y) { return EachLane(x, y, fmodf); });
+    case BinaryOp::kPow:
+      return run([](V x, V y) { return EachLane(x, y, powf); });
   }
 }
 
 template <class V>
+void Binary(const BinaryParams& params, const float* a, const float* b, float* output) {
+  const FloatStorage<V> storage[3] = {};
+  BinaryIn<V>(storage, params, a, b, output);
+}
+
+template <class V>
+void QuantizedBinary(const Quantized<BinaryParams, 2>& q, const uint8_t* a, const uint8_t* b, uint8_t* output) {
+  const ByteStorage<V> storage[] = {ByteStorage<V>(q.inputs[0]), ByteStorage<V>(q.inputs[1]), ByteStorage<V>(q.output)};
+  BinaryIn<V>(storage, q.params, a, b, output);
+}
+
+template <class V>
 void Unary(const UnaryParams& params, const float* input, float* output) {
-  const auto run = [&, count = params.count](const auto& function) {
-    for (int i = 0; i < count; ++i) output[i] = function(input[i]);
+  const auto vectors = [&](const auto& function) {
+    ForEachVector<V>(params.count,
+                     [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, function(lanes.Load(input + i))); });
   };
-  switch (params.op) {
-    case UnaryOp::kClamp:
-      return ForEachVector<V>(params.count, [&, clamp = Clamper<V>(params.clamp)](std::ptrdiff_t i, auto lanes) {
-        lanes.Store(output + i, clamp(lanes.Load(input + i)));
-      });
-    case UnaryOp::kAbs:
-      return run([](float x) { return fabsf(x); });
-    case UnaryOp::kNeg:
-      return run([](float x) { return -x; });
-    case UnaryOp::kExp:
-      return run([](float x) { return expf(x); });
-    case UnaryOp::kLog:
-      return run([](float x) { return logf(x); });
-    case UnaryOp::kSqrt:
-      return run([](float x) { return sqrtf(x); });
-    case UnaryOp::kSigmoid:
-      return run([](float x) { return 1 / (1 + expf(-x)); });
-    case UnaryOp::kTanh:
-      return run([](float x) { return tanhf(x); });
+  if (params.op == UnaryOp::kClamp) return vectors(Clamper<V>(params.clamp));
+  if (params.op == UnaryOp::kHardSwish) {
+    return vectors([clamp = Clamper<V>({0, 1})](V x) { return x * clamp(x * V::Splat(1.0F / 6) + V::Splat(0.5F)); });
   }
+  // In the order of UnaryOp.
+  constexpr float (*kFunctions[])(float) = {
+      nullptr,
+      fabsf,
+      [](float x) { return -x; },
+      [](float x) { return x > 0   ? 1
+                           : x < 0 ? -1
+                                   : x; },
+      floorf,
+      ceilf,
+      nearbyintf,
+      expf,
+      logf,
+      sqrtf,
+      erff,
+      sinf,
+      cosf,
+      tanf,
+      asinf,
+      acosf,
+      atanf,
+      sinhf,
+      coshf,
+      tanhf,
+      asinhf,
+      acoshf,
+      atanhf,
+      [](float x) { return 1 / (1 + expf(-x)); },
+      [](float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); },
+      [](float x) { return x / (1 + expf(-x)); },
+      nullptr,
+      [](float x) {
+        return 0.5F * x * erfcf(x * -0.70710678F);
+      },  // NOLINT(modernize-use-std-numbers): kernels are C++17.
+      [](float x) { return x / (1 + expf(-1.59576912F * (x + 0.044715F * x * x * x))); }};
+  static_assert(sizeof(kFunctions) == sizeof(kUnaryNames));
+  const auto function = kFunctions[static_cast<int>(params.op)];
+  for (int i = 0; i < params.count; ++i) output[i] = function(input[i]);
 }
 
 /// (input - mean) * factor along the middle axis. `table` holds the means and then the factors.
@@ -85,9 +132,17 @@ void Normalize(const AxisParams& params, const float* input, const float* table,
 }
 
 template <class V>
-void Dequantize(const DequantizeParams& params, const uint8_t* input, float* output) {
-  const DequantizeParams local = params;  // A store through `output` could otherwise change them.
-  for (int i = 0; i < local.count; ++i) output[i] = local.scale * static_cast<float>(input[i] - local.zero_point);
+void Dequantize(const Quantized<int32_t, 1>& count, const uint8_t* input, float* output) {
+  const ByteStorage<V> storage(count.inputs[0]);
+  ForEachVector<V>(count.params,
+                   [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, storage.Load(input + i, lanes)); });
+}
+
+template <class V>
+void Quantize(const Quantized<int32_t, 1>& count, const float* input, uint8_t* output) {
+  const ByteStorage<V> storage(count.output);
+  ForEachVector<V>(count.params,
+                   [&](std::ptrdiff_t i, auto lanes) { storage.Store(output + i, lanes.Load(input + i), lanes); });
 }
 
 }  // namespace kiln::kernels

@@ -17,7 +17,17 @@ struct KernelSet {
   void (*binary)(const BinaryParams&, const float* a, const float* b, float* output);
   void (*unary)(const UnaryParams&, const float* input, float* output);
   void (*normalize)(const AxisParams&, const float* input, const float* table, float* output);
-  void (*dequantize)(const DequantizeParams&, const uint8_t* input, float* output);
+  void (*layer_norm)(const LayerNormParams&, const float* input, float* output);
+  void (*resample)(const ResampleParams&, const float* input, const int32_t* indices, const float* weights,
+                   float* output);
+  void (*dequantize)(const Quantized<int32_t, 1>& count, const uint8_t* input, float* output);
+  void (*quantize)(const Quantized<int32_t, 1>& count, const float* input, uint8_t* output);
+  void (*quantized_conv)(const QuantizedConvParams&, const uint8_t* input, const uint8_t* weights, uint8_t* output,
+                         int16_t* scratch);
+  void (*quantized_depthwise)(const QuantizedConvParams&, const uint8_t* input, const uint8_t* weights,
+                              uint8_t* output);
+  void (*quantized_pool)(const Quantized<PoolParams, 1>&, const uint8_t* input, uint8_t* output);
+  void (*quantized_binary)(const Quantized<BinaryParams, 2>&, const uint8_t* a, const uint8_t* b, uint8_t* output);
   void (*copy)(const CopyParams&, const uint8_t* input, uint8_t* output);
 };
 

@@ -7,10 +7,20 @@
 //   MulAdd(a, b, c)   a * b + c, fused or not
 //   Min(a, b), Max(a, b)   b if either is NaN
 //   IfNan(a, b)   a where that is NaN, and b elsewhere
+//   IfNegative(a, b, c)   b where a < 0, and c elsewhere
+//   Round(a)   to int32 lanes, halves to even
 //   kTileRows   the pixels of a convolution tile, such that a panel of sums for each stays in registers
+//
+// V::Ints has kLanes int32, + - *, and:
+//   Splat(x), LoadBytes(p, flip), StoreBytes(p, flip)   kLanes bytes, each exclusive-ored with `flip`. Stores saturate.
+//   ToFloats()
+//   LoadPairs(p, zero_point)   2 * kLanes bytes less the zero point, in a form that only DotAdd reads
+//   DotAdd(x, pairs, sum)   sum + x[0] * first of the pair + x[1] * second
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 
 #include "kernels/params.h"
 
@@ -20,6 +30,8 @@ template <class V>
 struct AllLanes {
   V Load(const float* from) const { return V::Load(from); }
   void Store(float* to, V value) const { value.Store(to); }
+  typename V::Ints LoadBytes(const uint8_t* from, int flip) const { return V::Ints::LoadBytes(from, flip); }
+  void StoreBytes(uint8_t* to, typename V::Ints value, int flip) const { value.StoreBytes(to, flip); }
 };
 
 template <class V>
@@ -27,6 +39,16 @@ struct FirstLanes {
   int count;
   V Load(const float* from) const { return V::LoadFirst(from, count); }
   void Store(float* to, V value) const { value.StoreFirst(to, count); }
+  typename V::Ints LoadBytes(const uint8_t* from, int flip) const {
+    uint8_t bytes[V::kLanes] = {};
+    std::memcpy(bytes, from, count);
+    return V::Ints::LoadBytes(bytes, flip);
+  }
+  void StoreBytes(uint8_t* to, typename V::Ints value, int flip) const {
+    uint8_t bytes[V::kLanes];
+    value.StoreBytes(bytes, flip);
+    std::memcpy(to, bytes, count);
+  }
 };
 
 /// Calls body(index, lanes) to cover `count` floats. Loads and stores through `lanes` never pass the end.
@@ -43,6 +65,47 @@ struct Clamper {
   explicit Clamper(Bounds bounds) : min(V::Splat(bounds.min)), max(V::Splat(bounds.max)) {}
   V operator()(V x) const { return V::Min(max, V::Max(min, x)); }
   V min, max;
+};
+
+/// How a kernel that works on real values reaches a tensor of floats.
+template <class V>
+struct FloatStorage {
+  template <class Lanes>
+  V Load(const float* from, Lanes lanes) const {
+    return lanes.Load(from);
+  }
+  V Splat(const float* from) const { return V::Splat(*from); }
+  template <class Lanes>
+  void Store(float* to, V value, Lanes lanes) const {
+    lanes.Store(to, value);
+  }
+};
+
+/// The same for a quantised tensor. NaN is stored as the zero point.
+template <class V>
+struct ByteStorage {
+  explicit ByteStorage(ByteEncoding encoding)
+      : scale(V::Splat(encoding.scale)), zero_point(V::Ints::Splat(encoding.zero_point)), flip(encoding.flip) {}
+
+  template <class Lanes>
+  V Load(const uint8_t* from, Lanes lanes) const {
+    return (lanes.LoadBytes(from, flip) - zero_point).ToFloats() * scale;
+  }
+  V Splat(const uint8_t* from) const { return (V::Ints::Splat(*from ^ flip) - zero_point).ToFloats() * scale; }
+  template <class Lanes>
+  void Store(uint8_t* to, V value, Lanes lanes) const {
+    StoreSteps(to, value / scale, lanes);
+  }
+  template <class Lanes>
+  void StoreSteps(uint8_t* to, V steps, Lanes lanes) const {
+    const V zero = V::Splat(0);
+    const V bounded = V::Min(V::Max(steps, zero), V::Splat(256)) + V::Max(V::Min(steps, zero), V::Splat(-256));
+    lanes.StoreBytes(to, V::Round(bounded) + zero_point, flip);
+  }
+
+  V scale;
+  typename V::Ints zero_point;
+  int flip;
 };
 
 /// Calls body(a, b, out) with the operands' offsets, for each index of the loops from `first_loop` outwards.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kiln/ir/evaluate.h"
 #include "passes/patterns.h"
 
@@ -25,8 +27,22 @@ Match FoldEmptyResult(Node& node, Rewriter& rewriter) {
   return rewriter.Replace(node, rewriter.Constant(Tensor(node.result()->type())));
 }
 
+// Likewise, an operand without elements has no values for the result to depend on, as in the sum of nothing.
+Match FoldEmptyOperands(Node& node, Rewriter& rewriter) {
+  const auto is_empty_variable = [](const Value* value) {
+    return value->constant() == nullptr && value->type().element_count() == 0;
+  };
+  if (node.results().size() != 1 || std::ranges::none_of(node.inputs(), is_empty_variable))
+    return NoMatch("no variable operand is empty");
+  std::vector<Value*> operands(node.inputs().begin(), node.inputs().end());
+  for (Value*& operand : operands) {
+    if (is_empty_variable(operand)) operand = rewriter.Constant(Tensor(operand->type()));
+  }
+  return rewriter.Replace(node, rewriter.Rebuild(node, node.op(), operands));
+}
+
 }  // namespace
 
-std::vector<Pattern> ConstantPatterns() { return {FoldConstantExpression, FoldEmptyResult}; }
+std::vector<Pattern> ConstantPatterns() { return {FoldConstantExpression, FoldEmptyResult, FoldEmptyOperands}; }
 
 }  // namespace kiln

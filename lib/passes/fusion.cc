@@ -28,7 +28,7 @@ struct ChannelAffine {
 std::optional<ChannelAffine> AsChannelAffine(NodeRef<Binary> binary, size_t side) {
   const Tensor* constant = binary.input(1 - side)->constant();
   const Shape& shape = binary.input(side)->shape();
-  if (constant == nullptr || shape != binary.result()->shape()) return std::nullopt;
+  if (constant == nullptr || shape != binary.result()->shape() || !IsRealValued(binary)) return std::nullopt;
   if (constant->size() != constant->shape()[1]) return std::nullopt;
 
   const Tensor real = Dequantize(*constant);
@@ -60,25 +60,81 @@ Match FoldAffineInto(NodeRef<Binary> binary, Rewriter& rewriter) {
   const NodeRef<T> layer = FusibleProducer<T>(binary.input(kSide));
   if (!layer) return NoMatch("the operand comes from another op, or has other users");
   if (!layer->clamp.is_everything()) return NoMatch("an activation lies in between");
+  if (!HasConstantWeights(layer)) return NoMatch("the weights are not constants");
+  const std::optional<ChannelAffine> affine = AsChannelAffine(binary, kSide);
+  if (!affine) return NoMatch("not a scale or shift for each channel");
+  const bool scales = std::ranges::any_of(affine->scale, [](float scale) { return scale != 1; });
+  if (scales && !HasFloatWeights(layer)) return NoMatch("the weights are quantised");
+
+  const auto apply = [&](Binary::Kind kind, const StatusOr<Value*>& value, const std::vector<float>& numbers,
+                         size_t rank) {
+    Shape shape(rank, 1);
+    shape[0] = std::ssize(numbers);
+    return rewriter.Add(Binary{kind}, {value, rewriter.Constant(Tensor::Of(shape, numbers))});
+  };
+  const StatusOr<Value*> weights =
+      scales ? apply(Binary::Kind::kMul, layer.weights(), affine->scale, layer.weights()->shape().size())
+             : layer.weights();
+  const StatusOr<Value*> bias =
+      apply(Binary::Kind::kAdd, apply(Binary::Kind::kMul, layer.bias(), affine->scale, 1), affine->shift, 1);
+  T fused = *layer;
+  fused.clamp = binary->clamp;
+  return rewriter.Replace(binary, rewriter.Rebuild(layer, fused, {layer.input(), weights, bias}));
+}
+
+bool Pads(const Dense&) { return false; }
+bool Pads(const Conv2D& conv) {
+  const auto& [y, x] = conv.window;
+  return y.pad_before + y.pad_after + x.pad_before + x.pad_after > 0;
+}
+
+// layer(x * s + t, w, b) => layer(x, w * s, b + w t). A shift stays out of a padded convolution, whose zeros it would
+// not reach.
+template <class T, size_t kSide>
+Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
+  const NodeRef<Binary> binary = FusibleProducer<Binary>(layer.input());
+  if (!binary || !binary->clamp.is_everything())
+    return NoMatch("the input is not plain arithmetic, or has other users");
   if (!HasFloatWeights(layer)) return NoMatch("the weights are not float constants");
   const std::optional<ChannelAffine> affine = AsChannelAffine(binary, kSide);
   if (!affine) return NoMatch("not a scale or shift for each channel");
+  if (Pads(*layer) && std::ranges::any_of(affine->shift, [](float shift) { return shift != 0; }))
+    return NoMatch("it pads a shifted input");
 
   const Tensor& weights = *layer.weights()->constant();
   const Tensor bias = Dequantize(*layer.bias()->constant());
-  Tensor new_weights(weights.type());
-  Tensor new_bias(bias.type());
-  const int64_t per_channel = weights.size() / bias.size();
-  for (int64_t c = 0; c < bias.size(); ++c) {
-    std::ranges::transform(weights.values<float>().subspan(c * per_channel, per_channel),
-                           &new_weights.mutable_values<float>()[c * per_channel],
-                           [&](float weight) { return weight * affine->scale[c]; });
-    new_bias.mutable_values<float>()[c] = bias.values<float>()[c] * affine->scale[c] + affine->shift[c];
+  const AxisSplit split = SplitAtAxis(weights.shape(), 1);
+  const int64_t group_outputs = split.outer * split.size / std::ssize(affine->scale);
+  std::vector<float> new_weights(weights.size());
+  std::vector<double> new_bias(bias.values<float>().begin(), bias.values<float>().end());
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    const int64_t filter = i / (split.size * split.inner);
+    const int64_t channel = filter / group_outputs * split.size + i / split.inner % split.size;
+    new_weights[i] = weights.values<float>()[i] * affine->scale[channel];
+    new_bias[filter] += double{weights.values<float>()[i]} * affine->shift[channel];
   }
-  T fused = *layer;
-  fused.clamp = binary->clamp;
-  const Operands operands = {layer.input(), rewriter.Constant(new_weights), rewriter.Constant(new_bias)};
-  return rewriter.Replace(binary, rewriter.Rebuild(layer, fused, operands));
+  return rewriter.Replace(
+      layer,
+      rewriter.Rebuild(layer, *layer,
+                       {binary.input(kSide), rewriter.Constant(Tensor::Of(weights.shape(), new_weights)),
+                        rewriter.Constant(Tensor::Of<float>(bias.shape(), {new_bias.begin(), new_bias.end()}))}));
+}
+
+// x * 1, x / 1, x + 0 and x - 0 => x, but for the sign of a zero.
+template <size_t kSide>
+Match DropNeutralOperand(NodeRef<Binary> binary, Rewriter& rewriter) {
+  using enum Binary::Kind;
+  const Tensor* constant = binary.input(1 - kSide)->constant();
+  if (constant == nullptr || binary.input(kSide)->shape() != binary.result()->shape())
+    return NoMatch("no constant, or it broadcasts the value");
+  const bool adds = binary->kind == kAdd || (binary->kind == kSub && kSide == 0);
+  if (!adds && binary->kind != kMul && !(binary->kind == kDiv && kSide == 0))
+    return NoMatch("the op has no neutral operand there");
+  const Tensor real = CastTo(Dequantize(*constant), DType::kFloat32);
+  if (std::ranges::count(real.values<float>(), adds ? 0.0F : 1.0F) != real.size())
+    return NoMatch("the constant is not neutral");
+  Value* x = binary.input(kSide);
+  return rewriter.Replace(binary, binary->clamp.is_everything() ? x : rewriter.Add(Clamp{binary->clamp}, {x}));
 }
 
 // conv(pad(x)) => conv(x) with wider padding. Pools are left alone, since their own padding does not count as zeros.
@@ -120,6 +176,12 @@ std::vector<Pattern> FusionPatterns() {
           FoldAffineInto<Conv2D, 1>,
           FoldAffineInto<Dense, 0>,
           FoldAffineInto<Dense, 1>,
+          FoldAffineBefore<Conv2D, 0>,
+          FoldAffineBefore<Conv2D, 1>,
+          FoldAffineBefore<Dense, 0>,
+          FoldAffineBefore<Dense, 1>,
+          DropNeutralOperand<0>,
+          DropNeutralOperand<1>,
           FoldPadIntoConv,
           FoldChannelReversalIntoConv};
 }

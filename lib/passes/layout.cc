@@ -21,7 +21,7 @@ Match DropIdentity(Node& node, Rewriter& rewriter) {
   if (node.input()->type() != node.result()->type()) return NoMatch("the type changes");
   const NodeRef<Slice> slice(node);
   const bool identity = node.is<Reshape>() || node.is<Pad>() || node.is<Concat>() || node.is<Convert>() ||
-                        node.is<Reinterpret>() || (slice && *slice == Slice::Whole(slice->shape));
+                        node.is<Reinterpret>() || node.is<Expand>() || (slice && *slice == Slice::Whole(slice->shape));
   if (!identity) return NoMatch("the values change");
   return rewriter.Replace(node, node.input());
 }
@@ -56,6 +56,85 @@ Match TransposeToReshape(NodeRef<Transpose> transpose, Rewriter& rewriter) {
   if (!std::ranges::is_sorted(moved)) return NoMatch("elements move");
   const Reshape reshape{transpose.result()->shape()};
   return rewriter.Replace(transpose, rewriter.Rebuild(transpose, reshape, {transpose.input()}));
+}
+
+// gather(x, constant indices) => reshape(take(x))
+Match GatherToTake(NodeRef<Gather> gather, Rewriter& rewriter) {
+  const Tensor* constant = gather.input(1)->constant();
+  if (constant == nullptr) return NoMatch("the indices are not constants");
+  const Tensor indices = CastTo(*constant, DType::kInt64);
+  Take take{gather->axis};
+  for (const int64_t index : indices.values<int64_t>())
+    take.indices.push_back(index < 0 ? index + gather.input()->shape()[take.axis] : index);
+  return rewriter.Replace(
+      gather, rewriter.Add(Reshape{gather.result()->shape()}, {rewriter.Rebuild(gather, take, {gather.input()})}));
+}
+
+// take(x) => slice(x), when the indices are evenly spaced.
+Match TakeToSlice(NodeRef<Take> take, Rewriter& rewriter) {
+  const std::vector<int64_t>& indices = take->indices;
+  const int64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
+  if (indices.empty() || step == 0 ||
+      std::ranges::adjacent_find(indices, [&](int64_t a, int64_t b) { return b - a != step; }) != indices.end()) {
+    return NoMatch("the indices are not evenly spaced");
+  }
+  Slice slice = Slice::Whole(take.result()->shape());
+  slice.start[take->axis] = indices[0];
+  slice.step[take->axis] = step;
+  return rewriter.Replace(take, rewriter.Rebuild(take, slice, {take.input()}));
+}
+
+// slice(slice(x)) => slice(x)
+Match MergeSlices(NodeRef<Slice> outer, Rewriter& rewriter) {
+  const NodeRef<Slice> inner = ExactProducer<Slice>(outer.input());
+  if (!inner || ElementCount(outer->shape) == 0) return NoMatch("the operand is not a slice");
+  Slice merged = *outer;
+  for (size_t axis = 0; axis < merged.shape.size(); ++axis) {
+    merged.start[axis] = inner->start[axis] + inner->step[axis] * outer->start[axis];
+    merged.step[axis] = merged.shape[axis] == 1 ? 1 : inner->step[axis] * outer->step[axis];
+  }
+  return rewriter.Replace(outer, rewriter.Rebuild(outer, merged, {inner.input()}));
+}
+
+// The shape in which a constant, now broadcast against `after`, does the same against `before`. It has one if it varies
+// only along axes at either end that the two shapes have in common.
+std::optional<Shape> ShapeBeforeReshape(Shape constant, const Shape& before, const Shape& after) {
+  Shape shape(before.size(), 1);
+  const size_t common = std::min(before.size(), after.size());
+  size_t front = 0;
+  for (; front < common && before[front] == after[front]; ++front) std::swap(shape[front], constant[front]);
+  for (int64_t back = 1; front + back <= common && before.end()[-back] == after.end()[-back]; ++back) {
+    std::swap(shape.end()[-back], constant.end()[-back]);
+  }
+  return ElementCount(constant) == 1 ? std::optional(shape) : std::nullopt;
+}
+
+// op(reshape(a), reshape(b)) => reshape(op(a, b)) for an elementwise op, which brings it next to the layer that it can
+// fuse with.
+Match SinkReshape(Node& node, Rewriter& rewriter) {
+  if (!node.op().info().elementwise || node.results().size() != 1) return NoMatch("not elementwise");
+  const TensorType& type = node.result()->type();
+  const auto variable = std::ranges::find(node.inputs(), nullptr, &Value::constant);
+  if (variable == node.inputs().end() || !ExactProducer<Reshape>(*variable))
+    return NoMatch("the first variable operand is not reshaped");
+  if (type.quantization && type.quantization->per_axis()) return NoMatch("the scales lie along an axis");
+  const Shape before = (*variable)->producer().input()->shape();
+  const auto can_follow = [&](const Value* input) {
+    if (input->constant() != nullptr) return ShapeBeforeReshape(input->shape(), before, type.shape).has_value();
+    return input->shape() == type.shape && ExactProducer<Reshape>(input) &&
+           input->producer().input()->shape() == before;
+  };
+  if (!std::ranges::all_of(node.inputs(), can_follow)) return NoMatch("an operand does not fit the earlier shape");
+
+  std::vector<Value*> operands;
+  for (Value* input : node.inputs()) {
+    const std::optional<Shape> shape =
+        input->constant() != nullptr ? ShapeBeforeReshape(input->shape(), before, type.shape) : std::nullopt;
+    KILN_ASSIGN_OR_RETURN(operands.emplace_back(),
+                          shape ? rewriter.Add(Reshape{*shape}, {input}) : input->producer().input());
+  }
+  const StatusOr<Value*> result = rewriter.StoreAs(rewriter.Rebuild(node, node.op(), operands), type.WithShape(before));
+  return rewriter.Replace(node, rewriter.Add(Reshape{type.shape}, {result}));
 }
 
 // The operand as it was before `permutation`, if that takes no new transpose.
@@ -105,7 +184,8 @@ Match SinkTranspose(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 std::vector<Pattern> LayoutPatterns() {
-  return {DropIdentity, DropEmptyOperands, MergeReshapes, MergeTransposes, TransposeToReshape, SinkTranspose};
+  return {DropIdentity, DropEmptyOperands, MergeReshapes, MergeTransposes, TransposeToReshape,
+          GatherToTake, TakeToSlice,       MergeSlices,   SinkTranspose,   SinkReshape};
 }
 
 }  // namespace kiln

@@ -29,6 +29,20 @@ Pass FoldConstants() { return Rewriting("fold-constants", {ConstantPatterns()});
 
 Pass SimplifyLayout() { return Rewriting("simplify-layout", {ConstantPatterns(), LayoutPatterns()}); }
 
-Pass Optimize() { return Rewriting("optimize", {ConstantPatterns(), LayoutPatterns(), FusionPatterns()}); }
+Pass Optimize() {
+  const Pass rewrite = Rewriting(
+      "optimize", {ConstantPatterns(), LayoutPatterns(), EncodingPatterns(), RecognitionPatterns(), FusionPatterns()});
+  // Merging first lets a pattern see that two operands are one value. Rewriting makes new twins, and merging those new
+  // chances.
+  return {rewrite.name, [rewrite, merge = EliminateCommonSubexpressions()](Graph& graph) {
+            for (size_t before = SIZE_MAX; graph.order().size() < before;) {
+              KILN_RETURN_IF_ERROR(merge.run(graph));
+              KILN_RETURN_IF_ERROR(rewrite.run(graph));
+              before = graph.order().size();
+              KILN_RETURN_IF_ERROR(merge.run(graph));
+            }
+            return OkStatus();
+          }};
+}
 
 }  // namespace kiln

@@ -9,6 +9,8 @@ namespace kiln {
 
 std::vector<Pattern> ConstantPatterns();
 std::vector<Pattern> LayoutPatterns();
+std::vector<Pattern> EncodingPatterns();
+std::vector<Pattern> RecognitionPatterns();
 std::vector<Pattern> FusionPatterns();
 
 }  // namespace kiln

@@ -10,16 +10,6 @@
 namespace kiln {
 namespace {
 
-// The operands that take a calibrated range: all but weights, biases and plain integers.
-std::vector<size_t> ActivationOperands(const Node& node) {
-  std::vector<size_t> operands;
-  for (size_t i = 0; i < node.inputs().size(); ++i) {
-    const bool parameter = node.op().info().has_weights && (i == 1 || i == 2);
-    if (!parameter && node.input(i)->type().Real().dtype == DType::kFloat32) operands.push_back(i);
-  }
-  return operands;
-}
-
 std::vector<Node*> ChooseNodes(const Graph& graph, const Machine& machine) {
   std::vector<Node*> chosen;
   std::vector<bool> is_chosen(graph.id_limit());

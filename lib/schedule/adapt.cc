@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <unordered_map>
 
 #include "schedule/devices.h"
@@ -5,9 +6,13 @@
 namespace kiln {
 namespace {
 
-bool RunsInFloat(const Node& node, const Machine& machine) {
+bool RunsInFloat(Node& node, const Machine& machine) {
   if (!NeedsDevice(node) || node.is<Convert>() || node.op().info().sees_stored_values) return false;
-  return machine.converter(node)->precision == Precision::kFloat || !node.result()->type().quantization;
+  const RegisteredConverter& converter = *machine.converter(node);
+  const auto is_float = [&](size_t operand) { return !node.input(operand)->type().quantization; };
+  return converter.precision == Precision::kFloat || !node.result()->type().quantization ||
+         std::ranges::any_of(ActivationOperands(node), is_float) ||
+         (converter.has_integer_form && !converter.has_integer_form(node));
 }
 
 // Moves the rounding of a quantised result into a node of its own.

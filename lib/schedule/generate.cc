@@ -107,18 +107,19 @@ class Generator {
     return {static_cast<int64_t>(block.space), layout_.offsets[tensor], block.bytes};
   }
 
+  // Equal constants are stored once. An unrolled recurrent layer has the same weights at every step.
   Buffer BufferOf(const Tensor& constant) {
-    PadTo(plan_.constants, memories_.front().alignment);
-    const Buffer buffer{Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant.bytes())};
-    AppendBytes(plan_.constants, constant.bytes());
-    return buffer;
+    const auto [entry, first_use] = constants_.try_emplace(AsText(constant.bytes()));
+    if (first_use) {
+      PadTo(plan_.constants, memories_.front().alignment);
+      entry->second = {Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant.bytes())};
+      AppendBytes(plan_.constants, constant.bytes());
+    }
+    return entry->second;
   }
 
   Buffer BufferOf(const Value* value) {
-    if (value->constant() == nullptr) return BufferOf(tensors_.at(value));
-    const auto [entry, first_use] = constants_.try_emplace(value);
-    if (first_use) entry->second = BufferOf(*value->constant());
-    return entry->second;
+    return value->constant() != nullptr ? BufferOf(*value->constant()) : BufferOf(tensors_.at(value));
   }
 
   void Assemble() {
@@ -151,7 +152,7 @@ class Generator {
   std::vector<Node*> nodes_;
   std::vector<Layer> layers_;  // Parallel to nodes_ and to problem_.steps.
   std::unordered_map<const Value*, size_t> tensors_;
-  std::unordered_map<const Value*, Buffer> constants_;
+  std::unordered_map<std::string_view, Buffer> constants_;  // By their bytes, which the graph and the layers own.
   MemoryProblem problem_;
   MemoryLayout layout_;
   Plan plan_;

@@ -26,6 +26,9 @@ struct CompileHooks {
   std::function<void(const std::string& message)> on_note;
   PassManager::Observer on_pass;
 
+  /// See ImportOptions.
+  std::function<std::optional<Tensor>(size_t index)> known_input;
+
   /// Calibration samples from memory, in place of CompileOptions::calibration: one tensor for each input, in the source
   /// model's layout. With a mean or deviation, an image is uint8 pixels.
   size_t sample_count = 0;
@@ -38,7 +41,7 @@ StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options = {}, cons
 /// Imports an ONNX or TFLite model, and compiles it.
 StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options = {}, const CompileHooks& hooks = {});
 
-/// The same from a file. Errors name it.
+/// The same from a file. Errors name it, and weights may be in other files within its folder.
 StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& options = {},
                                const CompileHooks& hooks = {});
 

@@ -18,6 +18,9 @@ struct CompileOptions {
   /// By input name. The empty name stands for a model's only input.
   std::map<std::string, Shape> input_shapes;
 
+  /// Tensors of the source model to give in place of its own outputs.
+  std::vector<std::string> outputs;
+
   /// real = (pixel - mean) / deviation, with one value or one for each of the model's channels. `normalize` names a
   /// usual choice of both.
   std::vector<float> mean;

@@ -125,6 +125,9 @@ RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>&
   return converter;
 }
 
+/// The operands whose precision is the node's: all but weights, biases and plain integers.
+std::vector<size_t> ActivationOperands(const Node& node);
+
 // Predicates that many limits use.
 
 inline constexpr std::string_view kConstantWeights = "the weights and bias are constants";

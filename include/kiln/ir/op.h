@@ -155,6 +155,9 @@ struct Op::Model final : Concept {
   T definition;
 };
 
+/// Whether all are quantised, with one scale, and alike in element type, scale and zero point.
+bool ShareOneEncoding(Types types);
+
 // Checks that type rules share.
 
 Status ExpectFloat(Types inputs);

@@ -10,12 +10,16 @@ Pass EliminateDeadCode();
 /// Evaluates every node whose operands are all constants.
 Pass FoldConstants();
 
-/// Moves transposes towards the outputs until they meet and cancel, and drops or merges reshapes, slices, pads and
-/// concats that move nothing. This is also how a target assigns layouts: it wraps its ops in the transposes that they
-/// need, and then runs this.
+/// Merges nodes that apply the same op to the same values, and equal constants.
+Pass EliminateCommonSubexpressions();
+
+/// Moves transposes and reshapes towards the outputs until they meet and cancel, and drops or merges reshapes, slices,
+/// pads and concats that move nothing. This is also how a target assigns layouts: it wraps its ops in the transposes
+/// that they need, and then runs this.
 Pass SimplifyLayout();
 
-/// All of the above, and the fusion of batch norms, pads and activations into the ops beside them, to a fixed point.
+/// All of the above, to a fixed point. It also recognises spelt-out activations and layer norms, and merges scales,
+/// shifts, pads, clamps and roundings into the ops beside them.
 Pass Optimize();
 
 }  // namespace kiln

@@ -19,7 +19,8 @@ class OnnxNode {
       std::variant<Status, int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Tensor>;
 
   /// An input that the node leaves out is null.
-  OnnxNode(ModelBuilder& builder, int64_t opset, std::vector<Value*> inputs, std::map<std::string, AttributeValue> attributes)
+  OnnxNode(ModelBuilder& builder, int64_t opset, std::vector<Value*> inputs,
+           std::map<std::string, AttributeValue> attributes)
       : builder_(builder), opset_(opset), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {}
 
   int64_t opset() const { return opset_; }

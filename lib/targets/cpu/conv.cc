@@ -1,4 +1,6 @@
-// Convolutions and dense layers, which share a kernel and its packing of weights.
+// Convolutions, dense layers and matrix products, which share a kernel and its packing of weights.
+#include "kernels/packing.h"
+#include "targets/cpu/quantized_conv.h"
 #include "targets/cpu/spatial.h"
 
 namespace kiln::cpu {
@@ -6,56 +8,72 @@ namespace {
 
 using kernels::kPanelWidth;
 
-// Weights [O, C, taps] and bias [O] as the panels of params.h, each group starting a new one.
-Tensor PackWeights(const Value& weights, const Value& bias, int64_t groups) {
-  const Shape& shape = weights.shape();
-  const int64_t group_outputs = shape[0] / groups;
-  const int64_t panels = CeilDiv(group_outputs, kPanelWidth);
+int64_t PackedFloats(const kernels::ConvParams& params, int64_t depth) {
+  return params.groups * RoundUp(params.group_outputs, kPanelWidth) * (1 + depth);
+}
+
+// The node's weights are [O, inputs, taps...].
+StatusOr<Layer> LayerWithWeights(const Node& node, const kernels::ConvParams& params, bool depthwise) {
+  if (node.result()->type().quantization) return QuantizedConvLayer(node, params, depthwise);
+  const Shape& shape = node.input(1)->shape();
   const int64_t depth = ElementCount(shape) / shape[0];
-  const int64_t taps = depth / shape[1];
-
-  Tensor packed(TensorType{.shape = {groups * panels, 1 + depth, kPanelWidth}});
-  const float* weight = weights.constant()->values<float>().data();
-  for (int64_t filter = 0; filter < shape[0]; ++filter) {
-    const int64_t within_group = filter % group_outputs;
-    const int64_t panel = filter / group_outputs * panels + within_group / kPanelWidth;
-    float* column = &packed.mutable_values<float>()[panel * (1 + depth) * kPanelWidth + within_group % kPanelWidth];
-    column[0] = bias.constant()->values<float>()[filter];
-    for (int64_t channel = 0; channel < shape[1]; ++channel) {
-      for (int64_t tap = 0; tap < taps; ++tap) column[(1 + tap * shape[1] + channel) * kPanelWidth] = *weight++;
-    }
+  const TensorType packed_type{.shape = {PackedFloats(params, depth)}};
+  KILN_RETURN_IF_ERROR(Validate(packed_type));
+  const kernels::UnpackedConvParams source{params, Narrow(depth), Narrow(depth / shape[1]), 1, 1, 0, 0};
+  if (!HasConstantWeights(node)) {
+    return Layer{.kernel = "unpacked_conv",
+                 .arguments = ToBytes(source),
+                 .inputs = {node.input(0), node.input(1), node.input(2)},
+                 .scratch_bytes = packed_type.byte_size()};
   }
-  return packed;
+
+  Tensor packed(packed_type);
+  PackWeights(source, Narrow(shape[1]), node.input(1)->constant()->values<float>().data(),
+              node.input(2)->constant()->values<float>().data(), packed.mutable_values<float>().data());
+  Layer layer{
+      .kernel = depthwise ? "depthwise" : "conv", .arguments = ToBytes(params), .inputs = {node.input(), packed}};
+  if (node.inputs().size() == 4) layer.inputs.emplace_back(node.input(3));
+  return layer;
 }
 
-StatusOr<Value*> LowerConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
-  const Operands operands = {ToNhwc(rewriter, conv.input()), conv.weights(), conv.bias()};
-  return ToNchw(rewriter, rewriter.Rebuild(conv, ConvNhwc{*conv}, operands));
+// A product of matrices is a 1x1 window over one row of pixels.
+kernels::ConvParams ProductParams(int64_t rows, int64_t depth, int64_t columns, Range clamp) {
+  return {ToWindowParams({}, {1, 1, rows, depth}, {1, 1, rows, columns}), 1, Narrow(depth), Narrow(columns),
+          ToBounds(clamp)};
 }
+
+StatusOr<Value*> LowerConv(NodeRef<Conv2D> conv, Rewriter& rewriter) { return InNhwc(conv, ConvNhwc{*conv}, rewriter); }
 
 StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> node) {
   const Conv2D& conv = node->conv;
   const Shape& input = node.input()->shape();
   const Shape& output = node.result()->shape();
-  const bool depthwise = conv.IsDepthwise(node.weights()->shape());
+  const bool depthwise = conv.IsDepthwise(node.weights()->shape()) && HasConstantWeights(node);
   const int64_t groups = depthwise ? 1 : conv.groups;
   const kernels::ConvParams params{ToWindowParams(conv.window, input, output), Narrow(groups),
                                    Narrow(input[3] / groups), Narrow(output[3] / groups), ToBounds(conv.clamp)};
-  Layer layer{.kernel = depthwise ? "depthwise" : "conv",
-              .arguments = ToBytes(params),
-              .inputs = {node.input(), PackWeights(*node.weights(), *node.bias(), groups)}};
-  if (node.node().inputs().size() == 4) layer.inputs.emplace_back(node.input(3));
-  return layer;
+  return LayerWithWeights(node, params, depthwise);
 }
 
 StatusOr<Layer> ConvertDense(NodeRef<Dense> dense) {
-  const Shape input = WithRank(dense.input()->shape(), 4);
-  const Shape output = WithRank(dense.result()->shape(), 4);
-  const kernels::ConvParams params{ToWindowParams({}, input, output), 1, Narrow(input[3]), Narrow(output[3]),
-                                   ToBounds(dense->clamp)};
-  return Layer{.kernel = "conv",
+  const Shape& input = dense.input()->shape();
+  return LayerWithWeights(dense, ProductParams(input[0], input[1], dense.result()->shape()[1], dense->clamp), false);
+}
+
+StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
+  const Shape& a = product.input(0)->shape();
+  const Shape& b = product.input(1)->shape();
+  const kernels::UnpackedConvParams params{.conv = ProductParams(a[1], a[2], b[2], {}),
+                                           .output_stride = 1,
+                                           .input_stride = Narrow(b[2]),
+                                           .tap_stride = 0,
+                                           .repeats = Narrow(product.result()->shape()[0]),
+                                           .input_step = Narrow(BroadcastStrides(a)[0]),
+                                           .weights_step = Narrow(BroadcastStrides(b)[0])};
+  return Layer{.kernel = "unpacked_conv",
                .arguments = ToBytes(params),
-               .inputs = {dense.input(), PackWeights(*dense.weights(), *dense.bias(), 1)}};
+               .inputs = {product.input(0), product.input(1)},
+               .scratch_bytes = PackedFloats(params.conv, a[2]) * SizeOf(DType::kFloat32)};
 }
 
 // clamp(conv(x) + y) => conv(x, residual y), which saves a pass over memory.
@@ -65,6 +83,7 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   const NodeRef<ConvNhwc> conv = FusibleProducer<ConvNhwc>(add.input(kSide));
   if (!conv) return NoMatch("the operand comes from another op, or has other users");
   if (conv.node().inputs().size() == 4 || !conv->conv.clamp.is_everything()) return NoMatch("its epilogue is taken");
+  if (!HasConstantWeights(conv)) return NoMatch("the weights are not constants");
   if (add.input(0)->type() != add.input(1)->type()) return NoMatch("the add broadcasts");
 
   ConvNhwc fused = *conv;
@@ -73,12 +92,12 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   return rewriter.Replace(add, rewriter.Rebuild(conv, fused, operands));
 }
 
-KILN_REGISTER_CONVERTER(kCpu,
-                        Converter<Conv2D>{.limits = {{kConstantWeights, HasConstantWeights}}, .lower = LowerConv});
-KILN_REGISTER_CONVERTER(kCpu, Converter<ConvNhwc>{.limits = {{kConstantWeights, HasConstantWeights}},
-                                                  .convert = ConvertConv});
-KILN_REGISTER_CONVERTER(kCpu,
-                        Converter<Dense>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertDense});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.precision = Precision::kEither,
+                                                .has_integer_form = HasQuantizedConvForm,
+                                                .lower = LowerConv});
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<ConvNhwc>(HasQuantizedConvForm, ConvertConv));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Dense>(HasQuantizedConvForm, ConvertDense));
+KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
 
 }  // namespace
 

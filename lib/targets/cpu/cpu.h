@@ -1,6 +1,7 @@
 // What the CPU target's converters share.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/params.h"
@@ -18,6 +19,61 @@ inline kernels::AxisParams ToAxisParams(const Shape& shape, int64_t axis) {
   return {Narrow(split.outer), Narrow(split.size), Narrow(split.inner)};
 }
 
+/// The kernels' code for the kind that has this name in the IR.
+template <class Code, size_t N>
+Code CodeOf(const char* const (&names)[N], std::string_view name) {
+  return static_cast<Code>(std::ranges::find(names, name) - names);
+}
+
+inline kernels::Element ElementOf(const TensorType& type) {
+  return CodeOf<kernels::Element>(kernels::kElementNames, Name(type.dtype));
+}
+
+template <class T>
+Tensor Vector(const std::vector<T>& values) {
+  return Tensor::Of({std::ssize(values)}, values);
+}
+
+// The integer kernels take uint8 or int8 with one scale. An op on any other quantised tensor runs in float.
+
+inline bool IsBytes(const TensorType& type) { return type.has_one_scale() && SizeOf(type.dtype) == 1; }
+inline bool AllAreBytes(const Node& node) {
+  return std::ranges::all_of(node.input_types(), IsBytes) && IsBytes(node.result()->type());
+}
+inline int32_t FlipOf(DType dtype) { return dtype == DType::kInt8 ? 0x80 : 0; }
+
+inline kernels::ByteEncoding ToByteEncoding(const TensorType& type) {
+  const Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
+  return {quantization.scale(), quantization.zero_point() + FlipOf(type.dtype), FlipOf(type.dtype)};
+}
+
+template <class T>
+Converter<T> EitherPrecision(std::function<bool(NodeRef<T>)> has_integer_form,
+                             std::function<StatusOr<Layer>(NodeRef<T>)> convert) {
+  return {
+      .precision = Precision::kEither, .has_integer_form = std::move(has_integer_form), .convert = std::move(convert)};
+}
+
+/// A layer over the node's operands, for a float kernel or, if the result is quantised, for its twin.
+template <int kInputs, class Params>
+Layer RealValuedLayer(const Node& node, const std::string& kernel, const Params& params) {
+  Layer layer{.kernel = kernel, .arguments = ToBytes(params), .inputs = {node.inputs().begin(), node.inputs().end()}};
+  if (!node.result()->type().quantization) return layer;
+  kernels::Quantized<Params, kInputs> quantized{params, {}, ToByteEncoding(node.result()->type())};
+  std::ranges::transform(node.input_types(), quantized.inputs, ToByteEncoding);
+  layer.kernel = "quantized_" + kernel;
+  layer.arguments = ToBytes(quantized);
+  return layer;
+}
+
+template <class Params>
+Layer InPlaceLayer(const Node& node, std::string kernel, const Params& params) {
+  return {.kernel = std::move(kernel),
+          .arguments = ToBytes(params),
+          .inputs = {node.input()},
+          .sharing = Sharing::kInPlace};
+}
+
 /// How one operand is walked: its strides along the axes of the loop nest, and its first element.
 struct Walk {
   Shape strides;
@@ -30,5 +86,6 @@ kernels::Loops MakeLoops(const Shape& shape, const Walk& a, const Walk& b, const
 
 /// Patterns for the adapted stage, once maps are NHWC.
 std::vector<Pattern> ConvFusionPatterns();
+std::vector<Pattern> ConversionPatterns();
 
 }  // namespace kiln::cpu

@@ -1,99 +1,123 @@
+#include <numeric>
+
 #include "targets/cpu/cpu.h"
 
 namespace kiln::cpu {
 namespace {
 
-using kernels::BinaryOp;
-using kernels::UnaryOp;
-
-// The kernels' codes are stored in files, so they do not follow the order of the IR's enums.
-BinaryOp CodeOf(Binary::Kind kind) {
-  switch (kind) {
-    case Binary::Kind::kAdd:
-      return BinaryOp::kAdd;
-    case Binary::Kind::kSub:
-      return BinaryOp::kSub;
-    case Binary::Kind::kMul:
-      return BinaryOp::kMul;
-    case Binary::Kind::kDiv:
-      return BinaryOp::kDiv;
-    case Binary::Kind::kMin:
-      return BinaryOp::kMin;
-    case Binary::Kind::kMax:
-      break;
-  }
-  return BinaryOp::kMax;
+// Any function from bytes to bytes is a table of what the reference gives.
+StatusOr<Layer> TableLayer(const Node& node) {
+  Tensor every_byte(node.input()->type().WithShape({256}));
+  std::iota(every_byte.mutable_bytes().begin(), every_byte.mutable_bytes().end(), uint8_t{0});
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> table,
+                        node.op().Evaluate({&every_byte, 1}, std::array{node.result()->type().WithShape({256})}));
+  Layer layer = InPlaceLayer(node, "look_up", Narrow(node.input()->type().element_count()));
+  layer.inputs.emplace_back(table[0]);
+  return layer;
 }
 
-UnaryOp CodeOf(Unary::Kind kind) {
-  switch (kind) {
-    case Unary::Kind::kAbs:
-      return UnaryOp::kAbs;
-    case Unary::Kind::kNeg:
-      return UnaryOp::kNeg;
-    case Unary::Kind::kExp:
-      return UnaryOp::kExp;
-    case Unary::Kind::kLog:
-      return UnaryOp::kLog;
-    case Unary::Kind::kSqrt:
-      return UnaryOp::kSqrt;
-    case Unary::Kind::kSigmoid:
-      return UnaryOp::kSigmoid;
-    case Unary::Kind::kTanh:
-      break;
-  }
-  return UnaryOp::kTanh;
+StatusOr<Layer> UnaryLayer(const Node& node, std::string_view function, Range clamp = {}) {
+  if (node.result()->type().quantization) return TableLayer(node);
+  return InPlaceLayer(node, "unary",
+                      kernels::UnaryParams{Narrow(node.input()->type().element_count()),
+                                           CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, function), ToBounds(clamp)});
 }
 
-Layer UnaryLayer(const Node& node, UnaryOp op, Range clamp = {}) {
-  const kernels::UnaryParams params{Narrow(node.input()->type().element_count()), op, ToBounds(clamp)};
-  return {.kernel = "unary", .arguments = ToBytes(params), .inputs = {node.input()}, .sharing = Sharing::kInPlace};
+kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b) {
+  const Shape& shape = node.result()->shape();
+  return MakeLoops(shape, {BroadcastStrides(node.input(a)->shape())}, {BroadcastStrides(node.input(b)->shape())},
+                   {Strides(shape)});
+}
+
+template <class Code>
+Layer TypedLayer(const Node& node, std::string kernel, Code op) {
+  const kernels::TypedParams<Code> params{BroadcastLoops(node, 0, 1), op, ElementOf(node.input()->type())};
+  return {.kernel = std::move(kernel), .arguments = ToBytes(params), .inputs = {node.input(0), node.input(1)}};
 }
 
 StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
-  const Shape& shape = binary.result()->shape();
-  const kernels::Loops loops = MakeLoops(shape, {BroadcastStrides(binary.input(0)->shape())},
-                                         {BroadcastStrides(binary.input(1)->shape())}, {Strides(shape)});
-  return Layer{.kernel = "binary",
-               .arguments = ToBytes(kernels::BinaryParams{loops, CodeOf(binary->kind), ToBounds(binary->clamp)}),
-               .inputs = {binary.input(0), binary.input(1)},
-               .sharing = Sharing::kInPlace};
+  const auto op = CodeOf<kernels::BinaryOp>(kernels::kBinaryNames, Name(binary->kind));
+  Layer layer =
+      IsRealValued(binary)
+          ? RealValuedLayer<2>(binary, "binary",
+                               kernels::BinaryParams{BroadcastLoops(binary, 0, 1), op, ToBounds(binary->clamp)})
+          : TypedLayer(binary, "integer_binary", op);
+  layer.sharing = Sharing::kInPlace;
+  return layer;
+}
+
+StatusOr<Layer> ConvertCompare(NodeRef<Compare> compare) {
+  return TypedLayer(compare, "compare", CodeOf<kernels::CompareOp>(kernels::kCompareNames, Name(compare->kind)));
+}
+
+StatusOr<Layer> ConvertSelect(NodeRef<Select> select) {
+  const int32_t size = Narrow(SizeOf(select.result()->type().dtype));
+  return Layer{.kernel = "select",
+               .arguments = ToBytes(kernels::MaskedCopyParams{BroadcastLoops(select, 0, 1), size, 1},
+                                    kernels::MaskedCopyParams{BroadcastLoops(select, 0, 2), size, 0}),
+               .inputs = {select.input(0), select.input(1), select.input(2)}};
 }
 
 StatusOr<Layer> ConvertNormalize(NodeRef<Normalize> normalize) {
   std::vector<float> table = normalize->mean;
   for (const float deviation : normalize->deviation) table.push_back(1 / deviation);
-  return Layer{.kernel = "normalize",
-               .arguments = ToBytes(ToAxisParams(normalize.input()->shape(), normalize->axis)),
-               .inputs = {normalize.input(), Tensor::Of({std::ssize(table)}, table)},
-               .sharing = Sharing::kInPlace};
+  Layer layer = InPlaceLayer(normalize, "normalize", ToAxisParams(normalize.input()->shape(), normalize->axis));
+  layer.inputs.emplace_back(Vector(table));
+  return layer;
 }
 
-bool IsUInt8ToFloat(NodeRef<Convert> convert) {
+// Between floats and `stored`, which has `quantization`.
+Layer ScalingLayer(const Node& node, std::string kernel, const TensorType& stored, const Quantization& quantization) {
+  const int32_t count = Narrow(stored.element_count());
+  if (IsBytes(stored)) {
+    const kernels::ByteEncoding encoding = ToByteEncoding(stored);
+    return {.kernel = std::move(kernel),
+            .arguments = ToBytes(kernels::Quantized<int32_t, 1>{count, {encoding}, encoding}),
+            .inputs = {node.input()}};
+  }
+  const kernels::AxisParams axes =
+      quantization.per_axis() ? ToAxisParams(stored.shape, quantization.axis) : kernels::AxisParams{1, 1, count};
+  return {.kernel = kernel + "_along_axis",
+          .arguments = ToBytes(kernels::ScaleParams{axes, ElementOf(stored)}),
+          .inputs = {node.input(), Vector(quantization.scales), Vector(quantization.zero_points)}};
+}
+
+StatusOr<Layer> ConvertConversion(NodeRef<Convert> convert) {
   const TensorType& from = convert.input()->type();
-  return from.dtype == DType::kUInt8 && convert.result()->type().dtype == DType::kFloat32 &&
-         !(from.quantization && from.quantization->per_axis());
+  const TensorType& to = convert.result()->type();
+  if (AllAreBytes(convert)) return TableLayer(convert);
+  if (from.quantization) return ScalingLayer(convert, "dequantize", from, *from.quantization);
+  if (to.quantization) return ScalingLayer(convert, "quantize", to, *to.quantization);
+  const kernels::CastParams params{Narrow(from.element_count()), ElementOf(from), ElementOf(to)};
+  return Layer{.kernel = "cast", .arguments = ToBytes(params), .inputs = {convert.input()}};
 }
 
-StatusOr<Layer> ConvertToFloat(NodeRef<Convert> convert) {
+// A scale applies only to or from floats, so any other conversion with one passes through them.
+Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
   const TensorType& from = convert.input()->type();
-  const Quantization quantization = from.quantization.value_or(Quantization::PerTensor(1, 0));
-  const kernels::DequantizeParams params{Narrow(from.element_count()), quantization.scale(), quantization.zero_point()};
-  return Layer{.kernel = "dequantize", .arguments = ToBytes(params), .inputs = {convert.input()}};
+  const TensorType& to = convert.result()->type();
+  if (from.dtype == DType::kFloat32 || to.dtype == DType::kFloat32 || !(from.quantization || to.quantization) ||
+      AllAreBytes(convert)) {
+    return NoMatch("one kernel does it");
+  }
+  return rewriter.Replace(convert, rewriter.Rebuild(convert, *convert, {rewriter.Add(Convert{}, {convert.input()})}));
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Clamp>{.convert = [](NodeRef<Clamp> clamp) {
-                          return UnaryLayer(clamp, UnaryOp::kClamp, clamp->range);
-                        }});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Unary>{.convert = [](NodeRef<Unary> unary) {
-                          return UnaryLayer(unary, CodeOf(unary->kind));
-                        }});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Binary>{.limits = {{"the operands are float32", IsRealValued}},
-                                                .convert = ConvertBinary});
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Clamp>(AllAreBytes, [](NodeRef<Clamp> clamp) {
+                          return UnaryLayer(clamp, "clamp", clamp->range);
+                        }));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Unary>(AllAreBytes, [](NodeRef<Unary> unary) {
+                          return UnaryLayer(unary, Name(unary->kind));
+                        }));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Binary>(AllAreBytes, ConvertBinary));
+KILN_REGISTER_CONVERTER(kCpu, Converter<Compare>{.convert = ConvertCompare});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Select>{.convert = ConvertSelect});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Normalize>{.convert = ConvertNormalize});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Convert>{
-                                  .limits = {{"it converts uint8 with at most one scale to float32", IsUInt8ToFloat}},
-                                  .convert = ConvertToFloat});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Convert>{.convert = ConvertConversion});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Reinterpret>{.convert = ConvertToView});
 
 }  // namespace
+
+std::vector<Pattern> ConversionPatterns() { return {SplitConversion}; }
+
 }  // namespace kiln::cpu

@@ -63,17 +63,50 @@ StatusOr<Layer> ConvertPad(NodeRef<Pad> pad) {
   const TensorType& type = pad.result()->type();
   const Shape strides = Strides(type.shape);
   Layer layer;
-  AddCopy(layer, CastTo(Tensor::Of<float>({}, {pad->value}), type.dtype), type.dtype,
+  const Tensor value = Tensor::Of<float>({}, {pad->value});
+  AddCopy(layer, type.quantization ? Quantize(value, type.WithShape({})) : CastTo(value, type.dtype), type.dtype,
           MakeLoops(type.shape, {}, {}, {strides}));
   AddPart(layer, pad.input(), {strides, Offset(pad->before, strides)});
   return layer;
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Reshape>{.convert = ConvertToView});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Transpose>{.convert = ConvertTranspose});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Slice>{.convert = ConvertSlice});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Concat>{.convert = ConvertConcat});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Pad>{.convert = ConvertPad});
+StatusOr<Layer> ConvertExpand(NodeRef<Expand> expand) {
+  return Gathering(expand, {BroadcastStrides(expand.input()->shape())});
+}
+
+Layer GatherLayer(const Node& node, int64_t axis, std::variant<const Value*, Tensor> indices,
+                  const TensorType& index_type) {
+  const TensorType& type = node.input()->type();
+  kernels::GatherParams params{ToAxisParams(type.shape, axis), Narrow(index_type.element_count()),
+                               ElementOf(index_type)};
+  params.axes.inner *= Narrow(SizeOf(type.dtype));
+  return {.kernel = "gather", .arguments = ToBytes(params), .inputs = {node.input(), std::move(indices)}};
+}
+
+StatusOr<Layer> ConvertTake(NodeRef<Take> take) {
+  const Tensor indices = CastTo(Vector(take->indices), DType::kInt32);
+  return GatherLayer(take, take->axis, indices, indices.type());
+}
+
+StatusOr<Layer> ConvertGather(NodeRef<Gather> gather) {
+  return GatherLayer(gather, gather->axis, gather.input(1), gather.input(1)->type());
+}
+
+// Stored integers can be moved as they are if they mean the same afterwards.
+bool KeepsEncoding(const Node& node) {
+  std::vector<TensorType> types = {node.result()->type()};
+  for (const size_t operand : ActivationOperands(node)) types.push_back(node.input(operand)->type());
+  return ShareOneEncoding(types);
+}
+
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Reshape>(KeepsEncoding, ConvertToView));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Transpose>(KeepsEncoding, ConvertTranspose));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Slice>(KeepsEncoding, ConvertSlice));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Concat>(KeepsEncoding, ConvertConcat));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Pad>(KeepsEncoding, ConvertPad));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Expand>(KeepsEncoding, ConvertExpand));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Take>(KeepsEncoding, ConvertTake));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Gather>(KeepsEncoding, ConvertGather));
 
 }  // namespace
 }  // namespace kiln::cpu

@@ -3,44 +3,67 @@
 namespace kiln::cpu {
 namespace {
 
-StatusOr<Value*> LowerPool(NodeRef<Pool2D> pool, Rewriter& rewriter) {
-  return ToNchw(rewriter, rewriter.Rebuild(pool, PoolNhwc{*pool}, {ToNhwc(rewriter, pool.input())}));
-}
+StatusOr<Value*> LowerPool(NodeRef<Pool2D> pool, Rewriter& rewriter) { return InNhwc(pool, PoolNhwc{*pool}, rewriter); }
 
 StatusOr<Layer> ConvertPool(NodeRef<PoolNhwc> node) {
   const Shape& input = node.input()->shape();
-  const kernels::PoolParams params{ToWindowParams(node->pool.window, input, node.result()->shape()), Narrow(input[3]),
-                                   node->pool.kind == Pool2D::Kind::kMean};
-  return Layer{.kernel = "pool", .arguments = ToBytes(params), .inputs = {node.input()}};
+  return RealValuedLayer<1>(node, "pool",
+                            kernels::PoolParams{ToWindowParams(node->pool.window, input, node.result()->shape()),
+                                                Narrow(input[3]), node->pool.kind == Pool2D::Kind::kMean});
 }
 
 StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
-  const Shape& input = reduce.input()->shape();
+  const TensorType& input = reduce.input()->type();
   const Shape& output = reduce.result()->shape();
-  const int64_t combined = ElementCount(input) / ElementCount(output);
-  const kernels::ReduceParams params{MakeLoops(input, {Strides(input)}, {}, {BroadcastStrides(output)}),
-                                     Narrow(ElementCount(output)), reduce->kind == Reduce::Kind::kMax,
-                                     reduce->kind == Reduce::Kind::kMean ? 1 / static_cast<float>(combined) : 1};
+  const kernels::ReduceParams params{
+      {MakeLoops(input.shape, {Strides(input.shape)}, {}, {BroadcastStrides(output)}),
+       CodeOf<kernels::ReduceOp>(kernels::kReduceNames, Name(reduce->kind)), ElementOf(input)},
+      Narrow(input.element_count()),
+      Narrow(ElementCount(output))};
   return Layer{.kernel = "reduce", .arguments = ToBytes(params), .inputs = {reduce.input()}};
 }
 
-StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
-  return Layer{.kernel = "softmax",
-               .arguments = ToBytes(ToAxisParams(softmax.input()->shape(), softmax->axis)),
-               .inputs = {softmax.input()},
-               .sharing = Sharing::kInPlace};
+// The kernel sums in the elements' own type.
+bool SumFitsItsType(NodeRef<Reduce> reduce) {
+  return reduce->kind != Reduce::Kind::kMean || SizeOf(reduce.input()->type().Real().dtype) >= 4;
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.lower = LowerPool});
-KILN_REGISTER_CONVERTER(kCpu, Converter<PoolNhwc>{.convert = ConvertPool});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Reduce>{
-                                  .limits = {{"the operand has elements",
-                                              [](NodeRef<Reduce> reduce) {
-                                                return reduce.input()->type().element_count() > 0;
-                                              }}},
-                                  .convert = ConvertReduce,
-                              });
+StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
+  return InPlaceLayer(softmax, "softmax", ToAxisParams(softmax.input()->shape(), softmax->axis));
+}
+
+StatusOr<Layer> ConvertLayerNorm(NodeRef<LayerNorm> norm) {
+  return InPlaceLayer(norm, "layer_norm",
+                      kernels::LayerNormParams{ToAxisParams(norm.input()->shape(), norm->axis), norm->epsilon});
+}
+
+StatusOr<Layer> ConvertTopIndices(NodeRef<TopIndices> top) {
+  const TensorType& input = top.input()->type();
+  const kernels::TopIndicesParams params{ToAxisParams(input.shape, top->axis), Narrow(top->count), top->largest,
+                                         ElementOf(input)};
+  return Layer{.kernel = "top_indices", .arguments = ToBytes(params), .inputs = {top.input()}};
+}
+
+StatusOr<Layer> ConvertResample(NodeRef<Resample> resample) {
+  const kernels::ResampleParams params{ToAxisParams(resample.input()->shape(), resample->axis),
+                                       Narrow(resample.result()->shape()[resample->axis]), Narrow(resample->taps)};
+  Layer layer{
+      .kernel = "resample", .arguments = ToBytes(params), .inputs = {resample.input(), Vector(resample->weights)}};
+  for (const int64_t index : resample->indices) Append(layer.arguments, Narrow(index));
+  return layer;
+}
+
+KILN_REGISTER_CONVERTER(kCpu,
+                        Converter<Pool2D>{
+                            .precision = Precision::kEither, .has_integer_form = AllAreBytes, .lower = LowerPool});
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<PoolNhwc>(AllAreBytes, ConvertPool));
+KILN_REGISTER_CONVERTER(kCpu,
+                        Converter<Reduce>{.limits = {{"a mean of plain integers has at least 32 bits", SumFitsItsType}},
+                                          .convert = ConvertReduce});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{.convert = ConvertSoftmax});
+KILN_REGISTER_CONVERTER(kCpu, Converter<LayerNorm>{.convert = ConvertLayerNorm});
+KILN_REGISTER_CONVERTER(kCpu, Converter<TopIndices>{.convert = ConvertTopIndices});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Resample>{.convert = ConvertResample});
 
 }  // namespace
 }  // namespace kiln::cpu

@@ -46,6 +46,14 @@ void PoolNhwc::Evaluate(Tensors inputs, Tensor& result) const {
   result = EvaluateThroughNchw(pool, inputs, result.type());
 }
 
+StatusOr<Value*> InNhwc(const Node& node, Op nhwc_op, Rewriter& rewriter) {
+  std::vector<Value*> operands(node.inputs().begin(), node.inputs().end());
+  KILN_ASSIGN_OR_RETURN(operands[0], rewriter.Add(Transpose{NchwToNhwc()}, {operands[0]}));
+  const TensorType type = Transposed(node.result()->type(), NchwToNhwc());
+  return rewriter.Add(Transpose{NhwcToNchw()},
+                      {rewriter.StoreAs(rewriter.Rebuild(node, std::move(nhwc_op), operands), type)});
+}
+
 kernels::WindowParams ToWindowParams(const Window& window, const Shape& input, const Shape& output) {
   const auto along = [&](const WindowAxis& axis, size_t index) {
     return kernels::WindowAxis{Narrow(input[index]), Narrow(output[index]), Narrow(axis.size),

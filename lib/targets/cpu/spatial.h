@@ -26,10 +26,8 @@ struct PoolNhwc {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 
-inline StatusOr<Value*> ToNhwc(Rewriter& rewriter, Value* map) { return rewriter.Add(Transpose{NchwToNhwc()}, {map}); }
-inline StatusOr<Value*> ToNchw(Rewriter& rewriter, const StatusOr<Value*>& map) {
-  return rewriter.Add(Transpose{NhwcToNchw()}, {map});
-}
+/// The node as `nhwc_op`, between transposes of its first operand and of its result.
+StatusOr<Value*> InNhwc(const Node& node, Op nhwc_op, Rewriter& rewriter);
 
 /// The shapes are NHWC.
 kernels::WindowParams ToWindowParams(const Window& window, const Shape& input, const Shape& output);

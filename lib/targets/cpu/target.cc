@@ -11,6 +11,7 @@ void AddPasses(Stage stage, const TargetSettings&, PassManager& passes) {
   if (stage != Stage::kAdapted) return;
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout());
+  passes.Add(RewritePass("cpu-split-conversions", ConversionPatterns()));
   passes.Add(RewritePass("cpu-fuse", ConvFusionPatterns()));
 }
 

@@ -33,12 +33,13 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Convert>{.limits = {{"it converts betwee
 
 // ---- Arithmetic
 
-v4::BinaryOp CodeOf(Binary::Kind kind) {
+std::optional<v4::BinaryOp> CodeOf(Binary::Kind kind) {
   constexpr std::pair<Binary::Kind, v4::BinaryOp> kCodes[] = {
       {Binary::Kind::kAdd, v4::BinaryOp::kAdd}, {Binary::Kind::kSub, v4::BinaryOp::kSub},
       {Binary::Kind::kMul, v4::BinaryOp::kMul}, {Binary::Kind::kDiv, v4::BinaryOp::kDiv},
       {Binary::Kind::kMin, v4::BinaryOp::kMin}, {Binary::Kind::kMax, v4::BinaryOp::kMax}};
-  return std::ranges::find(kCodes, kind, &std::pair<Binary::Kind, v4::BinaryOp>::first)->second;
+  const auto* found = std::ranges::find(kCodes, kind, &std::pair<Binary::Kind, v4::BinaryOp>::first);
+  return found != std::end(kCodes) ? std::optional(found->second) : std::nullopt;
 }
 
 // Both operands are brought to a unit 2^14 times finer than the coarser of them, added, and scaled to the result's.
@@ -60,8 +61,10 @@ StatusOr<v4::QuantizedBinaryArgs> QuantizedSum(NodeRef<Binary> binary, const v4:
 }
 
 StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
-  const v4::BinaryForm form{CodeOf(binary->kind), ToShape4(binary.input(0)->shape()),
-                            ToShape4(binary.input(1)->shape()), ToShape4(binary.result()->shape())};
+  const std::optional<v4::BinaryOp> code = CodeOf(binary->kind);
+  if (!code) return InternalError("it has no opcode");
+  const v4::BinaryForm form{*code, ToShape4(binary.input(0)->shape()), ToShape4(binary.input(1)->shape()),
+                            ToShape4(binary.result()->shape())};
   Layer layer = MakeLayer(Opcode::kBinary, binary, v4::BinaryArgs{form, ToBounds(binary->clamp)});
   if (binary.result()->type().quantization) {
     KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs quantized, QuantizedSum(binary, form));
@@ -83,7 +86,9 @@ Match SplitOffClamp(NodeRef<Binary> binary, Rewriter& rewriter) {
 }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Binary>{
-                                  .limits = {{kRankLimit, HasKmodelTensors}},
+                                  .limits = {{kRankLimit, HasKmodelTensors},
+                                             {"it is add, sub, mul, div, min or max",
+                                              [](NodeRef<Binary> binary) { return CodeOf(binary->kind).has_value(); }}},
                                   .precision = Precision::kEither,
                                   .has_integer_form =
                                       [](NodeRef<Binary> binary) {

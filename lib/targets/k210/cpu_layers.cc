@@ -40,13 +40,11 @@ StatusOr<Layer> ConvertPool(NodeRef<Pool2D> pool) {
 }
 
 StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
-  const bool max = reduce->kind == Reduce::Kind::kMax;
-  const v4::ReduceOp op = max                                   ? v4::ReduceOp::kMax
-                          : reduce->kind == Reduce::Kind::kMean ? v4::ReduceOp::kMean
-                                                                : v4::ReduceOp::kSum;
-  return MakeLayer(
-      Opcode::kReduce, reduce,
-      v4::ReduceArgs{op, ToShape4(reduce.input()->shape()), ToShape4(reduce.result()->shape()), max ? -FLT_MAX : 0});
+  v4::ReduceArgs args{v4::ReduceOp::kSum, ToShape4(reduce.input()->shape()), ToShape4(reduce.result()->shape()), 0};
+  if (reduce->kind == Reduce::Kind::kMean) args.op = v4::ReduceOp::kMean;
+  if (reduce->kind == Reduce::Kind::kMin) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMin, FLT_MAX);
+  if (reduce->kind == Reduce::Kind::kMax) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMax, -FLT_MAX);
+  return MakeLayer(Opcode::kReduce, reduce, args);
 }
 
 AxisSplit Lines(NodeRef<Softmax> softmax) { return SplitAtAxis(softmax.input()->shape(), softmax->axis); }
@@ -61,7 +59,12 @@ KILN_REGISTER_CONVERTER(kCpu,
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Dense>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertDense});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.convert = ConvertPool});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Reduce>{.limits = {{kRankLimit, HasKmodelTensors}}, .convert = ConvertReduce});
+KILN_REGISTER_CONVERTER(kCpu,
+                        Converter<Reduce>{
+                            .limits = {{kRankLimit, HasKmodelTensors},
+                                       {"it is not a product",
+                                        [](NodeRef<Reduce> reduce) { return reduce->kind != Reduce::Kind::kProduct; }}},
+                            .convert = ConvertReduce});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{
                                   .limits = {{"it runs along the last axis",
                                               [](NodeRef<Softmax> softmax) { return Lines(softmax).inner == 1; }}},

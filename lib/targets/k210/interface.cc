@@ -13,7 +13,18 @@ Status MakeInputNchw(Graph& graph, Node& input) {
   return OkStatus();
 }
 
+// The KPU's encodings come from calibration. Pixels may arrive quantised, and so may weights, which are rounded again.
+Status RefuseQuantizedModel(const Graph& graph) {
+  for (const Node* node : graph.order()) {
+    if (!NeedsDevice(*node) || !node->result()->type().quantization) continue;
+    return Unsupported("%s is already quantised, and target k210 takes float models only; give the float model",
+                       Describe(*node));
+  }
+  return OkStatus();
+}
+
 Status Apply(Graph& graph) {
+  KILN_RETURN_IF_ERROR(RefuseQuantizedModel(graph));
   if (graph.inputs().size() != 1) {
     return Unsupported("K210 firmware feeds one input, and the model has %d; join them into one",
                        graph.inputs().size());

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "kiln/base/bytes.h"
+
+namespace kiln {
+
+/// If the bytes are of a kind that people mistake for an ONNX or TFLite model, what they are and what to do. Otherwise
+/// empty.
+std::string_view DescribeForeignFile(ByteView bytes);
+
+}  // namespace kiln

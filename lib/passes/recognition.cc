@@ -1,0 +1,194 @@
+// Patterns that find one op in the several that an exporter spelt it with.
+#include <algorithm>
+#include <cmath>
+
+#include "kiln/ir/ops.h"
+#include "passes/patterns.h"
+
+namespace kiln {
+namespace {
+
+using enum Binary::Kind;
+
+bool IsPlainFloat(const Value* value) { return value->type().dtype == DType::kFloat32; }
+
+std::optional<float> ScalarOf(const Value* value) {
+  const Tensor* constant = value->constant();
+  if (constant == nullptr || constant->size() != 1 || !IsPlainFloat(value)) return std::nullopt;
+  return constant->values<float>()[0];
+}
+
+// ---- Activations
+
+// Dense where activations bend, and far out where a clamp could hide.
+const Tensor& Probes() {
+  static const Tensor kProbes = [] {
+    std::vector<float> points;
+    for (int i = -200; i <= 200; ++i) points.push_back(static_cast<float>(i) * 0.0473F);
+    for (int power = 4; power <= 40; ++power)
+      points.insert(points.end(), {std::ldexp(1.0F, power), -std::ldexp(1.0F, power)});
+    return Tensor::Of({std::ssize(points)}, points);
+  }();
+  return kProbes;
+}
+
+// `value` at the probes, if it is a function of `x` and scalars alone. The budget bounds the recursion.
+std::optional<Tensor> Sample(const Value* value, const Value* x, int& budget, bool is_root = false) {
+  if (value == x) return Probes();
+  if (const std::optional<float> scalar = ScalarOf(value)) return Tensor::Of<float>({1}, {*scalar});
+  const Node& node = value->producer();
+  if (--budget < 0 || !(is_root || IsPlainFloat(value)) || !(node.is<Binary>() || node.is<Unary>() || node.is<Clamp>()))
+    return std::nullopt;
+  std::vector<Tensor> operands;
+  for (const Value* input : node.inputs()) {
+    std::optional<Tensor> operand = Sample(input, x, budget);
+    if (!operand) return std::nullopt;
+    operands.push_back(*std::move(operand));
+  }
+  const StatusOr<std::vector<Tensor>> results = node.op().Evaluate(operands, {&Probes().type(), 1});
+  return results.ok() ? std::optional(results->front()) : std::nullopt;
+}
+
+// Exporters round their constants, to within about 1e-7. The two forms of GELU differ by 5e-4.
+std::optional<Unary> ActivationMatching(const Tensor& sampled) {
+  for (const Unary unary :
+       {Unary{Unary::Kind::kSilu}, {Unary::Kind::kHardSwish}, {Unary::Kind::kGelu}, {Unary::Kind::kGeluTanh}}) {
+    Tensor expected(Probes().type());
+    unary.Evaluate({&Probes(), 1}, expected);
+    const auto close = [](float a, float b) { return std::abs(a - b) <= 2e-6F * std::max(std::abs(b), 1.0F); };
+    if (std::ranges::equal(sampled.values<float>(), expected.values<float>(), close)) return unary;
+  }
+  return std::nullopt;
+}
+
+// SiLU, hard-swish and GELU have too many spellings to list, so they are recognised by their values. Each is x times a
+// function of x, where x is at most two products above the root.
+Match RecognizeActivation(NodeRef<Binary> root, Rewriter& rewriter) {
+  if (root->kind != kMul && root->kind != kDiv) return NoMatch("not a product");
+  std::vector<Value*> candidates(root.node().inputs().begin(), root.node().inputs().end());
+  for (const Value* factor : root.node().inputs()) {
+    if (const NodeRef<Binary> inner = Producer<Binary>(factor))
+      candidates.insert(candidates.end(), {inner.input(0), inner.input(1)});
+  }
+  for (Value* x : candidates) {
+    if (x->uses().size() < 2 || x->constant() != nullptr || x->type().Real() != root.result()->type().Real()) continue;
+    if (x->type().Real().dtype != DType::kFloat32) continue;
+    int budget = 12;
+    const std::optional<Tensor> sampled = Sample(root.result(), x, budget, true);
+    if (const std::optional<Unary> unary = sampled ? ActivationMatching(*sampled) : std::nullopt) {
+      return rewriter.Replace(root, rewriter.Add(*unary, {x}));
+    }
+  }
+  return NoMatch("no known function of one value");
+}
+
+// ---- Layer norm
+
+struct Pair {
+  Value* a;
+  Value* b;
+};
+
+// The operands of the unclamped `kind` that makes `value`: both ways round if it commutes, and none if another op makes
+// it.
+std::vector<Pair> OperandsOf(const Value* value, Binary::Kind kind) {
+  const NodeRef<Binary> binary = Producer<Binary>(value);
+  if (!binary || binary->kind != kind || !binary->clamp.is_everything() || !IsPlainFloat(value)) return {};
+  if (kind != kAdd && kind != kMul) return {{binary.input(0), binary.input(1)}};
+  return {{binary.input(0), binary.input(1)}, {binary.input(1), binary.input(0)}};
+}
+
+NodeRef<Reduce> MeanAlongOneAxis(const Value* value) {
+  const NodeRef<Reduce> reduce = Producer<Reduce>(value);
+  return reduce && reduce->kind == Reduce::Kind::kMean && reduce->axes.size() == 1 && IsPlainFloat(value)
+             ? reduce
+             : NodeRef<Reduce>();
+}
+
+struct Statistics {
+  Value* x;
+  Value* mean;
+  Value* centred;  // x - mean
+  LayerNorm norm;
+};
+
+// sqrt(mean((x - mean(x))^2) + epsilon)
+std::optional<Statistics> AsDeviation(const Value* value) {
+  const NodeRef<Unary> root = Producer<Unary>(value);
+  if (!root || root->kind != Unary::Kind::kSqrt || !IsPlainFloat(value)) return std::nullopt;
+  for (const auto [variance, added] : OperandsOf(root.input(), kAdd)) {
+    const std::optional<float> epsilon = ScalarOf(added);
+    const NodeRef<Reduce> outer = MeanAlongOneAxis(variance);
+    if (!epsilon || !outer) continue;
+    for (const auto [centred, again] : OperandsOf(outer.input(), kMul)) {
+      for (const auto [x, mean] : OperandsOf(centred, kSub)) {
+        const NodeRef<Reduce> inner = MeanAlongOneAxis(mean);
+        if (centred == again && inner && inner.input() == x && inner->axes == outer->axes) {
+          return Statistics{x, mean, centred, {inner->axes[0], *epsilon}};
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Statistics> AsReciprocalDeviation(const Value* value) {
+  for (const auto [one, deviation] : OperandsOf(value, kDiv)) {
+    if (ScalarOf(one) == 1) return AsDeviation(deviation);
+  }
+  return std::nullopt;
+}
+
+// (x - mean) / deviation, or times its reciprocal: PyTorch's spelling.
+Match RecognizeLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
+  for (const Binary::Kind kind : {kDiv, kMul}) {
+    for (const auto [centred, factor] : OperandsOf(root.result(), kind)) {
+      const std::optional<Statistics> found = kind == kDiv ? AsDeviation(factor) : AsReciprocalDeviation(factor);
+      if (found && found->centred == centred) return rewriter.Replace(root, rewriter.Add(found->norm, {found->x}));
+    }
+  }
+  return NoMatch("not a centred value over its deviation");
+}
+
+// x * s + (beta - mean * s) with s = gamma / deviation: Keras's spelling. A beta of 0 or a gamma of 1 may be folded
+// away.
+Match RecognizeExpandedLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
+  for (const auto [scaled, offset] : OperandsOf(root.result(), kAdd)) {
+    std::vector<Pair> shifts = OperandsOf(offset, kSub);
+    if (const NodeRef<Unary> negated = Producer<Unary>(offset);
+        negated && negated->kind == Unary::Kind::kNeg && IsPlainFloat(offset)) {
+      shifts.push_back({nullptr, negated.input()});
+    }
+    for (const auto [beta, scaled_mean] : shifts) {
+      for (const auto [x, scale] : OperandsOf(scaled, kMul)) {
+        std::vector<Pair> factors = OperandsOf(scale, kMul);
+        factors.push_back({scale, nullptr});
+        for (const auto [reciprocal, gamma] : factors) {
+          const std::optional<Statistics> found = AsReciprocalDeviation(reciprocal);
+          const auto is_scaled_mean = [&found, s = scale](Pair pair) {
+            return found && pair.a == found->mean && pair.b == s;
+          };
+          if (!found || found->x != x || std::ranges::none_of(OperandsOf(scaled_mean, kMul), is_scaled_mean)) continue;
+          StatusOr<Value*> result = rewriter.Add(found->norm, {x});
+          if (gamma != nullptr) result = rewriter.Add(Binary{kMul}, {result, gamma});
+          return rewriter.Replace(root, beta != nullptr ? rewriter.Add(Binary{kAdd}, {result, beta}) : result);
+        }
+      }
+    }
+  }
+  return NoMatch("not an expanded layer norm");
+}
+
+// pow(x, 2) => x * x, which is the same float.
+Match SquareAsProduct(NodeRef<Binary> power, Rewriter& rewriter) {
+  if (power->kind != kPow || ScalarOf(power.input(1)) != 2) return NoMatch("not a square");
+  return rewriter.Replace(power, rewriter.Rebuild(power, Binary{kMul, power->clamp}, {power.input(), power.input()}));
+}
+
+}  // namespace
+
+std::vector<Pattern> RecognitionPatterns() {
+  return {SquareAsProduct, RecognizeActivation, RecognizeLayerNorm, RecognizeExpandedLayerNorm};
+}
+
+}  // namespace kiln

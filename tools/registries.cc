@@ -1,0 +1,73 @@
+// kiln targets and operators: what the registries hold.
+#include <algorithm>
+
+#include "commands.h"
+#include "console.h"
+#include "kiln/base/text.h"
+#include "kiln/import/import.h"
+
+namespace kiln::cli {
+namespace {
+
+// By op. A target's own ops, whose names have its prefix, are not ones that a model can contain.
+std::map<std::string, std::vector<std::string>> LimitsOf(const Target& target, const Device& device) {
+  std::map<std::string, std::vector<std::string>> ops;
+  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
+    if (converter.device.target != target.name || converter.device.name != device.name) continue;
+    if (converter.op.find('.') != std::string_view::npos) continue;
+    std::vector<std::string>& limits = ops[std::string(converter.op)];
+    for (const RegisteredConverter::Limit& limit : converter.limits) limits.emplace_back(limit.sentence);
+  }
+  return ops;
+}
+
+void PrintMarkdownTable(const std::string& title, const std::vector<std::pair<std::string, std::string>>& rows) {
+  absl::PrintF("\n## %s\n\n%d in all.\n\n| Operator | Limits |\n|---|---|\n", title, rows.size());
+  for (const auto& [name, limits] : rows) absl::PrintF("| %s | %s%s|\n", name, limits, limits.empty() ? "" : " ");
+}
+
+[[maybe_unused]] void PrintSourceOperators(const std::string& format, const std::vector<SourceOperator>& operators) {
+  std::vector<std::pair<std::string, std::string>> rows(operators.size());
+  std::ranges::transform(operators, rows.begin(),
+                         [](const SourceOperator& op) { return std::pair(op.name, std::string(op.limits)); });
+  PrintMarkdownTable(format, rows);
+}
+
+}  // namespace
+
+Status TargetsCommand(const Arguments&) {
+  for (const Target* target : Targets()) {
+    absl::PrintF("%s: %s\n", target->name, target->summary);
+    for (const Format& format : target->formats) absl::PrintF("  format %s (%s)\n", format.name, format.suffix);
+    for (const Device& device : target->devices) {
+      absl::PrintF("  device %s runs these ops, within these limits:\n", device.name);
+      std::vector<std::vector<std::string>> rows;
+      for (const auto& [op, limits] : LimitsOf(*target, device)) {
+        rows.push_back({"    " + op, limits.empty() ? "" : limits[0]});
+        for (size_t i = 1; i < limits.size(); ++i) rows.push_back({"", limits[i]});
+      }
+      PrintTable(rows);
+    }
+    if (!target->fallback.empty()) absl::PrintF("  the rest runs as on target %s\n", target->fallback);
+    absl::PrintF("\n");
+  }
+  return OkStatus();
+}
+
+Status OperatorsCommand(const Arguments&) {
+  absl::PrintF(
+      "# Operators\n\n"
+      "`kiln operators` prints this page. The first two tables list what can be imported. Importers break those "
+      "operators into\n"
+      "Kiln's own, and the tables after them list which of these each device runs.\n");
+  for (const Target* target : Targets()) {
+    for (const Device& device : target->devices) {
+      std::vector<std::pair<std::string, std::string>> rows;
+      for (const auto& [op, limits] : LimitsOf(*target, device)) rows.emplace_back(op, Join(limits, "; "));
+      PrintMarkdownTable(StrFormat("Target %s, device %s", target->name, device.name), rows);
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace kiln::cli
