@@ -7,12 +7,13 @@ add_executable(kiln_tests
   capi/capi_test.cc
   data/data_test.cc
   driver/driver_test.cc
+  import/import_test.cc
   ir/graph_test.cc ir/ops_test.cc
-  passes/passes_test.cc
+  passes/passes_test.cc passes/random_graph_test.cc
   quantize/quantize_test.cc
   runtime/k210_test.cc runtime/kiln_file_test.cc
   schedule/memory_test.cc schedule/vendor_target_test.cc
-  targets/cpu_test.cc targets/k210_test.cc
+  targets/cpu_quantized_test.cc targets/cpu_test.cc targets/k210_test.cc
   tools/command_test.cc)
 add_subdirectory(import/onnx)
 add_subdirectory(import/tflite)

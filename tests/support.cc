@@ -8,6 +8,7 @@
 
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
+#include "quantize/encoding.h"
 
 namespace kiln::test {
 namespace {
@@ -90,6 +91,18 @@ Value* TestGraph::Conv(Value* input, int64_t outputs, Conv2D conv, std::string n
   const Shape shape = {outputs, input->shape()[1] / conv.groups, conv.window.y.size, conv.window.x.size};
   Value* weights = RandomConst(shape, std::sqrt(3.0F / static_cast<float>(shape[1] * shape[2] * shape[3])));
   return Add(conv, {input, weights, RandomConst({outputs}, 0.3F)}, std::move(name));
+}
+
+Value* TestGraph::Rounded(Value* value, float scale, int32_t zero_point, DType dtype) {
+  Must(graph.SetEncoding(value, dtype, Quantization::PerTensor(scale, zero_point)));
+  return value;
+}
+
+Value* TestGraph::QuantizedConv(Value* input, int64_t outputs, Conv2D conv, float scale) {
+  Value* result = Conv(input, outputs, conv);
+  Node& node = result->producer();
+  graph.SetInput({&node, 1}, Const(Must(QuantizeWeights(*node.input(1)->constant()))));
+  return Rounded(result, scale, static_cast<int32_t>(RandomInt(-50, 50)));
 }
 
 void TestGraph::Out(Value* value, Layout layout) {

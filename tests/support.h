@@ -51,6 +51,10 @@ struct TestGraph {
   Value* Add(Op op, const std::vector<Value*>& inputs, std::string name = {});
   /// With random weights that keep the values' size.
   Value* Conv(Value* input, int64_t outputs, Conv2D conv, std::string name = {});
+  /// Gives `value` an encoding, and returns it.
+  Value* Rounded(Value* value, float scale, int32_t zero_point = 0, DType dtype = DType::kInt8);
+  /// With int8 weights that have a scale for each filter, and an int8 result.
+  Value* QuantizedConv(Value* input, int64_t outputs, Conv2D conv, float scale);
   Value* Relu(Value* input) { return Add(Clamp{Range::Relu()}, {input}); }
   Value* Sum(Value* a, Value* b) { return Add(Binary{Binary::Kind::kAdd}, {a, b}); }
   void Out(Value* value, Layout layout = Layout::kNone);

@@ -30,8 +30,9 @@ std::vector<Tensor> Infer(kiln_artifact* artifact, const Tensor& input) {
   for (size_t i = 0; i < kiln_program_get_output_count(program); ++i) {
     kiln_tensor_info info{sizeof(info)};
     Ok(kiln_program_get_output(program, i, &info));
-    REQUIRE(info.dtype == KILN_FLOAT32);
-    Tensor& result = results.emplace_back(TensorType{.shape = {info.shape, info.shape + info.rank}});
+    const std::map<kiln_dtype, DType> dtypes = {
+        {KILN_FLOAT32, DType::kFloat32}, {KILN_UINT8, DType::kUInt8}, {KILN_INT8, DType::kInt8}};
+    Tensor& result = results.emplace_back(TensorType{dtypes.at(info.dtype), {info.shape, info.shape + info.rank}});
     outputs.push_back({result.mutable_bytes().data(), info.byte_size});
   }
   kiln_session* session = nullptr;
@@ -53,7 +54,7 @@ TEST_CASE("zoo models give their reference outputs through the C ABI", "[data]")
     INFO(c.input);
     kiln_artifact* artifact = nullptr;
     Ok(kiln_compile_file(c.model.c_str(), nullptr, &artifact));
-    ExpectClose(Infer(artifact, Must(ReadNpy(c.input))), c.expected, kZooTolerance);
+    c.Check(Infer(artifact, Must(ReadNpy(c.input))));
   }
 }
 

@@ -136,6 +136,13 @@ TEST_CASE("a .npy may stack samples in place of a batch of 1") {
   CHECK(Must(dataset.Get(2)) == Floats({1, 2}, {5, 6}));
 }
 
+TEST_CASE("real values are quantised for an input that has a scale") {
+  const TempDir dir;
+  const TensorInfo input{"x", {DType::kInt8, {1, 2}, Quantization::PerTensor(0.5, 3)}};
+  const Tensor sample = Must(Must(Dataset::Open(dir.Write("x.npy", ToNpy(Floats({1, 2}, {1.1, -4}))), input)).Get(0));
+  CHECK(sample == Tensor::Of<int8_t>({2}, {5, -5}).ViewAs(input.type));
+}
+
 TEST_CASE("a sample that does not fit is named, with both sizes") {
   const TempDir dir;
   const auto first = [&](const std::string& name, ByteView bytes, const TensorInfo& input) -> StatusOr<Tensor> {

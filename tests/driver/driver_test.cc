@@ -65,6 +65,17 @@ TEST_CASE("normalisation and BGR are compiled in") {
   CHECK(run({.bgr = true}, Floats({1, 1, 1, 3}, {1, 2, 3})) == Floats({1, 1, 1, 3}, {3, 2, 1}));
 }
 
+TEST_CASE("mean and std say how a pixel becomes the real value of an integer input") {
+  const auto run = [](const TensorType& type) {
+    TestGraph g;
+    g.Out(Must(g.graph.AddInput("x", type, Layout::kNhwc)));
+    const Artifact artifact = Must(Compile(std::move(g.graph), {.mean = {100}, .deviation = {2}}));
+    return ToVector(RunFile(artifact.bytes, std::vector{Tensor::Of<uint8_t>({1, 1, 1, 3}, {0, 106, 254})})[0]);
+  };
+  CHECK(run({DType::kInt8, {1, 1, 1, 3}}) == std::vector<float>{-50, 3, 77});
+  CHECK(run({DType::kInt8, {1, 1, 1, 3}, Quantization::PerTensor(0.5, 0)}) == std::vector<float>{-50, 3, 63.5});
+}
+
 TEST_CASE("a compile reports each stage and sample, dumps each pass, and gives the same bytes every time") {
   const TempDir dir;
   CompileOptions options{.target = "k210", .normalize = "0to1", .calibration = Demo("calibration")};

@@ -49,6 +49,12 @@ KILN_REGISTER(Executor{kNpu.name, [](const Step& step, const LoadOptions&) -> St
                          };
                        }});
 
+struct Exotic {
+  static constexpr OpInfo kInfo = {.name = "exotic"};
+  static StatusOr<TensorType> InferType(Types inputs) { return inputs[0]; }
+  static void Evaluate(Tensors inputs, Tensor& result) { result = inputs[0]; }
+};
+
 }  // namespace
 
 TEST_CASE("a vendor's target falls back on the CPU, with copies between the memories") {
@@ -76,11 +82,12 @@ TEST_CASE("a memory that overflows is named, with the bytes needed and the node"
 
 TEST_CASE("one run lists every node that no device takes, with each device's reason") {
   TestGraph g;
-  Value* indices = Must(g.graph.AddInput("indices", {DType::kInt64, {2}}));
-  g.Out(g.Add(Gather{0}, {g.In({4}), g.Add(Binary{}, {indices, indices}, "double")}, "pick"));
+  Value* bytes = Must(g.graph.AddInput("bytes", {DType::kUInt8, {2}}));
+  g.Out(g.Add(Reduce{Reduce::Kind::kMean, {0}}, {bytes}, "mean"));
+  g.Out(g.Add(Exotic{}, {bytes}, "odd"));
   ExpectError(Compile(std::move(g.graph), {.target = "toy"}),
-              {"node 'double' (binary): the npu has no binary; the cpu requires that the operands are float32",
-               "node 'pick' (gather): the npu has no gather; the cpu has no gather"});
+              {"node 'mean' (reduce): the npu has no reduce; the cpu requires that a mean of plain integers",
+               "node 'odd' (exotic): the npu has no exotic; the cpu has no exotic"});
 }
 
 }  // namespace kiln::test

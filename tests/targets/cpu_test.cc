@@ -90,7 +90,7 @@ TEST_CASE("arithmetic with any broadcast") {
     TestGraph g;
     Value* a = g.In(WithSomeOnes(shape));
     Value* b = trial % 5 == 0 ? g.RandomConst(WithSomeOnes(shape)) : g.In(WithSomeOnes(shape));
-    g.Out(g.Add(Binary{static_cast<Binary::Kind>(trial % 6), {-0.7, 50}}, {a, b}));
+    g.Out(g.Add(Binary{static_cast<Binary::Kind>(trial % 9), {-0.7, 50}}, {a, b}));
     Check(g);
   }
 }
@@ -110,14 +110,23 @@ TEST_CASE("functions, clamps, minimum and maximum treat NaN and infinity as the 
 TEST_CASE("reductions and softmax along any axes") {
   for (int trial = 0; trial < 300; ++trial) {
     const Shape shape = RandomShape();
-    Reduce reduce{static_cast<Reduce::Kind>(trial % 3)};
+    Reduce reduce{static_cast<Reduce::Kind>(trial % 5)};
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (RandomInt(0, 1) == 0) reduce.axes.push_back(axis);
     }
     TestGraph g;
     Value* x = g.In(shape);
-    g.Out(g.Add(reduce, {g.Add(Unary{Unary::Kind::kExp}, {x})}));  // Positive, so that a sum cannot cancel to nothing.
-    if (!shape.empty()) g.Out(g.Add(Softmax{RandomInt(0, std::ssize(shape) - 1)}, {x}));
+    // Close to 1, so that a sum cannot cancel to nothing, nor a product overflow.
+    g.Out(g.Add(reduce, {g.Add(Unary{Unary::Kind::kExp}, {g.Add(Clamp{{-0.1, 0.1}}, {x})})}));
+    if (!shape.empty()) {
+      const int64_t axis = RandomInt(0, std::ssize(shape) - 1);
+      Resample resample{axis, 3};
+      for (int64_t tap = 3 * RandomInt(1, 5); tap > 0; --tap) {
+        resample.indices.push_back(RandomInt(0, shape[axis] - 1));
+        resample.weights.push_back(static_cast<float>(RandomInt(1, 9)));
+      }
+      for (const Op& op : std::vector<Op>{Softmax{axis}, LayerNorm{axis, 1e-3F}, resample}) g.Out(g.Add(op, {x}));
+    }
     Check(g);
   }
 }
@@ -139,12 +148,86 @@ TEST_CASE("data movement of every element size") {
       pad.after.push_back(RandomInt(0, 2));
     }
     TestGraph g;
-    const TensorType type{std::array{DType::kFloat32, DType::kUInt8, DType::kInt64}[trial % 3], shape};
+    const TensorType type{std::array{DType::kFloat32, DType::kUInt8, DType::kInt16, DType::kInt64}[trial % 4], shape};
     Value* x = Must(g.graph.AddInput("x", type));
     for (const Op& op : std::vector<Op>{Transpose{permutation}, slice, pad}) g.Out(g.Add(op, {x}));
+    g.Out(g.Add(Take{rank - 1, {shape.back() - 1, 0, 0, RandomInt(0, shape.back() - 1)}}, {x}));
+    Shape column = shape;
+    column.push_back(1);
+    Shape repeated = shape;
+    repeated.push_back(3);
+    g.Out(g.Add(Expand{repeated}, {g.Add(Reshape{column}, {x})}));
     g.Out(g.Add(Concat{RandomInt(0, rank - 1)}, {x, g.Const(Random(type, 100)), x}));
     CheckOn(g.graph, {Random(type, 100)});
   }
+}
+
+TEST_CASE("every function, over the range where it bends") {
+  TestGraph g;
+  Value* x = g.In({203});
+  for (int kind = 0; kind <= static_cast<int>(Unary::Kind::kTanh); ++kind)
+    g.Out(g.Add(Unary{static_cast<Unary::Kind>(kind)}, {x}));
+  for (const float scale : {1.0F, 9.0F}) CheckOn(g.graph, {Random(x->type(), scale)});
+}
+
+TEST_CASE("weights that are not constants, and batched products") {
+  for (int trial = 0; trial < 60; ++trial) {
+    TestGraph g;
+    const int64_t groups = RandomInt(1, 3);
+    const int64_t outputs = groups * RandomInt(1, 20);
+    const int64_t depth = RandomInt(1, 9);
+    g.Out(g.Add(Same(3, 2, groups), {g.In({1, groups * depth, 5, 4}), g.In({outputs, depth, 3, 3}), g.In({outputs})}));
+    g.Out(g.Add(Dense{}, {g.In({3, depth}), g.RandomConst({outputs, depth}), g.In({outputs})}));
+    g.Out(g.Add(MatMul{}, {g.In({trial % 3 == 0 ? 1 : 4, RandomInt(1, 8), depth}),
+                           g.In({trial % 3 == 1 ? 1 : 4, depth, outputs})}));
+    Check(g);
+  }
+}
+
+TEST_CASE("integer arithmetic, comparisons, selection, ranking and casts of every element type") {
+  using enum Binary::Kind;
+  for (int trial = 0; trial < 140; ++trial) {
+    const DType dtype = kAllDTypes[trial % std::size(kAllDTypes)];
+    const Shape shape = WithRank(RandomShape(), 1);
+    TestGraph g;
+    Value* a = Must(g.graph.AddInput("a", {dtype, shape}));
+    Value* b = Must(g.graph.AddInput("b", {dtype, WithSomeOnes(shape)}));
+    for (int kind = 0; kind < 4; ++kind)
+      g.Out(g.Add(Select{}, {g.Add(Compare{static_cast<Compare::Kind>(kind)}, {b, a}), a, b}));
+    for (const DType to : kAllDTypes) g.Out(g.Add(Convert{to}, {a}));
+    for (const bool largest : {false, true}) g.Out(g.Add(TopIndices{0, RandomInt(1, shape[0]), largest}, {a}));
+    for (const Binary::Kind kind : {kMin, kMax}) g.Out(g.Add(Binary{kind}, {a, b}));
+    for (const Reduce::Kind kind : {Reduce::Kind::kMin, Reduce::Kind::kMax}) g.Out(g.Add(Reduce{kind, {0}}, {a}));
+    if (dtype != DType::kBool && dtype != DType::kFloat32) {
+      Value* divisor = g.Add(Binary{kMax}, {b, g.Const(CastTo(Floats(Shape(shape.size(), 1), {3}), dtype))});
+      for (const Binary::Kind kind : {kAdd, kSub, kMul, kDiv, kRemainder}) g.Out(g.Add(Binary{kind}, {a, divisor}));
+      for (const Reduce::Kind kind : {Reduce::Kind::kSum, Reduce::Kind::kProduct}) g.Out(g.Add(Reduce{kind, {0}}, {a}));
+    }
+    const std::vector inputs = {Random(a->type(), trial % 2 == 0 ? 3 : 300), Random(b->type(), 3)};
+    CHECK(RunFile(Must(Compile(g.graph.Clone())).bytes, inputs) == Must(Evaluate(g.graph, inputs)));
+  }
+}
+
+TEST_CASE("a bad index or divisor at run time is an error that names the step") {
+  TestGraph g;
+  Value* index = Must(g.graph.AddInput("index", {DType::kInt32, {1}}));
+  g.Out(g.Add(Gather{0}, {g.Const(Floats({3, 2}, {1, 2, 3, 4, 5, 6})), index}, "pick"));
+  g.Out(g.Add(Binary{Binary::Kind::kDiv}, {index, index}, "ratio"));
+  Session session = Must(Must(Program::Load(Must(Compile(std::move(g.graph))).bytes)).CreateSession());
+  const auto run = [&](int32_t value) { return session.Run(std::vector{Tensor::Of<int32_t>({1}, {value})}); };
+  CHECK(Must(run(-1))[0] == Floats({1, 2}, {5, 6}));
+  ExpectError(run(3), {"'pick'", "index"});
+  ExpectError(run(0), {"'ratio'", "zero"});
+}
+
+TEST_CASE("a layer that is used many times has its weights stored once") {
+  TestGraph g;
+  Value* weights = g.RandomConst({64, 64}, 0.2F);
+  Value* bias = g.RandomConst({64});
+  Value* state = g.In({1, 64});
+  for (int step = 0; step < 10; ++step) state = g.Add(Dense{}, {state, weights, bias});
+  g.Out(state);
+  CHECK(std::ssize(Must(Compile(std::move(g.graph))).bytes) < 2 * weights->type().byte_size());
 }
 
 TEST_CASE("a long transpose works in strips") {

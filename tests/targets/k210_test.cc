@@ -157,16 +157,17 @@ TEST_CASE("a convolution that the KPU cannot take runs on the CPU, with the reas
 TEST_CASE("without calibration every float op of the CPU gives the reference's result") {
   TestGraph g;
   Value* x = g.In({1, 3, 6, 5});
-  for (int kind = 0; kind <= static_cast<int>(Binary::Kind::kMax); ++kind) {
-    g.Out(g.Add(Binary{static_cast<Binary::Kind>(kind), {-9, 0.8}}, {g.RandomConst({1, 3, 1, 5}), x}));
+  using enum Binary::Kind;
+  for (const Binary::Kind kind : {kAdd, kSub, kMul, kDiv, kMin, kMax}) {
+    g.Out(g.Add(Binary{kind, {-9, 0.8}}, {g.RandomConst({1, 3, 1, 5}), x}));
   }
   const Window window{{2, 2, 1, 0, 1}, {3, 1, 2, 2, 1}};
   Value* rows = g.Add(Reshape{{9, 10}}, {x});
-  for (const Op& op : std::vector<Op>{Clamp{{-0.5, 0.25}}, Unary{Unary::Kind::kExp}, Unary{Unary::Kind::kAbs},
-                                      Unary{Unary::Kind::kNeg}, Pool2D{Pool2D::Kind::kMax, window},
-                                      Pool2D{Pool2D::Kind::kMean, window}, Reduce{Reduce::Kind::kMax, {1}},
-                                      Reduce{Reduce::Kind::kMean, {2, 3}}, Reduce{Reduce::Kind::kSum, {3}}, Softmax{3},
-                                      Normalize{1, {1, 2, 3}, {4, 5, 6}}}) {
+  for (const Op& op : std::vector<Op>{
+           Clamp{{-0.5, 0.25}}, Unary{Unary::Kind::kExp}, Unary{Unary::Kind::kAbs}, Unary{Unary::Kind::kNeg},
+           Pool2D{Pool2D::Kind::kMax, window}, Pool2D{Pool2D::Kind::kMean, window}, Reduce{Reduce::Kind::kMax, {1}},
+           Reduce{Reduce::Kind::kMin, {2}}, Reduce{Reduce::Kind::kMean, {2, 3}}, Reduce{Reduce::Kind::kSum, {3}},
+           Softmax{3}, Normalize{1, {1, 2, 3}, {4, 5, 6}}}) {
     g.Out(g.Add(op, {x}));
   }
   for (const Op& op : std::vector<Op>{Transpose{{1, 0}}, Slice{{8, 1}, {-2, 3}, {5, 3}}, Pad{{1, 0}, {2, 3}, 7}})
@@ -254,6 +255,12 @@ TEST_CASE("what firmware cannot run is refused") {
   SECTION("two inputs") {
     g.Out(g.Sum(g.In({2}), g.In({2})));
     ExpectError(Compile(std::move(g.graph), kK210), {"one input"});
+  }
+  SECTION("scales of the model's own") {
+    Value* conv = g.Conv(g.In({1, 2, 4, 4}), 2, Same(3), "conv");
+    Must(g.graph.SetEncoding(conv, DType::kInt8, Quantization::PerTensor(0.1F, 0)));
+    g.Out(conv);
+    ExpectError(Compile(std::move(g.graph), kK210), {"'conv'", "already quantised"});
   }
   SECTION("more than its memory") {
     g.Out(g.Add(Dense{}, {g.In({1, 1200}), g.RandomConst({1200, 1200}), g.RandomConst({1200})}));

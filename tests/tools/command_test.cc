@@ -102,14 +102,14 @@ TEST_CASE("a missing, truncated or unsupported model is named, exits with 1 and 
   const std::string unsupported = absl::StrReplaceAll(model, {{"\"\x03"
                                                                "Add",
                                                                "\"\x03"
-                                                               "Xor"},
+                                                               "DFT"},
                                                               {"\"\x04Gemm", "\"\x04STFT"}});
   const std::map<std::string, std::vector<std::string>> cases = {
       {dir / "absent.onnx", {"cannot read"}},
       {dir.Write("empty.onnx", {}), {"empty"}},
       {dir.Write("cut.onnx", AsBytes(model.substr(0, model.size() / 2))), {"truncated"}},
       {dir.Write("odd.onnx", AsBytes(unsupported)),
-       {"'/block1/Add' (Xor", "'/block2/Add' (Xor", "'/classes/Gemm' (STFT"}},
+       {"'/block1/Add' (DFT", "'/block2/Add' (DFT", "'/classes/Gemm' (STFT"}},
   };
   const std::string earlier = dir.Write("earlier.kmodel", AsBytes(std::string("keep")));
   const std::vector<std::string> before = dir.List();
@@ -162,11 +162,39 @@ TEST_CASE("zoo models give their reference outputs through the command", "[data]
     const TempDir dir;
     Succeeds({"compile", c.model, "-o", dir / "net.kiln"});
     Succeeds({"run", dir / "net.kiln", c.input, "-o", dir / ""});
-    REQUIRE_FALSE(c.expected.empty());
-    for (size_t i = 0; i < c.expected.size(); ++i) {
-      ExpectClose(Must(ReadNpy(dir / StrFormat("output_%d.npy", i))), c.expected[i], kZooTolerance);
-    }
+    std::vector<Tensor> outputs(c.expected.size());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Must(ReadNpy(dir / StrFormat("output_%d.npy", i)));
+    c.Check(outputs);
   }
+}
+
+TEST_CASE("already quantised classifiers run as integers and keep their top-1 to within a point", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const std::string name = GENERATE("mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_kws_hybrid");
+  INFO(name);
+  const std::string folder = StrFormat("%s/zoo/%s/", *data, name);
+  std::vector<std::string> eval = {"eval", folder + "model.tflite", "--data"};
+  if (name.starts_with("mlperf_kws")) {
+    eval.insert(eval.end(), {*data + "/data/kws/eval.npy", "--labels", *data + "/data/kws/eval_labels.npy"});
+  } else {
+    eval.insert(eval.end(), {*data + "/data/cifar10/eval", "--mean", "0", "--std", "1"});
+  }
+  const double published = Json::parse(Text(folder + "model.json"))["accuracy"]["top1"];
+  CHECK(Ask(eval)["top1"].get<double>() == Approx(published).margin(0.01));
+  CHECK(Ask({"info", folder + "model.tflite"})["bits"] == (name.ends_with("int8") ? 8 : 32));
+}
+
+TEST_CASE("--output cuts a model at named tensors") {
+  const Json info = Ask({"info", Demo("model.onnx"), "--output", "/stem/stem.0/Conv_output_0", "--output", "logits"});
+  CHECK(info["outputs"][0]["shape"] == Json{1, 16, 28, 28});
+  CHECK(info["outputs"][1]["name"] == "logits");
+  CHECK_THAT(Kiln({"info", Demo("model.onnx"), "--output", "absent"}).err, Contains("'absent'"));
+}
+
+TEST_CASE("the operator tables in the manual are current") {
+  INFO("To bring them up to date: kiln operators > docs/operators.md");
+  CHECK(Succeeds({"operators"}).out == Text(KILN_DOCS_DIR "/operators.md"));
 }
 
 TEST_CASE("both ResNets keep their top-1 to within a point on the simulated K210", "[data]") {
