@@ -1,12 +1,16 @@
-// Walks an ONNX graph. What each operator means is in the *_operators.cc files.
+// Walks an ONNX graph, and the function bodies and branches within it. What each operator means is in the
+// *_operators.cc files.
 #include "import/onnx/importer.h"
 
 #include <limits>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "import/onnx/node.h"
+#include "import/cut.h"
+#include "import/onnx/element_types.h"
+#include "import/onnx/functions.h"
 #include "import/onnx/tensors.h"
+#include "import/onnx/values.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
@@ -15,24 +19,26 @@ namespace {
 using kiln_onnx::AttributeProto;
 using kiln_onnx::GraphProto;
 using kiln_onnx::NodeProto;
+using Names = std::vector<std::string>;
+using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
+// An entry is null if it comes from a refused node.
+using Values = std::vector<Value*>;
 
-// Earlier opsets have another rule for broadcasting.
+// Earlier opsets have another rule for broadcasting, which shows as an attribute that nothing reads. These operators
+// changed in ways that do not show.
 constexpr int64_t kOldestOpset = 7;
+constexpr std::string_view kChangedAtOldestOpset[] = {
+    "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Tile", "Upsample"};
 
-bool IsStandardDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+// Functions that call themselves, or each other many times over, end at these.
+constexpr int kMaxDepth = 64;
+constexpr int64_t kMaxNodes = 1 << 20;
 
-OperatorFunction FindOperator(const NodeProto& node) {
-  static const OperatorTable kOperators = [] {
-    OperatorTable all = LayerOperators();
-    all.merge(MathOperators());
-    all.merge(ShapeOperators());
-    return all;
-  }();
-  const auto found = kOperators.find(node.op_type());
-  return IsStandardDomain(node.domain()) && found != kOperators.end() ? found->second : nullptr;
-}
-
-OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto) {
+OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::string& directory) {
+  const auto or_error = [](const StatusOr<Tensor>& tensor) -> OnnxNode::AttributeValue {
+    if (tensor.ok()) return *tensor;
+    return tensor.status();
+  };
   switch (proto.type()) {
     case AttributeProto::INT:
       return proto.i();
@@ -44,11 +50,12 @@ OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto) {
       return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
     case AttributeProto::FLOATS:
       return std::vector<float>(proto.floats().begin(), proto.floats().end());
-    case AttributeProto::TENSOR: {
-      StatusOr<Tensor> tensor = ReadTensor(proto.t());
-      if (tensor.ok()) return *std::move(tensor);
-      return tensor.status();
-    }
+    case AttributeProto::STRINGS:
+      return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+    case AttributeProto::TENSOR:
+      return or_error(ReadTensor(proto.t(), directory));
+    case AttributeProto::SPARSE_TENSOR:
+      return or_error(ReadTensor(proto.sparse_tensor(), directory));
     default:
       return Unsupported("attributes of type %s are not supported", AttributeProto::AttributeType_Name(proto.type()));
   }
@@ -69,108 +76,270 @@ StatusOr<DeclaredInput> ReadInput(const kiln_onnx::ValueInfoProto& proto) {
   return input;
 }
 
+Names OutputNames(const GraphProto& graph) {
+  Names names;
+  for (const kiln_onnx::ValueInfoProto& output : graph.output()) names.push_back(output.name());
+  return names;
+}
+
+// A branch may read any tensor around it. The parser bounds how deeply branches nest.
+void AppendReads(const NodeProto& node, Names& names) {
+  names.insert(names.end(), node.input().begin(), node.input().end());
+  for (const AttributeProto& attribute : node.attribute()) {
+    for (const NodeProto& inner : attribute.g().node()) AppendReads(inner, names);
+    for (const kiln_onnx::ValueInfoProto& output : attribute.g().output()) names.push_back(output.name());
+  }
+}
+
+// The names that a graph, a branch or a function body can see.
+struct Scope {
+  void AddWeights(const GraphProto& graph) {
+    for (const auto& weight : graph.initializer()) dense[weight.name()] = &weight;
+    for (const auto& weight : graph.sparse_initializer()) sparse[weight.values().name()] = &weight;
+  }
+  bool HasWeight(const std::string& name) const { return dense.contains(name) || sparse.contains(name); }
+
+  int64_t opset = 0;
+  int depth = 0;
+  std::string prefix;      // For the names of nodes.
+  Scope* outer = nullptr;  // For a branch.
+  AttributeMap arguments;  // Those of the function call that this is in.
+  std::unordered_map<std::string, const kiln_onnx::TensorProto*> dense;
+  std::unordered_map<std::string, const kiln_onnx::SparseTensorProto*> sparse;
+  std::unordered_map<std::string, Value*> values;
+  std::unordered_set<std::string> omitted;  // The function's inputs that the call leaves out.
+  std::vector<SourceNode> nodes;
+};
+
 class Importer {
  public:
-  Importer(const GraphProto& proto, int64_t opset, const ImportOptions& options)
-      : proto_(proto), opset_(opset), builder_(options, Layout::kNchw) {}
+  Importer(const kiln_onnx::ModelProto& model, const ImportOptions& options)
+      : model_(model), options_(options), functions_(model), builder_(options, Layout::kNchw) {}
 
   StatusOr<Graph> Run() {
-    for (const kiln_onnx::TensorProto& initializer : proto_.initializer())
-      initializers_[initializer.name()] = &initializer;
-    KILN_RETURN_IF_ERROR(ImportInputs());
+    const GraphProto& graph = model_.graph();
+    Scope scope{.opset = StandardOpset(model_.opset_import(), 0)};
+    scope.AddWeights(graph);
+    KILN_RETURN_IF_ERROR(ImportInputs(scope));
 
-    const std::vector<bool> needed = FindNeededNodes();
-    for (int i = 0; i < proto_.node_size(); ++i) {
-      if (needed[i]) ImportOrRefuse(proto_.node(i));
+    const Names outputs = options_.outputs.empty() ? OutputNames(graph) : options_.outputs;
+    for (const std::string& name : options_.outputs) {
+      const auto gives = [&](const NodeProto& node) { return std::ranges::count(node.output(), name) > 0; };
+      if (!name.empty() &&
+          (scope.values.contains(name) || scope.HasWeight(name) || std::ranges::any_of(graph.node(), gives)))
+        continue;
+      return BadUsage("--output %s names no tensor of the model; give the name of a node's output", Quoted(name));
     }
-    KILN_RETURN_IF_ERROR(builder_.CheckRefusals());
+    for (const kiln_onnx::ValueInfoProto& output : graph.output()) {
+      if (std::ranges::count(outputs, output.name()) > 0) NoteIfFloat32StandsIn("output", output);
+    }
 
-    for (const kiln_onnx::ValueInfoProto& output : proto_.output()) {
-      KILN_ASSIGN_OR_RETURN(Value* value, Lookup(output.name()));
-      KILN_RETURN_IF_ERROR(builder_.AddOutput(output.name(), value));
+    const StatusOr<Values> results = ImportBody(graph.node(), outputs, scope);
+    if (refusals_ > 0) return builder_.CheckRefusals(SuggestCut(scope.nodes, outputs, Computed(scope)));
+    KILN_RETURN_IF_ERROR(results.status());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      // A dequantised weight is still held as integers.
+      KILN_ASSIGN_OR_RETURN(Value* value, builder_.Cast((*results)[i], RealType((*results)[i])));
+      KILN_RETURN_IF_ERROR(builder_.AddOutput(outputs[i], value));
     }
     return builder_.Finish();
   }
 
  private:
-  Status ImportInputs() {
+  void NoteIfFloat32StandsIn(std::string_view role, const kiln_onnx::ValueInfoProto& proto) const {
+    const int64_t type = proto.type().tensor_type().elem_type();
+    if (!options_.on_note || !StandsAsFloat32(type)) return;
+    options_.on_note(
+        StrFormat("%s %s is declared as %s; using float32", role, Quoted(proto.name()), ElementTypeName(type)));
+  }
+
+  Status ImportInputs(Scope& scope) {
     std::vector<DeclaredInput> declared;
-    for (const kiln_onnx::ValueInfoProto& proto : proto_.input()) {
-      if (initializers_.contains(proto.name())) continue;  // Older exporters list every weight as an input too.
-      KILN_ASSIGN_OR_RETURN(DeclaredInput input, WithContext(ReadInput(proto), "input " + Quoted(proto.name())));
-      declared.push_back(std::move(input));
+    for (const kiln_onnx::ValueInfoProto& proto : model_.graph().input()) {
+      if (scope.HasWeight(proto.name())) continue;  // Older exporters list every weight as an input too.
+      KILN_ASSIGN_OR_RETURN(declared.emplace_back(), WithContext(ReadInput(proto), "input " + Quoted(proto.name())));
+      NoteIfFloat32StandsIn("input", proto);
     }
-    KILN_ASSIGN_OR_RETURN(const std::vector<Value*> values, builder_.AddInputs(declared));
-    for (size_t i = 0; i < values.size(); ++i) values_[declared[i].name] = values[i];
+    KILN_ASSIGN_OR_RETURN(const Values values, builder_.AddInputs(declared));
+    for (size_t i = 0; i < values.size(); ++i) scope.values[declared[i].name] = values[i];
     return OkStatus();
   }
 
-  // A node that no output depends on is not worth refusing a model for. ONNX lists producers before their users.
-  std::vector<bool> FindNeededNodes() {
-    for (const kiln_onnx::ValueInfoProto& output : proto_.output()) read_.insert(output.name());
-    std::vector<bool> needed(proto_.node_size());
-    for (int i = proto_.node_size(); i-- > 0;) {
-      const NodeProto& node = proto_.node(i);
-      needed[i] = std::ranges::any_of(node.output(), [&](const std::string& name) { return read_.contains(name); });
-      if (needed[i]) read_.insert(node.input().begin(), node.input().end());
-      read_.erase("");
+  static Names Computed(const Scope& scope) {
+    Names names;
+    for (const auto& [name, value] : scope.values) {
+      if (value != nullptr && NeedsDevice(value->producer())) names.push_back(name);
     }
-    return needed;
+    return names;
   }
 
   // Null for a tensor whose producer was refused.
-  Built Lookup(const std::string& name) {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    const auto initializer = initializers_.find(name);
-    if (initializer == initializers_.end())
-      return Invalid("no input, weight or earlier node gives tensor %s", Quoted(name));
-    KILN_ASSIGN_OR_RETURN(Tensor tensor, WithContext(ReadTensor(*initializer->second), "weight " + Quoted(name)));
-    return values_[name] = builder_.Constant(std::move(tensor));
+  Built Lookup(const std::string& name, Scope& innermost) {
+    for (Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+      if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
+      if (!scope->HasWeight(name)) continue;
+      const StatusOr<Tensor> weight = scope->dense.contains(name)
+                                          ? ReadTensor(*scope->dense[name], options_.directory)
+                                          : ReadTensor(*scope->sparse[name], options_.directory);
+      KILN_RETURN_IF_ERROR(WithContext(weight.status(), "weight " + Quoted(name)));
+      return scope->values[name] = builder_.Constant(*weight);
+    }
+    return Invalid("no input, weight or earlier node gives tensor %s", Quoted(name));
   }
 
-  void ImportOrRefuse(const NodeProto& node) {
-    const std::string& name = node.name().empty() ? node.output(0) : node.name();
+  // An empty name among `outputs` is one that is not wanted. A node that no output depends on is not worth refusing a
+  // model for.
+  StatusOr<Values> ImportBody(const Nodes& nodes, const Names& outputs, Scope& scope) {
+    nodes_left_ -= nodes.size() + 1;
+    if (scope.depth > kMaxDepth || nodes_left_ < 0) {
+      nodes_left_ = 0;
+      return TooLarge("functions and branches nest over %d deep, or come to over %d nodes", kMaxDepth, kMaxNodes);
+    }
+    for (const NodeProto& node : nodes) {
+      scope.nodes.push_back({.outputs = {node.output().begin(), node.output().end()}});
+      AppendReads(node, scope.nodes.back().inputs);
+    }
+    const std::vector<bool> needed = NeededNodes(scope.nodes, outputs);
+    std::unordered_set<std::string> read(outputs.begin(), outputs.end());
+    for (int i = 0; i < nodes.size(); ++i) {
+      if (needed[i]) read.insert(scope.nodes[i].inputs.begin(), scope.nodes[i].inputs.end());
+    }
+    read.erase("");
+
+    for (int i = 0; i < nodes.size(); ++i) {
+      if (!needed[i]) continue;
+      std::vector<bool> wanted;
+      for (const std::string& name : nodes[i].output()) wanted.push_back(read.contains(name));
+      const int64_t before = refusals_;
+      ImportOrRefuse(nodes[i], wanted, scope);
+      scope.nodes[i].refused = refusals_ > before;
+    }
+    Values results(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].empty() && scope.depth > 0 && scope.outer == nullptr) continue;
+      KILN_ASSIGN_OR_RETURN(results[i], Lookup(outputs[i], scope));
+    }
+    return results;
+  }
+
+  void ImportOrRefuse(const NodeProto& node, const std::vector<bool>& wanted, Scope& scope) {
+    const std::string name = scope.prefix + (node.name().empty() ? node.output(0) : node.name());
     builder_.BeginNode(name);
-    const Built result = ImportNode(node);
-    if (!result.ok()) {
-      const std::string op = IsStandardDomain(node.domain()) ? StrFormat("%s, opset %d", node.op_type(), opset_)
-                                                             : StrFormat("%s.%s", node.domain(), node.op_type());
-      builder_.Refuse(StrFormat("node %s (%s)", Quoted(name), Printable(op)), result.status());
+    const StatusOr<Values> results = ImportNode(node, name, wanted, scope);
+    if (!results.ok()) {
+      const std::string version = IsStandardDomain(node.domain()) ? StrFormat(", opset %d", scope.opset) : "";
+      builder_.Refuse(StrFormat("node %s (%s%s)", Quoted(name), Printable(OperatorName(node)), version),
+                      results.status());
+      ++refusals_;
     }
-    for (const std::string& output : node.output()) values_[output] = nullptr;
-    values_[node.output(0)] = result.value_or(nullptr);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i]) scope.values[node.output(static_cast<int>(i))] = results.ok() ? (*results)[i] : nullptr;
+    }
   }
 
-  // Null if an input comes from a refused node, since then nothing more can be learnt about this one.
-  Built ImportNode(const NodeProto& proto) {
-    const OperatorFunction import = FindOperator(proto);
-    if (import == nullptr) return Unsupported("the operator is not supported");
-    if (opset_ < kOldestOpset) return Unsupported("the oldest supported opset is %d", kOldestOpset);
-    for (int i = 1; i < proto.output_size(); ++i) {
-      if (read_.contains(proto.output(i))) return Unsupported("its output %d is not supported", i);
+  StatusOr<Values> ImportNode(const NodeProto& proto, const std::string& name, const std::vector<bool>& wanted,
+                              Scope& scope) {
+    const Function* function = functions_.Find(proto);
+    const std::string op = OperatorName(proto);
+    const Operator* entry = FindOperator(op);
+    if (function == nullptr && entry == nullptr && op != "If") return Unsupported("the operator is not supported");
+    if (scope.opset < kOldestOpset && std::ranges::count(kChangedAtOldestOpset, op) > 0) {
+      return Unsupported("the oldest supported opset is %d", kOldestOpset);
     }
 
-    std::vector<Value*> inputs(proto.input_size());
+    Values inputs(proto.input_size());
     for (int i = 0; i < proto.input_size(); ++i) {
-      if (proto.input(i).empty()) continue;
-      KILN_ASSIGN_OR_RETURN(inputs[i], Lookup(proto.input(i)));
-      if (inputs[i] == nullptr) return nullptr;
+      if (proto.input(i).empty() || IsOmittedArgument(proto.input(i), scope)) continue;
+      KILN_ASSIGN_OR_RETURN(inputs[i], Lookup(proto.input(i), scope));
+      if (inputs[i] == nullptr) return Values(wanted.size());  // Nothing more can be learnt about this node.
     }
-    std::map<std::string, OnnxNode::AttributeValue> attributes;
-    for (const AttributeProto& attribute : proto.attribute()) attributes[attribute.name()] = ReadAttribute(attribute);
+    const AttributeMap given = ResolveAttributes(proto, scope.arguments);
+    if (function != nullptr)
+      return Call(*function, inputs, given, wanted,
+                  {.opset = scope.opset, .depth = scope.depth + 1, .prefix = name + "/"});
+    if (entry == nullptr) return ImportIf(inputs, given, name, wanted.size(), scope);
 
-    OnnxNode node(builder_, opset_, std::move(inputs), std::move(attributes));
-    KILN_ASSIGN_OR_RETURN(Value* result, import(node, builder_));
+    OnnxNode::Attributes attributes;
+    for (const auto& [key, attribute] : given) attributes[key] = ReadAttribute(*attribute, options_.directory);
+    OnnxNode node(builder_, scope.opset, std::move(inputs), std::move(attributes), wanted);
+    Values results(wanted.size());
+    KILN_ASSIGN_OR_RETURN(results[0], entry->import(node, builder_));
     KILN_RETURN_IF_ERROR(node.CheckAllTaken());
-    return result;
+    for (size_t i = 1; i < results.size(); ++i) {
+      results[i] = node.output(i);
+      if (wanted[i] && results[i] == nullptr) return Unsupported("its output %d is not supported", i);
+    }
+    return results;
   }
 
-  const GraphProto& proto_;
-  int64_t opset_;
+  static bool IsOmittedArgument(const std::string& name, const Scope& scope) {
+    const Scope* body = &scope;
+    while (body->outer != nullptr) body = body->outer;
+    return body->omitted.contains(name);
+  }
+
+  StatusOr<Values> Call(const Function& function, const Values& inputs, const AttributeMap& attributes,
+                        const std::vector<bool>& wanted, Scope body) {
+    const kiln_onnx::FunctionProto& proto = *function.proto;
+    if (std::ssize(inputs) > proto.input_size() || std::ssize(wanted) > proto.output_size()) {
+      return Invalid("its function has only %d inputs and %d outputs", proto.input_size(), proto.output_size());
+    }
+    body.opset = StandardOpset(proto.opset_import(), body.opset);
+    body.arguments = attributes;
+    for (const AttributeProto& fallback : function.defaults) body.arguments.emplace(fallback.name(), &fallback);
+    for (int i = 0; i < proto.input_size(); ++i) {
+      if (i < std::ssize(inputs) && inputs[i] != nullptr) {
+        body.values[proto.input(i)] = inputs[i];
+      } else {
+        body.omitted.insert(proto.input(i));
+      }
+    }
+    Names outputs(wanted.size());
+    for (int i = 0; i < std::ssize(wanted); ++i) {
+      if (wanted[i] && proto.output(i).empty()) return Invalid("output %d of its function has no name", i);
+      if (wanted[i]) outputs[i] = proto.output(i);
+    }
+    return ImportBody(proto.node(), outputs, body);
+  }
+
+  StatusOr<Values> ImportIf(const Values& inputs, const AttributeMap& attributes, const std::string& name, size_t count,
+                            Scope& scope) {
+    if (inputs.size() != 1 || inputs[0] == nullptr) return Invalid("it must have one input");
+    KILN_ASSIGN_OR_RETURN(Value* condition, builder_.ReshapeTo(inputs[0], {}));
+    const auto branch = [&](const std::string& which) -> StatusOr<Values> {
+      const auto found = attributes.find(which);
+      if (found == attributes.end() || found->second->g().output_size() != static_cast<int>(count)) {
+        return Invalid("it has no %s with %d outputs", which, count);
+      }
+      const GraphProto& graph = found->second->g();
+      Scope inner{scope.opset, scope.depth + 1, name + "/", &scope, scope.arguments};
+      inner.AddWeights(graph);
+      return ImportBody(graph.node(), OutputNames(graph), inner);
+    };
+    if (const Tensor* known = condition->constant())
+      return branch(RealValues(*known)[0] != 0 ? "then_branch" : "else_branch");
+
+    KILN_ASSIGN_OR_RETURN(const Values chosen, branch("then_branch"));
+    KILN_ASSIGN_OR_RETURN(const Values otherwise, branch("else_branch"));
+    builder_.BeginNode(name);
+    Values results(count);
+    for (size_t i = 0; i < count; ++i) {
+      if (chosen[i] == nullptr || otherwise[i] == nullptr) continue;
+      if (chosen[i]->shape() != otherwise[i]->shape()) {
+        return Unsupported("its branches give shapes %s and %s, and its condition depends on the model's inputs",
+                           ToString(chosen[i]->shape()), ToString(otherwise[i]->shape()));
+      }
+      KILN_ASSIGN_OR_RETURN(results[i], Where(builder_, condition, chosen[i], otherwise[i]));
+    }
+    return results;
+  }
+
+  const kiln_onnx::ModelProto& model_;
+  const ImportOptions& options_;
+  FunctionLibrary functions_;
   ModelBuilder builder_;
-  std::unordered_map<std::string, const kiln_onnx::TensorProto*> initializers_;
-  std::unordered_map<std::string, Value*> values_;
-  std::unordered_set<std::string> read_;  // Tensors that an output depends on.
+  int64_t refusals_ = 0;
+  int64_t nodes_left_ = kMaxNodes;
 };
 
 }  // namespace
@@ -183,11 +352,7 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
       model.opset_import().empty()) {
     return Invalid("this is not a whole ONNX or TFLite model: it is truncated, damaged or of another format");
   }
-  int64_t opset = 0;
-  for (const kiln_onnx::OperatorSetIdProto& entry : model.opset_import()) {
-    if (IsStandardDomain(entry.domain())) opset = entry.version();
-  }
-  return Importer(model.graph(), opset, options).Run();
+  return Importer(model, options).Run();
 }
 
 }  // namespace kiln::onnx_import

@@ -1,14 +1,17 @@
-// Elementwise arithmetic, activations and reductions.
-#include <numeric>
+// Elementwise arithmetic, comparison, logic and casts.
+#include <cmath>
 
-#include "import/onnx/node.h"
+#include "import/onnx/element_types.h"
+#include "import/onnx/values.h"
 
 namespace kiln::onnx_import {
 namespace {
 
+using enum Binary::Kind;
+
 template <Unary::Kind kKind>
 Built Function(OnnxNode& node, ModelBuilder& builder) {
-  return builder.Add(Unary{kKind}, {node.input()});
+  return builder.Apply(kKind, node.input());
 }
 
 template <Binary::Kind kKind>
@@ -23,59 +26,155 @@ Built Variadic(OnnxNode& node, ModelBuilder& builder) {
   return result;
 }
 
-Built Relu(OnnxNode& node, ModelBuilder& builder) { return builder.Add(Clamp{Range::Relu()}, {node.input()}); }
-
-Built Clip(OnnxNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(const float min, node.FloatMovedToInput("min", 11, 1, Range{}.min));
-  KILN_ASSIGN_OR_RETURN(const float max, node.FloatMovedToInput("max", 11, 2, Range{}.max));
-  return builder.Add(Clamp{{std::min(min, max), max}}, {node.input()});  // With reversed bounds, the maximum wins.
+template <Compare::Kind kKind, bool kSwapped = false>
+Built Comparison(OnnxNode& node, ModelBuilder& builder) {
+  return builder.Broadcasting(Compare{kKind}, {node.input(kSwapped ? 1 : 0), node.input(kSwapped ? 0 : 1)});
 }
 
-Built SoftmaxOperator(OnnxNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  const bool flattens = node.opset() < 13;  // Until then it ran over all the axes from `axis` on.
-  KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(node.Int("axis", flattens ? 1 : -1), input->type().rank()));
-  const AxisSplit split = SplitAtAxis(input->shape(), axis);
-  if (!flattens || split.inner == 1) return builder.Add(Softmax{axis}, {input});
-  const Built rows = builder.ReshapeTo(input, {split.outer, split.size * split.inner});
-  return builder.ReshapeTo(builder.Add(Softmax{1}, {rows}), input->shape());
+Built Mean(OnnxNode& node, ModelBuilder& builder) {
+  return WithNumber(builder, kDiv, Variadic<kAdd>(node, builder), static_cast<double>(node.input_count()));
 }
 
-template <Reduce::Kind kKind, int64_t kAxesAreInputSince>
-Built Reduction(OnnxNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(std::vector<int64_t> axes, node.IntsMovedToInput("axes", kAxesAreInputSince, 1));
-  if (node.Int("noop_with_empty_axes", 0) == 0 && axes.empty()) {
-    axes.resize(input->type().rank());
-    std::iota(axes.begin(), axes.end(), 0);
+Built AbsOperator(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* x, node.input());
+  return Abs(builder, x);
+}
+
+Built Neg(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* x, node.input());
+  return IsFloat(x) ? builder.Apply(Unary::Kind::kNeg, x) : builder.Arithmetic(kSub, builder.ScalarLike(0, x), x);
+}
+
+Built Sign(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* x, node.input());
+  return builder.Cast(builder.Apply(Unary::Kind::kSign, builder.Cast(x, DType::kFloat32)), RealType(x));
+}
+
+Built Reciprocal(OnnxNode& node, ModelBuilder& builder) {
+  return builder.Arithmetic(kDiv, builder.Scalar(1), node.input());
+}
+
+Built Mod(OnnxNode& node, ModelBuilder& builder) {
+  return node.Flag("fmod") ? Arithmetic<kRemainder>(node, builder) : FloorMod(builder, node.input(0), node.input(1));
+}
+
+Built Pow(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* base, node.input(0));
+  KILN_ASSIGN_OR_RETURN(Value* exponent, node.input(1));
+  Built rounded = builder.Cast(
+      builder.Arithmetic(kPow, builder.Cast(base, DType::kFloat32), builder.Cast(exponent, DType::kFloat32)),
+      RealType(base));
+  if (IsFloat(base) || IsFloat(exponent)) return rounded;
+
+  // Float32 holds only 24 bits, so integers are squared and multiplied. With an exponent that is negative or has more
+  // bits than these, any result that fits is 0, 1 or -1.
+  constexpr int kExponentBits = 6;
+  const Built wide = builder.Cast(exponent, DType::kInt64);
+  const auto number = [&](double value) { return builder.ScalarLike(value, wide); };
+  Built exact = builder.ScalarLike(1, base), square = base, rest = wide;
+  for (int bit = 0; bit < kExponentBits; ++bit) {
+    const Built odd = builder.Cast(builder.Arithmetic(kRemainder, rest, number(2)), DType::kBool);
+    exact = Where(builder, odd, builder.Arithmetic(kMul, exact, square), exact);
+    square = builder.Arithmetic(kMul, square, square);
+    rest = builder.Arithmetic(kDiv, rest, number(2));
   }
-  return builder.ReduceAxes(kKind, input, axes, node.Int("keepdims", 1) != 0);
+  return Where(builder, builder.Arithmetic(kMin, Less(builder, number(-1), wide), Equal(builder, rest, number(0))),
+               exact, rounded);
+}
+
+Built Not(OnnxNode& node, ModelBuilder& builder) {
+  return Equal(builder, node.input(), builder.ScalarLike(0, node.input()));
+}
+
+Built IsNan(OnnxNode& node, ModelBuilder& builder) {
+  return builder.Add(Compare{Compare::Kind::kNotEqual}, {node.input(), node.input()});
+}
+
+Built IsInf(OnnxNode& node, ModelBuilder& builder) {
+  // Nothing equals NaN.
+  const auto is = [&](const std::string& flag, float infinity) {
+    return Equal(builder, node.input(), builder.Scalar(node.Flag(flag, true) ? infinity : NAN));
+  };
+  const Built negative = is("detect_negative", -INFINITY);
+  return builder.Arithmetic(kMax, negative, is("detect_positive", INFINITY));
+}
+
+Built WhereOperator(OnnxNode& node, ModelBuilder& builder) {
+  return Where(builder, node.input(0), node.input(1), node.input(2));
+}
+
+void IgnoreFloat8Attributes(OnnxNode& node) {
+  node.Ignore("saturate");
+  node.Ignore("round_mode");
+}
+
+Built Cast(OnnxNode& node, ModelBuilder& builder) {
+  IgnoreFloat8Attributes(node);
+  const int64_t type = node.Int("to", 0);
+  if (type == kBfloat16) return Unsupported("rounding to BFLOAT16 is not supported");
+  KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(type));
+  return builder.Cast(node.input(), dtype);
+}
+
+Built CastLike(OnnxNode& node, ModelBuilder& builder) {
+  IgnoreFloat8Attributes(node);
+  KILN_ASSIGN_OR_RETURN(const Value* like, node.input(1));
+  return builder.Cast(node.input(), RealType(like));
 }
 
 }  // namespace
 
 OperatorTable MathOperators() {
   return {
-      {"Abs", Function<Unary::Kind::kAbs>},
-      {"Add", Arithmetic<Binary::Kind::kAdd>},
-      {"Clip", Clip},
-      {"Div", Arithmetic<Binary::Kind::kDiv>},
+      {"Abs", AbsOperator},
+      {"Acos", Function<Unary::Kind::kAcos>},
+      {"Acosh", Function<Unary::Kind::kAcosh>},
+      {"Add", Arithmetic<kAdd>},
+      {"And", Arithmetic<kMin>},
+      {"Asin", Function<Unary::Kind::kAsin>},
+      {"Asinh", Function<Unary::Kind::kAsinh>},
+      {"Atan", Function<Unary::Kind::kAtan>},
+      {"Atanh", Function<Unary::Kind::kAtanh>},
+      {"Cast", Cast, "Float16 and double are held as float32. No cast to bfloat16."},
+      {"CastLike", CastLike, "Float16, bfloat16 and double are held as float32."},
+      {"Ceil", Function<Unary::Kind::kCeil>},
+      {"Cos", Function<Unary::Kind::kCos>},
+      {"Cosh", Function<Unary::Kind::kCosh>},
+      {"Div", Arithmetic<kDiv>},
+      {"Equal", Comparison<Compare::Kind::kEqual>},
+      {"Erf", Function<Unary::Kind::kErf>},
       {"Exp", Function<Unary::Kind::kExp>},
+      {"Floor", Function<Unary::Kind::kFloor>},
+      {"Greater", Comparison<Compare::Kind::kLess, true>},
+      {"GreaterOrEqual", Comparison<Compare::Kind::kLessOrEqual, true>},
+      {"IsInf", IsInf},
+      {"IsNaN", IsNan},
+      {"Less", Comparison<Compare::Kind::kLess>},
+      {"LessOrEqual", Comparison<Compare::Kind::kLessOrEqual>},
       {"Log", Function<Unary::Kind::kLog>},
-      {"Max", Variadic<Binary::Kind::kMax>},
-      {"Min", Variadic<Binary::Kind::kMin>},
-      {"Mul", Arithmetic<Binary::Kind::kMul>},
-      {"Neg", Function<Unary::Kind::kNeg>},
-      {"ReduceMax", Reduction<Reduce::Kind::kMax, 18>},
-      {"ReduceMean", Reduction<Reduce::Kind::kMean, 18>},
-      {"ReduceSum", Reduction<Reduce::Kind::kSum, 13>},
-      {"Relu", Relu},
+      {"Max", Variadic<kMax>},
+      {"Mean", Mean},
+      {"Min", Variadic<kMin>},
+      {"Mod", Mod},
+      {"Mul", Arithmetic<kMul>},
+      {"Neg", Neg},
+      {"Not", Not},
+      {"Or", Arithmetic<kMax>},
+      {"Pow", Pow},
+      {"Reciprocal", Reciprocal},
+      {"Round", Function<Unary::Kind::kRound>},
       {"Sigmoid", Function<Unary::Kind::kSigmoid>},
-      {"Softmax", SoftmaxOperator},
+      {"Sign", Sign},
+      {"Sin", Function<Unary::Kind::kSin>},
+      {"Sinh", Function<Unary::Kind::kSinh>},
+      {"Softplus", Function<Unary::Kind::kSoftplus>},
       {"Sqrt", Function<Unary::Kind::kSqrt>},
-      {"Sub", Arithmetic<Binary::Kind::kSub>},
-      {"Sum", Variadic<Binary::Kind::kAdd>},
+      {"Sub", Arithmetic<kSub>},
+      {"Sum", Variadic<kAdd>},
+      {"Tan", Function<Unary::Kind::kTan>},
       {"Tanh", Function<Unary::Kind::kTanh>},
+      {"Where", WhereOperator},
+      {"Xor", Comparison<Compare::Kind::kNotEqual>},
   };
 }
 

@@ -3,19 +3,65 @@
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
+namespace {
 
-StatusOr<std::vector<int64_t>> OnnxNode::IntsMovedToInput(const std::string& name, int64_t since, size_t index) {
-  if (opset_ < since) return Ints(name);
-  if (optional_input(index) == nullptr) return std::vector<int64_t>();
+const std::map<std::string_view, Operator>& AllOperators() {
+  static const auto kOperators = [] {
+    std::map<std::string_view, Operator> all;
+    for (const auto table : {ActivationOperators, IndexOperators, MathOperators, MatrixOperators,
+                             NormalizationOperators, QuantizedOperators, RecurrentOperators, ReductionOperators,
+                             ResizeOperators, ShapeOperators, WindowOperators}) {
+      for (const Operator& entry : table()) all.emplace(entry.name, entry);
+    }
+    return all;
+  }();
+  return kOperators;
+}
+
+}  // namespace
+
+const Operator* FindOperator(std::string_view name) {
+  const auto found = AllOperators().find(name);
+  return found != AllOperators().end() ? &found->second : nullptr;
+}
+
+StatusOr<std::vector<Value*>> OnnxNode::inputs() const {
+  for (size_t i = 0; i < std::max<size_t>(inputs_.size(), 1); ++i) {
+    KILN_RETURN_IF_ERROR(input(i).status());
+  }
+  return inputs_;
+}
+
+Status OnnxNode::SetOutput(size_t index, const Built& value) {
+  if (!wants(index)) return OkStatus();
+  KILN_ASSIGN_OR_RETURN(outputs_[index], value);
+  return OkStatus();
+}
+
+Built OnnxNode::ImportAs(std::string_view name, const std::vector<Built>& inputs) {
+  std::vector<Value*> values;
+  for (const Built& value : inputs) {
+    KILN_ASSIGN_OR_RETURN(values.emplace_back(), value);
+  }
+  std::swap(inputs_, values);
+  Built result = FindOperator(name)->import(*this, builder_);
+  std::swap(inputs_, values);
+  return result;
+}
+
+StatusOr<Ints> OnnxNode::IntsMovedToInput(const std::string& name, int64_t since, size_t index) {
+  if (opset_ < since) return List(name);
+  if (optional_input(index) == nullptr) return Ints();
   return builder_.KnownInts(input(index), "input " + Quoted(name));
 }
 
-StatusOr<float> OnnxNode::FloatMovedToInput(const std::string& name, int64_t since, size_t index, float fallback) {
-  if (opset_ < since) return Float(name, fallback);
-  if (optional_input(index) == nullptr) return fallback;
-  KILN_ASSIGN_OR_RETURN(const Tensor tensor, builder_.Known(input(index), "input " + Quoted(name)));
-  if (tensor.size() != 1) return Invalid("input %s must be one number", Quoted(name));
-  return CastTo(tensor, DType::kFloat32).values<float>()[0];
+Built OnnxNode::ScalarMovedToInput(const std::string& name, int64_t since, size_t index) {
+  if (opset_ < since) {
+    const std::optional<float> number = Take<float>(name);
+    return number ? builder_.Scalar(*number) : nullptr;
+  }
+  if (optional_input(index) == nullptr) return nullptr;
+  return WithContext(builder_.ReshapeTo(input(index), {}), "input " + Quoted(name));
 }
 
 Status OnnxNode::CheckAllTaken() const {
@@ -27,3 +73,12 @@ Status OnnxNode::CheckAllTaken() const {
 }
 
 }  // namespace kiln::onnx_import
+
+std::vector<kiln::SourceOperator> kiln::OnnxOperators() {
+  // The graph walk imports If itself, since its branches are graphs.
+  std::vector<SourceOperator> list = {
+      {"If", "Unless the condition is constant, both branches run and must give the same types."}};
+  for (const auto& [name, entry] : onnx_import::AllOperators()) list.push_back({std::string(name), entry.limits});
+  std::ranges::sort(list, {}, &SourceOperator::name);
+  return list;
+}

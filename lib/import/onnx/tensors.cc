@@ -1,48 +1,128 @@
 #include "import/onnx/tensors.h"
 
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+
+#include "import/builder.h"
+#include "import/onnx/element_types.h"
+#include "kiln/base/text.h"
+
 namespace kiln::onnx_import {
 namespace {
 
+namespace fs = std::filesystem;
 using kiln_onnx::TensorProto;
 
-template <class Repeated>
-StatusOr<Tensor> FromList(const Shape& shape, const Repeated& values) {
-  return Tensor::FromBytes({DTypeOf<typename Repeated::value_type>(), shape}, AsBytes(values));
+bool IsHalf(const TensorProto& proto) {
+  return proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16;
+}
+
+int64_t StoredSize(const TensorProto& proto, const TensorType& type) {
+  return type.element_count() * (IsHalf(proto) ? 2 : proto.data_type() == TensorProto::DOUBLE ? 8 : SizeOf(type.dtype));
+}
+
+// A model is not trusted, so it must not be able to pull just any file into the program that is compiled from it.
+StatusOr<fs::path> PathInside(const std::string& directory, const std::string& location) {
+  if (directory.empty()) return Unsupported("the model's folder is not known; save the model with its weights inside");
+  const auto outside = [] { return Invalid("it is outside the model's folder; put the file itself beside the model"); };
+  const fs::path relative(location);
+  if (relative.has_root_path() || location.find('\0') != std::string::npos ||
+      std::ranges::count(relative, fs::path("..")) > 0) {
+    return outside();
+  }
+  std::error_code error;
+  const fs::path root = fs::canonical(directory, error);
+  fs::path path = error ? fs::path() : fs::canonical(root / relative, error);
+  if (error) return Invalid("%s; keep that file beside the model", error.message());
+  if (std::ranges::mismatch(root, path).in1 != root.end()) return outside();
+  if (!fs::is_regular_file(path, error)) return Invalid("it is not a regular file");
+  return path;
+}
+
+StatusOr<int64_t> ParseCount(const std::string& text, int64_t fallback) {
+  if (text.empty()) return fallback;
+  int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size() || count < 0)
+    return Invalid("%s is not a number of bytes", Quoted(text));
+  return count;
+}
+
+StatusOr<Bytes> ReadExternal(std::map<std::string, std::string>& entries, int64_t size, const std::string& directory) {
+  KILN_ASSIGN_OR_RETURN(const fs::path path, PathInside(directory, entries["location"]));
+  KILN_ASSIGN_OR_RETURN(const int64_t offset, ParseCount(entries["offset"], 0));
+  KILN_ASSIGN_OR_RETURN(const int64_t length, ParseCount(entries["length"], size));
+  if (length != size) return Invalid("its length is given as %d bytes, but its shape needs %d", length, size);
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  if (!file) return Invalid("it cannot be opened");
+  const int64_t file_size = file.tellg();
+  if (offset > file_size - size)
+    return Invalid("it has %d bytes, too few for %d at offset %d; it may be truncated", file_size, size, offset);
+  Bytes bytes(size);
+  if (!file.seekg(offset).read(reinterpret_cast<char*>(bytes.data()), size)) return Invalid("it cannot be read");
+  return bytes;
+}
+
+StatusOr<Tensor> Decode(const TensorProto& proto, const TensorType& type, ByteView bytes) {
+  if (IsHalf(proto)) return FromHalves(type.shape, bytes, proto.data_type() == TensorProto::BFLOAT16);
+  if (proto.data_type() == TensorProto::DOUBLE) {
+    KILN_ASSIGN_OR_RETURN(const Tensor wide, Tensor::FromBytes({DType::kInt64, type.shape}, bytes));
+    Tensor narrow(type);
+    std::ranges::transform(wide.values<int64_t>(), narrow.mutable_values<float>().begin(),
+                           [](int64_t bits) { return static_cast<float>(std::bit_cast<double>(bits)); });
+    return narrow;
+  }
+  if (type.dtype != DType::kBool) return Tensor::FromBytes(type, bytes);
+  KILN_ASSIGN_OR_RETURN(const Tensor stored, Tensor::FromBytes({DType::kUInt8, type.shape}, bytes));
+  return CastTo(stored, DType::kBool);
 }
 
 }  // namespace
 
-StatusOr<DType> ReadDType(int32_t element_type) {
-  switch (element_type) {
-    case TensorProto::FLOAT:
-      return DType::kFloat32;
-    case TensorProto::UINT8:
-      return DType::kUInt8;
-    case TensorProto::INT8:
-      return DType::kInt8;
-    case TensorProto::INT32:
-      return DType::kInt32;
-    case TensorProto::INT64:
-      return DType::kInt64;
-    default:
-      return Unsupported("element type %s is not supported", TensorProto::DataType_IsValid(element_type)
-                                                                 ? TensorProto::DataType_Name(element_type)
-                                                                 : std::to_string(element_type));
+StatusOr<Tensor> ReadTensor(const TensorProto& proto, const std::string& directory) {
+  KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(proto.data_type()));
+  const TensorType type{dtype, Shape(proto.dims().begin(), proto.dims().end())};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  if (proto.data_location() == TensorProto::EXTERNAL) {
+    std::map<std::string, std::string> entries;
+    for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+    const std::string subject = "its data is in another file, " + Quoted(entries["location"]);
+    KILN_ASSIGN_OR_RETURN(const Bytes bytes,
+                          WithContext(ReadExternal(entries, StoredSize(proto, type), directory), subject));
+    return Decode(proto, type, bytes);
   }
+  if (proto.has_raw_data()) return Decode(proto, type, AsBytes(proto.raw_data()));
+  if (proto.data_type() == TensorProto::FLOAT) return Decode(proto, type, AsBytes(proto.float_data()));
+  if (proto.data_type() == TensorProto::DOUBLE) return Decode(proto, type, AsBytes(proto.double_data()));
+  if (dtype == DType::kInt64) return Decode(proto, type, AsBytes(proto.int64_data()));
+  // Narrower integers, and the bits of halves, are listed one to an int32.
+  KILN_ASSIGN_OR_RETURN(const Tensor wide, Tensor::FromBytes({DType::kInt32, type.shape}, AsBytes(proto.int32_data())));
+  return IsHalf(proto) ? Decode(proto, type, CastTo(wide, DType::kInt16).bytes()) : CastTo(wide, dtype);
 }
 
-StatusOr<Tensor> ReadTensor(const TensorProto& proto) {
-  KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(proto.data_type()));
-  if (proto.data_location() == TensorProto::EXTERNAL) {
-    return Unsupported("its data is in another file; save the model with its weights inside");
+StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std::string& directory) {
+  KILN_ASSIGN_OR_RETURN(const Tensor values, ReadTensor(proto.values(), directory));
+  KILN_ASSIGN_OR_RETURN(const Tensor indices, ReadTensor(proto.indices(), directory));
+  const TensorType type{values.dtype(), Shape(proto.dims().begin(), proto.dims().end())};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  // Each value has either an offset or a whole index.
+  const Shape addressed = indices.type().rank() == 1 ? Shape{type.element_count()} : type.shape;
+  if (indices.dtype() != DType::kInt64 || indices.size() != values.size() * std::ssize(addressed)) {
+    return Invalid("sparse indices %s do not fit %d values", ToString(indices.type()), values.size());
   }
-  const Shape shape(proto.dims().begin(), proto.dims().end());
-  if (proto.has_raw_data()) return Tensor::FromBytes({dtype, shape}, AsBytes(proto.raw_data()));
-  if (dtype == DType::kFloat32) return FromList(shape, proto.float_data());
-  if (dtype == DType::kInt64) return FromList(shape, proto.int64_data());
-  // Narrower integers are listed one to an int32.
-  KILN_ASSIGN_OR_RETURN(const Tensor wide, FromList(shape, proto.int32_data()));
-  return CastTo(wide, dtype);
+  Tensor dense(type);
+  const int64_t width = SizeOf(type.dtype);
+  auto index = indices.values<int64_t>().begin();
+  for (int64_t i = 0; i < values.size(); ++i) {
+    int64_t offset = 0;
+    for (const int64_t size : addressed) {
+      KILN_RETURN_IF_ERROR(ExpectIndices({index, 1}, size));
+      offset = offset * size + *index++;
+    }
+    std::ranges::copy(values.bytes().subspan(i * width, width), dense.mutable_bytes().begin() + offset * width);
+  }
+  return dense;
 }
 
 }  // namespace kiln::onnx_import

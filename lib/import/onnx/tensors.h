@@ -1,4 +1,4 @@
-// ONNX's encodings of types and constant data.
+// ONNX's encodings of constant data.
 #pragma once
 
 #include <kiln_onnx.pb.h>
@@ -7,7 +7,8 @@
 
 namespace kiln::onnx_import {
 
-StatusOr<DType> ReadDType(int32_t element_type);
-StatusOr<Tensor> ReadTensor(const kiln_onnx::TensorProto& proto);
+/// Data in another file is read only from inside `directory`, and not at all if that is empty.
+StatusOr<Tensor> ReadTensor(const kiln_onnx::TensorProto& proto, const std::string& directory = {});
+StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std::string& directory = {});
 
 }  // namespace kiln::onnx_import

@@ -1,0 +1,18 @@
+// ONNX's element types, by their numbers in TensorProto.DataType.
+#pragma once
+
+#include "kiln/base/type.h"
+
+namespace kiln::onnx_import {
+
+/// Whether it is float16, bfloat16 or double, all of which are held and computed as float32.
+bool StandsAsFloat32(int64_t element_type);
+
+/// "FLOAT16" and so on.
+std::string ElementTypeName(int64_t element_type);
+
+StatusOr<DType> ReadDType(int64_t element_type);
+
+inline constexpr int64_t kBfloat16 = 16;
+
+}  // namespace kiln::onnx_import

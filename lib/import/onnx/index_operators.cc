@@ -1,0 +1,164 @@
+// Operators that choose elements by their positions.
+#include "import/onnx/element_types.h"
+#include "import/onnx/values.h"
+#include "kiln/base/text.h"
+
+namespace kiln::onnx_import {
+namespace {
+
+using enum Binary::Kind;
+
+Built GatherOperator(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  KILN_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(input, 0));
+  return builder.Add(Gather{axis}, {input, node.input(1)});
+}
+
+Built GatherElementsOperator(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  KILN_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(input, 0));
+  return GatherElements(builder, input, node.input(1), axis);
+}
+
+Built GatherNdOperator(OnnxNode& node, ModelBuilder& builder) {
+  return GatherNd(builder, node.input(0), node.input(1), node.Int("batch_dims", 0));
+}
+
+// Sees the data as `rows` rows, and puts row i of the updates into row targets[i]. Of two for one row, the later wins.
+Built ScatterRows(OnnxNode& node, ModelBuilder& builder, int64_t rows, const Built& targets) {
+  KILN_ASSIGN_OR_RETURN(Value* data, node.input(0));
+  KILN_ASSIGN_OR_RETURN(Value* list, builder.ReshapeTo(targets, {-1}));
+  const int64_t count = list->shape()[0];
+  const int64_t width = data->type().element_count() / std::max<int64_t>(rows, 1);
+  const std::string reduction = node.String("reduction", "none");
+  const Built table = builder.ReshapeTo(data, {rows, width});
+  KILN_ASSIGN_OR_RETURN(Value* updates, builder.ReshapeTo(node.input(2), {count, width}));
+  if (count == 0) return data;
+
+  if (reduction == "none" && list->constant() != nullptr) {
+    Take take{0, Sequence(0, rows)};
+    for (int64_t i = 0; i < count; ++i) take.indices[list->constant()->values<int64_t>()[i]] = rows + i;
+    return builder.ReshapeTo(builder.Add(std::move(take), {builder.Add(Concat{0}, {table, updates})}), data->shape());
+  }
+
+  // The IR has no op that writes to a computed position, so every row is compared with every target.
+  constexpr int64_t kMaxPairs = 1 << 24;
+  if (rows * (reduction == "none" ? 1 : width) > kMaxPairs / count) {
+    return Unsupported("with a reduction or computed indices, %d updates of %d rows are too many", count, rows);
+  }
+  const Built own = Iota(builder, {rows, 1});
+  const Built hits = Equal(builder, own, list);
+  if (reduction == "none") {
+    const Built appended = builder.Constant(Vector(Sequence(rows, rows + count)));
+    const Built sources = builder.Add(Reduce{Reduce::Kind::kMax, {1}}, {Where(builder, hits, appended, own)});
+    return builder.ReshapeTo(builder.Add(Gather{0}, {builder.Add(Concat{0}, {table, updates}), sources}),
+                             data->shape());
+  }
+  const Built old = builder.ReshapeTo(table, {rows, 1, width});
+  const auto combined = [&](Reduce::Kind kind, Binary::Kind step, const Built& neutral) {
+    const Built terms = Where(builder, builder.ReshapeTo(hits, {rows, count, 1}), updates, neutral);
+    return builder.ReshapeTo(builder.Arithmetic(step, old, builder.Add(Reduce{kind, {1}}, {terms})), data->shape());
+  };
+  if (reduction == "add") return combined(Reduce::Kind::kSum, kAdd, builder.ScalarLike(0, data));
+  if (reduction == "mul") return combined(Reduce::Kind::kProduct, kMul, builder.ScalarLike(1, data));
+  if (reduction == "min") return combined(Reduce::Kind::kMin, kMin, old);
+  if (reduction == "max") return combined(Reduce::Kind::kMax, kMax, old);
+  return Invalid("reduction %s is unknown", Quoted(reduction));
+}
+
+Built ScatterElements(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(const Value* data, node.input());
+  KILN_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(data, 0));
+  return ScatterRows(node, builder, data->type().element_count(),
+                     ElementOffsets(builder, data->shape(), node.input(1), axis));
+}
+
+Built ScatterNd(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(const Value* data, node.input(0));
+  KILN_ASSIGN_OR_RETURN(Value* indices, node.input(1));
+  if (indices->shape().empty() || indices->shape().back() > data->type().rank()) {
+    return Invalid("indices %s do not fit data %s", ToString(indices->shape()), ToString(data->shape()));
+  }
+  const Shape addressed(data->shape().begin(), data->shape().begin() + indices->shape().back());
+  return ScatterRows(node, builder, ElementCount(addressed), GatherNd(builder, Iota(builder, addressed), indices, 0));
+}
+
+Built OneHot(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* indices, builder.Cast(node.input(0), DType::kInt64));
+  KILN_ASSIGN_OR_RETURN(const Ints depth,
+                        builder.KnownInts(builder.Cast(builder.ReshapeTo(node.input(1), {}), DType::kInt64), "depth"));
+  KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(node.Int("axis", -1), indices->type().rank() + 1));
+  Shape shape = indices->shape();
+  shape.insert(shape.begin() + axis, 1);
+  const Built column = builder.ReshapeTo(indices, shape);
+  KILN_ASSIGN_OR_RETURN(Value* positions, Iota(builder, AlongAxis(std::ssize(shape), axis, depth[0])));
+  Built hot = Equal(builder, column, positions);
+  if (node.opset() >= 11) {
+    const Built from_end = builder.Arithmetic(kSub, positions, builder.Constant(Vector(depth)));
+    hot = builder.Arithmetic(kMax, hot, Equal(builder, column, from_end));
+  }
+  const Built values = builder.ReshapeTo(node.input(2), {2});
+  return Where(builder, hot, SliceAxis(builder, values, 0, 1, 1), SliceAxis(builder, values, 0, 0, 1));
+}
+
+// For each element of the last two axes, its column less its row.
+Built Diagonals(ModelBuilder& builder, const Value* matrices) {
+  KILN_RETURN_IF_ERROR(ExpectAxis(matrices->type(), 1));
+  return builder.Arithmetic(kSub, Iota(builder, {matrices->shape().back()}),
+                            Iota(builder, {matrices->shape().end()[-2], 1}));
+}
+
+Built EyeLike(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(const Value* input, node.input());
+  KILN_RETURN_IF_ERROR(ExpectRank(input->type(), 2, "input"));
+  const std::optional<int64_t> type = node.Take<int64_t>("dtype");
+  KILN_ASSIGN_OR_RETURN(const DType dtype, type ? ReadDType(*type) : RealType(input));
+  return builder.Cast(Equal(builder, Diagonals(builder, input), builder.Constant(Vector(Ints{node.Int("k", 0)}))),
+                      dtype);
+}
+
+Built Trilu(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  const Built k = node.optional_input(1) != nullptr ? builder.ReshapeTo(node.input(1), {}) : Iota(builder, {});
+  const Built diagonals = Diagonals(builder, input);
+  const Built dropped = node.Flag("upper", true) ? Less(builder, diagonals, k) : Less(builder, k, diagonals);
+  return Where(builder, dropped, builder.ScalarLike(0, input), input);
+}
+
+Built ReverseSequence(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 1));
+  const int64_t batch = node.Int("batch_axis", 1), time = node.Int("time_axis", 0);
+  if (std::min(batch, time) != 0 || std::max(batch, time) != 1)
+    return Invalid("batch_axis and time_axis must be 0 and 1");
+  const Shape& shape = input->shape();
+  const Built lengths = builder.ReshapeTo(node.input(1), AlongAxis(2, batch, shape[batch]));
+  const Built steps = Iota(builder, AlongAxis(2, time, shape[time]));
+  const Built mirrored =
+      builder.Arithmetic(kSub, builder.Arithmetic(kSub, lengths, builder.ScalarLike(1, steps)), steps);
+  const Built rows = ElementOffsets(builder, {shape[0], shape[1]},
+                                    Where(builder, Less(builder, steps, lengths), mirrored, steps), time);
+  return builder.ReshapeTo(builder.Add(Gather{0}, {builder.ReshapeTo(input, {shape[0] * shape[1], -1}), rows}), shape);
+}
+
+constexpr std::string_view kScatterLimits =
+    "With a reduction or computed indices, the data's size times the number of updates is at most 2^24.";
+
+}  // namespace
+
+OperatorTable IndexOperators() {
+  return {
+      {"EyeLike", EyeLike},
+      {"Gather", GatherOperator},
+      {"GatherElements", GatherElementsOperator},
+      {"GatherND", GatherNdOperator},
+      {"OneHot", OneHot},
+      {"ReverseSequence", ReverseSequence},
+      {"Scatter", ScatterElements, kScatterLimits},
+      {"ScatterElements", ScatterElements, kScatterLimits},
+      {"ScatterND", ScatterNd, kScatterLimits},
+      {"Trilu", Trilu},
+  };
+}
+
+}  // namespace kiln::onnx_import

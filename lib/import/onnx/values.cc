@@ -1,0 +1,83 @@
+#include "import/onnx/values.h"
+
+#include <numeric>
+
+namespace kiln::onnx_import {
+
+using enum Binary::Kind;
+
+Ints Sequence(int64_t first, int64_t end) {
+  Ints values(std::max<int64_t>(end - first, 0));
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step) {
+  const TensorType type{DType::kInt64, shape};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  Tensor tensor(type);
+  int64_t next = 0;
+  for (int64_t& element : tensor.mutable_values<int64_t>()) element = step * next++;
+  return builder.Constant(tensor);
+}
+
+Shape AlongAxis(int64_t rank, int64_t axis, int64_t size) {
+  Shape shape(rank, 1);
+  shape[axis] = size;
+  return shape;
+}
+
+std::vector<float> RealValues(const Tensor& tensor) {
+  const Tensor real = CastTo(Dequantize(tensor), DType::kFloat32);
+  return {real.values<float>().begin(), real.values<float>().end()};
+}
+
+Built WithNumber(ModelBuilder& builder, Binary::Kind kind, const Built& value, double number) {
+  if (((kind == kAdd || kind == kSub) && number == 0) || ((kind == kMul || kind == kDiv) && number == 1)) return value;
+  return builder.Arithmetic(kind, value, builder.Scalar(static_cast<float>(number)));
+}
+
+Built Less(ModelBuilder& builder, const Built& a, const Built& b) {
+  return builder.Broadcasting(Compare{Compare::Kind::kLess}, {a, b});
+}
+
+Built Equal(ModelBuilder& builder, const Built& a, const Built& b) {
+  return builder.Broadcasting(Compare{Compare::Kind::kEqual}, {a, b});
+}
+
+Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, const Built& otherwise) {
+  return builder.Broadcasting(Select{}, {condition, chosen, otherwise});
+}
+
+Built Abs(ModelBuilder& builder, Value* value) {
+  if (IsFloat(value)) return builder.Apply(Unary::Kind::kAbs, value);
+  if (RealType(value) == DType::kUInt8) return value;
+  return builder.Arithmetic(kMax, value, builder.Arithmetic(kSub, builder.ScalarLike(0, value), value));
+}
+
+Built ElementOffsets(ModelBuilder& builder, const Shape& shape, const Built& indices, int64_t axis) {
+  KILN_RETURN_IF_ERROR(indices.status());
+  const Shape& index_shape = (*indices)->shape();
+  bool fits = index_shape.size() == shape.size();
+  for (int64_t i = 0; fits && i < std::ssize(shape); ++i) fits = i == axis || index_shape[i] <= shape[i];
+  if (!fits) return Invalid("indices %s do not fit data %s", ToString(index_shape), ToString(shape));
+
+  const Shape strides = Strides(shape);
+  Built across = Iota(builder, {});
+  for (int64_t i = 0; i < std::ssize(shape); ++i) {
+    if (i == axis) continue;
+    across =
+        builder.Arithmetic(kAdd, across, Iota(builder, AlongAxis(std::ssize(shape), i, index_shape[i]), strides[i]));
+  }
+  // Looking each index up resolves a negative one, and refuses one that is out of range.
+  return builder.Arithmetic(kAdd, builder.Add(Gather{0}, {Iota(builder, {shape[axis]}, strides[axis]), indices}),
+                            across);
+}
+
+Built GatherElements(ModelBuilder& builder, const Built& data, const Built& indices, int64_t axis) {
+  KILN_RETURN_IF_ERROR(data.status());
+  return builder.Add(Gather{0},
+                     {builder.ReshapeTo(data, {-1}), ElementOffsets(builder, (*data)->shape(), indices, axis)});
+}
+
+}  // namespace kiln::onnx_import

@@ -1,0 +1,41 @@
+// Small steps that operators of several kinds share. Each passes a failed operand on.
+#pragma once
+
+#include "import/onnx/node.h"
+
+namespace kiln::onnx_import {
+
+/// The integers from `first` up to but not including `end`.
+Ints Sequence(int64_t first, int64_t end);
+
+template <class T>
+Tensor Vector(const std::vector<T>& values) {
+  return Tensor::Of<T>({std::ssize(values)}, values);
+}
+
+/// An int64 constant of `shape` whose elements are 0, step, 2 * step and so on.
+Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step = 1);
+
+/// The shape of rank `rank` that is 1 everywhere but on `axis`.
+Shape AlongAxis(int64_t rank, int64_t axis, int64_t size);
+
+inline DType RealType(const Value* value) { return value->type().Real().dtype; }
+inline bool IsFloat(const Value* value) { return RealType(value) == DType::kFloat32; }
+
+/// The real values of a tensor, as float32.
+std::vector<float> RealValues(const Tensor& tensor);
+
+/// value `kind` number. Adding 0 or scaling by 1 adds no node.
+Built WithNumber(ModelBuilder& builder, Binary::Kind kind, const Built& value, double number);
+Built Less(ModelBuilder& builder, const Built& a, const Built& b);
+Built Equal(ModelBuilder& builder, const Built& a, const Built& b);
+Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, const Built& otherwise);
+/// For integers too.
+Built Abs(ModelBuilder& builder, Value* value);
+
+/// result[index] = data[index with indices[index] in place of its entry for `axis`].
+Built GatherElements(ModelBuilder& builder, const Built& data, const Built& indices, int64_t axis);
+/// Where those elements lie in a flattened tensor of `shape`.
+Built ElementOffsets(ModelBuilder& builder, const Shape& shape, const Built& indices, int64_t axis);
+
+}  // namespace kiln::onnx_import
