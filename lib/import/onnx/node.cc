@@ -25,6 +25,22 @@ const Operator* FindOperator(std::string_view name) {
   return found != AllOperators().end() ? &found->second : nullptr;
 }
 
+template <class T>
+std::optional<T> OnnxNode::Take(const std::string& name) {
+  const auto found = attributes_.find(name);
+  if (found == attributes_.end() || !std::holds_alternative<T>(found->second)) return std::nullopt;
+  std::optional<T> value = std::get<T>(found->second);
+  attributes_.erase(found);
+  return value;
+}
+template std::optional<int64_t> OnnxNode::Take(const std::string&);
+template std::optional<float> OnnxNode::Take(const std::string&);
+template std::optional<std::string> OnnxNode::Take(const std::string&);
+template std::optional<Ints> OnnxNode::Take(const std::string&);
+template std::optional<std::vector<float>> OnnxNode::Take(const std::string&);
+template std::optional<std::vector<std::string>> OnnxNode::Take(const std::string&);
+template std::optional<Tensor> OnnxNode::Take(const std::string&);
+
 StatusOr<std::vector<Value*>> OnnxNode::inputs() const {
   for (size_t i = 0; i < std::max<size_t>(inputs_.size(), 1); ++i) {
     KILN_RETURN_IF_ERROR(input(i).status());

@@ -55,11 +55,7 @@ class OnnxNode {
 
   /// Takes an attribute. One of another type is left, and so reported by CheckAllTaken.
   template <class T>
-  std::optional<T> Take(const std::string& name) {
-    const auto found = attributes_.find(name);
-    if (found == attributes_.end() || !std::holds_alternative<T>(found->second)) return std::nullopt;
-    return std::get<T>(std::move(attributes_.extract(found).mapped()));
-  }
+  std::optional<T> Take(const std::string& name);
   int64_t Int(const std::string& name, int64_t fallback) { return Take<int64_t>(name).value_or(fallback); }
   bool Flag(const std::string& name, bool fallback = false) { return Int(name, fallback ? 1 : 0) != 0; }
   float Float(const std::string& name, float fallback) { return Take<float>(name).value_or(fallback); }

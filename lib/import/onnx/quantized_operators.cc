@@ -9,7 +9,7 @@ namespace {
 using enum Binary::Kind;
 
 struct Encoding {
-  Built scale;
+  Built scale = nullptr;
   Value* zero_point = nullptr;
   /// If there is more than one scale, they lie along this axis, each serving `block` elements if that is not 0.
   int64_t axis = 1;

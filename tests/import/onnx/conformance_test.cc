@@ -1,5 +1,9 @@
 // ONNX's own node tests, from Debian's libonnx-testdata. A case may be refused, but never wrong.
 #include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <iterator>
+#include <set>
 
 #include <kiln_onnx.pb.h>
 
@@ -15,57 +19,73 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kCases = "/usr/share/libonnx-testdata/data/node";
-constexpr double kTolerance = 1e-5;
 
-template <class Proto>
-Proto ReadProto(const fs::path& path) {
-  Proto proto;
-  proto.ParseFromString(std::string(AsText(Must(ReadFile(path)))));
-  return proto;
+// Those of ONNX's own test runner.
+constexpr double kRelativeTolerance = 1e-3;
+constexpr double kAbsoluteTolerance = 1e-7;
+
+StatusOr<Tensor> ReadData(const fs::path& folder, std::string_view role, size_t index) {
+  KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(folder / StrFormat("test_data_set_0/%s_%d.pb", role, index)));
+  kiln_onnx::TensorProto proto;
+  if (!proto.ParseFromString(std::string(AsText(bytes)))) return Invalid("it is not a tensor");
+  return onnx_import::ReadTensor(proto);
 }
 
-kiln_onnx::TensorProto ReadData(const fs::path& folder, std::string_view role, int index) {
-  return ReadProto<kiln_onnx::TensorProto>(folder / StrFormat("test_data_set_0/%s_%d.pb", role, index));
+bool Matches(const Tensor& actual, const Tensor& expected) {
+  if (actual.type() != expected.type() || expected.dtype() != DType::kFloat32) return actual == expected;
+  return std::ranges::equal(actual.values<float>(), expected.values<float>(), [](double got, double want) {
+    if (!std::isfinite(want)) return got == want || (std::isnan(got) && std::isnan(want));
+    return std::abs(got - want) <= kAbsoluteTolerance + kRelativeTolerance * std::abs(want);
+  });
 }
 
-// Whether the case was compiled and run. With `freeze`, every input after the first becomes a constant, as the weights,
-// shapes and bounds of a real model are.
-bool RunCase(const fs::path& folder, bool freeze) {
-  auto model = ReadProto<kiln_onnx::ModelProto>(folder / "model.onnx");
-  const int variable_inputs = freeze ? std::min(model.graph().input_size(), 1) : model.graph().input_size();
-  for (int i = variable_inputs; i < model.graph().input_size(); ++i) {
-    kiln_onnx::TensorProto& constant = *model.mutable_graph()->add_initializer() = ReadData(folder, "input", i);
-    constant.set_name(model.graph().input(i).name());
+void CheckOutputs(const fs::path& folder, Tensors outputs) {
+  CHECK_FALSE(fs::exists(folder / StrFormat("test_data_set_0/output_%d.pb", outputs.size())));
+  for (size_t output = 0; output < outputs.size(); ++output) {
+    CAPTURE(output);
+    CHECK(Matches(outputs[output], Must(ReadData(folder, "output", output))));
   }
-  const StatusOr<Graph> graph = ImportModel(AsBytes(model.SerializeAsString()));
-  REQUIRE_FALSE(absl::IsInternal(graph.status()));
-  if (!graph.ok()) return false;
+}
 
-  std::vector<Tensor> inputs(variable_inputs), expected(model.graph().output_size());
-  for (int i = 0; i < std::ssize(inputs); ++i) inputs[i] = Must(onnx_import::ReadTensor(ReadData(folder, "input", i)));
-  for (int i = 0; i < std::ssize(expected); ++i)
-    expected[i] = Must(onnx_import::ReadTensor(ReadData(folder, "output", i)));
-  ExpectClose(Must(Evaluate(*graph, inputs)), expected, kTolerance);
+// False if the case is refused.
+bool RunCase(const fs::path& folder) {
+  const auto known_input = [&](size_t index) -> std::optional<Tensor> {
+    const StatusOr<Tensor> tensor = ReadData(folder, "input", index);
+    return tensor.ok() ? std::optional(*tensor) : std::nullopt;
+  };
+  const StatusOr<Graph> graph = ImportModel(Must(ReadFile(folder / "model.onnx")), {.known_input = known_input});
+  if (!graph.ok()) {
+    CHECK_THAT(Message(graph.status()), Catch::Contains("node '") || Catch::StartsWith("input '"));
+    return false;
+  }
+  std::vector<Tensor> inputs(graph->inputs().size());
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = Must(ReadData(folder, "input", i));
+  CheckOutputs(folder, Must(Evaluate(*graph, inputs)));
 
   const StatusOr<Artifact> artifact = Compile(graph->Clone());
-  if (absl::IsUnimplemented(artifact.status())) return false;
-  ExpectClose(RunFile(Must(artifact).bytes, inputs), expected, kTolerance);
-  return true;
+  INFO("on the CPU: " << artifact.status());
+  CHECK(artifact.ok());
+  if (artifact.ok()) CheckOutputs(folder, RunFile(artifact->bytes, inputs));
+  return artifact.ok();
 }
 
 }  // namespace
 
-TEST_CASE("ONNX's node tests pass or are refused") {
+TEST_CASE("ONNX's node tests pass if they are listed, and are refused by name if not") {
   if (!fs::exists(kCases)) {
     std::puts("SKIPPED: libonnx-testdata is not installed");
     return;
   }
-  int passed = 0;
+  std::ifstream list(KILN_ONNX_PASSING_CASES);
+  std::set<std::string> listed{std::istream_iterator<std::string>(list), {}};
   for (const fs::directory_entry& entry : fs::directory_iterator(kCases)) {
-    INFO(entry.path());
-    passed += RunCase(entry.path(), false) || RunCase(entry.path(), true) ? 1 : 0;
+    const std::string name = entry.path().filename();
+    CAPTURE(name);
+    const bool ran = RunCase(entry.path());
+    const bool is_listed = listed.erase(name) > 0;
+    CHECK(ran == is_listed);
   }
-  CHECK(passed >= 205);
+  CHECK(listed.empty());
 }
 
 }  // namespace kiln::test

@@ -1,77 +1,30 @@
-#include <cmath>
-
-#include <kiln_onnx.pb.h>
-
+// Reading ONNX files: weights, shapes, functions, branches, cuts and errors.
+#include "import/onnx/onnx_model.h"
 #include "kiln/base/file.h"
-#include "kiln/import/import.h"
-#include "kiln/ir/evaluate.h"
-#include "support.h"
 
 namespace kiln::test {
 namespace {
 
-using kiln_onnx::AttributeProto;
-using kiln_onnx::TensorProto;
+// Makes the nodes of `body`, from "x" to "y", a function in the domain "local".
+kiln_onnx::FunctionProto& Define(OnnxModel& model, const std::string& name, OnnxModel& body) {
+  kiln_onnx::FunctionProto& function = *model.proto().add_functions();
+  function.set_domain("local");
+  function.set_name(name);
+  function.add_input("x");
+  function.add_output("y");
+  *function.mutable_node() = body.graph().node();
+  return function;
+}
 
-// A model with float input "x" and output "y".
-class OnnxModel {
- public:
-  /// A negative dimension is open, and named "open".
-  OnnxModel(int64_t opset, const Shape& input) {
-    proto_.add_opset_import()->set_version(opset);
-    graph().add_output()->set_name("y");
-    kiln_onnx::ValueInfoProto& x = *graph().add_input();
-    x.set_name("x");
-    auto& type = *x.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(TensorProto::FLOAT);
-    for (const int64_t size : input) {
-      auto& dimension = *type.mutable_shape()->add_dim();
-      size < 0 ? dimension.set_dim_param("open") : dimension.set_dim_value(size);
-    }
-  }
+OnnxModel& Call(OnnxModel& model, const std::string& name, const std::string& input, const std::string& output) {
+  model.Node(name, {input}, output).last().set_domain("local");
+  return model;
+}
 
-  kiln_onnx::GraphProto& graph() { return *proto_.mutable_graph(); }
-
-  OnnxModel& Node(const std::string& op, const std::vector<std::string>& inputs, const std::string& output) {
-    kiln_onnx::NodeProto& node = *graph().add_node();
-    node.set_op_type(op);
-    node.mutable_input()->Assign(inputs.begin(), inputs.end());
-    node.add_output(output);
-    return *this;
-  }
-
-  /// These add to the last node.
-  AttributeProto& Attribute(const std::string& name, AttributeProto::AttributeType type) {
-    AttributeProto& attribute = *graph().mutable_node()->rbegin()->add_attribute();
-    attribute.set_name(name);
-    attribute.set_type(type);
-    return attribute;
-  }
-  OnnxModel& Int(const std::string& name, int64_t value) {
-    Attribute(name, AttributeProto::INT).set_i(value);
-    return *this;
-  }
-  OnnxModel& Ints(const std::string& name, const std::vector<int64_t>& values) {
-    Attribute(name, AttributeProto::INTS).mutable_ints()->Assign(values.begin(), values.end());
-    return *this;
-  }
-
-  TensorProto& Weight(const std::string& name, TensorProto::DataType type, const Shape& shape) {
-    TensorProto& tensor = *graph().add_initializer();
-    tensor.set_name(name);
-    tensor.set_data_type(type);
-    tensor.mutable_dims()->Assign(shape.begin(), shape.end());
-    return tensor;
-  }
-
-  StatusOr<Graph> Import(const ImportOptions& options = {}) const {
-    return ImportModel(AsBytes(proto_.SerializeAsString()), options);
-  }
-  Tensor Run(const Tensor& x) const { return Must(Evaluate(Must(Import()), {&x, 1}))[0]; }
-
- private:
-  kiln_onnx::ModelProto proto_;
-};
+void AddBranch(OnnxModel& model, const std::string& name, OnnxModel& branch) {
+  branch.graph().clear_input();
+  *model.Attribute(name, AttributeProto::GRAPH).mutable_g() = branch.graph();
+}
 
 }  // namespace
 
@@ -95,6 +48,22 @@ TEST_CASE("ONNX weights mean the same in every encoding") {
     model.Weight("w", TensorProto::FLOAT, {2}).mutable_float_data()->Assign(values.begin(), values.end());
     model.graph().add_input()->set_name("w");
   }
+  SECTION("float16, raw") { model.Weight("w", TensorProto::FLOAT16, {2}).set_raw_data("\x00\x49\x00\x4d", 4); }
+  SECTION("bfloat16, listed") {
+    TensorProto& weight = model.Weight("w", TensorProto::BFLOAT16, {2});
+    for (const int bits : {0x4120, 0x41a0}) weight.add_int32_data(bits);
+  }
+  SECTION("double") {
+    model.Weight("w", TensorProto::DOUBLE, {2}).mutable_double_data()->Assign(values.begin(), values.end());
+  }
+  SECTION("sparse") {
+    model.Weight("w", Floats({2}, {20, 10})).Weight("at", Tensor::Of<int64_t>({2}, {1, 0}));
+    kiln_onnx::SparseTensorProto& sparse = *model.graph().add_sparse_initializer();
+    *sparse.mutable_values() = model.graph().initializer(0);
+    *sparse.mutable_indices() = model.graph().initializer(1);
+    sparse.add_dims(2);
+    model.graph().clear_initializer();
+  }
   SECTION("a Constant node") {
     model.Node("Constant", {}, "w")
         .Attribute("value_floats", AttributeProto::FLOATS)
@@ -113,7 +82,8 @@ TEST_CASE("ONNX operators mean what their opset says") {
   CHECK(OnnxModel(9, {4}).Node("Slice", {"x"}, "y").Ints("starts", {-3}).Ints("ends", {INT64_MAX}).Run(x) ==
         Floats({3}, {2, 3, 4}));
   CHECK(OnnxModel(9, {4}).Node("Pad", {"x"}, "y").Ints("pads", {0, 1}).Run(x) == Floats({5}, {1, 2, 3, 4, 0}));
-  ExpectError(OnnxModel(6, {4}).Node("Add", {"x", "x"}, "y").Import(), {"opset 6", "oldest"});
+  ExpectError(OnnxModel(6, {4}).Node("PRelu", {"x", "x"}, "y").Import(), {"opset 6", "oldest"});
+  ExpectError(OnnxModel(6, {4}).Node("Add", {"x", "x"}, "y").Int("broadcast", 1).Import(), {"opset 6", "'broadcast'"});
 }
 
 TEST_CASE("an open batch becomes 1 with a note, and any other open dimension is named") {
@@ -136,11 +106,12 @@ TEST_CASE("an open batch becomes 1 with a note, and any other open dimension is 
 TEST_CASE("one run lists every ONNX node that is refused, and none that is merely downstream or unused") {
   OnnxModel model(17, {4});
   model.Node("Relu", {"x"}, "a").Int("mystery", 1);
-  model.Node("Det", {"x"}, "b\x1b[31m").Node("Relu", {"b\x1b[31m"}, "downstream").Node("Erf", {"downstream"}, "c");
-  model.Node("Round", {"x"}, "unused").Node("Relu", {"nowhere"}, "d").Node("Sum", {"a", "c", "d"}, "y");
-  ExpectError(model.Import(), {"4 of the model's nodes", "node 'a' (Relu, opset 17): attribute 'mystery'",
-                               R"(node 'b\x1b[31m' (Det, opset 17): the operator is not supported)", "node 'c' (Erf",
-                               "node 'd' (Relu, opset 17): no input, weight or earlier node gives tensor 'nowhere'"});
+  model.Node("Det", {"x"}, "b\x1b[31m").Node("Relu", {"b\x1b[31m"}, "downstream").Node("NonZero", {"downstream"}, "c");
+  model.Node("Unique", {"x"}, "unused").Node("Relu", {"nowhere"}, "d").Node("Sum", {"a", "c", "d"}, "y");
+  ExpectError(model.Import(),
+              {"4 of the model's nodes", "node 'a' (Relu, opset 17): attribute 'mystery'",
+               R"(node 'b\x1b[31m' (Det, opset 17): the operator is not supported)", "node 'c' (NonZero",
+               "node 'd' (Relu, opset 17): no input, weight or earlier node gives tensor 'nowhere'"});
 }
 
 TEST_CASE("an ONNX weight with too little data, or with its data elsewhere, is named") {
@@ -159,6 +130,92 @@ TEST_CASE("an ONNX file cut anywhere is refused") {
     CAPTURE(size);
     REQUIRE_FALSE(ImportModel(ByteView(file).first(size)).ok());
   }
+}
+
+TEST_CASE("ONNX external data is read from inside the model's folder, and from nowhere else") {
+  const TempDir dir;
+  const Bytes data = ToBytes(0.0F, 10.0F, 20.0F);
+  dir.Write("model/weights/w.bin", data);
+  const std::string outside = dir.Write("model2/w.bin", data);
+  std::filesystem::create_symlink(outside, dir / "model/link.bin");
+  const ImportOptions options{.directory = dir / "model"};
+  const auto with = [](const std::map<std::string, std::string>& entries) {
+    OnnxModel model(13, {2});
+    TensorProto& weight = model.Weight("w", TensorProto::FLOAT, {2});
+    weight.set_data_location(TensorProto::EXTERNAL);
+    for (const auto& [key, value] : entries) {
+      weight.add_external_data()->set_key(key);
+      weight.mutable_external_data()->rbegin()->set_value(value);
+    }
+    return model.Node("Add", {"x", "w"}, "y");
+  };
+  const Tensor x = Floats({2}, {1, 2});
+  CHECK(with({{"location", "weights/w.bin"}}).Run(x, options) == Floats({2}, {1, 12}));
+  CHECK(with({{"location", "weights/w.bin"}, {"offset", "4"}, {"length", "8"}}).Run(x, options) ==
+        Floats({2}, {11, 22}));
+  for (const std::string& location : std::vector<std::string>{outside, "../model2/w.bin", "link.bin"}) {
+    ExpectError(with({{"location", location}}).Import(options), {"weight 'w'", "outside the model's folder"});
+  }
+  ExpectError(with({{"location", "gone.bin"}}).Import(options), {"'gone.bin'", "beside the model"});
+  ExpectError(with({{"location", "weights/w.bin"}, {"offset", "8"}}).Import(options), {"truncated"});
+  ExpectError(with({{"location", "weights/w.bin"}, {"offset", "-4"}}).Import(options), {"'-4'"});
+  ExpectError(with({{"location", "weights/w.bin"}, {"length", "12"}}).Import(options), {"needs 8"});
+}
+
+TEST_CASE("ONNX functions are inlined, with the caller's attributes or their own defaults") {
+  OnnxModel model(18, {2}), inner(18, {}), outer(18, {});
+  inner.Node("LeakyRelu", {"x"}, "y").Attribute("alpha", AttributeProto::FLOAT).set_ref_attr_name("slope");
+  Call(outer, "Inner", "x", "y").Attribute("slope", AttributeProto::FLOAT).set_ref_attr_name("amount");
+  Define(model, "Outer", outer);
+  kiln_onnx::FunctionProto& function = Define(model, "Inner", inner);
+  const std::string fallback =
+      OnnxModel(18, {}).Node("", {}, "").Float("slope", 0.25F).last().attribute(0).SerializeAsString();
+  // Field 11, attribute_proto, which the installed schema may lack.
+  REQUIRE(
+      function.ParseFromString(function.SerializeAsString() + '\x5a' + static_cast<char>(fallback.size()) + fallback));
+
+  Call(model, "Outer", "x", "half").Float("amount", 0.5F);
+  CHECK(Call(model, "Outer", "half", "y").Run(Floats({2}, {-8, 3})) == Floats({2}, {-1, 3}));
+}
+
+TEST_CASE("an ONNX function that calls itself is refused") {
+  OnnxModel model(18, {2}), body(18, {});
+  Define(model, "Again", Call(Call(body, "Again", "x", "once"), "Again", "once", "y"));
+  ExpectError(Call(model, "Again", "x", "y").Import(), {"local.Again", "nest over"});
+}
+
+TEST_CASE("ONNX's If takes one branch when its condition is known, and chooses at run time when it is not") {
+  OnnxModel model(16, {1}), chosen(16, {}), otherwise(16, {});
+  model.Weight("two", Floats({1}, {2})).Node("Neg", {"x"}, "outer");
+  chosen.Weight("two", Floats({1}, {20})).Node("Mul", {"outer", "two"}, "y");
+  const auto finish = [&] {
+    model.Node("If", {"condition"}, "y");
+    AddBranch(model, "then_branch", chosen);
+    AddBranch(model, "else_branch", otherwise);
+  };
+  SECTION("known") {
+    otherwise.Node("NonZero", {"x"}, "y");
+    model.Node("Size", {"x"}, "size").Node("Equal", {"size", "size"}, "condition");
+    finish();
+  }
+  SECTION("computed") {
+    otherwise.Node("Add", {"outer", "two"}, "y");
+    model.Node("Greater", {"x", "two"}, "condition");
+    finish();
+    CHECK(model.Run(Floats({1}, {-1})) == Floats({1}, {3}));
+  }
+  CHECK(model.Run(Floats({1}, {3})) == Floats({1}, {-60}));
+}
+
+TEST_CASE("the error for an ONNX tail suggests a cut, and the cut works") {
+  OnnxModel model(13, {1, 1, 4});
+  model.Node("Relu", {"x"}, "features").Node("Neg", {"features"}, "boxes").Node("Abs", {"features"}, "scores");
+  model.Node("NonMaxSuppression", {"boxes", "scores"}, "kept").Node("Identity", {"kept"}, "y");
+  ExpectError(model.Import(), {"NonMaxSuppression", "--output 'boxes' --output 'scores'"});
+  const ImportOptions cut{.outputs = {"boxes", "scores"}};
+  CHECK(OutputInfo(Must(model.Import(cut)))[1].name == "scores");
+  CHECK(model.Run(Floats({1, 1, 4}, {1, 2, 3, 4}), cut) == Floats({1, 1, 4}, {-1, -2, -3, -4}));
+  ExpectError(model.Import({.outputs = {"box"}}), {"--output 'box'", "no tensor"});
 }
 
 }  // namespace kiln::test

@@ -1,0 +1,91 @@
+"""Runs the node cases of the installed onnx package through `kiln run`. A case may be refused, but never wrong."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
+
+# Kiln holds these as float32, and says so.
+HELD_AS_FLOAT32 = {"float16", "bfloat16", "float64"}
+NATIVE = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool"}
+NAMES_ITS_SUBJECT = re.compile(r"(node|input) '")
+
+
+def as_array(value: object) -> NDArray[Any] | None:
+    """None for what Kiln has no type for."""
+    if isinstance(value, onnx.TensorProto):
+        value = numpy_helper.to_array(value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return None
+    array = np.asarray(value)
+    if array.dtype.name in HELD_AS_FLOAT32:
+        return array.astype(np.float32)
+    return array if array.dtype.name in NATIVE else None
+
+
+def difference(actual: NDArray[Any], expected: NDArray[Any] | None, case: TestCase) -> str:
+    if expected is None:
+        return "it should have a type that Kiln lacks"
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"{actual.dtype}{list(actual.shape)} should be {expected.dtype}{list(expected.shape)}"
+    if expected.dtype == np.float32:
+        same = np.isclose(actual, expected, rtol=case.rtol, atol=case.atol, equal_nan=True)
+    else:
+        same = actual == expected
+    return "" if np.all(same) else f"{actual[~same][:4]} should be {expected[~same][:4]}"
+
+
+def run_data_set(kiln: Path, case: TestCase, inputs: Sequence[object], outputs: Sequence[object]) -> tuple[str, str]:
+    """The verdict, and the reason for it."""
+    assert case.model is not None
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        onnx.save(case.model, folder / "model.onnx")
+        files = [folder / f"input_{index}.npy" for index in range(len(inputs))]
+        for file, value in zip(files, inputs, strict=True):
+            array = as_array(value)
+            np.save(file, np.zeros(0, np.float32) if array is None else array)
+        command: list[str | Path] = [kiln, "run", folder / "model.onnx", *files, "-o", folder / "out"]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            refused = result.returncode > 0 and "model.onnx: " in result.stderr and NAMES_ITS_SUBJECT.search(result.stderr)
+            return "refused" if refused else "wrong", " ".join(result.stderr.split()) or f"status {result.returncode}"
+        for index, value in enumerate(outputs):
+            if reason := difference(np.load(folder / f"out/output_{index}.npy"), as_array(value), case):
+                return "wrong", f"output {index}: {reason}"
+    return "passed", ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kiln", type=Path, help="the kiln command")
+    parser.add_argument("--verbose", action="store_true", help="list every case, not only those that are wrong")
+    arguments = parser.parse_args()
+
+    warnings.simplefilter("ignore")  # The cases overflow on purpose.
+    counts: Counter[str] = Counter()
+    for case in collect_testcases():
+        results = [run_data_set(arguments.kiln, case, inputs, outputs) for inputs, outputs in case.data_sets or []]
+        verdict, reason = max(results, key=lambda result: ["passed", "refused", "wrong"].index(result[0]))
+        counts[verdict] += 1
+        if arguments.verbose or verdict == "wrong":
+            print(verdict, case.name, reason)
+    print(f"onnx {onnx.__version__}: {counts['passed']} passed, {counts['refused']} refused, {counts['wrong']} wrong")
+    return 1 if counts["wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
