@@ -61,7 +61,9 @@ def run_data_set(kiln: Path, case: TestCase, inputs: Sequence[object], outputs: 
         command: list[str | Path] = [kiln, "run", folder / "model.onnx", *files, "-o", folder / "out"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
-            refused = result.returncode > 0 and "model.onnx: " in result.stderr and NAMES_ITS_SUBJECT.search(result.stderr)
+            refused = (
+                result.returncode > 0 and "model.onnx: " in result.stderr and NAMES_ITS_SUBJECT.search(result.stderr)
+            )
             return "refused" if refused else "wrong", " ".join(result.stderr.split()) or f"status {result.returncode}"
         for index, value in enumerate(outputs):
             if reason := difference(np.load(folder / f"out/output_{index}.npy"), as_array(value), case):
@@ -78,7 +80,9 @@ def main() -> int:
     warnings.simplefilter("ignore")  # The cases overflow on purpose.
     counts: Counter[str] = Counter()
     for case in collect_testcases():
-        results = [run_data_set(arguments.kiln, case, inputs, outputs) for inputs, outputs in case.data_sets or []]
+        results = [
+            run_data_set(arguments.kiln.resolve(), case, inputs, outputs) for inputs, outputs in case.data_sets or []
+        ]
         verdict, reason = max(results, key=lambda result: ["passed", "refused", "wrong"].index(result[0]))
         counts[verdict] += 1
         if arguments.verbose or verdict == "wrong":

@@ -64,6 +64,8 @@ OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::s
 StatusOr<DeclaredInput> ReadInput(const kiln_onnx::ValueInfoProto& proto) {
   if (!proto.type().has_tensor_type()) return Unsupported("it is not a tensor");
   const kiln_onnx::TypeProto::Tensor& type = proto.type().tensor_type();
+  // With only 8 bits of precision, such a model's results are far from those in float32.
+  if (type.elem_type() == kBfloat16) return Unsupported("only weights may be BFLOAT16; export the model as float32");
   KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(type.elem_type()));
   DeclaredInput input{proto.name(), dtype};
   if (!type.has_shape()) return input;

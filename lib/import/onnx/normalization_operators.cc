@@ -98,7 +98,9 @@ Built RmsNormalization(OnnxNode& node, ModelBuilder& builder) {
 Built MeanVarianceNormalization(OnnxNode& node, ModelBuilder& builder) {
   const Ints axes = node.List("axes", {0, 2, 3});
   const Built centred = builder.Arithmetic(kSub, node.input(), MeanOver(builder, node.input(), axes));
-  return builder.Arithmetic(kDiv, centred, WithNumber(builder, kAdd, RootMeanSquare(builder, centred, axes, 0), 1e-9));
+  return builder.Arithmetic(
+      kDiv, centred,
+      WithNumber(builder, kAdd, RootMeanSquare(builder, centred, axes, 0), node.Float("epsilon", 1e-9F)));
 }
 
 Built LpNormalization(OnnxNode& node, ModelBuilder& builder) {

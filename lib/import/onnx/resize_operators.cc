@@ -26,12 +26,12 @@ StatusOr<double> SourcePosition(const std::string& mode, const AxisPlan& plan, d
   if (mode == "half_pixel") return unscaled(i + 0.5) - 0.5;
   if (mode == "half_pixel_symmetric") return plan.input / 2 * (1 - plan.output / plan.exact) + unscaled(i + 0.5) - 0.5;
   if (mode == "pytorch_half_pixel") return plan.output > 1 ? unscaled(i + 0.5) - 0.5 : 0;
-  if (mode == "align_corners") return plan.output > 1 ? i * last / (plan.exact - 1) : 0;
+  if (mode == "align_corners") return plan.output > 1 ? i * last / (plan.output - 1) : 0;
   if (mode == "asymmetric") return unscaled(i);
   if (mode == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
   if (mode != "tf_crop_and_resize") return Invalid("coordinate_transformation_mode %s is unknown", Quoted(mode));
   if (plan.output <= 1) return (plan.start + plan.end) / 2 * last;
-  return plan.start * last + i * (plan.end - plan.start) * last / (plan.exact - 1);
+  return plan.start * last + i * (plan.end - plan.start) * last / (plan.output - 1);
 }
 
 StatusOr<double> Nearest(const std::string& mode, double exact) {
@@ -130,6 +130,14 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
       return Invalid("axis %d cannot be resized from %g to %g elements", plan.axis, plan.input, plan.output);
     }
     if (plan.exact == plan.input && plan.start == 0 && plan.end == 1) continue;
+    // ONNX's vectors for the earlier opsets put the far corner at the fractional length, and its runtime does not.
+    if (mode == "align_corners" && node.opset() < 18 && plan.output > 1 &&
+        plan.exact - plan.output > 1e-6 * plan.exact) {
+      return Unsupported(
+          "a scale makes axis %d %g long, and runtimes disagree on what align_corners then means; give sizes instead, "
+          "or export with opset 18 or later",
+          plan.axis, plan.exact);
+    }
     ResizeAxis resize = common;
     resize.axis = plan.axis;
     if (antialias && filter != ResizeAxis::Filter::kNearest) resize.stretch = std::max(plan.input / plan.exact, 1.0);
@@ -155,7 +163,9 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
 
 OperatorTable ResizeOperators() {
   return {
-      {"Resize", ResizeOperator, "Integers only in nearest mode. The region of interest is a constant."},
+      {"Resize", ResizeOperator,
+       "Integers only in nearest mode. The region of interest is a constant. Before opset 18, align_corners needs a "
+       "whole scaled length."},
       {"Upsample", ResizeOperator, "Integers only in nearest mode."},
   };
 }

@@ -65,6 +65,23 @@ TEST_CASE("ONNX's Resize from 86 to 256 by a scale samples where each mode says"
   }
 }
 
+TEST_CASE("ONNX's align_corners keeps the corners when a scale gives a fractional length, or says that it cannot") {
+  const auto model = [](int64_t opset) {
+    return OnnxModel(opset, {4})
+        .Weight("scales", Floats({1}, {0.6F}))
+        .Node("Resize", {"x", "", "scales"}, "y")
+        .String("mode", "linear")
+        .String("coordinate_transformation_mode", "align_corners");
+  };
+  CHECK(model(19).Run(Floats({4}, {1, 2, 3, 4})) == Floats({2}, {1, 4}));
+  ExpectError(model(13).Import(), {"align_corners", "give sizes"});
+}
+
+TEST_CASE("ONNX's LogSoftmax keeps a log-probability that is nearly zero") {
+  const Tensor y = OnnxModel(13, {3}).Node("LogSoftmax", {"x"}, "y").Run(Floats({3}, {-18, 0, -18}));
+  CHECK(ToVector(y)[1] == Approx(-std::log1p(2 * std::exp(-18.0))));
+}
+
 TEST_CASE("an ONNX model in QDQ form keeps its scales") {
   OnnxModel model(13, {1, 2});
   model.Weight("in", Floats({}, {0.5F})).Weight("out", Floats({}, {0.25F})).Weight("zero", Tensor::Of<int8_t>({}, {3}));
