@@ -283,8 +283,16 @@ Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weight
 
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis) {
   const Built shifted = builder.Arithmetic(kSub, value, builder.Add(Reduce{Reduce::Kind::kMax, {axis}}, {value}));
-  const Built total = builder.Add(Reduce{Reduce::Kind::kSum, {axis}}, {builder.Apply(Unary::Kind::kExp, shifted)});
-  return builder.Arithmetic(kSub, shifted, builder.Apply(Unary::Kind::kLog, total));
+  const auto sum = [&](const Built& terms) { return builder.Add(Reduce{Reduce::Kind::kSum, {axis}}, {terms}); };
+  // The terms sum to 1 + t, and a tiny t would be lost in that. So the terms that are 1 are counted apart, and
+  // log(1 + t) is taken as asinh((t + t / (1 + t)) / 2).
+  const Built terms = builder.Apply(Unary::Kind::kExp, shifted);
+  const Built ones = builder.Apply(Unary::Kind::kFloor, terms);
+  const Built ties = builder.Arithmetic(kSub, sum(ones), builder.Scalar(1));
+  const Built t = builder.Arithmetic(kAdd, sum(builder.Arithmetic(kSub, terms, ones)), ties);
+  const Built ratio = builder.Arithmetic(kDiv, t, builder.Arithmetic(kAdd, t, builder.Scalar(1)));
+  const Built sine = builder.Arithmetic(kMul, builder.Arithmetic(kAdd, t, ratio), builder.Scalar(0.5F));
+  return builder.Arithmetic(kSub, shifted, builder.Apply(Unary::Kind::kAsinh, sine));
 }
 
 Built Elu(ModelBuilder& builder, const Built& value, float alpha) {
