@@ -1,133 +1,277 @@
-// Walks the first subgraph of a TFLite model. The FlatBuffers verifier checks offsets but not indices, so every index
-// is checked here.
+// Walks the first subgraph of a TFLite model, and any that it calls.
 #include "import/tflite/importer.h"
 
+#include <algorithm>
 #include <unordered_map>
 
+#include "import/cut.h"
 #include "import/tflite/operators.h"
 #include "kiln/base/text.h"
 
 namespace kiln::tflite_import {
 namespace {
 
-template <class T>
-StatusOr<const T*> At(const flatbuffers::Vector<flatbuffers::Offset<T>>* list, int64_t index, std::string_view what) {
-  if (list == nullptr || index < 0 || index >= list->size()) return Invalid("the file has no %s %d", what, index);
-  return list->Get(static_cast<uint32_t>(index));
+using schema::BuiltinOperator;
+
+constexpr int kMaxCallDepth = 16;
+constexpr int64_t kMaxInlinedNodes = 200'000;
+
+// Older files fill in only the narrow field, and newer ones put a placeholder there when the code does not fit.
+BuiltinOperator CodeOf(const schema::OperatorCode& entry) {
+  return std::max(entry.code(), static_cast<BuiltinOperator>(entry.narrow_code()));
 }
 
-std::string NameOf(const schema::Tensor& tensor) { return flatbuffers::GetString(tensor.name()); }
-
-StatusOr<DType> ReadDType(const schema::Tensor& tensor) {
-  const schema::QuantizationParameters* quantization = tensor.quantization();
-  const bool has_scale = quantization != nullptr && flatbuffers::VectorLength(quantization->scale()) > 0;
-  if (tensor.sparsity() != nullptr) return Unsupported("sparse tensors are not supported");
-  if (tensor.is_variable()) return Unsupported("tensors that keep state between runs are not supported");
-  if (tensor.type() == schema::TensorType::FLOAT32) return DType::kFloat32;
-  if (has_scale) return Unsupported("it is already quantised; convert the model as float32");
-  if (tensor.type() == schema::TensorType::INT32) return DType::kInt32;
-  if (tensor.type() == schema::TensorType::INT64) return DType::kInt64;
-  return Unsupported("element type %s is not supported; convert the model as float32",
-                     EnumNameTensorType(tensor.type()));
+// A name for each tensor that no other has: its own, followed by "#" and its index if that is empty or repeated.
+std::vector<std::string> UniqueNames(const schema::SubGraph& subgraph) {
+  std::vector<std::string> names(flatbuffers::VectorLength(subgraph.tensors()));
+  std::unordered_map<std::string, int> counts;
+  for (size_t i = 0; i < names.size(); ++i) ++counts[names[i] = NameOf(*subgraph.tensors()->Get(i))];
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!names[i].empty() && counts[names[i]] == 1) continue;
+    do names[i] += StrFormat("#%d", i);
+    while (counts[names[i]]++ > 0);
+  }
+  return names;
 }
 
-class Importer {
+// One visit to a subgraph. A value is null if its producer was refused.
+struct Frame {
+  const schema::SubGraph& subgraph;
+  std::unordered_map<int64_t, Value*> values;
+
+  StatusOr<const schema::Tensor*> tensor(int64_t index) const { return At(subgraph.tensors(), index, "tensor"); }
+  bool is_variable(int64_t index) const { return tensor(index).ok() && (*tensor(index))->is_variable(); }
+  size_t node_count() const { return flatbuffers::VectorLength(subgraph.operators()); }
+};
+
+class Importer final : public ModelScope {
  public:
-  Importer(const schema::Model& model, const schema::SubGraph& subgraph, const ImportOptions& options)
-      : model_(model), subgraph_(subgraph), builder_(options, Layout::kNhwc) {}
+  Importer(ByteView file, const schema::SubGraph& main, const ImportOptions& options)
+      : file_(file),
+        model_(*schema::GetModel(file.data())),
+        options_(options),
+        builder_(options, Layout::kNhwc),
+        main_{main},
+        names_(UniqueNames(main)) {}
 
   StatusOr<Graph> Run() {
+    KILN_ASSIGN_OR_RETURN(const Ints outputs, ChooseOutputs());
     KILN_RETURN_IF_ERROR(ImportInputs());
-    for (size_t i = 0; i < flatbuffers::VectorLength(subgraph_.operators()); ++i) {
-      KILN_RETURN_IF_ERROR(ImportOrRefuse(*subgraph_.operators()->Get(i)));
+    std::vector<SourceNode> nodes;
+    for (size_t i = 0; i < main_.node_count(); ++i) nodes.push_back(Outline(*main_.subgraph.operators()->Get(i)));
+    const std::vector<bool> needed = NeededNodes(nodes, NamesOf(outputs));
+    Ints computed;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (!needed[i]) continue;
+      const schema::Operator& proto = *main_.subgraph.operators()->Get(i);
+      KILN_ASSIGN_OR_RETURN(nodes[i].refused, ImportOrRefuse(main_, proto));
+      std::ranges::copy_if(ToInts(proto.outputs()), std::back_inserter(computed), [&](int64_t index) {
+        return main_.values[index] != nullptr && main_.values[index]->constant() == nullptr;
+      });
     }
-    KILN_RETURN_IF_ERROR(builder_.CheckRefusals());
+    KILN_RETURN_IF_ERROR(builder_.CheckRefusals(SuggestCut(nodes, NamesOf(outputs), NamesOf(computed))));
 
-    for (const int64_t index : ToInts(subgraph_.outputs())) {
-      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, TensorAt(index));
-      KILN_ASSIGN_OR_RETURN(Value* value, Lookup(index));
-      KILN_RETURN_IF_ERROR(builder_.AddOutput(NameOf(*tensor), value));
+    for (const int64_t index : outputs) {
+      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(index));
+      KILN_ASSIGN_OR_RETURN(Value* value, Lookup(main_, index));
+      KILN_RETURN_IF_ERROR(builder_.AddOutput(options_.outputs.empty() ? NameOf(*tensor) : names_[index], value));
     }
     return builder_.Finish();
   }
 
+  StatusOr<Values> Inline(int64_t index, const Values& inputs) override {
+    KILN_ASSIGN_OR_RETURN(const schema::SubGraph* subgraph, At(model_.subgraphs(), index, "subgraph"));
+    Frame frame{*subgraph};
+    const Ints parameters = ToInts(subgraph->inputs());
+    if (parameters.size() != inputs.size()) {
+      return Invalid("subgraph %d takes %d inputs, but is given %d", index, parameters.size(), inputs.size());
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) frame.values[parameters[i]] = inputs[i];
+    inlined_nodes_ += 1 + static_cast<int64_t>(frame.node_count());
+    if (depth_ == kMaxCallDepth || inlined_nodes_ > kMaxInlinedNodes) {
+      return TooLarge("unrolling it needs over %d nodes, or calls over %d deep", kMaxInlinedNodes, kMaxCallDepth);
+    }
+
+    ++depth_;
+    const Status status = ImportAll(frame);
+    --depth_;
+    KILN_RETURN_IF_ERROR(WithContext(status, StrFormat("subgraph %d", index)));
+    Values outputs;
+    for (const int64_t output : ToInts(subgraph->outputs())) {
+      KILN_ASSIGN_OR_RETURN(outputs.emplace_back(), Lookup(frame, output));
+      if (outputs.back() == nullptr) return Invalid("output %d of subgraph %d has no value", output, index);
+    }
+    return outputs;
+  }
+
+  void NoteState() override {
+    if (std::exchange(state_noted_, true) || !options_.on_note) return;
+    options_.on_note(
+        "the model keeps state between runs, and a Kiln program does not: each run starts from the initial state, as "
+        "in an interpreter that was just reset");
+  }
+
  private:
-  StatusOr<const schema::Tensor*> TensorAt(int64_t index) const { return At(subgraph_.tensors(), index, "tensor"); }
+  std::vector<std::string> NamesOf(const Ints& indices) const {
+    std::vector<std::string> names;
+    for (const int64_t index : indices) {
+      if (index >= 0 && index < std::ssize(names_)) names.push_back(names_[index]);
+    }
+    return names;
+  }
+
+  StatusOr<Ints> ChooseOutputs() const {
+    const Ints own = ToInts(main_.subgraph.outputs());
+    if (options_.outputs.empty()) return own;
+    Ints chosen;
+    for (const std::string& name : options_.outputs) {
+      chosen.push_back(std::ranges::find(names_, name) - names_.begin());
+      if (chosen.back() < std::ssize(names_)) continue;
+      std::vector<std::string> namesakes, outputs;
+      for (const std::string& unique : names_) {
+        if (unique.starts_with(name + "#")) namesakes.push_back(Quoted(unique));
+      }
+      if (!namesakes.empty()) return BadUsage("--output %s must be one of %s", Quoted(name), Join(namesakes, ", "));
+      for (const std::string& output : NamesOf(own)) outputs.push_back(Quoted(output));
+      return BadUsage("--output %s names no tensor of the model, whose own outputs are %s", Quoted(name),
+                      Join(outputs, ", "));
+    }
+    return chosen;
+  }
+
+  // A node also writes its state tensors, and those that touch resource variables depend on each other.
+  SourceNode Outline(const schema::Operator& proto) const {
+    using enum BuiltinOperator;
+    const Ints inputs = ToInts(proto.inputs());
+    SourceNode node{NamesOf(inputs), NamesOf(ToInts(proto.outputs()))};
+    for (const int64_t index : inputs) {
+      if (main_.is_variable(index)) node.outputs.push_back(names_[index]);
+    }
+    const auto entry = At(model_.operator_codes(), proto.code_index(), "operator code");
+    const BuiltinOperator code = entry.ok() ? CodeOf(**entry) : CUSTOM;
+    const bool calls = code == CALL_ONCE || code == IF || code == WHILE || code == STABLEHLO_COMPOSITE;
+    const std::string resources = "#resources";
+    if (calls || code == READ_VARIABLE) node.inputs.push_back(resources);
+    if (calls || code == ASSIGN_VARIABLE) node.outputs.push_back(resources);
+    return node;
+  }
 
   Status ImportInputs() {
-    const std::vector<int64_t> indices = ToInts(subgraph_.inputs());
+    const Ints indices = ToInts(main_.subgraph.inputs());
     std::vector<DeclaredInput> declared;
     for (const int64_t index : indices) {
-      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, TensorAt(index));
-      KILN_ASSIGN_OR_RETURN(const DType dtype, WithContext(ReadDType(*tensor), "input " + Quoted(NameOf(*tensor))));
+      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(index));
+      KILN_ASSIGN_OR_RETURN(const Encoding encoding,
+                            WithContext(ReadEncoding(*tensor), "input " + Quoted(NameOf(*tensor))));
       // The signature has -1 where the shape has a placeholder.
       const bool has_signature = flatbuffers::VectorLength(tensor->shape_signature()) > 0;
-      declared.push_back({NameOf(*tensor), dtype, ToInts(has_signature ? tensor->shape_signature() : tensor->shape())});
+      const Shape shape = ToInts(has_signature ? tensor->shape_signature() : tensor->shape());
+      declared.push_back({NameOf(*tensor), encoding.dtype, shape, {}, encoding.quantization});
     }
-    KILN_ASSIGN_OR_RETURN(const std::vector<Value*> values, builder_.AddInputs(declared));
-    for (size_t i = 0; i < values.size(); ++i) values_[indices[i]] = values[i];
+    KILN_ASSIGN_OR_RETURN(const Values values, builder_.AddInputs(declared));
+    for (size_t i = 0; i < values.size(); ++i) main_.values[indices[i]] = values[i];
     return OkStatus();
   }
 
-  StatusOr<Tensor> ReadConstant(const schema::Tensor& tensor) const {
-    KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(tensor));
-    KILN_ASSIGN_OR_RETURN(const schema::Buffer* buffer, At(model_.buffers(), tensor.buffer(), "buffer"));
-    const ByteView data =
-        buffer->data() != nullptr ? ByteView(buffer->data()->data(), buffer->data()->size()) : ByteView();
-    return Tensor::FromBytes({dtype, ToInts(tensor.shape())}, data);
+  Built InitialValue(const schema::Tensor& tensor) {
+    if (!tensor.is_variable()) {
+      KILN_ASSIGN_OR_RETURN(Tensor constant, ReadConstant(tensor, file_));
+      return builder_.Constant(std::move(constant));
+    }
+    NoteState();
+    KILN_ASSIGN_OR_RETURN(const Encoding encoding, ReadEncoding(tensor));
+    return Encoded(builder_, BroadcastTo(builder_, builder_.Scalar(0), ToInts(tensor.shape())), encoding);
   }
 
-  // Null for a tensor whose producer was refused.
-  Built Lookup(int64_t index) {
-    if (const auto found = values_.find(index); found != values_.end()) return found->second;
-    KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, TensorAt(index));
-    KILN_ASSIGN_OR_RETURN(Tensor constant, WithContext(ReadConstant(*tensor), "tensor " + Quoted(NameOf(*tensor))));
-    return values_[index] = builder_.Constant(std::move(constant));
+  Built Lookup(const Frame& frame, int64_t index) {
+    if (const auto found = frame.values.find(index); found != frame.values.end()) return found->second;
+    KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, frame.tensor(index));
+    Value*& constant = constants_[tensor];
+    if (constant != nullptr) return constant;
+    KILN_ASSIGN_OR_RETURN(constant, WithContext(InitialValue(*tensor), "tensor " + Quoted(NameOf(*tensor))));
+    return constant;
   }
 
-  // Fails only if the file is damaged. An operator has no name of its own, so it takes its output's.
-  Status ImportOrRefuse(const schema::Operator& proto) {
+  Status ImportAll(Frame& frame) {
+    bool any_refused = false;
+    for (size_t i = 0; i < frame.node_count(); ++i) {
+      KILN_ASSIGN_OR_RETURN(const bool refused, ImportOrRefuse(frame, *frame.subgraph.operators()->Get(i)));
+      any_refused = any_refused || refused;
+      if (inlined_nodes_ > kMaxInlinedNodes) break;
+    }
+    return any_refused ? Unsupported("it has nodes that are listed above") : OkStatus();
+  }
+
+  // Whether it was refused. Fails only if the file is damaged. An operator has no name, so it takes its output's.
+  StatusOr<bool> ImportOrRefuse(Frame& frame, const schema::Operator& proto) {
     KILN_ASSIGN_OR_RETURN(const schema::OperatorCode* entry,
                           At(model_.operator_codes(), proto.code_index(), "operator code"));
-    const std::vector<int64_t> outputs = ToInts(proto.outputs());
-    const schema::Tensor* output = outputs.empty() ? nullptr : TensorAt(outputs[0]).value_or(nullptr);
-    const std::string name = output != nullptr ? NameOf(*output) : "";
-    // Older files fill in only the narrow field, and newer ones put a placeholder there when the code does not fit.
-    const auto code = std::max(entry->code(), static_cast<schema::BuiltinOperator>(entry->narrow_code()));
+    const Ints outputs = ToInts(proto.outputs());
+    const schema::Tensor* output = outputs.empty() ? nullptr : frame.tensor(outputs[0]).value_or(nullptr);
+    const std::string name = output == nullptr ? "" : &frame == &main_ ? names_[outputs[0]] : NameOf(*output);
+    const std::string custom_name = flatbuffers::GetString(entry->custom_name());
 
     builder_.BeginNode(name);
-    const Built result = ImportNode(proto, code, output);
-    if (!result.ok()) {
-      std::string op = EnumNameBuiltinOperator(code);
-      if (op.empty()) op = StrFormat("operator %d", static_cast<int>(code));
-      if (entry->custom_name() != nullptr) op += " " + Printable(entry->custom_name()->str());
-      builder_.Refuse(StrFormat("node %s (%s, version %d)", Quoted(name), op, entry->version()), result.status());
+    const StatusOr<Values> results = ImportNode(frame, proto, FindOperator(CodeOf(*entry), custom_name));
+    if (!results.ok()) {
+      const std::string op = OperatorName(CodeOf(*entry), custom_name);
+      builder_.Refuse(StrFormat("node %s (%s, version %d)", Quoted(name), op, entry->version()), results.status());
     }
-    for (const int64_t index : outputs) values_[index] = result.value_or(nullptr);
-    return OkStatus();
+    for (size_t i = 0; i < outputs.size(); ++i) frame.values[outputs[i]] = results.ok() ? (*results)[i] : nullptr;
+    return !results.ok();
   }
 
-  // Null if an input comes from a refused node, since then nothing more can be learnt about this one.
-  Built ImportNode(const schema::Operator& proto, schema::BuiltinOperator code, const schema::Tensor* output) {
-    const OperatorFunction import = FindOperator(code);
-    if (import == nullptr) return Unsupported("the operator is not supported");
-    if (output == nullptr || proto.outputs()->size() != 1) return Invalid("it must have one output");
-    KILN_RETURN_IF_ERROR(WithContext(ReadDType(*output).status(), "its output"));
-
-    TfliteNode node{proto};
+  // The results are null if an input comes from a refused node, since then nothing more can be learnt about this one.
+  StatusOr<Values> ImportNode(Frame& frame, const schema::Operator& proto, const OperatorRow* row) {
+    if (row == nullptr) return Unsupported("the operator is not supported");
+    TfliteNode node{proto, *this};
+    KILN_ASSIGN_OR_RETURN(node.custom_options, StoredBytes(proto.custom_options(), proto.custom_options_offset(),
+                                                           proto.custom_options_size(), file_));
+    for (const int64_t index : ToInts(proto.outputs())) {
+      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, frame.tensor(index));
+      // Sparse halves stay halves until a DEQUANTIZE, and like all such constants they are held as float32.
+      const bool halves = row->code == BuiltinOperator::DENSIFY && tensor->type() == schema::TensorType::FLOAT16;
+      KILN_ASSIGN_OR_RETURN(node.outputs.emplace_back(),
+                            halves ? Encoding{DType::kFloat32} : WithContext(ReadEncoding(*tensor), "its output"));
+    }
+    const Ints inputs = ToInts(proto.inputs());
     bool complete = true;
-    for (const int64_t index : ToInts(proto.inputs())) {
-      KILN_ASSIGN_OR_RETURN(Value* input, index == -1 ? nullptr : Lookup(index));
-      complete = complete && (index == -1 || input != nullptr);
-      node.inputs.push_back(input);
+    for (const int64_t index : inputs) {
+      KILN_ASSIGN_OR_RETURN(node.inputs.emplace_back(), index == -1 ? nullptr : Lookup(frame, index));
+      complete = complete && (index == -1 || node.inputs.back() != nullptr);
     }
-    return complete ? import(node, builder_) : nullptr;
+    if (!complete) return Values(node.outputs.size());
+
+    KILN_ASSIGN_OR_RETURN(Values results, Apply(*row, node));
+    if (results.size() != node.outputs.size()) {
+      return Invalid("it must have %d outputs, but has %d", results.size(), node.outputs.size());
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      KILN_ASSIGN_OR_RETURN(results[i], Encoded(builder_, results[i], node.outputs[i]));
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (frame.is_variable(inputs[i])) frame.values[inputs[i]] = node.inputs[i];
+    }
+    return results;
   }
 
+  StatusOr<Values> Apply(const OperatorRow& row, TfliteNode& node) {
+    if (const AnyResults* import = std::get_if<AnyResults>(&row.import)) return (*import)(node, builder_);
+    if (node.outputs.size() != 1) return Invalid("it must have one output, but has %d", node.outputs.size());
+    KILN_ASSIGN_OR_RETURN(Value* result, std::get<OneResult>(row.import)(node, builder_));
+    return Values{result};
+  }
+
+  ByteView file_;
   const schema::Model& model_;
-  const schema::SubGraph& subgraph_;
+  const ImportOptions& options_;
   ModelBuilder builder_;
-  std::unordered_map<int64_t, Value*> values_;
+  Frame main_;
+  std::vector<std::string> names_;                               // Of the main subgraph's tensors.
+  std::unordered_map<const schema::Tensor*, Value*> constants_;  // Shared by every pass through a loop.
+  int depth_ = 0;
+  int64_t inlined_nodes_ = 0;
+  bool state_noted_ = false;
 };
 
 }  // namespace
@@ -142,9 +286,8 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   if (!schema::VerifyModelBuffer(verifier)) {
     return Invalid("this TFLite model is truncated or damaged; export or download it again");
   }
-  const schema::Model* model = schema::GetModel(aligned.data());
-  KILN_ASSIGN_OR_RETURN(const schema::SubGraph* subgraph, At(model->subgraphs(), 0, "subgraph"));
-  return Importer(*model, *subgraph, options).Run();
+  KILN_ASSIGN_OR_RETURN(const schema::SubGraph* main, At(schema::GetModel(aligned.data())->subgraphs(), 0, "subgraph"));
+  return Importer(aligned, *main, options).Run();
 }
 
 }  // namespace kiln::tflite_import

@@ -1,34 +1,39 @@
+// The table of TFLite operators. Each family's rows stand beside its functions, in a file of its own.
 #pragma once
 
+#include <string>
+#include <variant>
 #include <vector>
 
-#include <tflite_generated.h>
-
-#include "import/builder.h"
+#include "import/tflite/node.h"
 
 namespace kiln::tflite_import {
 
-/// An operator with its inputs looked up. One that it leaves out is null.
-struct TfliteNode {
-  const schema::Operator& proto;
-  std::vector<Value*> inputs;
+using OneResult = Built (*)(TfliteNode& node, ModelBuilder& builder);
+using AnyResults = StatusOr<Values> (*)(TfliteNode& node, ModelBuilder& builder);
 
-  Value* optional_input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
-  Built input(size_t index = 0) const {
-    if (optional_input(index) == nullptr) return Invalid("input %d is missing", index);
-    return inputs[index];
-  }
+struct OperatorRow {
+  schema::BuiltinOperator code;
+  std::variant<OneResult, AnyResults> import;
+  /// What of its specification is left out.
+  std::string_view limits;
+  /// If the code is CUSTOM.
+  std::string_view custom_name;
 };
+using OperatorRows = std::vector<OperatorRow>;
 
-/// Builds the node's output.
-using OperatorFunction = Built (*)(const TfliteNode& node, ModelBuilder& builder);
+OperatorRows ControlOperators();
+OperatorRows IndexOperators();
+OperatorRows LayerOperators();
+OperatorRows MathOperators();
+OperatorRows RecurrentOperators();
+OperatorRows ReductionOperators();
+OperatorRows ShapeOperators();
 
 /// Null if the operator is not supported.
-OperatorFunction FindOperator(schema::BuiltinOperator code);
+const OperatorRow* FindOperator(schema::BuiltinOperator code, std::string_view custom_name);
 
-/// An absent list reads as an empty one.
-inline std::vector<int64_t> ToInts(const flatbuffers::Vector<int32_t>* list) {
-  return list != nullptr ? std::vector<int64_t>(list->begin(), list->end()) : std::vector<int64_t>();
-}
+/// "CONV_2D", or a custom operator's own name.
+std::string OperatorName(schema::BuiltinOperator code, std::string_view custom_name);
 
 }  // namespace kiln::tflite_import

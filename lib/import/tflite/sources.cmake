@@ -1,1 +1,12 @@
-set(tflite_sources tflite/importer.cc tflite/operators.cc)
+set(tflite_sources
+  tflite/control_operators.cc
+  tflite/importer.cc
+  tflite/index_operators.cc
+  tflite/layer_operators.cc
+  tflite/math_operators.cc
+  tflite/node.cc
+  tflite/operators.cc
+  tflite/recurrent_operators.cc
+  tflite/reduction_operators.cc
+  tflite/shape_operators.cc
+  tflite/tensors.cc)

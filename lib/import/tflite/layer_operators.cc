@@ -1,0 +1,206 @@
+// Convolutions, pools, matrix products and resizes. Spatial ops are wrapped in transposes to NCHW, which later cancel.
+#include <algorithm>
+#include <cmath>
+
+#include "import/tflite/operators.h"
+
+namespace kiln::tflite_import {
+namespace {
+
+StatusOr<WindowAxis> Padded(WindowAxis axis, schema::Padding padding, int64_t size) {
+  KILN_RETURN_IF_ERROR(axis.Validate());
+  if (padding == schema::Padding::SAME) axis.PadToSame(size);
+  return axis;
+}
+
+StatusOr<Window> Padded(Window window, schema::Padding padding, int64_t height, int64_t width) {
+  KILN_ASSIGN_OR_RETURN(window.y, Padded(window.y, padding, height));
+  KILN_ASSIGN_OR_RETURN(window.x, Padded(window.x, padding, width));
+  return window;
+}
+
+// `map` is NHWC, and `weights` are [O, C / groups, KH, KW].
+template <class Options>
+Built Convolve(const TfliteNode& node, ModelBuilder& builder, Value* map, Value* weights) {
+  const auto& options = node.options<Options>();
+  const Shape& input = map->shape();
+  const Shape& filter = weights->shape();
+  const Window unpadded{{filter[2], options.stride_y(), options.dilation_y()},
+                        {filter[3], options.stride_x(), options.dilation_x()}};
+  KILN_ASSIGN_OR_RETURN(const Window window, Padded(unpadded, options.padding(), input[1], input[2]));
+  const Conv2D conv{window, input[3] / std::max<int64_t>(filter[1], 1)};
+  const Built bias = Bias(builder, node.optional_input(2), map, weights);
+  const Built sums = builder.Add(conv, {ToNchw(builder, map), weights, bias});
+  return ToNhwc(builder, Encoded(builder, Activate(builder, sums, options.activation()), node.outputs[0]));
+}
+
+// Weights are [O, KH, KW, C / groups], or [1, KH, KW, O] if depthwise.
+template <class Options>
+Built Convolution(TfliteNode& node, ModelBuilder& builder) {
+  constexpr bool kDepthwise = std::is_same_v<Options, schema::DepthwiseConv2DOptions>;
+  KILN_ASSIGN_OR_RETURN(Value* map, OfRank(node.input(), 4, "input"));
+  const Built stored = Weights(builder, OfRank(node.input(1), 4, "weights"), map->type().dtype);
+  KILN_ASSIGN_OR_RETURN(Value* weights,
+                        builder.Transposed(stored, kDepthwise ? Permutation{3, 0, 1, 2} : NhwcToNchw()));
+  return Convolve<Options>(node, builder, map, weights);
+}
+
+// Each plane of the result is a 2-D convolution of the planes under the window, laid side by side as channels. Weights
+// are [KD, KH, KW, C, O].
+Built Convolution3D(TfliteNode& node, ModelBuilder& builder) {
+  const auto& options = node.options<schema::Conv3DOptions>();
+  KILN_ASSIGN_OR_RETURN(Value* volume, OfRank(node.input(), 5, "input"));
+  KILN_ASSIGN_OR_RETURN(Value* stored, OfRank(node.input(1), 5, "weights"));
+  const Shape& s = volume->shape();
+  const Shape& f = stored->shape();
+  KILN_ASSIGN_OR_RETURN(const WindowAxis z,
+                        Padded(WindowAxis{f[0], options.stride_z(), options.dilation_z()}, options.padding(), s[1]));
+  if (s[4] != f[3] || s[1] + z.pad_before + z.pad_after < z.extent()) {
+    return Invalid("weights %s do not fit input %s", ToString(f), ToString(s));
+  }
+  const Pad pad{{0, z.pad_before, 0, 0, 0}, {0, z.pad_after, 0, 0, 0}};
+  KILN_ASSIGN_OR_RETURN(Value* padded, builder.Add(pad, {volume}));
+  Slice planes{{0, 0, 0, 0, 0}, {1, 1, 1, 1, 1}, {s[0], z.OutputSize(s[1]), s[2], s[3], s[4]}};
+  if (planes.shape[1] > 1) planes.step[1] = z.stride;
+  Values taps;
+  for (; std::ssize(taps) < z.size; planes.start[1] += z.dilation) {
+    KILN_ASSIGN_OR_RETURN(taps.emplace_back(), builder.Add(planes, {padded}));
+  }
+  const int64_t channels = f[0] * f[3];
+  KILN_ASSIGN_OR_RETURN(Value* map, builder.ReshapeTo(builder.Add(Concat{4}, taps), {-1, s[2], s[3], channels}));
+  KILN_ASSIGN_OR_RETURN(Value* weights,
+                        builder.ReshapeTo(builder.Transposed(stored, {4, 0, 3, 1, 2}), {f[4], channels, f[1], f[2]}));
+  KILN_ASSIGN_OR_RETURN(Value* result, Convolve<schema::Conv3DOptions>(node, builder, map, weights));
+  return builder.ReshapeTo(result, {s[0], planes.shape[1], result->shape()[1], result->shape()[2], f[4]});
+}
+
+// The padding is that of the convolution which takes the result back to the input. Weights are [O, KH, KW, C].
+Built Deconvolve(ModelBuilder& builder, Value* map, Value* weights, Value* bias, const Window& unpadded,
+                 schema::Padding padding, int64_t height, int64_t width) {
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, {height, width}}));
+  KILN_ASSIGN_OR_RETURN(const Window window, Padded(unpadded, padding, height, width));
+  return ToNhwc(builder, ConvTranspose(builder, ToNchw(builder, map), builder.Transposed(weights, {3, 0, 1, 2}),
+                                       Bias(builder, bias, map, weights), window, 1, height, width));
+}
+
+Built TransposeConvolution(TfliteNode& node, ModelBuilder& builder) {
+  const auto& options = node.options<schema::TransposeConvOptions>();
+  KILN_ASSIGN_OR_RETURN(const Shape size, KnownSizes(builder, node.input(0), "output shape"));
+  KILN_ASSIGN_OR_RETURN(Value* weights, OfRank(node.input(1), 4, "weights"));
+  KILN_ASSIGN_OR_RETURN(Value* map, OfRank(node.input(2), 4, "input"));
+  if (size.size() != 4) return Invalid("the output shape must have rank 4, but is %s", ToString(size));
+  const Window window{{weights->shape()[1], options.stride_y()}, {weights->shape()[2], options.stride_x()}};
+  const Built sums =
+      Deconvolve(builder, map, weights, node.optional_input(3), window, options.padding(), size[1], size[2]);
+  return Activate(builder, sums, options.activation());
+}
+
+// MediaPipe's. Its options are a C struct as it lies in memory.
+Built TransposeConvolutionWithBias(TfliteNode& node, ModelBuilder& builder) {
+  struct RawOptions {
+    int32_t padding, stride_x, stride_y;
+  };
+  constexpr int32_t kSame = 1, kValid = 2;
+  const auto options = ByteReader(node.custom_options).Read<RawOptions>();
+  if (options.padding != kSame && options.padding != kValid) return Invalid("its options are missing or damaged");
+  KILN_ASSIGN_OR_RETURN(Value* map, OfRank(node.input(0), 4, "input"));
+  KILN_ASSIGN_OR_RETURN(Value* weights, OfRank(node.input(1), 4, "weights"));
+  const Window window{{weights->shape()[1], options.stride_y}, {weights->shape()[2], options.stride_x}};
+  const bool same = options.padding == kSame;
+  const auto grown = [&](int64_t size, const WindowAxis& axis) {
+    return (size - 1) * axis.stride + (same ? axis.stride : axis.size);
+  };
+  return Deconvolve(builder, map, weights, node.optional_input(2), window,
+                    same ? schema::Padding::SAME : schema::Padding::VALID, grown(map->shape()[1], window.y),
+                    grown(map->shape()[2], window.x));
+}
+
+// With `kOfSquares` it is the root of the mean square.
+template <Pool2D::Kind kKind, bool kOfSquares = false>
+Built Pool(TfliteNode& node, ModelBuilder& builder) {
+  const auto& options = node.options<schema::Pool2DOptions>();
+  KILN_ASSIGN_OR_RETURN(Value* map, ToNchw(builder, OfRank(node.input(), 4, "input")));
+  const Window unpadded{{options.size_y(), options.stride_y()}, {options.size_x(), options.stride_x()}};
+  KILN_ASSIGN_OR_RETURN(const Window window, Padded(unpadded, options.padding(), map->shape()[2], map->shape()[3]));
+  Built pooled =
+      builder.Add(Pool2D{kKind, window}, {kOfSquares ? builder.Arithmetic(Binary::Kind::kMul, map, map) : map});
+  if (kOfSquares) pooled = builder.Apply(Unary::Kind::kSqrt, pooled);
+  return ToNhwc(builder, Encoded(builder, Activate(builder, pooled, options.activation()), node.outputs[0]));
+}
+
+Built FullyConnected(TfliteNode& node, ModelBuilder& builder) {
+  const auto& options = node.options<schema::FullyConnectedOptions>();
+  if (options.weights_format() != 0) return Unsupported("shuffled weights are not supported");
+  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  KILN_ASSIGN_OR_RETURN(Value* weights, Weights(builder, OfRank(node.input(1), 2, "weights"), input->type().dtype));
+
+  const Built rows = builder.ReshapeTo(input, {-1, weights->shape()[1]});
+  const Built sums = builder.Add(Dense{}, {rows, weights, Bias(builder, node.optional_input(2), input, weights)});
+  Built result = Encoded(builder, Activate(builder, sums, options.activation()), node.outputs[0]);
+  if (!options.keep_axes() || input->shape().empty()) return result;
+  Shape shape = input->shape();
+  shape.back() = weights->shape()[0];
+  return builder.ReshapeTo(result, shape);
+}
+
+Built BatchMatMul(TfliteNode& node, ModelBuilder& builder) {
+  const auto operand = [&](size_t index, bool transposed) -> Built {
+    KILN_ASSIGN_OR_RETURN(Value* value, node.input(index));
+    if (value->type().rank() < 2) return Invalid("input %d must have at least two axes", index);
+    Permutation order;
+    for (int64_t axis = 0; axis < value->type().rank(); ++axis) order.push_back(axis);
+    std::swap(order.end()[-2], order.back());
+    return transposed ? builder.Transposed(value, order) : value;
+  };
+  const auto& options = node.options<schema::BatchMatMulOptions>();
+  const Built left = operand(0, options.transpose_left());
+  return MatrixProduct(builder, left, operand(1, options.transpose_right()));
+}
+
+// Positions are worked out in float32, as TFLite does, since that decides which way a tie goes.
+template <ResizeAxis::Filter kFilter, class Options>
+Built ResizeOperator(TfliteNode& node, ModelBuilder& builder) {
+  constexpr int64_t kMaxSize = int64_t{1} << 24;
+  const auto& options = node.options<Options>();
+  KILN_ASSIGN_OR_RETURN(Value* map, OfRank(node.input(), 4, "input"));
+  KILN_ASSIGN_OR_RETURN(const Shape size, KnownSizes(builder, node.input(1), "new size"));
+  if (size.size() != 2 || std::ranges::min(size) < 1 || std::ranges::max(size) > kMaxSize) {
+    return Invalid("the new size must be a height and a width from 1 to %d, but is %s", kMaxSize, ToString(size));
+  }
+  for (const int64_t axis : {2, 1}) {  // Rows last, since they move in the longest runs.
+    const int64_t count = size[axis - 1];
+    const int64_t ends = options.align_corners() && count > 1 ? 1 : 0;
+    const float scale = static_cast<float>(map->shape()[axis] - ends) / static_cast<float>(count - ends);
+    const float centre = options.half_pixel() ? 0.5F : 0;
+    ResizeAxis resize{axis, {}, kFilter};
+    for (int64_t i = 0; i < count; ++i) {
+      const float at = (static_cast<float>(i) + centre) * scale;
+      const float nearest = options.align_corners() ? std::round(at) : std::floor(at);
+      resize.positions.push_back(kFilter == ResizeAxis::Filter::kNearest ? nearest : at - centre);
+    }
+    KILN_ASSIGN_OR_RETURN(map, Resize(builder, map, resize));
+  }
+  return map;
+}
+
+}  // namespace
+
+OperatorRows LayerOperators() {
+  using enum schema::BuiltinOperator;
+  return {
+      {AVERAGE_POOL_2D, Pool<Pool2D::Kind::kMean>},
+      {BATCH_MATMUL, BatchMatMul},
+      {CONV_2D, Convolution<schema::Conv2DOptions>},
+      {CONV_3D, Convolution3D},
+      {CUSTOM, TransposeConvolutionWithBias, {}, "Convolution2DTransposeBias"},
+      {DEPTHWISE_CONV_2D, Convolution<schema::DepthwiseConv2DOptions>},
+      {FULLY_CONNECTED, FullyConnected, "No shuffled weights, and no scales for blocks of weights."},
+      {L2_POOL_2D, Pool<Pool2D::Kind::kMean, true>},
+      {MAX_POOL_2D, Pool<Pool2D::Kind::kMax>},
+      {RESIZE_BILINEAR, ResizeOperator<ResizeAxis::Filter::kLinear, schema::ResizeBilinearOptions>},
+      {RESIZE_NEAREST_NEIGHBOR, ResizeOperator<ResizeAxis::Filter::kNearest, schema::ResizeNearestOptions>},
+      {TRANSPOSE_CONV, TransposeConvolution},
+  };
+}
+
+}  // namespace kiln::tflite_import
