@@ -1,72 +1,13 @@
-// Small models with values worked out by hand. The zoo tests check the schema against real files.
+// What operators mean, on values that follow from their definitions. scripts/tflite_check compares each with LiteRT.
 #include <cmath>
 
-#include <tflite_generated.h>
-
-#include "kiln/import/import.h"
-#include "kiln/ir/evaluate.h"
-#include "support.h"
+#include "import/tflite/tflite_model.h"
 
 namespace kiln::test {
 namespace {
 
-namespace schema = tflite_import::schema;
-using flatbuffers::Offset;
 using schema::Activation;
 using enum schema::BuiltinOperator;
-
-// Tensor 0 is the input, and the last operator's result the output. Tensor i is named "ti".
-class TfliteModel {
- public:
-  explicit TfliteModel(const Shape& input) { AddTensor(input, schema::TensorType::FLOAT32, {}); }
-
-  int Constant(const Tensor& tensor) {
-    return AddTensor(tensor.shape(),
-                     tensor.dtype() == DType::kFloat32 ? schema::TensorType::FLOAT32 : schema::TensorType::INT32,
-                     tensor.bytes());
-  }
-  int Ints(Shape shape, const std::vector<int32_t>& values) { return Constant(Tensor::Of(std::move(shape), values)); }
-
-  int AddTensor(const Shape& shape, schema::TensorType type, ByteView data, const std::vector<float>& scales = {}) {
-    buffers_.push_back(schema::CreateBuffer(builder, builder.CreateVector(data.data(), data.size())));
-    const std::vector<int32_t> dimensions(shape.begin(), shape.end());
-    const auto quantization = schema::CreateQuantizationParametersDirect(builder, &scales);
-    const std::string name = StrFormat("t%d", tensors_.size());
-    tensors_.push_back(
-        schema::CreateTensorDirect(builder, &dimensions, type, buffers_.size() - 1, name.c_str(), quantization));
-    return static_cast<int>(tensors_.size()) - 1;
-  }
-
-  /// Like older converters, it fills in only the narrow code where that is enough.
-  template <class Options = schema::AddOptions>
-  int Add(schema::BuiltinOperator op, const std::vector<int32_t>& inputs, Offset<Options> options = 0) {
-    const auto number = static_cast<int>(op);
-    codes_.push_back(
-        schema::CreateOperatorCode(builder, static_cast<int8_t>(std::min(number, 127)), 0, 1, number > 127 ? op : ADD));
-    outputs_ = {AddTensor({}, schema::TensorType::FLOAT32, {})};
-    const schema::Options type = options.IsNull() ? schema::Options::NONE : schema::OptionsTraits<Options>::enum_value;
-    operators_.push_back(
-        schema::CreateOperatorDirect(builder, codes_.size() - 1, &inputs, &outputs_, type, options.Union()));
-    return outputs_[0];
-  }
-
-  ByteView Finish() {
-    const std::vector<int32_t> inputs = {0};
-    const std::vector subgraphs = {schema::CreateSubGraphDirect(builder, &tensors_, &inputs, &outputs_, &operators_)};
-    schema::FinishModelBuffer(builder, schema::CreateModelDirect(builder, 3, &codes_, &subgraphs, &buffers_));
-    return {builder.GetBufferPointer(), builder.GetSize()};
-  }
-  Tensor Run(const Tensor& x) { return Must(Evaluate(Must(ImportModel(Finish())), {&x, 1}))[0]; }
-
-  flatbuffers::FlatBufferBuilder builder;
-
- private:
-  std::vector<Offset<schema::Buffer>> buffers_;
-  std::vector<Offset<schema::Tensor>> tensors_;
-  std::vector<Offset<schema::OperatorCode>> codes_;
-  std::vector<Offset<schema::Operator>> operators_;
-  std::vector<int32_t> outputs_;
-};
 
 void AddStridedConv(TfliteModel& m) {
   m.Add(CONV_2D, {0, m.Constant(Floats({1, 1, 3, 1}, {1, 10, 100})), m.Constant(Floats({1}, {0.5}))},
@@ -126,29 +67,96 @@ TEST_CASE("TFLite's other operators") {
   }
 }
 
-TEST_CASE("one run lists every TFLite node that is refused") {
-  TfliteModel m({1, 2});
-  const int weights = m.AddTensor({1, 2}, schema::TensorType::INT8, AsBytes(std::string("ab")), {0.5});
-  const int dense = m.Add(FULLY_CONNECTED, {0, weights});
-  m.Add(GELU, {m.Add(RELU, {m.Add(ADD, {dense, m.Add(SVDF, {0})})})});
-  ExpectError(ImportModel(m.Finish()),
-              {"3 of the model's nodes", "node 't2' (FULLY_CONNECTED, version 1): tensor 't1': it is already quantised",
-               "node 't3' (SVDF, version 1): the operator is not supported", "(GELU, version 1)"});
+TEST_CASE("TFLite broadcasting keeps a constant on the side that it is on") {
+  const auto run = [](schema::BuiltinOperator op, bool constant_first) {
+    TfliteModel m({1, 4});
+    const int two = m.Constant(Floats({1}, {2}));
+    m.Add(op, constant_first ? std::vector{two, 0} : std::vector{0, two});
+    return ToVector(m.Run(Floats({1, 4}, {1, 2, 4, 8})));
+  };
+  CHECK(run(SUB, false) == std::vector<float>{-1, 0, 2, 6});
+  CHECK(run(SUB, true) == std::vector<float>{1, 0, -2, -6});
+  CHECK(run(DIV, false) == std::vector<float>{0.5, 1, 2, 4});
+  CHECK(run(DIV, true) == std::vector<float>{2, 1, 0.5, 0.25});
+  CHECK(run(MUL, true) == std::vector<float>{2, 4, 8, 16});
+}
+
+TEST_CASE("a TFLite model may take a grey image with no channel axis") {
+  TfliteModel m({1, 28, 28});
+  m.Add(SOFTMAX, {0}, schema::CreateSoftmaxOptions(m.builder, 1));
+  ExpectClose(m.Run(Floats({1, 28, 28}, {})), Floats({1, 28, 28}, std::vector<float>(784, 1.0F / 28)), 1e-6);
+}
+
+TEST_CASE("a TFLite scale after a depthwise convolution scales its bias") {
+  TfliteModel m({1, 1, 1, 2});
+  const int conv =
+      m.Add(DEPTHWISE_CONV_2D, {0, m.Constant(Floats({1, 1, 1, 2}, {3, 5})), m.Constant(Floats({2}, {1, 1}))},
+            schema::CreateDepthwiseConv2DOptions(m.builder, schema::Padding::VALID, 1, 1));
+  m.Add(MUL, {conv, m.Constant(Floats({2}, {2, 2}))});
+  CHECK(m.RunCompiled(Floats({1, 1, 1, 2}, {1, 2})) == Floats({1, 1, 1, 2}, {8, 22}));
+}
+
+TEST_CASE("a TFLite mean counts the zeros of a PAD, but not its own padding") {
+  TfliteModel m({1, 1, 2, 1});
+  const int padded = m.Add(PAD, {0, m.Ints({4, 2}, {0, 0, 0, 0, 1, 0, 0, 0})});
+  m.Add(AVERAGE_POOL_2D, {padded}, schema::CreatePool2DOptions(m.builder, schema::Padding::SAME, 1, 1, 2, 1));
+  CHECK(m.RunCompiled(Floats({1, 1, 2, 1}, {4, 8})) == Floats({1, 1, 3, 1}, {2, 6, 8}));
+}
+
+// On a ramp, interpolating gives back the position that was sampled.
+TEST_CASE("TFLite resizes 86 pixels to 256 in each coordinate mode") {
+  const auto [corners, half] = GENERATE(table<bool, bool>({{false, false}, {true, false}, {false, true}}));
+  std::vector<float> ramp, linear, nearest;
+  for (int i = 0; i < 256; ++i) {
+    const double at = corners ? i / 3.0 : (i + (half ? 0.5 : 0)) * 86 / 256;
+    ramp.push_back(static_cast<float>(i));
+    linear.push_back(static_cast<float>(std::clamp(at - (half ? 0.5 : 0), 0.0, 85.0)));
+    nearest.push_back(static_cast<float>(corners ? std::round(at) : std::floor(at)));
+  }
+  TfliteModel a({1, 1, 86, 1}), b({1, 1, 86, 1});
+  a.Add(RESIZE_BILINEAR, {0, a.Ints({2}, {1, 256})}, schema::CreateResizeBilinearOptions(a.builder, corners, half));
+  b.Add(RESIZE_NEAREST_NEIGHBOR, {0, b.Ints({2}, {1, 256})},
+        schema::CreateResizeNearestOptions(b.builder, corners, half));
+  ExpectClose(a.Run(Floats({1, 1, 86, 1}, ramp)), Floats({1, 1, 256, 1}, linear), 1e-6);
+  CHECK(b.Run(Floats({1, 1, 86, 1}, ramp)) == Floats({1, 1, 256, 1}, nearest));
 }
 
 TEST_CASE("a damaged TFLite file gives an error or a valid graph, never a crash") {
   TfliteModel m({1, 1, 4, 1});
   AddStridedConv(m);
-  const ByteView file = m.Finish();
-  ExpectError(ImportModel(file.first(file.size() / 2)), {"truncated"});
-  for (size_t i = 0; i < file.size(); ++i) {
-    for (const uint8_t value : {0, 1, 0x7F, 0x80, 0xFF}) {
-      Bytes damaged(file.begin(), file.end());
-      damaged[i] = value;
-      const StatusOr<Graph> graph = ImportModel(damaged);
+  ExpectError(ImportModel(m.File().first(m.File().size() / 2)), {"truncated"});
+  ExpectSurvivesDamage(m.File());
+}
+
+TEST_CASE("every TFLite operator gives an error or a valid graph, whatever its inputs are") {
+  const std::vector<SourceOperator> operators = TfliteOperators();
+  int tried = 0;
+  for (const schema::BuiltinOperator op : schema::EnumValuesBuiltinOperator()) {
+    if (std::ranges::count(operators, EnumNameBuiltinOperator(op), &SourceOperator::name) == 0) continue;
+    ++tried;
+    for (int round = 0; round < 60; ++round) {
+      TfliteModel m({1, 2, 2, 2});
+      const std::vector pool = {-1,
+                                0,
+                                0,
+                                m.Constant(Floats({}, {1})),
+                                m.Constant(Floats({0, 2}, {})),
+                                m.Constant(Floats({2, 2}, {})),
+                                m.Ints({}, {-1}),
+                                m.Ints({0}, {}),
+                                m.Ints({1}, {0}),
+                                m.Ints({2}, {2, 2}),
+                                m.Ints({2, 2}, {0, 0, 0, -1}),
+                                m.Ints({4}, {INT32_MAX, INT32_MIN, INT32_MAX, 0})};
+      std::vector<int32_t> inputs(round % 6);
+      for (int32_t& input : inputs) input = pool[RandomInt(0, std::ssize(pool) - 1)];
+      m.Add(op, inputs);
+      const StatusOr<Graph> graph = ImportModel(m.File());
+      INFO(EnumNameBuiltinOperator(op) << ": " << Message(graph.status()));
       REQUIRE((graph.ok() ? Verify(*graph).ok() : !absl::IsInternal(graph.status())));
     }
   }
+  CHECK(tried >= 90);
 }
 
 }  // namespace kiln::test

@@ -1,0 +1,117 @@
+// What the TFLite importer does with a model as a whole: shapes, cuts, refusals, state and subgraphs.
+#include "import/tflite/tflite_model.h"
+
+namespace kiln::test {
+namespace {
+
+using enum schema::BuiltinOperator;
+using enum schema::TensorType;
+
+TfliteTensor Integers() { return {.type = INT32}; }
+
+// shape(input)[begin:end], or with no end the scalar shape(input)[begin].
+int SliceOfShape(TfliteModel& m, int begin, std::optional<int> end = std::nullopt) {
+  const int shape = m.Add(SHAPE, {0}, Integers());
+  return m.Add(STRIDED_SLICE, {shape, m.Ints({1}, {begin}), m.Ints({1}, {end.value_or(0)}), m.Ints({1}, {1})},
+               schema::CreateStridedSliceOptions(m.builder, 0, 0, 0, 0, end ? 0 : 1), Integers());
+}
+
+ImportOptions NotingInto(std::vector<std::string>& notes) {
+  return {.on_note = [&notes](const std::string& note) { notes.push_back(note); }};
+}
+
+}  // namespace
+
+TEST_CASE("TFLite shape arithmetic is folded, for the batch size that is chosen") {
+  TfliteModel m({-1, 2, 3, 1});
+  const int shape = m.Add(PACK, {SliceOfShape(m, 0), m.Ints({}, {-1})}, Integers());
+  m.Add(FULLY_CONNECTED, {m.Add(RESHAPE, {0, shape}), m.Constant(Random({.shape = {4, 6}}))});
+
+  std::vector<std::string> notes;
+  const Graph graph = m.Import(NotingInto(notes));
+  CHECK(OpsOf(graph) == "reshape dense");
+  CHECK(OutputInfo(graph)[0].type.shape == Shape{1, 4});
+  CHECK(notes == std::vector<std::string>{"input 't0' has an open batch size; using 1"});
+  CHECK(OutputInfo(m.Import({.input_shapes = {{"", {5, 2, 3, 1}}}}))[0].type.shape == Shape{5, 4});
+}
+
+TEST_CASE("a TFLite resize may compute its size, and other open dimensions are named") {
+  TfliteModel m({1, -1, 2, 1});
+  m.Add(RESIZE_NEAREST_NEIGHBOR, {0, m.Add(MUL, {SliceOfShape(m, 1, 3), m.Ints({}, {2})}, Integers())});
+  ExpectError(ImportModel(m.File()), {"input 't0'", "dimension 1", "--input-shape"});
+  CHECK(m.Run(Floats({1, 1, 2, 1}, {1, 2}), {.input_shapes = {{"t0", {1, 1, 2, 1}}}}) ==
+        Floats({1, 2, 4, 1}, {1, 1, 2, 2, 1, 1, 2, 2}));
+}
+
+TEST_CASE("a single index into a TFLite shape has rank 0") {
+  TfliteModel m({1, 7});
+  SliceOfShape(m, -1);
+  CHECK(m.Run(Floats({1, 7}, {})) == Tensor::Of<int32_t>({}, {7}));
+}
+
+TEST_CASE("one run lists every TFLite node that is refused") {
+  TfliteModel m({1, 2});
+  const int scaled = m.Add(MUL, {0, m.Constant<double>({{1}, FLOAT64}, {2})});
+  m.Add(WHERE, {m.Add(RELU, {m.Add(ADD, {scaled, m.Add(RFFT2D, {0})})})});
+  ExpectError(ImportModel(m.File()),
+              {"3 of the model's nodes", "node 't2' (MUL, version 1): tensor 't1': element type FLOAT64",
+               "node 't3' (RFFT2D, version 1): the operator is not supported", "(WHERE, version 1)"});
+}
+
+TEST_CASE("the error for a TFLite detector's tail suggests a cut that works") {
+  const std::string name = GENERATE("", "head");
+  TfliteModel m({2});
+  const int boxes = m.Add(NEG, {0}, TfliteTensor{.name = name});
+  const int scores = m.Add(SQUARE, {0}, TfliteTensor{.name = name});
+  const int anchors = m.Add(RELU, {m.Constant(Floats({1}, {1}))});
+  m.Add<schema::AddOptions>(CUSTOM, {boxes, scores, anchors}, 0, {}, "TFLite_Detection_PostProcess");
+  const Status refusal = ImportModel(m.File()).status();
+  ExpectError(refusal, {"(TFLite_Detection_PostProcess, version 1)"});
+  CHECK(Message(refusal).ends_with(StrFormat("add --output '%s#1' --output '%s#2'", name, name)));
+
+  const Graph graph = m.Import({.outputs = {name + "#2", name + "#1"}});
+  CHECK(Must(Evaluate(graph, std::vector{Floats({2}, {2, 3})})) ==
+        std::vector{Floats({2}, {4, 9}), Floats({2}, {-2, -3})});
+  ExpectError(ImportModel(m.File(), {.outputs = {name}}), {"must be one of", name + "#1", name + "#2"});
+  ExpectError(ImportModel(m.File(), {.outputs = {"tail"}}), {"'tail' names no tensor", "'t5'"});
+}
+
+TEST_CASE("a recurrent TFLite layer starts each run from the zero state, and says so") {
+  TfliteModel m({1, 3, 1});
+  const int state = m.AddTensor({.shape = {1, 1}, .is_variable = true});
+  m.Add(UNIDIRECTIONAL_SEQUENCE_RNN,
+        {0, m.Constant(Floats({1, 1}, {2})), m.Constant(Floats({1, 1}, {10})), m.Constant(Floats({1}, {1})), state});
+  std::vector<std::string> notes;
+  CHECK(m.Run(Floats({1, 3, 1}, {0, 1, 2}), NotingInto(notes)) == Floats({1, 3, 1}, {1, 13, 135}));
+  REQUIRE(notes.size() == 1);
+  CHECK_THAT(notes[0], Catch::Contains("each run starts from the initial state"));
+}
+
+TEST_CASE("a TFLite loop is unrolled if its condition is known") {
+  TfliteModel m({}, INT32);
+  m.Add(LESS, {0, m.Ints({}, {100})}, TfliteTensor{.type = BOOL});
+  const int condition = m.EndSubgraph();
+  m.Add(MUL, {0, m.Ints({}, {3})}, Integers());
+  const int body = m.EndSubgraph();
+  const auto loop = [&](int start, int repeated) {
+    m.Add(WHILE, {start}, schema::CreateWhileOptions(m.builder, condition, repeated), Integers());
+  };
+  SECTION("known") {
+    loop(m.Ints({}, {1}), body);
+    CHECK(m.Run(Tensor::Of<int32_t>({}, {0})) == Tensor::Of<int32_t>({}, {243}));
+  }
+  SECTION("unknown") {
+    loop(0, body);
+    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): the condition must be known when compiling"});
+  }
+  SECTION("endless") {
+    loop(m.Ints({}, {0}), body);
+    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): unrolling it needs over"});
+  }
+  SECTION("calling itself") {
+    loop(m.Ints({}, {1}), 0);
+    ExpectError(ImportModel(m.File()), {"calls over 16 deep"});
+  }
+}
+
+}  // namespace kiln::test
