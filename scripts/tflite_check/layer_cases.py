@@ -84,12 +84,15 @@ def products() -> Iterator[Case]:
 
 
 def resizes() -> Iterator[Case]:
-    for (corners, half), size in product(((0, 0), (1, 0), (0, 1)), ((12, 10), (4, 3), (17, 1), (11, 256))):
+    for (corners, half), size in product(((0, 0), (1, 0), (0, 1)), ((12, 10), (4, 3), (17, 1), (21, 17), (11, 256))):
         for op, name in (("RESIZE_BILINEAR", "ResizeBilinear"), ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor")):
             fields = options(name, alignCorners=corners, halfPixelCenters=half)
-            wide = size[1] == 256  # Over so many pixels the int8 kernel's fixed-point positions drift.
-            inputs = [floats(2, 6, 86 if wide else 5, 3), constant(size)]
-            yield from cases(op, inputs, fields, forms=("uint8",) if wide else EIGHT_BIT, one_scale=True)
+            inputs = [floats(2, 6, 86 if size[1] == 256 else 5, 3), constant(size)]
+            # LiteRT's int8 interpolation moves in whole 1024ths of a pixel, so it is a reference only for such steps.
+            ends = corners * (np.array(size) > 1)
+            exact = not ((np.array(inputs[0].array.shape[1:3]) - ends) * 1024 % (size - ends)).any()
+            forms = EIGHT_BIT if exact or op != "RESIZE_BILINEAR" else ("uint8",)
+            yield from cases(op, inputs, fields, forms=forms, one_scale=True)
 
 
 def storage() -> Iterator[Case]:

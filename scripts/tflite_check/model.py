@@ -120,7 +120,7 @@ def serialize(graph: Graph, called: Sequence[Graph] = ()) -> bytes:
 
 
 def run_litert(file: bytes, graph: Graph) -> tuple[list[Array], bool]:
-    """The outputs, and whether the reference kernels gave them. Where they lack an operator, the default ones do."""
+    """The outputs, and whether the reference kernels gave them. Where they cannot, the default ones do."""
 
     def run(resolver: Any) -> list[Array]:
         interpreter = Interpreter(model_content=file, experimental_op_resolver_type=resolver)
@@ -130,6 +130,9 @@ def run_litert(file: bytes, graph: Graph) -> tuple[list[Array], bool]:
         interpreter.invoke()
         return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
+    # The reference kernel's window is one channel short of the operator's definition and of the kernel that users run.
+    if any(node.op == "LOCAL_RESPONSE_NORMALIZATION" for node in graph.nodes):
+        return run(OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES), False
     try:
         return run(OpResolverType.BUILTIN_REF), True
     except (ValueError, RuntimeError) as error:
