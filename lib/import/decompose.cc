@@ -261,6 +261,16 @@ Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weight
   const bool blocks_first = groups == 1;  // The faster order to unfold, but a group's channels must stay together.
   w = builder.Transposed(w, blocks_first ? Permutation{0, 3, 5, 2, 1, 4, 6} : Permutation{0, 2, 3, 5, 1, 4, 6});
   w = builder.ReshapeTo(w, {outputs * y.stride * x.stride, filter[0] / groups, along_y.taps, along_x.taps});
+  if (const TensorType& type = (*weights)->type(); w.ok() && type.quantization && type.quantization->axis == 1) {
+    // Moving the weights made them real. Rounding them again, by their own channels' scales, is exact.
+    Quantization rows;
+    for (int64_t row = 0; row < (*w)->shape()[0]; ++row) {
+      const size_t channel = (blocks_first ? row : row / (y.stride * x.stride)) % type.quantization->scales.size();
+      rows.scales.push_back(type.quantization->scales[channel]);
+      rows.zero_points.push_back(type.quantization->zero_points[channel]);
+    }
+    w = builder.Quantized(w, type.dtype, rows);
+  }
   Built b = builder.BiasOrZeros(nullptr, w);
   if (*bias != nullptr) {
     const Shape each = blocks_first ? Shape{1, outputs} : Shape{outputs, 1};
