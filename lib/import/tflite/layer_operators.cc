@@ -92,7 +92,8 @@ Built TransposeConvolution(TfliteNode& node, ModelBuilder& builder) {
   const Window window{{weights->shape()[1], options.stride_y()}, {weights->shape()[2], options.stride_x()}};
   const Built sums =
       Deconvolve(builder, map, weights, node.optional_input(3), window, options.padding(), size[1], size[2]);
-  return Activate(builder, sums, options.activation());
+  // Rounding commutes with a clamp, and in this order it can reach the convolution.
+  return Activate(builder, Encoded(builder, sums, node.outputs[0]), options.activation());
 }
 
 // MediaPipe's. Its options are a C struct as it lies in memory.

@@ -5,9 +5,9 @@ namespace kiln::test {
 namespace {
 
 using enum schema::BuiltinOperator;
-using enum schema::TensorType;
+using Type = schema::TensorType;
 
-TfliteTensor Integers() { return {.type = INT32}; }
+TfliteTensor Integers() { return {.type = Type::INT32}; }
 
 // shape(input)[begin:end], or with no end the scalar shape(input)[begin].
 int SliceOfShape(TfliteModel& m, int begin, std::optional<int> end = std::nullopt) {
@@ -51,7 +51,7 @@ TEST_CASE("a single index into a TFLite shape has rank 0") {
 
 TEST_CASE("one run lists every TFLite node that is refused") {
   TfliteModel m({1, 2});
-  const int scaled = m.Add(MUL, {0, m.Constant<double>({{1}, FLOAT64}, {2})});
+  const int scaled = m.Add(MUL, {0, m.Constant<double>({{1}, Type::FLOAT64}, {2})});
   m.Add(WHERE, {m.Add(RELU, {m.Add(ADD, {scaled, m.Add(RFFT2D, {0})})})});
   ExpectError(ImportModel(m.File()),
               {"3 of the model's nodes", "node 't2' (MUL, version 1): tensor 't1': element type FLOAT64",
@@ -88,8 +88,8 @@ TEST_CASE("a recurrent TFLite layer starts each run from the zero state, and say
 }
 
 TEST_CASE("a TFLite loop is unrolled if its condition is known") {
-  TfliteModel m({}, INT32);
-  m.Add(LESS, {0, m.Ints({}, {100})}, TfliteTensor{.type = BOOL});
+  TfliteModel m({}, Type::INT32);
+  m.Add(LESS, {0, m.Ints({}, {100})}, TfliteTensor{.type = Type::BOOL});
   const int condition = m.EndSubgraph();
   m.Add(MUL, {0, m.Ints({}, {3})}, Integers());
   const int body = m.EndSubgraph();

@@ -5,7 +5,7 @@ namespace kiln::test {
 namespace {
 
 using enum schema::BuiltinOperator;
-using enum schema::TensorType;
+using Type = schema::TensorType;
 
 const Node& OnlyWeighted(const Graph& graph) {
   const auto weighted = [](const Node* node) { return node->op().info().has_weights; };
@@ -21,13 +21,14 @@ Tensor Stored(const Shape& shape, const std::vector<T>& values, float scale, int
 }  // namespace
 
 TEST_CASE("an int8 TFLite convolution keeps its scales") {
-  TfliteModel m({1, 1, 1, 2}, INT8, {0.5}, {-3});
-  const int weights = m.Constant<int8_t>({{1, 1, 1, 2}, INT8, {0.25, 2}, {0, 0}, 3}, {4, -1});
+  TfliteModel m({1, 1, 1, 2}, Type::INT8, {0.5}, {-3});
+  const int weights = m.Constant<int8_t>({{1, 1, 1, 2}, Type::INT8, {0.25, 2}, {0, 0}, 3}, {4, -1});
   // The bias is right, or has its weights' axis as in old files, or has no scales.
-  const TfliteTensor bias = GENERATE(TfliteTensor{{2}, INT32, {0.125, 1}, {0, 0}},
-                                     TfliteTensor{{2}, INT32, {0.125, 1}, {0, 0}, 3}, TfliteTensor{{2}, INT32});
+  const TfliteTensor bias =
+      GENERATE(TfliteTensor{{2}, Type::INT32, {0.125, 1}, {0, 0}},
+               TfliteTensor{{2}, Type::INT32, {0.125, 1}, {0, 0}, 3}, TfliteTensor{{2}, Type::INT32});
   m.Add(DEPTHWISE_CONV_2D, {0, weights, m.Constant<int32_t>(bias, {8, 1})},
-        schema::CreateDepthwiseConv2DOptions(m.builder, schema::Padding::VALID, 1, 1), {{}, INT8, {0.25}, {10}});
+        schema::CreateDepthwiseConv2DOptions(m.builder, schema::Padding::VALID, 1, 1), {{}, Type::INT8, {0.25}, {10}});
 
   const Graph graph = m.Import();
   const Node& conv = OnlyWeighted(graph);
@@ -41,27 +42,37 @@ TEST_CASE("an int8 TFLite convolution keeps its scales") {
   ExpectSurvivesDamage(m.File());
 }
 
+TEST_CASE("an int8 TFLite transposed convolution keeps a scale for each channel") {
+  TfliteModel m({1, 1, 1, 1}, Type::INT8, {1}, {0});
+  const int weights = m.Constant<int8_t>({{2, 1, 2, 1}, Type::INT8, {0.5, 3}}, {2, 4, -1, 5});
+  m.Add(TRANSPOSE_CONV, {m.Ints({4}, {1, 1, 2, 2}), weights, 0},
+        schema::CreateTransposeConvOptions(m.builder, schema::Padding::VALID, 2, 1), {{}, Type::INT8, {1}});
+  const Graph graph = m.Import();
+  CHECK(OnlyWeighted(graph).input(1)->type().quantization == Quantization{{0.5, 3, 0.5, 3}, {0, 0, 0, 0}});
+  CHECK(m.RunCompiled(Stored<int8_t>({1, 1, 1, 1}, {2}, 1, 0)) == Stored<int8_t>({1, 1, 2, 2}, {2, -6, 4, 30}, 1, 0));
+}
+
 TEST_CASE("legacy uint8 TFLite weights have a zero point, and the result saturates") {
-  TfliteModel m({1, 2}, UINT8, {1}, {128});
-  m.Add(FULLY_CONNECTED, {0, m.Constant<uint8_t>({{2, 2}, UINT8, {0.5}, {100}}, {102, 96, 200, 200})},
-        {{}, UINT8, {1}, {7}});
+  TfliteModel m({1, 2}, Type::UINT8, {1}, {128});
+  m.Add(FULLY_CONNECTED, {0, m.Constant<uint8_t>({{2, 2}, Type::UINT8, {0.5}, {100}}, {102, 96, 200, 200})},
+        {{}, Type::UINT8, {1}, {7}});
   CHECK(m.Run(Stored<uint8_t>({1, 2}, {138, 129}, 1, 128)) == Stored<uint8_t>({1, 2}, {15, 255}, 1, 7));
 }
 
 TEST_CASE("hybrid TFLite weights stay 8-bit, even where an old file calls them unsigned") {
   TfliteModel m({1, 2});
-  m.Add(FULLY_CONNECTED, {0, m.Constant<int8_t>({{1, 2}, GENERATE(INT8, UINT8), {0.5}}, {3, -4})});
+  m.Add(FULLY_CONNECTED, {0, m.Constant<int8_t>({{1, 2}, GENERATE(Type::INT8, Type::UINT8), {0.5}}, {3, -4})});
   const Graph graph = m.Import();
   CHECK(OnlyWeighted(graph).input(1)->type() == TensorType{DType::kInt8, {1, 2}, Quantization::PerTensor(0.5, 0)});
   CHECK(m.Run(Floats({1, 2}, {1, 0.25})) == Floats({1, 1}, {1}));
 }
 
 TEST_CASE("a TFLite scale of zero means plain integers, or a dead channel") {
-  TfliteModel plain({2}, UINT8, {0}, {0});
+  TfliteModel plain({2}, Type::UINT8, {0}, {0});
   plain.Add(CAST, {0});
   CHECK(plain.Run(Tensor::Of<uint8_t>({2}, {3, 200})) == Floats({2}, {3, 200}));
   TfliteModel dead({1, 1});
-  dead.Add(FULLY_CONNECTED, {0, dead.Constant<int8_t>({{2, 1}, INT8, {0, 2}}, {100, 3})});
+  dead.Add(FULLY_CONNECTED, {0, dead.Constant<int8_t>({{2, 1}, Type::INT8, {0, 2}}, {100, 3})});
   ExpectClose(dead.Run(Floats({1, 1}, {1})), Floats({1, 2}, {0, 6}), 1e-30);
 }
 
@@ -70,8 +81,10 @@ TEST_CASE("TFLite's ways of storing weights give the same values") {
   const std::vector<float> values = {1, 0, 0, -2};
   TfliteModel m({2, 2});
   int weights = -1;
-  SECTION("float16") { weights = m.Add(DEQUANTIZE, {m.Constant<uint16_t>({{2, 2}, FLOAT16}, {0x3C00, 0, 0, 0xC000})}); }
-  SECTION("4 bits") { weights = m.Add(DEQUANTIZE, {m.Constant<uint8_t>({{2, 2}, INT4, {0.5}}, {0x02, 0xC0})}); }
+  SECTION("float16") {
+    weights = m.Add(DEQUANTIZE, {m.Constant<uint16_t>({{2, 2}, Type::FLOAT16}, {0x3C00, 0, 0, 0xC000})});
+  }
+  SECTION("4 bits") { weights = m.Add(DEQUANTIZE, {m.Constant<uint8_t>({{2, 2}, Type::INT4, {0.5}}, {0x02, 0xC0})}); }
   SECTION("after the FlatBuffer") {
     weights = m.AddTensor({{2, 2}}, schema::CreateBuffer(m.builder, 0, kAfterFlatBuffer, 16));
   }
