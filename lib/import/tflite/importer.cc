@@ -121,7 +121,7 @@ class Importer final : public ModelScope {
   }
 
   StatusOr<Ints> ChooseOutputs() const {
-    const Ints own = ToInts(main_.subgraph.outputs());
+    Ints own = ToInts(main_.subgraph.outputs());
     if (options_.outputs.empty()) return own;
     Ints chosen;
     for (const std::string& name : options_.outputs) {

@@ -85,7 +85,8 @@ Built Weights(ModelBuilder& builder, const Built& weights, DType activations) {
   const Tensor* constant = (*weights)->constant();
   if (constant == nullptr || activations != DType::kFloat32) return weights;
   TensorType type = constant->type();
-  if (type.dtype != DType::kUInt8 || !type.has_one_scale() || type.quantization->zero_point() != 0) return weights;
+  if (type.dtype != DType::kUInt8 || !type.quantization || type.quantization->zero_points != std::vector{0})
+    return weights;
   type.dtype = DType::kInt8;
   return builder.Constant(constant->ViewAs(type));
 }
@@ -93,13 +94,14 @@ Built Weights(ModelBuilder& builder, const Built& weights, DType activations) {
 Built Bias(ModelBuilder& builder, Value* bias, const Value* input, Value* weights) {
   if (bias == nullptr) return builder.BiasOrZeros(nullptr, weights);
   Built vector = builder.ReshapeTo(bias, {-1});
+  const std::optional<Quantization>& of_input = input->type().quantization;
   const std::optional<Quantization>& of_weights = weights->type().quantization;
-  if (bias->type().dtype == DType::kFloat32 || !input->type().has_one_scale() || !of_weights || of_weights->axis != 0) {
+  if (bias->type().dtype == DType::kFloat32 || !of_input || of_input->per_axis() || !of_weights ||
+      of_weights->axis != 0) {
     return vector;
   }
   Quantization product{of_weights->scales, std::vector<int32_t>(of_weights->scales.size())};
-  for (float& scale : product.scales)
-    scale = std::max(scale * input->type().quantization->scale(), std::numeric_limits<float>::min());
+  for (float& scale : product.scales) scale = std::max(scale * of_input->scale(), std::numeric_limits<float>::min());
   return builder.Reinterpreted(vector, product);
 }
 

@@ -82,7 +82,8 @@ Built JoinRows(ModelBuilder& builder, const Values& matrices) {
   Values stored;
   for (Value* matrix : matrices) {
     const TensorType& type = matrix->type();
-    if (matrix->constant() == nullptr || !type.has_one_scale() || type.dtype != matrices[0]->type().dtype) {
+    if (matrix->constant() == nullptr || !type.quantization || type.quantization->per_axis() ||
+        type.dtype != matrices[0]->type().dtype) {
       return builder.Add(Concat{0}, matrices);
     }
     rows.scales.insert(rows.scales.end(), type.shape[0], type.quantization->scale());
