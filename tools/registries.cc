@@ -26,7 +26,7 @@ void PrintMarkdownTable(const std::string& title, const std::vector<std::pair<st
   for (const auto& [name, limits] : rows) absl::PrintF("| %s | %s%s|\n", name, limits, limits.empty() ? "" : " ");
 }
 
-[[maybe_unused]] void PrintSourceOperators(const std::string& format, const std::vector<SourceOperator>& operators) {
+void PrintSourceOperators(const std::string& format, const std::vector<SourceOperator>& operators) {
   std::vector<std::pair<std::string, std::string>> rows(operators.size());
   std::ranges::transform(operators, rows.begin(),
                          [](const SourceOperator& op) { return std::pair(op.name, std::string(op.limits)); });
@@ -60,6 +60,8 @@ Status OperatorsCommand(const Arguments&) {
       "`kiln operators` prints this page. The first two tables list what can be imported. Importers break those "
       "operators into\n"
       "Kiln's own, and the tables after them list which of these each device runs.\n");
+  PrintSourceOperators("ONNX", OnnxOperators());
+  PrintSourceOperators("TFLite", TfliteOperators());
   for (const Target* target : Targets()) {
     for (const Device& device : target->devices) {
       std::vector<std::pair<std::string, std::string>> rows;
