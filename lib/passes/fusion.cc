@@ -137,32 +137,52 @@ Match DropNeutralOperand(NodeRef<Binary> binary, Rewriter& rewriter) {
   return rewriter.Replace(binary, binary->clamp.is_everything() ? x : rewriter.Add(Clamp{binary->clamp}, {x}));
 }
 
+// The T that makes a convolution's input, in terms of NCHW. At the input of an NHWC model a transpose lies in between.
+template <class T>
+struct Feed {
+  T op;
+  Value* source;
+  Permutation permutation;
+
+  static std::optional<Feed> Of(NodeRef<Conv2D> conv) {
+    const NodeRef<Transpose> transpose = Producer<Transpose>(conv.input());
+    const NodeRef<T> producer = Producer<T>(transpose ? transpose.input() : conv.input());
+    const auto& encoding = conv.input()->type().quantization;
+    if (!producer || producer.result()->type().quantization != encoding ||
+        producer.input()->type().quantization != encoding)
+      return std::nullopt;
+    const Permutation permutation = transpose ? transpose->permutation : Permutation{0, 1, 2, 3};
+    return Feed{producer->Permuted(permutation), producer.input(), permutation};
+  }
+
+  StatusOr<Value*> SourceAsNchw(Rewriter& rewriter) const { return rewriter.Add(Transpose{permutation}, {source}); }
+};
+
 // conv(pad(x)) => conv(x) with wider padding. Pools are left alone, since their own padding does not count as zeros.
 Match FoldPadIntoConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
-  const NodeRef<Pad> pad = Producer<Pad>(conv.input());
-  if (!pad) return NoMatch("the input is not a pad");
-  if (pad->value != 0) return NoMatch("the fill value is not zero");
-  if (pad.input()->type().quantization != pad.result()->type().quantization) return NoMatch("the pad also rounds");
-  if (pad->before[0] + pad->after[0] + pad->before[1] + pad->after[1] != 0)
-    return NoMatch("batch or channels are padded");
+  const std::optional<Feed<Pad>> feed = Feed<Pad>::Of(conv);
+  if (!feed) return NoMatch("the input is not a pad, or is rounded on the way");
+  const Pad& pad = feed->op;
+  if (pad.value != 0) return NoMatch("the fill value is not zero");
+  if (pad.before[0] + pad.after[0] + pad.before[1] + pad.after[1] != 0) return NoMatch("batch or channels are padded");
 
   Conv2D widened = *conv;
-  widened.window.y.pad_before += pad->before[2];
-  widened.window.y.pad_after += pad->after[2];
-  widened.window.x.pad_before += pad->before[3];
-  widened.window.x.pad_after += pad->after[3];
-  return rewriter.Replace(conv, rewriter.Rebuild(conv, widened, {pad.input(), conv.weights(), conv.bias()}));
+  widened.window.y.pad_before += pad.before[2];
+  widened.window.y.pad_after += pad.after[2];
+  widened.window.x.pad_before += pad.before[3];
+  widened.window.x.pad_after += pad.after[3];
+  return rewriter.Replace(conv,
+                          rewriter.Rebuild(conv, widened, {feed->SourceAsNchw(rewriter), conv.weights(), conv.bias()}));
 }
 
 // conv(reverse_channels(x), w) => conv(x, reverse_input_channels(w)), which makes RGB to BGR free.
 Match FoldChannelReversalIntoConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
-  const NodeRef<Slice> slice = Producer<Slice>(conv.input());
-  if (!slice || slice.input()->type() != slice.result()->type() || *slice != Slice::Reversing(slice->shape, 1)) {
+  const std::optional<Feed<Slice>> feed = Feed<Slice>::Of(conv);
+  if (!feed || feed->op != Slice::Reversing(Permute(feed->source->shape(), feed->permutation), 1))
     return NoMatch("the input's channels are not reversed");
-  }
   if (conv->groups != 1 || !HasFloatWeights(conv)) return NoMatch("the weights are grouped or not float constants");
   const StatusOr<Value*> weights = rewriter.Add(Slice::Reversing(conv.weights()->shape(), 1), {conv.weights()});
-  return rewriter.Replace(conv, rewriter.Rebuild(conv, *conv, {slice.input(), weights, conv.bias()}));
+  return rewriter.Replace(conv, rewriter.Rebuild(conv, *conv, {feed->SourceAsNchw(rewriter), weights, conv.bias()}));
 }
 
 }  // namespace

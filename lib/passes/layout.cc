@@ -70,6 +70,32 @@ Match GatherToTake(NodeRef<Gather> gather, Rewriter& rewriter) {
       gather, rewriter.Add(Reshape{gather.result()->shape()}, {rewriter.Rebuild(gather, take, {gather.input()})}));
 }
 
+// reshape(transpose(reshape(x))) => take(x), when it only reorders one axis of x, as a channel shuffle does. A
+// transpose can sink through a take, but not through a reshape.
+Match ShuffleToTake(NodeRef<Reshape> outer, Rewriter& rewriter) {
+  const NodeRef<Transpose> transpose = ExactProducer<Transpose>(outer.input());
+  const NodeRef<Reshape> inner = transpose ? ExactProducer<Reshape>(transpose.input()) : NodeRef<Reshape>();
+  if (!inner || inner.input()->shape() != outer->shape)
+    return NoMatch("not a transpose between reshapes that undo each other");
+  Permutation moved = transpose->permutation;
+  while (!moved.empty() && moved.back() == std::ssize(moved) - 1) moved.pop_back();
+  int64_t first = 0;
+  while (first < std::ssize(moved) && moved[first] == first) ++first;
+  moved.erase(moved.begin(), moved.begin() + first);
+  const Shape sizes = Permute(inner->shape, moved);
+  const int64_t step = ElementCount(std::span(inner->shape).subspan(first + moved.size()));
+
+  for (int64_t axis = 0; axis < std::ssize(outer->shape); ++axis) {
+    const AxisSplit split = SplitAtAxis(outer->shape, axis);
+    if (split.size != ElementCount(sizes) || split.inner != step || step == 0) continue;
+    const Shape strides = Permute(Strides(inner->shape), moved);
+    Take take{axis};
+    ForEachIndex(sizes, [&](const Shape& index) { take.indices.push_back(Offset(index, strides) / step); });
+    return rewriter.Replace(outer, rewriter.Rebuild(transpose, take, {inner.input()}));
+  }
+  return NoMatch("it reorders more than one axis");
+}
+
 // take(x) => slice(x), when the indices are evenly spaced.
 Match TakeToSlice(NodeRef<Take> take, Rewriter& rewriter) {
   const std::vector<int64_t>& indices = take->indices;
@@ -184,8 +210,8 @@ Match SinkTranspose(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 std::vector<Pattern> LayoutPatterns() {
-  return {DropIdentity, DropEmptyOperands, MergeReshapes, MergeTransposes, TransposeToReshape,
-          GatherToTake, TakeToSlice,       MergeSlices,   SinkTranspose,   SinkReshape};
+  return {DropIdentity,  DropEmptyOperands, MergeReshapes, MergeTransposes, TransposeToReshape, GatherToTake,
+          ShuffleToTake, TakeToSlice,       MergeSlices,   SinkTranspose,   SinkReshape};
 }
 
 }  // namespace kiln

@@ -112,15 +112,31 @@ struct Statistics {
   LayerNorm norm;
 };
 
+// Keras subtracts the square of the centred values' own mean from the variance, and clamps the difference at 0. That
+// mean is only rounding error, so this gives the term before the correction. `correction` is set to that mean.
+const Value* Uncorrected(const Value* variance, NodeRef<Reduce>& correction) {
+  const NodeRef<Binary> difference = Producer<Binary>(variance);
+  if (!difference || difference->kind != kSub || difference->clamp.Then(Range::Relu()) != Range::Relu() ||
+      !IsPlainFloat(variance))
+    return variance;
+  for (const auto [residue, again] : OperandsOf(difference.input(1), kMul)) {
+    correction = MeanAlongOneAxis(residue);
+    if (correction && residue == again) return difference.input(0);
+  }
+  return variance;
+}
+
 // sqrt(mean((x - mean(x))^2) + epsilon)
 std::optional<Statistics> AsDeviation(const Value* value) {
   const NodeRef<Unary> root = Producer<Unary>(value);
   if (!root || root->kind != Unary::Kind::kSqrt || !IsPlainFloat(value)) return std::nullopt;
   for (const auto [variance, added] : OperandsOf(root.input(), kAdd)) {
     const std::optional<float> epsilon = ScalarOf(added);
-    const NodeRef<Reduce> outer = MeanAlongOneAxis(variance);
+    NodeRef<Reduce> correction;
+    const NodeRef<Reduce> outer = MeanAlongOneAxis(Uncorrected(variance, correction));
     if (!epsilon || !outer) continue;
     for (const auto [centred, again] : OperandsOf(outer.input(), kMul)) {
+      if (correction && (correction.input() != centred || correction->axes != outer->axes)) continue;
       for (const auto [x, mean] : OperandsOf(centred, kSub)) {
         const NodeRef<Reduce> inner = MeanAlongOneAxis(mean);
         if (centred == again && inner && inner.input() == x && inner->axes == outer->axes) {
@@ -132,26 +148,40 @@ std::optional<Statistics> AsDeviation(const Value* value) {
   return std::nullopt;
 }
 
-std::optional<Statistics> AsReciprocalDeviation(const Value* value) {
-  for (const auto [one, deviation] : OperandsOf(value, kDiv)) {
-    if (ScalarOf(one) == 1) return AsDeviation(deviation);
+// 1 / deviation, or gamma times that. Without a gamma, the second of the pair is null.
+std::optional<std::pair<Statistics, Value*>> AsScale(Value* value) {
+  std::vector<Pair> factors = OperandsOf(value, kMul);
+  factors.push_back({value, nullptr});
+  for (const auto [reciprocal, gamma] : factors) {
+    for (const auto [one, deviation] : OperandsOf(reciprocal, kDiv)) {
+      const std::optional<Statistics> found = AsDeviation(deviation);
+      if (found && ScalarOf(one) == 1) return std::pair{*found, gamma};
+    }
   }
   return std::nullopt;
 }
 
-// (x - mean) / deviation, or times its reciprocal: PyTorch's spelling.
+StatusOr<Value*> Normalized(Rewriter& rewriter, const Statistics& statistics, Value* gamma) {
+  StatusOr<Value*> result = rewriter.Add(statistics.norm, {statistics.x});
+  return gamma != nullptr ? rewriter.Add(Binary{kMul}, {result, gamma}) : result;
+}
+
+// (x - mean) / deviation, or (x - mean) * s with s = gamma / deviation.
 Match RecognizeLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
-  for (const Binary::Kind kind : {kDiv, kMul}) {
-    for (const auto [centred, factor] : OperandsOf(root.result(), kind)) {
-      const std::optional<Statistics> found = kind == kDiv ? AsDeviation(factor) : AsReciprocalDeviation(factor);
-      if (found && found->centred == centred) return rewriter.Replace(root, rewriter.Add(found->norm, {found->x}));
-    }
+  for (const auto [centred, deviation] : OperandsOf(root.result(), kDiv)) {
+    const std::optional<Statistics> found = AsDeviation(deviation);
+    if (found && found->centred == centred) return rewriter.Replace(root, Normalized(rewriter, *found, nullptr));
+  }
+  for (const auto [centred, scale] : OperandsOf(root.result(), kMul)) {
+    const auto found = AsScale(scale);
+    if (found && found->first.centred == centred)
+      return rewriter.Replace(root, Normalized(rewriter, found->first, found->second));
   }
   return NoMatch("not a centred value over its deviation");
 }
 
-// x * s + (beta - mean * s) with s = gamma / deviation: Keras's spelling. A beta of 0 or a gamma of 1 may be folded
-// away.
+// x * s + (beta - mean * s) with s = gamma / deviation: TensorFlow's spelling. A beta of 0 or a gamma of 1 may be
+// folded away.
 Match RecognizeExpandedLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
   for (const auto [scaled, offset] : OperandsOf(root.result(), kAdd)) {
     std::vector<Pair> shifts = OperandsOf(offset, kSub);
@@ -161,18 +191,14 @@ Match RecognizeExpandedLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
     }
     for (const auto [beta, scaled_mean] : shifts) {
       for (const auto [x, scale] : OperandsOf(scaled, kMul)) {
-        std::vector<Pair> factors = OperandsOf(scale, kMul);
-        factors.push_back({scale, nullptr});
-        for (const auto [reciprocal, gamma] : factors) {
-          const std::optional<Statistics> found = AsReciprocalDeviation(reciprocal);
-          const auto is_scaled_mean = [&found, s = scale](Pair pair) {
-            return found && pair.a == found->mean && pair.b == s;
-          };
-          if (!found || found->x != x || std::ranges::none_of(OperandsOf(scaled_mean, kMul), is_scaled_mean)) continue;
-          StatusOr<Value*> result = rewriter.Add(found->norm, {x});
-          if (gamma != nullptr) result = rewriter.Add(Binary{kMul}, {result, gamma});
-          return rewriter.Replace(root, beta != nullptr ? rewriter.Add(Binary{kAdd}, {result, beta}) : result);
-        }
+        const auto found = AsScale(scale);
+        const auto is_scaled_mean = [&found, s = scale](Pair pair) {
+          return found && pair.a == found->first.mean && pair.b == s;
+        };
+        if (!found || found->first.x != x || std::ranges::none_of(OperandsOf(scaled_mean, kMul), is_scaled_mean))
+          continue;
+        const StatusOr<Value*> result = Normalized(rewriter, found->first, found->second);
+        return rewriter.Replace(root, beta != nullptr ? rewriter.Add(Binary{kAdd}, {result, beta}) : result);
       }
     }
   }

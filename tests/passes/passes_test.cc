@@ -113,6 +113,20 @@ TEST_CASE("reversed channels fold into an ungrouped convolution") {
   CHECK(After(Optimize(), g) == (groups == 1 ? "conv2d" : "slice conv2d"));
 }
 
+TEST_CASE("a pad and reversed channels fold into the first convolution of an NHWC model too") {
+  TestGraph g;
+  Value* bgr = g.Add(Slice::Reversing({1, 4, 5, 3}, 3), {g.In({1, 4, 5, 3})});
+  g.Out(g.Conv(Nchw(g, g.Add(Pad{{0, 1, 0, 0}, {0, 2, 3, 0}}, {bgr})), 2, Same(3)));
+  CHECK(After(Optimize(), g) == "transpose conv2d");
+}
+
+TEST_CASE("transposes cancel through a channel shuffle") {
+  TestGraph g;
+  Value* groups = g.Add(Reshape{{2, 2, 3, 4, 5}}, {Nchw(g, g.In({2, 4, 5, 6}))});
+  g.Out(Nhwc(g, g.Add(Reshape{{2, 6, 4, 5}}, {g.Add(Transpose{{0, 2, 1, 3, 4}}, {groups})})));
+  CHECK(After(SimplifyLayout(), g) == "take");
+}
+
 TEST_CASE("transposes between convolutions cancel through every op that can be permuted") {
   TestGraph g;
   Value* a = Nhwc(g, g.Conv(Nchw(g, g.In({1, 5, 6, 3})), 4, Same(3)));
@@ -217,6 +231,13 @@ TEST_CASE("a spelt-out layer norm is recognised") {
     CHECK(After(Optimize(), g) == "layer_norm");
   }
   SECTION("Keras's") {
+    Value* centred = op(kSub, x, mean(x));
+    Value* variance = g.Relu(op(kSub, mean(op(kMul, centred, centred)), op(kMul, mean(centred), mean(centred))));
+    Value* reciprocal = op(kDiv, k(1), g.Add(Unary{Unary::Kind::kSqrt}, {op(kAdd, variance, k(1e-3F))}));
+    g.Out(op(kMul, centred, op(kMul, reciprocal, g.RandomConst({1, 8}))));
+    CHECK(After(Optimize(), g) == "layer_norm binary");
+  }
+  SECTION("TensorFlow's") {
     Value* scale = op(kMul, op(kDiv, k(1), deviation(1)), g.RandomConst({1, 8}));
     g.Out(op(kAdd, op(kMul, x, scale), op(kSub, g.RandomConst({1, 8}), op(kMul, mean(x), scale))));
     CHECK(After(Optimize(), g) == "layer_norm binary binary");
