@@ -125,8 +125,9 @@ TEST_CASE("each opcode that the simulator has gives the vendor's bytes", "[data]
   // opcode that is missing does not hide the others.
   std::map<uint32_t, ByteView> vendor_results;
   ByteReader outputs(expected);
-  for (const v4::MemoryRange& range : model.outputs) vendor_results[range.start] = outputs.Take(range.size);
   v4::Board board(model);
+  for (const v4::MemoryRange& range : model.outputs)
+    Must(board.Write(range, vendor_results[range.start] = outputs.Take(range.size)));
   Must(board.Write(model.inputs[0], Must(ReadFile(folder + "input_random.bin"))));
   std::set<v4::Opcode> checked;
   for (const v4::Model::Node& node : model.nodes) {
@@ -135,9 +136,11 @@ TEST_CASE("each opcode that the simulator has gives the vendor's bytes", "[data]
       continue;
     }
     INFO(Name(node.opcode) << ", node " << &node - model.nodes.data());
+    const std::optional<v4::MemoryRange> range = ResultOf(node);
+    if (range) Must(board.Write(*range, Bytes(range->size, 0xFF)));
     Must(Execute(node, board));
     checked.insert(node.opcode);
-    if (const std::optional<v4::MemoryRange> range = ResultOf(node)) {
+    if (range) {
       const Tensor result = Must(board.Read(*range, ToDType(range->element)));
       const bool uses_libm = node.opcode == v4::Opcode::kUnary || node.opcode == v4::Opcode::kSoftmax;
       ExpectClose(result, Must(Tensor::FromBytes(result.type(), vendor_results.at(range->start))),

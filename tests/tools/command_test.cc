@@ -185,7 +185,7 @@ TEST_CASE("already quantised classifiers run as integers and keep their top-1 to
   CHECK(Ask({"info", folder + "model.tflite"})["bits"] == (name.ends_with("int8") ? 8 : 32));
 }
 
-TEST_CASE("--output cuts a model at named tensors") {
+TEST_CASE("a model can be cut at named tensors") {
   const Json info = Ask({"info", Demo("model.onnx"), "--output", "/stem/stem.0/Conv_output_0", "--output", "logits"});
   CHECK(info["outputs"][0]["shape"] == Json{1, 16, 28, 28});
   CHECK(info["outputs"][1]["name"] == "logits");
