@@ -63,7 +63,7 @@ Built ScatterRows(OnnxNode& node, ModelBuilder& builder, int64_t rows, const Bui
   if (reduction == "mul") return combined(Reduce::Kind::kProduct, kMul, builder.ScalarLike(1, data));
   if (reduction == "min") return combined(Reduce::Kind::kMin, kMin, old);
   if (reduction == "max") return combined(Reduce::Kind::kMax, kMax, old);
-  return Invalid("reduction %s is unknown", Quoted(reduction));
+  return Unsupported("reduction %s is not supported", Quoted(reduction));
 }
 
 Built ScatterElements(OnnxNode& node, ModelBuilder& builder) {
@@ -142,7 +142,7 @@ Built ReverseSequence(OnnxNode& node, ModelBuilder& builder) {
 }
 
 constexpr std::string_view kScatterLimits =
-    "With a reduction or computed indices, the data's size times the number of updates is at most 2^24.";
+    "No mean. With a reduction or computed indices, the data's size times the number of updates is at most 2^24.";
 
 }  // namespace
 

@@ -172,7 +172,7 @@ Built Einsum(OnnxNode& node, ModelBuilder& builder) {
 OperatorTable MatrixOperators() {
   return {
       {"Einsum", Einsum, "With several operands, floats only."},
-      {"Gemm", Gemm, "Floats only."},
+      {"Gemm", Gemm, "Float matrices only."},
       {"MatMul", MatMulOperator, "Floats only."},
   };
 }

@@ -180,7 +180,7 @@ Built SliceOperator(OnnxNode& node, ModelBuilder& builder) {
 }
 
 // `fill` is a scalar, or null for zero.
-Built PadWith(ModelBuilder& builder, Value* input, Pad pad, Value* fill) {
+Built PadWith(ModelBuilder& builder, Value* input, const Pad& pad, Value* fill) {
   if (fill == nullptr) return builder.Add(pad, {input});
   if (fill->constant() != nullptr) {
     const float value = RealValues(*fill->constant())[0];

@@ -77,6 +77,14 @@ TEST_CASE("ONNX's align_corners keeps the corners when a scale gives a fractiona
   ExpectError(model(13).Import(), {"align_corners", "give sizes"});
 }
 
+TEST_CASE("ONNX's Resize crops to a constant region, and fills in what lies outside the input") {
+  OnnxModel model(19, {5});
+  model.Weight("region", Floats({2}, {0.375F, 1.125F})).Weight("sizes", Tensor::Of<int64_t>({1}, {4}));
+  model.Node("Resize", {"x", "region", "", "sizes"}, "y").String("mode", "linear").Float("extrapolation_value", -1);
+  model.String("coordinate_transformation_mode", "tf_crop_and_resize");
+  CHECK(model.Run(Floats({5}, {0, 10, 20, 30, 40})) == Floats({4}, {15, 25, 35, -1}));
+}
+
 TEST_CASE("ONNX's LogSoftmax keeps a log-probability that is nearly zero") {
   const Tensor y = OnnxModel(13, {3}).Node("LogSoftmax", {"x"}, "y").Run(Floats({3}, {-18, 0, -18}));
   CHECK(ToVector(y)[1] == Approx(-std::log1p(2 * std::exp(-18.0))));
