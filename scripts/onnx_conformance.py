@@ -1,4 +1,7 @@
-"""Runs the node cases of the installed onnx package through `kiln run`. A case may be refused, but never wrong."""
+"""Runs the node cases of the installed onnx package through `kiln run`. A case may be refused, but never wrong.
+
+A result that misses its vector is "disputed", and listed, if ONNX Runtime misses that vector too.
+"""
 
 import argparse
 import re
@@ -13,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import NDArray
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
@@ -21,6 +25,7 @@ from onnx.backend.test.case.test_case import TestCase
 # Kiln holds these as float32, and says so.
 HELD_AS_FLOAT32 = {"float16", "bfloat16", "float64"}
 NATIVE = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool"}
+VERDICTS = ["passed", "refused", "disputed", "wrong"]
 NAMES_ITS_SUBJECT = re.compile(r"(node|input) '")
 
 
@@ -48,6 +53,18 @@ def difference(actual: NDArray[Any], expected: NDArray[Any] | None, case: TestCa
     return "" if np.all(same) else f"{actual[~same][:4]} should be {expected[~same][:4]}"
 
 
+def runtime_misses(case: TestCase, inputs: Sequence[object], outputs: Sequence[object]) -> bool:
+    """False also if ONNX Runtime cannot run the case."""
+    assert case.model is not None
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), providers=["CPUExecutionProvider"])
+        results = session.run(None, {entry.name: x for entry, x in zip(session.get_inputs(), inputs, strict=True)})
+    except Exception:  # Its errors have no other base in common.
+        return False
+    pairs = ((as_array(result), as_array(wanted)) for result, wanted in zip(results, outputs, strict=True))
+    return any(result is not None and difference(result, wanted, case) for result, wanted in pairs)
+
+
 def run_data_set(kiln: Path, case: TestCase, inputs: Sequence[object], outputs: Sequence[object]) -> tuple[str, str]:
     """The verdict, and the reason for it."""
     assert case.model is not None
@@ -67,14 +84,14 @@ def run_data_set(kiln: Path, case: TestCase, inputs: Sequence[object], outputs: 
             return "refused" if refused else "wrong", " ".join(result.stderr.split()) or f"status {result.returncode}"
         for index, value in enumerate(outputs):
             if reason := difference(np.load(folder / f"out/output_{index}.npy"), as_array(value), case):
-                return "wrong", f"output {index}: {reason}"
+                return "disputed" if runtime_misses(case, inputs, outputs) else "wrong", f"output {index}: {reason}"
     return "passed", ""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kiln", type=Path, help="the kiln command")
-    parser.add_argument("--verbose", action="store_true", help="list every case, not only those that are wrong")
+    parser.add_argument("--verbose", action="store_true", help="list every case, not only those that miss")
     arguments = parser.parse_args()
 
     warnings.simplefilter("ignore")  # The cases overflow on purpose.
@@ -83,11 +100,11 @@ def main() -> int:
         results = [
             run_data_set(arguments.kiln.resolve(), case, inputs, outputs) for inputs, outputs in case.data_sets or []
         ]
-        verdict, reason = max(results, key=lambda result: ["passed", "refused", "wrong"].index(result[0]))
+        verdict, reason = max(results, key=lambda result: VERDICTS.index(result[0]))
         counts[verdict] += 1
-        if arguments.verbose or verdict == "wrong":
+        if arguments.verbose or verdict in ("disputed", "wrong"):
             print(verdict, case.name, reason)
-    print(f"onnx {onnx.__version__}: {counts['passed']} passed, {counts['refused']} refused, {counts['wrong']} wrong")
+    print(f"onnx {onnx.__version__}:", ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
     return 1 if counts["wrong"] else 0
 
 

@@ -11,6 +11,10 @@ from functools import cache
 from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-19"
+CLANG_FLAGS = [
+    "-Wno-unknown-warning-option",  # The build's flags are for GCC.
+    "-Wno-deprecated-declarations",  # Clang finds one inside libstdc++ 12's stable_sort. GCC still reports ours.
+]
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -35,8 +39,7 @@ def fingerprint(source: Path, command: str, files: list[Path], version: str) -> 
 
 
 def check(source: Path, build: Path, stamp: Path) -> bool:
-    # The build's flags are for GCC, and some of its warnings are unknown to Clang.
-    command = [CLANG_TIDY, "--quiet", f"-p={build}", "--extra-arg=-Wno-unknown-warning-option", str(source)]
+    command = [CLANG_TIDY, "--quiet", f"-p={build}", *(f"--extra-arg={flag}" for flag in CLANG_FLAGS), str(source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         stamp.touch()

@@ -105,7 +105,9 @@ def keras_shufflenet(x: Any) -> Any:
         left, right = keras.ops.split(x, 2, -1) if stride == 1 else (conv_norm(depthwise(x, 2), half, 1), x)
         x = layers.Concatenate()([left, conv_norm(depthwise(conv_norm(right, half, 1), stride), half, 1)])
         side = x.shape[1]
-        x = layers.Reshape((side, side, 2 * half))(layers.Permute((1, 2, 4, 3))(layers.Reshape((side, side, 2, half))(x)))
+        x = layers.Reshape((side, side, 2 * half))(
+            layers.Permute((1, 2, 4, 3))(layers.Reshape((side, side, 2, half))(x))
+        )
     return layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
 
 

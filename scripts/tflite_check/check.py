@@ -1,6 +1,6 @@
 """Checks each TFLite operator against LiteRT's reference kernels, on small models with seeded values.
 
-    python scripts/tflite_check/check.py build/release/kiln [OPERATOR...]
+    python scripts/tflite_check/check.py build/release/bin/kiln [OPERATOR...]
 
 It needs the ai-edge-litert package. It also fails if an operator in docs/operators.md has no case.
 """

@@ -67,11 +67,8 @@ Layer RealValuedLayer(const Node& node, const std::string& kernel, const Params&
 }
 
 template <class Params>
-Layer InPlaceLayer(const Node& node, std::string kernel, const Params& params) {
-  return {.kernel = std::move(kernel),
-          .arguments = ToBytes(params),
-          .inputs = {node.input()},
-          .sharing = Sharing::kInPlace};
+Layer InPlaceLayer(const Node& node, const std::string& kernel, const Params& params) {
+  return {.kernel = kernel, .arguments = ToBytes(params), .inputs = {node.input()}, .sharing = Sharing::kInPlace};
 }
 
 /// How one operand is walked: its strides along the axes of the loop nest, and its first element.

@@ -30,9 +30,9 @@ kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b) {
 }
 
 template <class Code>
-Layer TypedLayer(const Node& node, std::string kernel, Code op) {
+Layer TypedLayer(const Node& node, const std::string& kernel, Code op) {
   const kernels::TypedParams<Code> params{BroadcastLoops(node, 0, 1), op, ElementOf(node.input()->type())};
-  return {.kernel = std::move(kernel), .arguments = ToBytes(params), .inputs = {node.input(0), node.input(1)}};
+  return {.kernel = kernel, .arguments = ToBytes(params), .inputs = {node.input(0), node.input(1)}};
 }
 
 StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {

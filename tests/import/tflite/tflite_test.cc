@@ -1,5 +1,6 @@
 // What operators mean, on values that follow from their definitions. scripts/tflite_check compares each with LiteRT.
 #include <cmath>
+#include <numbers>
 
 #include "import/tflite/tflite_model.h"
 
@@ -56,7 +57,7 @@ TEST_CASE("TFLite's other operators") {
   SECTION("a reshape from either source, then softmax with a beta") {
     const int flat = m.Add(RESHAPE, {0}, schema::CreateReshapeOptions(m.builder, m.builder.CreateVector<int32_t>({4})));
     m.Add(SOFTMAX, {m.Add(RESHAPE, {flat, m.Ints({2}, {-1, 2})})},
-          schema::CreateSoftmaxOptions(m.builder, std::log(2.0F)));
+          schema::CreateSoftmaxOptions(m.builder, std::numbers::ln2_v<float>));
     ExpectClose(run(), Floats({2, 2}, {1.0 / 3, 2.0 / 3, 1.0 / 33, 32.0 / 33}), 1e-6);
   }
   SECTION("movement") {

@@ -1,4 +1,4 @@
-"""Exports networks with today's PyTorch and Keras, runs the files in Kiln, and compares with the framework's own result."""
+"""Exports networks with today's PyTorch and Keras, runs the files in Kiln, and compares the results."""
 
 import argparse
 import subprocess
