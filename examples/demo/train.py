@@ -1,6 +1,6 @@
 """Trains the demo classifier on Fashion-MNIST and writes it, sample images and its accuracy beside this script.
 
-Needs Debian's dataset-fashion-mnist, and torch, onnx, numpy and pillow from PyPI.
+Needs Debian's dataset-fashion-mnist, and the Python packages torch, onnx, numpy and pillow.
 """
 
 import gzip
