@@ -1,7 +1,9 @@
 #include "kiln/base/net_info.h"
 
+#include <cmath>
 #include <stdexcept>
 
+#include <absl/strings/numbers.h>
 #include <nlohmann/json.hpp>
 
 #include "kiln/base/text.h"
@@ -21,11 +23,29 @@ Enum ParseEnum(const Enum (&choices)[N], const std::string& name) {
 
 }  // namespace
 
+std::string ToString(const Fit& fit) {
+  if (fit.kind == Fit::Kind::kStretch) return "stretch";
+  return StrFormat("%s:%.15g", fit.kind == Fit::Kind::kCrop ? "crop" : "letterbox", fit.amount);
+}
+
+std::optional<Fit> ParseFit(std::string_view text) {
+  if (text == "stretch") return Fit{};
+  const std::string_view kind = text.substr(0, text.find(':'));
+  double amount = kind == "crop" ? 1 : 0;
+  if (kind != text && !absl::SimpleAtod(std::string(text.substr(kind.size() + 1)), &amount)) return std::nullopt;
+  if (kind == "crop" && amount > 0 && amount <= 1) return Fit{Fit::Kind::kCrop, amount};
+  if (kind == "letterbox" && amount >= 0 && amount <= 255 && amount == std::floor(amount)) {
+    return Fit{Fit::Kind::kLetterbox, amount};
+  }
+  return std::nullopt;
+}
+
 // The JSON library finds these by argument-dependent lookup, so they stand in the types' own namespace.
 
 static void to_json(Json& json, const TensorInfo& tensor) {
   json = {{"name", tensor.name}, {"shape", tensor.type.shape}, {"dtype", Name(tensor.type.dtype)}};
   if (tensor.layout != Layout::kNone) json["layout"] = Name(tensor.layout);
+  if (tensor.fit != Fit{}) json["fit"] = ToString(tensor.fit);
   if (const std::optional<Quantization>& quantization = tensor.type.quantization) {
     json["scale"] = quantization->per_axis() ? Json(quantization->scales) : Json(quantization->scale());
     json["zero_point"] = quantization->per_axis() ? Json(quantization->zero_points) : Json(quantization->zero_point());
@@ -38,6 +58,9 @@ static void from_json(const Json& json, TensorInfo& tensor) {
   json.at("shape").get_to(tensor.type.shape);
   tensor.type.dtype = ParseEnum(kAllDTypes, json.at("dtype"));
   tensor.layout = ParseEnum({Layout::kNone, Layout::kNchw, Layout::kNhwc}, json.value("layout", ""));
+  const std::optional<Fit> fit = ParseFit(json.value("fit", "stretch"));
+  if (!fit) throw std::invalid_argument("unknown fit");
+  tensor.fit = *fit;
   if (json.contains("axis")) {
     tensor.type.quantization = Quantization{json.at("scale"), json.at("zero_point"), json.at("axis")};
   } else if (json.contains("scale")) {
@@ -66,6 +89,7 @@ static void to_json(Json& json, const StepInfo& step) {
           {"input_shapes", step.input_shapes},
           {"output_shapes", step.output_shapes}};
   if (!step.notes.empty()) json["notes"] = step.notes;
+  if (step.estimated_us) json["estimated_us"] = *step.estimated_us;
 }
 
 static void from_json(const Json& json, StepInfo& step) {
@@ -76,12 +100,14 @@ static void from_json(const Json& json, StepInfo& step) {
   json.at("input_shapes").get_to(step.input_shapes);
   json.at("output_shapes").get_to(step.output_shapes);
   if (json.contains("notes")) json.at("notes").get_to(step.notes);
+  if (json.contains("estimated_us")) step.estimated_us = json.at("estimated_us").get<double>();
 }
 
 std::string ToJson(const NetInfo& info) {
-  const Json json = {{"target", info.target}, {"format", info.format}, {"stage", info.stage},
-                     {"bits", info.bits},     {"inputs", info.inputs}, {"outputs", info.outputs},
-                     {"memory", info.memory}, {"steps", info.steps}};
+  Json json = {{"target", info.target}, {"format", info.format},   {"stage", info.stage},   {"bits", info.bits},
+               {"inputs", info.inputs}, {"outputs", info.outputs}, {"memory", info.memory}, {"steps", info.steps}};
+  if (!info.firmware.empty()) json["firmware"] = info.firmware;
+  if (!info.notes.empty()) json["notes"] = info.notes;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -97,6 +123,8 @@ StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
     json.at("outputs").get_to(info.outputs);
     json.at("memory").get_to(info.memory);
     json.at("steps").get_to(info.steps);
+    if (json.contains("firmware")) json.at("firmware").get_to(info.firmware);
+    if (json.contains("notes")) json.at("notes").get_to(info.notes);
     return info;
   } catch (const std::exception& error) {
     return Invalid("the network description is damaged: %s", Printable(error.what()));

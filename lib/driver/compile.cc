@@ -45,7 +45,8 @@ class Pipeline {
     if (scheme && !quantize && hooks_.on_note) {
       hooks_.on_note("without --calibration the network stays float, and devices that need integers stay idle");
     }
-    KILN_RETURN_IF_ERROR(RunStage(Stage::kOptimized, OptimizationPasses(quantize)));
+    settings_.will_quantize = [quantize](const Node&) { return quantize; };
+    KILN_RETURN_IF_ERROR(RunStage(Stage::kOptimized, OptimizationPasses()));
     if (scheme && quantize) {
       KILN_ASSIGN_OR_RETURN(Calibration calibration,
                             OpenCalibration(parsed_inputs, InputInfo(graph_), options_, hooks_));
@@ -78,17 +79,17 @@ class Pipeline {
     }
   }
 
-  PassManager OptimizationPasses(bool will_quantize) {
+  PassManager OptimizationPasses() {
     PassManager passes = NewPasses().Add(Optimize());
     AddTargetPasses(Stage::kOptimized, passes);
-    return passes.Add(EliminateDeadCode()).Add(AssignDevices(machine_, will_quantize));
+    return passes.Add(EliminateDeadCode()).Add(AssignDevices(machine_, settings_.will_quantize));
   }
 
   PassManager AdaptationPasses() {
     PassManager passes = NewPasses().Add(IsolateFloatNodes(machine_)).Add(FoldConstants()).Add(LowerNodes(machine_));
     AddTargetPasses(Stage::kAdapted, passes);
     // The second assignment is for the nodes that were added since the first.
-    return passes.Add(FoldConstants()).Add(AssignDevices(machine_, false)).Add(InsertCopies(machine_));
+    return passes.Add(FoldConstants()).Add(AssignDevices(machine_)).Add(InsertCopies(machine_));
   }
 
   Status RunStage(Stage stage, const PassManager& passes) {

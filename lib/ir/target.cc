@@ -78,4 +78,18 @@ const RegisteredConverter* Machine::converter(std::string_view device, std::stri
   return found != converters_.end() ? found->second : nullptr;
 }
 
+bool Machine::IsInternal(const Value* value) const {
+  if (value->uses().size() != 1 || value->type().quantization) return false;
+  const auto [reader, operand] = value->uses().front();
+  const RegisteredConverter* tail = converter(*reader);
+  return operand == 0 && reader->device == value->producer().device && tail != nullptr && tail->extends_layer &&
+         tail->extends_layer(*reader);
+}
+
+Value* Machine::LayerResult(const Node& node) const {
+  Value* value = node.result();
+  while (IsInternal(value)) value = value->uses().front().node->result();
+  return value;
+}
+
 }  // namespace kiln

@@ -19,10 +19,8 @@ std::vector<Node*> ChooseNodes(const Graph& graph, const Machine& machine) {
   for (Node* node : graph.order()) {
     const RegisteredConverter* converter = machine.converter(*node);
     if (converter == nullptr || converter->precision == Precision::kFloat) continue;
-    if (converter->precision == Precision::kEither) {
-      if (!std::ranges::all_of(node->inputs(), arrives_quantized)) continue;
-      if (converter->has_integer_form && !converter->has_integer_form(*node)) continue;
-    }
+    if (converter->precision == Precision::kEither && !std::ranges::all_of(node->inputs(), arrives_quantized)) continue;
+    if (converter->has_integer_form && !converter->has_integer_form(*node)) continue;
     chosen.push_back(node);
     is_chosen[node->id()] = true;
   }
@@ -128,6 +126,7 @@ class Quantizer {
 
   Status QuantizeNode(Node& node) {
     for (const size_t i : ActivationOperands(node)) {
+      if (machine_.IsInternal(node.input())) break;
       KILN_ASSIGN_OR_RETURN(Value* input, Quantized(node.input(i)));
       graph_.SetInput({&node, i}, input);
     }
@@ -137,6 +136,7 @@ class Quantizer {
       graph_.SetInput({&node, 1}, graph_.AddConstant(std::move(weights)));
     }
     for (Value& result : node.results()) {
+      if (machine_.IsInternal(&result)) continue;
       KILN_RETURN_IF_ERROR(graph_.SetEncoding(&result, scheme_.activations, EncodingOf(&result)));
     }
     return OkStatus();

@@ -6,13 +6,26 @@
 namespace kiln {
 namespace {
 
-bool RunsInFloat(Node& node, const Machine& machine) {
-  if (!NeedsDevice(node) || node.is<Convert>() || node.op().info().sees_stored_values) return false;
+// Whether the layer that starts at `node` has all that it needs to run on integers.
+bool IsIntegerLayer(Node& node, const Machine& machine) {
   const RegisteredConverter& converter = *machine.converter(node);
-  const auto is_float = [&](size_t operand) { return !node.input(operand)->type().quantization; };
-  return converter.precision == Precision::kFloat || !node.result()->type().quantization ||
-         std::ranges::any_of(ActivationOperands(node), is_float) ||
-         (converter.has_integer_form && !converter.has_integer_form(node));
+  const auto is_quantized = [&](size_t operand) { return node.input(operand)->type().quantization.has_value(); };
+  return converter.precision != Precision::kFloat && machine.LayerResult(node)->type().quantization &&
+         std::ranges::all_of(ActivationOperands(node), is_quantized) &&
+         (!node.op().info().has_weights || is_quantized(1)) &&
+         (!converter.has_integer_form || converter.has_integer_form(node));
+}
+
+std::vector<Node*> FloatNodes(const Graph& graph, const Machine& machine) {
+  std::vector<Node*> nodes;
+  std::vector<bool> is_integer(graph.id_limit());
+  for (Node* node : graph.order()) {
+    if (!NeedsDevice(*node) || node->is<Convert>() || node->op().info().sees_stored_values) continue;
+    is_integer[node->id()] =
+        machine.IsInternal(node->input()) ? is_integer[node->input()->producer().id()] : IsIntegerLayer(*node, machine);
+    if (!is_integer[node->id()]) nodes.push_back(node);
+  }
+  return nodes;
 }
 
 // Moves the rounding of a quantised result into a node of its own.
@@ -27,8 +40,7 @@ Status SplitOffEncoding(Graph& graph, Value* value) {
 
 Status Isolate(Graph& graph, const Machine& machine) {
   std::unordered_map<const Value*, Value*> dequantized;
-  for (Node* node : graph.Snapshot()) {
-    if (!RunsInFloat(*node, machine)) continue;
+  for (Node* node : FloatNodes(graph, machine)) {
     for (size_t i = 0; i < node->inputs().size(); ++i) {
       Value* input = node->input(i);
       if (!input->type().quantization) continue;

@@ -6,8 +6,10 @@
 namespace kiln {
 namespace {
 
-bool HasQuantizedResults(const Node& node) {
-  return std::ranges::all_of(node.results(), [](const Value& value) { return value.type().quantization.has_value(); });
+using Predicate = std::function<bool(const Node&)>;
+
+bool HasQuantizedResults(const Node& node, const Machine& machine) {
+  return machine.LayerResult(node)->type().quantization.has_value();
 }
 
 // Why the device cannot run the node, or nothing if it can.
@@ -17,16 +19,17 @@ std::optional<std::string> Objection(const Machine& machine, std::string_view de
   for (const RegisteredConverter::Limit& limit : converter->limits) {
     if (!limit.holds(node)) return StrFormat("the %s requires that %s", device, limit.sentence);
   }
-  if (converter->precision == Precision::kQuantized && !will_quantize && !HasQuantizedResults(node)) {
-    return StrFormat("the %s requires quantisation, which needs calibration data", device);
+  if (converter->precision == Precision::kQuantized && !will_quantize && !HasQuantizedResults(node, machine)) {
+    return StrFormat("the %s requires quantisation, and this layer is float", device);
   }
   return std::nullopt;
 }
 
-Status Assign(Graph& graph, const Machine& machine, bool will_quantize) {
+Status Assign(Graph& graph, const Machine& machine, const Predicate& is_to_be_quantized) {
   std::vector<std::string> refusals;
   for (Node* node : graph.order()) {
     if (!NeedsDevice(*node)) continue;
+    const bool will_quantize = is_to_be_quantized && is_to_be_quantized(*node);
     if (!node->device.empty() && !Objection(machine, node->device, *node, will_quantize)) continue;
     node->device.clear();
     node->notes.clear();
@@ -47,8 +50,9 @@ Status Assign(Graph& graph, const Machine& machine, bool will_quantize) {
 
 }  // namespace
 
-Pass AssignDevices(const Machine& machine, bool will_quantize) {
-  return {"assign-devices", [&machine, will_quantize](Graph& graph) { return Assign(graph, machine, will_quantize); }};
+Pass AssignDevices(const Machine& machine, Predicate will_quantize) {
+  return {"assign-devices",
+          [&machine, will = std::move(will_quantize)](Graph& graph) { return Assign(graph, machine, will); }};
 }
 
 }  // namespace kiln

@@ -19,7 +19,10 @@ Status QuantizeOn(Graph& graph, const std::vector<Tensor>& samples) {
                                     return Evaluate(*shared, inputs);
                                   };
                                 }};
-  return PassManager().Add(AssignDevices(machine, true)).Add(QuantizeGraph(machine, {}, calibration)).Run(graph);
+  return PassManager()
+      .Add(AssignDevices(machine, [](const Node&) { return true; }))
+      .Add(QuantizeGraph(machine, {}, calibration))
+      .Run(graph);
 }
 
 Tensor Filled(float value) { return Floats({1, 1, 4, 4}, std::vector<float>(16, value)); }

@@ -10,10 +10,31 @@
 
 namespace kiln {
 
+/// How a picture of another size is brought to an input's.
+struct Fit {
+  enum class Kind : uint8_t {
+    kStretch,
+    /// Keeps the centre: `amount` of the largest part that has the input's proportions.
+    kCrop,
+    /// Keeps the proportions, puts the picture at the top left, and fills the rest with the pixel value `amount`.
+    kLetterbox,
+  };
+  Kind kind = Kind::kStretch;
+  double amount = 0;
+
+  bool operator==(const Fit&) const = default;
+};
+
+/// "stretch", "crop:0.875" or "letterbox:114".
+std::string ToString(const Fit& fit);
+std::optional<Fit> ParseFit(std::string_view text);
+
 struct TensorInfo {
   std::string name;
   TensorType type;
   Layout layout = Layout::kNone;
+  /// For an input. It is the caller's job, which Dataset does.
+  Fit fit;
 
   bool operator==(const TensorInfo&) const = default;
 };
@@ -37,6 +58,8 @@ struct StepInfo {
   int64_t macs = 0;
   /// Why a preferred device declined the step, and anything else that the user should know about it.
   std::vector<std::string> notes;
+  /// On the real device, by the target's cost model, if it has one.
+  std::optional<double> estimated_us;
 
   bool operator==(const StepInfo&) const = default;
 };
@@ -51,6 +74,10 @@ struct NetInfo {
   std::vector<TensorInfo> outputs;
   std::vector<MemoryUse> memory;
   std::vector<StepInfo> steps;
+  /// The firmware that can run the file, for a target that has several kinds.
+  std::vector<std::string> firmware;
+  /// What the user should know about the file as a whole.
+  std::vector<std::string> notes;
 
   bool operator==(const NetInfo&) const = default;
 };

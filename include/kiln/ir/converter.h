@@ -31,9 +31,11 @@ enum class Precision : uint8_t {
   kQuantized,
   /// Quantised if all its operands already are, and otherwise float. No conversion is added for its sake.
   kEither,
+  /// Either will do, but it gains enough from integers to be worth converting its operands.
+  kPreferQuantized,
 };
 
-/// What a converter asks of the calibrated ranges. Ranges only ever widen, so nothing is clipped.
+/// What a converter asks of the calibrated ranges.
 struct RangeFixes {
   /// Pairs of values that must have one scale and zero point.
   std::vector<std::pair<const Value*, const Value*>> shared;
@@ -84,8 +86,12 @@ struct BasicConverter {
   /// Checked in order, so each may assume those before it. `lower` and `convert` may assume them all.
   std::vector<Limit> limits;
   Precision precision = Precision::kFloat;
-  /// Optional, with kEither. Where it is false the node is always float.
+  /// Optional, where either precision will do. If it is false the node is always float. It is asked before
+  /// quantisation too, so it must accept tensors that have no encoding yet.
   std::function<bool(Ref)> has_integer_form;
+  /// Optional. Whether the node runs as the tail of the layer that makes its operand 0, as an activation function can.
+  /// If nothing else reads that operand it is never stored, and so never rounded. The target joins the two nodes.
+  std::function<bool(Ref)> extends_layer;
   /// Optional. Called after calibration, if the node is to be quantised.
   std::function<void(Ref, RangeFixes&)> fix_ranges;
   /// The memory space that each operand must be in: main, for any that is not listed. Constants stay where they are.
@@ -115,6 +121,7 @@ RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>&
   RegisteredConverter converter{{{},
                                  typed.precision,
                                  erase(typed.has_integer_form),
+                                 erase(typed.extends_layer),
                                  erase(typed.fix_ranges),
                                  typed.input_memory,
                                  erase(typed.lower),

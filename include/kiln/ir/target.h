@@ -36,9 +36,16 @@ struct Device {
   std::string_view memory = kMainMemory;
 };
 
-/// Activations have one scale and zero point. Weights are int8 in -127..127, with a scale for each output channel.
+/// All that the quantiser knows of a target, beside its converters. An activation has one scale and zero point. Weights
+/// are signed and symmetric, with a scale for each output channel. Biases stay float, for the target to scale.
 struct QuantizationScheme {
   DType activations = DType::kUInt8;
+  /// Whether `--weights-bits 16` may be chosen.
+  bool has_16_bit_weights = false;
+  /// No input can take a filter's sum of (input - zero point) * weight beyond a signed integer of this many bits.
+  int accumulator_bits = 32;
+  /// Whether a layer can multiply and shift each channel by constants after its activation function, at no cost.
+  bool rescales_after_activation = false;
 };
 
 /// An option of the compiler, as `--help` and the C API show it.
@@ -55,13 +62,17 @@ struct TargetSettings {
   std::string format;
   /// Values of the target's own options. A flag is present only if it is on.
   std::map<std::string, std::string, std::less<>> options;
+  int weight_bits = 8;
+  /// False for every node of a float compile, and for layers that are to stay in float.
+  std::function<bool(const Node&)> will_quantize = [](const Node&) { return false; };
 };
 
 struct Format {
   std::string_view name;
   /// The end of an output file's name that selects this format, such as ".kmodel".
   std::string_view suffix;
-  std::function<StatusOr<Bytes>(const Plan&, const TargetSettings&)> write;
+  /// It may complete the plan's NetInfo with what only the writer knows.
+  std::function<StatusOr<Bytes>(Plan&, const TargetSettings&)> write;
 };
 
 struct Target {
@@ -106,6 +117,11 @@ class Machine {
   const RegisteredConverter* converter(std::string_view device, std::string_view op) const;
   /// The converter on the node's own device.
   const RegisteredConverter* converter(const Node& node) const { return converter(node.device, node.op().name()); }
+
+  /// Whether the value stays inside one layer, because its only reader extends the layer that makes it.
+  bool IsInternal(const Value* value) const;
+  /// What the node's layer stores: the node's own result, or that of the last node that extends it.
+  Value* LayerResult(const Node& node) const;
 
  private:
   std::vector<const Target*> targets_;
