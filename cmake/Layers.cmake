@@ -1,10 +1,14 @@
-# kiln_add_layer(<name> [USES <layer>...] [LINKS <library>...] SOURCES <file>...)
+# kiln_add_layer(<name> [USES <layer>...] [LINKS <library>...] [SOURCES <file>...])
 #
 # Adds the static library kiln_<name> for lib/<name> and include/kiln/<name>. Configuring fails if a file there includes
-# a header of a layer that USES does not reach, which is what keeps includes pointing one way.
+# a header of a layer that USES does not reach, which is what keeps includes pointing one way. Without SOURCES,
+# every source under lib/<name> is built.
 function(kiln_add_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LINKS;SOURCES")
   string(REPLACE "/" "_" id ${name})
+  if(NOT ARG_SOURCES)
+    file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cc)
+  endif()
   add_library(kiln_${id} STATIC ${ARG_SOURCES})
   set_target_properties(kiln_${id} PROPERTIES EXPORT_NAME internal_${id})
   target_include_directories(kiln_${id} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/lib)
@@ -48,4 +52,4 @@ function(kiln_link_layers target)
   endforeach()
 endfunction()
 
-set(KILN_PUBLIC_DEPENDENCIES absl::status absl::statusor absl::str_format absl::strings)
+set(KILN_PUBLIC_DEPENDENCIES absl::status absl::statusor absl::str_format absl::strings Threads::Threads)

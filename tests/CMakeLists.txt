@@ -1,20 +1,9 @@
 find_package(Catch2 REQUIRED)
 include(Catch)
 
-add_executable(kiln_tests
-  support.cc
-  base/base_test.cc
-  capi/capi_test.cc
-  data/data_test.cc
-  driver/driver_test.cc
-  import/import_test.cc
-  ir/graph_test.cc ir/ops_test.cc
-  passes/passes_test.cc passes/random_graph_test.cc
-  quantize/quantize_test.cc
-  runtime/k210_test.cc runtime/kiln_file_test.cc
-  schedule/memory_test.cc schedule/vendor_target_test.cc
-  targets/cpu_quantized_test.cc targets/cpu_test.cc targets/k210_test.cc
-  tools/command_test.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc)
+list(FILTER sources EXCLUDE REGEX "/tests/import/(onnx|tflite)/")
+add_executable(kiln_tests support.cc ${sources})
 add_subdirectory(import/onnx)
 add_subdirectory(import/tflite)
 target_include_directories(kiln_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib)

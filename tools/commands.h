@@ -35,6 +35,12 @@ Status BenchCommand(const Arguments& arguments);
 /// The file as a program. A source model is compiled first, by default for the CPU.
 StatusOr<Program> OpenProgram(const Arguments& arguments);
 
+/// Whether the program is for another machine, and runs here in a simulator.
+inline bool IsSimulated(const NetInfo& info) {
+  const StatusOr<const Target*> target = FindTarget(info.target);
+  return target.ok() && !(*target)->native;
+}
+
 /// The indices of up to `count` of the largest elements, largest first. A tie goes to the lower index, and NaN comes
 /// last.
 std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count);

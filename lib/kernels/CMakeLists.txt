@@ -1,0 +1,5 @@
+kiln_add_layer(kernels SOURCES portable.cc typed.cc)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(kiln_kernels PRIVATE avx2.cc)
+  set_source_files_properties(avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+endif()
