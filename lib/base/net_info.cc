@@ -46,6 +46,11 @@ static void to_json(Json& json, const TensorInfo& tensor) {
   json = {{"name", tensor.name}, {"shape", tensor.type.shape}, {"dtype", Name(tensor.type.dtype)}};
   if (tensor.layout != Layout::kNone) json["layout"] = Name(tensor.layout);
   if (tensor.fit != Fit{}) json["fit"] = ToString(tensor.fit);
+  if (!tensor.normalization.mean.empty()) {
+    json["mean"] = tensor.normalization.mean;
+    json["std"] = tensor.normalization.deviation;
+  }
+  if (tensor.normalization.bgr) json["bgr"] = true;
   if (const std::optional<Quantization>& quantization = tensor.type.quantization) {
     json["scale"] = quantization->per_axis() ? Json(quantization->scales) : Json(quantization->scale());
     json["zero_point"] = quantization->per_axis() ? Json(quantization->zero_points) : Json(quantization->zero_point());
@@ -61,6 +66,8 @@ static void from_json(const Json& json, TensorInfo& tensor) {
   const std::optional<Fit> fit = ParseFit(json.value("fit", "stretch"));
   if (!fit) throw std::invalid_argument("unknown fit");
   tensor.fit = *fit;
+  tensor.normalization = {json.value("mean", std::vector<float>()), json.value("std", std::vector<float>()),
+                          json.value("bgr", false)};
   if (json.contains("axis")) {
     tensor.type.quantization = Quantization{json.at("scale"), json.at("zero_point"), json.at("axis")};
   } else if (json.contains("scale")) {

@@ -18,10 +18,6 @@ inline bool HasCalibration(const CompileOptions& options, const CompileHooks& ho
   return !options.calibration.empty() || hooks.sample != nullptr;
 }
 
-/// In the model's order of channels.
-struct Normalization {
-  std::vector<float> mean, deviation;
-};
 StatusOr<std::optional<Normalization>> ChooseNormalization(const CompileOptions& options);
 
 /// Makes the options' normalisation and channel order explicit nodes after each image input.

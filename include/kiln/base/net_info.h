@@ -29,12 +29,23 @@ struct Fit {
 std::string ToString(const Fit& fit);
 std::optional<Fit> ParseFit(std::string_view text);
 
+/// How RGB pixels became the source model's input: real = (pixel - mean) / deviation, in the model's order of channels.
+struct Normalization {
+  /// One value, or one for each channel. Both are empty if nothing is normalised.
+  std::vector<float> mean, deviation;
+  bool bgr = false;
+
+  bool operator==(const Normalization&) const = default;
+};
+
 struct TensorInfo {
   std::string name;
   TensorType type;
   Layout layout = Layout::kNone;
   /// For an input. It is the caller's job, which Dataset does.
   Fit fit;
+  /// For an input. It is compiled in.
+  Normalization normalization;
 
   bool operator==(const TensorInfo&) const = default;
 };
