@@ -23,18 +23,27 @@ class CommandLine {
     compile->add_option("-o", arguments_.output, "The file to write; `kiln targets` lists the suffixes")
         ->type_name("OUT")
         ->required();
+    compile
+        ->add_option("--report", arguments_.report, "Also write what was compiled, and what quantisation lost, as JSON")
+        ->type_name("FILE.json");
 
     CLI::App* run = AddWithModel("run", "Run a model or a compiled file", RunCommand);
     run->add_option("INPUT", arguments_.inputs, "One for each input: an image, a .npy or a raw .bin")->type_name("");
     run->add_option("-o", arguments_.output, "Write DIR/output_N.npy instead of printing a summary")->type_name("DIR");
 
     CLI::App* eval = AddWithModel("eval", "Measure a classifier's accuracy", EvalCommand);
-    eval->add_option("--data", arguments_.data,
-                     "Folders of samples named by class number, or a .npy of stacked samples")
+    eval->add_option("--data", arguments_.data_sets,
+                     "Folders of samples named by class number, or a .npy of stacked samples; once for each input")
         ->type_name("PATH")
+        ->allow_extra_args(false)
         ->required();
-    eval->add_option("--labels", arguments_.labels, "Each sample's class, instead of the folders' names")
-        ->type_name("Y.npy");
+    eval->add_option(
+            "--labels", arguments_.labels,
+            "Each sample's class as a .npy, or a text file of class names, one to a line, for folders named by class")
+        ->type_name("FILE");
+    eval->add_option("--reference", arguments_.reference,
+                     "A model or compiled file to compare with: gives agreement and cosine for each output")
+        ->type_name("MODEL");
     eval->add_option("--label-offset", arguments_.label_offset, "The class is the index of the top score minus this")
         ->type_name("N");
 
@@ -89,6 +98,7 @@ class CommandLine {
         arguments_.has_options = true;
       }
     }
+    if (!arguments_.data_sets.empty()) arguments_.data = arguments_.data_sets.front();
     KILN_RETURN_IF_ERROR(commands_.at(&app)(arguments_));
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
                ? OkStatus()

@@ -42,7 +42,6 @@ TEST_CASE("options that do not fit together, or do not fit the model, are refuse
   ExpectError(compile({.normalize = "unit"}), {"'unit'", "imagenet"});
   ExpectError(compile({.deviation = {0}}), {"zero"});
   ExpectError(compile({.target_options = {{"strip", "true"}}}), {"--strip", "cpu"});
-  ExpectError(compile({.calibration = Demo("calibration")}), {"float networks only"});
   ExpectError(compile({.normalize = "imagenet"}), {"model.onnx", "'image'", "3 channels", "has 1"});
   ExpectError(compile({.bgr = true}), {"--bgr"});
   ExpectError(compile({.target = "k210", .calibration = Demo("calibration")}), {".png", "--normalize"});

@@ -73,6 +73,31 @@ TEST_CASE("quantised convolutions with any window and groups stay in integers") 
   }
 }
 
+TEST_CASE("a quantised layer runs its activation, scale and shift before its one rounding") {
+  using enum Unary::Kind;
+  for (int trial = 0; trial < 120; ++trial) {
+    const int64_t channels = RandomInt(2, 40);
+    TestGraph g;
+    Value* y = g.QuantizedConv(BytesIn(g, {1, channels, 5, 7}), channels,
+                               trial % 3 == 0 ? Same(3, 1, channels) : Same(trial % 3 == 1 ? 1 : 3), 1);
+    Must(g.graph.SetEncoding(y, DType::kFloat32, std::nullopt));
+    const auto with_constant = [&](Binary::Kind kind) {
+      y = g.Add(Binary{kind}, {y, g.RandomConst({1, channels, 1, 1})});
+    };
+    if (const int activation = trial % 8; activation < 6) {
+      y = g.Add(Unary{std::array{kSigmoid, kSilu, kHardSwish, kGelu, kGeluTanh, kTanh}[activation]}, {y});
+    } else if (activation == 6) {
+      with_constant(Binary::Kind::kPRelu);
+    } else {
+      y = g.Add(Clamp{{0, 0.7}}, {y});
+    }
+    if (trial % 5 > 1) with_constant(Binary::Kind::kMul);
+    if (trial % 5 > 0) with_constant(Binary::Kind::kAdd);
+    BytesOut(g, y);
+    Check(g);
+  }
+}
+
 TEST_CASE("an integer sum that lands on a tie rounds to even, above and below zero") {
   TestGraph g;
   Value* x = Must(g.graph.AddInput("x", {DType::kInt8, {6, 1}, Quantization::PerTensor(1, 0)}));

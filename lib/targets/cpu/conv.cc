@@ -92,11 +92,13 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   return rewriter.Replace(add, rewriter.Rebuild(conv, fused, operands));
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.precision = Precision::kEither,
+KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.precision = Precision::kPreferQuantized,
                                                 .has_integer_form = HasQuantizedConvForm,
                                                 .lower = LowerConv});
 KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<ConvNhwc>(HasQuantizedConvForm, ConvertConv));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Dense>(HasQuantizedConvForm, ConvertDense));
+KILN_REGISTER_CONVERTER(kCpu, Converter<Dense>{.precision = Precision::kPreferQuantized,
+                                               .has_integer_form = HasQuantizedConvForm,
+                                               .convert = ConvertDense});
 KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
 
 }  // namespace

@@ -40,6 +40,11 @@ inline bool IsBytes(const TensorType& type) { return type.has_one_scale() && Siz
 inline bool AllAreBytes(const Node& node) {
   return std::ranges::all_of(node.input_types(), IsBytes) && IsBytes(node.result()->type());
 }
+/// Whether the type is bytes already, or floats that the quantiser may yet make so.
+inline bool MayBeBytes(const TensorType& type) { return IsBytes(type) || type.dtype == DType::kFloat32; }
+inline bool AllMayBeBytes(const Node& node) {
+  return std::ranges::all_of(node.input_types(), MayBeBytes) && MayBeBytes(node.result()->type());
+}
 inline int32_t FlipOf(DType dtype) { return dtype == DType::kInt8 ? 0x80 : 0; }
 
 inline kernels::ByteEncoding ToByteEncoding(const TensorType& type) {

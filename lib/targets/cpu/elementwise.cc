@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "targets/cpu/cpu.h"
+#include "targets/cpu/tail.h"
 
 namespace kiln::cpu {
 namespace {
@@ -103,13 +103,19 @@ Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
   return rewriter.Replace(convert, rewriter.Rebuild(convert, *convert, {rewriter.Add(Convert{}, {convert.input()})}));
 }
 
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Clamp>(AllAreBytes, [](NodeRef<Clamp> clamp) {
+template <class T>
+Converter<T> Arithmetic(std::function<StatusOr<Layer>(NodeRef<T>)> convert) {
+  Converter<T> converter = EitherPrecision<T>(AllMayBeBytes, std::move(convert));
+  converter.extends_layer = ExtendsLayer;
+  return converter;
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Clamp>([](NodeRef<Clamp> clamp) {
                           return UnaryLayer(clamp, "clamp", clamp->range);
                         }));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Unary>(AllAreBytes, [](NodeRef<Unary> unary) {
-                          return UnaryLayer(unary, Name(unary->kind));
-                        }));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Binary>(AllAreBytes, ConvertBinary));
+KILN_REGISTER_CONVERTER(kCpu,
+                        Arithmetic<Unary>([](NodeRef<Unary> unary) { return UnaryLayer(unary, Name(unary->kind)); }));
+KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Binary>(ConvertBinary));
 KILN_REGISTER_CONVERTER(kCpu, Converter<Compare>{.convert = ConvertCompare});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Select>{.convert = ConvertSelect});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Normalize>{.convert = ConvertNormalize});

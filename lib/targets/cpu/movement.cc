@@ -92,21 +92,33 @@ StatusOr<Layer> ConvertGather(NodeRef<Gather> gather) {
   return GatherLayer(gather, gather->axis, gather.input(1), gather.input(1)->type());
 }
 
-// Stored integers can be moved as they are if they mean the same afterwards.
+// Stored integers can be moved as they are if they mean the same afterwards. Floats have no encoding yet.
 bool KeepsEncoding(const Node& node) {
   std::vector<TensorType> types = {node.result()->type()};
   for (const size_t operand : ActivationOperands(node)) types.push_back(node.input(operand)->type());
-  return ShareOneEncoding(types);
+  return ShareOneEncoding(types) || std::ranges::count(types, DType::kFloat32, &TensorType::dtype) > 0;
 }
 
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Reshape>(KeepsEncoding, ConvertToView));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Transpose>(KeepsEncoding, ConvertTranspose));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Slice>(KeepsEncoding, ConvertSlice));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Concat>(KeepsEncoding, ConvertConcat));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Pad>(KeepsEncoding, ConvertPad));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Expand>(KeepsEncoding, ConvertExpand));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Take>(KeepsEncoding, ConvertTake));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<Gather>(KeepsEncoding, ConvertGather));
+// As ShareResultRange, but a gather's indices have no range.
+void ShareRanges(Node& node, RangeFixes& fixes) {
+  for (const size_t operand : ActivationOperands(node)) fixes.shared.emplace_back(node.input(operand), node.result());
+}
+
+template <class T>
+Converter<T> Movement(std::function<StatusOr<Layer>(NodeRef<T>)> convert) {
+  Converter<T> converter = EitherPrecision<T>(KeepsEncoding, std::move(convert));
+  converter.fix_ranges = ShareRanges;
+  return converter;
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Movement<Reshape>(ConvertToView));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Transpose>(ConvertTranspose));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Slice>(ConvertSlice));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Concat>(ConvertConcat));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Pad>(ConvertPad));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Expand>(ConvertExpand));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Take>(ConvertTake));
+KILN_REGISTER_CONVERTER(kCpu, Movement<Gather>(ConvertGather));
 
 }  // namespace
 }  // namespace kiln::cpu

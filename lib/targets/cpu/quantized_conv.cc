@@ -51,12 +51,14 @@ Tensor PackPanels(const Node& node, const kernels::QuantizedConvParams& params, 
 
 bool HasQuantizedConvForm(const Node& node) {
   const TensorType& weights = node.input(1)->type();
-  if (node.inputs().size() != 3 || !HasConstantWeights(node) || !weights.quantization || SizeOf(weights.dtype) != 1)
+  if (node.inputs().size() != 3 || !HasConstantWeights(node) || !MayBeBytes(node.input()->type()) ||
+      !MayBeBytes(node.result()->type()) || weights.element_count() / weights.shape[0] > kernels::kMaxQuantizedDepth) {
     return false;
+  }
+  if (!weights.quantization) return true;
   const auto [least, most] = std::ranges::minmax(weights.quantization->zero_points);
-  return IsBytes(node.input()->type()) && IsBytes(node.result()->type()) && least == most &&
-         (!weights.quantization->per_axis() || weights.quantization->axis == 0) &&
-         weights.element_count() / weights.shape[0] <= kernels::kMaxQuantizedDepth;
+  return SizeOf(weights.dtype) == 1 && least == most &&
+         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
 }
 
 StatusOr<Layer> QuantizedConvLayer(const Node& node, const kernels::ConvParams& params, bool depthwise) {

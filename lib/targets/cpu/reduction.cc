@@ -5,6 +5,10 @@ namespace {
 
 StatusOr<Value*> LowerPool(NodeRef<Pool2D> pool, Rewriter& rewriter) { return InNhwc(pool, PoolNhwc{*pool}, rewriter); }
 
+void FixPoolRanges(NodeRef<Pool2D> pool, RangeFixes& fixes) {
+  if (pool->kind == Pool2D::Kind::kMax) ShareResultRange(pool, fixes);
+}
+
 StatusOr<Layer> ConvertPool(NodeRef<PoolNhwc> node) {
   const Shape& input = node.input()->shape();
   return RealValuedLayer<1>(node, "pool",
@@ -53,9 +57,10 @@ StatusOr<Layer> ConvertResample(NodeRef<Resample> resample) {
   return layer;
 }
 
-KILN_REGISTER_CONVERTER(kCpu,
-                        Converter<Pool2D>{
-                            .precision = Precision::kEither, .has_integer_form = AllAreBytes, .lower = LowerPool});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.precision = Precision::kEither,
+                                                .has_integer_form = AllMayBeBytes,
+                                                .fix_ranges = FixPoolRanges,
+                                                .lower = LowerPool});
 KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<PoolNhwc>(AllAreBytes, ConvertPool));
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Reduce>{.limits = {{"a mean of plain integers has at least 32 bits", SumFitsItsType}},
