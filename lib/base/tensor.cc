@@ -31,6 +31,14 @@ void ForEachScale(const TensorType& type, const Visit& visit) {
   }
 }
 
+// Calls visit(offset, length, step) for each run along the last axis, in row-major order.
+template <class Visit>
+void ForEachRow(const Shape& shape, const Shape& strides, const Visit& visit) {
+  if (shape.empty()) return visit(0, 1, 0);
+  const Shape rows(shape.begin(), shape.end() - 1);
+  ForEachIndex(rows, [&](const Shape& index) { visit(Offset(index, strides), shape.back(), strides[rows.size()]); });
+}
+
 }  // namespace
 
 StatusOr<Tensor> Tensor::FromBytes(TensorType type, ByteView bytes) {
@@ -89,7 +97,11 @@ Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& stride
   VisitDType(source.dtype(), [&]<class T>(T) {
     const std::span<const T> in = source.values<T>();
     T* out = result.mutable_values<T>().data();
-    ForEachIndex(shape, [&](const Shape& index) { *out++ = in[first + Offset(index, strides)]; });
+    ForEachRow(shape, strides, [&](int64_t offset, int64_t length, int64_t step) {
+      const T* from = in.data() + first + offset;
+      T* to = std::exchange(out, out + length);
+      for (int64_t i = 0; i < length; ++i) to[i] = from[i * step];
+    });
   });
   return result;
 }
@@ -98,7 +110,11 @@ void WriteStrided(const Tensor& source, Tensor& destination, const Shape& stride
   VisitDType(source.dtype(), [&]<class T>(T) {
     const T* in = source.values<T>().data();
     const std::span<T> out = destination.mutable_values<T>();
-    ForEachIndex(source.shape(), [&](const Shape& index) { out[first + Offset(index, strides)] = *in++; });
+    ForEachRow(source.shape(), strides, [&](int64_t offset, int64_t length, int64_t step) {
+      const T* from = std::exchange(in, in + length);
+      T* to = out.data() + first + offset;
+      for (int64_t i = 0; i < length; ++i) to[i * step] = from[i];
+    });
   });
 }
 

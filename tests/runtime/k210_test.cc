@@ -1,12 +1,12 @@
 // The simulator against vectors that the vendor's code computed.
 #include <set>
-#include <sstream>
 
+#include <absl/strings/str_split.h>
 #include <zlib.h>
 
 #include "kiln/base/file.h"
-#include "runtime/k210/kpu_encoding.h"
-#include "runtime/k210/simulator.h"
+#include "runtime/k210/inspect.h"
+#include "runtime/k210/prepared_layer.h"
 #include "support.h"
 
 namespace kiln::test {
@@ -27,27 +27,94 @@ struct LayerVector {
 
 uint32_t Crc(ByteView bytes) { return crc32_z(0, bytes.data(), bytes.size()); }
 
-// Where a node leaves its result in main memory, if it does.
-std::optional<v4::MemoryRange> ResultOf(const v4::Model::Node& node) {
-  using enum v4::Opcode;
-  const bool third = node.opcode == kBinary || node.opcode == kQuantizedBinary || node.opcode == kMatMul ||
-                     node.opcode == kTableLookup;
-  const size_t position = node.opcode == kConcat || node.opcode == kKpuConv2D ? 0 : third ? 2 : 1;
-  const auto range = ByteReader(node.body.subspan(position * sizeof(v4::MemoryRange))).Read<v4::MemoryRange>();
-  return range.memory == v4::Memory::kMain && range.size > 0 ? std::optional(range) : std::nullopt;
-}
-
-// A column of layers.tsv.
-std::vector<std::string> Column(const std::string& path, size_t index) {
-  std::istringstream file{std::string(AsText(Must(ReadFile(path))))};
+// A column of a .tsv file.
+std::vector<std::string> Column(const std::string& path, const std::string& title) {
+  const std::string text(AsText(Must(ReadFile(path))));
   std::vector<std::string> column;
-  std::string line;
-  for (std::getline(file, line); std::getline(file, line);) {
-    std::istringstream cells(line);
-    std::string& cell = column.emplace_back();
-    for (size_t i = 0; i <= index; ++i) std::getline(cells, cell, '\t');
+  size_t index = std::string::npos;
+  for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    const std::vector<std::string> cells = absl::StrSplit(line, '\t');
+    if (index == std::string::npos) {
+      index = std::ranges::find(cells, title) - cells.begin();
+    } else {
+      column.push_back(cells.at(index));
+    }
   }
   return column;
+}
+
+// The last digits of these depend on the maths library.
+bool UsesLibm(const Operation& operation) {
+  return std::set<std::string>{"unary", "nnil_unary_method", "softmax", "SOFTMAX", "LOGISTIC"}.contains(operation.name);
+}
+
+// Runs a model of the vendor's one layer at a time, and gives the board and the codes that it used. A float result that
+// has passed through the maths library has no exact hash, and is checked with the outputs.
+std::set<uint32_t> CheckLayers(const Kmodel& model, const std::string& folder, const std::string& input, Board& board) {
+  const std::vector<std::string> hashes = Column(folder + "layers.tsv", input + "_crc32");
+  REQUIRE(hashes.size() == model.operations.size());
+  board.Write(model.inputs.at(0), Must(ReadFile(folder + "input_" + input + ".bin")));
+  std::set<uint32_t> codes;
+  std::vector<Place> inexact;
+  for (size_t i = 0; i < hashes.size(); ++i) {
+    const Operation& operation = model.operations[i];
+    INFO(model.Describe(i));
+    operation.Run(board);
+    codes.insert(operation.code);
+
+    Place result = operation.outputs.at(0);
+    if (result.map)
+      result.type.shape = {result.type.shape[0], result.map->channels, result.map->height, result.map->width};
+    const bool inherits = std::ranges::any_of(operation.inputs, [&](const Place& read) {
+      return std::ranges::any_of(inexact, [&](const Place& place) { return place.Overlaps(read); });
+    });
+    std::erase_if(inexact, [&](const Place& place) { return place.Overlaps(result); });
+    if (StrFormat("%08x", Crc(board.Read(result).bytes())) == hashes[i]) continue;
+    REQUIRE((result.type.dtype == DType::kFloat32 && (inherits || UsesLibm(operation))));
+    inexact.push_back(result);
+  }
+  return codes;
+}
+
+void CheckOutputs(const Kmodel& model, const Board& board, ByteView expected) {
+  ByteReader reader(expected);
+  for (const Place& output : model.outputs) {
+    ExpectClose(board.Read(output), Must(Tensor::FromBytes(output.type, reader.Take(output.type.byte_size()))), 1e-5);
+  }
+  CHECK(reader.rest().empty());
+}
+
+// Any values that the fields can hold, with a gain that keeps most results off the ends of the table.
+KpuLayer RandomLayer() {
+  KpuLayer layer;
+  KpuConfig& config = layer.config;
+  config = {.input = {RandomInt(1, 11), RandomInt(4, 13), RandomInt(4, 70)},
+            .output_channels = RandomInt(1, 9),
+            .kernel = 2 * RandomInt(0, 1) + 1,
+            .depthwise = RandomInt(0, 3) == 0,
+            .pool = static_cast<PoolType>(RandomInt(0, 9)),
+            .weight_bytes = RandomInt(1, 2),
+            .pad_value = RandomInt(0, 255),
+            .shift_x = RandomInt(0, 6),
+            .arg_w = -RandomInt(0, 2000),
+            .shift_w = 3};
+  if (config.depthwise) config.output_channels = config.input.channels;
+  const int64_t levels = int64_t{1} << (8 * config.weight_bytes);
+  const int64_t zero_point = levels / 2 + RandomInt(-50, 50);
+  config.arg_x = -(zero_point << config.shift_x) + (RandomInt(0, 1) == 0 ? 0 : RandomInt(-9, 9));
+  config.arg_add = -config.arg_w * zero_point * config.kernel * config.kernel >> config.shift_w;
+  const int64_t sparsity = RandomInt(0, 1) * RandomInt(0, 40);
+  for (int64_t i = 0; i < config.output_channels * config.filter_size(); ++i) {
+    layer.weights.push_back(RandomInt(0, sparsity) == 0 ? RandomInt(0, levels - 1) : zero_point);
+  }
+  for (int64_t o = 0; o < config.output_channels; ++o) {
+    layer.batch_norm.push_back({RandomInt(-40, 40), 8 * config.weight_bytes - 1, RandomInt(-999, 999)});
+  }
+  for (ActivationSegment& segment : layer.activation) {
+    segment = {RandomInt(-9000, 9000), RandomInt(0, 1) * RandomInt(-9, 20), RandomInt(0, 9), RandomInt(0, 255)};
+  }
+  if (RandomInt(0, 3) > 0) std::ranges::sort(layer.activation, {}, &ActivationSegment::start);
+  return layer;
 }
 
 }  // namespace
@@ -90,7 +157,7 @@ TEST_CASE("the KPU matches all 64 of the vendor's layer vectors exactly", "[data
   const std::optional<std::string> data = TestData();
   if (!data) return;
   const std::string folder = *data + "/k210/golden/layers/";
-  const std::vector<std::string> names = Column(folder + "index.tsv", 0);
+  const std::vector<std::string> names = Column(folder + "index.tsv", "file");
   REQUIRE(names.size() == 64);
   for (const std::string& name : names) {
     INFO(name);
@@ -103,68 +170,92 @@ TEST_CASE("the KPU matches all 64 of the vendor's layer vectors exactly", "[data
     const KpuLayer layer = Must(DecodeLayer(config, tables));
     CHECK(std::ranges::equal(EncodeBatchNorm(layer.batch_norm), tables.batch_norm));
     CHECK(std::ranges::equal(EncodeActivation(layer.activation), tables.activation));
+    CHECK(std::ranges::equal(EncodeWeights(layer), tables.weights));
 
+    const ByteView input = reader.Take(header.input_bytes);
+    for (const KpuPath* path : UsableKpuPaths()) {
+      INFO(path->name);
+      Bytes result(header.output_bytes);
+      PreparedLayer(layer, *path).Run(input, result);
+      CHECK(std::ranges::equal(result, reader.rest()));
+    }
     Bytes ram(kKpuRamBytes);
-    StoreMap(config.input, reader.Take(header.input_bytes), std::span(ram).subspan(config.source_line * kLineBytes));
-    Must(RunKpuLayer(layer, ram));
-    CHECK(std::ranges::equal(LoadMap(config.output(), ByteView(ram).subspan(config.destination_line * kLineBytes)),
-                             reader.rest()));
+    StoreMap(config.input, input, std::span(ram).subspan(config.source_line * kLineBytes));
+    StoreMap(config.output(), reader.rest(), std::span(ram).subspan(config.destination_line * kLineBytes));
     CHECK(Crc(ram) == header.ram_crc);
   }
 }
 
-TEST_CASE("each opcode that the simulator has gives the vendor's bytes", "[data]") {
-  const std::optional<std::string> data = TestData();
-  if (!data) return;
-  const std::string folder = *data + "/k210/golden/ops/v4/";
-  const Bytes file = Must(ReadFile(folder + "model.kmodel"));
-  const Bytes expected = Must(ReadFile(folder + "outputs_random.bin"));
-  const v4::Model model = Must(v4::Parse(file));
-
-  // Every result in main memory is an output of this model. Each node is given the vendor's results before it, so one
-  // opcode that is missing does not hide the others.
-  std::map<uint32_t, ByteView> vendor_results;
-  ByteReader outputs(expected);
-  v4::Board board(model);
-  for (const v4::MemoryRange& range : model.outputs)
-    Must(board.Write(range, vendor_results[range.start] = outputs.Take(range.size)));
-  Must(board.Write(model.inputs[0], Must(ReadFile(folder + "input_random.bin"))));
-  std::set<v4::Opcode> checked;
-  for (const v4::Model::Node& node : model.nodes) {
-    if (Name(node.opcode).empty()) {
-      ExpectError(Execute(node, board), {"does not run opcode"});
-      continue;
-    }
-    INFO(Name(node.opcode) << ", node " << &node - model.nodes.data());
-    const std::optional<v4::MemoryRange> range = ResultOf(node);
-    if (range) Must(board.Write(*range, Bytes(range->size, 0xFF)));
-    Must(Execute(node, board));
-    checked.insert(node.opcode);
-    if (range) {
-      const Tensor result = Must(board.Read(*range, ToDType(range->element)));
-      const bool uses_libm = node.opcode == v4::Opcode::kUnary || node.opcode == v4::Opcode::kSoftmax;
-      ExpectClose(result, Must(Tensor::FromBytes(result.type(), vendor_results.at(range->start))),
-                  uses_libm ? 1e-5 : 0);
-      Must(board.Write(*range, vendor_results.at(range->start)));
+TEST_CASE("every instruction set simulates the KPU to the same bytes") {
+  for (int trial = 0; trial < 400; ++trial) {
+    const KpuLayer layer = RandomLayer();
+    const Tensor input = Random({DType::kUInt8, {layer.config.input.element_count()}});
+    Bytes expected(layer.config.output().element_count());
+    const PreparedLayer portable(layer, kPortableKpu);
+    REQUIRE_FALSE(portable.may_overflow());
+    portable.Run(input.bytes(), expected);
+    for (const KpuPath* path : UsableKpuPaths()) {
+      INFO(path->name << ", trial " << trial);
+      Bytes result(expected.size());
+      PreparedLayer(layer, *path).Run(input.bytes(), result);
+      REQUIRE((result == expected));
     }
   }
-  CHECK(checked.size() == 18);
 }
 
-TEST_CASE("the vendor's v4 models give the vendor's outputs", "[data]") {
+TEST_CASE("every v3 layer type and v4 opcode gives the vendor's bytes", "[data]") {
   const std::optional<std::string> data = TestData();
   if (!data) return;
-  const std::string folder = *data + "/k210/golden/" + GENERATE("v4-rfb320/", "v4-face-landmark/", "v4-iris/");
+  const auto [version, codes] = GENERATE(table<std::string, size_t>({{"v3", 22}, {"v4", 28}}));
+  const std::string folder = *data + "/k210/golden/ops/" + version + "/";
+  const Bytes file = Must(ReadFile(folder + "model.kmodel"));
+  const Kmodel model = Must(DecodeKmodel(file));
+  Board board(model.constants, model.main_bytes);
+  CHECK(CheckLayers(model, folder, "random", board).size() == codes);
+  CheckOutputs(model, board, Must(ReadFile(folder + "outputs_random.bin")));
+}
+
+TEST_CASE("the vendor's models match layer by layer, and break no rule of the board's", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const std::string name =
+      GENERATE("v3-face-detect", "v3-face-mask", "v3-iris", "v3-yolo20", "v4-face-landmark", "v4-iris", "v4-rfb320");
+  const std::string folder = *data + "/k210/golden/" + name + "/";
+  INFO(folder);
+  const Bytes file = Must(ReadFile(folder + "model.kmodel"));
+  const Kmodel model = Must(DecodeKmodel(file));
+  CHECK(Must(Inspect(model)).notes == std::vector<std::string>());
+  for (const std::string input : {"natural", "random"}) {
+    Board board(model.constants, model.main_bytes);
+    CheckLayers(model, folder, input, board);
+    Bytes expected;
+    for (size_t i = 0; i < model.outputs.size(); ++i) {
+      AppendBytes(expected, Must(ReadFile(StrFormat("%soutput_%s_%d.bin", folder, input, i))));
+    }
+    CheckOutputs(model, board, expected);
+  }
+}
+
+TEST_CASE("kmodels that nncase wrote give what nncase gave", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const std::string folder = *data + "/k210/golden-ncc/" + GENERATE("float-ops/", "kpu-pad-nnil/", "quant-ops/");
   INFO(folder);
   const Bytes file = Must(ReadFile(folder + "model.kmodel"));
   const TensorType input = Must(Program::Load(file)).info().inputs.at(0).type;
-  const std::vector<Tensor> outputs =
-      RunFile(file, std::vector{Must(Tensor::FromBytes(input, Must(ReadFile(folder + "input_natural.bin"))))});
-  REQUIRE_FALSE(outputs.empty());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Bytes expected = Must(ReadFile(StrFormat("%soutput_natural_%d.bin", folder, i)));
-    ExpectClose(outputs[i], Must(Tensor::FromBytes(outputs[i].type(), expected)), 1e-5);
-  }
+  const Tensor output =
+      RunFile(file, std::vector{Must(Tensor::FromBytes(input, Must(ReadFile(folder + "input.bin"))))}).at(0);
+  ExpectClose(output, Must(Tensor::FromBytes(output.type(), Must(ReadFile(folder + "output.bin")))), 1e-5);
+}
+
+TEST_CASE("the vendor's RFB-320 is estimated at the yardstick's 122 ms", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const Bytes file = Must(ReadFile(*data + "/k210/golden/v4-rfb320/model.kmodel"));
+  const Kmodel model = Must(DecodeKmodel(file));
+  double total = 0;
+  for (const StepInfo& step : Must(Inspect(model)).steps) total += step.estimated_us.value_or(0);
+  CHECK(total / 1000 == Approx(122).margin(0.5));
 }
 
 TEST_CASE("a damaged kmodel gives an error or a result, never a crash") {

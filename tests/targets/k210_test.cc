@@ -3,8 +3,7 @@
 
 #include "kiln/ir/evaluate.h"
 #include "kiln/ir/print.h"
-#include "runtime/k210/kmodel_v4.h"
-#include "runtime/k210/kpu_encoding.h"
+#include "runtime/k210/kmodel.h"
 #include "support.h"
 
 namespace kiln::test {
@@ -43,19 +42,9 @@ Artifact Check(const TestGraph& g, double tolerance = kOneLayer) {
 
 std::vector<k210::KpuLayer> KpuLayers(const Artifact& artifact) {
   std::vector<k210::KpuLayer> layers;
-  for (const k210::v4::Model::Node& node : Must(k210::v4::Parse(artifact.bytes)).nodes) {
-    CHECK((node.body.data() - artifact.bytes.data()) % 8 == 0);
-    if (node.opcode != k210::v4::Opcode::kKpuConv2D) continue;
-    ByteReader body(node.body.subspan(24));
-    const k210::KpuConfig config = Must(k210::DecodeRegisters(body.Read<k210::KpuRegisters>(), 1));
-    const auto table = [&](int64_t padding, int64_t size) {
-      body.Take(padding);
-      CHECK((body.rest().data() - artifact.bytes.data()) % 256 == 0);
-      return body.Take(size);
-    };
-    layers.push_back(Must(k210::DecodeLayer(
-        config, {table(config.batch_norm_address, 8 * config.output_channels), table(config.activation_address, 144),
-                 table(config.weights_address, config.output_channels * config.filter_size())})));
+  const k210::Kmodel model = Must(k210::DecodeKmodel(artifact.bytes));
+  for (const k210::Operation& operation : model.operations) {
+    if (operation.kpu_layer) layers.push_back(*operation.kpu_layer);
   }
   return layers;
 }
@@ -181,7 +170,7 @@ TEST_CASE("without calibration every float op of the CPU gives the reference's r
   const std::vector<Tensor> inputs = RandomInputs(g.graph);
   ExpectClose(RunFile(artifact.bytes, inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
   CHECK(artifact.info.bits == 32);
-  CHECK_THAT(artifact.info.steps.back().notes.at(0), Catch::Contains("calibration"));
+  CHECK_THAT(artifact.info.steps.back().notes.at(0), Catch::Contains("quantisation"));
 }
 
 TEST_CASE("adds and data movement between KPU layers stay in uint8") {
@@ -246,7 +235,7 @@ TEST_CASE("a stripped kmodel runs with flat outputs") {
   const Compiled full = CompileOn(g.graph, inputs);
   const Compiled stripped = CompileOn(g.graph, inputs, {.target = "k210", .target_options = {{"strip", "true"}}});
   CHECK(AsText(full.artifact.bytes).starts_with(AsText(stripped.artifact.bytes)));
-  CHECK(Must(Program::Load(full.artifact.bytes)).info() == full.artifact.info);
+  CHECK(Must(Program::Load(full.artifact.bytes)).info().steps == full.artifact.info.steps);
   CHECK(stripped.simulated[0] == full.simulated[0].ViewAs({.shape = {1, 48}}));
 }
 

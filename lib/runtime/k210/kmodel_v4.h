@@ -8,20 +8,15 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string_view>
-#include <vector>
 
-#include "kiln/base/net_info.h"
-#include "kiln/base/tensor.h"
+#include "runtime/k210/board.h"
 
 // NOLINTBEGIN(performance-enum-size): the widths are the file's.
 namespace kiln::k210::v4 {
 
 inline constexpr std::string_view kFormatName = "kmodel-v4";
 inline constexpr std::string_view kIdentifier = "LDMK";
-
-inline constexpr uint32_t kMainRamBytes = 6 << 20;
 
 struct Header {
   std::array<char, 4> identifier = {'L', 'D', 'M', 'K'};
@@ -32,7 +27,6 @@ struct Header {
   uint32_t reserved = 0;
 };
 
-enum class Memory : uint32_t { kConstants, kMain, kKpu };
 enum class Element : uint32_t { kFloat32, kUInt8 };
 
 /// In bytes. Elementwise opcodes take their count from the size, so it must be exact.
@@ -66,28 +60,44 @@ enum class Opcode : uint32_t {
   kReduce = 0x07,
   kReduceWindow2D = 0x08,
   kMemoryCopy = 0x09,
+  kResizeImage = 0x0A,
   kSoftmax = 0x0B,
   kTranspose = 0x0C,
   kStridedSlice = 0x0D,
   kUnary = 0x0E,
+  kQuantizedConv2D = 0x0F,
+  kQuantizedMatMul = 0x10,
   kQuantizedBinary = 0x11,
   kTableLookup = 0x12,
+  kConv2DTranspose = 0x13,
+  kStackProgram = 0x14,
+  kNhwcConv2D = 0x1001,
+  kNhwcDepthwise = 0x1002,
+  kNhwcReduceWindow2D = 0x1003,
+  kNhwcQuantizedConv2D = 0x1004,
+  kNhwcQuantizedDepthwise = 0x1005,
   kKpuUpload = 0x2001,
   kKpuConv2D = 0x2002,
-};
-
-/// The vendor's name. Empty for an opcode that is not listed above.
-std::string_view Name(Opcode opcode);
-std::optional<Opcode> OpcodeNamed(std::string_view name);
-
-struct NodeEntry {
-  Opcode opcode;
-  uint32_t body_bytes;
 };
 
 enum class BinaryOp : uint32_t { kAdd, kSub, kMul, kDiv, kMin, kMax };
 enum class ReduceOp : uint32_t { kMean, kMin, kMax, kSum };
 enum class UnaryOp : uint32_t { kAbs, kCeil, kCos, kExp, kFloor, kLog, kNeg, kRsqrt, kSin, kSquare };
+
+/// The byte code of kStackProgram, which runs once for each element. A binary op has the top of the stack on its right.
+enum class Instruction : uint8_t {
+  kNothing = 0x00,
+  kDuplicate = 0x01,
+  kDrop = 0x02,
+  kPushElement = 0x03,
+  kPushZero = 0x04,
+  kPushOne = 0x05,
+  kPushConstant = 0x06,  // The float that follows.
+  kFirstUnary = 0x20,    // Plus a UnaryOp.
+  kFirstBinary = 0x40,   // Plus a BinaryOp.
+  kClamp = 0x80,         // Of value, low and high.
+  kReturn = 0xA0,
+};
 
 /// An axis of size 1 broadcasts.
 struct BinaryForm {
@@ -115,10 +125,27 @@ struct ConcatArgs {
   uint32_t inner_bytes, outer, inputs;
 };
 
-/// Followed by float weights [O][C / groups][KH][KW] and bias [O].
-struct Conv2DArgs {
+struct ConvForm {
   Shape4 input;
   int32_t groups, output_channels;
+  Window window;
+};
+
+/// Followed by float weights [O][C / groups][KH][KW] and bias [O].
+struct Conv2DArgs {
+  ConvForm form;
+  Bounds clamp;
+};
+
+/// Of a quantised convolution or matrix product, in place of its clamp. Both operands' offsets are added.
+struct ProductRescale {
+  int32_t a_offset, b_offset, multiplier, shift, output_offset;
+};
+
+/// Followed by weights and bias as for Conv2DArgs. The runtime never adds the bias.
+struct ConvTransposeArgs {
+  Shape4 input, output;
+  int32_t groups;
   Window window;
   Bounds clamp;
 };
@@ -156,6 +183,15 @@ struct ReduceWindowArgs {
   Bounds clamp;
 };
 
+/// Output i lies at i * input size / output size, with no half-pixel offset. Only bilinear heeds `align_corners`.
+struct ResizeArgs {
+  enum class Mode : uint32_t { kBilinear, kNearest };
+  Shape4 input;
+  int32_t height, width;
+  Mode mode;
+  uint32_t align_corners;  // Its low byte.
+};
+
 struct SoftmaxArgs {
   int32_t row_length, rows;
   float beta;
@@ -178,33 +214,6 @@ struct KpuConvArgs {
   uint32_t batches = 1;
   uint32_t reserved = 0;
 };
-
-/// Board runtimes never read past the last body. Kiln puts this there, followed by the NetInfo as JSON.
-struct Trailer {
-  std::array<char, 8> magic = {'K', 'I', 'L', 'N', 'I', 'N', 'F', 'O'};
-  uint32_t version = 1;
-  uint32_t json_bytes = 0;
-};
-
-/// A parsed file. The views point into its bytes.
-struct Model {
-  struct Node {
-    Opcode opcode;
-    ByteView body;
-  };
-
-  Header header;
-  std::vector<MemoryRange> inputs;
-  std::vector<Shape4> input_shapes;
-  std::vector<MemoryRange> outputs;
-  ByteView constants;
-  std::vector<Node> nodes;
-  /// From the trailer, or as much as the rest of the file tells.
-  NetInfo info;
-};
-
-/// Checks the container. The bodies are checked as they run.
-StatusOr<Model> Parse(ByteView file);
 
 inline DType ToDType(Element element) { return element == Element::kFloat32 ? DType::kFloat32 : DType::kUInt8; }
 inline Shape ToShape(const Shape4& shape) { return {shape.begin(), shape.end()}; }

@@ -15,6 +15,7 @@ namespace kiln::k210 {
 
 inline constexpr int64_t kLineBytes = 64;
 inline constexpr int64_t kKpuRamBytes = int64_t{2} << 20;
+inline constexpr int64_t kMainRamBytes = int64_t{6} << 20;
 
 /// A map in KPU RAM. Each row starts on a line, and narrow maps put the same row of 2 or 4 channels in one line.
 struct MapShape {
@@ -29,10 +30,13 @@ struct MapShape {
     const int64_t line = channel / channels_per_line() * lines_per_channel() + y * lines_per_row();
     return line * kLineBytes + channel % channels_per_line() * (kLineBytes / channels_per_line());
   }
+
+  bool operator==(const MapShape&) const = default;
 };
 
 /// Between dense CHW bytes and KPU RAM from the map's first line on. The gaps between rows are left alone.
 void StoreMap(const MapShape& shape, ByteView dense, std::span<uint8_t> ram);
+void LoadMap(const MapShape& shape, ByteView ram, std::span<uint8_t> dense);
 Bytes LoadMap(const MapShape& shape, ByteView ram);
 
 /// In the order of the hardware's codes. The digit is the window's size, which is also the stride unless stated.
@@ -97,8 +101,8 @@ struct KpuLayer {
   std::vector<uint16_t> weights;
 };
 
-/// Runs a layer on all of KPU RAM. Fails if its maps overlap or pass the end, or if a sum outgrows the hardware's 36
-/// bits.
+/// Runs a layer on all of KPU RAM. Fails if its maps overlap or pass the end, or if a sum could outgrow the hardware's
+/// 36 bits.
 Status RunKpuLayer(const KpuLayer& layer, std::span<uint8_t> ram);
 
 }  // namespace kiln::k210

@@ -109,7 +109,7 @@ StatusOr<KpuRegisters> EncodeRegisters(const KpuConfig& config) {
   return registers;
 }
 
-StatusOr<KpuConfig> DecodeRegisters(const KpuRegisters& registers, int64_t weight_bytes) {
+StatusOr<KpuConfig> ReadRegisters(const KpuRegisters& registers, int64_t weight_bytes) {
   KpuConfig config{.weight_bytes = weight_bytes};
   for (const RegisterField& field : kFields) {
     if (field.set != nullptr) field.set(config, field.bits.Unpack(registers[field.word]));
@@ -118,7 +118,11 @@ StatusOr<KpuConfig> DecodeRegisters(const KpuRegisters& registers, int64_t weigh
   if (config.depthwise && config.output_channels != config.input.channels) {
     return Invalid("it is depthwise, but changes the number of channels");
   }
+  return config;
+}
 
+StatusOr<KpuConfig> DecodeRegisters(const KpuRegisters& registers, int64_t weight_bytes) {
+  KILN_ASSIGN_OR_RETURN(const KpuConfig config, ReadRegisters(registers, weight_bytes));
   for (const RegisterField& field : kFields) {
     const int64_t found = field.bits.Unpack(registers[field.word]);
     if (found != field.get(config))
@@ -146,6 +150,12 @@ Bytes EncodeActivation(const ActivationTable& table) {
   }
   for (const ActivationSegment& segment : table) Append(bytes, static_cast<uint8_t>(segment.bias));
   return bytes;
+}
+
+Bytes EncodeWeights(const KpuLayer& layer) {
+  if (layer.config.weight_bytes == 1) return {layer.weights.begin(), layer.weights.end()};
+  const ByteView words = AsBytes(layer.weights);
+  return {words.begin(), words.end()};
 }
 
 StatusOr<KpuLayer> DecodeLayer(const KpuConfig& config, const KpuTables& tables) {

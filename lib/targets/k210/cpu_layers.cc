@@ -13,10 +13,10 @@ v4::Window ToWindow(const Window& window) {
 }
 
 StatusOr<Layer> ConvertConv(NodeRef<Conv2D> conv) {
-  Layer layer =
-      MakeLayer(Opcode::kConv2D, conv,
-                v4::Conv2DArgs{ToShape4(conv.input()->shape()), Narrow(conv->groups), Narrow(conv.result()->shape()[1]),
-                               ToWindow(conv->window), ToBounds(conv->clamp)});
+  Layer layer = MakeLayer(Opcode::kConv2D, conv,
+                          v4::Conv2DArgs{{ToShape4(conv.input()->shape()), Narrow(conv->groups),
+                                          Narrow(conv.result()->shape()[1]), ToWindow(conv->window)},
+                                         ToBounds(conv->clamp)});
   AppendBytes(layer.arguments, conv.weights()->constant()->bytes());
   AppendBytes(layer.arguments, conv.bias()->constant()->bytes());
   return layer;

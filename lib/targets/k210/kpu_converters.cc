@@ -196,7 +196,7 @@ std::vector<std::string> UnconfirmedFeatures(const KpuConfig& config) {
 StatusOr<Layer> ConvertKpuConv(NodeRef<KpuConv> conv) {
   KILN_ASSIGN_OR_RETURN(const KpuLayer kpu, BuildKpuLayer(conv));
   KILN_ASSIGN_OR_RETURN(const KpuRegisters registers, EncodeRegisters(kpu.config));
-  Layer layer{.kernel = std::string(Name(v4::Opcode::kKpuConv2D)),
+  Layer layer{.kernel = std::to_string(static_cast<uint32_t>(v4::Opcode::kKpuConv2D)),
               .arguments = ToBytes(registers),
               .inputs = {conv.input()},
               .notes = UnconfirmedFeatures(kpu.config)};

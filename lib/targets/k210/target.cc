@@ -18,7 +18,7 @@ KILN_REGISTER(Target{
     .name = kKpu.target,
     .summary = "Kendryte K210: convolutions on its KPU and the rest on its RISC-V core. Runs here in a simulator",
     .devices = {{kKpu.name, kKpuMemory}, {kCpu.name}},
-    .memories = {{.capacity = v4::kMainRamBytes, .alignment = 8},  // Firmware faults on a misaligned load.
+    .memories = {{.capacity = kMainRamBytes, .alignment = 8},  // Firmware faults on a misaligned load.
                  {.name = kKpuMemory,
                   .capacity = kKpuRamBytes,
                   .alignment = kLineBytes,

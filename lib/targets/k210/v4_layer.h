@@ -20,7 +20,7 @@ inline v4::Element ElementOf(const TensorType& type) {
 /// A layer that reads the node's first operand.
 template <Record... Args>
 Layer MakeLayer(v4::Opcode opcode, const Node& node, const Args&... args) {
-  return {.kernel = std::string(Name(opcode)),
+  return {.kernel = std::to_string(static_cast<uint32_t>(opcode)),
           .arguments = ToBytes(ElementOf(node.input()->type()), ElementOf(node.result()->type()), args...),
           .inputs = {node.input()}};
 }

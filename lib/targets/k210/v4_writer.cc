@@ -1,4 +1,4 @@
-#include "runtime/k210/kpu_encoding.h"
+#include "runtime/k210/kmodel.h"
 #include "targets/k210/v4_layer.h"
 
 namespace kiln::k210 {
@@ -15,9 +15,9 @@ uint32_t Word(int64_t value) { return static_cast<uint32_t>(value); }
 
 // The target lists main memory first and KPU RAM second.
 v4::MemoryRange ToRange(const Buffer& buffer, v4::Element element) {
-  const v4::Memory memory = buffer.space == Buffer::kConstants ? v4::Memory::kConstants
-                            : buffer.space == 0                ? v4::Memory::kMain
-                                                               : v4::Memory::kKpu;
+  const Memory memory = buffer.space == Buffer::kConstants ? Memory::kConstants
+                        : buffer.space == 0                ? Memory::kMain
+                                                           : Memory::kKpuRam;
   return {memory, element, Word(buffer.offset), Word(buffer.bytes)};
 }
 
@@ -65,10 +65,11 @@ void AppendCpuBody(Bytes& file, Opcode opcode, const Step& step) {
 
 Status AppendNodes(Bytes& file, std::span<const Step> steps, size_t node_count) {
   size_t entry_at = file.size();
-  file.resize(file.size() + node_count * sizeof(v4::NodeEntry));
+  file.resize(file.size() + node_count * sizeof(TableEntry));
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
-    const std::optional<Opcode> opcode = v4::OpcodeNamed(step.kernel);
+    const std::optional<Opcode> opcode =
+        step.kernel == kDownloadKernel ? std::nullopt : std::optional(Opcode(std::stoul(step.kernel)));
     if (!opcode) return InternalError("step %d, a %s, has no place in a kmodel v4", i, step.kernel);
     const int64_t start = std::ssize(file);
     if (opcode == Opcode::kKpuConv2D) {
@@ -79,7 +80,7 @@ Status AppendNodes(Bytes& file, std::span<const Step> steps, size_t node_count) 
       AppendCpuBody(file, *opcode, step);
     }
     PadTo(file, kBodyAlignment);
-    const v4::NodeEntry entry{*opcode, Word(std::ssize(file) - start)};
+    const TableEntry entry{static_cast<uint32_t>(*opcode), Word(std::ssize(file) - start)};
     std::memcpy(&file[std::exchange(entry_at, entry_at + sizeof(entry))], &entry, sizeof(entry));
   }
   return OkStatus();
@@ -106,7 +107,7 @@ StatusOr<Bytes> WriteKmodelV4(const Plan& plan, const TargetSettings& settings) 
 
   if (!settings.options.contains("strip")) {
     const std::string json = ToJson(info);
-    Append(file, v4::Trailer{.json_bytes = Word(std::ssize(json))});
+    Append(file, Trailer{.json_bytes = Word(std::ssize(json))});
     AppendBytes(file, AsBytes(json));
   }
   if (std::ssize(file) + main_bytes > kFirmwareBudget) {

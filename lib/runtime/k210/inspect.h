@@ -1,0 +1,26 @@
+// What can be told about a kmodel without a board.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kiln/base/net_info.h"
+#include "runtime/k210/kmodel.h"
+
+namespace kiln::k210 {
+
+/// Everything in the model that the vendor's host model would run, but a board would not, each naming its operation.
+/// `inputs` gives the types that the caller means by the model's input bytes.
+std::vector<std::string> FindHazards(const Kmodel& model, std::span<const TensorInfo> inputs);
+
+/// From Kiln's trailer, or as much as the rest of the file tells. A hazard is an error in a file with a trailer, and a
+/// note that starts with "warning" in any other.
+StatusOr<NetInfo> Inspect(const Kmodel& model);
+
+/// The names of the firmware that can run the model and has room for it.
+std::vector<std::string> SuitableFirmware(const Kmodel& model);
+
+/// Puts the caller's inputs on the board. Several may lie end to end in the one that firmware feeds.
+void Feed(const Kmodel& model, std::span<const ByteView> inputs, Board& board);
+
+}  // namespace kiln::k210

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "runtime/k210/kpu_paths.h"
+
+namespace kiln::k210 {
+
+/// A KPU layer arranged for fast simulation. Weights that equal the zero point and pixels that a pool drops cost no
+/// time, so a depthwise layer is just a sparse one.
+class PreparedLayer {
+ public:
+  PreparedLayer(const KpuLayer& layer, const KpuPath& path);
+
+  /// Whether some input takes a sum, before or after the batch norm, past the hardware's 36 bits. Run then uses 64, as
+  /// the vendor's host model does.
+  bool may_overflow() const { return may_overflow_; }
+
+  /// Both maps are dense CHW.
+  void Run(ByteView input, std::span<uint8_t> output) const;
+
+ private:
+  // The input is copied into planes, one for each pair of channels and each phase of the stride that a live tap reads.
+  // A plane has a border of padding, so that a tap reads it at one offset from every pixel of the result.
+  struct Axis {
+    int64_t size = 0;    // Of the result, before any pool that combines pixels.
+    int64_t first = 0;   // Of the live taps, in strides from the centre.
+    int64_t extent = 0;  // Of a plane.
+  };
+  struct Phase {
+    int64_t y, x;
+    bool operator==(const Phase&) const = default;
+  };
+
+  void ChooseTerms(const KpuLayer& layer);
+  std::vector<int64_t> LayOutPlanes(const KpuLayer& layer);
+  void PackTaps(const KpuLayer& layer, std::span<const int64_t> offsets);
+  void FindConstants(const KpuLayer& layer);
+  void FillPlanes(ByteView input, Pair* planes) const;
+
+  int64_t plane_size() const { return rows_.extent * columns_.extent; }
+
+  KpuConfig config_;
+  const KpuPath& path_;
+  std::vector<BatchNormEntry> batch_norm_;
+  ActivationTable activation_;
+  Curve curve_;
+  std::vector<int64_t> constants_;
+  bool may_overflow_ = false;
+
+  int64_t zero_point_ = 0;
+  bool sums_inputs_ = false;  // Whether the last term is Σx, for a zero point that is not whole.
+  std::vector<Term> terms_;
+  std::vector<std::vector<Tap>> taps_;  // For each block of filters, for each term.
+
+  int64_t stride_ = 1;
+  Axis rows_, columns_;
+  std::vector<Phase> phases_;
+};
+
+/// Most rows are so short that a call to memcpy would take longer than the copy.
+inline void CopyRow(const uint8_t* from, int64_t size, uint8_t* to) {
+  const auto copy_ends = [&]<size_t kBytes>() {
+    std::memcpy(to, from, kBytes);
+    std::memcpy(to + size - kBytes, from + size - kBytes, kBytes);
+  };
+  if (size < 4 || size > 32) {
+    std::memcpy(to, from, size);
+  } else if (size >= 16) {
+    copy_ends.operator()<16>();
+  } else if (size >= 8) {
+    copy_ends.operator()<8>();
+  } else {
+    copy_ends.operator()<4>();
+  }
+}
+
+}  // namespace kiln::k210
