@@ -1,5 +1,9 @@
 // kiln compile and info.
+#include <chrono>
+#include <cstdio>
 #include <filesystem>
+
+#include <unistd.h>
 
 #include "commands.h"
 #include "console.h"
@@ -9,6 +13,25 @@
 
 namespace kiln::cli {
 namespace {
+
+// Notes and warnings go to stderr, and with `show_progress` each stage and the calibration's progress too.
+CompileHooks StderrHooks(bool show_progress) {
+  CompileHooks hooks;
+  hooks.on_note = [](const std::string& message) { absl::FPrintF(stderr, "note: %s\n", message); };
+  hooks.on_warning = [](const std::string& message) { absl::FPrintF(stderr, "warning: %s\n", message); };
+  if (!show_progress) return hooks;
+
+  hooks.on_stage = [start = std::chrono::steady_clock::now()](Stage stage) {
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    absl::FPrintF(stderr, "[%5.2f s] %s\n", elapsed.count(), Name(stage));
+  };
+  // A terminal gets one line that counts up, and a log one line for each quarter.
+  hooks.on_calibration = [terminal = isatty(STDERR_FILENO) != 0](size_t done, size_t total) {
+    if (!terminal && 4 * done / total == 4 * (done - 1) / total) return;
+    absl::FPrintF(stderr, "          calibrating %d/%d%c", done, total, terminal && done < total ? '\r' : '\n');
+  };
+  return hooks;
+}
 
 // The array that `kiln run` is about to give as an input.
 std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
@@ -26,7 +49,7 @@ StatusOr<Program> OpenProgram(const Arguments& arguments) {
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
     return WithContext(Program::Load(file), Printable(arguments.file));
   }
-  CompileHooks hooks = ConsoleHooks(false);
+  CompileHooks hooks = StderrHooks(false);
   if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
   return Program::Load(artifact.bytes);
@@ -38,7 +61,7 @@ Status CompileCommand(const Arguments& arguments) {
   if (std::error_code missing; std::filesystem::equivalent(arguments.file, arguments.output, missing)) {
     return BadUsage("the output would replace the model, %s; choose another name", Quoted(arguments.file));
   }
-  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, ConsoleHooks(true)));
+  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, StderrHooks(true)));
   KILN_RETURN_IF_ERROR(WriteFile(arguments.output, artifact.bytes));
   PrintNetInfo(artifact.info);
   absl::PrintF("\nwrote %s (%s)\n", Printable(arguments.output), FormatBytes(std::ssize(artifact.bytes)));

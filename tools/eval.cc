@@ -2,67 +2,184 @@
 #include <algorithm>
 #include <cstdio>
 
+#include <nlohmann/json.hpp>
+
 #include "commands.h"
+#include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
-#include "kiln/data/npy.h"
 
 namespace kiln::cli {
 namespace {
 
-StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const Dataset& dataset) {
-  if (!arguments.labels.empty()) {
-    KILN_ASSIGN_OR_RETURN(const Tensor array, ReadNpy(arguments.labels));
-    const Tensor labels = CastTo(array, DType::kInt64);
-    if (labels.values<int64_t>().size() != dataset.size()) {
-      return Invalid("%s has shape %s, but must hold one class for each of %d samples", Printable(arguments.labels),
-                     ToString(labels.shape()), dataset.size());
+bool IsVector(const Shape& shape) { return shape.empty() || std::ranges::max(shape) == ElementCount(shape); }
+
+// A program, and the samples as its own inputs take them.
+struct Subject {
+  static StatusOr<Subject> Open(const std::string& file, const Program& program, const std::vector<TensorInfo>& inputs,
+                                const std::vector<std::string>& paths) {
+    KILN_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(paths, inputs));
+    KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
+    return Subject{file, program.info(), std::move(dataset), std::move(session)};
+  }
+
+  StatusOr<std::vector<Tensor>> Run(size_t sample) {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, dataset.Get(sample));
+    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, WithContext(session.Run(inputs), Printable(file)));
+    std::ranges::transform(outputs, outputs.begin(), AsFloats);
+    return outputs;
+  }
+
+  std::string file;
+  NetInfo info;
+  Dataset dataset;
+  Session session;
+};
+
+// A source model is compiled for the CPU without calibration, to take the pictures that `subject` takes.
+StatusOr<Program> OpenReferenceProgram(const Arguments& arguments, const NetInfo& subject) {
+  Arguments reference{.file = arguments.reference};
+  CompileOptions& options = reference.options;
+  options.input_shapes = arguments.options.input_shapes;
+  options.outputs = arguments.options.outputs;
+  for (const TensorInfo& input : subject.inputs) {
+    if (input.layout == Layout::kNone) continue;
+    options.mean = input.normalization.mean;
+    options.deviation = input.normalization.deviation;
+    options.bgr = input.normalization.bgr;
+  }
+  // The subject may not remember: it can be another compiler's.
+  const CompileOptions& given = arguments.options;
+  if (!given.normalize.empty() || !given.mean.empty() || !given.deviation.empty() || given.bgr) {
+    std::tie(options.normalize, options.mean, options.deviation, options.bgr) =
+        std::tie(given.normalize, given.mean, given.deviation, given.bgr);
+  }
+  return OpenProgram(reference);
+}
+
+StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subject) {
+  KILN_ASSIGN_OR_RETURN(const Program program, OpenReferenceProgram(arguments, subject.info));
+  const auto sizes = [](const std::vector<TensorInfo>& tensors) {
+    std::vector<std::string> counts;
+    for (const TensorInfo& tensor : tensors) counts.push_back(StrFormat("%d", tensor.type.element_count()));
+    return Join(counts, ", ");
+  };
+  const auto contract = [&](const NetInfo& info) {
+    return StrFormat("takes [%s] values and gives [%s]", sizes(info.inputs), sizes(info.outputs));
+  };
+  if (contract(program.info()) != contract(subject.info)) {
+    return Invalid("%s %s, but the reference, %s, %s", Printable(subject.file), contract(subject.info),
+                   Printable(arguments.reference), contract(program.info()));
+  }
+  std::vector<TensorInfo> inputs = program.info().inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i].fit = subject.info.inputs[i].fit;
+  return Subject::Open(arguments.reference, program, inputs, arguments.data_sets);
+}
+
+// Options for compiling go to the reference alone if FILE is compiled already.
+StatusOr<Subject> OpenSubject(Arguments arguments) {
+  if (!arguments.reference.empty()) arguments.has_options = false;
+  KILN_ASSIGN_OR_RETURN(const Program program, OpenProgram(arguments));
+  std::vector<TensorInfo> inputs = program.info().inputs;
+  for (TensorInfo& input : inputs) input.fit = arguments.options.fit != Fit{} ? arguments.options.fit : input.fit;
+  KILN_ASSIGN_OR_RETURN(Subject subject, Subject::Open(arguments.file, program, inputs, arguments.data_sets));
+  subject.info.inputs = inputs;
+  return subject;
+}
+
+// Empty if there are none and a reference will do.
+StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const Subject& subject) {
+  const bool optional = !arguments.reference.empty() && arguments.labels.empty();
+  const std::vector<TensorInfo>& outputs = subject.info.outputs;
+  const bool classifier = outputs.size() == 1 && IsVector(outputs[0].type.shape);
+  if (!classifier && optional) return std::vector<int64_t>();
+  if (!classifier) {
+    return Unsupported(
+        "%s is not a classifier, whose one output is a vector of scores; give --reference, and no labels",
+        Printable(subject.file));
+  }
+  StatusOr<std::vector<int64_t>> labels = subject.dataset.Labels(arguments.labels);
+  return labels.ok() || !optional ? labels : std::vector<int64_t>();
+}
+
+// Means over the samples.
+struct Scores {
+  struct Output {
+    double agreement = 0, cosine = 0;
+  };
+  std::optional<double> top1, top5;
+  std::vector<Output> outputs;
+};
+
+StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::optional<Subject>& reference) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> labels, ReadLabels(arguments, subject));
+  Scores scores{.outputs = std::vector<Scores::Output>(reference ? subject.info.outputs.size() : 0)};
+  double first = 0;
+  double among_five = 0;
+  for (size_t sample = 0; sample < subject.dataset.size(); ++sample) {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, subject.Run(sample));
+    if (!labels.empty()) {
+      const std::vector<int64_t> top = TopIndices(outputs[0].values<float>(), 5);
+      const auto hit = std::ranges::find(top, labels[sample], [&](int64_t i) { return i - arguments.label_offset; });
+      among_five += hit != top.end() ? 1 : 0;
+      first += hit != top.end() && hit == top.begin() ? 1 : 0;
     }
-    return std::vector<int64_t>(labels.values<int64_t>().begin(), labels.values<int64_t>().end());
+    if (!reference) continue;
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> wanted, reference->Run(sample));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor turned = ChangeLayout(wanted[i], reference->info.outputs[i].layout, subject.info.outputs[i].layout);
+      const std::span<const float> actual = outputs[i].values<float>();
+      scores.outputs[i].cosine += Similarity::Of(actual, turned.values<float>()).cosine();
+      scores.outputs[i].agreement += TopIndices(actual, 1) == TopIndices(turned.values<float>(), 1) ? 1 : 0;
+    }
   }
-  std::vector<int64_t> labels;
-  for (size_t i = 0; i < dataset.size(); ++i) {
-    const std::optional<int64_t> label = dataset.label(i);
-    if (!label)
-      return Invalid("%s: put each sample in a folder named by its class number, or give --labels",
-                     Printable(arguments.data));
-    labels.push_back(*label);
+  const auto count = static_cast<double>(subject.dataset.size());
+  if (!labels.empty()) std::tie(scores.top1, scores.top5) = std::pair(first / count, among_five / count);
+  for (Scores::Output& output : scores.outputs) output = {output.agreement / count, output.cosine / count};
+  return scores;
+}
+
+void PrintJson(const Subject& subject, const Scores& scores) {
+  nlohmann::ordered_json json = {{"samples", subject.dataset.size()}};
+  if (scores.top1 && scores.top5) json.update({{"top1", *scores.top1}, {"top5", *scores.top5}});
+  if (!scores.outputs.empty()) {
+    json["agreement"] = std::ranges::min(scores.outputs, {}, &Scores::Output::agreement).agreement;
+    json["cosine"] = std::ranges::min(scores.outputs, {}, &Scores::Output::cosine).cosine;
   }
-  return labels;
+  for (size_t i = 0; i < scores.outputs.size(); ++i) {
+    json["outputs"].push_back({{"name", subject.info.outputs[i].name},
+                               {"agreement", scores.outputs[i].agreement},
+                               {"cosine", scores.outputs[i].cosine}});
+  }
+  json["simulated"] = IsSimulated(subject.info);
+  absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+void PrintText(const Subject& subject, const Scores& scores) {
+  const std::string basis =
+      StrFormat("on %d samples%s", subject.dataset.size(), IsSimulated(subject.info) ? " (simulated)" : "");
+  if (scores.top1 && scores.top5) {
+    absl::PrintF("top-1 %.1f%%, top-5 %.1f%% %s\n", 100 * *scores.top1, 100 * *scores.top5, basis);
+  }
+  for (size_t i = 0; i < scores.outputs.size(); ++i) {
+    absl::PrintF("%s: agreement %.1f%%, cosine %.4f %s\n", Printable(subject.info.outputs[i].name),
+                 100 * scores.outputs[i].agreement, scores.outputs[i].cosine, basis);
+  }
 }
 
 }  // namespace
 
 Status EvalCommand(const Arguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(const Program program, OpenProgram(arguments));
-  const NetInfo& info = program.info();
-  if (info.inputs.size() != 1 || info.outputs.size() != 1) {
-    return Unsupported("%s: eval needs a classifier, with one input and one output", Printable(arguments.file));
+  KILN_ASSIGN_OR_RETURN(Subject subject, OpenSubject(arguments));
+  if (const size_t skipped = subject.dataset.skipped(); skipped > 0) {
+    absl::FPrintF(stderr, "note: skipped %d files that are not samples\n", skipped);
   }
-  KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(arguments.data, info.inputs[0]));
-  if (dataset.skipped() > 0) absl::FPrintF(stderr, "note: skipped %d files that are not samples\n", dataset.skipped());
-  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> labels, ReadLabels(arguments, dataset));
-  KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-
-  double first = 0;
-  double among_five = 0;
-  for (size_t i = 0; i < dataset.size(); ++i) {
-    KILN_ASSIGN_OR_RETURN(const Tensor input, dataset.Get(i));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
-                          WithContext(session.Run({&input, 1}), Printable(arguments.file)));
-    const std::vector<int64_t> top = TopIndices(AsFloats(outputs[0]).values<float>(), 5);
-    const auto hit = std::ranges::find(top, labels[i], [&](int64_t index) { return index - arguments.label_offset; });
-    among_five += hit != top.end() ? 1 : 0;
-    first += hit != top.end() && hit == top.begin() ? 1 : 0;
+  std::optional<Subject> reference;
+  if (!arguments.reference.empty()) {
+    KILN_ASSIGN_OR_RETURN(reference, OpenReference(arguments, subject));
   }
-  const auto count = static_cast<double>(dataset.size());
-  if (arguments.json) {
-    absl::PrintF("{\"samples\":%d,\"top1\":%g,\"top5\":%g,\"simulated\":%s}\n", dataset.size(), first / count,
-                 among_five / count, IsSimulated(info) ? "true" : "false");
-  } else {
-    absl::PrintF("top-1 %.1f%%, top-5 %.1f%% on %d samples%s\n", 100 * first / count, 100 * among_five / count,
-                 dataset.size(), IsSimulated(info) ? " (simulated)" : "");
-  }
+  KILN_ASSIGN_OR_RETURN(const Scores scores, Measure(arguments, subject, reference));
+  (arguments.json ? PrintJson : PrintText)(subject, scores);
   return OkStatus();
 }
 

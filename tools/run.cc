@@ -13,25 +13,6 @@
 namespace kiln::cli {
 namespace {
 
-StatusOr<std::vector<Dataset>> OpenInputs(const std::vector<std::string>& paths,
-                                          const std::vector<TensorInfo>& inputs) {
-  if (paths.size() != inputs.size()) {
-    std::vector<std::string> wanted;
-    for (const TensorInfo& input : inputs)
-      wanted.push_back(StrFormat("%s as %s", Quoted(input.name), ToString(input.type)));
-    return BadUsage("give one INPUT for each input of the network: %s", Join(wanted, ", "));
-  }
-  std::vector<Dataset> datasets;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    KILN_ASSIGN_OR_RETURN(datasets.emplace_back(), Dataset::Open(paths[i], inputs[i]));
-    if (datasets[i].size() != datasets[0].size()) {
-      return Invalid("%s has %d samples, but %s has %d", Printable(paths[i]), datasets[i].size(), Printable(paths[0]),
-                     datasets[0].size());
-    }
-  }
-  return datasets;
-}
-
 void PrintSummary(const TensorInfo& info, const Tensor& output) {
   const Tensor real = AsFloats(output);
   const std::span<const float> values = real.values<float>();
@@ -86,16 +67,13 @@ std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count) {
 Status RunCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const Program program, OpenProgram(arguments));
   const NetInfo& info = program.info();
-  KILN_ASSIGN_OR_RETURN(const std::vector<Dataset> datasets, OpenInputs(arguments.inputs, info.inputs));
+  KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(arguments.inputs, info.inputs));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
 
-  const size_t samples = datasets.empty() ? 1 : datasets[0].size();
+  const size_t samples = dataset.size();
   std::vector<Bytes> collected(info.outputs.size());
   for (size_t sample = 0; sample < samples; ++sample) {
-    std::vector<Tensor> inputs;
-    for (const Dataset& dataset : datasets) {
-      KILN_ASSIGN_OR_RETURN(inputs.emplace_back(), dataset.Get(sample));
-    }
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, dataset.Get(sample));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
                           WithContext(session.Run(inputs), Printable(arguments.file)));
     if (arguments.output.empty() && samples > 1) absl::PrintF("sample %d\n", sample);

@@ -3,155 +3,142 @@
 #include <algorithm>
 #include <filesystem>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
-
-#include "data/image.h"
-#include "kiln/base/file.h"
+#include "data/labels.h"
+#include "data/npy_stack.h"
+#include "data/sample.h"
 #include "kiln/base/text.h"
-#include "kiln/data/npy.h"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
 
-enum class FileKind : uint8_t { kOther, kImage, kNpy, kRaw };
-
-FileKind KindOf(const fs::path& path) {
-  const std::string suffix = absl::AsciiStrToLower(path.extension().string());
-  if (suffix == ".jpg" || suffix == ".jpeg" || suffix == ".png") return FileKind::kImage;
-  if (suffix == ".npy") return FileKind::kNpy;
-  return suffix == ".bin" ? FileKind::kRaw : FileKind::kOther;
+Status CannotRead(const std::string& path, std::error_code error) {
+  return absl::NotFoundError(StrFormat("%s: cannot read: %s", Printable(path), error.message()));
 }
 
-std::string Describe(const TensorInfo& input) {
-  return StrFormat("input %s takes %s", Quoted(input.name), ToString(TensorType{input.type.dtype, input.type.shape}));
-}
-
-bool HasBatchOfOne(const TensorInfo& input) { return !input.type.shape.empty() && input.type.shape[0] == 1; }
-
-StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
-  const bool planar = input.layout == Layout::kNchw;
-  const Shape nhwc = planar ? Permute(input.type.shape, NchwToNhwc()) : input.type.shape;
-  if (input.layout == Layout::kNone || nhwc[0] != 1 || (nhwc[3] != 1 && nhwc[3] != 3) || ElementCount(nhwc) == 0) {
-    return Invalid("%s, which is not one grey or colour image; give a .npy or .bin file", Describe(input));
+StatusOr<std::vector<std::string>> ListSamples(const std::string& folder, size_t& skipped) {
+  std::vector<std::string> files;
+  std::error_code error;
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink, error);
+  for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
+    // Hidden files include the "._name.jpg" companions that macOS leaves, and hidden folders hold thumbnails.
+    const bool hidden = entry->path().filename().string().starts_with('.');
+    if (hidden) entry.disable_recursion_pending();
+    if (std::error_code ignored; entry->is_directory(ignored)) continue;
+    if (hidden || KindOf(entry->path()) == SampleKind::kOther) {
+      ++skipped;
+    } else {
+      files.push_back(entry->path().string());
+    }
   }
-  if (input.type.dtype != DType::kUInt8) {
-    return Invalid(
-        "%s, and nothing says how pixels become its values; give the source model --normalize 0to1, n1to1 or "
-        "imagenet, or --mean and --std (0 and 1 for raw pixels)",
-        Describe(input));
-  }
-  KILN_ASSIGN_OR_RETURN(const Image decoded, DecodeImage(file));
-  const Image image = Resize(nhwc[3] == 1 ? ToGrey(decoded) : decoded, nhwc[2], nhwc[1]);
-  return ChangeLayout(Tensor::Of(nhwc, image.pixels), Layout::kNhwc, input.layout).ViewAs(input.type);
+  if (error) return CannotRead(folder, error);
+  if (files.empty()) return Invalid("%s: the folder has no %s file", Printable(folder), kSampleKinds);
+  std::ranges::sort(files);
+  return files;
 }
 
-// Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise every value must survive
-// the change of element type.
-StatusOr<Tensor> WithDTypeOf(const TensorInfo& input, const Tensor& array) {
-  const bool takes_pixels =
-      input.type.dtype == DType::kUInt8 && input.type.quantization == Quantization::PerTensor(1, 0);
-  if (array.dtype() == DType::kFloat32 && input.type.has_one_scale() && !takes_pixels) {
-    return Quantize(array, input.type.WithShape(array.shape()));
+// The entry of `folder` that holds one input's samples.
+std::optional<std::string> PartFor(const std::string& folder, const TensorInfo& input, size_t index) {
+  std::error_code error;
+  std::vector<fs::path> entries(fs::directory_iterator(folder, error), fs::directory_iterator{});
+  std::ranges::sort(entries);
+  for (const std::string& name : {input.name, StrFormat("input_%d", index)}) {
+    for (const fs::path& entry : entries) {
+      if ((KindOf(entry) == SampleKind::kOther ? entry.filename() : entry.stem()) == name) return entry.string();
+    }
   }
-  Tensor cast = CastTo(array, input.type.dtype);
-  const bool pixels_for_reals = array.dtype() == DType::kUInt8 && input.type.dtype == DType::kFloat32;
-  if (!pixels_for_reals && CastTo(cast, array.dtype()) == array) return cast;
-  return Invalid(
-      "the array holds %s, but %s. With --mean, --std or --normalize an input takes pixels, and without them "
-      "real values",
-      Name(array.dtype()), Describe(input));
+  return std::nullopt;
 }
 
-// The array as whole samples in the input's layout and element type. Its first axis counts them if there are several.
-StatusOr<Tensor> FitArray(const Tensor& array, const TensorInfo& input, bool may_be_stacked) {
-  const Shape& wanted = input.type.shape;
-  const bool lacks_batch = HasBatchOfOne(input) && array.shape().size() + 1 == wanted.size();
-  const Tensor samples =
-      lacks_batch ? array.ViewAs(array.type().WithShape(WithRank(array.shape(), wanted.size()))) : array;
-  const auto fits = [&](Shape shape) {
-    if (may_be_stacked && HasBatchOfOne(input) && !shape.empty() && shape[0] > 0) shape[0] = 1;
-    return shape == wanted;
-  };
-  if (fits(samples.shape())) return WithDTypeOf(input, samples);
-  if (input.layout != Layout::kNone && samples.type().rank() == 4) {
-    const Layout other = input.layout == Layout::kNchw ? Layout::kNhwc : Layout::kNchw;
-    const Tensor turned = ChangeLayout(samples, other, input.layout);
-    if (fits(turned.shape())) return WithDTypeOf(input, turned);
+StatusOr<std::vector<std::string>> PathForEachInput(std::span<const std::string> paths,
+                                                    std::span<const TensorInfo> inputs) {
+  if (paths.size() == inputs.size()) return std::vector(paths.begin(), paths.end());
+  std::vector<std::string> parts;
+  std::vector<std::string> wanted;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    wanted.push_back(StrFormat("%s as %s", Quoted(inputs[i].name), ToString(inputs[i].type)));
+    if (paths.size() != 1) continue;
+    if (std::optional<std::string> part = PartFor(paths[0], inputs[i], i)) parts.push_back(*std::move(part));
   }
-  return Invalid("the array has shape %s, but %s", ToString(array.shape()), Describe(input));
-}
-
-StatusOr<Tensor> ParseSample(FileKind kind, ByteView file, const TensorInfo& input) {
-  if (kind == FileKind::kImage) return FromImage(file, input);
-  if (kind == FileKind::kRaw) return WithContext(Tensor::FromBytes(input.type, file), "input " + Quoted(input.name));
-  KILN_ASSIGN_OR_RETURN(const Tensor array, ParseNpy(file));
-  KILN_ASSIGN_OR_RETURN(const Tensor sample, FitArray(array, input, false));
-  return sample.ViewAs(input.type);
+  if (!parts.empty() && parts.size() == inputs.size()) return parts;
+  return BadUsage("give one file or folder for each input of the network%s: %s",
+                  inputs.size() > 1 ? ", or one folder that has an entry named after each" : "",
+                  inputs.empty() ? "it has none" : Join(wanted, ", "));
 }
 
 }  // namespace
 
-Tensor ChangeLayout(const Tensor& tensor, Layout from, Layout to) {
-  if (from == to || from == Layout::kNone || to == Layout::kNone) return tensor;
-  return Transposed(tensor, to == Layout::kNchw ? NhwcToNchw() : NchwToNhwc());
+StatusOr<Dataset::Source> Dataset::OpenSource(const std::string& path, const TensorInfo& input) {
+  Source source{.path = path, .size = 1, .read = [path, input](size_t) { return ReadSample(path, input); }};
+  std::error_code error;
+  if (fs::is_directory(path, error)) {
+    KILN_ASSIGN_OR_RETURN(source.files, ListSamples(path, source.skipped));
+    source.size = source.files.size();
+    source.read = [files = source.files, input](size_t index) { return ReadSample(files[index], input); };
+    return source;
+  }
+  if (error) return CannotRead(path, error);
+  if (KindOf(path) == SampleKind::kOther)
+    return Invalid("%s: a sample must be an %s file", Printable(path), kSampleKinds);
+  if (KindOf(path) != SampleKind::kNpy) return source;
+
+  KILN_ASSIGN_OR_RETURN(const NpyStack stack, NpyStack::Open(path));
+  const Shape& shape = stack.shape();
+  if (IsOneSample(shape, input)) return source;
+  if (shape.empty() || shape[0] == 0 || !IsOneSample({shape.begin() + 1, shape.end()}, input)) {
+    return WithContext(WrongShape(shape, input), Printable(path));
+  }
+  source.size = shape[0];
+  source.read = [stack, path, input](size_t index) -> StatusOr<Tensor> {
+    KILN_ASSIGN_OR_RETURN(const Tensor array, stack.Read(static_cast<int64_t>(index)));
+    return WithContext(FromArray(array, input), Printable(path));
+  };
+  return source;
 }
 
-StatusOr<Dataset> Dataset::Open(const std::string& path, const TensorInfo& input) {
+StatusOr<Dataset> Dataset::Open(std::span<const std::string> paths, std::span<const TensorInfo> inputs) {
   return Guarded([&]() -> StatusOr<Dataset> {
+    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> parts, PathForEachInput(paths, inputs));
     Dataset dataset;
-    dataset.input_ = input;
-    std::error_code error;
-    if (fs::is_directory(path, error)) {
-      fs::recursive_directory_iterator entry(path, fs::directory_options::follow_directory_symlink, error);
-      for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
-        // Hidden files include the "._name.jpg" companions that macOS leaves, and hidden folders hold thumbnails.
-        const bool hidden = entry->path().filename().string().starts_with('.');
-        if (hidden) entry.disable_recursion_pending();
-        if (std::error_code ignored; entry->is_directory(ignored)) continue;
-        if (hidden || KindOf(entry->path()) == FileKind::kOther) {
-          ++dataset.skipped_;
-        } else {
-          dataset.files_.push_back(entry->path().string());
-        }
+    for (size_t i = 0; i < parts.size(); ++i) {
+      KILN_ASSIGN_OR_RETURN(dataset.sources_.emplace_back(), OpenSource(parts[i], inputs[i]));
+      if (dataset.sources_[i].size != dataset.size()) {
+        return Invalid("%s has %d samples, but %s has %d", Printable(parts[i]), dataset.sources_[i].size,
+                       Printable(parts[0]), dataset.size());
       }
-      if (!error && dataset.files_.empty())
-        return Invalid("%s: the folder has no .jpg, .png, .npy or .bin files", Printable(path));
-    } else if (!error) {
-      if (KindOf(path) == FileKind::kOther)
-        return Invalid("%s: a sample must be a .jpg, .png, .npy or .bin file", Printable(path));
-      dataset.files_ = {path};
-    }
-    if (error) return absl::NotFoundError(StrFormat("%s: cannot read: %s", Printable(path), error.message()));
-    std::ranges::sort(dataset.files_);
-
-    if (dataset.files_[0] == path && KindOf(path) == FileKind::kNpy) {
-      KILN_ASSIGN_OR_RETURN(const Tensor array, ReadNpy(path));
-      KILN_ASSIGN_OR_RETURN(const Tensor samples, WithContext(FitArray(array, input, true), Printable(path)));
-      dataset.stacked_ = samples;
-      dataset.stacked_count_ = HasBatchOfOne(input) ? samples.shape()[0] : 1;
     }
     return dataset;
   });
 }
 
-StatusOr<Tensor> Dataset::Get(size_t index) const {
-  return Guarded([&]() -> StatusOr<Tensor> {
+size_t Dataset::skipped() const {
+  size_t total = 0;
+  for (const Source& source : sources_) total += source.skipped;
+  return total;
+}
+
+StatusOr<std::vector<Tensor>> Dataset::Get(size_t index) const {
+  return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
     if (index >= size()) return BadUsage("there is no sample %d among %d", index, size());
-    const size_t bytes = input_.type.byte_size();
-    if (stacked_) return Tensor::FromBytes(input_.type, stacked_->bytes().subspan(index * bytes, bytes));
-    KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(files_[index]));
-    return WithContext(ParseSample(KindOf(files_[index]), file, input_), Printable(files_[index]));
+    std::vector<Tensor> sample;
+    for (const Source& source : sources_) {
+      KILN_ASSIGN_OR_RETURN(sample.emplace_back(), source.read(index));
+    }
+    return sample;
   });
 }
 
-std::optional<int64_t> Dataset::label(size_t index) const {
-  int64_t number = 0;
-  if (stacked_ || !absl::SimpleAtoi(fs::path(files_[index]).parent_path().filename().string(), &number))
-    return std::nullopt;
-  return number;
+StatusOr<std::vector<int64_t>> Dataset::Labels(const std::string& labels) const {
+  return Guarded([&]() -> StatusOr<std::vector<int64_t>> {
+    if (sources_.empty()) return Invalid("a network without inputs has no labelled samples");
+    const Source& source = sources_.front();
+    if (KindOf(labels) == SampleKind::kNpy || (source.files.empty() && !labels.empty())) {
+      return ReadClassList(labels, size());
+    }
+    if (source.files.empty()) return Invalid("%s: give --labels, with each sample's class", Printable(source.path));
+    return ClassesOfFolders(source.path, source.files, labels);
+  });
 }
 
 }  // namespace kiln

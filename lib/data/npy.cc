@@ -2,12 +2,15 @@
 #include "kiln/data/npy.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "data/npy_stack.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 
@@ -31,47 +34,84 @@ std::optional<std::string> HeaderField(std::string_view header, std::string_view
 std::optional<Shape> ParseShape(const std::string& text) {
   Shape shape;
   for (const absl::string_view size : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
-    if (!absl::SimpleAtoi(size, &shape.emplace_back())) return std::nullopt;
+    if (!absl::SimpleAtoi(size, &shape.emplace_back()) || shape.back() < 0) return std::nullopt;
   }
   return shape;
 }
 
-StatusOr<Tensor> ReadElements(const std::string& descriptor, const Shape& shape, ByteView data) {
+StatusOr<NpyHeader> ParseHeader(ByteView file) {
+  ByteReader reader(file);
+  if (AsText(reader.Take(kMagic.size())) != kMagic) return Invalid("this is not a .npy file");
+  const bool version_1 = reader.Read<uint16_t>() == 1;
+  const std::string_view header = AsText(reader.Take(version_1 ? reader.Read<uint16_t>() : reader.Read<uint32_t>()));
+  const std::optional<std::string> descriptor = HeaderField(header, "descr", '\'', '\'');
+  const std::optional<std::string> order = HeaderField(header, "fortran_order", ':', 'e');  // Tru or Fals.
+  const std::optional<Shape> shape = ParseShape(HeaderField(header, "shape", '(', ')').value_or("?"));
+  if (!descriptor || !order || !shape) return Invalid("the .npy header is truncated or damaged");
+  return NpyHeader{*descriptor, order->find('T') != std::string::npos, *shape,
+                   std::ssize(file) - std::ssize(reader.rest())};
+}
+
+bool IsFloat64(std::string_view descriptor) { return descriptor.ends_with("f8"); }
+
+// A type as wide as the elements in the file.
+StatusOr<DType> StoredType(const std::string& descriptor) {
   const std::string code = descriptor.substr(std::min<size_t>(descriptor.size(), 1));
-  const DType* dtype = std::ranges::find(kAllDTypes, code == "f8" ? "i8" : code, TypeCode);
-  if (dtype == std::end(kAllDTypes)) {
-    return Unsupported("element type %s is not supported; save the array as float32", Quoted(descriptor));
-  }
-  KILN_ASSIGN_OR_RETURN(Tensor tensor, Tensor::FromBytes({*dtype, shape}, data));
+  const DType* dtype = std::ranges::find(kAllDTypes, IsFloat64(descriptor) ? "i8" : code, TypeCode);
+  if (dtype != std::end(kAllDTypes)) return *dtype;
+  return Unsupported("element type %s is not supported; save the array as float32", Quoted(descriptor));
+}
+
+StatusOr<Tensor> ReadElements(const std::string& descriptor, const Shape& shape, ByteView data) {
+  KILN_ASSIGN_OR_RETURN(const DType dtype, StoredType(descriptor));
+  KILN_ASSIGN_OR_RETURN(Tensor tensor, Tensor::FromBytes({dtype, shape}, data));
   for (int64_t i = 0; descriptor[0] == '>' && i < tensor.size(); ++i) {
-    std::ranges::reverse(tensor.mutable_bytes().subspan(i * SizeOf(*dtype), SizeOf(*dtype)));
+    std::ranges::reverse(tensor.mutable_bytes().subspan(i * SizeOf(dtype), SizeOf(dtype)));
   }
-  if (code != "f8") return tensor;
+  if (!IsFloat64(descriptor)) return tensor;
   Tensor narrow(TensorType{DType::kFloat32, shape});
   std::ranges::transform(tensor.values<int64_t>(), narrow.mutable_values<float>().begin(),
                          [](int64_t bits) { return static_cast<float>(std::bit_cast<double>(bits)); });
   return narrow;
 }
 
+// Shorter if the file ends first.
+StatusOr<Bytes> ReadPart(const std::string& path, int64_t offset, int64_t size) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return absl::NotFoundError(StrFormat("%s: cannot read it", Printable(path)));
+  Bytes part(size);
+  file.seekg(offset).read(reinterpret_cast<char*>(part.data()), size);
+  part.resize(file.gcount());
+  return part;
+}
+
+// The bytes for each index of the first axis.
+StatusOr<int64_t> SliceBytes(const NpyHeader& header, int64_t file_bytes) {
+  KILN_ASSIGN_OR_RETURN(const DType dtype, StoredType(header.descriptor));
+  const TensorType slice{dtype, {header.shape.begin() + 1, header.shape.end()}};
+  KILN_RETURN_IF_ERROR(Validate(slice));
+  int64_t needed = 0;
+  const int64_t held = file_bytes - header.data_offset;
+  if (__builtin_mul_overflow(slice.byte_size(), header.shape[0], &needed) || needed != held) {
+    return Invalid("shape %s takes %d times %d bytes, but the data has %d", ToString(header.shape), header.shape[0],
+                   slice.byte_size(), held);
+  }
+  return slice.byte_size();
+}
+
 }  // namespace
 
 StatusOr<Tensor> ParseNpy(ByteView file) {
   return Guarded([&]() -> StatusOr<Tensor> {
-    ByteReader reader(file);
-    if (AsText(reader.Take(kMagic.size())) != kMagic) return Invalid("this is not a .npy file");
-    const bool version_1 = reader.Read<uint16_t>() == 1;
-    const std::string_view header = AsText(reader.Take(version_1 ? reader.Read<uint16_t>() : reader.Read<uint32_t>()));
-    const std::optional<std::string> descriptor = HeaderField(header, "descr", '\'', '\'');
-    const std::optional<std::string> order = HeaderField(header, "fortran_order", ':', 'e');  // Tru or Fals.
-    std::optional<Shape> shape = ParseShape(HeaderField(header, "shape", '(', ')').value_or("?"));
-    if (!descriptor || !order || !shape) return Invalid("the .npy header is truncated or damaged");
-    if (order->find('T') == std::string::npos) return ReadElements(*descriptor, *shape, reader.rest());
+    KILN_ASSIGN_OR_RETURN(NpyHeader header, ParseHeader(file));
+    const ByteView data = file.subspan(header.data_offset);
+    if (!header.fortran_order) return ReadElements(header.descriptor, header.shape, data);
 
     // Fortran order is row-major with the axes reversed.
-    std::ranges::reverse(*shape);
-    Permutation reversal(shape->size());
+    std::ranges::reverse(header.shape);
+    Permutation reversal(header.shape.size());
     std::iota(reversal.rbegin(), reversal.rend(), 0);
-    KILN_ASSIGN_OR_RETURN(const Tensor reversed, ReadElements(*descriptor, *shape, reader.rest()));
+    KILN_ASSIGN_OR_RETURN(const Tensor reversed, ReadElements(header.descriptor, header.shape, data));
     return Transposed(reversed, reversal);
   });
 }
@@ -79,6 +119,28 @@ StatusOr<Tensor> ParseNpy(ByteView file) {
 StatusOr<Tensor> ReadNpy(const std::string& path) {
   KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
   return WithContext(ParseNpy(file), Printable(path));
+}
+
+StatusOr<NpyStack> NpyStack::Open(const std::string& path) {
+  constexpr int64_t kMaxHeaderBytes = 1 << 17;
+  NpyStack stack;
+  stack.path_ = path;
+  KILN_ASSIGN_OR_RETURN(const Bytes start, ReadPart(path, 0, kMaxHeaderBytes));
+  KILN_ASSIGN_OR_RETURN(stack.header_, WithContext(ParseHeader(start), Printable(path)));
+  if (stack.header_.fortran_order || stack.shape().empty()) {
+    KILN_ASSIGN_OR_RETURN(stack.whole_, ReadNpy(path));
+    return stack;
+  }
+  const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+  KILN_ASSIGN_OR_RETURN(stack.slice_bytes_, WithContext(SliceBytes(stack.header_, file_bytes), Printable(path)));
+  return stack;
+}
+
+StatusOr<Tensor> NpyStack::Read(int64_t index) const {
+  const Shape slice(shape().begin() + 1, shape().end());
+  if (whole_) return ReadStrided(*whole_, slice, Strides(slice), index * ElementCount(slice));
+  KILN_ASSIGN_OR_RETURN(const Bytes data, ReadPart(path_, header_.data_offset + index * slice_bytes_, slice_bytes_));
+  return WithContext(ReadElements(header_.descriptor, slice, data), Printable(path_));
 }
 
 Bytes ToNpy(const Tensor& tensor) {

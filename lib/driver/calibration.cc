@@ -22,17 +22,14 @@ StatusOr<GraphRunner> MakeRunner(Graph graph) {
   return [shared = std::make_shared<Session>(std::move(session))](Tensors inputs) { return shared->Run(inputs); };
 }
 
-StatusOr<Calibration> FromDataset(const std::string& path, const std::vector<TensorInfo>& inputs,
+StatusOr<Calibration> FromDataset(const std::vector<std::string>& paths, const std::vector<TensorInfo>& inputs,
                                   const CompileHooks& hooks) {
-  if (inputs.size() != 1) return Unsupported("--calibration feeds one input, and the model has %d", inputs.size());
-  KILN_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(path, inputs[0]));
+  KILN_ASSIGN_OR_RETURN(Dataset dataset, WithContext(Dataset::Open(paths, inputs), "--calibration"));
   if (dataset.skipped() > 0 && hooks.on_note) {
-    hooks.on_note(StrFormat("skipped %d files in %s that are not samples", dataset.skipped(), Printable(path)));
+    hooks.on_note(
+        StrFormat("skipped %d files in %s that are not samples", dataset.skipped(), Printable(Join(paths, ", "))));
   }
-  return Calibration{dataset.size(), [dataset](size_t index) -> StatusOr<std::vector<Tensor>> {
-                       KILN_ASSIGN_OR_RETURN(Tensor sample, dataset.Get(index));
-                       return std::vector{std::move(sample)};
-                     }};
+  return Calibration{dataset.size(), [dataset](size_t index) { return dataset.Get(index); }};
 }
 
 StatusOr<std::vector<Tensor>> Relayout(std::vector<Tensor> sample, const std::vector<TensorInfo>& from,

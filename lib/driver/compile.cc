@@ -38,7 +38,9 @@ class Pipeline {
   StatusOr<Artifact> Run() {
     KILN_RETURN_IF_ERROR(Verify(graph_));
     KILN_RETURN_IF_ERROR(RunStage(Stage::kParsed, NewPasses().Add(AddPreprocessing(options_))));
-    const std::vector<TensorInfo> parsed_inputs = InputInfo(graph_);
+    CheckNormalizationUnits(options_, hooks_);
+    std::vector<TensorInfo> parsed_inputs = InputInfo(graph_);
+    KILN_RETURN_IF_ERROR(DescribePreprocessing(options_, parsed_inputs));
 
     const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
     const bool quantize = scheme && HasCalibration(options_, hooks_);
@@ -101,6 +103,7 @@ class Pipeline {
 
   StatusOr<Artifact> Generate() {
     KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_));
+    KILN_RETURN_IF_ERROR(DescribePreprocessing(options_, plan.info.inputs));
     plan.info.format = format_.name;
     plan.info.bits = NarrowestWeights(graph_);
     KILN_ASSIGN_OR_RETURN(Bytes bytes, format_.write(plan, settings_));

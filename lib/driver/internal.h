@@ -18,7 +18,17 @@ inline bool HasCalibration(const CompileOptions& options, const CompileHooks& ho
   return !options.calibration.empty() || hooks.sample != nullptr;
 }
 
-StatusOr<std::optional<Normalization>> ChooseNormalization(const CompileOptions& options);
+inline void Warn(const CompileHooks& hooks, const std::string& message) {
+  if (const auto& hook = hooks.on_warning ? hooks.on_warning : hooks.on_note) hook(message);
+}
+
+StatusOr<Normalization> ChooseNormalization(const CompileOptions& options);
+
+/// Warns of a mean or deviation that seems meant for pixels from 0 to 1.
+void CheckNormalizationUnits(const CompileOptions& options, const CompileHooks& hooks);
+
+/// Records in each image input how the options fit and normalise pictures.
+Status DescribePreprocessing(const CompileOptions& options, std::vector<TensorInfo>& inputs);
 
 /// Makes the options' normalisation and channel order explicit nodes after each image input.
 Pass AddPreprocessing(const CompileOptions& options);

@@ -46,8 +46,15 @@ bool SetInputShape(CompileOptions& options, const std::string& value) {
   return true;
 }
 
-bool AddOutput(CompileOptions& options, const std::string& value) {
-  return !options.outputs.emplace_back(value).empty();
+template <std::vector<std::string> CompileOptions::* kMember>
+bool AddText(CompileOptions& options, const std::string& value) {
+  return !(options.*kMember).emplace_back(value).empty();
+}
+
+bool SetFit(CompileOptions& options, const std::string& value) {
+  const std::optional<Fit> fit = ParseFit(value);
+  options.fit = fit.value_or(Fit{});
+  return fit.has_value();
 }
 
 struct Option {
@@ -62,7 +69,7 @@ constexpr Option kOptions[] = {
      SetText<&CompileOptions::format>},
     {{"input-shape", "[NAME=]1x3x224x224", "Sets an input's shape, in the model's own layout", true}, SetInputShape},
     {{"output", "NAME", "Ends the model at this tensor, leaving out what follows; repeat it for several", true},
-     AddOutput},
+     AddText<&CompileOptions::outputs>},
     {{"mean", "M[,M,M]", "real = (pixel - mean) / std with pixels in 0..255; compiled in, so the input becomes uint8"},
      SetNumbers<&CompileOptions::mean>},
     {{"std", "S[,S,S]", "See --mean. Both are in the model's order of channels"},
@@ -70,9 +77,14 @@ constexpr Option kOptions[] = {
     {{"normalize", "0to1|n1to1|imagenet", "A usual choice of mean and std"}, SetText<&CompileOptions::normalize>},
     {{"bgr", "", "The model wants BGR; the compiled network takes RGB and swaps the channels itself"},
      SetFlag<&CompileOptions::bgr>},
+    {{"fit", "stretch|crop:FRACTION|letterbox:VALUE",
+      "How a picture is brought to the input's size; remembered for run and eval"},
+     SetFit},
     {{"calibration", "PATH",
-      "A folder tree of images, .npy or .bin files, or one .npy of stacked samples; turns quantisation on"},
-     SetText<&CompileOptions::calibration>},
+      "A folder tree of images, .npy or .bin files, or one .npy of stacked samples; turns quantisation on. Repeat it "
+      "for several inputs",
+      true},
+     AddText<&CompileOptions::calibration>},
     {{"dump-ir", "DIR", "Writes the graph after each pass, as text and as Graphviz"},
      SetText<&CompileOptions::dump_directory>},
 };

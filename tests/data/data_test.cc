@@ -1,9 +1,3 @@
-#include <cstdio>
-
-#include <jpeglib.h>
-#include <png.h>
-
-#include "data/image.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/npy.h"
 #include "support.h"
@@ -12,40 +6,6 @@ namespace kiln::test {
 namespace {
 
 using Pixels = std::vector<uint8_t>;
-
-Bytes Png(uint32_t width, uint32_t height, uint32_t format, const Pixels& pixels, const Pixels& palette = {}) {
-  png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = width,
-                  .height = height,
-                  .format = format,
-                  .colormap_entries = static_cast<uint32_t>(palette.size() / 3)};
-  Bytes file(4096);
-  size_t size = file.size();
-  REQUIRE(png_image_write_to_memory(&image, file.data(), &size, 0, pixels.data(), 0, palette.data()) != 0);
-  file.resize(size);
-  return file;
-}
-
-Bytes GreyJpeg(uint32_t side, Pixels row) {
-  jpeg_compress_struct state{};
-  jpeg_error_mgr errors{};
-  state.err = jpeg_std_error(&errors);
-  jpeg_create_compress(&state);
-  Bytes file(1 << 16);
-  uint8_t* buffer = file.data();
-  unsigned long size = file.size();
-  jpeg_mem_dest(&state, &buffer, &size);
-  state.image_width = state.image_height = side;
-  state.input_components = 1;
-  state.in_color_space = JCS_GRAYSCALE;
-  jpeg_set_defaults(&state);
-  jpeg_start_compress(&state, TRUE);
-  for (JSAMPROW line = row.data(); state.next_scanline < side;) jpeg_write_scanlines(&state, &line, 1);
-  jpeg_finish_compress(&state);
-  jpeg_destroy_compress(&state);
-  file.resize(size);
-  return file;
-}
 
 Bytes Npy(const std::string& header, ByteView data) {
   Bytes file;
@@ -59,33 +19,13 @@ Bytes Npy(const std::string& header, ByteView data) {
 const TensorInfo kImage = {"image", {DType::kUInt8, {1, 3, 1, 2}}, Layout::kNchw};
 const TensorInfo kVector = {"features", {DType::kFloat32, {1, 2}}};
 
+StatusOr<Dataset> Open(const std::string& path, const TensorInfo& input) {
+  return Dataset::Open({&path, 1}, {&input, 1});
+}
+
+ByteView Text(std::string_view text) { return AsBytes(text); }
+
 }  // namespace
-
-TEST_CASE("grey, palette and RGBA images all decode to RGB") {
-  CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_GRAY, {7, 200}))).pixels == Pixels{7, 7, 7, 200, 200, 200});
-  CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_RGBA, {1, 2, 3, 0, 4, 5, 6, 99}))).pixels == Pixels{1, 2, 3, 4, 5, 6});
-  CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_RGB_COLORMAP, {1, 0}, {1, 2, 3, 4, 5, 6}))).pixels ==
-        Pixels{4, 5, 6, 1, 2, 3});
-  CHECK(Must(DecodeImage(GreyJpeg(8, Pixels(8, 90)))).pixels == Pixels(192, 90));
-}
-
-TEST_CASE("a truncated image is an error, not a grey picture") {
-  const Tensor noise = Random({DType::kUInt8, {64}});
-  const Pixels row(noise.bytes().begin(), noise.bytes().end());
-  for (const Bytes& file : {GreyJpeg(64, row), Png(8, 8, PNG_FORMAT_GRAY, row)}) {
-    ExpectError(DecodeImage(ByteView(file).first(file.size() - 40)), {"cannot decode"});
-  }
-  ExpectError(DecodeImage(AsBytes(std::string("GIF89a"))), {"not a JPEG or PNG"});
-}
-
-// The expected values are Pillow's.
-TEST_CASE("resizing and luma match Pillow") {
-  const Image image{5, 2, 1, {0, 50, 255, 10, 90, 200, 0, 30, 255, 1}};
-  CHECK(Resize(image, 2, 1).pixels == Pixels{81, 102});
-  CHECK(Resize(image, 7, 3).pixels ==
-        Pixels{0, 29, 109, 255, 80, 44, 90, 100, 58, 59, 143, 136, 95, 46, 200, 86, 9, 30, 191, 146, 1});
-  CHECK(ToGrey({3, 1, 3, {255, 0, 0, 0, 255, 0, 10, 20, 250}}).pixels == Pixels{76, 150, 43});
-}
 
 TEST_CASE(".npy files of any element order, byte order and float width give the same tensor") {
   const Tensor expected = Floats({2, 3}, {1, 2, 3, 4, 5, 6});
@@ -112,44 +52,98 @@ TEST_CASE("a damaged or unusual .npy file is refused") {
 
 TEST_CASE("a folder gives its samples in order, with labels, and skips what is not a sample") {
   const TempDir dir;
-  const Bytes picture = Png(2, 1, PNG_FORMAT_RGB, {1, 2, 3, 4, 5, 6});
+  const ByteView picture = Text("P3 2 1 255 1 2 3 4 5 6");
   const Tensor planar = Tensor::Of<uint8_t>({1, 3, 1, 2}, {1, 4, 2, 5, 3, 6});
-  dir.Write("set/2/naïve photo.PNG", picture);
+  dir.Write("set/2/naïve photo.PPM", picture);
   dir.Write("set/10/a.bin", planar.bytes());
-  dir.Write("set/more/cats/hwc.npy", ToNpy(Tensor::Of<uint8_t>({1, 2, 3}, {1, 2, 3, 4, 5, 6})));
+  dir.Write("set/more/7/day 1/hwc.npy", ToNpy(Tensor::Of<uint8_t>({1, 2, 3}, {1, 2, 3, 4, 5, 6})));
   for (const char* stray : {"set/.DS_Store", "set/2/._photo.png", "set/notes.txt", "set/.cache/x.png"})
     dir.Write(stray, {});
 
-  const Dataset dataset = Must(Dataset::Open(dir / "set", kImage));
+  const Dataset dataset = Must(Open(dir / "set", kImage));
   REQUIRE(dataset.size() == 3);
   CHECK(dataset.skipped() == 3);
-  for (size_t i = 0; i < 3; ++i) CHECK(Must(dataset.Get(i)) == planar);
-  CHECK(dataset.label(0) == 10);
-  CHECK(dataset.label(1) == 2);
-  CHECK_FALSE(dataset.label(2));
+  for (size_t i = 0; i < 3; ++i) CHECK(Must(dataset.Get(i))[0] == planar);
+  CHECK(Must(dataset.Labels("")) == std::vector<int64_t>{10, 2, 7});
 }
 
 TEST_CASE("a .npy may stack samples in place of a batch of 1") {
   const TempDir dir;
-  const Dataset dataset = Must(Dataset::Open(dir.Write("x.npy", ToNpy(Floats({3, 2}, {1, 2, 3, 4, 5, 6}))), kVector));
+  const Dataset dataset = Must(Open(dir.Write("x.npy", ToNpy(Floats({3, 2}, {1, 2, 3, 4, 5, 6}))), kVector));
   CHECK(dataset.size() == 3);
-  CHECK(Must(dataset.Get(2)) == Floats({1, 2}, {5, 6}));
+  CHECK(Must(dataset.Get(2))[0] == Floats({1, 2}, {5, 6}));
+}
+
+TEST_CASE("stacked samples may be float64, big-endian or in Fortran order, and may lack axes of size 1") {
+  const TempDir dir;
+  const auto last = [&](const std::string& header, ByteView data) {
+    const TensorInfo grey{"x", {DType::kFloat32, {1, 1, 1, 2}}, Layout::kNchw};
+    return ToVector(Must(Must(Open(dir.Write("x.npy", Npy(header, data)), grey)).Get(2))[0]);
+  };
+  CHECK(last("{'descr':'<f8','fortran_order':False,'shape':(3,2)}", AsBytes(std::array{1., 2., 3., 4., 5., 6.})) ==
+        std::vector<float>{5, 6});
+  CHECK(last("{'descr':'<f8','fortran_order':True,'shape':(3,1,2)}", AsBytes(std::array{1., 3., 5., 2., 4., 6.})) ==
+        std::vector<float>{5, 6});
+  CHECK(last("{'descr':'>i2','fortran_order':False,'shape':(3,1,2,1)}", Pixels{0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6}) ==
+        std::vector<float>{5, 6});
+  ExpectError(
+      Open(dir.Write("cut.npy", Npy("{'descr':'<f4','fortran_order':False,'shape':(3,2)}", Pixels(20))), kVector),
+      {"cut.npy", "3 times 8 bytes", "has 20"});
+}
+
+TEST_CASE("several inputs take a path each, or one folder with an entry for each") {
+  const TempDir dir;
+  const std::vector<TensorInfo> inputs = {kVector, {"a/b:0", {DType::kFloat32, {1, 1}}}};
+  const std::string features = dir.Write("set/features.npy", ToNpy(Floats({2, 2}, {1, 2, 3, 4})));
+  dir.Write("set/input_1/a.bin", Floats({1}, {5}).bytes());
+  ExpectError(Dataset::Open(std::vector{dir / "set"}, inputs), {"input_1 has 1 samples", "features.npy has 2"});
+  dir.Write("set/input_1/b.bin", Floats({1}, {6}).bytes());
+
+  const std::vector second = {Floats({1, 2}, {3, 4}), Floats({1, 1}, {6})};
+  CHECK(Must(Must(Dataset::Open(std::vector{dir / "set"}, inputs)).Get(1)) == second);
+  CHECK(Must(Must(Dataset::Open(std::vector{features, dir / "set/input_1"}, inputs)).Get(1)) == second);
+  ExpectError(Dataset::Open(std::vector{features}, inputs), {"'features'", "'a/b:0'", "named after each"});
+}
+
+TEST_CASE("folders are matched to a labels file, however it was saved") {
+  const TempDir dir;
+  for (const char* folder : {"café", "Traffic_Light", "zebra"}) dir.Write(StrFormat("set/%s/0.bin", folder), Pixels(8));
+  const Dataset dataset = Must(Open(dir / "set", kVector));
+  ExpectError(dataset.Labels(""), {"Traffic_Light/0.bin", "--labels"});
+
+  const std::u16string_view utf16 = u"\uFEFFzebra\r\ntraffic light\r\ncafé\r\n";
+  const ByteView files[] = {Text("zebra\ntraffic light\ncafé"),
+                            Text("\xEF\xBB\xBFzebra \r\ntraffic light\r\ncafé\r\n\r\n"),
+                            Text("zebra\rtraffic light\rcaf\xE9\r"),
+                            Text("2: café\n0: zebra\n1: traffic light\n"),
+                            Text("zebra, Equus\ntraffic light, stoplight\ncafé\n"),
+                            AsBytes(utf16),
+                            AsBytes(utf16).subspan(2)};
+  for (const ByteView& file : files) {
+    INFO(&file - files);
+    CHECK(Must(dataset.Labels(dir.Write("names.txt", file))) == std::vector<int64_t>{1, 2, 0});
+  }
+  dir.Write("labels.txt", files[0]);
+  CHECK(Must(dataset.Labels("")) == std::vector<int64_t>{1, 2, 0});
+  ExpectError(dataset.Labels(dir.Write("few.txt", Text("zebra\ncafé"))), {"Traffic_Light/0.bin", "few.txt"});
+  ExpectError(dataset.Labels(dir.Write("y.npy", ToNpy(Floats({2}, {})))), {"y.npy", "2 numbers", "3 samples"});
 }
 
 TEST_CASE("real values are quantised for an input that has a scale") {
   const TempDir dir;
   const TensorInfo input{"x", {DType::kInt8, {1, 2}, Quantization::PerTensor(0.5, 3)}};
-  const Tensor sample = Must(Must(Dataset::Open(dir.Write("x.npy", ToNpy(Floats({1, 2}, {1.1, -4}))), input)).Get(0));
+  const Tensor sample = Must(Must(Open(dir.Write("x.npy", ToNpy(Floats({1, 2}, {1.1, -4}))), input)).Get(0))[0];
   CHECK(sample == Tensor::Of<int8_t>({2}, {5, -5}).ViewAs(input.type));
 }
 
 TEST_CASE("a sample that does not fit is named, with both sizes") {
   const TempDir dir;
-  const auto first = [&](const std::string& name, ByteView bytes, const TensorInfo& input) -> StatusOr<Tensor> {
-    KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(dir.Write(name, bytes), input));
+  const auto first = [&](const std::string& name, ByteView bytes,
+                         const TensorInfo& input) -> StatusOr<std::vector<Tensor>> {
+    KILN_ASSIGN_OR_RETURN(const Dataset dataset, Open(dir.Write(name, bytes), input));
     return dataset.Get(0);
   };
-  const Bytes picture = Png(1, 1, PNG_FORMAT_GRAY, {0});
+  const ByteView picture = Text("P2 1 1 255 0");
   ExpectError(first("short.bin", Pixels(7), kVector), {"short.bin", "8 bytes", "has 7"});
   ExpectError(first("wide.npy", ToNpy(Floats({1, 3}, {})), kVector), {"wide.npy", "1x3", "1x2"});
   ExpectError(first("real.npy", ToNpy(Floats({1, 3, 1, 2}, {0.5})), kImage), {"real.npy", "float32", "uint8"});
@@ -159,8 +153,8 @@ TEST_CASE("a sample that does not fit is named, with both sizes") {
               {"c.png", "--normalize 0to1, n1to1 or imagenet"});
 
   std::filesystem::create_directory(dir / "empty");
-  ExpectError(Dataset::Open(dir / "empty", kVector), {"empty: the folder has no"});
-  ExpectError(Dataset::Open(dir / "absent", kVector), {"absent: cannot read"});
+  ExpectError(Open(dir / "empty", kVector), {"empty: the folder has no"});
+  ExpectError(Open(dir / "absent", kVector), {"absent: cannot read"});
 }
 
 }  // namespace kiln::test

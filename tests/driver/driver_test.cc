@@ -44,7 +44,7 @@ TEST_CASE("options that do not fit together, or do not fit the model, are refuse
   ExpectError(compile({.target_options = {{"strip", "true"}}}), {"--strip", "cpu"});
   ExpectError(compile({.normalize = "imagenet"}), {"model.onnx", "'image'", "3 channels", "has 1"});
   ExpectError(compile({.bgr = true}), {"--bgr"});
-  ExpectError(compile({.target = "k210", .calibration = Demo("calibration")}), {".png", "--normalize"});
+  ExpectError(compile({.target = "k210", .calibration = {Demo("calibration")}}), {".png", "--normalize"});
 }
 
 TEST_CASE("normalisation and BGR are compiled in") {
@@ -77,7 +77,7 @@ TEST_CASE("mean and std say how a pixel becomes the real value of an integer inp
 
 TEST_CASE("a compile reports each stage and sample, dumps each pass, and gives the same bytes every time") {
   const TempDir dir;
-  CompileOptions options{.target = "k210", .normalize = "0to1", .calibration = Demo("calibration")};
+  CompileOptions options{.target = "k210", .normalize = "0to1", .calibration = {Demo("calibration")}};
   std::string stages;
   size_t samples = 0;
   const CompileHooks hooks{

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,33 +10,41 @@
 
 namespace kiln {
 
-/// Samples for one input of a network, each brought to that input's exact type.
+/// Samples for a network, read on demand and brought to its inputs' exact types.
 ///
-/// An image (.jpg, .jpeg, .png) is stretched to the input's size, and needs an input that takes pixels. A .npy has the
-/// input's shape, with or without a batch of 1, in either layout if the shape tells which. A .bin is the input's bytes.
+/// An image (JPEG, PNG, BMP or PPM) is fitted to the input as its TensorInfo says, and needs an input that takes
+/// pixels. A .npy has the input's shape, give or take axes of size 1, in either layout if the shape tells which. A .bin
+/// is the input's bytes.
 class Dataset {
  public:
-  /// `path` is a folder tree with one sample to a file, or one file. Where the input's batch is 1, a lone .npy may have
-  /// N in its place. Files in a folder are taken in the order of their names and read on demand.
-  static StatusOr<Dataset> Open(const std::string& path, const TensorInfo& input);
+  /// There is a path for each input: a folder tree with one sample to a file, taken in the order of their names, or one
+  /// file. A lone .npy may stack samples along its first axis. One folder may also serve several inputs, if it holds
+  /// such a folder or .npy for each, called by the input's name or input_0, input_1 and so on.
+  static StatusOr<Dataset> Open(std::span<const std::string> paths, std::span<const TensorInfo> inputs);
 
   /// At least 1.
-  size_t size() const { return stacked_ ? stacked_count_ : files_.size(); }
-  /// Files in the folder that are not samples.
-  size_t skipped() const { return skipped_; }
+  size_t size() const { return sources_.empty() ? 1 : sources_.front().size; }
+  /// Files in the folders that are not samples.
+  size_t skipped() const;
 
-  /// Errors name the file.
-  StatusOr<Tensor> Get(size_t index) const;
+  /// One tensor for each input. Errors name the file. Any number of threads may call it at once.
+  StatusOr<std::vector<Tensor>> Get(size_t index) const;
 
-  /// The sample's class, if the folder that holds it is named by a number.
-  std::optional<int64_t> label(size_t index) const;
+  /// Each sample's class, from the name of its folder: a number, or a line of the text file `labels`. If that is empty,
+  /// a labels.txt in or beside the data is used. `labels` may also be a .npy that lists the classes.
+  StatusOr<std::vector<int64_t>> Labels(const std::string& labels) const;
 
  private:
-  TensorInfo input_;
-  std::vector<std::string> files_;
-  std::optional<Tensor> stacked_;
-  size_t stacked_count_ = 0;
-  size_t skipped_ = 0;
+  // The samples of one input.
+  struct Source {
+    std::string path;
+    std::vector<std::string> files;  // Empty unless `path` is a folder.
+    size_t size = 0, skipped = 0;
+    std::function<StatusOr<Tensor>(size_t index)> read;
+  };
+  static StatusOr<Source> OpenSource(const std::string& path, const TensorInfo& input);
+
+  std::vector<Source> sources_;
 };
 
 /// A tensor of rank 4 in another layout. It is unchanged if either layout is kNone.

@@ -24,6 +24,8 @@ struct CompileHooks {
   std::function<void(size_t done, size_t total)> on_calibration;
   /// Something that the user should know, such as a default that was chosen for them.
   std::function<void(const std::string& message)> on_note;
+  /// Something that is probably wrong. Without this hook it goes to on_note.
+  std::function<void(const std::string& message)> on_warning;
   PassManager::Observer on_pass;
 
   /// See ImportOptions.

@@ -28,8 +28,11 @@ struct CompileOptions {
   std::string normalize;
   bool bgr = false;
 
-  /// A data set (see Dataset). It turns quantisation on.
-  std::string calibration;
+  /// It is remembered in the artifact, for whoever reads pictures for it.
+  Fit fit;
+
+  /// The paths of a Dataset. It turns quantisation on.
+  std::vector<std::string> calibration;
 
   std::string dump_directory;
 

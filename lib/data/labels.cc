@@ -1,0 +1,115 @@
+#include "data/labels.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include "data/sample.h"
+#include "data/text_file.h"
+#include "kiln/base/text.h"
+#include "kiln/data/npy.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<int64_t> ToClass(const std::string& text) {
+  int64_t number = 0;
+  return absl::SimpleAtoi(text, &number) && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+// Folders are often named as a file system or a shell allows, so "Traffic_Light" is "traffic light".
+std::string Key(std::string name) {
+  std::ranges::replace(name, '_', ' ');
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(name));
+}
+
+using ClassNames = std::map<std::string, int64_t>;
+
+// A line is a name ("tabby cat"), a number and a name ("3 cat", "3: cat"), or an identifier and names
+// ("n02123045 tabby, tabby cat"). Whole lines take precedence over parts of lines.
+StatusOr<ClassNames> ReadClassNames(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
+  ClassNames names;
+  for (int64_t i = 0; i < std::ssize(lines); ++i) names.emplace(Key(lines[i]), i);
+  const auto first_word = [](const std::string& line) { return line.substr(0, line.find_first_of(" \t:,")); };
+  const bool numbered = std::ranges::all_of(
+      lines, [&](const std::string& line) { return line != first_word(line) && ToClass(first_word(line)); });
+  for (int64_t i = 0; i < std::ssize(lines); ++i) {
+    const std::string word = first_word(lines[i]);
+    const std::string rest = lines[i].substr(std::min(word.size() + 1, lines[i].size()));
+    if (numbered) {
+      names.emplace(Key(rest), ToClass(word).value_or(i));
+    } else {
+      names.emplace(Key(lines[i].substr(0, lines[i].find(','))), i);
+      if (std::ranges::any_of(word, absl::ascii_isdigit) && !ToClass(word)) names.emplace(Key(word), i);
+    }
+  }
+  return names;
+}
+
+std::string FindNamesFile(const std::string& root) {
+  for (const char* place : {"labels.txt", "../labels.txt"}) {
+    if (std::error_code ignored; fs::is_regular_file(fs::path(root) / place, ignored)) return fs::path(root) / place;
+  }
+  return "";
+}
+
+// Numbers count as they are unless `names` has them too.
+std::optional<int64_t> ClassOf(const fs::path& file, const fs::path& root, const ClassNames& names) {
+  std::vector<fs::path> folders;
+  for (const fs::path& folder : file.lexically_relative(root).parent_path()) folders.push_back(folder);
+  if (folders.empty()) folders = {fs::absolute(file).lexically_normal().parent_path().filename()};
+  for (const fs::path& folder : folders) {
+    if (const auto named = names.find(Key(folder)); named != names.end()) return named->second;
+    if (const std::optional<int64_t> number = ToClass(folder)) return number;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+StatusOr<std::vector<int64_t>> ReadClassList(const std::string& path, size_t sample_count) {
+  std::vector<int64_t> classes;
+  if (KindOf(path) == SampleKind::kNpy) {
+    KILN_ASSIGN_OR_RETURN(const Tensor array, ReadNpy(path));
+    const Tensor numbers = CastTo(array, DType::kInt64);
+    classes.assign(numbers.values<int64_t>().begin(), numbers.values<int64_t>().end());
+  } else {
+    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
+    for (const std::string& line : lines) {
+      const std::optional<int64_t> number = ToClass(line);
+      if (!number) return Invalid("%s: %s is not a class number", Printable(path), Quoted(line));
+      classes.push_back(*number);
+    }
+  }
+  if (classes.size() == sample_count) return classes;
+  return Invalid("%s holds %d numbers, but must hold one class for each of %d samples", Printable(path), classes.size(),
+                 sample_count);
+}
+
+StatusOr<std::vector<int64_t>> ClassesOfFolders(const std::string& root, std::span<const std::string> files,
+                                                const std::string& names) {
+  const bool by_number = names.empty() && std::ranges::all_of(files, [&](const std::string& file) {
+                           return ClassOf(file, root, {}).has_value();
+                         });
+  const std::string names_file = by_number || !names.empty() ? names : FindNamesFile(root);
+  KILN_ASSIGN_OR_RETURN(const ClassNames known, names_file.empty() ? ClassNames() : ReadClassNames(names_file));
+
+  std::vector<int64_t> classes;
+  for (const std::string& file : files) {
+    const std::optional<int64_t> found = ClassOf(file, root, known);
+    if (!found) {
+      return Invalid("%s: put each sample in a folder named by its class number, or %s", Printable(file),
+                     names_file.empty() ? "give --labels" : "by a line of " + Printable(names_file));
+    }
+    classes.push_back(*found);
+  }
+  return classes;
+}
+
+}  // namespace kiln

@@ -1,0 +1,77 @@
+// The library reports errors by longjmp. So that it skips no destructor, the functions that call setjmp own nothing.
+#include <algorithm>
+#include <string>
+
+#include <png.h>
+
+#include "data/decoders.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+class PngDecoder {
+ public:
+  explicit PngDecoder(ByteView file)
+      : png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, Fail, [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)),
+        reader_(file) {}
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  StatusOr<Image> Decode() {
+    if (info_ == nullptr) throw std::bad_alloc();
+    if (!ReadHeader()) return Invalid("%s", Printable(error_));
+    KILN_ASSIGN_OR_RETURN(Image image, NewImage(png_get_image_width(png_, info_), png_get_image_height(png_, info_)));
+    if (!ReadRows(image)) return Invalid("%s", Printable(error_));
+    png_uint_32 exif_bytes = 0;
+    png_bytep exif = nullptr;
+    png_get_eXIf_1(png_, info_, &exif_bytes, &exif);
+    return Upright(std::move(image), {exif, exif_bytes});
+  }
+
+ private:
+  static void Fail(png_structp png, png_const_charp message) {
+    static_cast<PngDecoder*>(png_get_error_ptr(png))->error_ = message;
+    png_longjmp(png, 1);
+  }
+
+  static void Read(png_structp png, png_bytep out, size_t size) {
+    auto& reader = *static_cast<ByteReader*>(png_get_io_ptr(png));
+    const ByteView bytes = reader.Take(size);
+    if (!reader.ok()) png_error(png, "the file ends early");
+    std::ranges::copy(bytes, out);
+  }
+
+  bool ReadHeader() {
+    if (setjmp(png_jmpbuf(png_)) != 0) return false;
+    png_set_read_fn(png_, &reader_, Read);
+    png_read_info(png_, info_);
+    return true;
+  }
+
+  bool ReadRows(Image& image) {
+    if (setjmp(png_jmpbuf(png_)) != 0) return false;
+    png_set_expand(png_);
+    png_set_scale_16(png_);
+    png_set_strip_alpha(png_);
+    png_set_gray_to_rgb(png_);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    for (int64_t row = 0; row < passes * image.height; ++row)
+      png_read_row(png_, image.at(0, row % image.height), nullptr);
+    return true;
+  }
+
+  png_structp png_;
+  png_infop info_;
+  ByteReader reader_;
+  std::string error_;
+};
+
+}  // namespace
+
+StatusOr<Image> DecodePng(ByteView file) { return PngDecoder(file).Decode(); }
+
+}  // namespace kiln

@@ -1,0 +1,111 @@
+#include "data/sample.h"
+
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+
+#include "data/image.h"
+#include "kiln/base/file.h"
+#include "kiln/base/text.h"
+#include "kiln/data/dataset.h"
+#include "kiln/data/npy.h"
+
+namespace kiln {
+namespace {
+
+std::string Describe(const TensorInfo& input) {
+  return StrFormat("input %s takes %s", Quoted(input.name), ToString(TensorType{input.type.dtype, input.type.shape}));
+}
+
+StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
+  const bool planar = input.layout == Layout::kNchw;
+  const Shape nhwc = planar ? Permute(input.type.shape, NchwToNhwc()) : input.type.shape;
+  if (input.layout == Layout::kNone || nhwc[0] != 1 || (nhwc[3] != 1 && nhwc[3] != 3) || ElementCount(nhwc) == 0) {
+    return Invalid("%s, which is not one grey or colour image; give a .npy or .bin file", Describe(input));
+  }
+  if (input.type.dtype != DType::kUInt8) {
+    return Invalid(
+        "%s, and nothing says how pixels become its values; give the source model --normalize 0to1, n1to1 or "
+        "imagenet, or --mean and --std (0 and 1 for raw pixels)",
+        Describe(input));
+  }
+  KILN_ASSIGN_OR_RETURN(const Image decoded, DecodeImage(file));
+  const Image image = FitTo(nhwc[3] == 1 ? ToGrey(decoded) : decoded, nhwc[2], nhwc[1], input.fit);
+  return ChangeLayout(Tensor::Of(nhwc, image.pixels), Layout::kNhwc, input.layout).ViewAs(input.type);
+}
+
+// Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise every value must survive
+// the change of element type.
+StatusOr<Tensor> WithDTypeOf(const TensorInfo& input, const Tensor& array) {
+  const bool takes_pixels =
+      input.type.dtype == DType::kUInt8 && input.type.quantization == Quantization::PerTensor(1, 0);
+  if (array.dtype() == DType::kFloat32 && input.type.has_one_scale() && !takes_pixels) {
+    return Quantize(array, input.type);
+  }
+  const Tensor cast = CastTo(array, input.type.dtype);
+  const bool pixels_for_reals = array.dtype() == DType::kUInt8 && input.type.dtype == DType::kFloat32;
+  if (!pixels_for_reals && CastTo(cast, array.dtype()) == array) return cast.ViewAs(input.type);
+  return Invalid(
+      "the array holds %s, but %s. With --mean, --std or --normalize an input takes pixels, and without them "
+      "real values",
+      Name(array.dtype()), Describe(input));
+}
+
+bool SameButForOnes(Shape a, Shape b) {
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return a == b;
+}
+
+Layout OtherLayout(Layout layout) { return layout == Layout::kNchw ? Layout::kNhwc : Layout::kNchw; }
+
+Shape InOtherLayout(const TensorInfo& input) {
+  if (input.layout == Layout::kNone) return input.type.shape;
+  return Permute(input.type.shape, input.layout == Layout::kNchw ? NchwToNhwc() : NhwcToNchw());
+}
+
+StatusOr<Tensor> ParseSample(SampleKind kind, ByteView file, const TensorInfo& input) {
+  if (kind == SampleKind::kImage) return FromImage(file, input);
+  if (kind == SampleKind::kRaw) return WithContext(Tensor::FromBytes(input.type, file), "input " + Quoted(input.name));
+  KILN_ASSIGN_OR_RETURN(const Tensor array, ParseNpy(file));
+  return FromArray(array, input);
+}
+
+}  // namespace
+
+SampleKind KindOf(const std::filesystem::path& path) {
+  constexpr std::string_view kImages[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".pnm"};
+  const std::string suffix = absl::AsciiStrToLower(path.extension().string());
+  if (std::ranges::count(kImages, suffix) > 0) return SampleKind::kImage;
+  if (suffix == ".npy") return SampleKind::kNpy;
+  return suffix == ".bin" ? SampleKind::kRaw : SampleKind::kOther;
+}
+
+StatusOr<Tensor> ReadSample(const std::string& path, const TensorInfo& input) {
+  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
+  return WithContext(ParseSample(KindOf(path), file, input), Printable(path));
+}
+
+bool IsOneSample(const Shape& shape, const TensorInfo& input) {
+  return SameButForOnes(shape, input.type.shape) || SameButForOnes(shape, InOtherLayout(input));
+}
+
+StatusOr<Tensor> FromArray(const Tensor& array, const TensorInfo& input) {
+  if (!IsOneSample(array.shape(), input)) return WrongShape(array.shape(), input);
+  if (SameButForOnes(array.shape(), input.type.shape)) {
+    return WithDTypeOf(input, array.ViewAs({array.dtype(), input.type.shape}));
+  }
+  const Tensor turned = array.ViewAs({array.dtype(), InOtherLayout(input)});
+  return WithDTypeOf(input, ChangeLayout(turned, OtherLayout(input.layout), input.layout));
+}
+
+Status WrongShape(const Shape& shape, const TensorInfo& input) {
+  return Invalid("the array has shape %s, but %s", ToString(shape), Describe(input));
+}
+
+Tensor ChangeLayout(const Tensor& tensor, Layout from, Layout to) {
+  if (from == to || from == Layout::kNone || to == Layout::kNone) return tensor;
+  return Transposed(tensor, to == Layout::kNchw ? NhwcToNchw() : NchwToNhwc());
+}
+
+}  // namespace kiln
