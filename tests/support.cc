@@ -8,7 +8,7 @@
 
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
-#include "quantize/encoding.h"
+#include "quantize/weights.h"
 
 namespace kiln::test {
 namespace {
@@ -101,7 +101,8 @@ Value* TestGraph::Rounded(Value* value, float scale, int32_t zero_point, DType d
 Value* TestGraph::QuantizedConv(Value* input, int64_t outputs, Conv2D conv, float scale) {
   Value* result = Conv(input, outputs, conv);
   Node& node = result->producer();
-  graph.SetInput({&node, 1}, Const(Must(QuantizeWeights(*node.input(1)->constant()))));
+  const LayerWeights real{*node.input(1)->constant(), *node.input(2)->constant()};
+  graph.SetInput({&node, 1}, Const(Must(QuantizeWeights(real, nullptr, {})).weights));
   return Rounded(result, scale, static_cast<int32_t>(RandomInt(-50, 50)));
 }
 

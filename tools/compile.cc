@@ -1,8 +1,10 @@
 // kiln compile and info.
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <filesystem>
 
+#include <absl/strings/match.h>
 #include <unistd.h>
 
 #include "commands.h"
@@ -33,6 +35,37 @@ CompileHooks StderrHooks(bool show_progress) {
   return hooks;
 }
 
+void PrintQuantization(const QuantizationReport& report, const NetInfo& info) {
+  absl::PrintF("\nquantised with %s ranges. Against the float network, on %d calibration samples%s:\n",
+               Name(report.ranges), report.samples, IsSimulated(info) ? " (simulated)" : "");
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [name, cosine, error] : report.outputs) {
+    rows.push_back({"output", Printable(name), StrFormat("cosine %.4f, error %.4f", cosine, error)});
+  }
+  if (const auto worst = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
+      worst != report.layers.end()) {
+    rows.push_back({"worst layer", Printable(worst->name), StrFormat("signal to noise %.1f dB", worst->snr_db)});
+  }
+  for (const std::string& name : report.float_layers) rows.push_back({"in float", Printable(name)});
+  PrintTable(rows);
+  if (report.float_layers.empty()) return;
+  int64_t macs = 0;
+  for (const StepInfo& step : info.steps) macs += step.macs;
+  absl::PrintF("the float layers have %d of the %d multiply-accumulates\n", FloatMacs(report, info), macs);
+}
+
+Status CheckDestinations(const Arguments& arguments) {
+  for (const std::string& path : {arguments.output, arguments.report}) {
+    if (std::error_code missing; std::filesystem::equivalent(arguments.file, path, missing)) {
+      return BadUsage("the output would replace the model, %s; choose another name", Quoted(arguments.file));
+    }
+  }
+  if (!arguments.report.empty() && !absl::EndsWithIgnoreCase(arguments.report, ".json")) {
+    return BadUsage("the name of the report, %s, must end in .json", Quoted(arguments.report));
+  }
+  return OkStatus();
+}
+
 // The array that `kiln run` is about to give as an input.
 std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
   if (index >= arguments.inputs.size()) return std::nullopt;
@@ -58,12 +91,12 @@ StatusOr<Program> OpenProgram(const Arguments& arguments) {
 Status CompileCommand(const Arguments& arguments) {
   CompileOptions options = arguments.options;
   KILN_RETURN_IF_ERROR(options.SetFromOutputName(arguments.output));
-  if (std::error_code missing; std::filesystem::equivalent(arguments.file, arguments.output, missing)) {
-    return BadUsage("the output would replace the model, %s; choose another name", Quoted(arguments.file));
-  }
+  KILN_RETURN_IF_ERROR(CheckDestinations(arguments));
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, StderrHooks(true)));
+  if (!arguments.report.empty()) KILN_RETURN_IF_ERROR(WriteFile(arguments.report, AsBytes(ReportJson(artifact))));
   KILN_RETURN_IF_ERROR(WriteFile(arguments.output, artifact.bytes));
   PrintNetInfo(artifact.info);
+  if (artifact.quantization) PrintQuantization(*artifact.quantization, artifact.info);
   absl::PrintF("\nwrote %s (%s)\n", Printable(arguments.output), FormatBytes(std::ssize(artifact.bytes)));
   return OkStatus();
 }

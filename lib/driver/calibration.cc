@@ -1,7 +1,9 @@
-// Where calibration gets its samples, and what it runs on.
-#include <memory>
+#include "driver/calibration.h"
 
-#include "driver/internal.h"
+#include <memory>
+#include <mutex>
+#include <thread>
+
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/ir/evaluate.h"
@@ -10,58 +12,103 @@
 namespace kiln {
 namespace {
 
+// A session for each thread that is running at the moment.
+class SessionPool {
+ public:
+  explicit SessionPool(Program program) : program_(std::move(program)) {}
+
+  StatusOr<std::vector<Tensor>> Run(Tensors given) {
+    std::vector<Tensor> inputs(given.begin(), given.end());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const TensorType& type = program_.info().inputs[i].type;
+      if (type.quantization && type != inputs[i].type())
+        inputs[i] = Quantize(CastTo(Dequantize(inputs[i]), DType::kFloat32), type);
+    }
+    KILN_ASSIGN_OR_RETURN(Session session, Take());
+    StatusOr<std::vector<Tensor>> outputs = session.Run(inputs);
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(session));
+    return outputs;
+  }
+
+ private:
+  StatusOr<Session> Take() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) return program_.CreateSession();
+    Session session = std::move(idle_.back());
+    idle_.pop_back();
+    return session;
+  }
+
+  Program program_;
+  std::mutex mutex_;
+  std::vector<Session> idle_;
+};
+
 // The native target is a hundred times faster than the reference evaluator, but only the evaluator knows every op.
 StatusOr<GraphRunner> MakeRunner(Graph graph) {
   const StatusOr<Artifact> artifact = Compile(graph.Clone());
   if (absl::IsUnimplemented(artifact.status())) {
-    return [shared = std::make_shared<Graph>(std::move(graph))](Tensors inputs) { return Evaluate(*shared, inputs); };
+    return [shared = std::make_shared<Graph>(std::move(graph))](Tensors inputs) {
+      return Evaluate(shared->Clone(), inputs);
+    };
   }
   KILN_RETURN_IF_ERROR(artifact.status());
-  KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(artifact->bytes));
-  KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-  return [shared = std::make_shared<Session>(std::move(session))](Tensors inputs) { return shared->Run(inputs); };
+  return RunnerFor(*artifact);
 }
 
-StatusOr<Calibration> FromDataset(const std::vector<std::string>& paths, const std::vector<TensorInfo>& inputs,
-                                  const CompileHooks& hooks) {
-  KILN_ASSIGN_OR_RETURN(Dataset dataset, WithContext(Dataset::Open(paths, inputs), "--calibration"));
-  if (dataset.skipped() > 0 && hooks.on_note) {
-    hooks.on_note(
-        StrFormat("skipped %d files in %s that are not samples", dataset.skipped(), Printable(Join(paths, ", "))));
+StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vector<TensorInfo>& inputs) {
+  if (sample.size() != inputs.size()) {
+    return BadUsage("a calibration sample has %d tensors for %d inputs", sample.size(), inputs.size());
   }
-  return Calibration{dataset.size(), [dataset](size_t index) { return dataset.Get(index); }};
-}
-
-StatusOr<std::vector<Tensor>> Relayout(std::vector<Tensor> sample, const std::vector<TensorInfo>& from,
-                                       const std::vector<TensorInfo>& to) {
-  if (sample.size() != from.size())
-    return BadUsage("a calibration sample has %d tensors for %d inputs", sample.size(), from.size());
   for (size_t i = 0; i < sample.size(); ++i) {
-    if (sample[i].dtype() != from[i].type.dtype || sample[i].shape() != from[i].type.shape) {
+    if (sample[i].dtype() != inputs[i].type.dtype || sample[i].shape() != inputs[i].type.shape) {
       return BadUsage("a calibration sample is %s, but input %s takes %s", ToString(sample[i].type()),
-                      Quoted(from[i].name), ToString(from[i].type));
+                      Quoted(inputs[i].name), ToString(inputs[i].type));
     }
-    sample[i] = ChangeLayout(sample[i].ViewAs(from[i].type), from[i].layout, to[i].layout);
+    sample[i] = sample[i].ViewAs(inputs[i].type);
   }
   return sample;
 }
 
 }  // namespace
 
-StatusOr<Calibration> OpenCalibration(const std::vector<TensorInfo>& parsed, const std::vector<TensorInfo>& current,
-                                      const CompileOptions& options, const CompileHooks& hooks) {
-  KILN_ASSIGN_OR_RETURN(Calibration calibration, hooks.sample ? Calibration{hooks.sample_count, hooks.sample}
-                                                              : FromDataset(options.calibration, parsed, hooks));
-  calibration.sample = [read = calibration.sample, parsed, current](size_t index) -> StatusOr<std::vector<Tensor>> {
-    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> sample, read(index));
-    return Relayout(std::move(sample), parsed, current);
-  };
-  calibration.make_runner = MakeRunner;
-  if (hooks.on_calibration) {
-    calibration.on_progress = [report = hooks.on_calibration, total = calibration.sample_count](size_t done) {
-      report(done, total);
-    };
+StatusOr<GraphRunner> RunnerFor(const Artifact& artifact) {
+  KILN_ASSIGN_OR_RETURN(Program program, Program::Load(artifact.bytes));
+  KILN_RETURN_IF_ERROR(program.CreateSession().status());
+  return [pool = std::make_shared<SessionPool>(std::move(program))](Tensors inputs) { return pool->Run(inputs); };
+}
+
+StatusOr<SampleSource> CalibrationData::OpenSource() const {
+  if (hooks_.sample) {
+    return SampleSource{hooks_.sample_count, [this](size_t index) -> StatusOr<std::vector<Tensor>> {
+                          KILN_ASSIGN_OR_RETURN(std::vector<Tensor> sample, hooks_.sample(index));
+                          return Checked(std::move(sample), inputs_);
+                        }};
   }
+  KILN_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options_.calibration, inputs_));
+  if (dataset.skipped() > 0 && hooks_.on_note) {
+    hooks_.on_note(StrFormat("skipped %d files in %s that are not samples", dataset.skipped(),
+                             Printable(Join(options_.calibration, ", "))));
+  }
+  return SampleSource{dataset.size(), [dataset](size_t index) { return dataset.Get(index); }, true};
+}
+
+StatusOr<Calibration> CalibrationData::For(const Graph& graph) {
+  Calibration calibration{
+      .make_runner = MakeRunner,
+      .threads = options_.jobs > 0 ? options_.jobs : std::max(std::thread::hardware_concurrency(), 1U)};
+  if (!available()) return calibration;
+  if (!samples_) {
+    KILN_ASSIGN_OR_RETURN(SampleSource source, OpenSource());
+    KILN_ASSIGN_OR_RETURN(samples_, Samples::Load(std::move(source), calibration.threads));
+  }
+  calibration.samples = samples_ ? &*samples_ : nullptr;
+  calibration.adapt = [this, current = InputInfo(graph)](std::vector<Tensor> sample) {
+    for (size_t i = 0; i < sample.size(); ++i)
+      sample[i] = ChangeLayout(sample[i], inputs_[i].layout, current[i].layout);
+    return sample;
+  };
   return calibration;
 }
 

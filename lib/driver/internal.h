@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kiln/driver/compile.h"
-#include "quantize/calibrate.h"
 
 namespace kiln {
 
@@ -13,10 +12,6 @@ struct Destination {
 
 /// Also checks that the options make sense together, so that bad usage is found before any work is done.
 StatusOr<Destination> ChooseDestination(const CompileOptions& options, const CompileHooks& hooks);
-
-inline bool HasCalibration(const CompileOptions& options, const CompileHooks& hooks) {
-  return !options.calibration.empty() || hooks.sample != nullptr;
-}
 
 inline void Warn(const CompileHooks& hooks, const std::string& message) {
   if (const auto& hook = hooks.on_warning ? hooks.on_warning : hooks.on_note) hook(message);
@@ -33,8 +28,7 @@ Status DescribePreprocessing(const CompileOptions& options, std::vector<TensorIn
 /// Makes the options' normalisation and channel order explicit nodes after each image input.
 Pass AddPreprocessing(const CompileOptions& options);
 
-/// Samples are read as `parsed` inputs, and handed on as `current` ones, whose layout a target may have changed.
-StatusOr<Calibration> OpenCalibration(const std::vector<TensorInfo>& parsed, const std::vector<TensorInfo>& current,
-                                      const CompileOptions& options, const CompileHooks& hooks);
+/// Names the worst output and the layer where the loss begins, if quantisation lost much.
+std::optional<std::string> PoorResultWarning(const QuantizationReport& report);
 
 }  // namespace kiln

@@ -8,6 +8,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "driver/calibration.h"
 #include "driver/internal.h"
 #include "kiln/base/text.h"
 
@@ -57,6 +58,40 @@ bool SetFit(CompileOptions& options, const std::string& value) {
   return fit.has_value();
 }
 
+bool SetWeightBits(CompileOptions& options, const std::string& value) {
+  return absl::SimpleAtoi(value, &options.quantization.weight_bits) && (value == "8" || value == "16");
+}
+
+bool SetRanges(CompileOptions& options, const std::string& value) {
+  const std::string_view* name = std::ranges::find(kRangeMethodNames, value);
+  options.quantization.ranges = static_cast<RangeMethod>(name - kRangeMethodNames);
+  return name != std::end(kRangeMethodNames);
+}
+
+bool SkipMethod(CompileOptions& options, const std::string& value) {
+  constexpr std::pair<std::string_view, bool QuantizationOptions::*> kMethods[] = {
+      {"equalization", &QuantizationOptions::equalize},
+      {"rounding", &QuantizationOptions::compensate_rounding},
+      {"bias-correction", &QuantizationOptions::correct_bias},
+      {"output-ranges", &QuantizationOptions::output_channel_ranges}};
+  const auto* method = std::ranges::find_if(kMethods, [&](const auto& one) { return one.first == value; });
+  if (method != std::end(kMethods)) options.quantization.*method->second = false;
+  return method != std::end(kMethods);
+}
+
+bool AddFloatLayer(CompileOptions& options, const std::string& value) {
+  return !options.quantization.float_layers.emplace_back(value).empty();
+}
+
+bool SetMaxError(CompileOptions& options, const std::string& value) {
+  double& bound = options.quantization.max_error.emplace();
+  return absl::SimpleAtod(value, &bound) && bound > 0 && std::isfinite(bound);
+}
+
+bool SetJobs(CompileOptions& options, const std::string& value) {
+  return absl::SimpleAtoi(value, &options.jobs) && options.jobs >= 1 && options.jobs <= 1024;
+}
+
 struct Option {
   OptionInfo info;
   bool (*set)(CompileOptions&, const std::string&);
@@ -85,6 +120,17 @@ constexpr Option kOptions[] = {
       "for several inputs",
       true},
      AddText<&CompileOptions::calibration>},
+    {{"weights-bits", "8|16", "The width of quantised weights; 16 is for a target that has them"}, SetWeightBits},
+    {{"ranges", "auto|minmax|percentile|kl|mse",
+      "How activations' ranges are chosen; auto measures each and keeps the best"},
+     SetRanges},
+    {{"float-layer", "NAME", "Keeps this layer in float, on the CPU; repeat it for several", true}, AddFloatLayer},
+    {{"max-error", "FRACTION", "Keeps the fewest layers in float that bring each output's relative error within this"},
+     SetMaxError},
+    {{"skip-method", "equalization|rounding|bias-correction|output-ranges",
+      "Quantises without one method, to find a fault; repeat it for several", true},
+     SkipMethod},
+    {{"jobs", "N", "Threads for calibration; by default one for each core. The result does not depend on it"}, SetJobs},
     {{"dump-ir", "DIR", "Writes the graph after each pass, as text and as Graphviz"},
      SetText<&CompileOptions::dump_directory>},
 };
@@ -132,6 +178,21 @@ Status CheckNormalization(const CompileOptions& options) {
   }
   if (std::ranges::count(options.deviation, 0.0F) > 0) return BadUsage("--std cannot be zero");
   return ChooseNormalization(options).status();
+}
+
+Status CheckQuantization(const CompileOptions& options, bool calibrated, const Target& target) {
+  const QuantizationOptions& asked = options.quantization;
+  if (calibrated && !target.quantization) {
+    return Unsupported("target %s runs float networks only; leave out --calibration", target.name);
+  }
+  if (asked.weight_bits != 8 &&
+      !(asked.weight_bits == 16 && target.quantization && target.quantization->has_16_bit_weights)) {
+    return BadUsage("target %s has no %d-bit weights; leave out --weights-bits", target.name, asked.weight_bits);
+  }
+  if (!calibrated && (asked.max_error || asked.ranges != RangeMethod::kAuto)) {
+    return BadUsage("--%s needs samples to measure on; give --calibration", asked.max_error ? "max-error" : "ranges");
+  }
+  return OkStatus();
 }
 
 }  // namespace
@@ -192,9 +253,7 @@ StatusOr<Destination> ChooseDestination(const CompileOptions& options, const Com
   for (const auto& [key, value] : options.target_options) {
     if (!Declares(target, key)) return BadUsage("--%s is not an option of target %s", Printable(key), target.name);
   }
-  if (HasCalibration(options, hooks) && !target.quantization) {
-    return Unsupported("target %s runs float networks only; leave out --calibration", target.name);
-  }
+  KILN_RETURN_IF_ERROR(CheckQuantization(options, HasCalibration(options, hooks), target));
   return candidates.front();
 }
 

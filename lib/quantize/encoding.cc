@@ -7,34 +7,33 @@
 namespace kiln {
 namespace {
 
-// A span too small for a normal float scale holds nothing but zeros, for which any scale will do.
-float ScaleFor(double span, double steps) {
-  const auto scale = static_cast<float>(span / steps);
-  return scale >= std::numeric_limits<float>::min() ? scale : 1;
-}
+int32_t Lowest(DType dtype) { return dtype == DType::kInt8 ? -128 : 0; }
 
 }  // namespace
+
+// A span this small holds nothing but zeros, for which any scale will do. The bound keeps products and quotients of
+// two scales finite.
+float ScaleFor(double span, double steps) {
+  constexpr double kSmallest = 1e-18;
+  return span / steps >= kSmallest ? static_cast<float>(span / steps) : 1;
+}
 
 Quantization EncodeRange(Range range, DType dtype) {
   const double min = std::min(range.min, 0.0F);
   const double max = std::max(range.max, 0.0F);
   const float scale = ScaleFor(max - min, 255);
-  const int32_t lowest = dtype == DType::kInt8 ? -128 : 0;
-  return Quantization::PerTensor(scale, lowest + static_cast<int32_t>(std::lround(-min / scale)));
+  return Quantization::PerTensor(scale, Lowest(dtype) + static_cast<int32_t>(std::lround(-min / scale)));
 }
 
-StatusOr<Tensor> QuantizeWeights(const Tensor& weights) {
-  const AxisSplit split = SplitAtAxis(weights.shape(), 0);
-  Quantization quantization{.zero_points = std::vector<int32_t>(split.size, 0)};
-  for (int64_t filter = 0; filter < split.size; ++filter) {
-    float largest = 0;
-    for (const float weight : weights.values<float>().subspan(filter * split.inner, split.inner)) {
-      if (!std::isfinite(weight)) return Invalid("a weight is infinite or NaN");
-      largest = std::max(largest, std::abs(weight));
-    }
-    quantization.scales.push_back(ScaleFor(largest, 127));
-  }
-  return Quantize(weights, {DType::kInt8, weights.shape(), quantization});
+Range RangeOf(const Quantization& encoding, DType dtype) {
+  const auto below = static_cast<float>(encoding.zero_point() - Lowest(dtype));
+  return {-below * encoding.scale(), (255 - below) * encoding.scale()};
+}
+
+std::optional<Quantization> AsByteEncoding(const TensorType& type, DType dtype) {
+  if (!type.quantization || type.quantization->per_axis() || SizeOf(type.dtype) != 1) return std::nullopt;
+  return Quantization::PerTensor(type.quantization->scale(),
+                                 type.quantization->zero_point() - Lowest(type.dtype) + Lowest(dtype));
 }
 
 }  // namespace kiln

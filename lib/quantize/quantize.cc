@@ -1,160 +1,206 @@
 #include "quantize/quantize.h"
 
 #include <algorithm>
-#include <numeric>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "quantize/encoding.h"
+#include "quantize/equalize.h"
+#include "quantize/observe.h"
+#include "quantize/parallel.h"
+#include "quantize/statistics.h"
 
 namespace kiln {
 namespace {
 
-std::vector<Node*> ChooseNodes(const Graph& graph, const Machine& machine) {
-  std::vector<Node*> chosen;
-  std::vector<bool> is_chosen(graph.id_limit());
-  const auto arrives_quantized = [&](const Value* value) {
-    return is_chosen[value->producer().id()] || value->type().quantization;
-  };
-  for (Node* node : graph.order()) {
-    const RegisteredConverter* converter = machine.converter(*node);
-    if (converter == nullptr || converter->precision == Precision::kFloat) continue;
-    if (converter->precision == Precision::kEither && !std::ranges::all_of(node->inputs(), arrives_quantized)) continue;
-    if (converter->has_integer_form && !converter->has_integer_form(*node)) continue;
-    chosen.push_back(node);
-    is_chosen[node->id()] = true;
-  }
-  return chosen;
+constexpr size_t kOutputSamples = 64;
+
+// Whether a target can use weights as the model has them.
+bool AreUsable(const Tensor& weights, const WeightFormat& format) {
+  const std::optional<Quantization>& quantization = weights.type().quantization;
+  if (!quantization || 8 * SizeOf(weights.dtype()) != format.bits) return false;
+  const auto [least, most] = std::ranges::minmax(quantization->zero_points);
+  return least == most && (!quantization->per_axis() || quantization->axis == 0) &&
+         FitsAccumulator(weights, format.accumulator_bits);
 }
 
-// The range of each value. Values that must share one form a set, whose range is the union of its members'.
-class RangeSets {
- public:
-  void Add(const Value* value) {
-    if (!index_.try_emplace(value, values_.size()).second) return;
-    parents_.push_back(values_.size());
-    values_.push_back(value);
+// A channel gets twice the range that it showed, within the whole tensor's, since the samples may lack what it detects.
+Quantization EncodeChannels(const std::vector<Range>& channels, Range whole, DType dtype) {
+  Quantization encoding{.axis = 1};
+  for (const Range seen : channels) {
+    const float margin = std::max((seen.max - seen.min) * 0.25F, (whole.max - whole.min) / 1024);
+    const Quantization one = EncodeRange({whole.Clamp(seen.min - margin), whole.Clamp(seen.max + margin)}, dtype);
+    encoding.scales.push_back(one.scale());
+    encoding.zero_points.push_back(one.zero_point());
   }
-  std::span<const Value* const> values() const { return values_; }
-  void SetObserved(std::vector<Range> ranges) { ranges_ = std::move(ranges); }
-
-  Status Apply(const RangeFixes& fixes) {
-    for (const auto& [value, range] : fixes.covered) {
-      if (!index_.contains(value)) return NotAnActivation();
-      Widen(Root(value), range);
-    }
-    for (const auto& [a, b] : fixes.shared) {
-      if (!index_.contains(a) || !index_.contains(b)) return NotAnActivation();
-      Widen(Root(a), RangeOf(b));
-      parents_[Root(b)] = Root(a);
-      shared_.insert({a, b});
-    }
-    return OkStatus();
-  }
-
-  Range RangeOf(const Value* value) { return ranges_[Root(value)]; }
-  bool IsShared(const Value* value) const { return shared_.contains(value); }
-
- private:
-  static Status NotAnActivation() { return InternalError("a range fix-up names a value that is not being quantised"); }
-
-  size_t Root(const Value* value) {
-    size_t i = index_.at(value);
-    while (parents_[i] != i) i = parents_[i] = parents_[parents_[i]];
-    return i;
-  }
-  void Widen(size_t set, Range by) {
-    ranges_[set] = {std::min(ranges_[set].min, by.min), std::max(ranges_[set].max, by.max)};
-  }
-
-  std::vector<const Value*> values_;
-  std::unordered_map<const Value*, size_t> index_;
-  std::unordered_set<const Value*> shared_;
-  std::vector<size_t> parents_;
-  std::vector<Range> ranges_;
-};
+  return encoding;
+}
 
 class Quantizer {
  public:
-  Quantizer(Graph& graph, const Machine& machine, QuantizationScheme scheme)
-      : graph_(graph), machine_(machine), scheme_(scheme), nodes_(ChooseNodes(graph, machine)) {}
+  Quantizer(Graph& graph, const Machine& machine, const QuantizationRequest& request, QuantizationFindings& findings)
+      : graph_(graph),
+        machine_(machine),
+        request_(request),
+        calibration_(request.calibration),
+        format_{request.options.weight_bits, request.scheme.accumulator_bits, request.options.compensate_rounding,
+                request.options.correct_bias},
+        findings_(findings),
+        decisions_{request.scheme.activations} {}
 
-  Status Run(const Calibration& calibration) {
-    KILN_RETURN_IF_ERROR(FindRanges(calibration));
-    const std::vector<TensorInfo> promised = OutputInfo(graph_);
-    for (Node* node : nodes_) {
-      if (const Status status = QuantizeNode(*node); !status.ok()) return WithContext(status, Describe(*node));
+  Status Run() {
+    KILN_RETURN_IF_ERROR(Reselect());
+    KILN_RETURN_IF_ERROR(ReleaseWeights());
+    if (calibration_.samples != nullptr) {
+      KILN_ASSIGN_OR_RETURN(findings_.reference,
+                            ReferenceOutputs::Of(graph_, calibration_.Step(0, 0.05), kOutputSamples));
     }
-    for (size_t i = 0; i < promised.size(); ++i) {
-      Node* output = graph_.outputs()[i];
-      if (output->input()->type() == promised[i].type) continue;
-      KILN_ASSIGN_OR_RETURN(Value* restored, graph_.InsertOnEdge({output, 0}, Convert{}));
-      KILN_RETURN_IF_ERROR(graph_.SetEncoding(restored, promised[i].type.dtype, promised[i].type.quantization));
+    if (calibration_.samples != nullptr && request_.options.equalize) {
+      KILN_RETURN_IF_ERROR(Equalize(graph_, machine_, request_.scheme, selection_, calibration_.Step(0.05, 0.3)));
+      KILN_RETURN_IF_ERROR(Reselect());
     }
-    graph_.EraseDeadNodes();
+    KILN_ASSIGN_OR_RETURN(statistics_, CollectStatistics(graph_, selection_, calibration_.Step(0.3, 0.85)));
+    KILN_RETURN_IF_ERROR(RoundWeights());
+    for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
+      const Range whole = statistics_.ranges[selection_.group_of.at(selection_.heads[i]->result())];
+      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole, decisions_.activations));
+    }
+    KILN_RETURN_IF_ERROR(ChooseRanges());
+    NoteChangedEncodings();
+
+    KILN_ASSIGN_OR_RETURN(EncodedGraph encoded, Encode(graph_, machine_, selection_, decisions_));
+    if (calibration_.samples != nullptr) {
+      KILN_ASSIGN_OR_RETURN(findings_.report.layers,
+                            MeasureLayers(graph_, machine_, encoded, calibration_.Step(0.85, 1)));
+    }
+    if (request_.rank_layers) {
+      KILN_ASSIGN_OR_RETURN(findings_.ranked_layers,
+                            RankLayers(graph_, machine_, selection_, decisions_, calibration_.Step(1, 1)));
+    }
+    graph_ = std::move(encoded.graph);
     return OkStatus();
   }
 
  private:
-  Status FindRanges(const Calibration& calibration) {
-    RangeFixes fixes;
-    for (Node* node : nodes_) {
-      for (const size_t i : ActivationOperands(*node)) ranges_.Add(node->input(i));
-      for (const Value& result : node->results()) ranges_.Add(&result);
-      if (const auto& fix = machine_.converter(*node)->fix_ranges) fix(*node, fixes);
-    }
-    KILN_ASSIGN_OR_RETURN(std::vector<Range> observed, ObserveRanges(graph_, ranges_.values(), calibration));
-    ranges_.SetObserved(std::move(observed));
-    return ranges_.Apply(fixes);
+  Status Reselect() {
+    KILN_ASSIGN_OR_RETURN(selection_, SelectNodes(graph_, machine_, request_.scheme, request_.will_quantize));
+    return OkStatus();
   }
 
-  Quantization EncodingOf(const Value* value) { return EncodeRange(ranges_.RangeOf(value), scheme_.activations); }
-
-  // The value as a quantised node reads it. One that came quantised keeps its scale unless it has to share another's.
-  StatusOr<Value*> Quantized(Value* value) {
-    const TensorType& type = value->type();
-    const bool usable = type.quantization && type.dtype == scheme_.activations &&
-                        (!ranges_.IsShared(value) || type.quantization == EncodingOf(value));
-    if (usable) return value;
-    Value*& converted = conversions_[value];
-    if (converted == nullptr) {
-      KILN_ASSIGN_OR_RETURN(converted, graph_.Add(Convert{}, {value}, value->producer().name));
-      KILN_RETURN_IF_ERROR(graph_.SetEncoding(converted, scheme_.activations, EncodingOf(value)));
-    }
-    return converted;
-  }
-
-  Status QuantizeNode(Node& node) {
-    for (const size_t i : ActivationOperands(node)) {
-      if (machine_.IsInternal(node.input())) break;
-      KILN_ASSIGN_OR_RETURN(Value* input, Quantized(node.input(i)));
-      graph_.SetInput({&node, i}, input);
-    }
-    if (node.op().info().has_weights) {
-      if (!HasConstantWeights(node)) return Unsupported("only constant weights can be quantised");
-      KILN_ASSIGN_OR_RETURN(Tensor weights, QuantizeWeights(Dequantize(*node.input(1)->constant())));
-      graph_.SetInput({&node, 1}, graph_.AddConstant(std::move(weights)));
-    }
-    for (Value& result : node.results()) {
-      if (machine_.IsInternal(&result)) continue;
-      KILN_RETURN_IF_ERROR(graph_.SetEncoding(&result, scheme_.activations, EncodingOf(&result)));
+  // Turns weights back into floats unless they are to be kept, which they are in a layer that is quantised throughout.
+  Status ReleaseWeights() {
+    for (Node* node : selection_.nodes) {
+      if (!node->op().info().has_weights) continue;
+      if (!HasConstantWeights(*node)) return Unsupported("%s: only constant weights can be quantised", Describe(*node));
+      const Tensor weights = *node->input(1)->constant();
+      if (!weights.type().quantization) continue;
+      const bool whole_layer = machine_.LayerResult(*node)->type().quantization.has_value();
+      if (whole_layer && AreUsable(weights, format_)) continue;
+      graph_.SetInput({node, 1}, graph_.AddConstant(Dequantize(weights)));
+      requantized_weights_.push_back(node->id());
     }
     return OkStatus();
+  }
+
+  Status RoundWeights() {
+    std::vector<const Node*> layers;
+    std::ranges::copy_if(selection_.nodes, std::back_inserter(layers), [](const Node* node) {
+      return node->op().info().has_weights && !node->input(1)->type().quantization;
+    });
+    for (const Node* layer : layers) decisions_.weights[layer];
+    return ParallelFor(layers.size(), calibration_.threads, [&](size_t i) -> Status {
+      const Node* layer = layers[i];
+      const auto moments = statistics_.moments.find(layer);
+      KILN_ASSIGN_OR_RETURN(decisions_.weights.at(layer),
+                            WithContext(QuantizeWeights({*layer->input(1)->constant(), Dequantize(*layer->input(2)->constant())},
+                                                        moments != statistics_.moments.end() ? &moments->second : nullptr, format_),
+                                        Describe(*layer)));
+      return OkStatus();
+    });
+  }
+
+  // An encoding that the model came with stands if it holds the whole group, to within a step.
+  Quantization EncodingOf(size_t index, RangeMethod method) const {
+    const EncodingGroup& group = selection_.groups[index];
+    const std::optional<Histogram>& histogram = statistics_.histograms[index];
+    Range range = Union(group.required, histogram ? histogram->Choose(method) : statistics_.ranges[index]);
+    for (const Quantization& given : group.given) range = Union(range, RangeOf(given, decisions_.activations));
+    for (const Quantization& given : group.given) {
+      const Range held = RangeOf(given, decisions_.activations);
+      if (range.min >= held.min - given.scale() && range.max <= held.max + given.scale()) return given;
+    }
+    return EncodeRange(range, decisions_.activations);
+  }
+
+  StatusOr<std::vector<Quantization>> EncodingsBy(RangeMethod method) const {
+    std::vector<Quantization> encodings(selection_.groups.size());
+    KILN_RETURN_IF_ERROR(ParallelFor(encodings.size(), calibration_.threads, [&](size_t i) {
+      encodings[i] = EncodingOf(i, method);
+      return OkStatus();
+    }));
+    return encodings;
+  }
+
+  // Clipping is kept only if the outputs then measure better than with min/max.
+  Status ChooseRanges() {
+    using enum RangeMethod;
+    const RangeMethod asked = request_.options.ranges;
+    KILN_ASSIGN_OR_RETURN(decisions_.encodings, EncodingsBy(kMinMax));
+    if (!findings_.reference) return OkStatus();
+    QuantizationReport& report = findings_.report;
+    report.samples = findings_.reference->sample_count();
+
+    Decisions trial = decisions_;
+    for (const RangeMethod method : {kMinMax, kPercentile, kKl, kMse}) {
+      if (method != kMinMax && asked != kAuto && asked != method) continue;
+      KILN_ASSIGN_OR_RETURN(trial.encodings, EncodingsBy(method));
+      if (method != kMinMax && trial.encodings == decisions_.encodings) continue;
+      KILN_ASSIGN_OR_RETURN(const EncodedGraph encoded, Encode(graph_, machine_, selection_, trial));
+      KILN_ASSIGN_OR_RETURN(std::vector<QuantizationReport::Output> outputs,
+                            findings_.reference->Compare(encoded.graph));
+      if (method != kMinMax && TotalError(outputs) >= TotalError(report.outputs)) continue;
+      std::tie(report.ranges, report.outputs, decisions_.encodings) = std::tie(method, outputs, trial.encodings);
+    }
+    if (asked != kAuto && asked != report.ranges) {
+      findings_.notes.push_back(
+          StrFormat("%s ranges measured no better than minmax, which is used instead", Name(asked)));
+    }
+    return OkStatus();
+  }
+
+  void NoteChangedEncodings() {
+    std::vector<size_t> rescaled;
+    for (const Node* node : graph_.order()) {
+      const auto group = node->results().empty() ? selection_.group_of.end() : selection_.group_of.find(node->result());
+      if (group == selection_.group_of.end() || !node->result()->type().quantization || node->is<Constant>()) continue;
+      if (AsByteEncoding(node->result()->type(), decisions_.activations) != decisions_.encodings[group->second])
+        rescaled.push_back(node->id());
+    }
+    const auto note = [&](const std::vector<size_t>& ids, std::string_view what) {
+      if (ids.empty()) return;
+      findings_.notes.push_back(StrFormat("requantised the %s of %s%s", what, Describe(*graph_.node(ids[0])),
+                                          ids.size() > 1 ? StrFormat(" and %d more", ids.size() - 1) : ""));
+    };
+    note(requantized_weights_, "weights");
+    note(rescaled, "result");
   }
 
   Graph& graph_;
   const Machine& machine_;
-  QuantizationScheme scheme_;
-  std::vector<Node*> nodes_;
-  RangeSets ranges_;
-  std::unordered_map<const Value*, Value*> conversions_;
+  const QuantizationRequest& request_;
+  const Calibration& calibration_;
+  WeightFormat format_;
+  QuantizationFindings& findings_;
+
+  Selection selection_;
+  Statistics statistics_;
+  Decisions decisions_;
+  std::vector<size_t> requantized_weights_;
 };
 
 }  // namespace
 
-Pass QuantizeGraph(const Machine& machine, QuantizationScheme scheme, Calibration calibration) {
-  return {"quantize", [&machine, scheme, samples = std::move(calibration)](Graph& graph) {
-            return Quantizer(graph, machine, scheme).Run(samples);
+Pass QuantizeGraph(const Machine& machine, QuantizationRequest request, QuantizationFindings& findings) {
+  return {"quantize", [&machine, &findings, asked = std::move(request)](Graph& graph) {
+            return Quantizer(graph, machine, asked, findings).Run();
           }};
 }
 

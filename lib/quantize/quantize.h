@@ -1,15 +1,37 @@
 #pragma once
 
+#include <optional>
+
 #include "kiln/ir/pass.h"
 #include "kiln/ir/target.h"
-#include "quantize/calibrate.h"
+#include "kiln/quantize/quantization.h"
+#include "quantize/calibration.h"
+#include "quantize/measure.h"
 
 namespace kiln {
 
-/// Quantises the nodes whose converters ask for it, in the scheme of the machine's target. It calibrates, applies the
-/// converters' range fix-ups, and then sets the encodings of results and weights. Biases stay float, for the target to
-/// scale, and the graph's inputs and outputs keep their types. Nodes must have devices. It keeps a reference to
-/// `machine`.
-Pass QuantizeGraph(const Machine& machine, QuantizationScheme scheme, Calibration calibration);
+struct QuantizationRequest {
+  QuantizationScheme scheme;
+  QuantizationOptions options;
+  Calibration calibration;
+  std::function<bool(const Node&)> will_quantize = [](const Node&) { return true; };
+  bool rank_layers = false;
+};
+
+/// What the quantiser found. Without samples it has only notes.
+struct QuantizationFindings {
+  QuantizationReport report;
+  /// The outputs before quantisation.
+  std::optional<ReferenceOutputs> reference;
+  /// If they were asked for. See RankLayers.
+  std::vector<std::string> ranked_layers;
+  std::vector<std::string> notes;
+};
+
+/// Quantises the nodes whose converters ask for it: it selects, equalises, collects statistics, rounds the weights,
+/// chooses ranges, and measures the result. Encodings and weights that the model came with are kept where they can be.
+/// Biases stay float, and the graph's inputs and outputs keep their types. Nodes must have devices. It keeps references
+/// to `machine` and `findings`.
+Pass QuantizeGraph(const Machine& machine, QuantizationRequest request, QuantizationFindings& findings);
 
 }  // namespace kiln

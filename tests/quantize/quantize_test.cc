@@ -10,25 +10,30 @@
 namespace kiln::test {
 namespace {
 
-// Quantises for the K210, calibrating with the reference evaluator.
-Status QuantizeOn(Graph& graph, const std::vector<Tensor>& samples) {
-  const Machine machine = Must(Machine::For(*Must(FindTarget("k210"))));
-  const Calibration calibration{samples.size(), [&](size_t index) { return std::vector{samples[index]}; },
-                                [](Graph probed) -> GraphRunner {
+// Quantises by min/max for the CPU, calibrating with the reference evaluator.
+Status QuantizeOn(Graph& graph, const std::vector<Tensor>& tensors) {
+  const Machine machine = Must(Machine::For(*Must(FindTarget("cpu"))));
+  KILN_ASSIGN_OR_RETURN(const Samples samples,
+                        Samples::Load({tensors.size(), [&](size_t index) { return std::vector{tensors[index]}; }}, 1));
+  const Calibration calibration{.samples = &samples, .make_runner = [](Graph probed) -> GraphRunner {
                                   return [shared = std::make_shared<Graph>(std::move(probed))](Tensors inputs) {
                                     return Evaluate(*shared, inputs);
                                   };
                                 }};
-  return PassManager()
-      .Add(AssignDevices(machine, [](const Node&) { return true; }))
-      .Add(QuantizeGraph(machine, {}, calibration))
-      .Run(graph);
+  QuantizationFindings findings;
+  const QuantizationRequest request{{}, {.ranges = RangeMethod::kMinMax, .equalize = false}, calibration};
+  return PassManager().Add(AssignDevices(machine)).Add(QuantizeGraph(machine, request, findings)).Run(graph);
 }
 
 Tensor Filled(float value) { return Floats({1, 1, 4, 4}, std::vector<float>(16, value)); }
 
-Value* Scale(TestGraph& g, Value* map, float factor) {
-  return g.Add(Conv2D{}, {map, g.Const(Floats({1, 1, 1, 1}, {factor})), g.Const(Floats({1}, {0}))}, "scale");
+Value* Scale(TestGraph& g, Value* map, float factor, const std::string& name = "scale") {
+  return g.Add(Conv2D{}, {map, g.Const(Floats({1, 1, 1, 1}, {factor})), g.Const(Floats({1}, {0}))}, name);
+}
+
+Node& Named(const Graph& graph, const std::string& name) {
+  return **std::ranges::find_if(graph.order(),
+                                [&](const Node* node) { return node->name == name && !node->is<Convert>(); });
 }
 
 void ExpectEncoding(const Value* value, double scale, int32_t zero_point) {
@@ -47,20 +52,13 @@ TEST_CASE("a range is widened to hold zero, and never gives a zero scale") {
   CHECK(EncodeRange({0, 0}, DType::kUInt8) == Quantization::PerTensor(1, 0));
 }
 
-TEST_CASE("weights get a symmetric scale for each filter") {
-  const Tensor weights = Must(QuantizeWeights(Floats({3, 2}, {254, -100, 0.25, -127, 0, 0})));
-  CHECK(weights.type().quantization == Quantization{{2, 1, 1}, {0, 0, 0}});
-  CHECK(ToVector(weights) == std::vector<float>{254, -100, 0, -127, 0, 0});
-  ExpectError(QuantizeWeights(Floats({1, 1}, {NAN})), {"NaN"});
-}
-
 TEST_CASE("calibration takes the extremes of all samples, and the graph's ends stay float") {
   TestGraph g;
-  Value* scaled = Scale(g, g.In({1, 1, 4, 4}), -2);
-  g.Out(scaled);
+  g.Out(Scale(g, g.In({1, 1, 4, 4}), -2));
   Must(QuantizeOn(g.graph, {Filled(1), Filled(204), Filled(-51)}));
 
   CHECK(OpsOf(g.graph) == "convert conv2d convert");
+  const Value* scaled = Named(g.graph, "scale").result();
   ExpectEncoding(scaled->producer().input(), 1, 51);
   ExpectEncoding(scaled, 2, 204);
   CHECK(scaled->producer().input(1)->type().dtype == DType::kInt8);
@@ -70,16 +68,21 @@ TEST_CASE("calibration takes the extremes of all samples, and the graph's ends s
 TEST_CASE("a concat's inputs take its output's range, through the moves before it") {
   TestGraph g;
   Value* x = g.In({1, 1, 4, 4});
-  Value* small = Scale(g, x, -1);
-  Value* large = Scale(g, x, 4);
-  Value* apart = Scale(g, x, 1);
-  Value* joined = g.Add(Concat{1}, {g.Add(Transpose{{0, 1, 3, 2}}, {small}), large});
-  g.Out(joined);
-  g.Out(apart);
+  Value* turned = g.Add(Transpose{{0, 1, 3, 2}}, {Scale(g, x, -1, "small")});
+  g.Out(Scale(g, g.Add(Concat{2}, {turned, Scale(g, x, 4, "large")}, "joined"), 1));
+  g.Out(Scale(g, x, 1, "apart"));
   Must(QuantizeOn(g.graph, {Filled(51)}));
 
-  for (const Value* value : {small, large, joined}) ExpectEncoding(value, 1, 51);
-  ExpectEncoding(apart, 0.2, 0);
+  for (const char* name : {"small", "large", "joined"}) ExpectEncoding(Named(g.graph, name).result(), 1, 51);
+  ExpectEncoding(Named(g.graph, "apart").result(), 0.2, 0);
+}
+
+TEST_CASE("what follows the last quantised layer stays float") {
+  TestGraph g;
+  Value* x = g.In({1, 1, 4, 4});
+  g.Out(g.Add(Unary{Unary::Kind::kExp}, {g.Sum(Scale(g, x, 1), Scale(g, x, 2))}, "decode"));
+  Must(QuantizeOn(g.graph, {Filled(1)}));
+  CHECK(Named(g.graph, "decode").input()->type().dtype == DType::kFloat32);
 }
 
 TEST_CASE("an image's range follows from mean and std, whatever the samples hold") {
@@ -88,7 +91,7 @@ TEST_CASE("an image's range follows from mean and std, whatever the samples hold
   Value* image = g.Add(Normalize{1, {100}, {50}}, {Must(g.graph.AddInput("image", pixels))});
   g.Out(Scale(g, image, 1));
   Must(QuantizeOn(g.graph, {Quantize(Filled(120), pixels)}));
-  ExpectEncoding(image, 1.0 / 50, 100);
+  ExpectEncoding(Named(g.graph, "scale").input(), 1.0 / 50, 100);
 }
 
 TEST_CASE("calibration refuses no samples, and values that are not numbers") {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,15 @@ namespace kiln {
 struct Artifact {
   NetInfo info;
   Bytes bytes;
+  /// Present if the network was calibrated.
+  std::optional<QuantizationReport> quantization;
 };
+
+/// The NetInfo's JSON, with the quantisation report under "quantization".
+std::string ReportJson(const Artifact& artifact);
+
+/// The multiply-accumulates of the layers that were kept in float.
+int64_t FloatMacs(const QuantizationReport& report, const NetInfo& info);
 
 /// All are optional, and are called on the compiling thread.
 struct CompileHooks {
@@ -32,7 +41,7 @@ struct CompileHooks {
   std::function<std::optional<Tensor>(size_t index)> known_input;
 
   /// Calibration samples from memory, in place of CompileOptions::calibration: one tensor for each input, in the source
-  /// model's layout. With a mean or deviation, an image is uint8 pixels.
+  /// model's layout. With a mean or deviation, an image is uint8 pixels. A sample may be asked for several times.
   size_t sample_count = 0;
   std::function<StatusOr<std::vector<Tensor>>(size_t index)> sample;
 };

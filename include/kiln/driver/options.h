@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kiln/ir/target.h"
+#include "kiln/quantize/quantization.h"
 
 namespace kiln {
 
@@ -33,6 +34,9 @@ struct CompileOptions {
 
   /// The paths of a Dataset. It turns quantisation on.
   std::vector<std::string> calibration;
+  QuantizationOptions quantization;
+  /// Threads for calibration, or 0 for one on each core. The result does not depend on it.
+  size_t jobs = 0;
 
   std::string dump_directory;
 

@@ -1,0 +1,56 @@
+// What the user may choose about quantisation, and what it tells them. docs/quantization.md explains both.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln {
+
+/// How much of an activation's observed range is kept. kAuto tries the others and keeps what measures best.
+enum class RangeMethod : uint8_t { kAuto, kMinMax, kPercentile, kKl, kMse };
+inline constexpr std::string_view kRangeMethodNames[] = {"auto", "minmax", "percentile", "kl", "mse"};
+constexpr std::string_view Name(RangeMethod method) { return kRangeMethodNames[static_cast<size_t>(method)]; }
+
+struct QuantizationOptions {
+  int weight_bits = 8;
+  RangeMethod ranges = RangeMethod::kAuto;
+
+  /// These are turned off only to find a fault, or to see what each is worth.
+  bool equalize = true;
+  bool compensate_rounding = true;
+  bool correct_bias = true;
+  bool output_channel_ranges = true;
+
+  /// The names of layers that stay in float.
+  std::vector<std::string> float_layers;
+  /// More layers stay in float until no output's relative error is above this.
+  std::optional<double> max_error;
+};
+
+/// What quantisation lost, on calibration samples.
+struct QuantizationReport {
+  struct Layer {
+    std::string name, op;
+    /// Of the layer's result, with the error of all layers before it.
+    double snr_db = 0;
+  };
+  struct Output {
+    std::string name;
+    /// The mean over the samples.
+    double cosine = 0;
+    /// |quantised - float| / |float|, over all the samples.
+    double error = 0;
+  };
+
+  size_t samples = 0;
+  RangeMethod ranges = RangeMethod::kMinMax;
+  /// In the order in which they run.
+  std::vector<Layer> layers;
+  std::vector<Output> outputs;
+  std::vector<std::string> float_layers;
+};
+
+}  // namespace kiln

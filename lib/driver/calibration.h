@@ -1,0 +1,39 @@
+// Where calibration gets its samples, and what it runs on.
+#pragma once
+
+#include <optional>
+
+#include "kiln/driver/compile.h"
+#include "quantize/calibration.h"
+
+namespace kiln {
+
+inline bool HasCalibration(const CompileOptions& options, const CompileHooks& hooks) {
+  return !options.calibration.empty() || hooks.sample != nullptr;
+}
+
+/// The samples of one compile. They are read when first needed, so that a network that cannot fit is refused at once.
+class CalibrationData {
+ public:
+  /// Samples are read as `inputs`, which are those of the parsed graph.
+  CalibrationData(std::vector<TensorInfo> inputs, const CompileOptions& options, const CompileHooks& hooks)
+      : inputs_(std::move(inputs)), options_(options), hooks_(hooks) {}
+
+  bool available() const { return HasCalibration(options_, hooks_); }
+
+  /// For a graph whose inputs a target may have given another layout. It refers to this object.
+  StatusOr<Calibration> For(const Graph& graph);
+
+ private:
+  StatusOr<SampleSource> OpenSource() const;
+
+  std::vector<TensorInfo> inputs_;
+  const CompileOptions& options_;
+  const CompileHooks& hooks_;
+  std::optional<Samples> samples_;
+};
+
+/// Runs a compiled network. Inputs that it stores in another encoding are converted.
+StatusOr<GraphRunner> RunnerFor(const Artifact& artifact);
+
+}  // namespace kiln

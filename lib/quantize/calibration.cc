@@ -1,0 +1,116 @@
+#include "quantize/calibration.h"
+
+#include <algorithm>
+#include <map>
+
+#include "quantize/parallel.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kMaxKeptSamples = 128;
+constexpr size_t kMaxKeptBytes = size_t{256} << 20;
+
+// FNV-1a, which unlike std::hash is the same in every build.
+uint64_t Fingerprint(Tensors sample) {
+  uint64_t hash = 0xCBF29CE484222325;
+  for (const Tensor& tensor : sample) {
+    for (const uint8_t byte : tensor.bytes()) hash = (hash ^ byte) * 0x100000001B3;
+  }
+  return hash;
+}
+
+size_t ByteSize(Tensors sample) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : sample) bytes += tensor.bytes().size();
+  return bytes;
+}
+
+StatusOr<std::vector<std::vector<Tensor>>> ReadAll(const SampleSource& source, std::span<const size_t> indices,
+                                                   size_t threads) {
+  std::vector<std::vector<Tensor>> samples(indices.size());
+  KILN_RETURN_IF_ERROR(ParallelFor(indices.size(), source.concurrent ? threads : 1, [&](size_t i) -> Status {
+    KILN_ASSIGN_OR_RETURN(samples[i], source.read(indices[i]));
+    return OkStatus();
+  }));
+  return samples;
+}
+
+}  // namespace
+
+StatusOr<Samples> Samples::Load(SampleSource source, size_t threads) {
+  if (source.count == 0) return Invalid("calibration needs at least one sample");
+  using Key = std::pair<uint64_t, size_t>;
+  std::vector<Key> keys;
+  std::map<Key, std::vector<Tensor>> lowest;
+  while (keys.size() < source.count) {
+    std::vector<size_t> indices;
+    for (size_t i = keys.size(); i < std::min(keys.size() + 4 * threads, source.count); ++i) indices.push_back(i);
+    KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> batch, ReadAll(source, indices, threads));
+    for (std::vector<Tensor>& sample : batch) {
+      const size_t room = std::min(kMaxKeptSamples, kMaxKeptBytes / (ByteSize(sample) + 1));
+      keys.emplace_back(Fingerprint(sample), keys.size());
+      lowest.emplace(keys.back(), std::move(sample));
+      if (lowest.size() > room) lowest.erase(std::prev(lowest.end()));
+    }
+  }
+  std::ranges::sort(keys);
+
+  Samples samples;
+  samples.source_ = std::move(source);
+  for (const Key& key : keys) samples.order_.push_back(key.second);
+  for (auto& [key, sample] : lowest) samples.kept_.push_back(std::move(sample));
+  return samples;
+}
+
+StatusOr<std::vector<std::vector<Tensor>>> Samples::Read(size_t first, size_t count, size_t threads) const {
+  if (first + count > kept_.size()) return ReadAll(source_, std::span(order_).subspan(first, count), threads);
+  return std::vector(&kept_[first], &kept_[first] + count);
+}
+
+Calibration Calibration::Step(double begin, double end) const {
+  Calibration step = *this;
+  if (on_progress) step.on_progress = [=, whole = on_progress](double done) { whole(begin + done * (end - begin)); };
+  return step;
+}
+
+StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration) {
+  Graph probed = graph.Clone();
+  for (Node* node : probed.order()) node->device.clear();
+  for (const Value* value : values) {
+    StatusOr<Value*> real = probed.Twin(value);
+    if (value->type().dtype != DType::kFloat32) real = probed.Add(Convert{}, {real});
+    KILN_RETURN_IF_ERROR(probed.AddOutput(value->producer().name, real));
+  }
+  KILN_ASSIGN_OR_RETURN(GraphRunner run, calibration.make_runner(std::move(probed)));
+  return [all = std::move(run), own = graph.outputs().size()](Tensors inputs) {
+    StatusOr<std::vector<Tensor>> results = all(inputs);
+    if (results.ok()) results->erase(results->begin(), results->begin() + static_cast<ptrdiff_t>(own));
+    return results;
+  };
+}
+
+Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
+              const std::function<Status(size_t task, size_t position, Tensors results)>& visit) {
+  const size_t threads = calibration.threads;
+  for (size_t first = 0; first < count; first += threads) {
+    KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> batch,
+                          calibration.samples->Read(first, std::min(threads, count - first), threads));
+    KILN_RETURN_IF_ERROR(ParallelFor(batch.size(), threads, [&](size_t i) -> Status {
+      if (calibration.adapt) {
+        KILN_ASSIGN_OR_RETURN(batch[i], calibration.adapt(std::move(batch[i])));
+      }
+      KILN_ASSIGN_OR_RETURN(batch[i], run(batch[i]));
+      return OkStatus();
+    }));
+    KILN_RETURN_IF_ERROR(ParallelFor(tasks, threads, [&](size_t task) -> Status {
+      for (size_t i = 0; i < batch.size(); ++i) KILN_RETURN_IF_ERROR(visit(task, first + i, batch[i]));
+      return OkStatus();
+    }));
+    if (calibration.on_progress)
+      calibration.on_progress(static_cast<double>(first + batch.size()) / static_cast<double>(count));
+  }
+  return OkStatus();
+}
+
+}  // namespace kiln

@@ -1,0 +1,64 @@
+// Running graphs on samples. The driver supplies both, so this layer needs neither files nor a target.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "kiln/ir/graph.h"
+
+namespace kiln {
+
+/// Runs one graph, from a tensor for each input to a tensor for each output. Several threads call it at once.
+using GraphRunner = std::function<StatusOr<std::vector<Tensor>>(Tensors inputs)>;
+
+struct SampleSource {
+  size_t count = 0;
+  /// One tensor for each input of the source model.
+  std::function<StatusOr<std::vector<Tensor>>(size_t index)> read;
+  /// If not, `read` is called only on the compiling thread.
+  bool concurrent = false;
+};
+
+/// Samples in an order that follows from their contents alone, so that no result depends on how files are named. That
+/// also shuffles them, so the first few stand for all. A bounded number is kept in memory.
+class Samples {
+ public:
+  static StatusOr<Samples> Load(SampleSource source, size_t threads);
+
+  size_t size() const { return order_.size(); }
+  /// Where the source has the sample at `position`, counting from 1.
+  size_t number(size_t position) const { return order_[position] + 1; }
+  StatusOr<std::vector<std::vector<Tensor>>> Read(size_t first, size_t count, size_t threads) const;
+
+ private:
+  SampleSource source_;
+  std::vector<size_t> order_;
+  std::vector<std::vector<Tensor>> kept_;  // The first ones.
+};
+
+struct Calibration {
+  /// Null for a model that is already quantised and comes without samples.
+  const Samples* samples = nullptr;
+  /// Optional. Brings a sample to the graph's inputs, which a target may have changed.
+  std::function<StatusOr<std::vector<Tensor>>(std::vector<Tensor>)> adapt;
+  std::function<StatusOr<GraphRunner>(Graph)> make_runner;
+  size_t threads = 1;
+  /// Optional. Called with the share of the work that is done, up to 1.
+  std::function<void(double done)> on_progress;
+
+  /// The same, for a step that makes up the progress from `begin` to `end`.
+  Calibration Step(double begin, double end) const;
+  size_t sample_count() const { return samples != nullptr ? samples->size() : 0; }
+};
+
+/// A runner that gives the real numbers of `values`, in place of the graph's outputs.
+StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration);
+
+/// Runs the first `count` samples, and calls visit(task, position, results) for each sample and each task below
+/// `tasks`. Tasks run side by side, but each sees the samples in order, so its sums do not depend on the number of
+/// threads.
+Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
+              const std::function<Status(size_t task, size_t position, Tensors results)>& visit);
+
+}  // namespace kiln

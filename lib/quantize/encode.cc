@@ -1,0 +1,143 @@
+#include "quantize/encode.h"
+
+#include <algorithm>
+
+#include "quantize/encoding.h"
+
+namespace kiln {
+namespace {
+
+class Encoder {
+ public:
+  Encoder(const Graph& original, const Machine& machine, const Selection& selection, const Decisions& decisions)
+      : original_(original),
+        machine_(machine),
+        selection_(selection),
+        decisions_(decisions),
+        graph_(original.Clone()) {}
+
+  StatusOr<EncodedGraph> Run() {
+    KILN_RETURN_IF_ERROR(AdoptElementType());
+    for (const Node* node : selection_.nodes) KILN_RETURN_IF_ERROR(WithContext(EncodeNode(*node), Describe(*node)));
+    for (size_t i = 0; i < decisions_.head_encodings.size(); ++i) {
+      KILN_RETURN_IF_ERROR(SpreadChannels(*selection_.heads[i], decisions_.head_encodings[i]));
+    }
+    KILN_RETURN_IF_ERROR(RestoreStoredValues());
+    graph_.EraseDeadNodes();
+    return EncodedGraph{std::move(graph_), std::move(results_)};
+  }
+
+ private:
+  TensorType StoredType(const Value* value) const {
+    return {decisions_.activations, value->shape(), decisions_.encodings[selection_.group_of.at(value)]};
+  }
+
+  Status Store(Value* value, const TensorType& type) {
+    return graph_.SetEncoding(value, type.dtype, type.quantization);
+  }
+
+  // int8 and uint8 hold the same real numbers if their zero points are 128 apart.
+  Status AdoptElementType() {
+    for (const Node* node : original_.order()) {
+      if (node->op().info().sees_stored_values) continue;
+      for (const Value& result : node->results()) {
+        const std::optional<Quantization> same = AsByteEncoding(result.type(), decisions_.activations);
+        if (same) KILN_RETURN_IF_ERROR(graph_.SetEncoding(graph_.Twin(&result), decisions_.activations, same));
+      }
+    }
+    return OkStatus();
+  }
+
+  // An original value as selected nodes read it. They share one conversion.
+  StatusOr<Value*> Stored(const Value* original) {
+    Value* value = graph_.Twin(original);
+    if (value->type() == StoredType(original)) return value;
+    Value*& converted = conversions_[original];
+    if (converted == nullptr) {
+      KILN_ASSIGN_OR_RETURN(converted, graph_.Add(Convert{}, {value}, value->producer().name));
+      KILN_RETURN_IF_ERROR(Store(converted, StoredType(original)));
+    }
+    return converted;
+  }
+
+  Status EncodeNode(const Node& original) {
+    Node& node = *graph_.node(original.id());
+    for (const size_t i : StoredOperands(original, machine_)) {
+      KILN_ASSIGN_OR_RETURN(Value* operand, Stored(original.input(i)));
+      graph_.SetInput({&node, i}, operand);
+    }
+    if (const auto changed = decisions_.weights.find(&original); changed != decisions_.weights.end()) {
+      SetWeights(node, changed->second);
+    }
+    for (const Value& result : original.results()) {
+      if (machine_.IsInternal(&result)) continue;
+      KILN_RETURN_IF_ERROR(Store(graph_.Twin(&result), StoredType(&result)));
+      results_.emplace_back(&result, graph_.Twin(&result));
+    }
+    return OkStatus();
+  }
+
+  void SetWeights(Node& layer, const LayerWeights& weights) {
+    graph_.SetInput({&layer, 1}, graph_.AddConstant(weights.weights));
+    graph_.SetInput({&layer, 2}, graph_.AddConstant(weights.bias));
+  }
+
+  // The layer is made to compute each channel's levels, real / scale + zero point, which are then read under those
+  // scales. So no device needs more than one scale for a result.
+  Status SpreadChannels(const Node& original, const Quantization& channels) {
+    Node& layer = *graph_.node(original.id());
+    const Tensor& weights = *layer.input(1)->constant();
+    const Tensor bias = Dequantize(*layer.input(2)->constant());
+    const Quantization filters = weights.type().quantization.value_or(Quantization::PerTensor(1, 0));
+    Quantization new_filters;
+    std::vector<float> new_bias;
+    for (size_t c = 0; c < channels.scales.size(); ++c) {
+      new_filters.scales.push_back(
+          std::max(filters.scales[c % filters.scales.size()] / channels.scales[c], std::numeric_limits<float>::min()));
+      new_filters.zero_points.push_back(filters.zero_points[c % filters.scales.size()]);
+      new_bias.push_back(bias.values<float>()[c] / channels.scales[c] + static_cast<float>(channels.zero_points[c]));
+    }
+    SetWeights(layer,
+               {weights.ViewAs({weights.dtype(), weights.shape(), new_filters}), Tensor::Of(bias.shape(), new_bias)});
+
+    Value* levels = layer.result();
+    const std::vector<Use> uses(levels->uses().begin(), levels->uses().end());
+    KILN_RETURN_IF_ERROR(graph_.SetEncoding(levels, decisions_.activations, Quantization::PerTensor(1, 0)));
+    const Reinterpret by_channel{{decisions_.activations, levels->shape(), channels}};
+    KILN_ASSIGN_OR_RETURN(Value* real,
+                          graph_.Add(Convert{}, {graph_.Add(by_channel, {levels}, layer.name)}, layer.name));
+    for (const Use use : uses) graph_.SetInput(use, real);
+    std::ranges::find(results_, original.result(), &std::pair<const Value*, const Value*>::first)->second = real;
+    return OkStatus();
+  }
+
+  // Outputs, and other ops that see stored integers, get them as before.
+  Status RestoreStoredValues() {
+    for (const Node* original : original_.order()) {
+      Node* node = graph_.node(original->id());
+      for (size_t i = 0; original->op().info().sees_stored_values && i < node->inputs().size(); ++i) {
+        if (node->input(i)->type() == original->input(i)->type()) continue;
+        KILN_ASSIGN_OR_RETURN(Value* restored, graph_.InsertOnEdge({node, i}, Convert{}));
+        KILN_RETURN_IF_ERROR(Store(restored, original->input(i)->type()));
+      }
+    }
+    return OkStatus();
+  }
+
+  const Graph& original_;
+  const Machine& machine_;
+  const Selection& selection_;
+  const Decisions& decisions_;
+  Graph graph_;
+  std::vector<std::pair<const Value*, const Value*>> results_;
+  std::unordered_map<const Value*, Value*> conversions_;
+};
+
+}  // namespace
+
+StatusOr<EncodedGraph> Encode(const Graph& graph, const Machine& machine, const Selection& selection,
+                              const Decisions& decisions) {
+  return Encoder(graph, machine, selection, decisions).Run();
+}
+
+}  // namespace kiln

@@ -1,0 +1,33 @@
+// Writing the quantiser's decisions into a graph.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "quantize/selection.h"
+#include "quantize/weights.h"
+
+namespace kiln {
+
+struct Decisions {
+  DType activations = DType::kUInt8;
+  /// For each group of the selection.
+  std::vector<Quantization> encodings;
+  /// For each head, along its channels. Empty if heads are to be like any layer.
+  std::vector<Quantization> head_encodings;
+  /// For each selected layer whose weights change.
+  std::unordered_map<const Node*, LayerWeights> weights;
+};
+
+/// A quantised copy of a graph. Nodes keep their ids.
+struct EncodedGraph {
+  Graph graph;
+  /// For each result that a selected node stores, the value here that stands for the same real numbers.
+  std::vector<std::pair<const Value*, const Value*>> results;
+};
+
+/// The graph's inputs and outputs keep their types.
+StatusOr<EncodedGraph> Encode(const Graph& graph, const Machine& machine, const Selection& selection,
+                              const Decisions& decisions);
+
+}  // namespace kiln

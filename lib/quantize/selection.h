@@ -1,0 +1,39 @@
+// Which nodes are quantised, and which values then need an encoding. It follows from the converters alone.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "kiln/ir/target.h"
+
+namespace kiln {
+
+/// Values that must have one encoding.
+struct EncodingGroup {
+  /// The members that hold numbers of their own, as opposed to copies of other members'.
+  std::vector<const Value*> sources;
+  /// What the encoding must include, whatever the samples hold: the range of pixels, of a constant or of a pad.
+  Range required = {0, 0};
+  /// The encodings that members came with, in the scheme's element type.
+  std::vector<Quantization> given;
+  /// Not if it holds an input, or numbers that the caller reads.
+  bool may_clip = true;
+};
+
+struct Selection {
+  /// In the graph's order.
+  std::vector<Node*> nodes;
+  std::vector<EncodingGroup> groups;
+  std::unordered_map<const Value*, size_t> group_of;
+  /// Convolutions whose results only float nodes read from there on, so that each channel can have its own range.
+  std::vector<Node*> heads;
+};
+
+/// Nodes must have devices.
+StatusOr<Selection> SelectNodes(const Graph& graph, const Machine& machine, const QuantizationScheme& scheme,
+                                const std::function<bool(const Node&)>& will_quantize);
+
+/// The operands that a selected node reads as stored integers.
+std::vector<size_t> StoredOperands(const Node& node, const Machine& machine);
+
+}  // namespace kiln

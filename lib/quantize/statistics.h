@@ -1,0 +1,28 @@
+// All that the samples tell about a selection, in memory that does not depend on how many there are.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "quantize/calibration.h"
+#include "quantize/histogram.h"
+#include "quantize/moments.h"
+#include "quantize/selection.h"
+
+namespace kiln {
+
+struct Statistics {
+  /// For each group, what its sources took, and how that was spread if it may be clipped.
+  std::vector<Range> ranges;
+  std::vector<std::optional<Histogram>> histograms;
+  /// For each head.
+  std::vector<std::vector<Range>> channel_ranges;
+  /// For each layer whose weights are float. Empty without samples.
+  std::unordered_map<const Node*, InputMoments> moments;
+};
+
+/// Runs the samples twice, since a histogram's bounds must be known first.
+StatusOr<Statistics> CollectStatistics(const Graph& graph, const Selection& selection, const Calibration& calibration);
+
+}  // namespace kiln
