@@ -1,11 +1,9 @@
 #include "console.h"
 
 #include <algorithm>
-#include <chrono>
-#include <cstdio>
 #include <map>
 
-#include <unistd.h>
+#include <absl/strings/str_join.h>
 
 #include "kiln/base/text.h"
 
@@ -31,8 +29,49 @@ std::string ListShapes(const std::vector<Shape>& shapes) {
   return Join(texts, ", ");
 }
 
+std::string FormatTime(double microseconds) { return StrFormat("%.3f ms", microseconds / 1000); }
+
+// Copies between memories are counted apart from the device that they serve.
+std::string DescribeTime(const std::vector<StepInfo>& steps) {
+  std::map<std::string, double> shares;
+  double total = 0;
+  for (const StepInfo& step : steps) {
+    shares[step.op == "copy" ? "copies" : Printable(step.device)] += step.estimated_us.value_or(0);
+    total += step.estimated_us.value_or(0);
+  }
+  std::vector<std::string> parts;
+  for (const auto& [name, time] : shares) parts.push_back(StrFormat("%s %s", name, FormatTime(time)));
+  return StrFormat("%s (%s)", FormatTime(total), Join(parts, ", "));
+}
+
+bool HasEstimates(const std::vector<StepInfo>& steps) {
+  return std::ranges::any_of(steps, [](const StepInfo& step) { return step.estimated_us.has_value(); });
+}
+
+// Which steps from a picture to this input are in the file, and which are left to the caller.
+void AddPreprocessing(const TensorInfo& input, std::vector<Row>& rows) {
+  const auto& [mean, deviation, bgr] = input.normalization;
+  std::vector<std::string> inside;
+  if (bgr) inside.emplace_back("RGB to BGR");
+  if (!mean.empty()) {
+    inside.push_back(StrFormat("(pixel - %s) / %s", absl::StrJoin(mean, ","), absl::StrJoin(deviation, ",")));
+  }
+  if (!inside.empty()) rows.push_back({"", "compiled in", Join(inside, ", then ")});
+  if (input.layout == Layout::kNone || (inside.empty() && input.fit == Fit{})) return;
+  const Shape nchw = input.layout == Layout::kNhwc ? Permute(input.type.shape, NhwcToNchw()) : input.type.shape;
+  rows.push_back({"", "left to the caller",
+                  StrFormat("fit the picture to %d wide by %d high (%s), as %s", nchw[3], nchw[2], ToString(input.fit),
+                            nchw[1] == 1                    ? "grey"
+                            : input.layout == Layout::kNchw ? "planes of R, G and B"
+                                                            : "RGB pixels")});
+}
+
 void PrintSteps(const std::vector<StepInfo>& steps) {
   std::vector<Row> rows = {{"step", "device", "op", "in", "out", "MACs", "name"}};
+  const auto add_time = [&, shown = HasEstimates(steps)](std::string text) {
+    if (shown) rows.back().insert(rows.back().end() - 1, std::move(text));
+  };
+  add_time("estimate");
   std::vector<std::string> notes;  // In order of first appearance.
   std::map<std::string, std::vector<std::string>> steps_by_note;
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -40,6 +79,7 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
     rows.push_back({std::to_string(i), Printable(step.device), Printable(step.op), ListShapes(step.input_shapes),
                     ListShapes(step.output_shapes), step.macs > 0 ? std::to_string(step.macs) : "",
                     ShortName(step.name)});
+    add_time(step.estimated_us ? FormatTime(*step.estimated_us) : "");
     for (const std::string& note : step.notes) {
       if (!steps_by_note.contains(note)) notes.push_back(note);
       steps_by_note[note].push_back(std::to_string(i));
@@ -54,23 +94,6 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
 }
 
 }  // namespace
-
-CompileHooks ConsoleHooks(bool show_progress) {
-  CompileHooks hooks;
-  hooks.on_note = [](const std::string& message) { absl::FPrintF(stderr, "note: %s\n", message); };
-  if (!show_progress) return hooks;
-
-  hooks.on_stage = [start = std::chrono::steady_clock::now()](Stage stage) {
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    absl::FPrintF(stderr, "[%5.2f s] %s\n", elapsed.count(), Name(stage));
-  };
-  // A terminal gets one line that counts up, and a log one line for each quarter.
-  hooks.on_calibration = [terminal = isatty(STDERR_FILENO) != 0](size_t done, size_t total) {
-    if (!terminal && 4 * done / total == 4 * (done - 1) / total) return;
-    absl::FPrintF(stderr, "          calibrating %d/%d%c", done, total, terminal && done < total ? '\r' : '\n');
-  };
-  return hooks;
-}
 
 void PrintTable(const std::vector<Row>& rows) {
   std::vector<size_t> widths;
@@ -95,6 +118,7 @@ void PrintNetInfo(const NetInfo& info) {
   for (const auto& [role, tensors] : {std::pair{"input", &info.inputs}, std::pair{"output", &info.outputs}}) {
     for (const TensorInfo& tensor : *tensors) {
       rows.push_back({role, Printable(tensor.name), StrFormat("%s %s", ToString(tensor.type), Name(tensor.layout))});
+      AddPreprocessing(tensor, rows);
     }
   }
   for (const MemoryUse& memory : info.memory) {
@@ -102,7 +126,11 @@ void PrintNetInfo(const NetInfo& info) {
         memory.lower_bound ? StrFormat(" (lower bound %s)", FormatBytes(*memory.lower_bound)) : "";
     rows.push_back({"memory", Printable(memory.space), FormatBytes(memory.bytes) + bound});
   }
+  if (HasEstimates(info.steps)) rows.push_back({"time", "estimated", DescribeTime(info.steps)});
+  if (!info.firmware.empty()) rows.push_back({"firmware", "runs on and fits", Printable(Join(info.firmware, ", "))});
   PrintTable(rows);
+  if (!info.notes.empty()) absl::PrintF("\n");
+  for (const std::string& note : info.notes) absl::PrintF("%s\n", Printable(note));
 }
 
 std::string FormatBytes(int64_t bytes) {

@@ -28,7 +28,7 @@ TEST_CASE("every option is in the manual") {
 TEST_CASE("the output's suffix chooses the target, unless that contradicts a choice") {
   CompileOptions options;
   Must(options.SetFromOutputName("dir.kiln/NET.KMODEL"));
-  CHECK(std::pair(options.target, options.format) == std::pair<std::string, std::string>("k210", "kmodel-v4"));
+  CHECK(std::pair(options.target, options.format) == std::pair<std::string, std::string>("k210", "kmodel"));
   Must(CompileOptions{.target = "k210"}.SetFromOutputName("net.bin"));
   ExpectError(CompileOptions{}.SetFromOutputName("net.bin"), {".kiln (cpu)", ".kmodel (k210)"});
   ExpectError(CompileOptions{.target = "k210"}.SetFromOutputName("net.kiln"), {"must end in .kmodel"});

@@ -143,36 +143,6 @@ TEST_CASE("a convolution that the KPU cannot take runs on the CPU, with the reas
   }
 }
 
-TEST_CASE("without calibration every float op of the CPU gives the reference's result") {
-  TestGraph g;
-  Value* x = g.In({1, 3, 6, 5});
-  using enum Binary::Kind;
-  for (const Binary::Kind kind : {kAdd, kSub, kMul, kDiv, kMin, kMax}) {
-    g.Out(g.Add(Binary{kind, {-9, 0.8}}, {g.RandomConst({1, 3, 1, 5}), x}));
-  }
-  const Window window{{2, 2, 1, 0, 1}, {3, 1, 2, 2, 1}};
-  Value* rows = g.Add(Reshape{{9, 10}}, {x});
-  for (const Op& op : std::vector<Op>{
-           Clamp{{-0.5, 0.25}}, Unary{Unary::Kind::kExp}, Unary{Unary::Kind::kAbs}, Unary{Unary::Kind::kNeg},
-           Pool2D{Pool2D::Kind::kMax, window}, Pool2D{Pool2D::Kind::kMean, window}, Reduce{Reduce::Kind::kMax, {1}},
-           Reduce{Reduce::Kind::kMin, {2}}, Reduce{Reduce::Kind::kMean, {2, 3}}, Reduce{Reduce::Kind::kSum, {3}},
-           Softmax{3}, Normalize{1, {1, 2, 3}, {4, 5, 6}}}) {
-    g.Out(g.Add(op, {x}));
-  }
-  for (const Op& op : std::vector<Op>{Transpose{{1, 0}}, Slice{{8, 1}, {-2, 3}, {5, 3}}, Pad{{1, 0}, {2, 3}, 7}})
-    g.Out(g.Add(op, {rows}));
-  g.Out(g.Add(Concat{1}, {rows, g.RandomConst({9, 2}), rows}));
-  g.Out(g.Add(Dense{Range::Relu()}, {rows, g.RandomConst({4, 10}), g.RandomConst({4})}));
-  g.Out(g.Conv(x, 6, {window, 3}));
-  g.Out(g.Conv(x, 2, Same(3)));
-
-  const Artifact artifact = Must(Compile(g.graph.Clone(), kK210));
-  const std::vector<Tensor> inputs = RandomInputs(g.graph);
-  ExpectClose(RunFile(artifact.bytes, inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
-  CHECK(artifact.info.bits == 32);
-  CHECK_THAT(artifact.info.steps.back().notes.at(0), Catch::Contains("quantisation"));
-}
-
 TEST_CASE("adds and data movement between KPU layers stay in uint8") {
   TestGraph g;
   Value* x = g.In({1, 4, 6, 6});
@@ -184,7 +154,7 @@ TEST_CASE("adds and data movement between KPU layers stay in uint8") {
   g.Out(g.Conv(g.Add(Transpose{{0, 1, 3, 2}}, {moved}), 3, Same(3)));
   CHECK(
       StepsOf(Check(g, 2 * kOneLayer).info) ==
-      "cpu:convert kpu:copy kpu:conv2d kpu:copy kpu:conv2d kpu:copy cpu:binary cpu:clamp cpu:concat cpu:slice cpu:pad "
+      "cpu:convert kpu:copy kpu:conv2d kpu:copy kpu:conv2d kpu:copy cpu:binary cpu:table cpu:concat cpu:slice cpu:pad "
       "cpu:transpose kpu:copy kpu:conv2d kpu:copy cpu:convert");
 }
 
@@ -237,24 +207,6 @@ TEST_CASE("a stripped kmodel runs with flat outputs") {
   CHECK(AsText(full.artifact.bytes).starts_with(AsText(stripped.artifact.bytes)));
   CHECK(Must(Program::Load(full.artifact.bytes)).info().steps == full.artifact.info.steps);
   CHECK(stripped.simulated[0] == full.simulated[0].ViewAs({.shape = {1, 48}}));
-}
-
-TEST_CASE("what firmware cannot run is refused") {
-  TestGraph g;
-  SECTION("two inputs") {
-    g.Out(g.Sum(g.In({2}), g.In({2})));
-    ExpectError(Compile(std::move(g.graph), kK210), {"one input"});
-  }
-  SECTION("scales of the model's own") {
-    Value* conv = g.Conv(g.In({1, 2, 4, 4}), 2, Same(3), "conv");
-    Must(g.graph.SetEncoding(conv, DType::kInt8, Quantization::PerTensor(0.1F, 0)));
-    g.Out(conv);
-    ExpectError(Compile(std::move(g.graph), kK210), {"'conv'", "already quantised"});
-  }
-  SECTION("more than its memory") {
-    g.Out(g.Add(Dense{}, {g.In({1, 1200}), g.RandomConst({1200, 1200}), g.RandomConst({1200})}));
-    ExpectError(Compile(std::move(g.graph), kK210), {"5242880"});
-  }
 }
 
 }  // namespace kiln::test

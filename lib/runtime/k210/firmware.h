@@ -11,13 +11,6 @@
 namespace kiln::k210 {
 
 struct Firmware {
-  enum class V3 : uint8_t {
-    /// Without the three layer types of 2019, and the first layer must be on the KPU.
-    kOld,
-    /// The first layer must be on the KPU.
-    kKpuFirst,
-    kWhole,
-  };
   enum class V4 : uint8_t {
     kNone,
     /// As in early November 2019. Later opcodes came under the same version number.
@@ -28,11 +21,10 @@ struct Firmware {
   std::string_view name;
   /// An estimate of the main RAM that is left for a model's file and working memory.
   int64_t budget;
-  V3 v3;
   V4 v4;
+  /// Whether a v3 model may start with a dense layer. All of them run v3 otherwise.
+  bool v3_takes_floats = true;
 
-  /// Whether it executes a layer type or opcode of that version.
-  bool Executes(int version, uint32_t code) const;
   /// Why it cannot run the model, memory apart, as in "does not load kmodel v4".
   std::optional<std::string> Objection(const Kmodel& model) const;
 };

@@ -1,10 +1,9 @@
-// Convolutions, dense layers and reductions on the K210's CPU, in float.
-#include "targets/k210/v4_layer.h"
+// Convolutions, matrix products and reductions on the K210's CPU. The firmware's integer forms of these have one scale
+// for all weights and are no faster, so they run in float.
+#include "targets/k210/cpu.h"
 
 namespace kiln::k210 {
 namespace {
-
-using v4::Opcode;
 
 v4::Window ToWindow(const Window& window) {
   const auto& [y, x] = window;
@@ -12,11 +11,12 @@ v4::Window ToWindow(const Window& window) {
           Narrow(x.size),       Narrow(y.stride),    Narrow(x.stride),     Narrow(y.dilation),  Narrow(x.dilation)};
 }
 
+// ---- Products
+
 StatusOr<Layer> ConvertConv(NodeRef<Conv2D> conv) {
-  Layer layer = MakeLayer(Opcode::kConv2D, conv,
-                          v4::Conv2DArgs{{ToShape4(conv.input()->shape()), Narrow(conv->groups),
-                                          Narrow(conv.result()->shape()[1]), ToWindow(conv->window)},
-                                         ToBounds(conv->clamp)});
+  const v4::ConvForm form{ToShape4(conv.input()->shape()), Narrow(conv->groups), Narrow(conv.result()->shape()[1]),
+                          ToWindow(conv->window)};
+  Layer layer = MakeLayer(Kernel::kConv, conv, v4::Conv2DArgs{form, ToBounds(conv->clamp)});
   AppendBytes(layer.arguments, conv.weights()->constant()->bytes());
   AppendBytes(layer.arguments, conv.bias()->constant()->bytes());
   return layer;
@@ -25,51 +25,134 @@ StatusOr<Layer> ConvertConv(NodeRef<Conv2D> conv) {
 StatusOr<Layer> ConvertDense(NodeRef<Dense> dense) {
   const Shape& input = dense.input()->shape();
   Layer layer = MakeLayer(
-      Opcode::kMatMul, dense,
-      v4::MatMulArgs{Narrow(input[0]), Narrow(input[1]), Narrow(dense.result()->shape()[1]), ToBounds(dense->clamp)});
+      Kernel::kMatMul, dense,
+      MatMulArgs{{Narrow(input[0]), Narrow(input[1]), Narrow(dense.result()->shape()[1]), ToBounds(dense->clamp)}});
   layer.inputs.emplace_back(Transposed(*dense.weights()->constant(), {1, 0}));
   AppendBytes(layer.arguments, dense.bias()->constant()->bytes());
   return layer;
 }
 
-StatusOr<Layer> ConvertPool(NodeRef<Pool2D> pool) {
-  const bool max = pool->kind == Pool2D::Kind::kMax;
-  return MakeLayer(Opcode::kReduceWindow2D, pool,
-                   v4::ReduceWindowArgs{max ? v4::ReduceOp::kMax : v4::ReduceOp::kMean, ToShape4(pool.input()->shape()),
-                                        ToWindow(pool->window), max ? -FLT_MAX : 0, ToBounds({})});
-}
-
-StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
-  v4::ReduceArgs args{v4::ReduceOp::kSum, ToShape4(reduce.input()->shape()), ToShape4(reduce.result()->shape()), 0};
-  if (reduce->kind == Reduce::Kind::kMean) args.op = v4::ReduceOp::kMean;
-  if (reduce->kind == Reduce::Kind::kMin) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMin, FLT_MAX);
-  if (reduce->kind == Reduce::Kind::kMax) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMax, -FLT_MAX);
-  return MakeLayer(Opcode::kReduce, reduce, args);
-}
-
-AxisSplit Lines(NodeRef<Softmax> softmax) { return SplitAtAxis(softmax.input()->shape(), softmax->axis); }
-
-StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
-  return MakeLayer(Opcode::kSoftmax, softmax,
-                   v4::SoftmaxArgs{Narrow(Lines(softmax).size), Narrow(Lines(softmax).outer), 1});
+StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
+  const Shape& shape = product.result()->shape();
+  Layer layer =
+      MakeLayer(Kernel::kMatMul, product,
+                MatMulArgs{{Narrow(shape[1]), Narrow(product.input()->shape()[2]), Narrow(shape[2]), ToBounds({})},
+                           Narrow(shape[0])});
+  layer.inputs.emplace_back(product.input(1));
+  AppendBytes(layer.arguments, AsBytes(std::vector<float>(shape[2])));
+  return layer;
 }
 
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Conv2D>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertConv});
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Dense>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertDense});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.convert = ConvertPool});
+KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
+
+// ---- Pools and reductions
+
+bool IsMaxPool(NodeRef<Pool2D> pool) { return pool->kind == Pool2D::Kind::kMax; }
+
+StatusOr<Layer> ConvertPool(NodeRef<Pool2D> pool) {
+  constexpr int64_t kScratchBytes = 32 << 10;
+  const Shape& in = pool.input()->shape();
+  const Shape& out = pool.result()->shape();
+  const bool max = IsMaxPool(pool);
+  Layer layer = MakeLayer(Kernel::kPool, pool,
+                          v4::ReduceWindowArgs{max ? v4::ReduceOp::kMax : v4::ReduceOp::kMean, ToShape4(in),
+                                               ToWindow(pool->window), max ? -FLT_MAX : 0, ToBounds({})},
+                          ToShape4(out));
+  if (pool.input()->type().dtype == DType::kUInt8) {
+    const int64_t plane = 4 * (in[2] * in[3] + out[2] * out[3]);
+    layer.scratch_bytes = plane * std::clamp<int64_t>(kScratchBytes / plane, 1, in[0] * in[1]);
+  }
+  return layer;
+}
+
+MergedAxes AxesOf(NodeRef<Reduce> reduce) {
+  return {reduce.input()->shape(), [&](size_t axis) { return std::ranges::count(reduce->axes, axis); }};
+}
+
+StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
+  const MergedAxes axes = AxesOf(reduce);
+  v4::ReduceArgs args{v4::ReduceOp::kSum, axes.Sizes(reduce.input()->shape()), axes.Sizes(reduce.result()->shape()), 0};
+  if (reduce->kind == Reduce::Kind::kMean) args.op = v4::ReduceOp::kMean;
+  if (reduce->kind == Reduce::Kind::kMin) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMin, FLT_MAX);
+  if (reduce->kind == Reduce::Kind::kMax) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMax, -FLT_MAX);
+  return MakeLayer(Kernel::kReduce, reduce, args);
+}
+
+StatusOr<Value*> LowerLayerNorm(NodeRef<LayerNorm> norm, Rewriter& rewriter) {
+  using enum Binary::Kind;
+  CpuBuilder cpu(norm, rewriter);
+  const Reduce mean{Reduce::Kind::kMean, {norm->axis}};
+  const auto centred = cpu.Apply(kSub, norm.input(), cpu.Add(mean, {norm.input()}));
+  const auto variance = cpu.Apply(kAdd, cpu.Add(mean, {cpu.Apply(kMul, centred, centred)}), cpu.Scalar(norm->epsilon));
+  return cpu.Apply(kDiv, centred, cpu.Add(Unary{Unary::Kind::kSqrt}, {variance}));
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.precision = Precision::kEither,
+                                                .has_integer_form = IsMaxPool,
+                                                .fix_ranges = ShareResultRange,
+                                                .convert = ConvertPool});
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Reduce>{
-                            .limits = {{kRankLimit, HasKmodelTensors},
+                            .limits = {{kRealValued, IsRealValued},
+                                       {kFourAxes, [](NodeRef<Reduce> reduce) { return AxesOf(reduce).fits(); }},
                                        {"it is not a product",
                                         [](NodeRef<Reduce> reduce) { return reduce->kind != Reduce::Kind::kProduct; }}},
                             .convert = ConvertReduce});
-KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{
-                                  .limits = {{"it runs along the last axis",
-                                              [](NodeRef<Softmax> softmax) { return Lines(softmax).inner == 1; }}},
-                                  .convert = ConvertSoftmax,
-                              });
+KILN_REGISTER_CONVERTER(kCpu, Converter<LayerNorm>{.lower = LowerLayerNorm});
+
+// ---- Softmax
+
+AxisSplit Lines(NodeRef<Softmax> softmax) { return SplitAtAxis(softmax.input()->shape(), softmax->axis); }
+
+StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
+  const AxisSplit lines = Lines(softmax);
+  return MakeLayer(Kernel::kSoftmax, softmax, v4::SoftmaxArgs{Narrow(lines.size), Narrow(lines.outer), 1});
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{.convert = ConvertSoftmax});
+
+// The kernel runs along rows. Two transposes cost less than spelling it out in reductions would.
+Match TurnSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {
+  const auto [outer, size, inner] = Lines(softmax);
+  if (inner == 1) return NoMatch("it runs along rows");
+  CpuBuilder cpu(softmax, rewriter);
+  const Transpose turn{{0, 2, 1}};
+  const auto rows = cpu.Add(turn, {cpu.Add(Reshape{{outer, size, inner}}, {softmax.input()})});
+  return cpu.Replace(cpu.Add(Reshape{softmax.result()->shape()}, {cpu.Add(turn, {cpu.Add(Softmax{2}, {rows})})}));
+}
+
+// Less the first of its rows, so that this row is zero.
+Tensor LessFirstRow(const Tensor& tensor) {
+  Tensor result(tensor.type());
+  const int64_t row = tensor.size() / tensor.shape()[0];
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    result.mutable_values<float>()[i] = tensor.values<float>()[i] - tensor.values<float>()[i % row];
+  }
+  return result;
+}
+
+// softmax(y) => softmax(y - y[0]) after a dense layer. v3's softmax gives NaN if all of its inputs are very low.
+Match AnchorLogits(NodeRef<Softmax> softmax, Rewriter& rewriter) {
+  const NodeRef<Dense> dense = FusibleProducer<Dense>(softmax.input());
+  if (!dense || softmax->axis != 1 || !dense->clamp.is_everything()) return NoMatch("it does not follow a dense layer");
+  const Tensor weights = LessFirstRow(*dense.weights()->constant());
+  const Tensor bias = LessFirstRow(*dense.bias()->constant());
+  const auto first_row = dense.weights()->constant()->values<float>().first(weights.shape()[1]);
+  if (dense.bias()->constant()->values<float>()[0] == 0 &&
+      std::ranges::count(first_row, 0.0F) == std::ssize(first_row)) {
+    return NoMatch("the first logit is zero already");
+  }
+  const auto logits =
+      rewriter.Rebuild(dense, *dense, {dense.input(), rewriter.Constant(weights), rewriter.Constant(bias)});
+  return rewriter.Replace(softmax, rewriter.Rebuild(softmax, *softmax, {logits}));
+}
 
 }  // namespace
+
+std::vector<Pattern> LayerPatterns() { return {TurnSoftmax, AnchorLogits}; }
+
 }  // namespace kiln::k210

@@ -1,5 +1,5 @@
 #include "kiln/base/text.h"
-#include "targets/k210/k210.h"
+#include "targets/k210/cpu.h"
 
 namespace kiln::k210 {
 namespace {
@@ -13,28 +13,15 @@ Status MakeInputNchw(Graph& graph, Node& input) {
   return OkStatus();
 }
 
-// The KPU's encodings come from calibration. Pixels may arrive quantised, and so may weights, which are rounded again.
-Status RefuseQuantizedModel(const Graph& graph) {
-  for (const Node* node : graph.order()) {
-    if (!NeedsDevice(*node) || !node->result()->type().quantization) continue;
-    return Unsupported("%s is already quantised, and target k210 takes float models only; give the float model",
-                       Describe(*node));
-  }
-  return OkStatus();
-}
-
 Status Apply(Graph& graph) {
-  KILN_RETURN_IF_ERROR(RefuseQuantizedModel(graph));
-  if (graph.inputs().size() != 1) {
-    return Unsupported("K210 firmware feeds one input, and the model has %d; join them into one",
-                       graph.inputs().size());
+  if (graph.inputs().empty()) return Unsupported("K210 firmware needs an input, and the model has none");
+  for (Node* input : graph.inputs()) {
+    const DType dtype = input->result()->type().dtype;
+    if (dtype != DType::kFloat32 && dtype != DType::kUInt8 && dtype != DType::kInt8) {
+      return Unsupported("input %s is %s, but a kmodel takes floats or bytes", Quoted(input->name), Name(dtype));
+    }
+    if (NodeRef<Input>(*input)->layout == Layout::kNhwc) KILN_RETURN_IF_ERROR(MakeInputNchw(graph, *input));
   }
-  Node& input = *graph.inputs()[0];
-  if (const DType dtype = input.result()->type().dtype; dtype != DType::kFloat32 && dtype != DType::kUInt8) {
-    return Unsupported("input %s is %s, but a kmodel takes float32 or uint8", Quoted(input.name), Name(dtype));
-  }
-  if (NodeRef<Input>(input)->layout == Layout::kNhwc) KILN_RETURN_IF_ERROR(MakeInputNchw(graph, input));
-
   for (Node* output : graph.outputs()) {
     StatusOr<Value*> value = graph.Add(Convert{DType::kFloat32}, {output->input()}, output->name);
     Layout layout = NodeRef<Output>(*output)->layout;
@@ -48,8 +35,71 @@ Status Apply(Graph& graph) {
   return OkStatus();
 }
 
+// The same real values, stored 128 higher.
+TensorType Unsigned(const TensorType& type) {
+  Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
+  for (int32_t& zero_point : quantization.zero_points) zero_point += 128;
+  return {DType::kUInt8, type.shape, std::move(quantization)};
+}
+
+// Weights stay as they are. Operands are done before their readers.
+Status MakeUnsigned(Graph& graph, Node& node) {
+  for (const size_t i : ActivationOperands(node)) {
+    const Tensor* constant = node.input(i)->constant();
+    if (constant == nullptr || constant->dtype() != DType::kInt8) continue;
+    graph.SetInput({&node, i}, graph.AddConstant(Quantize(Dequantize(*constant), Unsigned(constant->type()))));
+  }
+  if (node.is<Constant>() || node.results().size() != 1 || node.result()->type().dtype != DType::kInt8)
+    return OkStatus();
+  const TensorType type = Unsigned(node.result()->type());
+  if (node.is<Input>()) return graph.RedefineInput(node, {type, NodeRef<Input>(node)->layout});
+  if (!node.is<Reinterpret>() && node.result()->type().quantization) {
+    return graph.SetEncoding(node.result(), type.dtype, type.quantization);
+  }
+  KILN_ASSIGN_OR_RETURN(
+      Value* rebuilt,
+      Rewriter(graph, node).Rebuild(node, node.is<Reinterpret>() ? Reinterpret{type} : node.op(), node.inputs()));
+  graph.ReplaceAllUses(node.result(), rebuilt);
+  return OkStatus();
+}
+
+// quantize(move(input)) => move(input), with the input in that encoding.
+Status TakeQuantized(Graph& graph, Node& input) {
+  std::vector<Node*> moves;
+  Value* value = input.result();
+  const auto reader = [&] { return value->uses().size() == 1 ? value->uses()[0].node : &input; };
+  for (; reader()->op().info().moves_data && reader()->inputs().size() == 1; value = moves.back()->result()) {
+    moves.push_back(reader());
+  }
+  Node& quantize = *reader();
+  if (value->type().dtype != DType::kFloat32 || !quantize.is<Convert>() || !quantize.result()->type().has_one_scale()) {
+    return OkStatus();
+  }
+  const TensorType stored = quantize.result()->type().WithShape(input.result()->shape());
+  KILN_RETURN_IF_ERROR(graph.RedefineInput(input, {stored, NodeRef<Input>(input)->layout}));
+  for (Node* move : moves) KILN_RETURN_IF_ERROR(graph.SetEncoding(move->result(), stored.dtype, stored.quantization));
+  graph.ReplaceAllUses(quantize.result(), value);
+  graph.EraseIfDead(quantize);
+  return OkStatus();
+}
+
 }  // namespace
 
 Pass UseFirmwareInterface() { return {"k210-firmware-interface", Apply}; }
+
+Pass UseUnsignedBytes() {
+  return {"k210-use-unsigned-bytes", [](Graph& graph) -> Status {
+            for (Node* node : graph.Snapshot()) KILN_RETURN_IF_ERROR(MakeUnsigned(graph, *node));
+            graph.EraseDeadNodes();
+            return OkStatus();
+          }};
+}
+
+Pass TakeQuantizedInputs() {
+  return {"k210-take-quantized-inputs", [](Graph& graph) -> Status {
+            for (Node* input : graph.inputs()) KILN_RETURN_IF_ERROR(TakeQuantized(graph, *input));
+            return OkStatus();
+          }};
+}
 
 }  // namespace kiln::k210

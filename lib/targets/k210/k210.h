@@ -31,12 +31,4 @@ struct Encoding {
   uint8_t Level(double real) const;
 };
 
-/// Gives the graph the inputs and outputs that firmware expects: one input, and NCHW at both ends.
-Pass UseFirmwareInterface();
-
-/// Patterns for the adapted stage.
-std::vector<Pattern> CpuLegalizationPatterns();
-
-StatusOr<Bytes> WriteKmodelV4(const Plan& plan, const TargetSettings& settings);
-
 }  // namespace kiln::k210

@@ -4,7 +4,7 @@
 
 #include "runtime/k210/kpu_encoding.h"
 #include "targets/k210/kpu_conv.h"
-#include "targets/k210/v4_layer.h"
+#include "targets/k210/steps.h"
 
 namespace kiln::k210 {
 namespace {
@@ -195,21 +195,14 @@ std::vector<std::string> UnconfirmedFeatures(const KpuConfig& config) {
 // The arguments are the registers and the three tables, unpadded. The writer adds the addresses.
 StatusOr<Layer> ConvertKpuConv(NodeRef<KpuConv> conv) {
   KILN_ASSIGN_OR_RETURN(const KpuLayer kpu, BuildKpuLayer(conv));
-  KILN_ASSIGN_OR_RETURN(const KpuRegisters registers, EncodeRegisters(kpu.config));
-  Layer layer{.kernel = std::to_string(static_cast<uint32_t>(v4::Opcode::kKpuConv2D)),
-              .arguments = ToBytes(registers),
-              .inputs = {conv.input()},
-              .notes = UnconfirmedFeatures(kpu.config)};
-  AppendBytes(layer.arguments, EncodeBatchNorm(kpu.batch_norm));
-  AppendBytes(layer.arguments, EncodeActivation(kpu.activation));
-  layer.arguments.insert(layer.arguments.end(), kpu.weights.begin(), kpu.weights.end());
+  KILN_ASSIGN_OR_RETURN(Layer layer, MakeKpuLayer(kpu, conv.input()));
+  layer.notes = UnconfirmedFeatures(kpu.config);
   return layer;
 }
 
 StatusOr<Layer> ConvertCopy(NodeRef<Copy> copy) {
-  if (copy.result()->memory != kKpuMemory)
-    return Layer{.kernel = std::string(kDownloadKernel), .inputs = {copy.input()}};
-  return MakeLayer(v4::Opcode::kKpuUpload, copy, ToShape4(copy.input()->shape()));
+  const MapShape map = ToMapShape(copy.input()->shape());
+  return copy.result()->memory == kKpuMemory ? MakeUpload(copy.input(), map, map) : MakeDownload(copy.input());
 }
 
 KILN_REGISTER_CONVERTER(kKpu, Converter<KpuConv>{.precision = Precision::kQuantized,

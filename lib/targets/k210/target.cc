@@ -1,16 +1,21 @@
 #include "kiln/passes/passes.h"
-#include "runtime/k210/kmodel_v4.h"
-#include "targets/k210/k210.h"
+#include "runtime/k210/kmodel_v3.h"
+#include "targets/k210/cpu.h"
+#include "targets/k210/writer.h"
 
 namespace kiln::k210 {
 namespace {
 
-void AddPasses(Stage stage, const TargetSettings&, PassManager& passes) {
+void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes) {
   if (stage == Stage::kOptimized) {
     passes.Add(UseFirmwareInterface());
     passes.Add(Optimize());  // The transposes that the interface adds cancel those of an NHWC model.
+    passes.Add(CheckAgainstFirmware(settings));
   } else if (stage == Stage::kAdapted) {
-    passes.Add(RewritePass("k210-legalize", CpuLegalizationPatterns()));
+    passes.Add(UseUnsignedBytes());
+    // The v3 runtime can feed the KPU only bytes.
+    if (WritesOnlyV3(settings) || settings.options.contains("quantize-input")) passes.Add(TakeQuantizedInputs());
+    passes.Add(LegalizeForCpu(settings));
   }
 }
 
@@ -24,9 +29,19 @@ KILN_REGISTER(Target{
                   .alignment = kLineBytes,
                   .bytes = [](const TensorType& type) { return ToMapShape(type.shape).ram_bytes(); },
                   .takes_inputs = true}},
-    .quantization = QuantizationScheme{DType::kUInt8},
-    .formats = {{v4::kFormatName, ".kmodel", WriteKmodelV4}},
-    .options = {{"strip", "", "Leave names and output shapes out of a kmodel; firmware never reads them"}},
+    .quantization = QuantizationScheme{.activations = DType::kUInt8,
+                                       .has_16_bit_weights = true,
+                                       .accumulator_bits = 36},
+    .formats = {{kEitherVersion, ".kmodel", WriteKmodel},
+                {v3::kFormatName, ".kmodel", WriteKmodel},
+                {v4::kFormatName, ".kmodel", WriteKmodel}},
+    .options = {{"firmware", "NAME",
+                 "What a kmodel is for: sdk (the default), maixpy, maixpy-minimum, canmv, early-v4 or sdk-0.5.6"},
+                {"ram-budget", "SIZE",
+                 "The main RAM for a kmodel and its working memory, such as 2.5M; by default the firmware's"},
+                {"quantize-input", "",
+                 "A kmodel's float input becomes uint8, with the scale and zero point that `info` gives"},
+                {"strip", "", "Leave names and output shapes out of a kmodel; firmware never reads them"}},
     .add_passes = AddPasses,
 });
 

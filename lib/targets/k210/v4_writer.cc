@@ -1,122 +1,269 @@
-#include "runtime/k210/kmodel.h"
-#include "targets/k210/v4_layer.h"
+#include <cmath>
+
+#include "kiln/base/text.h"
+#include "targets/k210/writer.h"
 
 namespace kiln::k210 {
 namespace {
 
 using v4::Opcode;
 
-constexpr int64_t kBodyAlignment = 8;
-constexpr int64_t kKpuTableAlignment = 256;
-// What the standalone SDK leaves for the file and its working memory, of the 6 MiB.
-constexpr int64_t kFirmwareBudget = int64_t{5} << 20;
-
-uint32_t Word(int64_t value) { return static_cast<uint32_t>(value); }
-
-// The target lists main memory first and KPU RAM second.
-v4::MemoryRange ToRange(const Buffer& buffer, v4::Element element) {
+v4::MemoryRange ToRange(const Buffer& buffer, DType dtype) {
   const Memory memory = buffer.space == Buffer::kConstants ? Memory::kConstants
-                        : buffer.space == 0                ? Memory::kMain
+                        : buffer.space == kMainSpace       ? Memory::kMain
                                                            : Memory::kKpuRam;
-  return {memory, element, Word(buffer.offset), Word(buffer.bytes)};
+  return {memory, ElementOf(dtype), Word(buffer.offset), Word(buffer.bytes)};
+}
+v4::MemoryRange Bytewise(const Buffer& buffer) { return ToRange(buffer, DType::kUInt8); }
+v4::MemoryRange Floats(const Buffer& buffer) { return ToRange(buffer, DType::kFloat32); }
+
+v4::ConversionArgs ToConversion(const Affine& affine) { return {affine.zero_point, 1 / affine.scale}; }
+
+// A product takes its operands' stored values less their zero points. For any other op, both are first brought to a
+// unit 2^14 times finer than the coarser of them.
+StatusOr<v4::QuantizedBinaryArgs> InIntegers(const QuantizedBinaryArgs& args) {
+  const bool product = args.form.op == v4::BinaryOp::kMul;
+  const double a = args.a.scale;
+  const double b = args.b.scale;
+  const double unit = product ? a * b : std::max(a, b) / (1 << 14);
+  const double ratio = unit / args.out.scale;
+  // A sum has up to 23 bits and a sign, and the scaled sum is cut to 32.
+  if (ratio >= 1 << 8) {
+    return Unsupported("its calibrated output range is too narrow for its operands; calibrate on typical samples");
+  }
+  const int shift = ratio < 0.5 ? 31 : 22;
+  const auto round = [](double x) { return static_cast<int32_t>(std::lround(x)); };
+  return v4::QuantizedBinaryArgs{args.form,
+                                 {-args.a.zero_point, product ? 1 : round(a / unit), 0},
+                                 {-args.b.zero_point, product ? 1 : round(b / unit), 0},
+                                 {args.out.zero_point, round(std::ldexp(ratio, shift)), shift}};
 }
 
-// Axes beyond four are merged into the first.
-v4::Shape4 InputShape(const Shape& shape) {
-  const Shape full = WithRank(shape, 4);
-  const std::span axes(full);
-  return ToShape4({ElementCount(axes.first(axes.size() - 3)), full.end()[-3], full.end()[-2], full.back()});
-}
-
-// The KPU reads its tables straight from the file, which firmware loads at a multiple of 256.
-Status AppendKpuBody(Bytes& file, const Step& step, const Step* download) {
-  ByteReader arguments(step.arguments);
-  KILN_ASSIGN_OR_RETURN(KpuConfig config, DecodeRegisters(arguments.Read<KpuRegisters>(), 1));
-  config.source_line = step.inputs[0].offset / kLineBytes;
-  config.destination_line = step.outputs[0].offset / kLineBytes;
-
-  Append(file,
-         v4::KpuConvArgs{download != nullptr ? ToRange(download->outputs[0], v4::Element::kUInt8) : v4::MemoryRange{}});
+// In the file, the three address registers hold the padding before each table.
+Status AppendKpuBody(const Body& body, Bytes& file) {
+  if (!body.kpu || body.kpu->config.weight_bytes != 1) return InternalError("kmodel v4 has only 8-bit weights");
+  auto [config, tables] = *body.kpu;
+  Append(file, v4::KpuConvArgs{body.copy ? Bytewise(*body.copy) : v4::MemoryRange{}});
   const size_t registers_at = file.size();
   Append(file, KpuRegisters{});
   const auto append_table = [&](ByteView table) {
-    const int64_t padding = RoundUp(std::ssize(file), kKpuTableAlignment) - std::ssize(file);
-    PadTo(file, kKpuTableAlignment);
+    const int64_t padding = RoundUp(std::ssize(file), kTableAlignment) - std::ssize(file);
+    PadTo(file, kTableAlignment);
     AppendBytes(file, table);
     return padding;
   };
-  config.batch_norm_address = append_table(arguments.Take(config.output_channels * kBatchNormEntryBytes));
-  config.activation_address = append_table(arguments.Take(kActivationTableBytes));
-  config.weights_address = append_table(arguments.rest());
+  config.batch_norm_address = append_table(tables.batch_norm);
+  config.activation_address = append_table(tables.activation);
+  config.weights_address = append_table(tables.weights);
   KILN_ASSIGN_OR_RETURN(const KpuRegisters registers, EncodeRegisters(config));
   std::memcpy(&file[registers_at], &registers, sizeof(registers));
   return OkStatus();
 }
 
-void AppendCpuBody(Bytes& file, Opcode opcode, const Step& step) {
-  ByteReader arguments(step.arguments);
-  const auto input_element = arguments.Read<v4::Element>();
-  const v4::MemoryRange output = ToRange(step.outputs[0], arguments.Read<v4::Element>());
-  if (opcode == Opcode::kConcat) Append(file, output, arguments.Read<v4::ConcatArgs>());
-  for (const Buffer& input : step.inputs) Append(file, ToRange(input, input_element));
-  if (opcode != Opcode::kConcat) Append(file, output);
-  AppendBytes(file, arguments.rest());
-}
+class V4Writer {
+ public:
+  explicit V4Writer(Plan& plan) : plan_(plan) {}
 
-Status AppendNodes(Bytes& file, std::span<const Step> steps, size_t node_count) {
-  size_t entry_at = file.size();
-  file.resize(file.size() + node_count * sizeof(TableEntry));
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const Step& step = steps[i];
-    const std::optional<Opcode> opcode =
-        step.kernel == kDownloadKernel ? std::nullopt : std::optional(Opcode(std::stoul(step.kernel)));
-    if (!opcode) return InternalError("step %d, a %s, has no place in a kmodel v4", i, step.kernel);
-    const int64_t start = std::ssize(file);
-    if (opcode == Opcode::kKpuConv2D) {
-      const bool downloads =
-          i + 1 < steps.size() && steps[i + 1].kernel == kDownloadKernel && steps[i + 1].inputs == step.outputs;
-      KILN_RETURN_IF_ERROR(AppendKpuBody(file, step, downloads ? &steps[++i] : nullptr));
-    } else {
-      AppendCpuBody(file, *opcode, step);
+  StatusOr<Written> Run() {
+    for (; step_ < plan_.steps.size(); ++step_) {
+      StepReader reader(plan_.steps[step_]);
+      KILN_RETURN_IF_ERROR(WithContext(Spell(reader), "node " + Quoted(plan_.info.steps[step_].name)));
     }
-    PadTo(file, kBodyAlignment);
-    const TableEntry entry{static_cast<uint32_t>(*opcode), Word(std::ssize(file) - start)};
-    std::memcpy(&file[std::exchange(entry_at, entry_at + sizeof(entry))], &entry, sizeof(entry));
+    return AppendBodies(Preamble(), bodies_, AppendKpuBody);
   }
-  return OkStatus();
-}
+
+ private:
+  Bytes Preamble() const {
+    const NetInfo& info = plan_.info;
+    Bytes file = ToBytes(v4::Header{.constant_bytes = Word(RoundUp(std::ssize(plan_.constants), kBodyAlignment)),
+                                    .main_bytes = Word(info.memory[kMainSpace].bytes),
+                                    .nodes = Word(std::ssize(bodies_)),
+                                    .inputs = Word(std::ssize(plan_.inputs)),
+                                    .outputs = Word(std::ssize(plan_.outputs))});
+    for (const Buffer& input : plan_.inputs) {
+      const TensorType type = info.inputs.size() == 1 ? info.inputs[0].type : TensorType{DType::kUInt8, {input.bytes}};
+      Shape shape = type.shape;
+      for (; shape.size() > 4; shape.erase(shape.begin())) shape[1] *= shape[0];
+      Append(file, ToRange(input, type.dtype), ToShape4(shape));
+    }
+    for (size_t i = 0; i < plan_.outputs.size(); ++i)
+      Append(file, ToRange(plan_.outputs[i], info.outputs[i].type.dtype));
+    AppendBytes(file, plan_.constants);
+    PadTo(file, kBodyAlignment);
+    return file;
+  }
+
+  template <Record... Fields>
+  Bytes& Emit(Opcode opcode, const Fields&... fields) {
+    return bodies_.emplace_back(Body{step_, static_cast<uint32_t>(opcode), ToBytes(fields...)}).bytes;
+  }
+
+  // The usual node: the step's inputs, its output, and what remains of its arguments.
+  Status EmitPlain(Opcode opcode, const StepReader& reader) {
+    Bytes& body = Emit(opcode);
+    for (const Buffer& input : reader.step.inputs) Append(body, ToRange(input, reader.from));
+    Append(body, ToRange(reader.step.outputs[0], reader.to));
+    AppendBytes(body, reader.arguments.rest());
+    return OkStatus();
+  }
+
+  Status Spell(StepReader& reader) {
+    const Buffer& in = reader.step.inputs[0];
+    const Buffer& out = reader.step.outputs[0];
+    switch (reader.kernel) {
+      case Kernel::kKpuConv: {
+        KILN_ASSIGN_OR_RETURN(bodies_.emplace_back(), KpuBody(plan_, step_, static_cast<uint32_t>(Opcode::kKpuConv2D)));
+        return OkStatus();
+      }
+      case Kernel::kUpload:
+        for (const auto& [from, to, map] : SplitUpload(reader.step, reader.Read<UploadArgs>())) {
+          Emit(Opcode::kKpuUpload, Bytewise(from), Bytewise(to), ToShape4({map.channels, map.height, map.width}));
+        }
+        return OkStatus();
+      case Kernel::kDownload:
+        return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : SpellLoneDownload(in, out, reader.Read<MapShape>());
+      case Kernel::kQuantize:
+        Emit(Opcode::kQuantize, Floats(in), Bytewise(out), ToConversion(reader.Read<Affine>()));
+        return OkStatus();
+      case Kernel::kDequantize:
+        return SpellDequantize(reader);
+      case Kernel::kQuantizedBinary: {
+        KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs args, InIntegers(reader.Read<QuantizedBinaryArgs>()));
+        Emit(Opcode::kQuantizedBinary, Bytewise(in), Bytewise(reader.step.inputs[1]), Bytewise(out), args);
+        return OkStatus();
+      }
+      case Kernel::kFunction:
+      case Kernel::kLogistic:
+        return SpellFunction(reader);
+      case Kernel::kMatMul:
+        return SpellMatMul(reader);
+      case Kernel::kPool:
+        return SpellPool(reader);
+      case Kernel::kConcat: {
+        Bytes& body = Emit(Opcode::kConcat, ToRange(out, reader.to), reader.Read<v4::ConcatArgs>());
+        for (const Buffer& input : reader.step.inputs) Append(body, ToRange(input, reader.from));
+        AppendBytes(body, reader.arguments.rest());
+        return OkStatus();
+      }
+      case Kernel::kTake:
+        return SpellTake(reader);
+      case Kernel::kTable:
+        return EmitPlain(Opcode::kTableLookup, reader);
+      case Kernel::kBinary:
+        return EmitPlain(Opcode::kBinary, reader);
+      case Kernel::kConv:
+        return EmitPlain(Opcode::kConv2D, reader);
+      case Kernel::kReduce:
+        return EmitPlain(Opcode::kReduce, reader);
+      case Kernel::kSoftmax:
+        return EmitPlain(Opcode::kSoftmax, reader);
+      case Kernel::kTranspose:
+        return EmitPlain(Opcode::kTranspose, reader);
+      case Kernel::kSlice:
+        return EmitPlain(Opcode::kStridedSlice, reader);
+      case Kernel::kPad:
+        return EmitPlain(Opcode::kPad, reader);
+      case Kernel::kResize:
+        break;
+    }
+    return EmitPlain(Opcode::kResizeImage, reader);
+  }
+
+  // Any range may name KPU RAM, so a slice can read each channel where it lies.
+  Status SpellLoneDownload(const Buffer& in, const Buffer& out, const MapShape& map) {
+    const int64_t pitch = map.lines_per_row() * kLineBytes;
+    const int64_t plane = map.height * map.width;
+    for (int64_t c = 0; c < map.channels; ++c) {
+      const int64_t left = map.RowOffset(c, 0) % kLineBytes;
+      Emit(Opcode::kStridedSlice, Bytewise(Part(in, map.RowOffset(c, 0) - left, map.height * pitch)),
+           Bytewise(Part(out, c * plane, plane)),
+           v4::StridedSliceArgs{ToShape4({map.height, pitch}), ToShape4({left}, 0),
+                                ToShape4({map.height, left + map.width}), ToShape4({})});
+    }
+    plan_.info.steps[step_].notes.emplace_back("unconfirmed on a board: a slice that reads KPU RAM");
+    return OkStatus();
+  }
+
+  // One node for each run of channels that share an encoding.
+  Status SpellDequantize(StepReader& reader) {
+    const AxisSplit split = reader.Read<DequantizeArgs>().split;
+    const std::vector<Affine> affines = reader.ReadRest<Affine>();
+    const int64_t channels = split.outer * split.size;
+    for (int64_t first = 0, end = 0; first < channels; first = end) {
+      const Affine& affine = affines[first % split.size];
+      while (end < channels && affines[end % split.size] == affine) ++end;
+      const int64_t count = (end - first) * split.inner;
+      Emit(Opcode::kDequantize, Bytewise(Part(reader.step.inputs[0], first * split.inner, count)),
+           Floats(Part(reader.step.outputs[0], 4 * first * split.inner, 4 * count)), ToConversion(affine));
+    }
+    return OkStatus();
+  }
+
+  // A program of "push the element, one unary op, return" is the older and faster unary opcode.
+  Status SpellFunction(const StepReader& reader) {
+    const ByteView code = reader.arguments.rest();
+    if (code.size() != 3) return EmitPlain(Opcode::kStackProgram, reader);
+    Emit(Opcode::kUnary, Floats(reader.step.inputs[0]), Floats(reader.step.outputs[0]),
+         Word(code[1] - static_cast<int>(v4::Instruction::kFirstUnary)));
+    return OkStatus();
+  }
+
+  Status SpellMatMul(StepReader& reader) {
+    const auto [each, batches] = reader.Read<MatMulArgs>();
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      const auto matrix = [&](const Buffer& whole, int64_t rows, int64_t columns) {
+        const int64_t bytes = 4 * rows * columns;
+        return Floats(Part(whole, whole.bytes == bytes ? 0 : batch * bytes, bytes));
+      };
+      AppendBytes(Emit(Opcode::kMatMul, matrix(reader.step.inputs[0], each.rows, each.depth),
+                       matrix(reader.step.inputs[1], each.depth, each.columns),
+                       matrix(reader.step.outputs[0], each.rows, each.columns), each),
+                  reader.arguments.rest());
+    }
+    return OkStatus();
+  }
+
+  // Pools are float only, so bytes pass through the scratch memory, as many planes at a time as it holds.
+  Status SpellPool(StepReader& reader) {
+    auto args = reader.Read<v4::ReduceWindowArgs>();
+    const Step& step = reader.step;
+    if (reader.from == DType::kFloat32) {
+      Emit(Opcode::kReduceWindow2D, Floats(step.inputs[0]), Floats(step.outputs[0]), args);
+      return OkStatus();
+    }
+    const int64_t planes = int64_t{args.input[0]} * args.input[1];
+    const int64_t in = step.inputs[0].bytes / planes;
+    const int64_t out = step.outputs[0].bytes / planes;
+    const int64_t most = step.scratch.bytes / (4 * (in + out));
+    for (int64_t first = 0; first < planes; first += most) {
+      const int64_t count = std::min(most, planes - first);
+      const v4::MemoryRange before = Floats(Part(step.scratch, 0, 4 * count * in));
+      const v4::MemoryRange after = Floats(Part(step.scratch, before.size, 4 * count * out));
+      args.input = ToShape4({count, args.input[2], args.input[3]});
+      Emit(Opcode::kDequantize, Bytewise(Part(step.inputs[0], first * in, count * in)), before, ToConversion({1, 0}));
+      Emit(Opcode::kReduceWindow2D, before, after, args);
+      Emit(Opcode::kQuantize, after, Bytewise(Part(step.outputs[0], first * out, count * out)), ToConversion({1, 0}));
+    }
+    return OkStatus();
+  }
+
+  Status SpellTake(StepReader& reader) {
+    const std::vector<Buffer> ranges = TakenRanges(reader);
+    const int64_t element = SizeOf(reader.to);
+    Bytes& body = Emit(Opcode::kConcat, ToRange(reader.step.outputs[0], reader.to),
+                       v4::ConcatArgs{Word(element), 1, Word(std::ssize(ranges))});
+    for (const Buffer& range : ranges) Append(body, ToRange(range, reader.from));
+    for (const Buffer& range : ranges) Append(body, Word(range.bytes / element));
+    return OkStatus();
+  }
+
+  Plan& plan_;
+  size_t step_ = 0;
+  std::vector<Body> bodies_;
+};
 
 }  // namespace
 
-StatusOr<Bytes> WriteKmodelV4(const Plan& plan, const TargetSettings& settings) {
-  const NetInfo& info = plan.info;
-  const int64_t nodes = std::ssize(plan.steps) - std::ranges::count(plan.steps, kDownloadKernel, &Step::kernel);
-  const int64_t main_bytes = info.memory[0].bytes;
-  Bytes file = ToBytes(v4::Header{.constant_bytes = Word(RoundUp(std::ssize(plan.constants), kBodyAlignment)),
-                                  .main_bytes = Word(main_bytes),
-                                  .nodes = Word(nodes),
-                                  .inputs = Word(std::ssize(plan.inputs)),
-                                  .outputs = Word(std::ssize(plan.outputs))});
-  for (size_t i = 0; i < plan.inputs.size(); ++i) Append(file, ToRange(plan.inputs[i], ElementOf(info.inputs[i].type)));
-  for (const TensorInfo& input : info.inputs) Append(file, InputShape(input.type.shape));
-  for (size_t i = 0; i < plan.outputs.size(); ++i)
-    Append(file, ToRange(plan.outputs[i], ElementOf(info.outputs[i].type)));
-  AppendBytes(file, plan.constants);
-  PadTo(file, kBodyAlignment);
-  KILN_RETURN_IF_ERROR(AppendNodes(file, plan.steps, nodes));
-
-  if (!settings.options.contains("strip")) {
-    const std::string json = ToJson(info);
-    Append(file, Trailer{.json_bytes = Word(std::ssize(json))});
-    AppendBytes(file, AsBytes(json));
-  }
-  if (std::ssize(file) + main_bytes > kFirmwareBudget) {
-    return TooLarge(
-        "the kmodel takes %d bytes and its working memory %d, but the standalone SDK leaves %d for both; use a "
-        "smaller model or input",
-        file.size(), main_bytes, kFirmwareBudget);
-  }
-  return file;
-}
+StatusOr<Written> WriteV4(Plan& plan) { return V4Writer(plan).Run(); }
 
 }  // namespace kiln::k210

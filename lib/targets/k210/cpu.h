@@ -1,0 +1,98 @@
+// What the converters for the K210's CPU share. An op that the firmware has no single kernel for is restated by a
+// pattern once the KPU has taken its part, since that may depend on its neighbours and on the firmware.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "targets/k210/steps.h"
+
+namespace kiln::k210 {
+
+/// Gives the graph the inputs and outputs that firmware expects: NCHW at both ends, and float32 results.
+Pass UseFirmwareInterface();
+
+/// A kmodel has no int8. This makes an int8 input uint8, and any other tensor that the quantiser has left so.
+Pass UseUnsignedBytes();
+
+/// Leaves it to the caller to quantise a float input that is read only as uint8.
+Pass TakeQuantizedInputs();
+
+/// Restates what is on the CPU in the kernels that the chosen firmware has.
+Pass LegalizeForCpu(const TargetSettings& settings);
+
+std::vector<Pattern> ConversionPatterns();
+std::vector<Pattern> ArithmeticPatterns();
+std::vector<Pattern> LayerPatterns();
+std::vector<Pattern> MovementPatterns();
+std::vector<Pattern> ResizePatterns();
+
+/// Whether the firmware's resize kernel samples as this Take or Resample does.
+bool IsResize(const Node& node);
+
+/// Of a Unary, or a power or PReLU by one constant.
+StatusOr<Layer> ConvertFunction(Node& node);
+
+/// Makes a table of each function from uint8 to uint8.
+Match Tabulate(Node& node, Rewriter& rewriter);
+
+// For the early v4 runtimes, which have no tables, no uint8 arithmetic and no stack programs.
+Match RunInFloat(Node& node, Rewriter& rewriter);
+Match SpellOutFunction(Node& node, Rewriter& rewriter);
+
+/// Adds nodes that carry on from one on the CPU, and stay there.
+class CpuBuilder {
+ public:
+  using Result = StatusOr<Value*>;
+
+  CpuBuilder(Node& original, Rewriter& rewriter) : original_(original), rewriter_(rewriter) {}
+
+  Result Add(Op op, Operands inputs) {
+    Result result = rewriter_.Rebuild(original_, std::move(op), inputs);
+    if (result.ok()) (*result)->producer().device = kCpu.name;
+    return result;
+  }
+  Result Apply(Binary::Kind kind, const Result& a, const Result& b) { return Add(Binary{kind}, {a, b}); }
+  /// Of the rank of the original's result.
+  Value* Scalar(float value) {
+    return rewriter_.Constant(Tensor::Of<float>(Shape(original_.result()->shape().size(), 1), {value}));
+  }
+  Match Replace(const Result& replacement) { return rewriter_.Replace(original_, replacement); }
+
+ private:
+  Node& original_;
+  Rewriter& rewriter_;
+};
+
+inline constexpr std::string_view kRealValued = "tensors are real-valued";
+
+inline constexpr std::string_view kKmodelElements = "elements are float32 or 8-bit";
+bool HasKmodelElements(const Node& node);
+
+/// The one element of a constant operand.
+std::optional<float> ScalarOf(const Value* value);
+
+/// Whether every reader of a value passes `accepts`, looking through those that only move data.
+bool EveryReader(const Value* value, const std::function<bool(const Node&)>& accepts);
+
+/// A kmodel's shapes have four axes. More fit once axes of size 1 are dropped and neighbours that an op treats alike
+/// are merged.
+class MergedAxes {
+ public:
+  /// Neighbours of equal kind merge. An axis of kind kDistinct stays alone, even at size 1.
+  static constexpr int64_t kDistinct = -1;
+  MergedAxes(const Shape& shape, const std::function<int64_t(size_t axis)>& kind);
+
+  bool fits() const { return groups_.size() <= 4; }
+  /// For any shape of the same rank.
+  v4::Shape4 Sizes(const Shape& shape) const;
+  /// The entry of each group's first axis.
+  v4::Shape4 Firsts(const std::vector<int64_t>& per_axis, int32_t fill) const;
+
+ private:
+  std::vector<std::vector<size_t>> groups_;
+};
+inline constexpr std::string_view kFourAxes = "at most 4 axes remain when neighbours that it treats alike are merged";
+
+}  // namespace kiln::k210

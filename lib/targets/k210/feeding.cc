@@ -1,0 +1,131 @@
+// Steps that bring the inputs from where firmware can put them to where the plan wants them.
+#include "targets/k210/writer.h"
+
+namespace kiln::k210 {
+namespace {
+
+void Prepend(Plan& plan, Step step, StepInfo info) {
+  plan.steps.insert(plan.steps.begin(), std::move(step));
+  plan.info.steps.insert(plan.info.steps.begin(), std::move(info));
+}
+
+StepInfo Describe(const TensorInfo& input, std::string op, DeviceId device, std::string note) {
+  return {input.name, std::move(op),    std::string(device.name), {input.type.shape}, {input.type.shape},
+          0,          {std::move(note)}};
+}
+
+bool CanFeedFirstStep(const Plan& plan, const Firmware& firmware) {
+  if (plan.steps.empty() || plan.steps[0].inputs[0] != plan.inputs[0]) return false;
+  StepReader first(plan.steps[0]);
+  if (first.kernel == Kernel::kMatMul) return firmware.v3_takes_floats && first.Read<MatMulArgs>().each.rows == 1;
+  if (first.kernel != Kernel::kKpuConv) return false;
+  const StatusOr<KpuStep> layer = KpuStep::Read(first.step);
+  return layer.ok() && layer->config.input == ToMapShape(plan.info.inputs[0].type.shape);
+}
+
+// The input's own shape if the KPU takes it, or else the smallest map of exactly as many bytes.
+std::optional<MapShape> MapOfBytes(int64_t bytes, const Shape& own) {
+  const auto is_legal = [&](const MapShape& map) {
+    return map.element_count() == bytes && map.channels <= 1024 && std::min(map.height, map.width) >= 4 &&
+           map.height <= 256 && map.width <= 512 && map.height * map.width <= 65536 &&
+           2 * map.ram_bytes() <= kKpuRamBytes;
+  };
+  if (own.size() == 4 && is_legal(ToMapShape(own))) return ToMapShape(own);
+  std::optional<MapShape> best;
+  for (int64_t width = 4; width <= 320; ++width) {
+    for (int64_t height = 4; height <= 240 && bytes % width == 0; ++height) {
+      const MapShape map{bytes / width / height, height, width};
+      if (is_legal(map) && (!best || map.ram_bytes() < best->ram_bytes())) best = map;
+    }
+  }
+  return best;
+}
+
+KpuLayer IdentityLayer(const MapShape& map, int64_t weight_bytes) {
+  KpuLayer layer{{.input = map,
+                  .output_channels = map.channels,
+                  .kernel = 3,
+                  .depthwise = true,
+                  .weight_bytes = weight_bytes,
+                  .channels_per_load = map.channels},
+                 std::vector(map.channels, BatchNormEntry{.multiplier = 1})};
+  layer.activation[0].start = -(int64_t{1} << 35);
+  layer.activation[1].multiplier = 1;
+  for (int64_t i = 2; i < std::ssize(layer.activation); ++i) layer.activation[i] = {.start = 253 + i, .bias = 255};
+  for (int64_t i = 0; i < 9 * map.channels; ++i) layer.weights.push_back(i % 9 == 4 ? 1 : 0);
+  return layer;
+}
+
+// The runtime feeds bytes, so any tensor can pass through the KPU unchanged. Nothing else is in KPU RAM yet.
+Status LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
+  const Buffer source{kKpuSpace, 0, map.ram_bytes()};
+  const Buffer result = Part(source, source.bytes, source.bytes);
+  KILN_ASSIGN_OR_RETURN(Layer layer, MakeKpuLayer(IdentityLayer(map, plan.info.bits == 16 ? 2 : 1), nullptr));
+  const TensorInfo& input = plan.info.inputs[0];
+  Prepend(plan, {{}, StepArguments(Kernel::kDownload, DType::kUInt8, DType::kUInt8, map), {result}, plan.inputs},
+          Describe(input, "copy", kKpu, note));
+  Prepend(plan, {{}, std::move(layer.arguments), {source}, {result}}, Describe(input, "conv2d", kKpu, note));
+  plan.inputs = {source};
+  int64_t& used = plan.info.memory[kKpuSpace].bytes;
+  used = std::max(used, 2 * source.bytes);
+  return OkStatus();
+}
+
+void LeadInThroughDense(Plan& plan, int64_t size, const std::string& note) {
+  std::vector<float> identity(size * size);
+  for (int64_t i = 0; i < size; ++i) identity[i * size + i] = 1;
+  PadTo(plan.constants, kBodyAlignment);
+  const Buffer weights{Buffer::kConstants, std::ssize(plan.constants), std::ssize(AsBytes(identity))};
+  AppendBytes(plan.constants, AsBytes(identity));
+
+  const Buffer source = AddMainMemory(plan, plan.inputs[0].bytes);
+  Bytes arguments = StepArguments(Kernel::kMatMul, DType::kFloat32, DType::kFloat32,
+                                  MatMulArgs{{1, Narrow(size), Narrow(size), ToBounds({})}});
+  arguments.resize(arguments.size() + source.bytes);  // The bias.
+  Prepend(plan, {{}, std::move(arguments), {source, weights}, plan.inputs},
+          Describe(plan.info.inputs[0], "dense", kCpu, note));
+  plan.inputs = {source};
+}
+
+}  // namespace
+
+void StageInputs(Plan& plan) {
+  int64_t end = 0;
+  for (const TensorInfo& input : plan.info.inputs) end += input.type.byte_size();
+  const Buffer staged = AddMainMemory(plan, end);
+  for (size_t i = plan.inputs.size(); i-- > 0;) {
+    const TensorInfo& input = plan.info.inputs[i];
+    const int64_t bytes = input.type.byte_size();
+    end -= bytes;
+    const bool uploads = plan.inputs[i].space == kKpuSpace;
+    const MapShape map = uploads ? ToMapShape(input.type.shape) : MapShape{};
+    Bytes arguments =
+        uploads ? StepArguments(Kernel::kUpload, DType::kUInt8, DType::kUInt8, UploadArgs{map, map})
+                : StepArguments(Kernel::kConcat, DType::kUInt8, DType::kUInt8, v4::ConcatArgs{1, 1, 1}, Word(bytes));
+    Prepend(plan, {{}, std::move(arguments), {Part(staged, end, bytes)}, {plan.inputs[i]}},
+            Describe(input, "copy", kCpu, "it moves an input from the buffer that firmware feeds"));
+  }
+  plan.inputs = {staged};
+}
+
+Status LeadInForV3(Plan& plan, const Firmware& firmware, bool only_ordinary) {
+  constexpr int64_t kLargestIdentityMatrix = 128;
+  const std::string rule = "v3 can feed only a KPU layer or a dense one";
+  if (CanFeedFirstStep(plan, firmware)) return OkStatus();
+  if (only_ordinary) return Unsupported("%s", rule);
+
+  if (plan.inputs[0].space == kKpuSpace) StageInputs(plan);
+  const std::string note = "it passes the input on, since " + rule;
+  const int64_t bytes = plan.inputs[0].bytes;
+  const bool floats = std::ranges::all_of(plan.info.inputs,
+                                          [](const TensorInfo& input) { return input.type.dtype == DType::kFloat32; });
+  if (floats && firmware.v3_takes_floats && bytes / 4 <= kLargestIdentityMatrix) {
+    LeadInThroughDense(plan, bytes / 4, note);
+    return OkStatus();
+  }
+  const std::optional<MapShape> map = MapOfBytes(bytes, plan.info.inputs[0].type.shape);
+  if (!map) return Unsupported("%s, and no KPU map has the input's size of %d bytes", rule, bytes);
+  return LeadInThroughKpu(plan, *map, note);
+}
+
+}  // namespace kiln::k210

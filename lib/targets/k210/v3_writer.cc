@@ -1,0 +1,442 @@
+#include <cmath>
+#include <numeric>
+
+#include "kiln/base/text.h"
+#include "runtime/k210/kmodel_v3.h"
+#include "targets/k210/writer.h"
+
+namespace kiln::k210 {
+namespace {
+
+using v3::LayerType;
+
+// A range costs 8 bytes of file and a call to memcpy. Beyond this many, v4's own opcode is the better choice.
+constexpr int64_t kMostOrdinaryRanges = 1 << 12;
+
+// In a list of the elements that a step moves, one that it fills in instead.
+constexpr int32_t kFilled = -1;
+
+uint32_t At(const Buffer& buffer) { return Word(buffer.offset); }
+uint32_t Line(const Buffer& buffer) { return Word(buffer.offset / kLineBytes); }
+v3::Extent ToExtent(const v4::Shape4& shape) { return {shape[3], shape[2], shape[0] * shape[1]}; }
+
+v3::Affine ToV3(const Affine& affine, float shift = 0) {
+  return {affine.scale, shift - affine.scale * static_cast<float>(affine.zero_point)};
+}
+
+Status Lacks(std::string_view what) { return Unsupported("v3 has no %s", what); }
+
+// Each element's own number.
+Tensor Numbered(const v4::Shape4& shape) {
+  Tensor numbers(TensorType{DType::kInt32, v4::ToShape(shape)});
+  std::iota(numbers.mutable_values<int32_t>().begin(), numbers.mutable_values<int32_t>().end(), 0);
+  return numbers;
+}
+
+Tensor SourcesOf(const v4::StridedSliceArgs& args) {
+  Shape shape(4);
+  Shape strides = Strides(v4::ToShape(args.input));
+  const int64_t first = Offset(v4::ToShape(args.begin), strides);
+  for (size_t axis = 0; axis < 4; ++axis) {
+    shape[axis] = CeilDiv(std::abs(args.end[axis] - args.begin[axis]), std::abs(args.step[axis]));
+    strides[axis] *= args.step[axis];
+  }
+  return ReadStrided(Numbered(args.input), shape, strides, first);
+}
+
+Tensor SourcesOf(const v4::PadArgs& args) {
+  Shape shape(4), before(4);
+  for (size_t axis = 0; axis < 4; ++axis) {
+    before[axis] = args.amounts[axis][0];
+    shape[axis] = before[axis] + args.input[axis] + args.amounts[axis][1];
+  }
+  Tensor sources(TensorType{DType::kInt32, shape});
+  std::ranges::fill(sources.mutable_values<int32_t>(), kFilled);
+  WriteStrided(Numbered(args.input), sources, Strides(shape), Offset(before, Strides(shape)));
+  return sources;
+}
+
+Status AppendKpuBody(const Body& body, Bytes& file) {
+  if (!body.kpu) return InternalError("it is not a KPU layer");
+  KILN_ASSIGN_OR_RETURN(const KpuRegisters registers, EncodeRegisters(body.kpu->config));
+  Append(file, body.copy ? v3::kSendsResult : 0);
+  const size_t args_at = file.size();
+  Append(file, v3::KpuConvArgs{});
+  const auto append_block = [&](ByteView block, int64_t alignment) {
+    PadTo(file, alignment);
+    AppendBytes(file, block);
+    return Word(std::ssize(file) - std::ssize(block));
+  };
+  const KpuTables& tables = body.kpu->tables;
+  const v3::KpuConvArgs args{body.copy ? At(*body.copy) : 0, append_block(AsBytes(registers), kBodyAlignment),
+                             append_block(tables.weights, kTableAlignment),
+                             append_block(tables.batch_norm, kTableAlignment),
+                             append_block(tables.activation, kTableAlignment)};
+  std::memcpy(&file[args_at], &args, sizeof(args));
+  return OkStatus();
+}
+
+class V3Writer {
+ public:
+  V3Writer(Plan& plan, bool only_ordinary) : plan_(plan), only_ordinary_(only_ordinary) {}
+
+  StatusOr<Written> Run() {
+    for (; step_ < plan_.steps.size(); ++step_) {
+      StepReader reader(plan_.steps[step_]);
+      Status status = Spell(reader);
+      if (cpu_run_ > v3::kLongestCpuRun) {
+        status.Update(Unsupported("v3 runs CPU layers by recursion, and its stack may not hold %d in a row", cpu_run_));
+      }
+      if (absl::IsUnimplemented(status)) {
+        const StepInfo& info = plan_.info.steps[step_];
+        return Unsupported("%s, at node %s (%s)", Message(status), Quoted(info.name), info.op);
+      }
+      KILN_RETURN_IF_ERROR(status);
+    }
+    if (std::ranges::count(plan_.outputs, Buffer::kConstants, &Buffer::space) > 0) return Lacks("constant outputs");
+
+    Bytes file = ToBytes(v3::Header{.eight_bit_weights = weight_bytes_ == 2 ? 0U : 1U,
+                                    .layers = Word(std::ssize(bodies_)),
+                                    .main_bytes = Word(RoundUp(plan_.info.memory[kMainSpace].bytes, kBodyAlignment)),
+                                    .outputs = Word(std::ssize(plan_.outputs))});
+    for (const Buffer& output : plan_.outputs) Append(file, v3::ByteRange{At(output), Word(output.bytes)});
+    return AppendBodies(std::move(file), bodies_, AppendKpuBody);
+  }
+
+ private:
+  template <Record... Fields>
+  Bytes& Emit(LayerType type, const Fields&... fields) {
+    ++cpu_run_;
+    return bodies_.emplace_back(Body{step_, static_cast<uint32_t>(type), ToBytes(uint32_t{0}, fields...)}).bytes;
+  }
+
+  ByteView Constant(const Buffer& buffer) const {
+    return ByteView(plan_.constants).subspan(buffer.offset, buffer.bytes);
+  }
+
+  // A table that gives one byte for every input fills memory with it.
+  Buffer Filled(int64_t bytes, uint8_t value) {
+    const Buffer buffer = AddMainMemory(plan_, bytes);
+    AppendBytes(Emit(LayerType::kRequantize, v3::VectorArgs{At(buffer), At(buffer), Word(bytes)}), Bytes(256, value));
+    return buffer;
+  }
+
+  // The main buffer has no constants, but a dense layer with zero weights gives its bias.
+  StatusOr<Buffer> InMain(const Buffer& buffer, DType dtype) {
+    if (buffer.space != Buffer::kConstants) return buffer;
+    if (only_ordinary_ || dtype != DType::kFloat32) return Lacks("constants");
+    const Buffer zero = Filled(4, 0);
+    const Buffer made = AddMainMemory(plan_, buffer.bytes);
+    Bytes& body =
+        Emit(LayerType::kFullyConnected, v3::FullyConnectedArgs{At(zero), At(made), 1, Word(buffer.bytes / 4)});
+    body.resize(body.size() + buffer.bytes);
+    AppendBytes(body, Constant(buffer));
+    return made;
+  }
+
+  Status Spell(StepReader& reader) {
+    const Buffer& in = reader.step.inputs[0];
+    const Buffer& out = reader.step.outputs[0];
+    const v3::VectorArgs vector{At(in), At(out), Word(in.bytes / SizeOf(reader.from))};
+    switch (reader.kernel) {
+      case Kernel::kKpuConv:
+        return SpellKpuConv();
+      case Kernel::kUpload:
+        return SpellUpload(reader);
+      case Kernel::kDownload:
+        downloaded_ = true;
+        return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM but a layer's whole result");
+      case Kernel::kQuantize:
+        Emit(LayerType::kQuantize, vector, ToV3(reader.Read<Affine>()));
+        return OkStatus();
+      case Kernel::kDequantize:
+        return SpellDequantize(reader, vector);
+      case Kernel::kTable:
+        AppendBytes(Emit(LayerType::kRequantize, vector), Constant(reader.step.inputs[1]));
+        return OkStatus();
+      case Kernel::kBinary:
+        return SpellAdd(reader);
+      case Kernel::kQuantizedBinary:
+        return SpellQuantizedAdd(reader);
+      case Kernel::kFunction:
+        return Lacks("function of floats but the sigmoid");
+      case Kernel::kLogistic:
+        Emit(LayerType::kLogistic, vector);
+        return OkStatus();
+      case Kernel::kConv:
+        return Lacks("convolution on the CPU");
+      case Kernel::kMatMul:
+        return SpellDense(reader);
+      case Kernel::kPool:
+        return SpellPool(reader);
+      case Kernel::kReduce:
+        return SpellReduce(reader);
+      case Kernel::kSoftmax: {
+        const auto args = reader.Read<v4::SoftmaxArgs>();
+        const uint32_t length = Word(args.row_length);
+        for (uint32_t row = 0; row < Word(args.rows); ++row) {
+          Emit(LayerType::kSoftmax,
+               v3::VectorArgs{vector.in + 4 * row * length, vector.out + 4 * row * length, length});
+        }
+        return OkStatus();
+      }
+      case Kernel::kConcat:
+        return SpellConcat(reader);
+      case Kernel::kTake:
+        return EmitRanges(TakenRanges(reader), reader);
+      case Kernel::kTranspose:
+        return SpellTranspose(reader);
+      case Kernel::kSlice:
+        return SpellMove(SourcesOf(reader.Read<v4::StridedSliceArgs>()), reader);
+      case Kernel::kPad:
+        return SpellPad(reader);
+      case Kernel::kResize:
+        break;
+    }
+    const auto args = reader.Read<v4::ResizeArgs>();
+    if (args.mode != v4::ResizeArgs::Mode::kNearest) return Lacks("bilinear resize");
+    Emit(reader.to == DType::kFloat32 ? LayerType::kResizeNearest : LayerType::kQuantizedResizeNearest,
+         v3::ResizeArgs{At(in), At(out), ToExtent(args.input), args.width, args.height});
+    return OkStatus();
+  }
+
+  // ---- The KPU
+
+  Status SpellKpuConv() {
+    KILN_ASSIGN_OR_RETURN(Body body, KpuBody(plan_, step_, static_cast<uint32_t>(LayerType::kKpuConv)));
+    const KpuConfig config = body.kpu.value_or(KpuStep{}).config;
+    if (weight_bytes_ != 0 && weight_bytes_ != config.weight_bytes) return InternalError("weights of two widths");
+    if (body.copy && config.output().height * config.output().width > 65536) return Lacks("DMA of so large a map");
+    weight_bytes_ = config.weight_bytes;
+    cpu_run_ = 0;
+    bodies_.push_back(std::move(body));
+    return OkStatus();
+  }
+
+  // The vendor gave up output DMA over an unpublished fault, and its v3 examples use it only once the KPU is done.
+  Status SpellUpload(StepReader& reader) {
+    if (downloaded_ && only_ordinary_) {
+      return Unsupported("v3 would need output DMA in the middle of the model, which is unconfirmed on a board");
+    }
+    if (downloaded_) {
+      plan_.info.steps[step_].notes.emplace_back("unconfirmed on a board: going back to the KPU after output DMA");
+    }
+    const auto args = reader.Read<UploadArgs>();
+    if (args.source.height * args.source.width == 1 && args.map.height == 4) {
+      Emit(LayerType::kAddPadding,
+           v3::VectorArgs{At(reader.step.inputs[0]), Line(reader.step.outputs[0]), Word(args.source.channels)});
+      return OkStatus();
+    }
+    for (const auto& [from, to, map] : SplitUpload(reader.step, args)) {
+      Emit(LayerType::kUpload,
+           v3::MapArgs{At(from), Line(to), {Narrow(map.width), Narrow(map.height), Narrow(map.channels)}});
+    }
+    return OkStatus();
+  }
+
+  // ---- Arithmetic
+
+  // The softmax never subtracts a negative maximum, so logits that could all be very low are raised first.
+  Status SpellDequantize(StepReader& reader, const v3::VectorArgs& vector) {
+    constexpr float kLowestSafeLogit = -60;
+    const auto [split, gives_logits] = reader.Read<DequantizeArgs>();
+    const std::vector<Affine> affines = reader.ReadRest<Affine>();
+    float shift = 0;
+    for (const Affine& affine : affines) {
+      if (gives_logits != 0) shift = std::max(shift, kLowestSafeLogit - ToV3(affine).bias);
+    }
+    if (affines.size() == 1) {
+      Emit(LayerType::kDequantize, vector, ToV3(affines[0], shift));
+      return OkStatus();
+    }
+    Bytes& body = Emit(LayerType::kChannelwiseDequantize,
+                       v3::ChannelArgs{vector.in, vector.out, Word(split.outer * split.size), Word(split.inner)});
+    for (int64_t c = 0; c < split.outer * split.size; ++c) Append(body, ToV3(affines[c % split.size], shift));
+    return OkStatus();
+  }
+
+  StatusOr<v3::AddArgs> AddOperands(const StepReader& reader, const v4::BinaryForm& form) {
+    if (form.a != form.b) return Lacks("broadcasting");
+    KILN_ASSIGN_OR_RETURN(const Buffer a, InMain(reader.step.inputs[0], reader.from));
+    KILN_ASSIGN_OR_RETURN(const Buffer b, InMain(reader.step.inputs[1], reader.from));
+    return v3::AddArgs{At(a), At(b), At(reader.step.outputs[0]), Word(a.bytes / SizeOf(reader.from))};
+  }
+
+  Status SpellAdd(StepReader& reader) {
+    const auto args = reader.Read<v4::BinaryArgs>();
+    if (args.form.op != v4::BinaryOp::kAdd || args.clamp.min > -FLT_MAX || args.clamp.max < FLT_MAX) {
+      return Lacks("arithmetic on floats but a plain sum");
+    }
+    KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(reader, args.form));
+    Emit(LayerType::kAdd, add);
+    return OkStatus();
+  }
+
+  // The runtime rounds a negative sum wrongly. Moving an operand by 2^16 in the direction of its multiplier keeps its
+  // term positive, and raises the result by a whole number, which the output's offset takes off again.
+  Status SpellQuantizedAdd(StepReader& reader) {
+    constexpr int32_t kShift = 16;
+    const auto args = reader.Read<QuantizedBinaryArgs>();
+    const bool subtracts = args.form.op == v4::BinaryOp::kSub;
+    if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes but sums and differences");
+    if (std::max(args.a.scale, args.b.scale) / args.out.scale >= 1 << 12) return Lacks("sum with such unequal ranges");
+    KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(reader, args.form));
+    const auto operand = [&](const Affine& affine, int32_t sign) {
+      const auto multiplier = static_cast<int32_t>(std::lround(std::ldexp(affine.scale / args.out.scale, kShift)));
+      return v3::Rescale{sign * (1 << kShift) - affine.zero_point, sign * multiplier, 0};
+    };
+    const v3::Rescale a = operand(args.a, 1);
+    const v3::Rescale b = operand(args.b, subtracts ? -1 : 1);
+    Emit(LayerType::kQuantizedAdd,
+         v3::QuantizedAddArgs{add, a, b, {args.out.zero_point - a.multiplier - std::abs(b.multiplier), 1, kShift}});
+    return OkStatus();
+  }
+
+  Status SpellDense(StepReader& reader) {
+    using Activation = v3::FullyConnectedArgs::Activation;
+    const auto [each, batches] = reader.Read<MatMulArgs>();
+    const Step& step = reader.step;
+    if (step.inputs[1].space != Buffer::kConstants || step.inputs[0].space == Buffer::kConstants || batches != 1) {
+      return Lacks("product of two variable matrices");
+    }
+    if (each.rows != 1 && only_ordinary_) return Lacks("dense layer of several rows");
+    const auto [low, high] = each.clamp;
+    const Activation activation = low != 0 ? Activation::kNone : high == 6 ? Activation::kRelu6 : Activation::kRelu;
+    if ((low != 0 && low > -FLT_MAX) || (activation != Activation::kRelu6 && high < FLT_MAX)) {
+      return Lacks("clamp but ReLU and ReLU6");
+    }
+    KILN_ASSIGN_OR_RETURN(const Tensor weights,
+                          Tensor::FromBytes({.shape = {each.depth, each.columns}}, Constant(step.inputs[1])));
+    const Tensor by_output = Transposed(weights, {1, 0});
+    for (int64_t row = 0; row < each.rows; ++row) {
+      Bytes& body =
+          Emit(LayerType::kFullyConnected, v3::FullyConnectedArgs{At(step.inputs[0]) + Word(4 * row * each.depth),
+                                                                  At(step.outputs[0]) + Word(4 * row * each.columns),
+                                                                  Word(each.depth), Word(each.columns), activation});
+      AppendBytes(body, by_output.bytes());
+      AppendBytes(body, reader.arguments.rest());
+      if (cpu_run_ > v3::kLongestCpuRun) break;
+    }
+    return OkStatus();
+  }
+
+  Status SpellPool(StepReader& reader) {
+    const auto pool = reader.Read<v4::ReduceWindowArgs>();
+    const v4::Window& w = pool.window;
+    const bool mean = pool.op == v4::ReduceOp::kMean;
+    if (w.dilation_y != 1 || w.dilation_x != 1) return Lacks("dilated pool");
+    if (!mean && reader.from == DType::kFloat32) return Lacks("max pool of floats");
+    Bytes& body = Emit(mean ? LayerType::kAveragePool : LayerType::kQuantizedMaxPool,
+                       v3::PoolArgs{At(reader.step.inputs[0]), At(reader.step.outputs[0]), ToExtent(pool.input),
+                                    ToExtent(reader.Read<v4::Shape4>()), w.size_x, w.size_y, w.stride_x, w.stride_y,
+                                    w.pad_left, w.pad_top});
+    if (mean) Append(body, uint32_t{0});  // An activation, which the runtime ignores.
+    return OkStatus();
+  }
+
+  // Alike axes are merged, so a mean along one run of axes is a pool over rows.
+  Status SpellReduce(StepReader& reader) {
+    const auto args = reader.Read<v4::ReduceArgs>();
+    if (args.op != v4::ReduceOp::kMean) return Lacks("reduction but the mean");
+    const auto& [n, c, h, w] = args.input;
+    const uint32_t in = At(reader.step.inputs[0]);
+    const uint32_t out = At(reader.step.outputs[0]);
+    if (args.output == v4::Shape4{n, c, h, 1}) {
+      Emit(LayerType::kGlobalAveragePool, v3::GlobalPoolArgs{in, out, Word(w), Word(n * c * h)});
+    } else if (args.output == v4::Shape4{n, c, 1, w}) {
+      Emit(LayerType::kAveragePool,
+           v3::PoolArgs{in, out, ToExtent(args.input), ToExtent(args.output), 1, h, 1, 1, 0, 0}, uint32_t{0});
+    } else {
+      return Lacks("mean along axes that lie apart");
+    }
+    return OkStatus();
+  }
+
+  // ---- Data movement. There is no slice, pad or general transpose, but a concat copies any list of byte ranges.
+
+  Status EmitRanges(std::span<const Buffer> ranges, const StepReader& reader) {
+    if (only_ordinary_ && std::ssize(ranges) > kMostOrdinaryRanges) {
+      return Unsupported("v3 would have to copy %d ranges one by one", ranges.size());
+    }
+    Bytes& body = Emit(reader.to == DType::kFloat32 ? LayerType::kConcat : LayerType::kQuantizedConcat,
+                       v3::ConcatArgs{At(reader.step.outputs[0]), Word(std::ssize(ranges))});
+    for (const Buffer& range : ranges) Append(body, v3::ByteRange{At(range), Word(range.bytes)});
+    return OkStatus();
+  }
+
+  Status SpellConcat(StepReader& reader) {
+    const int64_t outer = reader.Read<v4::ConcatArgs>().outer;
+    std::vector<Buffer> parts;
+    for (const Buffer& input : reader.step.inputs) {
+      KILN_ASSIGN_OR_RETURN(parts.emplace_back(), InMain(input, reader.from));
+    }
+    std::vector<Buffer> ranges;
+    for (int64_t i = 0; i < outer; ++i) {
+      for (const Buffer& part : parts) ranges.push_back(Part(part, i * (part.bytes / outer), part.bytes / outer));
+    }
+    return EmitRanges(ranges, reader);
+  }
+
+  // `sources` gives the number of the input element for each element of the result.
+  Status SpellMove(const Tensor& sources, const StepReader& reader, const Buffer& filler = {}) {
+    const std::span<const int32_t> from = sources.values<int32_t>();
+    const Buffer& in = reader.step.inputs[0];
+    const int64_t size = SizeOf(reader.from);
+    if (size == 1 && from.size() > 1 && from[0] != kFilled &&
+        std::ranges::adjacent_find(from, [](int32_t a, int32_t b) { return b != a + 16; }) == from.end()) {
+      Emit(LayerType::kRemovePadding,
+           v3::VectorArgs{At(in) + Word(from[0]), At(reader.step.outputs[0]), Word(std::ssize(from))});
+      return OkStatus();
+    }
+    std::vector<Buffer> ranges;
+    for (size_t i = 0; i < from.size(); ++i) {
+      const bool fills = from[i] == kFilled;
+      const bool continues = i > 0 && fills == (from[i - 1] == kFilled) &&
+                             (fills ? ranges.back().bytes < filler.bytes : from[i] == from[i - 1] + 1);
+      if (!continues) ranges.push_back(fills ? Part(filler, 0, 0) : Part(in, from[i] * size, 0));
+      ranges.back().bytes += size;
+    }
+    return EmitRanges(ranges, reader);
+  }
+
+  Status SpellPad(StepReader& reader) {
+    constexpr int64_t kFillerBytes = 512;
+    const auto args = reader.Read<v4::PadArgs>();
+    if (std::count(args.value.begin(), args.value.begin() + SizeOf(reader.to), args.value[0]) != SizeOf(reader.to)) {
+      return Lacks("padding of floats with anything but zero");
+    }
+    return SpellMove(SourcesOf(args), reader, Filled(kFillerBytes, args.value[0]));
+  }
+
+  // The flatten layer transposes one matrix of floats.
+  Status SpellTranspose(StepReader& reader) {
+    const auto args = reader.Read<v4::TransposeArgs>();
+    const auto& [n, c, rows, columns] = args.input;
+    const Step& step = reader.step;
+    if (reader.to != DType::kFloat32 || args.permutation != v4::Shape4{0, 1, 3, 2} || n * c > 16) {
+      return SpellMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)), reader);
+    }
+    for (uint32_t offset = 0; offset < step.inputs[0].bytes; offset += Word(4 * rows * columns)) {
+      Emit(LayerType::kFlatten,
+           v3::MapArgs{At(step.inputs[0]) + offset, At(step.outputs[0]) + offset, {columns, 1, rows}});
+    }
+    return OkStatus();
+  }
+
+  Plan& plan_;
+  bool only_ordinary_;
+  size_t step_ = 0;
+  std::vector<Body> bodies_;
+  int64_t weight_bytes_ = 0;
+  int64_t cpu_run_ = 0;
+  bool downloaded_ = false;
+};
+
+}  // namespace
+
+StatusOr<Written> WriteV3(Plan& plan, const Firmware& firmware, bool only_ordinary) {
+  KILN_RETURN_IF_ERROR(LeadInForV3(plan, firmware, only_ordinary));
+  return V3Writer(plan, only_ordinary).Run();
+}
+
+}  // namespace kiln::k210

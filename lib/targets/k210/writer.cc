@@ -1,0 +1,163 @@
+#include "targets/k210/writer.h"
+
+#include "kiln/base/text.h"
+#include "runtime/k210/inspect.h"
+#include "runtime/k210/kmodel_v3.h"
+
+namespace kiln::k210 {
+namespace {
+
+// The estimates come from the file's bytes, as they do for anybody's kmodel.
+void Estimate(const Kmodel& model, std::span<const size_t> owners, std::vector<StepInfo>& steps) {
+  std::vector<double> times(steps.size() + 1);
+  for (size_t i = 0; i < owners.size(); ++i) {
+    const Operation& operation = model.operations[i];
+    times[owners[i]] += operation.kpu_microseconds;
+    times[owners[i] + (operation.kpu_layer ? 1 : 0)] += operation.cpu_microseconds;  // A download is the next step.
+  }
+  for (size_t i = 0; i < steps.size(); ++i) steps[i].estimated_us = times[i];
+}
+
+// Reads the file back as the simulator will, so that nothing is written that the firmware or a board would fail on.
+StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, bool strip) {
+  KILN_ASSIGN_OR_RETURN(Kmodel model, DecodeKmodel(written.file));
+  if (const std::optional<std::string> objection = profile.firmware->Objection(model)) {
+    return Unsupported("firmware %s %s, which the model needs; choose another --firmware", profile.firmware->name,
+                       *objection);
+  }
+  if (const std::vector<std::string> hazards = FindHazards(model, info.inputs); !hazards.empty()) {
+    return InternalError("the kmodel would fail on a board: %s", Join(hazards, "; "));
+  }
+  info.format = model.version == 3 ? v3::kFormatName : v4::kFormatName;
+  info.memory[kMainSpace].bytes = model.main_bytes;
+  Estimate(model, written.steps, info.steps);
+  if (model.heap_bytes() > 0) {
+    info.notes.push_back(StrFormat("the runtime also allocates %d bytes on each run, to copy a dense layer's weights",
+                                   model.heap_bytes()));
+  }
+
+  Bytes trailer;
+  if (!strip) {
+    const std::string json = ToJson(info);
+    Append(trailer, Trailer{.json_bytes = Word(std::ssize(json))});
+    AppendBytes(trailer, AsBytes(json));
+  }
+  model.file_bytes += std::ssize(trailer);
+  if (model.ram_bytes() > profile.budget) {
+    const bool fits_stripped = model.ram_bytes() - std::ssize(trailer) <= profile.budget;
+    return profile.OverBudget(
+        StrFormat("a file of %d and working memory of %d%s", model.file_bytes, model.ram_bytes() - model.file_bytes,
+                  fits_stripped ? " (it would fit with --strip)" : ""),
+        model.ram_bytes());
+  }
+  info.firmware = SuitableFirmware(model);
+  AppendBytes(written.file, trailer);
+  return std::move(written.file);
+}
+
+// A writer may add steps and memory, so it works on a copy that is kept only if it succeeds.
+StatusOr<Bytes> TryV3(Plan& plan, const Profile& profile, bool strip) {
+  Plan trial = plan;
+  if (profile.allows_v4) trial.info.notes.emplace_back("written as kmodel v3, which leaves the KPU fastest");
+  KILN_ASSIGN_OR_RETURN(Written written, WriteV3(trial, *profile.firmware, profile.allows_v4));
+  KILN_ASSIGN_OR_RETURN(Bytes file, Finish(std::move(written), trial.info, profile, strip));
+  plan = std::move(trial);
+  return file;
+}
+
+}  // namespace
+
+StatusOr<Bytes> WriteKmodel(Plan& plan, const TargetSettings& settings) {
+  KILN_ASSIGN_OR_RETURN(const Profile profile, Profile::Of(settings));
+  const bool strip = settings.options.contains("strip");
+  if (plan.inputs.size() > 1) {
+    StageInputs(plan);
+    plan.info.notes.emplace_back("firmware feeds one buffer: give it the inputs end to end, in order, with no gaps");
+  }
+  if (profile.allows_v3) {
+    StatusOr<Bytes> v3 = TryV3(plan, profile, strip);
+    const bool too_large = absl::IsResourceExhausted(v3.status());
+    if (!absl::IsUnimplemented(v3.status()) && !(too_large && profile.allows_v4)) return v3;
+    if (!profile.allows_v4) return Unsupported("%s; %s", Message(v3.status()), profile.way_to_v4);
+    plan.info.notes.push_back("written as kmodel v4, because " +
+                              (too_large ? "v3 would not fit the budget" : Message(v3.status())));
+  }
+  KILN_ASSIGN_OR_RETURN(Written written, WriteV4(plan));
+  return Finish(std::move(written), plan.info, profile, strip);
+}
+
+StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies, Status (*append_kpu)(const Body&, Bytes&)) {
+  const size_t table_at = file.size();
+  file.resize(table_at + bodies.size() * sizeof(TableEntry));
+  std::vector<size_t> steps;
+  std::vector<TableEntry> table;
+  for (const Body& body : bodies) {
+    const int64_t start = std::ssize(file);
+    AppendBytes(file, body.bytes);
+    if (body.kpu) KILN_RETURN_IF_ERROR(append_kpu(body, file));
+    PadTo(file, kBodyAlignment);
+    table.push_back({body.code, Word(std::ssize(file) - start)});
+    steps.push_back(body.step);
+  }
+  std::ranges::copy(AsBytes(table), file.begin() + static_cast<int64_t>(table_at));
+  return Written{std::move(file), std::move(steps)};
+}
+
+bool IsPartOfKpuLayer(const Plan& plan, size_t step) {
+  if (step == 0 || step >= plan.steps.size()) return false;
+  StepReader download(plan.steps[step]);
+  const Step& before = plan.steps[step - 1];
+  if (download.kernel != Kernel::kDownload || StepReader(before).kernel != Kernel::kKpuConv) return false;
+  const StatusOr<KpuStep> layer = KpuStep::Read(before);
+  return layer.ok() && layer->config.output() == download.Read<MapShape>() &&
+         before.outputs[0].offset == download.step.inputs[0].offset;
+}
+
+StatusOr<Body> KpuBody(const Plan& plan, size_t step, uint32_t code) {
+  Body body{step, code};
+  KILN_ASSIGN_OR_RETURN(body.kpu, KpuStep::Read(plan.steps[step]));
+  if (IsPartOfKpuLayer(plan, step + 1)) body.copy = plan.steps[step + 1].outputs[0];
+  return body;
+}
+
+std::vector<Upload> SplitUpload(const Step& step, const UploadArgs& args) {
+  const auto& [source, map] = args;
+  if (source.lines_per_channel() == map.lines_per_channel()) return {{step.inputs[0], step.outputs[0], source}};
+  // Rows that are shorter than the map's by whole lines go one at a time.
+  const int64_t rows = source.lines_per_row() == map.lines_per_row() ? source.height : 1;
+  std::vector<Upload> uploads;
+  for (int64_t c = 0; c < source.channels; c += map.channels_per_line()) {
+    for (int64_t y = 0; y < source.height; y += rows) {
+      const MapShape shape{std::min(map.channels_per_line(), source.channels - c), rows, source.width};
+      uploads.push_back({Part(step.inputs[0], (c * source.height + y) * source.width, shape.element_count()),
+                         Part(step.outputs[0], map.RowOffset(c, y), shape.ram_bytes()), shape});
+    }
+  }
+  return uploads;
+}
+
+std::vector<Buffer> TakenRanges(StepReader& reader) {
+  const auto split = reader.Read<AxisSplit>();
+  const std::vector<int64_t> indices = reader.ReadRest<int64_t>();
+  std::vector<Buffer> ranges;
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (const int64_t index : indices) {
+      const Buffer next = Part(reader.step.inputs[0], (outer * split.size + index) * split.inner, split.inner);
+      if (!ranges.empty() && ranges.back().offset + ranges.back().bytes == next.offset) {
+        ranges.back().bytes += next.bytes;
+      } else {
+        ranges.push_back(next);
+      }
+    }
+  }
+  return ranges;
+}
+
+Buffer AddMainMemory(Plan& plan, int64_t bytes) {
+  int64_t& size = plan.info.memory[kMainSpace].bytes;
+  const Buffer added{kMainSpace, RoundUp(size, kBodyAlignment), bytes};
+  size = added.offset + bytes;
+  return added;
+}
+
+}  // namespace kiln::k210
