@@ -324,4 +324,13 @@ Built FloorMod(ModelBuilder& builder, const Built& a, const Built& b) {
   return builder.Broadcasting(Select{}, {wrong_sign, builder.Arithmetic(kAdd, remainder, b), remainder});
 }
 
+Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step) {
+  const TensorType type{DType::kInt64, shape};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  Tensor tensor(type);
+  int64_t next = 0;
+  for (int64_t& element : tensor.mutable_values<int64_t>()) element = step * next++;
+  return builder.Constant(tensor);
+}
+
 }  // namespace kiln

@@ -69,4 +69,7 @@ struct ResizeAxis {
 };
 Built Resize(ModelBuilder& builder, const Built& value, const ResizeAxis& resize);
 
+/// An int64 constant of `shape` whose elements are 0, step, 2 * step and so on.
+Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step = 1);
+
 }  // namespace kiln

@@ -12,15 +12,6 @@ Ints Sequence(int64_t first, int64_t end) {
   return values;
 }
 
-Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step) {
-  const TensorType type{DType::kInt64, shape};
-  KILN_RETURN_IF_ERROR(Validate(type));
-  Tensor tensor(type);
-  int64_t next = 0;
-  for (int64_t& element : tensor.mutable_values<int64_t>()) element = step * next++;
-  return builder.Constant(tensor);
-}
-
 Shape AlongAxis(int64_t rank, int64_t axis, int64_t size) {
   Shape shape(rank, 1);
   shape[axis] = size;

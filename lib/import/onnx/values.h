@@ -13,9 +13,6 @@ Tensor Vector(const std::vector<T>& values) {
   return Tensor::Of<T>({std::ssize(values)}, values);
 }
 
-/// An int64 constant of `shape` whose elements are 0, step, 2 * step and so on.
-Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step = 1);
-
 /// The shape of rank `rank` that is 1 everywhere but on `axis`.
 Shape AlongAxis(int64_t rank, int64_t axis, int64_t size);
 

@@ -114,7 +114,7 @@ Built UpdateSlice(TfliteNode& node, ModelBuilder& builder) {
     if (part > size) return Invalid("the update is larger than the operand along axis %d", axis);
     if (part == size) continue;
     const Built start = within(SliceAxis(builder, starts, 0, axis, 1), size - part);
-    const Built positions = builder.Arithmetic(kSub, Iota(builder, size), start);
+    const Built positions = builder.Arithmetic(kSub, Iota(builder, {size}), start);
     const Built nearest = within(positions, part - 1);
     if (part > 1) {
       KILN_ASSIGN_OR_RETURN(update, builder.Add(Gather{axis}, {update, nearest}));
@@ -173,7 +173,7 @@ Built OneHot(TfliteNode& node, ModelBuilder& builder) {
   along[axis] = depth;
   const Built hot =
       builder.Broadcasting(Compare{Compare::Kind::kEqual},
-                           {Stack(builder, {indices}, axis), builder.ReshapeTo(Iota(builder, depth), along)});
+                           {Stack(builder, {indices}, axis), builder.ReshapeTo(Iota(builder, {depth}), along)});
   return builder.Broadcasting(Select{}, {hot, node.input(2), node.input(3)});
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 namespace kiln::tflite_import {
 
@@ -44,14 +43,6 @@ Built OfRank(const Built& value, int64_t rank, std::string_view role) {
   KILN_RETURN_IF_ERROR(value.status());
   KILN_RETURN_IF_ERROR(ExpectRank((*value)->type(), rank, role));
   return value;
-}
-
-Built Iota(ModelBuilder& builder, int64_t count) {
-  const TensorType type{DType::kInt64, {count}};
-  KILN_RETURN_IF_ERROR(Validate(type));
-  Tensor tensor(type);
-  std::iota(tensor.mutable_values<int64_t>().begin(), tensor.mutable_values<int64_t>().end(), int64_t{0});
-  return builder.Constant(tensor);
 }
 
 Built Limit(ModelBuilder& builder, const Built& value, Range range) {

@@ -64,9 +64,6 @@ StatusOr<int64_t> KnownAxis(ModelBuilder& builder, const Built& value, int64_t r
 /// The value, if it has this rank.
 Built OfRank(const Built& value, int64_t rank, std::string_view role);
 
-/// 0, 1, 2 and so on, as int64.
-Built Iota(ModelBuilder& builder, int64_t count);
-
 /// Clamp, for integers too.
 Built Limit(ModelBuilder& builder, const Built& value, Range range);
 Built Activate(ModelBuilder& builder, const Built& value, schema::Activation activation);
