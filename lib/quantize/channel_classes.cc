@@ -45,6 +45,10 @@ std::vector<int64_t> AllBut(int64_t kept, int64_t rank) {
   return axes;
 }
 
+bool IsScaleFree(float bound) { return bound == 0 || std::isinf(bound); }
+
+}  // namespace
+
 Range ClampOf(const Node& node) {
   if (const auto* conv = node.op().as<Conv2D>()) return conv->clamp;
   if (const auto* dense = node.op().as<Dense>()) return dense->clamp;
@@ -53,10 +57,6 @@ Range ClampOf(const Node& node) {
   return {};
 }
 
-bool IsScaleFree(float bound) { return bound == 0 || std::isinf(bound); }
-
-}  // namespace
-
 bool HasScalableWeights(const Node& node) {
   return (node.is<Conv2D>() || node.is<Dense>()) && HasConstantWeights(node) && !node.input(1)->type().quantization;
 }
@@ -64,8 +64,8 @@ bool HasScalableWeights(const Node& node) {
 StatusOr<ChannelClasses> ChannelClasses::Trace(const Graph& graph,
                                                const std::function<bool(const Node&)>& can_rescale) {
   ChannelClasses traced;
-  traced.sets_.Add();
-  traced.sets_.Add();
+  traced.NewClass();
+  traced.NewClass();
   for (Node* node : graph.order()) KILN_RETURN_IF_ERROR(traced.Visit(*node, can_rescale));
   return traced;
 }
@@ -146,6 +146,11 @@ std::optional<Tensor> ChannelClasses::PassThroughBinary(Node& node) {
   return a;
 }
 
+size_t ChannelClasses::NewClass() {
+  families_.Add();
+  return sets_.Add();
+}
+
 Tensor ChannelClasses::Of(const Value* value) const {
   const auto found = classes_.find(value);
   return found != classes_.end() ? found->second : Uniform(value->shape().size(), kFixed);
@@ -155,7 +160,8 @@ Tensor ChannelClasses::Fresh(const Shape& shape) {
   Shape channels(shape.size(), 1);
   channels[1] = shape[1];
   Tensor classes(TensorType{DType::kInt32, channels});
-  std::ranges::generate(classes.mutable_values<int32_t>(), [&] { return static_cast<int32_t>(sets_.Add()); });
+  const size_t first = limit();
+  for (int32_t& id : classes.mutable_values<int32_t>()) families_.Join(first, id = static_cast<int32_t>(NewClass()));
   return classes;
 }
 
@@ -170,7 +176,9 @@ void ChannelClasses::JoinInto(Tensor& joined, const Tensor& classes) {
   ForEachIndex(Broadcast(joined.shape(), classes.shape()), [&](const Shape& index) {
     int32_t& id = joined.mutable_values<int32_t>()[Offset(index, to)];
     const size_t other = classes.values<int32_t>()[Offset(index, from)];
-    if (other != kAny) id = static_cast<int32_t>(id == kAny ? other : sets_.Join(id, other));
+    if (other == kAny) return;
+    if (id != kAny) families_.Join(id, other);
+    id = static_cast<int32_t>(id == kAny ? other : sets_.Join(id, other));
   });
 }
 

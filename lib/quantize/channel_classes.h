@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kiln/ir/graph.h"
+#include "kiln/ir/ops/elementwise.h"
 #include "quantize/disjoint_sets.h"
 
 namespace kiln {
@@ -23,7 +24,7 @@ class ChannelClasses {
   static constexpr size_t kFixed = 1;
 
   /// `can_rescale` is asked of nodes that no factor passes through. If it is true, the node's channels, along axis 1,
-  /// start classes of their own, and the caller multiplies them.
+  /// start classes of their own, and the caller multiplies them. It must be false for a node with weights.
   static StatusOr<ChannelClasses> Trace(const Graph& graph, const std::function<bool(const Node&)>& can_rescale);
 
   /// Every class is below this.
@@ -36,6 +37,9 @@ class ChannelClasses {
   /// The class at each index of `axis`, which must be the only one along which they vary.
   std::vector<size_t> Along(const Value* value, int64_t axis);
 
+  /// The classes that one layer's channels start are a family, and families that share a class are one.
+  size_t FamilyOf(size_t id) { return families_.Root(id); }
+
   /// The nodes for which `can_rescale` was true.
   const std::vector<Node*>& rescaled() const { return rescaled_; }
   /// Values that are clamped to [0, bound]. Scaled up by k, they are clamped at bound / k of the original.
@@ -47,6 +51,7 @@ class ChannelClasses {
   StatusOr<std::optional<Tensor>> PassThroughMove(const Node& node);
   std::optional<Tensor> PassThroughBinary(Node& node);
 
+  size_t NewClass();
   Tensor Of(const Value* value) const;
   Tensor Fresh(const Shape& shape);
   void Fix(const Tensor& classes);
@@ -55,12 +60,15 @@ class ChannelClasses {
   /// With the classes along each of `axes` joined.
   Tensor JoinAlong(const Tensor& classes, const std::vector<int64_t>& axes);
 
-  DisjointSets sets_;
+  DisjointSets sets_, families_;
   /// A class for each element, as int32, with a size of 1 on each axis along which they do not vary.
   std::unordered_map<const Value*, Tensor> classes_;
   std::vector<Node*> rescaled_;
   std::vector<std::pair<const Value*, float>> bounded_;
 };
+
+/// What the node limits its result to.
+Range ClampOf(const Node& node);
 
 /// Whether the node is a convolution or a dense layer whose weights are float constants, and so can take factors.
 bool HasScalableWeights(const Node& node);

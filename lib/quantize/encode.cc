@@ -56,6 +56,7 @@ class Encoder {
     if (converted == nullptr) {
       KILN_ASSIGN_OR_RETURN(converted, graph_.Add(Convert{}, {value}, value->producer().name));
       KILN_RETURN_IF_ERROR(Store(converted, StoredType(original)));
+      if (original->constant() == nullptr) results_.emplace_back(original, converted);
     }
     return converted;
   }
@@ -72,7 +73,7 @@ class Encoder {
     for (const Value& result : original.results()) {
       if (machine_.IsInternal(&result)) continue;
       KILN_RETURN_IF_ERROR(Store(graph_.Twin(&result), StoredType(&result)));
-      results_.emplace_back(&result, graph_.Twin(&result));
+      if (!original.op().info().moves_data) results_.emplace_back(&result, graph_.Twin(&result));
     }
     return OkStatus();
   }

@@ -22,7 +22,7 @@ struct Decisions {
 /// A quantised copy of a graph. Nodes keep their ids.
 struct EncodedGraph {
   Graph graph;
-  /// For each result that a selected node stores, the value here that stands for the same real numbers.
+  /// For each value that is rounded, the value here that stands for the same real numbers.
   std::vector<std::pair<const Value*, const Value*>> results;
 };
 

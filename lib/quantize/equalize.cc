@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
 #include <unordered_set>
 
 #include "kiln/ir/ops.h"
@@ -17,11 +19,76 @@ double Magnitude(Range range) { return std::max(-range.min, range.max); }
 // The factor for a channel that could be `room` times larger. Other samples will take it beyond what these did, and
 // the quieter it was here the further, so it is given only a part of that room.
 double FactorFor(double room) {
-  constexpr double kHeadroom = 1.0;
   constexpr double kPower = 0.75;
   constexpr double kLargest = 256;
-  return std::clamp(std::pow(room / kHeadroom, kPower), 1.0, kLargest);
+  return std::clamp(std::pow(room, kPower), 1.0, kLargest);
 }
+
+// An encoding or a clamp, which its channels must not outgrow.
+struct Container {
+  double capacity = 0;
+  // Each channel's class and magnitude.
+  std::vector<std::pair<size_t, double>> channels;
+  // If not, the capacity just follows the largest channel.
+  bool rigid = false;
+  bool rounds = true;
+};
+
+// How many times larger each class could be, which is as far as the fullest of its containers allows. One that holds a
+// single family grows with it, so a branch that is small beside another at a concat can rise as a whole.
+std::vector<double> Rooms(const std::vector<Container>& containers, ChannelClasses& classes) {
+  constexpr double kUnlimited = std::numeric_limits<double>::infinity();
+  const auto family = [&](const std::pair<size_t, double>& channel) { return classes.FamilyOf(channel.first); };
+  const auto follows = [&](const Container& container) {
+    return !container.rigid &&
+           std::ranges::adjacent_find(container.channels, std::not_equal_to(), family) == container.channels.end();
+  };
+  std::vector<double> rises(classes.limit(), kUnlimited);
+  rises[ChannelClasses::kFixed] = 1;
+  for (const Container& container : containers) {
+    if (follows(container)) continue;
+    for (const auto& channel : container.channels) {
+      rises[family(channel)] = std::min(rises[family(channel)], container.capacity / channel.second);
+    }
+  }
+
+  std::vector<double> rooms(classes.limit(), kUnlimited);
+  std::vector<bool> is_rounded(classes.limit());
+  for (const Container& container : containers) {
+    const bool rises_too = follows(container);
+    for (const auto& channel : container.channels) {
+      const double rise = rises_too && rises[family(channel)] != kUnlimited ? rises[family(channel)] : 1;
+      rooms[channel.first] = std::min(rooms[channel.first], rise * container.capacity / channel.second);
+      if (container.rounds) is_rounded[channel.first] = true;
+    }
+  }
+  for (size_t id = 0; id < rooms.size(); ++id)
+    rooms[id] = is_rounded[id] && id > ChannelClasses::kFixed ? rooms[id] : 1;
+  return rooms;
+}
+
+// Moves each range so that it lies evenly around zero, and gives where its middle was.
+std::vector<float> Centre(std::vector<Range>& ranges) {
+  std::vector<float> centres;
+  for (Range& range : ranges) {
+    const float centre = centres.emplace_back(std::midpoint(range.min, range.max));
+    range = {range.min - centre, range.max - centre};
+  }
+  return centres;
+}
+
+// Padding would not be shifted with the rest.
+bool CanTakeShift(Use use) {
+  if (use.index != 0 || !HasScalableWeights(*use.node)) return false;
+  const NodeRef<Conv2D> conv(*use.node);
+  const auto pads = [](const WindowAxis& axis) { return axis.pad_before + axis.pad_after > 0; };
+  return !conv || !(pads(conv->window.y) || pads(conv->window.x));
+}
+
+// One number for each channel: the stored value is factor * (real - centre).
+struct ChannelMap {
+  std::vector<float> factors, centres;
+};
 
 class Equalizer {
  public:
@@ -34,7 +101,7 @@ class Equalizer {
     for (Node* node : graph_.Snapshot()) {
       if (HasScalableWeights(*node)) ScaleWeights(*node);
     }
-    for (Node* node : classes_.rescaled()) KILN_RETURN_IF_ERROR(MultiplyAfter(*node));
+    for (Node* node : classes_.rescaled()) KILN_RETURN_IF_ERROR(RescaleAfter(*node));
     graph_.EraseDeadNodes();
     return OkStatus();
   }
@@ -45,80 +112,103 @@ class Equalizer {
     for (const EncodingGroup& group : selection_.groups) {
       for (const Value* source : group.sources) observed.push_back({source, classes_.AxisOf(source)});
     }
-    const size_t stored = observed.size();
     for (const auto& [value, bound] : classes_.bounded()) observed.push_back({value, classes_.AxisOf(value)});
-    KILN_ASSIGN_OR_RETURN(const std::vector<std::vector<Range>> ranges, ObserveRanges(graph_, observed, calibration));
+    KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Range>> ranges, ObserveRanges(graph_, observed, calibration));
 
-    std::vector<Range> totals;
+    std::vector<Container> containers;
+    size_t next = 0;
     for (const EncodingGroup& group : selection_.groups) {
-      totals.push_back(group.required);
-      for (const Quantization& given : group.given) totals.back() = Union(totals.back(), RangeOf(given, dtype_));
-    }
-    for (size_t i = 0; i < stored; ++i) {
-      Range& total = totals[selection_.group_of.at(observed[i].value)];
-      for (const Range range : ranges[i]) total = Union(total, range);
-    }
-
-    // A class grows no further than the fullest of its tensors allows.
-    constexpr double kUnseen = std::numeric_limits<double>::infinity();
-    std::vector<double> rooms(classes_.limit(), kUnseen);
-    for (size_t i = 0; i < observed.size(); ++i) {
-      if (!observed[i].axis) continue;
-      const std::vector<size_t> ids = classes_.Along(observed[i].value, *observed[i].axis);
-      for (size_t c = 0; c < ids.size(); ++c) {
-        if (Magnitude(ranges[i][c]) == 0 || (i >= stored && rooms[ids[c]] == kUnseen)) continue;
-        const double limit = i < stored ? Magnitude(totals[selection_.group_of.at(observed[i].value)])
-                                        : classes_.bounded()[i - stored].second;
-        rooms[ids[c]] = std::min(rooms[ids[c]], limit / Magnitude(ranges[i][c]));
+      Container& container = containers.emplace_back(Container{.capacity = Magnitude(group.required)});
+      for (const Quantization& given : group.given)
+        container.capacity = std::max(container.capacity, Magnitude(RangeOf(given, dtype_)));
+      container.rigid = container.capacity > 0;
+      for (const Value* source : group.sources) {
+        if (observed[next].axis == 1 && CanCentre(source)) centres_[source] = Centre(ranges[next]);
+        for (const Range range : ranges[next]) container.capacity = std::max(container.capacity, Magnitude(range));
+        Fill(container, observed[next], ranges[next]);
+        ++next;
       }
     }
-    for (const double room : rooms) factors_.push_back(room == kUnseen ? 1 : static_cast<float>(FactorFor(room)));
-    factors_[ChannelClasses::kAny] = factors_[ChannelClasses::kFixed] = 1;
+    for (const auto& [value, bound] : classes_.bounded()) {
+      Fill(containers.emplace_back(Container{.capacity = bound, .rigid = true, .rounds = false}), observed[next],
+           ranges[next]);
+      ++next;
+    }
+    for (const double room : Rooms(containers, classes_)) factors_.push_back(static_cast<float>(FactorFor(room)));
     return OkStatus();
   }
 
-  std::vector<float> FactorsOf(const Value* value) {
-    std::vector<float> factors;
-    for (const size_t id : classes_.Along(value, 1)) factors.push_back(factors_[id]);
-    return factors;
+  void Fill(Container& container, const Observed& observed, const std::vector<Range>& ranges) {
+    const std::vector<size_t> ids =
+        observed.axis ? classes_.Along(observed.value, *observed.axis) : std::vector{ChannelClasses::kFixed};
+    for (size_t c = 0; c < ids.size(); ++c) {
+      if (Magnitude(ranges[c]) > 0) container.channels.emplace_back(ids[c], Magnitude(ranges[c]));
+    }
+  }
+
+  bool IsRescaled(const Node& node) const { return std::ranges::count(classes_.rescaled(), &node) > 0; }
+
+  // Whether a shift for each channel can go from the node that makes the value straight into those that read it.
+  bool CanCentre(const Value* value) const {
+    const Node& producer = value->producer();
+    const bool is_linear = HasScalableWeights(producer) && ClampOf(producer).is_everything();
+    return (is_linear || IsRescaled(producer)) && std::ranges::all_of(value->uses(), CanTakeShift);
+  }
+
+  ChannelMap MapOf(const Value* value) {
+    ChannelMap map;
+    for (const size_t id : classes_.Along(value, 1)) map.factors.push_back(factors_[id]);
+    const auto centred = centres_.find(value);
+    map.centres = centred != centres_.end() ? centred->second : std::vector<float>(map.factors.size());
+    return map;
   }
 
   void ScaleWeights(Node& layer) {
-    const std::vector<float> in = FactorsOf(layer.input());
-    std::vector<float> out = FactorsOf(layer.result());
-    if (std::ranges::count(classes_.rescaled(), &layer) > 0) std::ranges::fill(out, 1);
+    const ChannelMap in = MapOf(layer.input());
+    const ChannelMap out = MapOf(layer.result());
     const Tensor& weights = *layer.input(1)->constant();
     const Tensor bias = Dequantize(*layer.input(2)->constant());
     if (weights.size() == 0) return;
 
     const AxisSplit split = SplitAtAxis(weights.shape(), 1);
-    const int64_t group_filters = split.outer * split.size / std::ssize(in);
+    const int64_t group_filters = split.outer * split.size / std::ssize(in.factors);
     Tensor new_weights(weights.type());
     Tensor new_bias(bias.type());
     for (int64_t filter = 0, i = 0; filter < split.outer; ++filter) {
-      new_bias.mutable_values<float>()[filter] = bias.values<float>()[filter] * out[filter];
-      for (int64_t channel = 0; channel < split.size; ++channel) {
-        const float factor = out[filter] / in[filter / group_filters * split.size + channel];
+      double sum = double{bias.values<float>()[filter]} - out.centres[filter];
+      const int64_t first = filter / group_filters * split.size;
+      for (int64_t channel = first; channel < first + split.size; ++channel) {
         for (const int64_t end = i + split.inner; i < end; ++i) {
-          new_weights.mutable_values<float>()[i] = weights.values<float>()[i] * factor;
+          new_weights.mutable_values<float>()[i] =
+              weights.values<float>()[i] * (out.factors[filter] / in.factors[channel]);
+          sum += double{weights.values<float>()[i]} * in.centres[channel];
         }
       }
+      new_bias.mutable_values<float>()[filter] = static_cast<float>(sum * out.factors[filter]);
     }
     graph_.SetInput({&layer, 1}, graph_.AddConstant(std::move(new_weights)));
     graph_.SetInput({&layer, 2}, graph_.AddConstant(std::move(new_bias)));
   }
 
-  Status MultiplyAfter(Node& node) {
-    Value* value = node.result();
-    const std::vector<float> factors = FactorsOf(value);
-    if (std::ranges::count(factors, 1.0F) == std::ssize(factors)) return OkStatus();
-    Shape shape(value->shape().size(), 1);
-    shape[1] = std::ssize(factors);
-    const std::vector<Use> uses(value->uses().begin(), value->uses().end());
-    KILN_ASSIGN_OR_RETURN(Value* scaled, Rewriter(graph_, node)
-                                             .Rebuild(node, Binary{Binary::Kind::kMul},
-                                                      {value, graph_.AddConstant(Tensor::Of(shape, factors))}));
-    for (const Use use : uses) graph_.SetInput(use, scaled);
+  Status RescaleAfter(Node& node) {
+    const ChannelMap map = MapOf(node.result());
+    std::vector<float> shifts;
+    std::ranges::transform(map.factors, map.centres, std::back_inserter(shifts),
+                           [](float k, float centre) { return -k * centre; });
+    Shape shape(node.result()->shape().size(), 1);
+    shape[1] = std::ssize(shifts);
+
+    const std::vector<Use> uses(node.result()->uses().begin(), node.result()->uses().end());
+    Rewriter rewriter(graph_, node);
+    StatusOr<Value*> value = node.result();
+    const auto apply = [&](Binary::Kind kind, const std::vector<float>& numbers, float neutral) {
+      if (std::ranges::count(numbers, neutral) == std::ssize(numbers)) return;
+      value = rewriter.Rebuild(node, Binary{kind}, {value, rewriter.Constant(Tensor::Of(shape, numbers))});
+    };
+    apply(Binary::Kind::kMul, map.factors, 1);
+    apply(Binary::Kind::kAdd, shifts, 0);
+    KILN_RETURN_IF_ERROR(value.status());
+    for (const Use use : uses) graph_.SetInput(use, *value);
     return OkStatus();
   }
 
@@ -127,6 +217,7 @@ class Equalizer {
   const Selection& selection_;
   ChannelClasses classes_;
   std::vector<float> factors_;  // By class.
+  std::unordered_map<const Value*, std::vector<float>> centres_;
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ StatusOr<GraphRunner> RunnerFor(const Graph& graph, const Calibration& calibrati
 
 const Node& FirstNodeOfLayer(const Value* value, const Machine& machine) {
   const Node* node = &value->producer();
-  while (machine.IsInternal(node->input())) node = &node->input()->producer();
+  while (NeedsDevice(*node) && machine.IsInternal(node->input())) node = &node->input()->producer();
   return *node;
 }
 
@@ -86,7 +86,6 @@ StatusOr<std::vector<QuantizationReport::Layer>> MeasureLayers(const Graph& grap
   std::vector<const Value*> exact;
   std::vector<const Value*> rounded;
   for (const auto& [original, twin] : encoded.results) {
-    if (FirstNodeOfLayer(original, machine).op().info().moves_data) continue;
     exact.push_back(original);
     rounded.push_back(twin);
   }

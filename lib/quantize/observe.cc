@@ -5,16 +5,19 @@
 
 namespace kiln {
 
-// A float's magnitude orders as its bits do, with NaN above infinity, and integers are compared in vectors.
+// With a negative float's other bits flipped, floats order as integers do, with NaN beyond infinity. The compiler
+// compares integers in vectors.
 bool Widen(Range& range, std::span<const float> values) {
-  int32_t highest = 0;
-  int32_t lowest = 0;
+  if (values.empty()) return true;
+  const auto flip = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };
+  int32_t lowest = INT32_MAX;
+  int32_t highest = INT32_MIN;
   for (const float value : values) {
-    const auto bits = std::bit_cast<int32_t>(value);
-    highest = std::max(highest, bits);
-    lowest = std::max(lowest, bits ^ INT32_MIN);
+    const int32_t key = flip(std::bit_cast<int32_t>(value));
+    lowest = std::min(lowest, key);
+    highest = std::max(highest, key);
   }
-  const Range seen = {-std::bit_cast<float>(lowest), std::bit_cast<float>(highest)};
+  const Range seen = {std::bit_cast<float>(flip(lowest)), std::bit_cast<float>(flip(highest))};
   range = Union(range, seen);
   return std::isfinite(seen.min) && std::isfinite(seen.max);
 }
@@ -25,7 +28,8 @@ StatusOr<std::vector<std::vector<Range>>> ObserveRanges(const Graph& graph, std:
   std::vector<std::vector<Range>> ranges;
   for (const Observed& one : observed) {
     values.push_back(one.value);
-    ranges.emplace_back(one.split().size, kZeroRange);
+    constexpr Range kNothing = {Range{}.max, Range{}.min};
+    ranges.emplace_back(one.split().size, one.value->type().element_count() > 0 ? kNothing : kZeroRange);
   }
   if (values.empty()) return ranges;
   if (calibration.samples == nullptr) {

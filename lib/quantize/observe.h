@@ -1,7 +1,7 @@
 // The extremes that values take over the calibration samples.
 #pragma once
 
-#include <limits>
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <vector>
@@ -30,7 +30,7 @@ struct Observed {
   }
 };
 
-/// Just zero, which every range here includes, since padding needs it.
+/// Just zero, which every encoding includes, since padding needs it.
 inline constexpr Range kZeroRange = {0, 0};
 
 inline Range Union(Range a, Range b) { return {std::min(a.min, b.min), std::max(a.max, b.max)}; }

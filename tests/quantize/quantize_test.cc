@@ -2,26 +2,19 @@
 
 #include <cmath>
 
-#include "kiln/ir/evaluate.h"
 #include "quantize/encoding.h"
+#include "quantize/quantize_on.h"
 #include "schedule/devices.h"
-#include "support.h"
 
 namespace kiln::test {
 namespace {
 
 // Quantises by min/max for the CPU, calibrating with the reference evaluator.
 Status QuantizeOn(Graph& graph, const std::vector<Tensor>& tensors) {
-  const Machine machine = Must(Machine::For(*Must(FindTarget("cpu"))));
-  KILN_ASSIGN_OR_RETURN(const Samples samples,
-                        Samples::Load({tensors.size(), [&](size_t index) { return std::vector{tensors[index]}; }}, 1));
-  const Calibration calibration{.samples = &samples, .make_runner = [](Graph probed) -> GraphRunner {
-                                  return [shared = std::make_shared<Graph>(std::move(probed))](Tensors inputs) {
-                                    return Evaluate(*shared, inputs);
-                                  };
-                                }};
+  const Machine machine = CpuMachine();
+  const ReferenceCalibration calibration(tensors);
   QuantizationFindings findings;
-  const QuantizationRequest request{{}, {.ranges = RangeMethod::kMinMax, .equalize = false}, calibration};
+  const QuantizationRequest request{{}, {.ranges = RangeMethod::kMinMax, .equalize = false}, calibration.get()};
   return PassManager().Add(AssignDevices(machine)).Add(QuantizeGraph(machine, request, findings)).Run(graph);
 }
 
@@ -97,7 +90,7 @@ TEST_CASE("an image's range follows from mean and std, whatever the samples hold
 TEST_CASE("calibration refuses no samples, and values that are not numbers") {
   TestGraph g;
   g.Out(Scale(g, g.In({1, 1, 4, 4}), 1e30F));
-  ExpectError(QuantizeOn(g.graph, {}), {"at least one sample"});
+  ExpectError(Samples::Load({}, 1), {"at least one sample"});
   ExpectError(QuantizeOn(g.graph, {Filled(1), Filled(1e30F)}), {"'scale'", "sample 2"});
 }
 

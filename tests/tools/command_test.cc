@@ -219,4 +219,39 @@ TEST_CASE("both ResNets keep their top-1 to within a point on the simulated K210
   }
 }
 
+TEST_CASE("eval compares with a reference, which takes the pictures as the compiled file does") {
+  const TempDir dir;
+  const std::string net = dir / "net.kiln";
+  const std::vector<std::string> pictures = {"--normalize", "n1to1", "--fit", "crop:0.8"};
+  const auto with = [&](std::vector<std::string> arguments) {
+    arguments.insert(arguments.end(), pictures.begin(), pictures.end());
+    return arguments;
+  };
+  Succeeds(with({"compile", Demo("model.onnx"), "-o", net}));
+  CHECK(Ask({"info", net})["inputs"][0]["fit"] == "crop:0.8");
+  const Json same = Ask({"eval", net, "--data", Demo("test"), "--reference", Demo("model.onnx")});
+  CHECK(same["agreement"] == 1);
+  CHECK(same["outputs"][0]["cosine"] == 1);
+  CHECK(same["top1"] == Ask(with({"eval", Demo("model.onnx"), "--data", Demo("test")}))["top1"]);
+  const Json other =
+      Ask({"eval", net, "--data", Demo("test"), "--reference", Demo("model.onnx"), "--normalize", "0to1"});
+  CHECK(other["agreement"] < 0.9);
+
+  const Result compiled = Succeeds(with({"compile", Demo("model.onnx"), "-o", net, "--calibration", Demo("calibration"),
+                                         "--report", dir / "report.json"}));
+  CHECK_THAT(compiled.out, Contains("cosine") && Contains("worst layer"));
+  const Json report = Json::parse(Text(dir / "report.json"))["quantization"];
+  const Json measured = Ask({"eval", net, "--data", Demo("calibration"), "--reference", Demo("model.onnx")});
+  CHECK(measured["cosine"] < 1);
+  CHECK(measured["cosine"].get<double>() == Approx(report["outputs"][0]["cosine"].get<double>()).margin(1e-6));
+}
+
+TEST_CASE("a mean and std in the units of 0 to 1 get a warning") {
+  const auto messages = [](const std::string& mean, const std::string& deviation) {
+    return Succeeds({"info", Demo("model.onnx"), "--mean", mean, "--std", deviation}).err;
+  };
+  CHECK_THAT(messages("0.286", "0.353"), Contains("warning:") && Contains("multiply both by 255"));
+  CHECK_THAT(messages("0", "1"), !Contains("warning"));
+}
+
 }  // namespace kiln::test
