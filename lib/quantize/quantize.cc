@@ -1,6 +1,7 @@
 #include "quantize/quantize.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "quantize/encoding.h"
 #include "quantize/equalize.h"
@@ -22,7 +23,8 @@ bool AreUsable(const Tensor& weights, const WeightFormat& format) {
          FitsAccumulator(weights, format.accumulator_bits);
 }
 
-// A channel gets twice the range that it showed, within the whole tensor's, since the samples may lack what it detects.
+// A channel gets half as much again as the range that it showed, within the whole tensor's, since the samples may lack
+// what it detects.
 Quantization EncodeChannels(const std::vector<Range>& channels, Range whole, DType dtype) {
   Quantization encoding{.axis = 1};
   for (const Range seen : channels) {
@@ -59,8 +61,10 @@ class Quantizer {
     }
     KILN_ASSIGN_OR_RETURN(statistics_, CollectStatistics(graph_, selection_, calibration_.Step(0.3, 0.85)));
     KILN_RETURN_IF_ERROR(RoundWeights());
+    WidenDegenerateRanges();
     for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
-      const Range whole = statistics_.ranges[selection_.group_of.at(selection_.heads[i]->result())];
+      const size_t group = selection_.group_of.at(selection_.heads[i]->result());
+      const Range whole = Union(statistics_.ranges[group], selection_.groups[group].required);
       decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole, decisions_.activations));
     }
     KILN_RETURN_IF_ERROR(ChooseRanges());
@@ -115,6 +119,29 @@ class Quantizer {
                                         Describe(*layer)));
       return OkStatus();
     });
+  }
+
+  // A result that hardly moved on the samples would get steps far finer than one step of the layer's input makes. They
+  // resolve nothing, and need multipliers beyond what a device has.
+  void WidenDegenerateRanges() {
+    constexpr float kShareOfOneStep = 1.0F / 16;
+    for (const Node* layer : selection_.nodes) {
+      if (!decisions_.weights.contains(layer) || machine_.IsInternal(layer->input())) continue;
+      EncodingGroup& group = selection_.groups[selection_.group_of.at(machine_.LayerResult(*layer))];
+      if (!group.given.empty()) continue;
+      const float step = EncodingOf(selection_.group_of.at(layer->input()), RangeMethod::kMinMax).scale();
+      const Range seen = Union(group.required, statistics_.ranges[&group - selection_.groups.data()]);
+      const size_t head = std::ranges::find(selection_.heads, layer) - selection_.heads.begin();
+      const Tensor& weights = *layer->input(1)->constant();
+      Observed{layer->input(1), 0}.ForEachRun(weights, [&](int64_t filter, std::span<const float> values) {
+        float least = 0;
+        for (const float weight : values) least += std::abs(weight) * step * kShareOfOneStep;
+        if (seen.max - seen.min < least) group.required.max = std::max(group.required.max, seen.min + least);
+        if (head == selection_.heads.size()) return;
+        Range& channel = statistics_.channel_ranges[head][filter];
+        channel.max = std::max(channel.max, channel.min + least);
+      });
+    }
   }
 
   // An encoding that the model came with stands if it holds the whole group, to within a step.
