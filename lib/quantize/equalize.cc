@@ -16,12 +16,20 @@ namespace {
 
 double Magnitude(Range range) { return std::max(-range.min, range.max); }
 
-// The factor for a channel that could be `room` times larger. Other samples will take it beyond what these did, and
-// the quieter it was here the further, so it is given only a part of that room.
-double FactorFor(double room) {
-  constexpr double kPower = 0.75;
+// The factor for a channel that could be `room` times larger. Other samples will take it beyond what these did, and the
+// quieter it was here the further, so it is given only a part of that room. With little evidence it is given none.
+double FactorFor(double room, double evidence) {
+  constexpr double kPower = 0.8;
+  constexpr double kHalfTrust = 32;
   constexpr double kLargest = 256;
-  return std::clamp(std::pow(room, kPower), 1.0, kLargest);
+  const double trust = 1 / (1 + std::pow(kHalfTrust / evidence, 2));
+  return std::clamp(std::pow(room, kPower * trust), 1.0, kLargest);
+}
+
+// What a channel's range is worth, in samples of a vector. A map's pixels are far from independent.
+double Evidence(const Observed& observed, size_t samples) {
+  const AxisSplit split = observed.split();
+  return static_cast<double>(samples) * std::cbrt(static_cast<double>(split.outer * split.inner));
 }
 
 // An encoding or a clamp, which its channels must not outgrow.
@@ -134,13 +142,22 @@ class Equalizer {
            ranges[next]);
       ++next;
     }
-    for (const double room : Rooms(containers, classes_)) factors_.push_back(static_cast<float>(FactorFor(room)));
+
+    std::vector<double> evidence(classes_.limit(), std::numeric_limits<double>::infinity());
+    for (const Observed& one : observed) {
+      for (const size_t id : ClassesOf(one))
+        evidence[id] = std::min(evidence[id], Evidence(one, calibration.sample_count()));
+    }
+    std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_), FactorFor);
     return OkStatus();
   }
 
+  std::vector<size_t> ClassesOf(const Observed& observed) {
+    return observed.axis ? classes_.Along(observed.value, *observed.axis) : std::vector{ChannelClasses::kFixed};
+  }
+
   void Fill(Container& container, const Observed& observed, const std::vector<Range>& ranges) {
-    const std::vector<size_t> ids =
-        observed.axis ? classes_.Along(observed.value, *observed.axis) : std::vector{ChannelClasses::kFixed};
+    const std::vector<size_t> ids = ClassesOf(observed);
     for (size_t c = 0; c < ids.size(); ++c) {
       if (Magnitude(ranges[c]) > 0) container.channels.emplace_back(ids[c], Magnitude(ranges[c]));
     }

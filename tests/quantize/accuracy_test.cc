@@ -171,7 +171,7 @@ TEST_CASE("branches a hundredfold apart survive a concat, and without equalisati
   Value* x = g.In({1, 2, 8, 8});
   Value* joined = g.Add(Concat{1}, {Pointwise(g, x, {100, 0}, {0}, "large"), g.Conv(x, 1, Same(3), "small")});
   g.Out(Pointwise(g, joined, {0.01F, 1}, {0}, "sum"));
-  const SampleList samples = RandomSamples(g.graph, 16);
+  const SampleList samples = RandomSamples(g.graph, 64);
 
   CHECK(Compiled(g.graph, {.target = target}, samples).On(g.graph, samples).snr_db() > 30);
   const Compiled plain(g.graph, {.target = target, .quantization = {.equalize = false}}, samples);

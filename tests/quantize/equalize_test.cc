@@ -11,14 +11,15 @@ using Between = std::function<Value*(TestGraph&, Value*)>;
 
 // Equalises uneven conv -> `between` -> conv, checks that its meaning is kept, and gives the ratio of the largest to
 // the smallest channel that the last layer reads, before and after.
-std::pair<float, float> Spreads(Range clamp, const Between& between, const Conv2D& last = Same(3)) {
+std::pair<float, float> Spreads(Range clamp, const Between& between, const Conv2D& last = Same(3),
+                                size_t sample_count = 32) {
   TestGraph g;
   Conv2D first = Same(3);
   first.clamp = clamp;
   Value* middle = between(g, UnevenConv(g, g.In({1, 3, 8, 8}), 8, first, 0.5F));
   const Node& reader = g.Conv(middle, 4, last)->producer();
   g.Out(reader.result());
-  std::vector<Tensor> samples(4);
+  std::vector<Tensor> samples(sample_count);
   std::ranges::generate(samples, [] { return Random({.shape = {1, 3, 8, 8}}, 6); });
   const ReferenceCalibration calibration(samples);
   const auto spread = [&] {
@@ -89,6 +90,11 @@ TEST_CASE("equalisation raises a whole branch that is small beside another") {
     return g.Add(Reduce{Reduce::Kind::kMean, {3}}, {g.Add(Concat{1}, {x, small})});
   });
   CHECK(after < before / 100);
+}
+
+TEST_CASE("equalisation does little when the samples are too few to tell a channel's range") {
+  const auto [before, after] = Spreads({}, Itself, Same(3), 1);
+  CHECK(after > 0.9 * before);
 }
 
 TEST_CASE("equalisation rescales after an activation that no factor can pass") {
