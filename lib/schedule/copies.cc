@@ -28,8 +28,9 @@ class CopyInserter {
  private:
   std::string_view WantedBy(Use use) const {
     const RegisteredConverter* converter = machine_.converter(*use.node);
-    const bool stated = converter != nullptr && use.index < converter->input_memory.size();
-    return stated ? converter->input_memory[use.index] : kMainMemory;
+    const size_t index = use.node->op().info().inputs == OpInfo::kOneOrMore ? 0 : use.index;
+    const bool stated = converter != nullptr && index < converter->input_memory.size();
+    return stated ? converter->input_memory[index] : kMainMemory;
   }
 
   std::string_view HomeOfInput(const Value& input) const {

@@ -45,7 +45,11 @@ class Checker {
     const size_t result = step.writes[0];
     if (std::ranges::any_of(step.reads, [&](size_t read) { return Space(read) != Space(result); })) return false;
     if (step.sharing == Sharing::kView) {
-      return Begin(result) == Begin(step.reads[0]) + step.view_offset && End(result) <= End(step.reads[0]);
+      // A view may go on past its operand, into bytes that nothing else needs.
+      const int64_t end = End(step.reads[0]);
+      const auto is_in_the_way = [&](size_t other) { return Overlap(result, other) && End(other) > end; };
+      return Begin(result) == Begin(step.reads[0]) + step.view_offset &&
+             (End(result) <= end || std::ranges::none_of(live_, is_in_the_way));
     }
     int64_t position = Begin(result);
     for (const size_t part : step.reads) {

@@ -76,7 +76,7 @@ TEST_CASE("the C ABI compiles from memory with options, saves, and describes a p
   kiln_tensor_info info{sizeof(info)};
   Ok(kiln_program_get_input(program, 0, &info));
   CHECK(std::tuple(std::string(info.name), info.dtype, info.byte_size) == std::tuple("image", KILN_UINT8, 784U));
-  CHECK_THAT(kiln_program_get_info_json(program), Catch::Contains(R"("format":"kmodel-v4")"));
+  CHECK_THAT(kiln_program_get_info_json(program), Catch::Contains(R"("format":"kmodel-v3")"));
   kiln_program_destroy(program);
 
   const std::vector pixels = {Random({DType::kUInt8, {1, 1, 28, 28}})};

@@ -102,11 +102,13 @@ TEST_CASE("the graph keeps its meaning through every pass of either target") {
   hooks.on_pass = [&](const Pass& pass, const Graph& graph, std::chrono::nanoseconds) {
     INFO(pass.name);
     const std::vector<Tensor> outputs = Must(Evaluate(graph, pixels));
-    if (!previous.empty()) ExpectClose(outputs, previous, pass.name == "quantize" ? 0.05 : 1e-5);
+    // From lowering on, the graph does the KPU's own integer arithmetic.
+    const double tolerance = pass.name == "quantize" ? 0.05 : pass.name == "k210-lower-to-kpu" ? 0.01 : 1e-5;
+    if (!previous.empty()) ExpectClose(outputs, previous, tolerance);
     previous = outputs;
   };
   const Artifact artifact = Must(CompileFile(Demo("model.onnx"), {.target = target, .normalize = "0to1"}, hooks));
-  ExpectClose(RunFile(artifact.bytes, pixels), previous, quantized ? 0.01 : 1e-5);
+  ExpectClose(RunFile(artifact.bytes, pixels), previous, 1e-5);
 }
 
 }  // namespace kiln::test

@@ -151,7 +151,7 @@ TEST_CASE("bad usage exits with 2") {
 
 TEST_CASE("help and targets come from the registries") {
   CHECK_THAT(Succeeds({"compile", "--help"}).out, Contains("--normalize") && Contains("--strip"));
-  CHECK_THAT(Succeeds({"targets"}).out, Contains("kmodel-v4 (.kmodel)") && Contains("the kernel is 1x1 or 3x3"));
+  CHECK_THAT(Succeeds({"targets"}).out, Contains("kmodel-v4 (.kmodel)") && Contains("maps with a batch of 1"));
 }
 
 TEST_CASE("zoo models give their reference outputs through the command", "[data]") {

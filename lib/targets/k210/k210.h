@@ -1,6 +1,7 @@
 // What the parts of the K210 target share.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "kiln/ir/ops.h"
@@ -28,7 +29,12 @@ struct Encoding {
     return {quantization.scale(), quantization.zero_point()};
   }
   /// The nearest stored value, saturated.
-  uint8_t Level(double real) const;
+  uint8_t Level(double real) const {
+    return static_cast<uint8_t>(std::fmin(std::fmax(std::round(real / scale) + zero_point, 0), 255));
+  }
 };
+
+/// The passes that put the network on the KPU (lowering/passes.h).
+void AddKpuPasses(Stage stage, const TargetSettings& settings, PassManager& passes);
 
 }  // namespace kiln::k210

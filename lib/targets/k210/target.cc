@@ -10,11 +10,13 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   if (stage == Stage::kOptimized) {
     passes.Add(UseFirmwareInterface());
     passes.Add(Optimize());  // The transposes that the interface adds cancel those of an NHWC model.
+    AddKpuPasses(stage, settings, passes);
     passes.Add(CheckAgainstFirmware(settings));
   } else if (stage == Stage::kAdapted) {
     passes.Add(UseUnsignedBytes());
     // The v3 runtime can feed the KPU only bytes.
     if (WritesOnlyV3(settings) || settings.options.contains("quantize-input")) passes.Add(TakeQuantizedInputs());
+    AddKpuPasses(stage, settings, passes);
     passes.Add(LegalizeForCpu(settings));
   }
 }

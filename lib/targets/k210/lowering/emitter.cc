@@ -1,0 +1,166 @@
+#include "targets/k210/lowering/emitter.h"
+
+#include <algorithm>
+#include <set>
+
+#include "targets/k210/lowering/ops.h"
+
+namespace kiln::k210::lowering {
+namespace {
+
+constexpr std::string_view kCrops = "the KPU's map has spare rows, columns or channels";
+constexpr std::string_view kJoins = "the map leaves the KPU in parts";
+
+// Neighbouring channels of one layer's result.
+struct Run {
+  BlockId layer;
+  int64_t first, count;
+};
+
+// The layer that wrote a plane, and its channel there. A plane that was uploaded or pieced together has none.
+std::optional<Plane> Origin(const Sequence& sequence, Plane plane, int64_t height) {
+  while (sequence[plane.block].is<Block::Join>() && sequence[plane.block].shape.height == height) {
+    const Block& join = sequence[plane.block];
+    for (const BlockId part : join.inputs) {
+      plane.block = part;
+      const int64_t channels = RoundUp(sequence[part].shape.channels, join.shape.channels_per_line());
+      if (plane.channel < channels) break;
+      plane.channel -= channels;
+    }
+  }
+  const Block& block = sequence[plane.block];
+  return block.is<LayerPlan>() && block.shape.height == height ? std::optional(plane) : std::nullopt;
+}
+
+// Only a whole layer's result can leave the KPU. This gives the layers, unless they hold much else or are out of order.
+std::optional<std::vector<Run>> AsWholeLayers(const Sequence& sequence, const Canvas& canvas) {
+  std::vector<Run> runs;
+  std::set<BlockId> layers;
+  int64_t downloaded = 0;
+  for (const Plane plane : canvas.planes) {
+    const std::optional<Plane> origin = Origin(sequence, plane, canvas.size[0]);
+    if (!origin) return std::nullopt;
+    if (runs.empty() || runs.back().layer != origin->block ||
+        runs.back().first + runs.back().count != origin->channel) {
+      runs.push_back({origin->block, origin->channel, 0});
+      const MapShape& shape = sequence[origin->block].shape;
+      if (!layers.insert(origin->block).second || shape.width != sequence[runs[0].layer].shape.width)
+        return std::nullopt;
+      downloaded += shape.channels;
+    }
+    ++runs.back().count;
+  }
+  return downloaded <= RoundUp(std::ssize(canvas.planes) * 9 / 8, 4) ? std::optional(runs) : std::nullopt;
+}
+
+}  // namespace
+
+StatusOr<Value*> Emitter::OnKpu(Op op, std::span<Value* const> inputs) {
+  KILN_ASSIGN_OR_RETURN(Value* value, graph_.Add(std::move(op), inputs, name_));
+  value->producer().device = kKpu.name;
+  return value;
+}
+
+StatusOr<Value*> Emitter::OnCpu(Op op, std::span<Value* const> inputs, std::string_view reason) {
+  KILN_ASSIGN_OR_RETURN(Value* value, graph_.Add(std::move(op), inputs, name_));
+  value->producer().device = kCpu.name;
+  value->producer().notes = {std::string(reason)};
+  return value;
+}
+
+StatusOr<Value*> Emitter::SliceOnCpu(Value* value, Slice slice, std::string_view reason) {
+  // One pass does for a download's crop and a stride or a tile after it.
+  if (const NodeRef<Slice> crop = Producer<Slice>(value);
+      crop && std::ranges::count(crop->step, 1) == 4 &&
+      crop.input()->type().quantization == value->type().quantization) {
+    for (size_t axis = 0; axis < 4; ++axis) slice.start[axis] += crop->start[axis];
+    value = crop.input();
+  }
+  return slice == Slice::Whole(value->shape()) ? value : OnCpu(slice, {&value, 1}, reason);
+}
+
+StatusOr<Value*> Emitter::JoinOnCpu(std::span<Value* const> parts, int64_t axis, std::string_view reason) {
+  return parts.size() == 1 ? parts[0] : OnCpu(Concat{axis}, parts, reason);
+}
+
+StatusOr<Value*> Emitter::Emit(const Block& block, int64_t macs) {
+  if (const auto* source = std::get_if<Block::Source>(&block.content)) return source->value;
+  std::vector<Value*> inputs;
+  for (const BlockId input : block.inputs) inputs.push_back(values_[input]);
+  if (const auto* plan = std::get_if<LayerPlan>(&block.content)) {
+    KILN_ASSIGN_OR_RETURN(const KpuLayer layer, BuildLayer(*plan));
+    KILN_ASSIGN_OR_RETURN(Value* value, AddLayerOp(graph_, layer, inputs[0], macs, name_));
+    value->producer().device = kKpu.name;
+    return value;
+  }
+  if (inputs.size() > 1) {
+    KILN_ASSIGN_OR_RETURN(inputs[0], OnKpu(JoinOp{}, inputs));
+  }
+  const auto* view = std::get_if<Block::View>(&block.content);
+  return OnKpu(ViewOp{view != nullptr ? view->first_line : 0, ToShape(block.shape)}, {inputs.data(), 1});
+}
+
+Status Emitter::Commit(int64_t macs) {
+  BlockId last_layer = sequence_.size();
+  while (last_layer > values_.size() && !sequence_[--last_layer].is<LayerPlan>()) {
+  }
+  for (BlockId id = values_.size(); id < sequence_.size(); ++id) {
+    KILN_ASSIGN_OR_RETURN(Value* value, Emit(sequence_[id], id == last_layer ? macs : 0));
+    values_.push_back(value);
+    sequence_.Release(id);
+  }
+  return OkStatus();
+}
+
+StatusOr<Map> Emitter::Upload(Value* value) {
+  const MapShape shape = ToMapShape(value->shape());
+  const MapShape canvas{shape.channels, std::max(shape.height, kMinSide), std::max(shape.width, kMinSide)};
+  if (shape.width > kMaxWidth) return TooLarge("a map is %d wide, and the KPU takes %d", shape.width, kMaxWidth);
+  // Firmware can put the model's input straight into KPU RAM.
+  if (!value->producer().is<Input>() || canvas != shape) {
+    KILN_ASSIGN_OR_RETURN(value, OnKpu(UploadOp{ToShape(canvas)}, {&value, 1}));
+  }
+  const BlockId block = sequence_.Add({canvas, {}, Block::Source{value}});
+  Map map{{.size = {canvas.height, canvas.width}}, {Extent{0, shape.height}, Extent{0, shape.width}}};
+  for (int64_t c = 0; c < shape.channels; ++c) map.canvas.planes.push_back({block, c});
+  return map;
+}
+
+StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type) {
+  std::vector<Value*> bands;
+  for (int64_t top = 0; top < map.extents[0].size; top += kMaxHeight) {
+    const int64_t rows = std::min(kMaxHeight, map.extents[0].size - top);
+    KILN_ASSIGN_OR_RETURN(Map band, Pick(sequence_, map, {Sweep{rows, top}, Sweep{map.extents[1].size}}));
+    KILN_ASSIGN_OR_RETURN(bands.emplace_back(),
+                          Download(WithHeight(sequence_, std::move(band), std::max(rows, kMinSide)), type));
+  }
+  return JoinOnCpu(bands, 2, kJoins);
+}
+
+StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
+  if (map.canvas.size[0] > kMaxHeight) return DownloadInBands(map, type);
+  std::optional<std::vector<Run>> runs = AsWholeLayers(sequence_, map.canvas);
+  if (!runs) {
+    Stencil copy = Stencil::Copying(map.channels(), 0);
+    copy.in_order = true;
+    KILN_ASSIGN_OR_RETURN(map.canvas, Apply(sequence_, map.canvas, copy));
+    runs = AsWholeLayers(sequence_, map.canvas);
+    if (!runs) return InternalError("a map's channels could not be put in order");
+  }
+  KILN_RETURN_IF_ERROR(Commit());
+
+  std::vector<Value*> parts;
+  for (const Run& run : *runs) {
+    Value* bytes = values_[run.layer];
+    KILN_ASSIGN_OR_RETURN(Value* part, OnCpu(Reinterpret{type.WithShape(bytes->shape())}, {&bytes, 1}, kCrops));
+    Slice channels = Slice::Whole(part->shape());
+    channels.start[1] = run.first;
+    channels.shape[1] = run.count;
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), SliceOnCpu(part, channels, kCrops));
+  }
+  KILN_ASSIGN_OR_RETURN(Value* whole, JoinOnCpu(parts, 1, kJoins));
+  const auto& [y, x] = map.extents;
+  return SliceOnCpu(whole, {{0, 0, y.begin, x.begin}, {1, 1, 1, 1}, {1, map.channels(), y.size, x.size}}, kCrops);
+}
+
+}  // namespace kiln::k210::lowering

@@ -1,0 +1,44 @@
+// Turns planned blocks into nodes of the graph, and moves maps between the two memories.
+#pragma once
+
+#include "targets/k210/lowering/map.h"
+
+namespace kiln::k210::lowering {
+
+class Emitter {
+ public:
+  Emitter(Graph& graph, int64_t weight_bytes) : graph_(graph), sequence_(weight_bytes) {}
+
+  Sequence& sequence() { return sequence_; }
+  /// New nodes are named after this one.
+  void WorkOn(const Node& node) { name_ = node.name; }
+
+  /// Adds the nodes of all blocks planned so far, which can then no longer be taken back. The last layer is credited
+  /// with `macs`.
+  Status Commit(int64_t macs = 0);
+  Value* ValueOf(BlockId block) const { return values_[block]; }
+
+  /// A map of main memory, or the model's input, in KPU RAM.
+  StatusOr<Map> Upload(Value* value);
+  /// The map in main memory, with the encoding of `type`. It commits.
+  StatusOr<Value*> Download(Map map, const TensorType& type);
+
+  /// A node on the CPU, with what the user is told of it.
+  StatusOr<Value*> OnCpu(Op op, std::span<Value* const> inputs, std::string_view reason);
+  /// The slice on the CPU, unless it takes everything.
+  StatusOr<Value*> SliceOnCpu(Value* value, Slice slice, std::string_view reason);
+  /// The concat on the CPU, unless there is one part.
+  StatusOr<Value*> JoinOnCpu(std::span<Value* const> parts, int64_t axis, std::string_view reason);
+
+ private:
+  StatusOr<Value*> OnKpu(Op op, std::span<Value* const> inputs);
+  StatusOr<Value*> Emit(const Block& block, int64_t macs);
+  StatusOr<Value*> DownloadInBands(const Map& map, const TensorType& type);
+
+  Graph& graph_;
+  Sequence sequence_;
+  std::vector<Value*> values_;  // Of the blocks that are committed.
+  std::string name_;
+};
+
+}  // namespace kiln::k210::lowering

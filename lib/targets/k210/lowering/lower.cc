@@ -1,0 +1,242 @@
+// Replaces the quantised nodes that the KPU has taken with its own layers, keeping track of which maps are in its RAM.
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+
+#include "targets/k210/lowering/blocks.h"
+#include "targets/k210/lowering/ops.h"
+#include "targets/k210/lowering/passes.h"
+#include "targets/k210/lowering/placement.h"
+#include "targets/k210/lowering/tiles.h"
+
+namespace kiln::k210::lowering {
+namespace {
+
+constexpr int64_t kMaxStride = 16;
+
+// A reinterpreted value is the same bytes, unless they have left the KPU on the way.
+Value* Underlying(Value* value) {
+  while (value->producer().is<Reinterpret>() && !Producer<LayerOp>(value->producer().input()))
+    value = value->producer().input();
+  return value;
+}
+
+// Conversions are added after devices are chosen. One from bytes to bytes is a layer, if its neighbours are.
+void TakeConversions(const Graph& graph) {
+  const auto is_byte_map = [](const Value* value) { return IsMap(value) && value->type().dtype == DType::kUInt8; };
+  for (Node* node : graph.order()) {
+    if (!node->is<Convert>() || !is_byte_map(node->input()) || !is_byte_map(node->result())) continue;
+    const auto is_read_on_kpu = [](Use use) { return IsOnKpu(*use.node); };
+    if (IsOnKpu(Underlying(node->input())->producer()) || std::ranges::all_of(node->result()->uses(), is_read_on_kpu)) {
+      node->device = kKpu.name;
+    }
+  }
+}
+
+// Layers have one stride for both axes, a power of two. For any other, this makes the windows dense and gives the
+// slice that then picks the results.
+std::optional<Slice> SplitOffStride(Operation& operation) {
+  auto& [y, x] = operation.sweeps;
+  if (y.count == 1) y.stride = x.count == 1 ? 1 : x.stride;
+  if (x.count == 1) x.stride = y.stride;
+  if (y.stride == x.stride && y.stride <= kMaxStride && std::has_single_bit(static_cast<uint64_t>(y.stride)))
+    return std::nullopt;
+  const Slice slice{{0, 0, 0, 0}, {1, 1, y.stride, x.stride}, operation.result->shape()};
+  for (Sweep& sweep : operation.sweeps) sweep = {(sweep.count - 1) * sweep.stride + 1, sweep.first, sweep.size};
+  return slice;
+}
+
+class Lowering {
+ public:
+  Lowering(Graph& graph, int64_t weight_bytes) : graph_(graph), emitter_(graph, weight_bytes) {}
+
+  Status Run() {
+    TakeConversions(graph_);
+    std::vector<Node*> nodes = graph_.Snapshot();
+    std::erase_if(nodes, [](const Node* node) { return !IsOnKpu(*node); });
+    for (const Node* node : nodes) {
+      for (Value* input : node->inputs()) ++states_[Key(input)].reads_left;
+    }
+    std::set<const Node*> included;
+    for (Node* node : nodes) {
+      if (included.contains(node)) continue;
+      emitter_.WorkOn(*node);
+      const StatusOr<Value*> result = Lower(*node);
+      if (!result.ok()) return WithContext(result.status(), Describe(*node));
+      for (const Node* last = &(*result)->producer(); last != node; last = &last->input()->producer())
+        included.insert(last);
+    }
+    graph_.EraseDeadNodes();
+    return LeadWithWholeInput();
+  }
+
+ private:
+  // Where a value of the original graph can be had. One that the KPU did not make is itself in main memory.
+  struct State {
+    std::optional<Map> map;
+    Value* in_main = nullptr;
+    int64_t reads_left = 0;
+  };
+  // By the id of the producer, which keeps the order of spills the same from run to run.
+  static size_t Key(Value* value) { return Underlying(value)->producer().id(); }
+
+  StatusOr<Value*> Lower(Node& node) {
+    KILN_ASSIGN_OR_RETURN(Operation operation, OperationOf(node));
+    const std::optional<Slice> stride = SplitOffStride(operation);
+    KILN_ASSIGN_OR_RETURN(const Placed placed,
+                          Place(operation, node.op().Macs(node.input_types(), node.result()->type())));
+    for (Value* operand : operation.operands) {
+      if (State& state = states_[Key(operand)]; --state.reads_left == 0) state.map.reset();
+    }
+
+    Value* result = operation.result;
+    State& state = states_[Key(result)];
+    if (const Map* map = std::get_if<Map>(&placed)) {
+      state.map = *map;
+    } else {
+      state.in_main = std::get<Value*>(placed);
+    }
+    if (stride) {
+      KILN_RETURN_IF_ERROR(Evict(result));
+      KILN_ASSIGN_OR_RETURN(
+          state.in_main,
+          emitter_.SliceOnCpu(state.in_main, *stride, "the KPU has one stride for rows and columns: 1, 2, 4, 8 or 16"));
+    }
+    KILN_RETURN_IF_ERROR(ServeOtherDevices(result));
+    if (state.reads_left == 0) state.map.reset();
+    return result;
+  }
+
+  // Readers elsewhere get a download. Reinterpretations that only the KPU reads are left to die with their readers.
+  Status ServeOtherDevices(Value* value) {
+    const std::vector<Use> uses(value->uses().begin(), value->uses().end());
+    for (const Use use : uses) {
+      if (IsOnKpu(*use.node)) continue;
+      if (use.node->is<Reinterpret>() && IsMap(use.node->result())) {
+        KILN_RETURN_IF_ERROR(ServeOtherDevices(use.node->result()));
+        continue;
+      }
+      KILN_ASSIGN_OR_RETURN(Value* in_main, InMain(value));
+      graph_.SetInput(use, in_main);
+    }
+    return OkStatus();
+  }
+
+  StatusOr<Value*> InMain(Value* value) {
+    Value* bytes = Underlying(value);
+    if (!IsOnKpu(bytes->producer())) return value;
+    State& state = states_[Key(value)];
+    if (state.in_main == nullptr && state.map) {
+      KILN_ASSIGN_OR_RETURN(state.in_main, emitter_.Download(*state.map, bytes->type()));
+    }
+    if (state.in_main == nullptr) return InternalError("a map is in neither memory");
+    return value == bytes ? state.in_main : emitter_.OnCpu(Reinterpret{value->type()}, {&state.in_main, 1}, "");
+  }
+
+  Status Evict(Value* value) {
+    KILN_RETURN_IF_ERROR(InMain(Underlying(value)).status());
+    states_[Key(value)].map.reset();
+    return OkStatus();
+  }
+
+  // The value with the largest block in KPU RAM, other than these.
+  Value* Largest(std::span<Value* const> except) {
+    Value* largest = nullptr;
+    int64_t most = 0;
+    for (const auto& [key, state] : states_) {
+      if (!state.map || std::ranges::count(except, key, Key) > 0) continue;
+      const int64_t bytes = emitter_.sequence()[state.map->canvas.planes[0].block].shape.ram_bytes();
+      if (bytes > most) std::tie(largest, most) = std::pair(graph_.node(key)->result(), bytes);
+    }
+    return largest;
+  }
+
+  int64_t LiveBytes() {
+    std::set<BlockId> blocks;
+    int64_t bytes = 0;
+    for (const auto& [key, state] : states_) {
+      if (!state.map) continue;
+      const BlockId block = state.map->canvas.planes[0].block;
+      if (blocks.insert(block).second) bytes += emitter_.sequence()[block].shape.ram_bytes();
+    }
+    return bytes;
+  }
+
+  // Plans the operation on whole maps, beside all that is in KPU RAM.
+  StatusOr<Map> PlanWhole(const Operation& operation) {
+    Sequence& sequence = emitter_.sequence();
+    const BlockId first = sequence.size();
+    sequence.Reserve(LiveBytes());
+    std::map<size_t, Map> uploads;
+    std::vector<Map> maps;
+    for (Value* operand : operation.operands) {
+      const std::optional<Map>& resident = states_[Key(operand)].map;
+      if (!resident && !uploads.contains(Key(operand))) {
+        KILN_ASSIGN_OR_RETURN(Value* source, InMain(Underlying(operand)));
+        KILN_ASSIGN_OR_RETURN(uploads[Key(operand)], emitter_.Upload(source));
+      }
+      maps.push_back(resident ? *resident : uploads[Key(operand)]);
+    }
+    KILN_ASSIGN_OR_RETURN(Map result, operation.run(sequence, maps, operation.sweeps));
+    if (sequence.PeakBytes(first) > kKpuRamBytes) return TooLarge("it does not fit KPU RAM");
+    for (auto& [key, map] : uploads) states_[key].map = std::move(map);
+    return result;
+  }
+
+  // While KPU RAM is too full, other maps wait in main memory. If that is not enough, it takes tiles.
+  StatusOr<Placed> Place(const Operation& operation, int64_t macs) {
+    for (;;) {
+      const BlockId first = emitter_.sequence().size();
+      const StatusOr<Map> result = PlanWhole(operation);
+      if (result.ok()) {
+        KILN_RETURN_IF_ERROR(emitter_.Commit(macs));
+        return *result;
+      }
+      emitter_.sequence().Truncate(first);
+      Value* other = Largest(operation.operands);
+      if (other == nullptr) break;
+      KILN_RETURN_IF_ERROR(Evict(other));
+    }
+    std::vector<Value*> operands;
+    for (Value* operand : operation.operands) {
+      KILN_RETURN_IF_ERROR(Evict(operand));
+      KILN_ASSIGN_OR_RETURN(operands.emplace_back(), InMain(operand));
+    }
+    return RunInTiles(emitter_, operation, operands, macs);
+  }
+
+  // In a kmodel v3, the first layer's registers define the model's input. If that layer reads only part of the input,
+  // or a wider canvas, a copy goes first.
+  Status LeadWithWholeInput() {
+    Value* input = graph_.inputs()[0]->result();
+    const std::vector<Use> uses(input->uses().begin(), input->uses().end());
+    const auto reads_kpu_ram = [](Use use) { return IsOnKpu(*use.node) && !use.node->is<UploadOp>(); };
+    if (graph_.inputs().size() > 1 || uses.empty() || !std::ranges::all_of(uses, reads_kpu_ram)) return OkStatus();
+    const Node* first = *std::ranges::find_if(graph_.order(), [](const Node* node) { return node->is<LayerOp>(); });
+    const MapShape shape = ToMapShape(input->shape());
+    if (first->input() == input || shape.height > kMaxHeight || shape.channels > kMaxChannels ||
+        2 * shape.ram_bytes() > kKpuRamBytes) {
+      return OkStatus();
+    }
+    emitter_.WorkOn(input->producer());
+    KILN_ASSIGN_OR_RETURN(const Map map, emitter_.Upload(input));
+    const BlockId copy = CopyOf(emitter_.sequence(), map.canvas.planes[0].block);
+    KILN_RETURN_IF_ERROR(emitter_.Commit());
+    for (const Use use : uses) graph_.SetInput(use, emitter_.ValueOf(copy));
+    return OkStatus();
+  }
+
+  Graph& graph_;
+  Emitter emitter_;
+  std::map<size_t, State> states_;
+};
+
+}  // namespace
+
+Pass LowerToKpu(const TargetSettings& settings) {
+  return {"k210-lower-to-kpu",
+          [bytes = settings.weight_bits / 8](Graph& graph) { return Lowering(graph, bytes).Run(); }};
+}
+
+}  // namespace kiln::k210::lowering

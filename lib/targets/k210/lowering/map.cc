@@ -1,0 +1,228 @@
+#include "targets/k210/lowering/map.h"
+
+#include <algorithm>
+
+#include "targets/k210/lowering/blocks.h"
+
+namespace kiln::k210::lowering {
+namespace {
+
+using Position = std::array<int64_t, 2>;
+
+// ---- The canvas
+
+// Rows have a fixed pitch within a layout, so there a change of width moves nothing.
+bool HasSameLayout(const Map& map, int64_t width) {
+  const MapShape now = map.canvas.Shape(1);
+  const MapShape then{1, 1, width};
+  return now.channels_per_line() == then.channels_per_line() && now.lines_per_row() == then.lines_per_row();
+}
+
+StatusOr<Map> WithWidth(Map map, int64_t width) {
+  if (!HasSameLayout(map, width))
+    return Unsupported("a map of width %d cannot be read as %d wide", map.canvas.size[1], width);
+  if (width > map.canvas.size[1]) map.extents[1].blank_after = false;
+  map.canvas.size[1] = width;
+  return map;
+}
+
+// Puts blank channels after each line's worth of real ones, and then reads them as more rows. That takes fewer layers
+// than copying rows, but the height can only be multiplied.
+StatusOr<Map> WithBlankChannelsAsRows(Sequence& sequence, Map map, int64_t factor) {
+  const int64_t group = map.canvas.Shape(1).channels_per_line();
+  const Stencil copies = Stencil::Copying(map.channels(), map.blank);
+  Stencil spread{.curve = copies.curve, .zero = copies.zero, .in_order = true};
+  spread.filters.resize(RoundUp(map.channels(), group) * factor, {.bias = static_cast<double>(map.blank)});
+  for (int64_t c = 0; c < map.channels(); ++c)
+    spread.filters[c / group * group * factor + c % group] = copies.filters[c];
+  KILN_ASSIGN_OR_RETURN(const Canvas canvas, Apply(sequence, map.canvas, spread));
+
+  map.extents[0].blank_after |= map.extents[0].end() == map.canvas.size[0];
+  map.canvas.size[0] *= factor;
+  const BlockId block = sequence.AddView(canvas.planes[0].block, 0, map.canvas.Shape(map.channels()));
+  for (int64_t c = 0; c < map.channels(); ++c) map.canvas.planes[c] = {block, c};
+  return map;
+}
+
+// Gives the canvas room for the windows' results. It also drops junk columns, where that is free.
+StatusOr<Map> WithRoom(Sequence& sequence, Map map, const Sweeps& sweeps) {
+  const int64_t width = std::max(sweeps[1].Room(), map.extents[1].end());
+  if (width > map.canvas.size[1] || (!map.extents[1].blank_after && HasSameLayout(map, width))) {
+    KILN_ASSIGN_OR_RETURN(map, WithWidth(std::move(map), width));
+  }
+  const int64_t height = sweeps[0].Room();
+  if (height <= map.canvas.size[0]) return map;
+  std::vector<std::function<StatusOr<Map>()>> ways = {[&] { return WithHeight(sequence, map, height); }};
+  // Spare rows cost every later layer time, unless the canvas is tiny anyway.
+  if (map.canvas.size[0] < 2 * kMinSide) {
+    ways.emplace_back([&] { return WithBlankChannelsAsRows(sequence, map, CeilDiv(height, map.canvas.size[0])); });
+  }
+  return sequence.Cheapest(ways);
+}
+
+// Moves the map on its canvas, by one depthwise layer for each pixel.
+StatusOr<Map> MovedTo(Sequence& sequence, Map map, Position begin) {
+  while (begin != Position{map.extents[0].begin, map.extents[1].begin}) {
+    Position offset;
+    for (const size_t axis : {0, 1}) {
+      Extent& extent = map.extents[axis];
+      extent.blank_before |= extent.begin == 0;
+      extent.blank_after |= extent.end() == map.canvas.size[axis];
+      offset[axis] = std::clamp<int64_t>(extent.begin - begin[axis], -1, 1);
+      extent.begin -= offset[axis];
+    }
+    KILN_ASSIGN_OR_RETURN(map.canvas, Apply(sequence, map.canvas, Stencil::Copying(map.channels(), map.blank, offset)));
+  }
+  return map;
+}
+
+// Makes whatever the windows read beyond the map `blank`.
+StatusOr<Map> Padded(Sequence& sequence, Map map, const Sweeps& sweeps, int64_t blank) {
+  if (std::exchange(map.blank, blank) != blank) {
+    for (Extent& extent : map.extents) extent.blank_before = extent.blank_after = false;
+  }
+  for (const bool before : {true, false}) {
+    Position begin;
+    for (const size_t axis : {0, 1}) {
+      const Extent& extent = map.extents[axis];
+      const bool reads_junk = before ? sweeps[axis].first < 0 && !extent.blank_before
+                                     : sweeps[axis].end() > extent.size && !extent.blank_after;
+      begin[axis] = !reads_junk ? extent.begin : before ? 0 : map.canvas.size[axis] - extent.size;
+    }
+    KILN_ASSIGN_OR_RETURN(map, MovedTo(sequence, std::move(map), begin));
+  }
+  return map;
+}
+
+// Where on its canvas the result begins, so that taps are as near as can be. It is a multiple of `step`.
+int64_t PlaceResult(const Map& map, const Sweep& sweep, size_t axis, int64_t step) {
+  const auto radius = [&](int64_t begin) {
+    const int64_t first = map.extents[axis].begin + sweep.first - sweep.stride * begin;
+    return std::max(-first, first + sweep.size - 1);
+  };
+  int64_t best = 0;
+  for (int64_t begin = 0; begin + sweep.count <= map.canvas.size[axis] / sweep.stride; begin += step) {
+    if (radius(begin) < radius(best)) best = begin;
+  }
+  return best;
+}
+
+// ---- Maximum
+
+// Whether the windows are made of whole 2x2 tiles, which a cheaper pool can reduce first.
+bool IsTiled(const Sweep& sweep) {
+  return sweep.first == 0 && sweep.size > 2 && sweep.size % 2 == 0 && (sweep.stride % 2 == 0 || sweep.count == 1);
+}
+
+// Each 2x2 pool widens the window by one pixel, towards the end. After a shift of one pixel it widens it towards the
+// start. Those come last, when the row that a shift drops is already part of its neighbour.
+StatusOr<Map> WidenWindows(Sequence& sequence, Map map, const Sweeps& sweeps, bool halve) {
+  const int64_t steps = sweeps[0].size - 1;
+  for (int64_t step = 0; step < steps; ++step) {
+    Position offset;
+    for (const size_t axis : {0, 1}) offset[axis] = step >= steps + sweeps[axis].first ? -1 : 0;
+    Stencil stencil = Stencil::Copying(map.channels(), 0, offset);
+    stencil.pool = halve && step == steps - 1 ? PoolType::kMax2 : PoolType::kMax2Stride1;
+    KILN_ASSIGN_OR_RETURN(map.canvas, Apply(sequence, map.canvas, stencil));
+  }
+  for (const size_t axis : {0, 1}) {
+    const Extent& extent = map.extents[axis];
+    map.extents[axis] = halve ? Extent{extent.begin / 2, sweeps[axis].count} : Extent{extent.begin, extent.size};
+  }
+  return map;
+}
+
+}  // namespace
+
+Map WithHeight(Sequence& sequence, Map map, int64_t height) {
+  const int64_t old_height = map.canvas.size[0];
+  if (height == old_height) return map;
+  const auto [least, most] = std::ranges::minmax(map.canvas.planes, {}, &Plane::channel);
+  const int64_t first = least.channel - least.channel % map.canvas.Shape(1).channels_per_line();
+  const int64_t channels = most.channel + 1 - first;
+  Extent& extent = map.extents[0];
+  const Rows rows{ChannelsOf(sequence, least.block, first, map.canvas.Shape(channels)),
+                  std::clamp<int64_t>(old_height - height, 0, extent.begin), std::min(height, old_height)};
+  extent.begin -= rows.first;
+  extent.blank_after &= height < old_height;
+  map.canvas.size[0] = height;
+  const BlockId block = CopyRows(sequence, {&rows, 1}, map.canvas.Shape(channels));
+  for (Plane& plane : map.canvas.planes) plane = {block, plane.channel - first};
+  return map;
+}
+
+StatusOr<Map> Convolve(Sequence& sequence, Map map, Stencil stencil, const Sweeps& sweeps) {
+  const int64_t pool = PoolStride(stencil.pool);
+  Sweeps overall = sweeps;
+  for (Sweep& sweep : overall) sweep = {.count = sweep.count / pool, .stride = sweep.stride * pool};
+  KILN_ASSIGN_OR_RETURN(map, WithRoom(sequence, std::move(map), overall));
+  KILN_ASSIGN_OR_RETURN(map, Padded(sequence, std::move(map), sweeps, stencil.zero));
+
+  Map result;
+  stencil.stride = sweeps[0].stride;
+  for (const size_t axis : {0, 1}) {
+    const Sweep& sweep = sweeps[axis];
+    const int64_t begin = PlaceResult(map, sweep, axis, pool);
+    const int64_t first = map.extents[axis].begin + sweep.first - sweep.stride * begin;
+    for (Filter& filter : stencil.filters) {
+      for (Tap& tap : filter.taps) tap.offset[axis] = static_cast<int16_t>(tap.offset[axis] + first);
+    }
+    stencil.needed[axis] = {begin, begin + sweep.count};
+    result.extents[axis] = {begin / pool, sweep.count / pool};
+  }
+  KILN_ASSIGN_OR_RETURN(result.canvas, Apply(sequence, map.canvas, stencil));
+  return result;
+}
+
+StatusOr<Map> Pick(Sequence& sequence, Map map, const Sweeps& sweeps) {
+  if (sweeps[0].stride > 1) return Convolve(sequence, map, Stencil::Copying(map.channels(), 0), sweeps);
+  for (const size_t axis : {0, 1})
+    map.extents[axis] = {map.extents[axis].begin + sweeps[axis].first, sweeps[axis].count};
+  return map;
+}
+
+StatusOr<Map> MaxPool(Sequence& sequence, Map map, Sweeps sweeps) {
+  while (std::ranges::all_of(sweeps, IsTiled)) {
+    Sweeps tiles;
+    for (const size_t axis : {0, 1}) {
+      Sweep& sweep = sweeps[axis];
+      tiles[axis] = {CeilDiv(std::min(sweep.end(), map.extents[axis].size), 2), 0, 2, 2};
+      sweep = {sweep.count, 0, sweep.size / 2, CeilDiv(sweep.stride, 2)};
+    }
+    KILN_ASSIGN_OR_RETURN(map, MaxPool(sequence, std::move(map), tiles));
+  }
+  const bool halve = sweeps[0].stride == 2 && sweeps[0].size > 1;
+  if (halve) {
+    KILN_ASSIGN_OR_RETURN(map, WithRoom(sequence, std::move(map), sweeps));
+  }
+  // The lowest level never wins, so as padding it does not count.
+  KILN_ASSIGN_OR_RETURN(map, Padded(sequence, std::move(map), sweeps, 0));
+  if (halve) {
+    Position begin;
+    for (const size_t axis : {0, 1}) {
+      begin[axis] = std::min(map.extents[axis].begin, map.canvas.size[axis] - 2 * sweeps[axis].count) / 2 * 2;
+    }
+    KILN_ASSIGN_OR_RETURN(map, MovedTo(sequence, std::move(map), begin));
+    return WidenWindows(sequence, std::move(map), sweeps, true);
+  }
+  KILN_ASSIGN_OR_RETURN(map, WidenWindows(sequence, std::move(map), sweeps, false));
+  for (Sweep& sweep : sweeps) sweep = {.count = sweep.count, .stride = sweep.stride};
+  return Pick(sequence, std::move(map), sweeps);
+}
+
+StatusOr<Map> Stack(Sequence& sequence, std::span<const Map> maps) {
+  // The map with the most channels stays where it is.
+  const Map& model = std::ranges::max(maps, {}, &Map::channels);
+  Map stack{{.size = model.canvas.size}};
+  for (const size_t axis : {0, 1}) stack.extents[axis] = {model.extents[axis].begin, model.extents[axis].size};
+  for (Map map : maps) {
+    KILN_ASSIGN_OR_RETURN(map, WithWidth(map, std::max(map.canvas.size[1], stack.canvas.size[1])));
+    KILN_ASSIGN_OR_RETURN(map, MovedTo(sequence, WithHeight(sequence, map, stack.canvas.size[0]),
+                                       {stack.extents[0].begin, stack.extents[1].begin}));
+    KILN_ASSIGN_OR_RETURN(map, WithWidth(map, stack.canvas.size[1]));
+    stack.canvas.planes.insert(stack.canvas.planes.end(), map.canvas.planes.begin(), map.canvas.planes.end());
+  }
+  return stack;
+}
+
+}  // namespace kiln::k210::lowering

@@ -1,0 +1,291 @@
+// The KPU's converters. They say what it takes; LowerToKpu then replaces all of those nodes together.
+#include "targets/k210/lowering/placement.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "runtime/k210/timing.h"
+#include "targets/k210/lowering/layer.h"
+
+namespace kiln::k210::lowering {
+namespace {
+
+using enum Binary::Kind;
+
+// Leaves room for a tile's results beside its halo.
+constexpr int64_t kMaxWindow = kMaxHeight / 2;
+
+// ---- Whether a light op is worth its place
+
+std::vector<const Value*> Variables(const Node& node) {
+  std::vector<const Value*> operands(node.inputs().begin(), node.inputs().end());
+  std::erase_if(operands, [](const Value* value) { return value->constant() != nullptr; });
+  return operands;
+}
+
+bool HasMaps(const Node& node) { return IsMap(node.result()) && std::ranges::all_of(Variables(node), IsMap); }
+
+// Pixels go to either memory for nothing. Until the producer has its device, this is a guess.
+bool ComesFromKpu(const Value* value) {
+  while (value->producer().is<Reinterpret>()) value = value->producer().input();
+  return value->producer().device.empty() ? FollowsConvolution(value) : IsOnKpu(value->producer());
+}
+
+// A light op's last limit is this very question, so looking ahead leaves it out.
+bool MeetsLimits(Node& node, bool with_last);
+
+bool FeedsKpu(const Value* value, int& budget) {
+  return std::ranges::any_of(value->uses(), [&](Use use) {
+    if (const NodeRef<Conv2D> conv(*use.node); conv) return SuitsKpu(conv);
+    return --budget > 0 && (use.node->is<Reinterpret>() || MeetsLimits(*use.node, false)) &&
+           FeedsKpu(use.node->result(), budget);
+  });
+}
+
+double DownloadMicroseconds(const Value* value) {
+  const Shape& shape = value->shape();
+  return CpuMicroseconds(CpuWork::kDownload, shape[1] * std::max(shape[2], kMinSide) * std::max(shape[3], kMinSide));
+}
+
+double CpuWorkMicroseconds(Node& node) {
+  const int64_t count = node.result()->type().element_count();
+  if (const NodeRef<Pool2D> pool(node); pool)
+    return CpuMicroseconds(CpuWork::kPoolTap, count * pool->window.y.size * pool->window.x.size);
+  if (node.op().info().moves_data) return 0;
+  return CpuMicroseconds(node.is<Binary>() || node.is<Resample>() ? CpuWork::kArithmetic : CpuWork::kConvert, count);
+}
+
+// An activation runs in the table of the layer before it, unless that layer only moves bytes or has pooled them.
+bool ExtendsLayer(Node& node) {
+  const Node& producer = node.input()->producer();
+  return IsActivation(node) && NeedsDevice(producer) && !producer.is<Reinterpret>() &&
+         !producer.op().info().moves_data && !producer.is<Pool2D>();
+}
+
+// The op itself takes the KPU a layer or two, so it is the copies between the memories that decide.
+bool IsFasterThere(Node& node) {
+  if (ComesFromKpu(node.input()) && node.input()->uses().size() == 1 && ExtendsLayer(node)) return true;
+  const auto upload = [](const Value* value) {
+    return CpuMicroseconds(CpuWork::kUpload, value->type().element_count());
+  };
+  double kpu = KpuMicroseconds({.input = {1, kMinSide, kMinSide}, .output_channels = 1});
+  double cpu = CpuWorkMicroseconds(node);
+  bool is_between_layers = true;
+  for (const Value* operand : Variables(node)) {
+    is_between_layers &= ComesFromKpu(operand);
+    if (ComesFromKpu(operand)) {
+      cpu += DownloadMicroseconds(operand);
+    } else {
+      kpu += upload(operand);
+    }
+  }
+  int budget = 32;
+  if (!FeedsKpu(node.result(), budget)) return kpu + DownloadMicroseconds(node.result()) < cpu;
+  // However small the map, leaving the KPU and coming back would rule out kmodel v3 and its faster copies.
+  return is_between_layers || kpu < cpu + upload(node.result());
+}
+
+// ---- Limits
+
+// How many shifted copies of a channel bring all of its taps within a 3x3 kernel.
+int64_t CopiesNeeded(const WindowAxis& axis) {
+  return axis.dilation > 1 ? axis.size : axis.size <= 3 ? 1 : (axis.size + 1) / 2;
+}
+
+bool HasSmallWindow(const Window& window) {
+  return std::ranges::all_of(std::array{window.y, window.x}, [](const WindowAxis& axis) {
+    return std::max({axis.extent(), axis.pad_before, axis.pad_after}) <= kMaxWindow;
+  });
+}
+
+bool HasSquareWindow(NodeRef<Pool2D> pool) {
+  const auto covers = [&](const WindowAxis& axis, size_t index) {
+    return pool.result()->shape()[index] == 1 && axis.size - axis.pad_before >= pool.input()->shape()[index];
+  };
+  const auto suits = [](const WindowAxis& axis) {
+    return axis.dilation == 1 && axis.pad_before <= std::max<int64_t>(axis.size - 2, 0) &&
+           axis.pad_before + axis.pad_after < axis.size;
+  };
+  const auto& [y, x] = pool->window;
+  if (!suits(y) || !suits(x)) return false;
+  return y.size == x.size || (covers(y, 2) && (covers(x, 3) || pool.input()->shape()[2] <= x.size)) ||
+         (covers(x, 3) && pool.input()->shape()[3] <= y.size);
+}
+
+bool IsKpuArithmetic(NodeRef<Binary> binary) {
+  if (IsActivation(binary)) return true;
+  if (binary->kind == kPRelu) return PerChannel(binary.input(1), binary.input()).has_value();
+  return (binary->kind == kAdd || binary->kind == kSub) && Variables(binary).size() == 2 &&
+         binary.input(0)->shape() == binary.input(1)->shape();
+}
+
+bool HasKpuPadding(NodeRef<Pad> pad) {
+  const int64_t most = std::max({pad->before[2], pad->after[2], pad->before[3], pad->after[3]});
+  return most == 0 || (pad->value == 0 && most <= kMaxWindow);
+}
+
+StatusOr<Layer> NotLowered(Node&) { return InternalError("it was left out when the KPU's layers were made"); }
+
+constexpr std::string_view kMaps = "tensors are maps with a batch of 1";
+
+// An op that the CPU could do in a pass or two over the data.
+template <class T>
+Converter<T> Light(std::vector<typename Converter<T>::Limit> limits) {
+  limits.insert(limits.begin(), {kMaps, HasMaps});
+  limits.push_back({"the op saves more time than copies to and from it cost", IsFasterThere});
+  Converter<T> converter{.limits = std::move(limits), .precision = Precision::kQuantized, .convert = NotLowered};
+  if (T::kInfo.moves_data || std::is_same_v<T, Pool2D>) converter.fix_ranges = ShareResultRange;
+  if (T::kInfo.elementwise) converter.extends_layer = ExtendsLayer;
+  return converter;
+}
+
+KILN_REGISTER_CONVERTER(kKpu, Converter<Conv2D>{
+                                  .limits = {{kConstantWeights, HasConstantWeights},
+                                             {kMaps, HasMaps},
+                                             {"the window and its padding span at most 128 pixels",
+                                              [](NodeRef<Conv2D> conv) { return HasSmallWindow(conv->window); }},
+                                             {"a filter's taps fit 3x3 windows of 1024 channels", FitsOneLayer}},
+                                  .precision = Precision::kQuantized,
+                                  .convert = NotLowered});
+
+KILN_REGISTER_CONVERTER(
+    kKpu, Light<Pool2D>({{"a mean has no padding and follows a convolution, which lets it become one",
+                          [](NodeRef<Pool2D> pool) { return pool->kind == Pool2D::Kind::kMax; }},
+                         {"the window spans at most 128 pixels",
+                          [](NodeRef<Pool2D> pool) { return HasSmallWindow(pool->window); }},
+                         {"the window is square, without dilation, and larger than its padding", HasSquareWindow}}));
+
+KILN_REGISTER_CONVERTER(
+    kKpu, Light<Binary>({{"it adds or subtracts maps of one shape, is a PReLU, or is a rising function of one map",
+                          IsKpuArithmetic}}));
+KILN_REGISTER_CONVERTER(kKpu,
+                        Light<Unary>({{"the function is an activation such as sigmoid, tanh, SiLU, hard-swish or GELU",
+                                       IsActivation}}));
+KILN_REGISTER_CONVERTER(kKpu, Light<Clamp>({}));
+KILN_REGISTER_CONVERTER(
+    kKpu, Light<Resample>({{"it is linear upsampling by 2 or 3, of which the CPU repeats the pixels",
+                            [](NodeRef<Resample> resample) { return AsSmoothing(resample).has_value(); }}}));
+
+KILN_REGISTER_CONVERTER(kKpu, Light<Concat>({{"it joins channels, none of them constant", [](NodeRef<Concat> concat) {
+                                                return concat->axis == 1 &&
+                                                       Variables(concat).size() == concat.node().inputs().size();
+                                              }}}));
+KILN_REGISTER_CONVERTER(kKpu, Light<Take>({{"it picks channels", [](NodeRef<Take> take) { return take->axis == 1; }}}));
+KILN_REGISTER_CONVERTER(kKpu, Light<Slice>({{"rows and columns go forwards, with one step: 1, 2 or 4",
+                                             [](NodeRef<Slice> slice) {
+                                               const int64_t step = slice->step[2];
+                                               return step == slice->step[3] && (step == 1 || step == 2 || step == 4);
+                                             }}}));
+KILN_REGISTER_CONVERTER(kKpu, Light<Pad>({{"new rows and columns hold zeros, and number at most 128", HasKpuPadding}}));
+
+KILN_REGISTER_CONVERTER(kKpu,
+                        Converter<Normalize>{
+                            .limits = {{kMaps, HasMaps},
+                                       {"it runs along the channels",
+                                        [](NodeRef<Normalize> normalize) { return normalize->axis == 1; }}},
+                            .precision = Precision::kQuantized,
+                            // The range is that of every possible pixel, not of those that calibration happened to see.
+                            .fix_ranges =
+                                [](NodeRef<Normalize> normalize, RangeFixes& fixes) {
+                                  fixes.covered.emplace_back(normalize.result(), normalize->ResultRange());
+                                },
+                            .convert = NotLowered});
+
+bool MeetsLimits(Node& node, bool with_last) {
+  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
+    if (converter.device.name != kKpu.name || converter.op != node.op().name() || converter.limits.empty()) continue;
+    return std::all_of(converter.limits.begin(), converter.limits.end() - (with_last ? 0 : 1),
+                       [&](const auto& limit) { return limit.holds(node); });
+  }
+  return false;
+}
+
+}  // namespace
+
+bool IsMap(const Value* value) {
+  const TensorType& type = value->type();
+  return type.rank() == 4 && type.shape[0] == 1 && type.Real().dtype == DType::kFloat32 &&
+         (!type.quantization || type.has_one_scale());
+}
+
+bool FollowsConvolution(const Value* value) {
+  for (int depth = 0; depth < 16; ++depth) {
+    const Node& node = value->producer();
+    if (node.is<Conv2D>() || node.is<Normalize>()) return true;
+    if (node.is<Input>()) return value->type().dtype != DType::kFloat32;
+    const auto operand = std::ranges::find(node.inputs(), nullptr, &Value::constant);
+    const OpInfo& info = node.op().info();
+    const bool is_light = info.moves_data || info.elementwise || node.is<Pool2D>() || node.is<Reduce>() ||
+                          node.is<Resample>() || node.is<Reinterpret>();
+    if (!is_light || operand == node.inputs().end()) return false;
+    value = *operand;
+  }
+  return true;  // So long a chain of adds has convolutions beside it.
+}
+
+bool FitsOneLayer(NodeRef<Conv2D> conv) {
+  const int64_t channels = conv.weights()->shape()[1];
+  const bool is_vector = conv.input()->type().element_count() == channels && conv->window == Window{};
+  return is_vector ? channels <= kMaxVectorLength
+                   : channels * CopiesNeeded(conv->window.y) * CopiesNeeded(conv->window.x) <= kMaxChannels;
+}
+
+bool SuitsKpu(NodeRef<Conv2D> conv) { return MeetsLimits(conv, true); }
+
+bool IsActivation(Node& node) {
+  if (const NodeRef<Unary> unary(node); unary) {
+    using enum Unary::Kind;
+    constexpr Unary::Kind kKinds[] = {kSigmoid,  kTanh,     kSilu, kHardSwish, kGelu,
+                                      kGeluTanh, kSoftplus, kErf,  kAtan,      kAsinh};
+    return std::ranges::count(kKinds, unary->kind) > 0;
+  }
+  const NodeRef<Binary> binary(node);
+  if (!binary) return node.is<Clamp>();
+  const Tensor* constant = binary.input(1)->constant();
+  if (constant == nullptr || constant->size() != 1 || !IsRealValued(node)) return false;
+  const float value = Dequantize(*constant).values<float>()[0];
+  const bool scales = binary->kind == kMul || binary->kind == kDiv || binary->kind == kPRelu;
+  return std::isfinite(value) && binary->kind != kPow && binary->kind != kRemainder && (!scales || value > 0);
+}
+
+std::optional<std::vector<float>> PerChannel(const Value* constant, const Value* map) {
+  if (constant->constant() == nullptr || constant->type().Real().dtype != DType::kFloat32) return std::nullopt;
+  const Tensor real = Dequantize(*constant->constant());
+  const int64_t channels = map->shape()[1];
+  if (real.size() != real.shape()[1] || real.size() > channels) return std::nullopt;
+  std::vector<float> values;
+  for (int64_t c = 0; c < channels; ++c) values.push_back(real.values<float>()[c % real.size()]);
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); }) ? std::optional(values)
+                                                                                       : std::nullopt;
+}
+
+Resample Upsampling(int64_t axis, int64_t size, int64_t factor, const std::array<int64_t, 3>& filter) {
+  Resample resample{axis, 3};
+  for (int64_t i = 0; i < size * factor; ++i) {
+    for (const int64_t tap : {0, 1, 2}) {
+      resample.indices.push_back(std::clamp<int64_t>(i + tap - 1, 0, size * factor - 1) / factor);
+      resample.weights.push_back(static_cast<float>(filter[tap]) /
+                                 static_cast<float>(filter[0] + filter[1] + filter[2]));
+    }
+  }
+  return resample;
+}
+
+bool HaveSameEffect(const Resample& a, const Resample& b) {
+  std::map<std::pair<int64_t, int64_t>, float> difference;
+  for (int64_t i = 0; i < std::ssize(a.indices); ++i) difference[{i / a.taps, a.indices[i]}] += a.weights[i];
+  for (int64_t i = 0; i < std::ssize(b.indices); ++i) difference[{i / b.taps, b.indices[i]}] -= b.weights[i];
+  return a.axis == b.axis &&
+         std::ranges::all_of(difference, [](const auto& entry) { return std::abs(entry.second) < 1e-4F; });
+}
+
+std::optional<std::array<int64_t, 3>> AsSmoothing(NodeRef<Resample> resample) {
+  const int64_t size = resample.input()->shape()[resample->axis];
+  for (const std::array<int64_t, 3>& filter : kSmoothings) {
+    if (resample->axis >= 2 && HaveSameEffect(*resample, Upsampling(resample->axis, size, 1, filter))) return filter;
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln::k210::lowering

@@ -1,0 +1,370 @@
+#include "targets/k210/lowering/stencil.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "targets/k210/lowering/blocks.h"
+
+namespace kiln::k210::lowering {
+namespace {
+
+using Offset = std::array<int64_t, 2>;
+using Way = std::function<StatusOr<Canvas>()>;
+
+// Whether the filters may still be split into chunks. Splitting once is enough, and keeps the search small.
+enum class Chunks : bool { kNo, kYes };
+
+StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks);
+
+// ---- What a stencil reads
+
+// The least and the greatest offset along each axis.
+std::array<std::pair<int64_t, int64_t>, 2> Bounds(const Stencil& stencil) {
+  std::optional<std::array<std::pair<int64_t, int64_t>, 2>> bounds;
+  for (const Filter& filter : stencil.filters) {
+    for (const Tap& tap : filter.taps) {
+      if (!bounds) bounds = {{{tap.offset[0], tap.offset[0]}, {tap.offset[1], tap.offset[1]}}};
+      for (const size_t axis : {0, 1}) {
+        auto& [least, most] = (*bounds)[axis];
+        least = std::min<int64_t>(least, tap.offset[axis]);
+        most = std::max<int64_t>(most, tap.offset[axis]);
+      }
+    }
+  }
+  return bounds.value_or(decltype(bounds)::value_type{});
+}
+
+int64_t Radius(const Stencil& stencil) {
+  const auto [y, x] = Bounds(stencil);
+  return std::max({-y.first, y.second, -x.first, x.second});
+}
+
+bool OnlyCopies(const Stencil& stencil) { return stencil.curve == IdentityCurve(); }
+
+// Whether each filter reads one channel, and no other filter reads it.
+bool IsOneToOne(const Stencil& stencil) {
+  std::set<int32_t> seen;
+  return std::ranges::all_of(stencil.filters, [&](const Filter& filter) {
+    const auto on_first = [&](const Tap& tap) { return tap.channel == filter.taps[0].channel; };
+    return !filter.taps.empty() && std::ranges::all_of(filter.taps, on_first) &&
+           seen.insert(filter.taps[0].channel).second;
+  });
+}
+
+// How many filters at the front read channels that the rest do not: those of one group of a grouped convolution.
+int64_t FirstGroupSize(const Stencil& stencil, size_t channels) {
+  std::vector<int64_t> last_reader(channels);
+  for (int64_t o = 0; o < std::ssize(stencil.filters); ++o) {
+    for (const Tap& tap : stencil.filters[o].taps) last_reader[tap.channel] = o;
+  }
+  int64_t end = 1;
+  for (int64_t o = 0; o < end && end < std::ssize(stencil.filters); ++o) {
+    for (const Tap& tap : stencil.filters[o].taps) end = std::max(end, last_reader[tap.channel] + 1);
+  }
+  return end;
+}
+
+template <class Edit>
+Stencil WithTaps(Stencil stencil, const Edit& edit) {
+  for (Filter& filter : stencil.filters) {
+    for (Tap& tap : filter.taps) tap = edit(tap);
+  }
+  return stencil;
+}
+
+// ---- One layer
+
+// The planes that a stencil reads, in one block, and for each plane of the input its channel there.
+struct Operand {
+  BlockId block;
+  std::vector<int64_t> channels;
+  int64_t first, end;
+};
+
+// A concat or a take can list one plane twice. If a filter reads both, their weights might not fit one byte together,
+// so the repeats get planes of their own.
+StatusOr<Canvas> WithoutRepeats(Sequence& sequence, Canvas canvas, const Stencil& stencil) {
+  std::map<std::pair<BlockId, int64_t>, size_t> first_listing;
+  std::vector<size_t> originals;
+  for (const auto [block, channel] : canvas.planes) {
+    originals.push_back(first_listing.try_emplace({block, channel}, originals.size()).first->second);
+  }
+  if (first_listing.size() == originals.size()) return canvas;
+  std::set<int32_t> repeats;
+  for (const Filter& filter : stencil.filters) {
+    std::map<size_t, int32_t> listing_read;
+    for (const Tap& tap : filter.taps) {
+      if (listing_read.try_emplace(originals[tap.channel], tap.channel).first->second != tap.channel)
+        repeats.insert(tap.channel);
+    }
+  }
+  if (repeats.empty()) return canvas;
+  std::vector<Tap> taps;
+  for (const int32_t repeat : repeats) taps.push_back(Tap::At(repeat));
+  KILN_ASSIGN_OR_RETURN(const Canvas copies, Apply(sequence, canvas, Stencil::Copying(taps, 0)));
+  for (size_t i = 0; i < taps.size(); ++i) canvas.planes[taps[i].channel] = copies.planes[i];
+  return canvas;
+}
+
+StatusOr<Operand> GatherOperand(Sequence& sequence, const Canvas& listed, const Stencil& stencil) {
+  KILN_ASSIGN_OR_RETURN(const Canvas input, WithoutRepeats(sequence, listed, stencil));
+  std::vector<bool> is_read(input.planes.size());
+  for (const Filter& filter : stencil.filters) {
+    for (const Tap& tap : filter.taps) is_read[tap.channel] = true;
+  }
+  if (std::ranges::count(is_read, true) == 0) is_read[0] = true;  // Even a constant needs an input.
+  Canvas read{.size = input.size};
+  for (size_t i = 0; i < is_read.size(); ++i) {
+    if (is_read[i]) read.planes.push_back(input.planes[i]);
+  }
+  KILN_ASSIGN_OR_RETURN(read, InOneBlock(sequence, std::move(read)));
+
+  const auto [least, most] = std::ranges::minmax(read.planes, {}, &Plane::channel);
+  const int64_t group = input.Shape(1).channels_per_line();
+  Operand operand{least.block, std::vector<int64_t>(is_read.size()), least.channel / group * group, most.channel + 1};
+  for (size_t i = 0, next = 0; i < is_read.size(); ++i) {
+    if (is_read[i]) operand.channels[i] = read.planes[next++].channel;
+  }
+  // The vendor's models always read whole lines of channels, so spare ones are read too, with weights of zero. The
+  // model's input is left as it is, because in a kmodel v3 the first layer's registers define it.
+  const Block& block = sequence[operand.block];
+  const auto* source = std::get_if<Block::Source>(&block.content);
+  operand.end = RoundUp(operand.end, group);
+  if (source != nullptr && source->value->producer().is<Input>())
+    operand.end = std::min(operand.end, block.shape.channels);
+  return operand;
+}
+
+// The vendor's 1x1 layers all have a multiple of 8 input channels. A 3x3 with one live tap is ordinary too and takes no
+// longer, but has nine times the weights.
+bool WidenForPointwise(Sequence& sequence, Operand& operand, int64_t outputs) {
+  constexpr int64_t kWeightsWorthSaving = 512;
+  const int64_t channels = RoundUp(operand.end - operand.first, 8);
+  const MapShape& shape = sequence[operand.block].shape;
+  const int64_t room = RoundUp(shape.channels, shape.channels_per_line());
+  if (channels > room) {
+    if (!sequence.CanJoin(operand.block) || channels * outputs < kWeightsWorthSaving) return false;
+    operand.block = JoinChannels(sequence, {operand.block}, channels);
+  }
+  operand.first = std::min(operand.first, std::max<int64_t>(room - channels, 0));
+  operand.end = operand.first + channels;
+  return true;
+}
+
+// A depthwise layer leaves each result in its input's channel, so few may lie unused in between.
+bool SuitsDepthwise(const Stencil& stencil, const Operand& operand) {
+  const int64_t outputs = std::ssize(stencil.filters);
+  const int64_t span = operand.end - operand.first;
+  if (span == 1 || span > outputs + outputs / 4 + 6 || !IsOneToOne(stencil)) return false;
+  std::set<int64_t> seen;
+  for (int64_t o = 0; o < outputs; ++o) {
+    const int64_t channel = operand.channels[stencil.filters[o].taps[0].channel] - operand.first;
+    if (!seen.insert(channel).second || (stencil.in_order && channel != o)) return false;
+  }
+  return true;
+}
+
+// For taps within one pixel, at stride 1 or 2.
+StatusOr<Canvas> AsOneLayer(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
+  KILN_ASSIGN_OR_RETURN(Operand operand, GatherOperand(sequence, input, stencil));
+  const int64_t outputs = std::ssize(stencil.filters);
+  const PoolType pool = stencil.stride == 2 ? PoolType::kTopLeft2 : stencil.pool;
+  const bool depthwise = pool == PoolType::kNone && SuitsDepthwise(stencil, operand);  // A depthwise layer cannot pool.
+  const bool pointwise = !depthwise && Radius(stencil) == 0 && WidenForPointwise(sequence, operand, outputs);
+  const int64_t channels = operand.end - operand.first;
+  if (!depthwise && channels > kMaxChannels) {
+    return Unsupported("a layer would read %d channels, and the KPU takes %d", channels, kMaxChannels);
+  }
+
+  LayerPlan plan{{.kernel = pointwise ? 1 : 3, .depthwise = depthwise, .pool = pool, .pad_value = stencil.zero},
+                 std::vector<Filter>(depthwise ? channels : outputs),
+                 stencil.curve};
+  Canvas result{.size = {input.size[0] / PoolStride(pool), input.size[1] / PoolStride(pool)}};
+  for (Filter filter : stencil.filters) {
+    for (Tap& tap : filter.taps) tap.channel = Narrow(operand.channels[tap.channel] - operand.first);
+    result.planes.push_back({.channel = depthwise ? filter.taps[0].channel : std::ssize(result.planes)});
+    plan.filters[result.planes.back().channel] = std::move(filter);
+  }
+  const BlockId block =
+      AddLayer(sequence, ChannelsOf(sequence, operand.block, operand.first, input.Shape(channels)), std::move(plan));
+  for (Plane& plane : result.planes) plane.block = block;
+  return result;
+}
+
+// ---- Factoring
+
+// Splits each tap's offset into stride * near + far. A first stencil copies the input at that stride, once for each
+// channel and `far` that is needed, and the filters then read the copies at `near`.
+template <class Far>
+StatusOr<Canvas> ThroughCopies(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks,
+                               int64_t stride, const Far& far) {
+  const auto source = [&](const Tap& tap) {
+    return std::tuple{tap.channel, far(0, tap.offset[0]), far(1, tap.offset[1])};
+  };
+  std::map<std::tuple<int32_t, int64_t, int64_t>, int64_t> copies;
+  for (const Filter& filter : stencil.filters) {
+    for (const Tap& tap : filter.taps) copies[source(tap)];
+  }
+  std::vector<Tap> taps;
+  for (auto& [key, index] : copies) {
+    index = std::ssize(taps);
+    taps.push_back(Tap::At(std::get<0>(key), std::get<1>(key), std::get<2>(key)));
+  }
+  if (taps.empty()) taps.push_back(Tap::At(0));
+  Stencil first = Stencil::Copying(taps, stencil.zero);
+  first.stride = stride;
+  KILN_ASSIGN_OR_RETURN(const Canvas copied, Plan(sequence, input, first, chunks));
+
+  Stencil second = WithTaps(stencil, [&](const Tap& tap) {
+    const auto key = source(tap);
+    return Tap::At(copies.at(key), (tap.offset[0] - std::get<1>(key)) / stride,
+                   (tap.offset[1] - std::get<2>(key)) / stride, tap.weight);
+  });
+  second.stride /= stride;
+  return Plan(sequence, copied, second, chunks);
+}
+
+// For each offset along an axis, the shifted copy that serves it. A copy loses what it shifts off the canvas, so a tap
+// that points back towards the origin is right only if no needed pixel lies on that edge.
+std::map<int64_t, int64_t> ChooseShifts(const Stencil& stencil, size_t axis, int64_t size) {
+  std::map<int64_t, int64_t> shifts;
+  for (const Filter& filter : stencil.filters) {
+    for (const Tap& tap : filter.taps) shifts[tap.offset[axis]];
+  }
+  const auto cover = [](auto begin, auto end, int64_t sign, bool has_room) {
+    int64_t shift = 0;
+    for (auto entry = begin; entry != end; ++entry) {
+      const int64_t distance = sign * entry->first;
+      if (shift == 0 || distance < shift - (has_room ? 1 : 0)) shift = std::max<int64_t>(distance - 1, 0);
+      if (shift == 0) return;
+      entry->second = sign * shift;
+    }
+  };
+  cover(shifts.begin(), shifts.end(), -1, stencil.needed[axis].end < size);
+  cover(shifts.rbegin(), shifts.rend(), 1, stencil.needed[axis].begin > 0);
+  return shifts;
+}
+
+StatusOr<Canvas> ThroughShifts(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
+  const std::array shifts = {ChooseShifts(stencil, 0, input.size[0]), ChooseShifts(stencil, 1, input.size[1])};
+  return ThroughCopies(sequence, input, stencil, chunks, 1,
+                       [&](size_t axis, int64_t offset) { return shifts[axis].at(offset); });
+}
+
+// The last origin, in the input, of a window that is needed.
+int64_t LastOrigin(const Canvas& input, const Stencil& stencil, size_t axis) {
+  return stencil.stride * (std::min(stencil.needed[axis].end, input.size[axis] / stencil.stride) - 1);
+}
+
+// Space to depth: even and odd pixels become channels, which halves the stride.
+StatusOr<Canvas> ThroughPhases(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
+  for (const size_t axis : {0, 1}) {
+    const int64_t last = LastOrigin(input, stencil, axis) + Bounds(stencil)[axis].second;
+    if (input.size[axis] % 2 != 0 && last >= input.size[axis] - 1) return Unsupported("halving drops a needed pixel");
+  }
+  return ThroughCopies(sequence, input, stencil, chunks, 2, [](size_t, int64_t offset) { return offset & 1; });
+}
+
+// Runs at stride 1, and then picks the pixels. Windows are centred first, unless they only copy.
+StatusOr<Canvas> ThenPicking(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
+  Offset centre = {};
+  std::array<Interval, 2> needed;
+  for (const size_t axis : {0, 1}) {
+    const auto [least, most] = Bounds(stencil)[axis];
+    const int64_t first = stencil.stride * stencil.needed[axis].begin;
+    const int64_t last = LastOrigin(input, stencil, axis);
+    if (!OnlyCopies(stencil)) centre[axis] = std::clamp((least + most) / 2, -first, input.size[axis] - 1 - last);
+    needed[axis] = {first + centre[axis], last + centre[axis] + 1};
+  }
+  Stencil whole = WithTaps(stencil, [&](const Tap& tap) {
+    return Tap::At(tap.channel, tap.offset[0] - centre[0], tap.offset[1] - centre[1], tap.weight);
+  });
+  whole.stride = 1;
+  whole.needed = needed;
+  KILN_ASSIGN_OR_RETURN(const Canvas full, Plan(sequence, input, whole, chunks));
+  Stencil picker = Stencil::Copying(std::ssize(full.planes), 0, centre);
+  picker.stride = stencil.stride;
+  picker.needed = stencil.needed;
+  return Plan(sequence, full, picker, chunks);
+}
+
+// A layer's time and weights grow with inputs times outputs, so filters that read few channels are better apart.
+StatusOr<Canvas> InChunks(Sequence& sequence, const Canvas& input, const Stencil& stencil, int64_t size) {
+  Stencil chunk = stencil;
+  Canvas result;
+  for (int64_t first = 0; first < std::ssize(stencil.filters); first += size) {
+    const auto filters = stencil.filters.begin() + first;
+    chunk.filters.assign(filters, filters + std::min(size, stencil.filters.end() - filters));
+    KILN_ASSIGN_OR_RETURN(const Canvas part, Plan(sequence, input, chunk, Chunks::kNo));
+    result.planes.insert(result.planes.end(), part.planes.begin(), part.planes.end());
+    result.size = part.size;
+  }
+  return InOneBlock(sequence, std::move(result));
+}
+
+StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
+  const int64_t radius = Radius(stencil);
+  const bool copies = OnlyCopies(stencil);
+  std::vector<Way> ways;
+  const auto consider = [&](auto way) {
+    ways.emplace_back([&, way] { return way(sequence, input, stencil, chunks); });
+  };
+  if (radius <= 1 && stencil.stride <= 2) ways.emplace_back([&] { return AsOneLayer(sequence, input, stencil); });
+  if (radius > 1 && stencil.stride == 1) consider(ThroughShifts);
+  // Each of these two makes a simpler stencil of the kind that it declines, so the search ends.
+  if (stencil.stride > 1 && (!copies || radius > 0)) consider(ThenPicking);
+  if (stencil.stride > 2 || (stencil.stride == 2 && (!copies || radius > 1))) consider(ThroughPhases);
+
+  const bool only_shifts = copies && radius > 1 && stencil.stride == 1 && IsOneToOne(stencil);
+  if (chunks == Chunks::kYes && !only_shifts) {
+    const int64_t group = stencil.in_order ? 4 : FirstGroupSize(stencil, input.planes.size());
+    for (int64_t size = group; size < std::ssize(stencil.filters); size *= 2) {
+      if (size > 1) ways.emplace_back([&, size] { return InChunks(sequence, input, stencil, size); });
+    }
+  }
+  return sequence.Cheapest(ways);
+}
+
+}  // namespace
+
+Stencil Stencil::Copying(std::span<const Tap> taps, int64_t zero) {
+  Stencil stencil{.curve = IdentityCurve(), .zero = zero};
+  for (const Tap& tap : taps) stencil.filters.push_back({{tap}, 1, static_cast<double>(zero)});
+  return stencil;
+}
+
+Stencil Stencil::Copying(int64_t channels, int64_t zero, std::array<int64_t, 2> offset) {
+  std::vector<Tap> taps;
+  for (int64_t c = 0; c < channels; ++c) taps.push_back(Tap::At(c, offset[0], offset[1]));
+  return Copying(taps, zero);
+}
+
+StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
+  return Plan(sequence, input, stencil, Chunks::kYes);
+}
+
+StatusOr<Canvas> InOneBlock(Sequence& sequence, Canvas canvas) {
+  std::map<BlockId, std::vector<size_t>> members;
+  for (size_t i = 0; i < canvas.planes.size(); ++i) members[canvas.planes[i].block].push_back(i);
+  if (members.size() == 1) return canvas;
+
+  std::vector<BlockId> parts;
+  int64_t channels = 0;
+  for (const auto& [block, indices] : members) {
+    Canvas part{.size = canvas.size};
+    for (const size_t i : indices) part.planes.push_back(canvas.planes[i]);
+    const int64_t count = std::ssize(indices);
+    if (!sequence.CanJoin(block) || sequence[block].shape.channels > count + count / 4 + 6) {
+      KILN_ASSIGN_OR_RETURN(part, Apply(sequence, part, Stencil::Copying(count, 0)));
+    }
+    for (int64_t i = 0; i < count; ++i) canvas.planes[indices[i]].channel = channels + part.planes[i].channel;
+    parts.push_back(part.planes[0].block);
+    channels += RoundUp(sequence[parts.back()].shape.channels, canvas.Shape(1).channels_per_line());
+  }
+  const BlockId joined = JoinChannels(sequence, std::move(parts));
+  for (Plane& plane : canvas.planes) plane.block = joined;
+  return canvas;
+}
+
+}  // namespace kiln::k210::lowering

@@ -1,0 +1,61 @@
+// Any convolution as a short chain of ordinary KPU layers. One layer does the arithmetic, so the result is rounded
+// once. The others copy bytes exactly, to bring far taps within its 3x3 reach or to pick pixels out of its result. The
+// cost model chooses among the ways to do that.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "targets/k210/lowering/sequence.h"
+
+namespace kiln::k210::lowering {
+
+/// One channel of a block.
+struct Plane {
+  BlockId block;
+  int64_t channel;
+};
+
+/// Channels in KPU RAM, in any order, as layers are to read them: with their blocks' height, and any width that has
+/// their blocks' layout.
+struct Canvas {
+  std::vector<Plane> planes;
+  /// Rows, then columns.
+  std::array<int64_t, 2> size;
+
+  MapShape Shape(int64_t channels) const { return {channels, size[0], size[1]}; }
+};
+
+struct Interval {
+  int64_t begin = 0;
+  int64_t end = std::numeric_limits<int32_t>::max();
+};
+
+/// Output pixel p has its window's origin at input pixel stride * p. Beyond the canvas the input is `zero`.
+struct Stencil {
+  std::vector<Filter> filters;
+  std::shared_ptr<const Curve> curve;
+  int64_t zero = 0;
+  /// A power of two.
+  int64_t stride = 1;
+  /// A pool after the curve, at stride 1 only.
+  PoolType pool = PoolType::kNone;
+  /// The rows and columns that have to be right, before any pool.
+  std::array<Interval, 2> needed;
+  /// Whether filter i has to make channel i of the result's block.
+  bool in_order = false;
+
+  /// One filter for each tap, that copies the byte there.
+  static Stencil Copying(std::span<const Tap> taps, int64_t zero);
+  /// The same for each of the first channels, at one offset.
+  static Stencil Copying(int64_t channels, int64_t zero, std::array<int64_t, 2> offset = {});
+};
+
+/// A plane for each filter, all in one block. The result must have at least 4 rows and columns. It fails if a filter
+/// needs more channels than a layer can read.
+StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil);
+
+/// The same planes in one block: by placement where their blocks are free to move, and otherwise by copying.
+StatusOr<Canvas> InOneBlock(Sequence& sequence, Canvas canvas);
+
+}  // namespace kiln::k210::lowering
