@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-CLANG_TIDY = "clang-tidy-19"
+CLANG_TIDY = "clang-tidy-22"
 CLANG_FLAGS = [
     "-Wno-unknown-warning-option",  # The build's flags are for GCC.
     "-Wno-deprecated-declarations",  # Clang finds one inside libstdc++ 12's stable_sort. GCC still reports ours.
