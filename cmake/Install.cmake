@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 
 get_property(layers GLOBAL PROPERTY KILN_LAYERS)
 install(TARGETS ${layers} EXPORT KilnTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
-install(TARGETS kiln_compiler kiln_shared kiln_command EXPORT KilnTargets)
+install(TARGETS kiln_compiler kiln_shared kiln_command kiln_ncc EXPORT KilnTargets)
 install(DIRECTORY include/kiln TYPE INCLUDE)
 install(FILES capi/include/kiln.h TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)

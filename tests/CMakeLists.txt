@@ -17,7 +17,7 @@ target_compile_definitions(kiln_tests PRIVATE
   KILN_COMMAND="$<TARGET_FILE:kiln_command>"
   KILN_DEMO_DIR="${PROJECT_SOURCE_DIR}/examples/demo"
   KILN_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
-add_dependencies(kiln_tests kiln_command)
+add_dependencies(kiln_tests kiln_command kiln_ncc)
 catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 
 if(KILN_BUILD_EXAMPLES)
