@@ -5,6 +5,7 @@ target_link_libraries(kiln_console PRIVATE kiln::compiler)
 
 add_executable(kiln_command main.cc bench.cc compile.cc eval.cc registries.cc run.cc)
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln EXPORT_NAME command)
+target_link_libraries(kiln_command PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(kiln_ncc ncc/main.cc ncc/commands.cc ncc/samples.cc)
 set_target_properties(kiln_ncc PROPERTIES OUTPUT_NAME ncc EXPORT_NAME ncc)

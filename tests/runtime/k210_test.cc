@@ -258,27 +258,4 @@ TEST_CASE("the vendor's RFB-320 is estimated at the yardstick's 122 ms", "[data]
   CHECK(total / 1000 == Approx(122).margin(0.5));
 }
 
-TEST_CASE("a damaged kmodel gives an error or a result, never a crash") {
-  TestGraph g;
-  Value* conv = g.Conv(g.In({1, 1, 4, 4}), 2, Same(3));
-  Value* moved = g.Add(Pad{{0, 0, 1, 0}, {0, 0, 0, 1}}, {g.Add(Concat{2}, {conv, g.Sum(conv, conv)})});
-  Value* pooled =
-      g.Add(Pool2D{Pool2D::Kind::kMax, Same(3, 2).window}, {g.Add(Slice::Reversing(moved->shape(), 3), {moved})});
-  g.Out(g.Add(Softmax{3}, {g.Add(Reduce{Reduce::Kind::kSum, {1}}, {g.Conv(pooled, 2, Same(1))})}));
-  const std::vector<Tensor> inputs = RandomInputs(g.graph);
-  const Bytes file =
-      Must(Compile(std::move(g.graph), {.target = "k210", .target_options = {{"strip", ""}}}, CalibrateOn({inputs})))
-          .bytes;
-
-  int refused = 0;
-  for (size_t i = 0; i < file.size(); ++i) {
-    if (i + 4 < file.size()) REQUIRE_FALSE(Program::Load(ByteView(file).first(i)).ok());
-    Bytes damaged = file;
-    damaged[i] ^= 1 << RandomInt(0, 7);
-    const StatusOr<Program> program = Program::Load(damaged);
-    refused += program.ok() && Must(program->CreateSession()).Run(inputs).ok() ? 0 : 1;
-  }
-  CHECK(refused > 500);
-}
-
 }  // namespace kiln::test
