@@ -250,6 +250,19 @@ TEST_CASE("v3 has dense layers, means, sums, sigmoids and softmaxes of floats") 
   Check(g, Writing("kmodel-v3"));
 }
 
+TEST_CASE("v3 keeps in bytes what it cannot do to floats") {
+  TestGraph g;
+  Value* a = ByteInput(g, {2, 4, 6, 8}, 0.02F, 100);
+  Value* b = g.Add(Slice::Reversing(a->shape(), 3), {a});
+  const Window pairs = Window::Square({2, 2});
+  g.Out(g.Add(Pool2D{Pool2D::Kind::kMax, pairs}, {g.Relu(g.Sum(a, b))}));
+  g.Out(g.Add(Binary{kMul}, {g.Const(Floats({1, 1, 1, 1}, {-3})), g.Add(Unary{Unary::Kind::kSilu}, {a})}));
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  // At most two roundings, each to half of 1/254 of the whole range.
+  ExpectClose(RunFile(Must(Compile(g.graph.Clone(), Writing("kmodel-v3"))).bytes, inputs),
+              Must(Evaluate(g.graph, inputs)), 0.005);
+}
+
 TEST_CASE("v3's softmax is kept from logits that are all very low") {
   TestGraph g;
   SECTION("from bytes") {

@@ -11,6 +11,7 @@ Pass LegalizeForCpu(const TargetSettings& settings) {
   const bool early = profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kEarly;
   std::vector<Pattern> patterns =
       early ? std::vector<Pattern>{RunInFloat, SpellOutFunction} : std::vector<Pattern>{Tabulate};
+  if (!profile.allows_v4) patterns.emplace_back(RunOnBytes);
   for (const auto& group : {ConversionPatterns, ArithmeticPatterns, LayerPatterns, MovementPatterns, ResizePatterns}) {
     std::ranges::move(group(), std::back_inserter(patterns));
   }

@@ -37,6 +37,9 @@ StatusOr<Layer> ConvertFunction(Node& node);
 /// Makes a table of each function from uint8 to uint8.
 Match Tabulate(Node& node, Rewriter& rewriter);
 
+/// For v3, which has few functions of floats.
+Match RunOnBytes(Node& node, Rewriter& rewriter);
+
 // For the early v4 runtimes, which have no tables, no uint8 arithmetic and no stack programs.
 Match RunInFloat(Node& node, Rewriter& rewriter);
 Match SpellOutFunction(Node& node, Rewriter& rewriter);

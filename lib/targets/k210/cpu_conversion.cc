@@ -1,4 +1,5 @@
 // Conversions between uint8 and float32 on the K210's CPU, and tables, which give any function of one byte.
+#include <cmath>
 #include <numeric>
 
 #include "targets/k210/cpu.h"
@@ -134,7 +135,58 @@ Value* SoleVariable(const Node& node) {
   return variable;
 }
 
+// The ops that v3 has only for bytes.
+bool NeedsBytesInV3(const Node& node) {
+  if (const auto* pool = node.op().as<Pool2D>()) return pool->kind == Pool2D::Kind::kMax;
+  if (const auto* unary = node.op().as<Unary>()) return unary->kind != Unary::Kind::kSigmoid;
+  const auto* binary = node.op().as<Binary>();
+  if (binary == nullptr) return node.is<Clamp>();
+  return SoleVariable(node) != nullptr || binary->kind == Binary::Kind::kSub ||
+         (binary->kind == Binary::Kind::kAdd && !binary->clamp.is_everything());
+}
+
+// An encoding for all that an elementwise op can give on these operands, which are bytes or scalars.
+std::optional<Quantization> CoveringEncoding(const Node& node, std::span<Value* const> operands) {
+  std::vector<Tensor> levels;
+  for (const Value* operand : operands) {
+    const bool is_first = levels.empty() || operand == operands[0];
+    Tensor all(operand->type().WithShape(is_first ? Shape{256, 1} : Shape{1, 256}));
+    std::iota(all.mutable_bytes().begin(), all.mutable_bytes().end(), 0);
+    levels.push_back(ScalarOf(operand) ? operand->constant()->ViewAs(operand->type().WithShape({1, 1})) : all);
+  }
+  std::vector<TensorType> types(levels.size());
+  std::ranges::transform(levels, types.begin(), &Tensor::type);
+  const StatusOr<std::vector<TensorType>> result = node.op().InferTypes(types);
+  const StatusOr<std::vector<Tensor>> values = result.ok() ? node.op().Evaluate(levels, *result) : result.status();
+  if (!values.ok()) return std::nullopt;
+  float low = 0, high = FLT_EPSILON;
+  for (const float value : values->front().values<float>()) {
+    if (!std::isfinite(value)) return std::nullopt;
+    std::tie(low, high) = std::pair(std::min(low, value), std::max(high, value));
+  }
+  const float scale = (high - low) / 254;  // One level to spare, since the zero point is rounded.
+  return Quantization::PerTensor(scale, static_cast<int32_t>(std::ceil(-low / scale)));
+}
+
 }  // namespace
+
+// op(dequantize(q)) => dequantize(op(q))
+Match RunOnBytes(Node& node, Rewriter& rewriter) {
+  if (!NeedsBytesInV3(node) || !IsFloat(node.result())) return NoMatch("v3 can run it as it is");
+  std::vector<Value*> operands;
+  for (Value* input : node.inputs()) {
+    const Node& producer = input->producer();
+    const bool dequantized = producer.is<Convert>() && producer.input()->type().has_one_scale();
+    if (!dequantized && !ScalarOf(input)) return NoMatch("an operand does not come from bytes");
+    operands.push_back(dequantized ? producer.input() : input);
+  }
+  const std::optional<Quantization> encoding =
+      node.is<Pool2D>() ? operands[0]->type().quantization : CoveringEncoding(node, operands);
+  if (!encoding) return NoMatch("its results are not all finite");
+  CpuBuilder cpu(node, rewriter);
+  const TensorType stored{DType::kUInt8, node.result()->shape(), encoding};
+  return cpu.Replace(cpu.Add(Convert{}, {rewriter.StoreAs(rewriter.Rebuild(node, node.op(), operands), stored)}));
+}
 
 // f(q) => table[q], where f is any chain of functions of one value that starts and ends in bytes.
 Match Tabulate(Node& node, Rewriter& rewriter) {
