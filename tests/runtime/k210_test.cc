@@ -114,6 +114,14 @@ KpuLayer RandomLayer() {
     segment = {RandomInt(-9000, 9000), RandomInt(0, 1) * RandomInt(-9, 20), RandomInt(0, 9), RandomInt(0, 255)};
   }
   if (RandomInt(0, 3) > 0) std::ranges::sort(layer.activation, {}, &ActivationSegment::start);
+  if (RandomInt(0, 2) == 0) {  // A ramp, whose top may or may not meet the flat part after it.
+    const ActivationSegment ramp{RandomInt(-5000, 0), RandomInt(1, 20), 9, RandomInt(0, 100)};
+    const int64_t rise = RandomInt(1, 150);
+    layer.activation.fill(
+        {ramp.start + (rise << ramp.shift) / ramp.multiplier, 0, 0, ramp.bias + rise + RandomInt(-2, 2) / 2});
+    layer.activation[0] = {.start = -(int64_t{1} << 35), .bias = ramp.bias};
+    layer.activation[1] = ramp;
+  }
   return layer;
 }
 

@@ -306,8 +306,8 @@ TEST_CASE("a damaged kmodel gives an error or a result, never a crash") {
   Value* pooled = g.Add(Pool2D{Pool2D::Kind::kMean, Same(3, 2).window}, {g.Add(Softmax{3}, {turned})});
   g.Out(g.Add(Unary{Unary::Kind::kSigmoid},
               {g.Add(Reduce{Reduce::Kind::kMean, {2}}, {g.Add(Take{3, {0, 0, 0}}, {pooled})})}));
-  const Bytes file =
-      Must(Compile(g.graph.Clone(), K210(format, {{"strip", ""}}), CalibrateOn({RandomInputs(g.graph)}))).bytes;
+  Bytes file = Must(Compile(g.graph.Clone(), K210(format), CalibrateOn({RandomInputs(g.graph)}))).bytes;
+  file.resize(file.size() - Must(k210::DecodeKmodel(file)).rest.size());
   const std::vector inputs = {Random(Must(Program::Load(file)).info().inputs.at(0).type)};
 
   int refused = 0;

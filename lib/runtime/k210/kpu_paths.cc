@@ -69,13 +69,16 @@ Curve::Curve(const ActivationTable& table) {
     biases[size++] = static_cast<double>(segment.bias);
     falls = falls || segment.multiplier < 0 || (k == 0 && segment.multiplier != 0);
   }
+  if (size != 3 || falls || slopes[2] != 0 || biases[0] != biases[1] || thresholds[1] != starts[1]) return;
+  const auto level = [&](double v) { return std::min(std::nearbyint((v - starts[1]) * slopes[1]) + biases[1], 255.0); };
+  is_ramp = level(thresholds[2]) <= biases[2] && biases[2] <= level(thresholds[2] + 1);
 }
 
 std::vector<const KpuPath*> UsableKpuPaths() {
   std::vector<const KpuPath*> paths;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl")) paths.push_back(&kAvx512Kpu);
-  if (__builtin_cpu_supports("avx2")) paths.push_back(&kAvx2Kpu);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) paths.push_back(&kAvx2Kpu);
 #endif
   paths.push_back(&kPortableKpu);
   return paths;

@@ -42,6 +42,8 @@ struct Curve {
   size_t size = 0;
   /// Whether a product can be negative, where the vendor's model rounds the wrong way.
   bool falls = false;
+  /// Whether it is segment 1 clamped between the biases of segments 0 and 2, as most tables are.
+  bool is_ramp = false;
 };
 
 /// What turns the sums of one filter into bytes.

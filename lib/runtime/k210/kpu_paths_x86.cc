@@ -2,7 +2,7 @@
 #ifdef __x86_64__
 
 #include <bit>
-#include <cstring>
+#include <cstdlib>
 
 #include <immintrin.h>
 
@@ -66,7 +66,44 @@ struct Scaling {
   return _mm256_cvtepi32_pd(_mm_loadu_si128(reinterpret_cast<const __m128i*>(sums)));
 }
 
+// The commonest case: one term and a ramp. Converting to integers rounds halves to even.
+struct Ramp {
+  explicit Ramp(const Tail& tail)
+      : sums(tail.sums[0][tail.filter].data()),
+        gain(Factor(tail.norm.multiplier, tail.norm.shift)),
+        constant(static_cast<double>(tail.constant) * gain),
+        slope(tail.curve.slopes[1]),
+        offset((static_cast<double>(tail.norm.addend) - tail.curve.starts[1]) * slope),
+        height(tail.curve.biases[2] - tail.curve.biases[1]),
+        base(static_cast<char>(static_cast<int>(tail.curve.biases[1]))) {}
+
+  // The constant is scaled on its own, so that product must be exact too.
+  static bool Fits(const Tail& tail) {
+    return tail.curve.is_ramp && tail.terms.size() == 1 && std::abs(tail.constant) < 1 << 30;
+  }
+
+  const int32_t* sums;
+  double gain, constant, slope, offset, height;
+  char base;
+};
+
+[[gnu::target("avx2,fma")]] void FinishRampAvx2(const Ramp ramp, int64_t pixels, uint8_t* result) {
+  for (int64_t p = 0; p < pixels; p += kTilePixels) {
+    __m128i rises[4];
+    for (int64_t i = 0; i < 4; ++i) {
+      const __m256d v = _mm256_round_pd(
+          _mm256_fmadd_pd(LoadAvx2(ramp.sums + p + 4 * i), _mm256_set1_pd(ramp.gain), _mm256_set1_pd(ramp.constant)),
+          kDown);
+      const __m256d exact = _mm256_fmadd_pd(v, _mm256_set1_pd(ramp.slope), _mm256_set1_pd(ramp.offset));
+      rises[i] = _mm256_cvtpd_epi32(_mm256_min_pd(exact, _mm256_set1_pd(ramp.height)));
+    }
+    const __m128i bytes = _mm_packus_epi16(_mm_packus_epi32(rises[0], rises[1]), _mm_packus_epi32(rises[2], rises[3]));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(result + p), _mm_add_epi8(bytes, _mm_set1_epi8(ramp.base)));
+  }
+}
+
 [[gnu::target("avx2")]] void FinishAvx2(const Tail& tail, int64_t pixels, uint8_t* result) {
+  if (Ramp::Fits(tail)) return FinishRampAvx2(Ramp(tail), pixels, result);
   const Scaling scaling(tail);
   const Curve& curve = tail.curve;
   for (int64_t p = 0; p < pixels; p += 4) {
@@ -131,6 +168,7 @@ void SumAvx512(std::span<const Tap> taps, const Pair* input, int64_t pixels, Str
 }
 
 [[gnu::target("avx512vl")]] void FinishAvx512(const Tail& tail, int64_t pixels, uint8_t* __restrict result) {
+  if (Ramp::Fits(tail)) return FinishRampAvx2(Ramp(tail), pixels, result);
   const Scaling scaling(tail);
   const Curve& curve = tail.curve;
   const auto first_step = static_cast<int64_t>(std::bit_ceil(curve.size) / 2);
