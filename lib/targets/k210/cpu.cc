@@ -11,11 +11,18 @@ Pass LegalizeForCpu(const TargetSettings& settings) {
   const bool early = profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kEarly;
   std::vector<Pattern> patterns =
       early ? std::vector<Pattern>{RunInFloat, SpellOutFunction} : std::vector<Pattern>{Tabulate};
-  if (!profile.allows_v4) patterns.emplace_back(RunOnBytes);
   for (const auto& group : {ConversionPatterns, ArithmeticPatterns, LayerPatterns, MovementPatterns, ResizePatterns}) {
     std::ranges::move(group(), std::back_inserter(patterns));
   }
-  return RewritePass("k210-legalize-for-cpu", std::move(patterns));
+  Pass exact = RewritePass("k210-legalize-for-cpu", patterns);
+  if (profile.allows_v4) return exact;
+
+  // This pattern adds roundings, so it gets only what the others have left.
+  patterns.emplace_back(RunOnBytes);
+  return {exact.name, [exact, rest = RewritePass(exact.name, patterns)](Graph& graph) -> Status {
+            KILN_RETURN_IF_ERROR(exact.run(graph));
+            return rest.run(graph);
+          }};
 }
 
 bool HasKmodelElements(const Node& node) {
