@@ -15,17 +15,24 @@ namespace {
 // A session for each thread that is running at the moment.
 class SessionPool {
  public:
-  explicit SessionPool(Program program) : program_(std::move(program)) {}
+  SessionPool(Program program, const NetInfo& info)
+      : program_(std::move(program)), inputs_(info.inputs), outputs_(info.outputs) {}
 
+  // The types are the compiler's, since a file may not record them. Such a file may also take its inputs end to end.
   StatusOr<std::vector<Tensor>> Run(Tensors given) {
-    std::vector<Tensor> inputs(given.begin(), given.end());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const TensorType& type = program_.info().inputs[i].type;
-      if (type.quantization && type != inputs[i].type())
-        inputs[i] = Quantize(CastTo(Dequantize(inputs[i]), DType::kFloat32), type);
+    std::vector<Bytes> inputs(program_.info().inputs.size());
+    for (size_t i = 0; i < given.size(); ++i) {
+      const TensorType& type = inputs_[i].type;
+      const bool converts = type.quantization && type != given[i].type();
+      const Tensor stored = converts ? Quantize(CastTo(Dequantize(given[i]), DType::kFloat32), type) : given[i];
+      AppendBytes(inputs[std::min(i, inputs.size() - 1)], stored.bytes());
     }
+    std::vector<Tensor> outputs;
+    std::vector<std::span<uint8_t>> buffers;
+    for (const TensorInfo& output : outputs_) buffers.push_back(outputs.emplace_back(output.type).mutable_bytes());
+
     KILN_ASSIGN_OR_RETURN(Session session, Take());
-    StatusOr<std::vector<Tensor>> outputs = session.Run(inputs);
+    KILN_RETURN_IF_ERROR(session.Run(std::vector<ByteView>(inputs.begin(), inputs.end()), buffers));
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(session));
     return outputs;
@@ -41,6 +48,7 @@ class SessionPool {
   }
 
   Program program_;
+  std::vector<TensorInfo> inputs_, outputs_;
   std::mutex mutex_;
   std::vector<Session> idle_;
 };
@@ -76,7 +84,9 @@ StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vec
 StatusOr<GraphRunner> RunnerFor(const Artifact& artifact) {
   KILN_ASSIGN_OR_RETURN(Program program, Program::Load(artifact.bytes));
   KILN_RETURN_IF_ERROR(program.CreateSession().status());
-  return [pool = std::make_shared<SessionPool>(std::move(program))](Tensors inputs) { return pool->Run(inputs); };
+  return [pool = std::make_shared<SessionPool>(std::move(program), artifact.info)](Tensors inputs) {
+    return pool->Run(inputs);
+  };
 }
 
 StatusOr<SampleSource> CalibrationData::OpenSource() const {

@@ -98,7 +98,7 @@ Status ChannelClasses::Visit(Node& node, const std::function<bool(const Node&)>&
 // The classes of the node's result before any clamp, if factors can reach it.
 StatusOr<std::optional<Tensor>> ChannelClasses::PassThrough(Node& node) {
   if (node.inputs().empty()) return std::nullopt;
-  const Tensor operand = Of(node.input());
+  Tensor operand = Of(node.input());
   if (HasScalableWeights(node)) {
     JoinAlong(operand, AllBut(1, operand.type().rank()));
     return Fresh(node.result()->shape());

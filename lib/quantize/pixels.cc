@@ -86,7 +86,7 @@ Match FoldNormalize(NodeRef<Conv2D> conv, Rewriter& rewriter) {
 
   Conv2D folded = *conv;
   const float zero_point = lowest == highest ? lowest : 0;
-  const Quantization centred = Quantization::PerTensor(1, static_cast<int32_t>(zero_point));
+  const Quantization centred = Quantization::PerTensor(1.0F, static_cast<int32_t>(zero_point));
   KILN_ASSIGN_OR_RETURN(Value* map, rewriter.Add(Reinterpret{{DType::kUInt8, shape, centred}}, {normalize.input()}));
   if (lowest != highest) {
     KILN_ASSIGN_OR_RETURN(map, Bordered(map, 2, folded.window.y, levels, rewriter));

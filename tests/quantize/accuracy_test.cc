@@ -253,6 +253,9 @@ TEST_CASE("a network with several inputs is calibrated on all of them") {
   const Compiled compiled(g.graph, {}, samples);
   CHECK(compiled.artifact.info.bits == 8);
   CHECK(compiled.On(g.graph, samples).snr_db() > 30);
+  // A bare kmodel takes both as one buffer.
+  CHECK(Compiled(g.graph, {.target = "k210", .target_options = {{"strip", "true"}}}, samples).report.outputs[0].error <
+        0.03);
 }
 
 }  // namespace kiln::test
