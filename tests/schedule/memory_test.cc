@@ -77,6 +77,12 @@ TEST_CASE("a view of a part frees the rest") {
   CHECK(layout.spaces[0].lower_bound == 100);
 }
 
+TEST_CASE("a view that goes on past its operand keeps those bytes free") {
+  const MemoryProblem problem = Problem({8, 8, 16, 8}, {{{0}, {1}}, {{1}, {2}, Sharing::kView}, {{0, 2}, {3}}});
+  CHECK(Checked(problem).spaces[0].bytes == 32);
+  ExpectError(CheckMemory(problem, {{8, 0, 0, 16}, {false, true, false}, {{.bytes = 32}}}), {"step 1"});
+}
+
 TEST_CASE("the parts of a concat are written in place if they are distinct and aligned") {
   const auto concat = [](int64_t first_bytes, size_t second) {
     return Checked(

@@ -125,6 +125,15 @@ TEST_CASE("kpu: a flattened map feeds a dense layer where it lies, in either ord
   CHECK(CheckExact(g).stays_on_kpu);
 }
 
+TEST_CASE("kpu: weights that many steps share stay on the CPU, which stores them once") {
+  TestGraph g;
+  Value* x = g.In({1, 128});
+  Value* weights = g.RandomConst({128, 128}, 0.15F);
+  for (int step = 0; step < 40; ++step) x = g.Add(Dense{}, {x, weights, g.RandomConst({128})});
+  g.Out(x);
+  CHECK(KpuRun(g.graph).artifact.bytes.size() < 8 * 128 * 128);
+}
+
 TEST_CASE("kpu: a dense layer too small to repay the copies stays on the CPU") {
   TestGraph g;
   g.Out(g.Add(Dense{}, {g.In({1, 4}), g.RandomConst({3, 4}), g.RandomConst({3})}));
@@ -192,10 +201,10 @@ TEST_CASE("kpu: an already quantised network keeps its scales, and needs no samp
 
   const Artifact artifact = Must(Compile(g.graph.Clone(), {.target = "k210"}));
   const std::vector<Tensor> inputs = RandomInputs(g.graph);
-  // In steps of the output. The mean's inner stages round, which the model's does not.
+  // A sum that is close to a tie may round the other way, which the next layers carry on.
   const std::vector<float> got = ToVector(RunFile(artifact.bytes, inputs)[0]);
   const std::vector<float> want = ToVector(Must(Evaluate(g.graph, inputs))[0]);
-  for (size_t i = 0; i < want.size(); ++i) CHECK(std::abs(got[i] - want[i]) < 5 * 0.01);
+  for (size_t i = 0; i < want.size(); ++i) CHECK(std::abs(got[i] - want[i]) < 3.5 * 0.01);
   for (const StepInfo& step : artifact.info.steps)
     CHECK((step.device == "kpu" || step.op == "convert" || step.op == "slice"));
 }

@@ -68,6 +68,14 @@ TEST_CASE("kpu memory: a skip connection waits in main memory while KPU RAM is f
   CHECK(run.Bytes("main") >= 40 * 128 * 128);
 }
 
+TEST_CASE("kpu memory: the input, too, can wait there") {
+  TestGraph g;
+  Value* x = g.In({1, 32, 128, 128}, Layout::kNchw);
+  Value* deep = g.Conv(g.Relu(g.Conv(g.Relu(g.Conv(x, 48, Same(1))), 56, Same(1))), 2, Same(1));
+  g.Out(g.Sum(deep, Shrunk(g, x)));
+  CHECK(CheckOnPixels(g).Bytes("main") >= 32 * 128 * 128);
+}
+
 TEST_CASE("kpu memory: a kmodel runs in exactly the main memory that it states, and not in less") {
   TestGraph g;
   g.Out(g.Add(Softmax{1}, {g.Conv(g.In({1, 3, 9, 9}), 5, Same(3, 2))}));

@@ -105,6 +105,34 @@ TEST_CASE("kpu: maximum pools of any square size") {
   }
 }
 
+TEST_CASE("kpu: maximum pools along a single row, and at a stride of 3") {
+  const auto [height, window] = GENERATE(table<int64_t, Window>(
+      {{1, {{1}, {2, 2}}}, {1, {{1}, {5, 2, 1, 2, 2}}}, {3, {{3}, {4, 4}}}, {13, Window::Square({3, 3})}}));
+  TestGraph g;
+  g.Out(g.Conv(g.Add(Pool2D{Pool2D::Kind::kMax, window}, {MapOnKpu(g, 12, height, 43)}), 8, Same(3)));
+  const KpuRun run = CheckExact(g);
+  for (const StepInfo& step : run.artifact.info.steps) CHECK(step.op != "pool2d");
+}
+
+TEST_CASE("kpu: padding that outgrows a map's layout is added by the CPU") {
+  TestGraph g;
+  Value* x = g.Conv(g.In({1, 3, 6, GENERATE(16, 32, 64)}), 5, Same(3));
+  Value* wider = g.Conv(x, 5, {Window::Square({3, 1, 1, 2, 2})});
+  g.Out(g.Conv(g.Sum(g.Conv(wider, 5, {Window::Square({3})}), x), 4, Same(3)));
+  const KpuRun run = CheckExact(g);
+  const auto pad = std::ranges::find(run.artifact.info.steps, "pad", &StepInfo::op);
+  REQUIRE(pad != run.artifact.info.steps.end());
+  CHECK_THAT(pad->notes.at(0), Catch::Contains("layout"));
+}
+
+TEST_CASE("kpu: a transposed convolution is an ordinary one, whose channels the CPU interleaves") {
+  TestGraph g;
+  Value* phases = g.Conv(g.Conv(g.In({1, 3, 5, 7}), 8, Same(3)), 12, {Window::Square({2, 1, 1, 1, 0})});
+  Value* tiles = g.Add(Transpose{{2, 3, 0, 4, 1}}, {g.Add(Reshape{{2, 2, 3, 5, 7}}, {phases})});
+  g.Out(g.Conv(g.Add(Reshape{{1, 3, 10, 14}}, {tiles}), 4, Same(3)));
+  for (const StepInfo& step : CheckExact(g).artifact.info.steps) CHECK((step.macs == 0 || step.device == "kpu"));
+}
+
 TEST_CASE("kpu: a 2x2 maximum and an activation on either side of it are part of the layer before") {
   const bool activation_first = GENERATE(false, true);
   TestGraph g;

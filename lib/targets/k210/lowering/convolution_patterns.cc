@@ -108,9 +108,14 @@ Match MeanToConvolutions(NodeRef<Pool2D> pool, Rewriter& rewriter) {
   const bool is_plain = window.y.dilation == 1 && window.x.dilation == 1;
   const bool is_global = is_plain && window.y.size == shape[2] && window.x.size == shape[3];
   if (is_global) window = {{shape[2]}, {shape[3]}};
-  const std::vector<Window> steps = is_plain ? SummingSteps(window, is_global) : std::vector{window};
-
+  // A model's own scale for a mean is as coarse as its input's, so steps that round too would often move the result.
+  // One filter is exact, and up to this size its many shifted copies are affordable.
+  constexpr int64_t kLargestExactSum = 4096;
   const bool quantized = pool.input()->type().quantization && pool.result()->type().quantization;
+  const bool at_once =
+      !is_plain || (quantized && window.y.size * window.x.size * std::max<int64_t>(shape[1], 16) <= kLargestExactSum);
+  const std::vector<Window> steps = at_once ? std::vector{window} : SummingSteps(window, is_global);
+
   auto divisor = static_cast<float>(window.y.size * window.x.size);
   Value* value = pool.input();
   for (const Window& step : std::span(steps).first(steps.size() - 1)) {

@@ -53,6 +53,14 @@ std::optional<std::vector<Run>> AsWholeLayers(const Sequence& sequence, const Ca
   return downloaded <= RoundUp(std::ssize(canvas.planes) * 9 / 8, 4) ? std::optional(runs) : std::nullopt;
 }
 
+bool IsSource(const Sequence& sequence, const Value* value) {
+  for (BlockId id = 0; id < sequence.size(); ++id) {
+    const auto* source = std::get_if<Block::Source>(&sequence[id].content);
+    if (source != nullptr && source->value == value) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 StatusOr<Value*> Emitter::OnKpu(Op op, std::span<Value* const> inputs) {
@@ -116,8 +124,8 @@ StatusOr<Map> Emitter::Upload(Value* value) {
   const MapShape shape = ToMapShape(value->shape());
   const MapShape canvas{shape.channels, std::max(shape.height, kMinSide), std::max(shape.width, kMinSide)};
   if (shape.width > kMaxWidth) return TooLarge("a map is %d wide, and the KPU takes %d", shape.width, kMaxWidth);
-  // Firmware can put the model's input straight into KPU RAM.
-  if (!value->producer().is<Input>() || canvas != shape) {
+  // Firmware can put the model's input straight into KPU RAM, once.
+  if (!value->producer().is<Input>() || canvas != shape || IsSource(sequence_, value)) {
     KILN_ASSIGN_OR_RETURN(value, OnKpu(UploadOp{ToShape(canvas)}, {&value, 1}));
   }
   const BlockId block = sequence_.Add({canvas, {}, Block::Source{value}});

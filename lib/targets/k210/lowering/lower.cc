@@ -195,7 +195,8 @@ class Lowering {
       }
       emitter_.sequence().Truncate(first);
       Value* other = Largest(operation.operands);
-      if (other == nullptr) break;
+      const bool needs_room = absl::IsResourceExhausted(result.status()) || LiveBytes() > kKpuRamBytes / 4;
+      if (other == nullptr || !needs_room) break;
       KILN_RETURN_IF_ERROR(Evict(other));
     }
     std::vector<Value*> operands;
@@ -203,6 +204,7 @@ class Lowering {
       KILN_RETURN_IF_ERROR(Evict(operand));
       KILN_ASSIGN_OR_RETURN(operands.emplace_back(), InMain(operand));
     }
+    emitter_.sequence().Reserve(LiveBytes());
     return RunInTiles(emitter_, operation, operands, macs);
   }
 
@@ -220,8 +222,7 @@ class Lowering {
       return OkStatus();
     }
     emitter_.WorkOn(input->producer());
-    KILN_ASSIGN_OR_RETURN(const Map map, emitter_.Upload(input));
-    const BlockId copy = CopyOf(emitter_.sequence(), map.canvas.planes[0].block);
+    const BlockId copy = CopyOf(emitter_.sequence(), emitter_.sequence().Add({shape, {}, Block::Source{input}}));
     KILN_RETURN_IF_ERROR(emitter_.Commit());
     for (const Use use : uses) graph_.SetInput(use, emitter_.ValueOf(copy));
     return OkStatus();

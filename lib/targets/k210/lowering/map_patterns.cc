@@ -10,6 +10,8 @@
 namespace kiln::k210::lowering {
 namespace {
 
+constexpr int64_t kSharedWeightBytes = 512 << 10;
+
 // The nodes that only rearrange one operand on the way to `value`, last first.
 std::vector<Node*> Rearrangements(const Value* value) {
   std::vector<Node*> chain;
@@ -70,6 +72,11 @@ Match DenseToConvolution(NodeRef<Dense> dense, Rewriter& rewriter) {
   const std::optional<Quantization>& scales = weights.type().quantization;
   if (scales && scales->per_axis() && scales->axis != 0) return NoMatch("the weights' scales lie along the inputs");
   if (!FollowsConvolution(dense.input()) && !IsWorthTheCopies(dense)) return NoMatch("the CPU is faster");
+  // The CPU stores shared weights once, and an unrolled recurrent layer would store them for each step here.
+  if (const int64_t uses = std::ssize(dense.weights()->uses());
+      uses > 4 && uses * weights.size() > kSharedWeightBytes) {
+    return NoMatch("the copies of its weights would be too large");
+  }
   const int64_t rows = dense.input()->shape()[0];
   const int64_t depth = weights.shape()[1];
   const int64_t outputs = weights.shape()[0];

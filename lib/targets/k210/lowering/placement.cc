@@ -65,6 +65,10 @@ bool ExtendsLayer(Node& node) {
 
 // The op itself takes the KPU a layer or two, so it is the copies between the memories that decide.
 bool IsFasterThere(Node& node) {
+  const auto is_too_large = [](const Value* value) {
+    return value->shape()[3] > kMaxWidth || ToMapShape(value->shape()).ram_bytes() > kKpuRamBytes;
+  };
+  if (node.op().info().moves_data && (is_too_large(node.input()) || is_too_large(node.result()))) return false;
   if (ComesFromKpu(node.input()) && node.input()->uses().size() == 1 && ExtendsLayer(node)) return true;
   const auto upload = [](const Value* value) {
     return CpuMicroseconds(CpuWork::kUpload, value->type().element_count());

@@ -92,7 +92,6 @@ StatusOr<Placed> RunInTiles(Emitter& emitter, const Operation& operation, std::s
   }
 
   const BlockId first = emitter.sequence().size();
-  emitter.sequence().Reserve(0);
   StatusOr<std::vector<Map>> results = PlanTiles(emitter, operation, operands, tiles);
   while (!results.ok()) {
     emitter.sequence().Truncate(first);

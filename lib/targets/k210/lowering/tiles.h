@@ -10,7 +10,7 @@ namespace kiln::k210::lowering {
 /// The result is left in KPU RAM if one tile is enough, and is otherwise in main memory.
 using Placed = std::variant<Map, Value*>;
 
-/// `operands` are in main memory, and nothing else is in KPU RAM.
+/// `operands` are in main memory.
 StatusOr<Placed> RunInTiles(Emitter& emitter, const Operation& operation, std::span<Value* const> operands,
                             int64_t macs);
 
