@@ -131,7 +131,7 @@ TEST_CASE("kpu: weights that many steps share stay on the CPU, which stores them
   Value* weights = g.RandomConst({128, 128}, 0.15F);
   for (int step = 0; step < 40; ++step) x = g.Add(Dense{}, {x, weights, g.RandomConst({128})});
   g.Out(x);
-  CHECK(KpuRun(g.graph).artifact.bytes.size() < 8 * 128 * 128);
+  CHECK(KpuRun(g.graph, {.format = "kmodel-v4"}).artifact.bytes.size() < 8 * 128 * 128);
 }
 
 TEST_CASE("kpu: a dense layer too small to repay the copies stays on the CPU") {

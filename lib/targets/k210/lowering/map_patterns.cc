@@ -72,7 +72,8 @@ Match DenseToConvolution(NodeRef<Dense> dense, Rewriter& rewriter) {
   const std::optional<Quantization>& scales = weights.type().quantization;
   if (scales && scales->per_axis() && scales->axis != 0) return NoMatch("the weights' scales lie along the inputs");
   if (!FollowsConvolution(dense.input()) && !IsWorthTheCopies(dense)) return NoMatch("the CPU is faster");
-  // The CPU stores shared weights once, and an unrolled recurrent layer would store them for each step here.
+  // In a kmodel v4 the CPU stores shared weights once, and an unrolled recurrent layer would store them for each step
+  // here.
   if (const int64_t uses = std::ssize(dense.weights()->uses());
       uses > 4 && uses * weights.size() > kSharedWeightBytes) {
     return NoMatch("the copies of its weights would be too large");
