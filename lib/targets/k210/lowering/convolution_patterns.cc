@@ -56,9 +56,9 @@ Match FoldNormalization(NodeRef<Conv2D> conv, Rewriter& rewriter) {
     }
   });
 
-  StatusOr<Value*> input =
-      rewriter.Add(Reinterpret{{DType::kUInt8, pixels.shape, Quantization::PerTensor(1, static_cast<int32_t>(zero))}},
-                   {normalize.input()});
+  StatusOr<Value*> input = rewriter.Add(
+      Reinterpret{{DType::kUInt8, pixels.shape, Quantization::PerTensor(1.0F, static_cast<int32_t>(zero))}},
+      {normalize.input()});
   if (needs_channel) input = rewriter.Add(Pad{{0, 0, 0, 0}, {0, 1, 0, 0}, constant}, {input});
   return rewriter.Replace(
       conv, rewriter.Rebuild(conv, *conv,
