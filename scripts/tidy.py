@@ -13,6 +13,7 @@ from pathlib import Path
 CLANG_TIDY = "clang-tidy-22"
 CLANG_FLAGS = [
     "-Wno-unknown-warning-option",  # The build's flags are for GCC.
+    "-Wno-c2y-extensions",  # Catch2 names its tests with __COUNTER__.
     "-Wno-deprecated-declarations",  # Clang finds one inside libstdc++ 12's stable_sort. GCC still reports ours.
 ]
 ROOT = Path(__file__).resolve().parent.parent
