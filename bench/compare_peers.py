@@ -1,129 +1,178 @@
-"""Times Kiln in turns with each model's own runtime, ONNX Runtime or LiteRT, on one thread in one process.
+"""Times Kiln in turns with ONNX Runtime, LiteRT and OpenVINO, in one process, and prints Markdown tables.
 
-Each timed call copies the input in and the outputs out. The speed-up is the median, over the turns, of the peer's
-median time divided by Kiln's in the same turn, so that it holds even while the machine's speed drifts.
+A speed-up is the median, over the turns, of the other's median time divided by Kiln's in the same turn, so that it
+holds even while the machine's speed drifts.
 """
 
 import argparse
-import ctypes
 import json
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnxruntime
-from ai_edge_litert.interpreter import Interpreter
-from numpy.typing import NDArray
+from runners import PEERS, Array, Kiln, Peer, Run
 
-MODELS = ["mlperf_resnet8_f32", "mlperf_vww_f32", "resnet20_cifar10_f32", "ultraface_rfb_320x240_f32"]
-TURNS = 15
-TURN_SECONDS = 0.1
-TOLERANCE = 1e-3  # Of the largest magnitude.
-
-Array = NDArray[Any]
-Runner = Callable[[], list[Array]]
+FLOAT_TOLERANCE = 1e-3  # Of the largest magnitude.
+LEAST_STEPS = 3
 
 
-class Buffer(ctypes.Structure):
-    """kiln_input and kiln_output."""
+@dataclass
+class Model:
+    """A folder of the zoo."""
 
-    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t))
+    folder: Path
+    compiled: Path
 
+    def __post_init__(self) -> None:
+        self.name = self.folder.name
+        self.facts = json.loads((self.folder / "model.json").read_text())
+        self.file = self.folder / f"model.{self.facts['format']}"
+        self.sample_file = self.folder / "case_0/input_0.npy"
+        self.sample: Array = np.load(self.sample_file)
+        self.peers = [peer for peer in PEERS if self.file.suffix in peer.suffixes]
 
-def kiln_runner(library: Path, model: Path, sample: Array) -> Runner:
-    kiln = ctypes.CDLL(str(library.resolve()))
-    kiln.kiln_error_get_message.restype = kiln.kiln_program_get_info_json.restype = ctypes.c_char_p
-    kiln.kiln_artifact_get_data.restype = ctypes.c_void_p
-    kiln.kiln_artifact_get_size.restype = ctypes.c_size_t
-
-    def call(function: Any, *arguments: object) -> None:
-        function.restype = ctypes.c_void_p
-        if error := function(*arguments):
-            raise RuntimeError(kiln.kiln_error_get_message(ctypes.c_void_p(error)).decode())
-
-    artifact, program, session = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
-    call(kiln.kiln_compile_file, bytes(model), None, ctypes.byref(artifact))
-    data, size = kiln.kiln_artifact_get_data(artifact), kiln.kiln_artifact_get_size(artifact)
-    call(kiln.kiln_program_load_memory, ctypes.c_void_p(data), ctypes.c_size_t(size), ctypes.byref(program))
-    call(kiln.kiln_session_create, program, ctypes.byref(session))
-    info = json.loads(kiln.kiln_program_get_info_json(program))
-    kiln.kiln_artifact_destroy(artifact)
-    kiln.kiln_program_destroy(program)
-
-    def buffers(arrays: list[Array]) -> tuple[object, object]:
-        described = [Buffer(array.ctypes.data, array.nbytes) for array in arrays]
-        return (Buffer * len(arrays))(*described), ctypes.c_size_t(len(arrays))
-
-    outputs = [np.empty(output["shape"], output["dtype"]) for output in info["outputs"]]
-    arguments = (session, *buffers([sample]), *buffers(outputs))
-
-    def run() -> list[Array]:
-        call(kiln.kiln_session_run, *arguments)
-        return outputs
-
-    return run
+    def agrees(self, ours: list[Array], theirs: list[Array]) -> bool:
+        """Runtimes round integer layers differently, so those may be twice as far apart as one peer's own two paths."""
+        for a, b in zip(ours, theirs, strict=True):
+            allowed = FLOAT_TOLERANCE * np.abs(b).max()
+            if "int8" in self.facts["precision"]:
+                allowed = max(2 * self.facts["cross_check"]["max_abs_diff"], 0 if b.dtype.kind == "f" else LEAST_STEPS)
+            if a.shape != b.shape or not np.abs(a.astype(float) - b).max() <= allowed:
+                return False
+        return True
 
 
-def onnx_runner(model: Path, sample: Array) -> Runner:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feed = {session.get_inputs()[0].name: sample}
-    return lambda: session.run(None, feed)
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def litert_runner(model: Path, sample: Array) -> Runner:
-    interpreter = Interpreter(str(model), num_threads=1)  # XNNPACK is on by default.
-    interpreter.allocate_tensors()
-    input_index = interpreter.get_input_details()[0]["index"]
-    output_indices = [output["index"] for output in interpreter.get_output_details()]
-
-    def run() -> list[Array]:
-        interpreter.set_tensor(input_index, sample)
-        interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in output_indices]
-
-    return run
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print("|---" + "|--:" * (len(titles) - 1) + "|")
 
 
-def median_ms(run: Runner) -> float:
-    times = []
-    end = time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end:
-        run()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+def multiply_add_limits(benchmarks: Path) -> tuple[float, float]:
+    """GMAC/s of a loop of nothing but float multiply-adds, on one thread and on two."""
+    command = [f"{benchmarks}", "--benchmark_filter=MultiplyAdd", "--benchmark_format=json", "--benchmark_min_time=0.2"]
+    one, two = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["benchmarks"]
+    return one["MAC/s"] / 1e9, two["MAC/s"] / 1e9
 
 
-def compare(library: Path, folder: Path) -> str:
-    sample = np.load(folder / "case_0/input_0.npy")
-    is_onnx = (folder / "model.onnx").exists()
-    model = folder / ("model.onnx" if is_onnx else "model.tflite")
-    peer = (onnx_runner if is_onnx else litert_runner)(model, sample)
-    kiln = kiln_runner(library, model, sample)
-    for ours, theirs in zip(kiln(), peer(), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE * np.abs(theirs).max())
+class Comparison:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.library: Path = arguments.build / "lib/libkiln.so"
+        self.kiln = Kiln(self.library)
+        self.turns: int = arguments.turns
+        self.seconds: float = arguments.turn_seconds
+        self.limit, self.limit_of_two = multiply_add_limits(arguments.build / "bin/kiln_benchmarks")
+        self.notes: list[str] = []
 
-    turns = [(median_ms(kiln), median_ms(peer)) for _ in range(TURNS)]
-    kiln_ms, peer_ms = (statistics.median(times) for times in zip(*turns, strict=True))
-    speedup = statistics.median(theirs / ours for ours, theirs in turns)
-    peer_name = "ONNX Runtime" if is_onnx else "LiteRT"
-    return f"| {folder.name} | {peer_name} | {peer_ms:.3f} | {kiln_ms:.3f} | {speedup:.2f}x |"
+    def median_ms(self, run: Run) -> float:
+        times = []
+        end = time.perf_counter() + self.seconds
+        while (start := time.perf_counter()) < end:
+            run()
+            times.append(time.perf_counter() - start)
+        return 1000 * statistics.median(times)
+
+    def take_turns(self, runs: list[Run]) -> list[tuple[float, float]]:
+        """Each one's milliseconds, and how many times as long as the first it takes."""
+        turns = [[self.median_ms(run) for run in runs] for _ in range(self.turns)]
+        return [
+            (statistics.median(turn[i] for turn in turns), statistics.median(turn[i] / turn[0] for turn in turns))
+            for i in range(len(runs))
+        ]
+
+    def load_peer(self, peer: Peer, model: Model, ours: list[Array]) -> Run | None:
+        """A model's own runtime must load it and agree. Another is left out if it cannot load it."""
+        try:
+            run = peer.start()(model.file, model.sample, 1)
+        except RuntimeError:
+            if peer is model.peers[0]:
+                raise
+            self.notes.append(f"{peer.name} cannot load {model.name}.")
+            return None
+        if not model.agrees(ours, run()):
+            if peer is model.peers[0]:
+                sys.exit(f"Kiln and {peer.name} disagree on {model.name}")
+            self.notes.append(f"{peer.name}'s outputs for {model.name} are outside the tolerance; it is timed anyway.")
+        return run
+
+    def speed(self, models: list[Model]) -> None:
+        print_header("Model", "Kiln ms", "Share of limit", *(f"vs {peer.name}" for peer in PEERS), "vs fastest")
+        own, fastest = [], []
+        for model in models:
+            kiln = self.kiln.load(model.compiled, model.sample, 1)
+            runs = {peer: run for peer in model.peers if (run := self.load_peer(peer, model, kiln()))}
+            (milliseconds, _), *others = self.take_turns([kiln, *runs.values()])
+            ratios = {peer: ratio for peer, (_, ratio) in zip(runs, others, strict=True)}
+            own.append(ratios[model.peers[0]])
+            fastest.append(min(ratios.values()))
+            share = model.facts["macs"] / milliseconds / 1e6 / self.limit
+            cells = (f"{ratios[peer]:.2f}x" if peer in ratios else "" for peer in PEERS)
+            print_row(model.name, f"{milliseconds:.3f}", f"{share:.0%}", *cells, f"{fastest[-1]:.2f}x")
+        print(f"\nThe float multiply-add limit is {self.limit:.1f} GMAC/s.")
+        for title, speedups in (("each file's own runtime", own), ("the fastest peer", fastest)):
+            mean = statistics.geometric_mean(speedups)
+            print(f"Against {title}: geometric mean {mean:.2f}x, least {min(speedups):.2f}x.")
+        print(*self.notes, sep="\n")
+
+    def threads(self, models: list[Model]) -> None:
+        print_header("Model", "MMAC", "Two threads, ms", "vs one")
+        for model in models:
+            runs = [self.kiln.load(model.compiled, model.sample, threads) for threads in (2, 1)]
+            if not all(map(np.array_equal, runs[0](), runs[1]())):
+                sys.exit(f"two threads change the outputs of {model.name}")
+            (milliseconds, _), (_, ratio) = self.take_turns(runs)
+            print_row(model.name, f"{model.facts['macs'] / 1e6:.1f}", f"{milliseconds:.3f}", f"{ratio:.2f}x")
+        print(f"\nThe multiply-add loop itself gains {self.limit_of_two / self.limit:.2f}x from two threads.")
+
+    def loading(self, models: list[Model]) -> None:
+        def measure(runtime: str | Path, file: Path, model: Model) -> str:
+            script = Path(__file__).with_name("first_result.py")
+            command = [str(word) for word in (sys.executable, script, runtime, file, model.sample_file)]
+            results = [subprocess.run(command, capture_output=True, check=False) for _ in range(min(self.turns, 3))]
+            if any(result.returncode != 0 for result in results):
+                return "fails"
+            milliseconds, kibibytes = (
+                statistics.median(map(float, values))
+                for values in zip(*(r.stdout.split() for r in results), strict=True)
+            )
+            return f"{milliseconds:.1f} ms, {kibibytes / 1024:.1f} MiB"
+
+        print_header("Model", "Compile ms", "Kiln", "Own runtime", "OpenVINO")
+        for model in models:
+            start = time.perf_counter()
+            self.kiln.compile(model.file, model.compiled)
+            compile_ms = 1000 * (time.perf_counter() - start)
+            theirs = (measure(peer.name, model.file, model) for peer in model.peers)
+            print_row(model.name, f"{compile_ms:.0f}", measure(self.library, model.compiled, model), *theirs)
 
 
 def main() -> None:
+    tables = ("speed", "threads", "loading")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", type=Path, help="libkiln.so")
-    parser.add_argument("zoo", type=Path, help="a folder for each model, with model.* and case_0/input_0.npy")
-    parser.add_argument("models", nargs="*", default=MODELS)
-    arguments = parser.parse_args()
-    print("| Model | Peer | Peer ms | Kiln ms | Speed-up |\n|---|---|--:|--:|--:|")
-    for name in arguments.models:
-        print(compare(arguments.library, arguments.zoo / name), flush=True)
+    parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("zoo", type=Path, help="a folder for each model, with model.json and case_0/input_0.npy")
+    parser.add_argument("models", nargs="*", help="all by default")
+    parser.add_argument("--table", choices=tables, action="append", help="all by default")
+    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turn-seconds", type=float, default=0.1)
+    arguments = parser.parse_intermixed_args()
+    comparison = Comparison(arguments)
+    names = arguments.models or sorted(file.parent.name for file in arguments.zoo.glob("*/model.json"))
+    with tempfile.TemporaryDirectory() as scratch:
+        models = [Model(arguments.zoo / name, Path(scratch, f"{name}.kiln")) for name in names]
+        for model in models:
+            comparison.kiln.compile(model.file, model.compiled)
+        for table in arguments.table or tables:
+            getattr(comparison, table)(models)
 
 
 if __name__ == "__main__":

@@ -14,13 +14,13 @@ struct Arguments {
   std::string file;
   std::vector<std::string> inputs;
   std::string output;
-  std::string data;  // The first of data_sets.
   std::vector<std::string> data_sets;
   std::string reference;
   std::string report;
   std::string labels;
   int64_t label_offset = 0;
   int threads = 1;
+  bool profile = false;
   bool json = false;
 
   CompileOptions options;

@@ -49,8 +49,8 @@ class CommandLine {
 
     CLI::App* info = AddWithModel("info", "Show inputs, outputs, memory and steps", InfoCommand);
     CLI::App* bench = AddWithModel("bench", "Time one inference", BenchCommand);
-    bench->add_option("--threads", arguments_.threads, "Threads within one inference; only 1 is supported")
-        ->type_name("N");
+    bench->add_option("--threads", arguments_.threads, "Threads within one inference; 1 by default")->type_name("N");
+    bench->add_flag("--profile", arguments_.profile, "Also time each step");
     for (CLI::App* command : {eval, info, bench}) command->add_flag("--json", arguments_.json, "Print JSON");
 
     commands_[app_.add_subcommand("targets", "List the targets, and what each device can run")] = TargetsCommand;
@@ -98,7 +98,6 @@ class CommandLine {
         arguments_.has_options = true;
       }
     }
-    if (!arguments_.data_sets.empty()) arguments_.data = arguments_.data_sets.front();
     KILN_RETURN_IF_ERROR(commands_.at(&app)(arguments_));
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
                ? OkStatus()

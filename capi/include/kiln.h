@@ -125,6 +125,29 @@ KILN_API kiln_error* kiln_session_run(kiln_session* session, const kiln_input* i
                                       const kiln_output* outputs, size_t output_count);
 KILN_API void kiln_session_destroy(kiln_session* session);
 
+/* ---- Threads within one run */
+
+typedef struct kiln_thread_pool kiln_thread_pool;
+
+/* Kiln's own threads. `threads` is from 1 to 256, and counts the one that calls kiln_session_run. The others spin for a
+ * fraction of a millisecond after each task, and then sleep. */
+KILN_API kiln_error* kiln_thread_pool_create(size_t threads, kiln_thread_pool** out_pool);
+
+typedef void (*kiln_task)(void* task_data, size_t index);
+/* Must call task(task_data, index) once for each index below `count`, on any threads and in any order, and return when
+ * all have. Sessions that share the pool and run at once call it at once. */
+typedef void (*kiln_parallel_for)(void* user_data, size_t count, kiln_task task, void* task_data);
+
+/* The caller's own threads, of which `threads` can run at once. `user_data` is retained: it must stay valid while the
+ * pool or a session that was given it exists. */
+KILN_API kiln_error* kiln_thread_pool_wrap(size_t threads, kiln_parallel_for parallel_for, void* user_data,
+                                           kiln_thread_pool** out_pool);
+KILN_API void kiln_thread_pool_destroy(kiln_thread_pool* pool);
+
+/* Shares the larger steps of later runs among the pool's threads, with the same results. The session keeps the threads
+ * even after `pool` is destroyed. Any number of sessions may share a pool. NULL goes back to one thread. */
+KILN_API kiln_error* kiln_session_set_thread_pool(kiln_session* session, const kiln_thread_pool* pool);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,16 @@
 kiln_add_layer(kernels SOURCES portable.cc typed.cc)
+# So that their text also suits the older compilers of firmware projects.
+set_target_properties(kiln_kernels PROPERTIES CXX_STANDARD 17)
+# The kernels unroll what they need to. At -O3 the rest unrolls too, which only makes them larger and slower to build.
+target_compile_options(kiln_kernels PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(kiln_kernels PRIVATE avx2.cc)
+  target_sources(kiln_kernels PRIVATE avx2.cc avx512.cc)
   set_source_files_properties(avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  # GCC 12's own intrinsics set off the warning.
+  set_source_files_properties(avx512.cc PROPERTIES COMPILE_OPTIONS
+    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-Wno-uninitialized")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_sources(kiln_kernels PRIVATE neon.cc)
+  target_compile_options(kiln_kernels PRIVATE -Wno-psabi)  # No vector crosses an interface.
+  set_source_files_properties(neon.cc PROPERTIES COMPILE_OPTIONS "-march=armv8.2-a+dotprod")
 endif()

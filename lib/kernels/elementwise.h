@@ -5,12 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/functions.h"
 #include "kernels/vector.h"
 
 namespace kiln::kernels {
 
 template <class V, class Function>
-V EachLane(V a, V b, const Function& function) {
+[[gnu::noinline]] V EachLane(V a, V b, const Function& function) {
   float x[V::kLanes], y[V::kLanes];
   a.Store(x);
   b.Store(y);
@@ -19,16 +20,18 @@ V EachLane(V a, V b, const Function& function) {
 }
 
 template <class V, class Storage, class T>
-void BinaryIn(const Storage (&storage)[3], const BinaryParams& params, const T* a, const T* b, T* output) {
+[[gnu::flatten]] void BinaryIn(const Storage (&storage)[3], const BinaryParams& params, const T* a, const T* b,
+                               T* output) {
   const Loops& loops = params.loops;
   const Clamper<V> clamp(params.clamp);
+  const std::ptrdiff_t count = loops.size[0];
   const bool a_varies = loops.stride[Loops::kA][0] != 0;
   const bool b_varies = loops.stride[Loops::kB][0] != 0;
   const auto run = [&](const auto& function) {
-    ForEachOuterIndex<V>(loops, 1, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
+    ForEachRun<V>(loops, [=](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
       const V first_a = storage[Loops::kA].Splat(a + at_a);
       const V first_b = storage[Loops::kB].Splat(b + at_b);
-      ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
+      ForEachVector<V>(count, [&](std::ptrdiff_t i, auto lanes) {
         const V x = a_varies ? storage[Loops::kA].Load(a + at_a + i, lanes) : first_a;
         const V y = b_varies ? storage[Loops::kB].Load(b + at_b + i, lanes) : first_b;
         storage[Loops::kOut].Store(output + to + i, clamp(function(x, y)), lanes);
@@ -70,50 +73,46 @@ void QuantizedBinary(const Quantized<BinaryParams, 2>& q, const uint8_t* a, cons
 }
 
 template <class V>
-void Unary(const UnaryParams& params, const float* input, float* output) {
+[[gnu::flatten]] void Unary(const UnaryParams& params, const float* input, float* output) {
   const auto vectors = [&](const auto& function) {
     ForEachVector<V>(params.count,
                      [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, function(lanes.Load(input + i))); });
   };
   if (params.op == UnaryOp::kClamp) return vectors(Clamper<V>(params.clamp));
-  if (params.op == UnaryOp::kHardSwish) {
-    return vectors([clamp = Clamper<V>({0, 1})](V x) { return x * clamp(x * V::Splat(1.0F / 6) + V::Splat(0.5F)); });
-  }
-  // In the order of UnaryOp.
-  constexpr float (*kFunctions[])(float) = {
-      nullptr,
-      fabsf,
-      [](float x) { return -x; },
-      [](float x) { return x > 0   ? 1
-                           : x < 0 ? -1
-                                   : x; },
-      floorf,
-      ceilf,
-      nearbyintf,
-      expf,
-      logf,
-      sqrtf,
-      erff,
-      sinf,
-      cosf,
-      tanf,
-      asinf,
-      acosf,
-      atanf,
-      sinhf,
-      coshf,
-      tanhf,
-      asinhf,
-      acoshf,
-      atanhf,
-      [](float x) { return 1 / (1 + expf(-x)); },
-      [](float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); },
-      [](float x) { return x / (1 + expf(-x)); },
-      nullptr,
-      [](float x) {
-        return 0.5F * x * erfcf(x * -0.70710678F);
-      },  // NOLINT(modernize-use-std-numbers): kernels are C++17.
-      [](float x) { return x / (1 + expf(-1.59576912F * (x + 0.044715F * x * x * x))); }};
+  if (params.op == UnaryOp::kExp) return vectors([](V x) { return Functions<V>::Exp(x); });
+  if (IsActivation(params.op)) return Functions<V>::WithActivation(params.op, vectors);
+  // In the order of UnaryOp, with gaps for those above.
+  constexpr float (*kFunctions[])(float) = {nullptr,
+                                            fabsf,
+                                            [](float x) { return -x; },
+                                            [](float x) { return x > 0   ? 1
+                                                                 : x < 0 ? -1
+                                                                         : x; },
+                                            floorf,
+                                            ceilf,
+                                            nearbyintf,
+                                            nullptr,
+                                            logf,
+                                            sqrtf,
+                                            erff,
+                                            sinf,
+                                            cosf,
+                                            tanf,
+                                            asinf,
+                                            acosf,
+                                            atanf,
+                                            sinhf,
+                                            coshf,
+                                            nullptr,
+                                            asinhf,
+                                            acoshf,
+                                            atanhf,
+                                            nullptr,
+                                            [](float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); },
+                                            nullptr,
+                                            nullptr,
+                                            nullptr,
+                                            nullptr};
   static_assert(sizeof(kFunctions) == sizeof(kUnaryNames));
   const auto function = kFunctions[static_cast<int>(params.op)];
   for (int i = 0; i < params.count; ++i) output[i] = function(input[i]);
@@ -122,13 +121,30 @@ void Unary(const UnaryParams& params, const float* input, float* output) {
 /// (input - mean) * factor along the middle axis. `table` holds the means and then the factors.
 template <class V>
 void Normalize(const AxisParams& params, const float* input, const float* table, float* output) {
-  for (int outer = 0; outer < params.outer; ++outer) {
-    for (int channel = 0; channel < params.size; ++channel) {
-      const float mean = table[channel];
-      const float factor = table[params.size + channel];
-      for (int i = 0; i < params.inner; ++i) *output++ = (*input++ - mean) * factor;
-    }
+  constexpr int kMostColours = 4;
+  const std::ptrdiff_t size = params.size;
+  if (params.inner == 1 && size <= kMostColours) {  // Interleaved colours repeat after `size` vectors.
+    float means[kMostColours * V::kLanes], factors[kMostColours * V::kLanes];
+    for (int i = 0; i < size * V::kLanes; ++i) means[i] = table[i % size];
+    for (int i = 0; i < size * V::kLanes; ++i) factors[i] = table[size + i % size];
+    std::ptrdiff_t phase = 0;
+    return ForEachVector<V>(params.outer * size, [&](std::ptrdiff_t i, auto lanes) {
+      lanes.Store(output + i, (lanes.Load(input + i) - V::Load(means + phase)) * V::Load(factors + phase));
+      phase = phase + V::kLanes == size * V::kLanes ? 0 : phase + V::kLanes;
+    });
   }
+  for (std::ptrdiff_t plane = 0; plane < params.outer * size; ++plane, input += params.inner, output += params.inner) {
+    const V mean = V::Splat(table[plane % size]), factor = V::Splat(table[size + plane % size]);
+    ForEachVector<V>(params.inner, [&](std::ptrdiff_t i, auto lanes) {
+      lanes.Store(output + i, (lanes.Load(input + i) - mean) * factor);
+    });
+  }
+}
+
+/// Between int8 and the uint8 that is 128 more.
+template <class V>
+void FlipSign(int32_t count, const uint8_t* input, uint8_t* output) {
+  for (int i = 0; i < count; ++i) output[i] = input[i] ^ 0x80;
 }
 
 template <class V>

@@ -2,18 +2,35 @@
 
 #include "kernels/conv.h"
 #include "kernels/copy.h"
+#include "kernels/depthwise.h"
 #include "kernels/elementwise.h"
 #include "kernels/kernel_set.h"
+#include "kernels/pool.h"
 #include "kernels/quantized_conv.h"
 #include "kernels/reduction.h"
+#include "kernels/winograd.h"
 
 namespace kiln::kernels {
 
 template <class V>
 constexpr KernelSet Instantiate(const char* name) {
-  return {name,        Conv<V, false>,   Conv<V, true>,         Pool<V>,          Reduce<V>,          Softmax<V>,
-          Binary<V>,   Unary<V>,         Normalize<V>,          LayerNorm<V>,     Resample<V>,        Dequantize<V>,
-          Quantize<V>, QuantizedConv<V>, QuantizedDepthwise<V>, QuantizedPool<V>, QuantizedBinary<V>, Copy<V>};
+  return {name,
+          {Conv<V>, Depthwise<V, FloatTaps>, Winograd<V, 2>, Winograd<V, 4>},
+          {QuantizedConv<V>, Depthwise<V, QuantizedTaps>},
+          Pool<V>,
+          QuantizedPool<V>,
+          Reduce<V>,
+          Softmax<V>,
+          LayerNorm<V>,
+          Resample<V>,
+          Binary<V>,
+          QuantizedBinary<V>,
+          Unary<V>,
+          Normalize<V>,
+          Dequantize<V>,
+          Quantize<V>,
+          FlipSign<V>,
+          Copy<V>};
 }
 
 }  // namespace kiln::kernels

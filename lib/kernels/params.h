@@ -6,10 +6,11 @@
 
 namespace kiln::kernels {
 
-/// Weights are packed in panels of this many output channels, whatever the instruction set. A panel is the channels'
-/// biases, then their weights for each kernel row, kernel column and input channel. The last panel is padded with
-/// zeros.
-inline constexpr int kPanelWidth = 16;
+/// From `begin` up to `end`: the part of a kernel's work that one call does.
+struct Interval {
+  int begin, end;
+  [[gnu::always_inline]] constexpr int size() const { return end - begin; }
+};
 
 struct Bounds {
   float min, max;
@@ -23,14 +24,6 @@ struct WindowAxis {
 struct WindowParams {
   int32_t batch;
   WindowAxis y, x;
-};
-
-/// A depthwise convolution is one group with as many inputs as outputs, and one input channel in each panel.
-struct ConvParams {
-  WindowParams window;
-  int32_t groups;
-  int32_t group_inputs, group_outputs;
-  Bounds clamp;
 };
 
 struct PoolParams {
@@ -106,12 +99,15 @@ inline constexpr const char* kUnaryNames[] = {
     "asinh", "acosh", "atanh", "sigmoid", "softplus", "silu", "hard_swish", "gelu", "gelu_tanh"};
 // NOLINTEND(performance-enum-size)
 
-/// How bytes stand for real numbers: scale * ((byte ^ flip) - zero_point). A flip of 0x80 turns int8 into uint8, so one
-/// kernel serves both; the zero point is that of the flipped bytes.
+static constexpr bool IsActivation(UnaryOp op) {
+  return op == UnaryOp::kSigmoid || op == UnaryOp::kSilu || op == UnaryOp::kHardSwish || op == UnaryOp::kGelu ||
+         op == UnaryOp::kGeluTanh || op == UnaryOp::kTanh;
+}
+
+/// How a uint8 stands for a real number: scale * (byte - zero_point).
 struct ByteEncoding {
   float scale;
   int32_t zero_point;
-  int32_t flip;
 };
 
 /// A float kernel's arguments, for its twin that reads and writes bytes.
@@ -120,30 +116,6 @@ struct Quantized {
   Params params;
   ByteEncoding inputs[kInputs];
   ByteEncoding output;
-};
-
-/// Weights are bytes, packed in panels of kPanelWidth output channels. A panel is a float multiplier for each channel,
-/// a float bias for each, and then the weights: for a depthwise convolution tap by tap, and otherwise for each two
-/// steps along (kernel row, kernel column, input channel) each channel's pair.
-///
-///   sum = the exact int32 sum of (input - its zero point) * (weight - its zero point)
-///   output = round(clamp(float(sum) * multiplier + bias)) + its zero point, with no fused multiply-add and halves to
-///   even
-///
-/// So the bias and the clamp are in steps of the output, and the scales in the encodings are not used.
-struct QuantizedConvParams {
-  ConvParams conv;
-  ByteEncoding input, output;
-  int32_t weight_zero_point;
-};
-
-/// Weights that are not constants are packed at run time. Weight (output, input, tap) lies at the sum of its indices
-/// times these strides. The convolution then runs `repeats` times, with its operands `input_step` and `weights_step`
-/// further on.
-struct UnpackedConvParams {
-  ConvParams conv;
-  int32_t output_stride, input_stride, tap_stride;
-  int32_t repeats, input_step, weights_step;
 };
 
 /// The innermost stride is 1 for the destination, and 0 or 1 for each source.

@@ -1,155 +1,166 @@
-// Convolution on bytes. The sums are exact and params.h gives the one rounding, so every instruction set gives the same
-// bytes.
+// Direct convolution on bytes, four steps to an instruction. With u = input - kInputOffset, which is what the
+// instruction multiplies, the sum that conv_params.h asks for is
+//
+//   sum(u * weight) - weight_zero * sum(u) + (kInputOffset - input_zero) * sum(weight - weight_zero)
+//
+// The last sum is in the table, and the middle one is needed only for weights that are not symmetric.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
-#include "kernels/packing.h"
-#include "kernels/vector.h"
+#include "kernels/blocks.h"
+#include "kernels/epilogue.h"
 #include "kernels/window.h"
 
 namespace kiln::kernels {
 
+/// One group.
 template <class V>
-struct Requantizer {
-  explicit Requantizer(const QuantizedConvParams& params) : clamp(params.conv.clamp), storage(params.output) {}
+class QuantizedConvolver {
+ public:
+  QuantizedConvolver(const ConvParams& params, const ConvOperands& operands, std::ptrdiff_t group)
+      : params_(params),
+        finisher_(params, operands, group),
+        depth_(PanelSteps(params)),
+        input_(static_cast<const uint8_t*>(operands.input) + group * params.group_inputs),
+        scratch_(static_cast<uint8_t*>(operands.scratch)),
+        weights_(static_cast<const int8_t*>(operands.constants) + TableSize(params) * 4 +
+                 group * PadTo(params.group_outputs, kPanelWidth) * depth_) {}
 
-  /// `lane` is the place of the sums' first channel in `panel`.
-  template <class Lanes>
-  void Store(uint8_t* to, typename V::Ints sums, const uint8_t* panel, std::ptrdiff_t lane, Lanes lanes) const {
-    const float* multipliers = reinterpret_cast<const float*>(panel) + lane;
-    storage.StoreSteps(to, clamp(sums.ToFloats() * V::Load(multipliers) + V::Load(multipliers + kPanelWidth)), lanes);
+  void Compute(Region region) {
+    const WindowParams& window = params_.window;
+    const std::ptrdiff_t length = std::ptrdiff_t{window.x.size} * params_.group_inputs;
+    const bool rows_are_runs =
+        window.x.size == 1 || std::ptrdiff_t{params_.input.pixel} * window.x.dilation == params_.group_inputs;
+    // Reading a row in fours may pass its end, which does no harm while another row of the map follows.
+    const auto in_place_end = [&](const Rectangle& rectangle) {
+      const auto& [y, x] = rectangle;
+      if (!rows_are_runs || y.taps.count < window.y.size || x.taps.count < window.x.size) return y.begin;
+      if (length % 4 == 0) return y.end;
+      if (params_.input.row < 4) return y.begin;
+      return FirstTap<V>(window.y, y.end - 1, {window.y.size - 1, 1}) == window.y.input - 1 ? y.end - 1 : y.end;
+    };
+    const auto flush = [&] {
+      const int count = batch_.Seal();
+      if (params_.bytes.weight_zero != 0) SumWindows(count);
+      Blocks<V, V::kDotRows, V::kDotVectors>::Cover(*this, count, region.channels);
+      batch_.count = 0;
+    };
+
+    // First the windows that can be read where they lie.
+    windows_ = {input_, window.y.size, PadTo(length, 4), std::ptrdiff_t{params_.input.row} * window.y.dilation};
+    ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
+      rectangle.y.end = in_place_end(rectangle);
+      batch_.Add(params_, rectangle, region.rows.begin, kBatchPixels, [](int) {}, flush);
+    });
+    if (batch_.count > 0) flush();
+    if (!GathersWindows(params_)) return;
+
+    // A gathered window holds its own padding, so a batch may run on from one rectangle to the next.
+    windows_ = {scratch_, 1, depth_, 0};
+    ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
+      rectangle.y.begin = in_place_end(rectangle);
+      const auto gather = [&](int first) { Gather(rectangle.y.taps, rectangle.x.taps, {first, batch_.count}); };
+      batch_.Add(params_, rectangle, region.rows.begin, GatheredPixels(params_), gather, flush);
+    });
+    if (batch_.count > 0) flush();
   }
 
-  Clamper<V> clamp;
-  ByteStorage<V> storage;
+  template <class W, int kRows, int kVectors>
+  [[gnu::noinline, gnu::flatten]] void Run(Interval range, std::ptrdiff_t channel, FirstLanes<W> last) const {
+    using Ints = typename W::Ints;
+    const std::ptrdiff_t depth = depth_;
+    const int8_t* const panel = weights_ + channel / kPanelWidth * kPanelWidth * depth + channel % kPanelWidth * 4;
+    Ints starts[1][kVectors];
+    ForEachSum(starts, [&](Ints& start, int, int v) {
+      start = Ints::Load(finisher_.Row(kWeightSum) + channel + v * W::kLanes) *
+              Ints::Splat(Ints::kInputOffset - params_.bytes.input_zero);
+    });
+    for (int first = range.begin; first < range.end; first += kRows) {
+      const uint8_t* pixels[kRows];
+      Ints sums[kRows][kVectors];
+      ForEachSum(sums, [&](Ints& sum, int r, int v) {
+        if (v == 0) pixels[r] = windows_.base + batch_.input[first + r];
+        sum = starts[0][v];
+      });
+      std::ptrdiff_t at = 0;
+      const int8_t* weights = panel;
+      int rows = windows_.rows;
+      do {
+        const int8_t* const end = weights + windows_.length * kPanelWidth;
+        do {
+          ForEachSum(sums, [&](Ints& sum, int r, int v) {
+            sum = Ints::Dot(Ints::SplatInputs(pixels[r] + at),
+                            Ints::LoadWeights(weights + VectorOffset<W>(v, kPanelWidth * depth, 4)), sum);
+          });
+          at += 4;
+          weights += 4 * kPanelWidth;
+        } while (weights != end);
+        at += windows_.row_step - windows_.length;
+      } while (--rows > 0);
+      if (params_.bytes.weight_zero != 0) {
+        ForEachSum(sums, [&](Ints& sum, int r, int) { sum = sum - Ints::Splat(window_terms_[first + r]); });
+      }
+      W floats[kRows][kVectors];
+      ForEachSum(floats, [&](W& sum, int r, int v) { sum = sums[r][v].ToFloats(); });
+      finisher_.Store(floats, batch_.output + first, range.end - first, channel, last);
+    }
+  }
+
+ private:
+  // Copies the windows of some of the batch's pixels to their places in scratch memory, and points the batch there.
+  // Bytes between a row's end and the next multiple of four do not count, as their weights are the zero point.
+  void Gather(Taps y, Taps x, Interval pixels) {
+    const WindowParams& window = params_.window;
+    const std::ptrdiff_t depth = depth_;
+    if (y.count < window.y.size || x.count < window.x.size) {
+      std::memset(scratch_ + pixels.begin * depth, params_.bytes.input_zero, pixels.size() * depth);
+    }
+    const std::ptrdiff_t channels = params_.group_inputs;
+    const std::ptrdiff_t column = std::ptrdiff_t{params_.input.pixel} * window.x.dilation;
+    const int run_taps = column == channels ? x.count : 1;
+    const std::ptrdiff_t length = run_taps * channels;
+    for (std::ptrdiff_t ky = 0; ky < y.count; ++ky) {
+      for (std::ptrdiff_t kx = 0; kx < x.count; kx += run_taps) {
+        const uint8_t* const from = input_ + ky * window.y.dilation * params_.input.row + kx * column;
+        uint8_t* const to = scratch_ + (y.first + ky) * PadTo(window.x.size * channels, 4) + (x.first + kx) * channels;
+        for (int i = pixels.begin; i < pixels.end; ++i) V::CopyBytes(to + i * depth, from + batch_.input[i], length);
+      }
+    }
+    for (int i = pixels.begin; i < pixels.end; ++i) batch_.input[i] = static_cast<int32_t>(i * depth);
+  }
+
+  void SumWindows(int count) {
+    const auto offset = static_cast<int32_t>(V::Ints::kInputOffset * depth_);
+    for (int i = 0; i < count; ++i) {
+      const int32_t sum =
+          V::SumBytes(windows_.base + batch_.input[i], windows_.length, windows_.rows, windows_.row_step);
+      window_terms_[i] = params_.bytes.weight_zero * (sum - offset);
+    }
+    for (int i = count; i < count + PixelBatch<V>::kSpare; ++i) window_terms_[i] = 0;
+  }
+
+  const ConvParams& params_;
+  Finisher<V, uint8_t> finisher_;
+  std::ptrdiff_t depth_;
+  const uint8_t* input_;
+  uint8_t* scratch_;
+  const int8_t* weights_;
+  // How the batch's windows lie in memory.
+  struct {
+    const uint8_t* base;
+    int rows;
+    std::ptrdiff_t length, row_step;
+  } windows_;
+  PixelBatch<V> batch_;
+  int32_t window_terms_[kBatchPixels + PixelBatch<V>::kSpare];
 };
 
-// The sums of kRows gathered pixels and one panel, of which `width` channels are stored.
-template <class V, int kRows>
-[[gnu::noinline]] void MultiplyPanel(const QuantizedConvParams& params, const int16_t* gathered, std::ptrdiff_t depth,
-                                     const uint8_t* panel, int width, const std::ptrdiff_t* pixels, uint8_t* output) {
-  using Ints = typename V::Ints;
-  constexpr int kVectors = kPanelWidth / V::kLanes;
-  Ints sums[kRows][kVectors] = {};
-  const uint8_t* weights = panel + kPanelHeaderBytes;
-  for (std::ptrdiff_t k = 0; k < depth; k += 2, weights += 2 * kPanelWidth) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      const auto pairs = Ints::LoadPairs(weights + 2 * v * V::kLanes, params.weight_zero_point);
-#pragma GCC unroll 6
-      for (int r = 0; r < kRows; ++r) sums[r][v] = Ints::DotAdd(gathered + r * depth + k, pairs, sums[r][v]);
-    }
-  }
-  const Requantizer<V> requantizer(params);
-  for (int r = 0; r < kRows; ++r) {
-    ForEachVector<V>(width, [&](std::ptrdiff_t lane, auto lanes) {
-      requantizer.Store(output + pixels[r] + lane, sums[r][lane / V::kLanes], panel, lane, lanes);
-    });
-  }
-}
-
-// One pixel's window as differences from the zero point, which makes a tap in the padding 0.
 template <class V>
-void GatherWindow(const QuantizedConvParams& params, const Rectangle& rectangle, const uint8_t* first_tap,
-                  std::ptrdiff_t depth, int16_t* out) {
-  const WindowParams& window = params.conv.window;
-  const std::ptrdiff_t channels = params.conv.group_inputs;
-  const std::ptrdiff_t pixel = channels * params.conv.groups;
-  const Taps y = rectangle.y.taps;
-  const Taps x = rectangle.x.taps;
-  out[depth - 1] = 0;
-  if (y.count < window.y.size || x.count < window.x.size) std::memset(out, 0, depth * sizeof(int16_t));
-
-  const bool one_run = pixel * window.x.dilation == channels;
-  const std::ptrdiff_t length = one_run ? channels * x.count : channels;
-  const int flip = params.input.flip;
-  const int zero_point = params.input.zero_point;
-  for (std::ptrdiff_t ky = 0; ky < y.count; ++ky) {
-    for (std::ptrdiff_t kx = 0; kx < x.count; kx += one_run ? x.count : 1) {
-      const uint8_t* from = first_tap + (ky * window.y.dilation * window.x.input + kx * window.x.dilation) * pixel;
-      int16_t* to = out + ((y.first + ky) * window.x.size + x.first + kx) * channels;
-      for (std::ptrdiff_t i = 0; i < length; ++i) to[i] = static_cast<int16_t>((from[i] ^ flip) - zero_point);
-    }
-  }
-}
-
-/// `scratch` holds kGatheredPixels windows, each rounded up to an even length.
-template <class V>
-void QuantizedConv(const QuantizedConvParams& params, const uint8_t* input, const uint8_t* weights, uint8_t* output,
-                   int16_t* scratch) {
-  const ConvParams& conv = params.conv;
-  const WindowParams& window = conv.window;
-  const std::ptrdiff_t inputs = std::ptrdiff_t{conv.groups} * conv.group_inputs;
-  const std::ptrdiff_t outputs = std::ptrdiff_t{conv.groups} * conv.group_outputs;
-  const std::ptrdiff_t depth = (std::ptrdiff_t{window.y.size} * window.x.size * conv.group_inputs + 1) / 2 * 2;
-
-  const auto run_tile = [&](const Rectangle& rectangle, const Tile<kGatheredPixels>& tile, int rows) {
-    const uint8_t* panel = weights;
-    for (std::ptrdiff_t group = 0; group < conv.groups; ++group) {
-      for (int r = 0; r < rows; ++r)
-        GatherWindow<V>(params, rectangle, input + tile.input[r] + group * conv.group_inputs, depth,
-                        scratch + r * depth);
-      for (int channel = 0; channel < conv.group_outputs;
-           channel += kPanelWidth, panel += kPanelHeaderBytes + depth * kPanelWidth) {
-        const int width = conv.group_outputs - channel < kPanelWidth ? conv.group_outputs - channel : kPanelWidth;
-        uint8_t* out = output + group * conv.group_outputs + channel;
-        int r = 0;
-        for (; r + 3 <= rows; r += 3)
-          MultiplyPanel<V, 3>(params, scratch + r * depth, depth, panel, width, tile.output + r, out);
-        for (; r < rows; ++r)
-          MultiplyPanel<V, 1>(params, scratch + r * depth, depth, panel, width, tile.output + r, out);
-      }
-    }
-  };
-  for (int image = 0; image < window.batch; ++image) {
-    ForEachRectangle<V>(window, [&](const Rectangle& rectangle) {
-      ForEachTile<V, kGatheredPixels>(window, rectangle, inputs, outputs,
-                                      [&](const auto& tile, int rows) { run_tile(rectangle, tile, rows); });
-    });
-    input += inputs * window.y.input * window.x.input;
-    output += outputs * window.y.output * window.x.output;
-  }
-}
-
-template <class V>
-void QuantizedDepthwise(const QuantizedConvParams& params, const uint8_t* input, const uint8_t* weights,
-                        uint8_t* output) {
-  using Ints = typename V::Ints;
-  const WindowParams& window = params.conv.window;
-  const std::ptrdiff_t channels = params.conv.group_outputs;
-  const std::ptrdiff_t panel_bytes = kPanelHeaderBytes + std::ptrdiff_t{window.y.size} * window.x.size * kPanelWidth;
-  const std::ptrdiff_t row_step = channels * window.x.input * window.y.dilation;
-  const std::ptrdiff_t column_step = channels * window.x.dilation;
-  const Ints input_zero = Ints::Splat(params.input.zero_point);
-  const Ints weight_zero = Ints::Splat(params.weight_zero_point);
-  const Requantizer<V> requantizer(params);
-
-  const auto run_pixel = [&](Taps y, Taps x, const uint8_t* in, uint8_t* out) {
-    ForEachVector<V>(channels, [&](std::ptrdiff_t c, auto lanes) {
-      const uint8_t* panel = weights + c / kPanelWidth * panel_bytes;
-      Ints sums = Ints::Splat(0);
-      for (std::ptrdiff_t ky = 0; ky < y.count; ++ky) {
-        const uint8_t* w =
-            panel + kPanelHeaderBytes + ((y.first + ky) * window.x.size + x.first) * kPanelWidth + c % kPanelWidth;
-        for (std::ptrdiff_t kx = 0; kx < x.count; ++kx, w += kPanelWidth) {
-          const Ints value = lanes.LoadBytes(in + ky * row_step + kx * column_step + c, params.input.flip) - input_zero;
-          sums = sums + value * (Ints::LoadBytes(w, 0) - weight_zero);
-        }
-      }
-      requantizer.Store(out + c, sums, panel, c % kPanelWidth, lanes);
-    });
-  };
-  for (int image = 0; image < window.batch; ++image) {
-    ForEachRectangle<V>(window, [&](const Rectangle& rectangle) {
-      ForEachTile<V, 1>(window, rectangle, channels, channels, [&](const Tile<1>& pixel, int) {
-        run_pixel(rectangle.y.taps, rectangle.x.taps, input + pixel.input[0], output + pixel.output[0]);
-      });
-    });
-    input += channels * window.y.input * window.x.input;
-    output += channels * window.y.output * window.x.output;
-  }
+void QuantizedConv(const ConvParams& params, const ConvOperands& operands, Region region) {
+  for (int group = 0; group < params.groups; ++group) QuantizedConvolver<V>(params, operands, group).Compute(region);
 }
 
 }  // namespace kiln::kernels

@@ -1,75 +1,43 @@
-// Kernels that combine real values along windows or axes.
+// Kernels that combine real values along axes.
 #pragma once
 
 #include <cmath>
 #include <cstddef>
 
+#include "kernels/functions.h"
 #include "kernels/vector.h"
-#include "kernels/window.h"
 
 namespace kiln::kernels {
-
-template <class V, class Storage, class T>
-void PoolIn(Storage from, Storage to, const PoolParams& params, const T* input, T* output) {
-  const WindowParams& window = params.window;
-  const std::ptrdiff_t channels = params.channels;
-  const std::ptrdiff_t row_step = channels * window.x.input * window.y.dilation;
-  const std::ptrdiff_t column_step = channels * window.x.dilation;
-  const bool mean = params.mean != 0;
-
-  for (int image = 0; image < window.batch; ++image) {
-    ForEachRectangle<V>(window, [&](const Rectangle& rectangle) {
-      const int rows = rectangle.y.taps.count;
-      const int columns = rectangle.x.taps.count;
-      const V count = V::Splat(mean ? static_cast<float>(rows) * static_cast<float>(columns) : 1);
-      ForEachTile<V, 1>(window, rectangle, channels, channels, [&](const Tile<1>& pixel, int) {
-        ForEachVector<V>(channels, [&](std::ptrdiff_t c, auto lanes) {
-          V total = V::Splat(mean ? 0 : -INFINITY);
-          for (int ky = 0; ky < rows; ++ky) {
-            for (int kx = 0; kx < columns; ++kx) {
-              const V x = from.Load(input + pixel.input[0] + ky * row_step + kx * column_step + c, lanes);
-              total = mean ? x + total : V::Max(x, total);
-            }
-          }
-          to.Store(output + pixel.output[0] + c, total / count, lanes);
-        });
-      });
-    });
-    input += channels * window.y.input * window.x.input;
-    output += channels * window.y.output * window.x.output;
-  }
-}
-
-template <class V>
-void Pool(const PoolParams& params, const float* input, float* output) {
-  PoolIn<V>(FloatStorage<V>{}, FloatStorage<V>{}, params, input, output);
-}
-
-template <class V>
-void QuantizedPool(const Quantized<PoolParams, 1>& q, const uint8_t* input, uint8_t* output) {
-  PoolIn<V>(ByteStorage<V>(q.inputs[0]), ByteStorage<V>(q.output), q.params, input, output);
-}
 
 template <class V, class Combine>
 void ReduceWith(const ReduceParams& params, const float* input, float* output, float identity, const Combine& combine) {
   const Loops& loops = params.typed.loops;
   const V start = V::Splat(identity);
   ForEachVector<V>(params.output_count, [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, start); });
-  ForEachOuterIndex<V>(loops, 1, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
-    const auto accumulate = [&](float* totals, const float* values, auto lanes) {
-      lanes.Store(totals, combine(lanes.Load(values), lanes.Load(totals)));
-    };
-    if (loops.stride[Loops::kOut][0] != 0) {
-      return ForEachVector<V>(
-          loops.size[0], [&](std::ptrdiff_t i, auto lanes) { accumulate(output + to + i, input + from + i, lanes); });
-    }
-    // The innermost axis is reduced: one total for each lane, and then across the lanes.
-    float totals[V::kLanes];
-    start.Store(totals);
-    ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) { accumulate(totals, input + from + i, lanes); });
-    V total = V::Splat(output[to]);
-    for (const float x : totals) total = combine(V::Splat(x), total);
-    total.StoreFirst(output + to, 1);
+  if (loops.stride[Loops::kOut][0] == 0) {  // One total for each lane, and then across the lanes.
+    return ForEachRun<V>(loops, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+      V total = start;
+      ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
+        total = combine(lanes.Keep(lanes.Load(input + from + i), start), total);
+      });
+      combine(AcrossLanes(total, combine), V::Splat(output[to])).StoreFirst(output + to, 1);
+    });
+  }
+  // Where the next loop is reduced, as in a mean over pixels, its total stays in registers.
+  const bool next_is_reduced = loops.stride[Loops::kOut][1] == 0;
+  const std::ptrdiff_t rows = next_is_reduced ? loops.size[1] : 1;
+  const std::ptrdiff_t step = loops.stride[Loops::kA][1];
+  ForEachOuterIndex<V>(loops, next_is_reduced ? 2 : 1, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+    ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
+      const auto row = [&](std::ptrdiff_t index) { return lanes.Load(input + from + i + index * step); };
+      V even = lanes.Load(output + to + i), odd = start;
+      for (std::ptrdiff_t r = 0; r + 1 < rows; r += 2) {
+        even = combine(row(r), even);
+        odd = combine(row(r + 1), odd);
+      }
+      if (rows % 2 != 0) even = combine(row(rows - 1), even);
+      lanes.Store(output + to + i, combine(odd, even));
+    });
   });
 }
 
@@ -83,62 +51,132 @@ void Reduce(const ReduceParams& params, const float* input, float* output) {
   if (op == ReduceOp::kProduct) return ReduceWith<V>(params, input, output, 1, [](V x, V total) { return x * total; });
   ReduceWith<V>(params, input, output, 0, [](V x, V total) { return x + total; });
   const int count = params.input_count / params.output_count;
-  for (int i = 0; op == ReduceOp::kMean && i < params.output_count; ++i) output[i] /= static_cast<float>(count);
+  if (op != ReduceOp::kMean) return;
+  ForEachVector<V>(params.output_count, [&](std::ptrdiff_t i, auto lanes) {
+    lanes.Store(output + i, lanes.Load(output + i) / V::Splat(static_cast<float>(count)));
+  });
 }
 
+/// `rows` counts along the first two axes of the output together.
 template <class V>
 void Resample(const ResampleParams& params, const float* input, const int32_t* indices, const float* weights,
-              float* output) {
-  const std::ptrdiff_t inner = params.axes.inner;
-  for (int outer = 0; outer < params.axes.outer; ++outer, input += inner * params.axes.size) {
-    for (std::ptrdiff_t first = 0; first < std::ptrdiff_t{params.count} * params.taps;
-         first += params.taps, output += inner) {
-      ForEachVector<V>(inner, [&](std::ptrdiff_t i, auto lanes) {
-        V sum = V::Splat(0);
-        for (std::ptrdiff_t tap = first; tap < first + params.taps; ++tap) {
-          sum = V::MulAdd(V::Splat(weights[tap]), lanes.Load(input + indices[tap] * inner + i), sum);
-        }
-        lanes.Store(output + i, sum);
-      });
+              float* output, Interval rows) {
+  const std::ptrdiff_t inner = params.axes.inner, taps = params.taps, count = params.count;
+  input += rows.begin / count * inner * params.axes.size;
+  for (std::ptrdiff_t row = rows.begin, index = row % count; row < rows.end; ++row) {
+    ForEachVector<V>(inner, [&](std::ptrdiff_t i, auto lanes) {
+      V sum = V::Splat(0);
+      for (std::ptrdiff_t tap = index * taps; tap < (index + 1) * taps; ++tap) {
+        sum = V::MulAdd(V::Splat(weights[tap]), lanes.Load(input + indices[tap] * inner + i), sum);
+      }
+      lanes.Store(output + row * inner + i, sum);
+    });
+    if (++index < count) continue;
+    index = 0;
+    input += inner * params.axes.size;
+  }
+}
+
+/// A line whose elements follow each other.
+template <class V>
+struct DenseLine {
+  std::ptrdiff_t size;
+
+  /// Calls body(offset, lanes) for the elements.
+  template <class Body>
+  void ForEach(const Body& body) const {
+    ForEachVector<V>(size, body);
+  }
+  /// Combines what term(offset, lanes) gives for each.
+  template <class Combine, class Term>
+  V Total(V identity, const Combine& combine, const Term& term) const {
+    V total = identity;
+    ForEach([&](std::ptrdiff_t i, auto lanes) { total = combine(lanes.Keep(term(i, lanes), identity), total); });
+    return AcrossLanes(total, combine);
+  }
+};
+
+/// The same for lines side by side, one in each lane.
+template <class V>
+struct ParallelLines {
+  std::ptrdiff_t size, step;
+  FirstLanes<V> lanes;
+
+  template <class Body>
+  void ForEach(const Body& body) const {
+    for (std::ptrdiff_t i = 0; i < size; ++i) body(i * step, lanes);
+  }
+  template <class Combine, class Term>
+  V Total(V total, const Combine& combine, const Term& term) const {
+    ForEach([&](std::ptrdiff_t i, auto some) { total = combine(term(i, some), total); });
+    return total;
+  }
+};
+
+/// Calls body(input, output, lines) to cover the lines along the middle axis.
+template <class V, class Body>
+void ForEachLine(const AxisParams& axes, const float* input, float* output, const Body& body) {
+  constexpr int kShort = 8;
+  const std::ptrdiff_t size = axes.size, inner = axes.inner;
+  if (inner == 1 && size <= kShort) {  // Such lines would leave most lanes idle, so they are laid side by side.
+    for (std::ptrdiff_t first = 0; first < axes.outer; first += V::kLanes) {
+      const int count = static_cast<int>(Least<std::ptrdiff_t>(V::kLanes, axes.outer - first));
+      float block[kShort * V::kLanes];
+      for (std::ptrdiff_t i = 0; i < size; ++i) {
+        for (int line = 0; line < count; ++line) block[i * V::kLanes + line] = input[(first + line) * size + i];
+      }
+      body(block, block, ParallelLines<V>{size, V::kLanes, {count}});
+      for (std::ptrdiff_t i = 0; i < size; ++i) {
+        for (int line = 0; line < count; ++line) output[(first + line) * size + i] = block[i * V::kLanes + line];
+      }
+    }
+    return;
+  }
+  for (int outer = 0; outer < axes.outer; ++outer, input += size * inner, output += size * inner) {
+    if (inner == 1) body(input, output, DenseLine<V>{size});
+    for (std::ptrdiff_t i = 0; inner > 1 && i < inner; i += V::kLanes) {
+      body(input + i, output + i,
+           ParallelLines<V>{size, inner, {static_cast<int>(Least<std::ptrdiff_t>(V::kLanes, inner - i))}});
     }
   }
 }
 
-/// Calls body(begin, end, step) with the offsets of each line along the middle axis.
-template <class V, class Body>
-void ForEachLine(const AxisParams& axes, const Body& body) {
-  const std::ptrdiff_t length = std::ptrdiff_t{axes.inner} * axes.size;
-  for (std::ptrdiff_t block = 0; block < axes.outer * length; block += length) {
-    for (std::ptrdiff_t begin = block; begin < block + axes.inner; ++begin) body(begin, begin + length, axes.inner);
-  }
-}
-
-/// May run in place. The variance is taken about the mean, in a second pass, so a large mean does not cancel it away.
+/// May run in place. The deviations from a first mean correct that mean, so a large one does not cancel them away.
 template <class V>
 void LayerNorm(const LayerNormParams& params, const float* input, float* output) {
-  ForEachLine<V>(params.axes, [&](std::ptrdiff_t begin, std::ptrdiff_t end, std::ptrdiff_t step) {
-    double sum = 0;
-    for (std::ptrdiff_t i = begin; i < end; i += step) sum += input[i];
-    const double mean = sum / params.axes.size;
-    double squares = 0;
-    for (std::ptrdiff_t i = begin; i < end; i += step) squares += (input[i] - mean) * (input[i] - mean);
-    const double factor = 1 / sqrt(squares / params.axes.size + params.epsilon);
-    for (std::ptrdiff_t i = begin; i < end; i += step) output[i] = static_cast<float>((input[i] - mean) * factor);
+  ForEachLine<V>(params.axes, input, output, [&](const float* in, float* out, const auto& lines) {
+    const auto mean_of = [&](const auto& function) {
+      const V sum = lines.Total(
+          V::Splat(0), [](V a, V b) { return a + b; },
+          [&](std::ptrdiff_t i, auto lanes) { return function(lanes.Load(in + i)); });
+      return sum / V::Splat(static_cast<float>(params.axes.size));
+    };
+    const V rough = mean_of([](V x) { return x; });
+    const V error = mean_of([&](V x) { return x - rough; });
+    float factors[V::kLanes];
+    mean_of([&](V x) { return (x - rough - error) * (x - rough - error); }).Store(factors);
+    for (float& factor : factors) factor = 1 / sqrtf(factor + params.epsilon);
+    lines.ForEach([&](std::ptrdiff_t i, auto lanes) {
+      lanes.Store(out + i, (lanes.Load(in + i) - rough - error) * V::Load(factors));
+    });
   });
 }
 
 /// May run in place.
 template <class V>
 void Softmax(const AxisParams& params, const float* input, float* output) {
-  ForEachLine<V>(params, [&](std::ptrdiff_t begin, std::ptrdiff_t end, std::ptrdiff_t step) {
-    float largest = -INFINITY;
-    float sum = 0;
-    for (std::ptrdiff_t i = begin; i < end; i += step) largest = input[i] > largest ? input[i] : largest;
-    for (std::ptrdiff_t i = begin; i < end; i += step) {
-      output[i] = expf(input[i] - largest);
-      sum += output[i];
-    }
-    for (std::ptrdiff_t i = begin; i < end; i += step) output[i] /= sum;
+  ForEachLine<V>(params, input, output, [&](const float* in, float* out, const auto& lines) {
+    const V largest = lines.Total(
+        V::Splat(-INFINITY), [](V a, V b) { return V::Max(a, b); },
+        [&](std::ptrdiff_t i, auto lanes) { return lanes.Load(in + i); });
+    const V sum = lines.Total(
+        V::Splat(0), [](V a, V b) { return a + b; },
+        [&](std::ptrdiff_t i, auto lanes) {
+          const V power = Functions<V>::Exp(lanes.Load(in + i) - largest);
+          lanes.Store(out + i, power);
+          return power;
+        });
+    lines.ForEach([&](std::ptrdiff_t i, auto lanes) { lanes.Store(out + i, lanes.Load(out + i) / sum); });
   });
 }
 

@@ -1,37 +1,55 @@
 // Every kernel is a template over a vector type V, so the loops are written once for all instruction sets. V also puts
 // its name in each symbol; otherwise the linker could pick an AVX2 copy of a function for the portable path. For the
-// same reason kernels call no inline function of the standard library.
+// same reason kernels call no inline function of the standard library, and their other helpers are static.
 //
 // V has kLanes floats, + - * /, and:
-//   Splat(x), Load(p), Store(p), LoadFirst(p, n), StoreFirst(p, n)   The last two touch only n < kLanes floats.
+//   Splat(x), Load(p), Store(p)
+//   LoadFirst(p, n), StoreFirst(p, n)   Touch only n <= kLanes elements. The other lanes load as zero.
 //   MulAdd(a, b, c)   a * b + c, fused or not
 //   Min(a, b), Max(a, b)   b if either is NaN
 //   IfNan(a, b)   a where that is NaN, and b elsewhere
 //   IfNegative(a, b, c)   b where a < 0, and c elsewhere
 //   Round(a)   to int32 lanes, halves to even
-//   kTileRows   the pixels of a convolution tile, such that a panel of sums for each stays in registers
+//   ToExponent(a)   the bits of a, shifted left by 23
+//   Evens(a, b), Odds(a, b)   those lanes of a, then those of b
+//   CopyBytes(to, from, n), SumBytes(p, n, rows, row_step)   n is positive
+//   kTileRows, kTileVectors   the pixels and vectors of a block of float sums that stays in registers
+//   kDotRows, kDotVectors   the same for int32 sums
+//   Half   a narrower type that is faster for the last few channels, or V itself
 //
-// V::Ints has kLanes int32, + - *, and:
-//   Splat(x), LoadBytes(p, flip), StoreBytes(p, flip)   kLanes bytes, each exclusive-ored with `flip`. Stores saturate.
-//   ToFloats()
-//   LoadPairs(p, zero_point)   2 * kLanes bytes less the zero point, in a form that only DotAdd reads
-//   DotAdd(x, pairs, sum)   sum + x[0] * first of the pair + x[1] * second
+// V::Ints has kLanes int32, + - * that wrap, and:
+//   Splat(x), Load(p), ToFloats()
+//   LoadBytes(p), LoadFirstBytes(p, n), StoreBytes(p), StoreFirstBytes(p, n)   Stored lanes must be in [0, 255].
+//   LoadWeights(p)   four int8 for each lane, and
+//   SplatInputs(p)   four uint8, each less kInputOffset, in forms that only Dot reads
+//   LoadTriples(a, b, c, n)   inputs whose lane i < n holds a[i], b[i], c[i] and any fourth byte
+//   Dot(inputs, weights, sum)   sum + the four products, exactly
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "kernels/params.h"
 
 namespace kiln::kernels {
 
+template <class T>
+static constexpr T Least(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+static constexpr T Most(T a, T b) {
+  return a < b ? b : a;
+}
+
 template <class V>
 struct AllLanes {
+  static constexpr int count = V::kLanes;  // NOLINT(readability-identifier-naming): as in FirstLanes.
   V Load(const float* from) const { return V::Load(from); }
   void Store(float* to, V value) const { value.Store(to); }
-  typename V::Ints LoadBytes(const uint8_t* from, int flip) const { return V::Ints::LoadBytes(from, flip); }
-  void StoreBytes(uint8_t* to, typename V::Ints value, int flip) const { value.StoreBytes(to, flip); }
+  typename V::Ints Load(const uint8_t* from) const { return V::Ints::LoadBytes(from); }
+  void Store(uint8_t* to, typename V::Ints value) const { value.StoreBytes(to); }
+  V Keep(V value, V /*elsewhere*/) const { return value; }
 };
 
 template <class V>
@@ -39,24 +57,49 @@ struct FirstLanes {
   int count;
   V Load(const float* from) const { return V::LoadFirst(from, count); }
   void Store(float* to, V value) const { value.StoreFirst(to, count); }
-  typename V::Ints LoadBytes(const uint8_t* from, int flip) const {
-    uint8_t bytes[V::kLanes] = {};
-    std::memcpy(bytes, from, count);
-    return V::Ints::LoadBytes(bytes, flip);
-  }
-  void StoreBytes(uint8_t* to, typename V::Ints value, int flip) const {
-    uint8_t bytes[V::kLanes];
-    value.StoreBytes(bytes, flip);
-    std::memcpy(to, bytes, count);
+  typename V::Ints Load(const uint8_t* from) const { return V::Ints::LoadFirstBytes(from, count); }
+  void Store(uint8_t* to, typename V::Ints value) const { value.StoreFirstBytes(to, count); }
+  V Keep(V value, V elsewhere) const {
+    static constexpr float kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return V::IfNegative(V::Load(kIndices) - V::Splat(static_cast<float>(count)), value, elsewhere);
   }
 };
 
-/// Calls body(index, lanes) to cover `count` floats. Loads and stores through `lanes` never pass the end.
+/// Calls body(index, lanes) to cover `count` elements. Loads and stores through `lanes` never pass the end.
 template <class V, class Body>
-void ForEachVector(std::ptrdiff_t count, const Body& body) {
+[[gnu::always_inline]] inline void ForEachVector(std::ptrdiff_t count, const Body& body) {
   std::ptrdiff_t i = 0;
   for (; i + V::kLanes <= count; i += V::kLanes) body(i, AllLanes<V>{});
   if (i < count) body(i, FirstLanes<V>{static_cast<int>(count - i)});
+}
+
+// These two are for functions marked `flatten`. They are not `always_inline`, since GCC would then leave their bodies
+// out of line.
+
+/// Calls body(index) for each index below kCount, such that each is a constant.
+template <int kCount, class Body>
+void Unrolled(const Body& body) {
+  if constexpr (kCount > 0) {
+    Unrolled<kCount - 1>(body);
+    body(kCount - 1);
+  }
+}
+
+/// Calls body(sum, row, vector). Both loops must unroll for the sums to stay in registers.
+template <class Sum, int kRows, int kVectors, class Body>
+void ForEachSum(Sum (&sums)[kRows][kVectors], const Body& body) {
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
+  }
+}
+
+/// Every lane of the result combines all lanes of `value`.
+template <class V, class Combine>
+V AcrossLanes(V value, const Combine& combine) {
+  for (int left = V::kLanes; left > 1; left /= 2) value = combine(V::Evens(value, value), V::Odds(value, value));
+  return value;
 }
 
 /// NaN passes through.
@@ -85,27 +128,25 @@ struct FloatStorage {
 template <class V>
 struct ByteStorage {
   explicit ByteStorage(ByteEncoding encoding)
-      : scale(V::Splat(encoding.scale)), zero_point(V::Ints::Splat(encoding.zero_point)), flip(encoding.flip) {}
+      : scale(V::Splat(encoding.scale)),
+        zero_point(V::Ints::Splat(encoding.zero_point)),
+        saturate({static_cast<float>(-encoding.zero_point), static_cast<float>(UINT8_MAX - encoding.zero_point)}) {}
 
   template <class Lanes>
   V Load(const uint8_t* from, Lanes lanes) const {
-    return (lanes.LoadBytes(from, flip) - zero_point).ToFloats() * scale;
+    return (lanes.Load(from) - zero_point).ToFloats() * scale;
   }
-  V Splat(const uint8_t* from) const { return (V::Ints::Splat(*from ^ flip) - zero_point).ToFloats() * scale; }
+  V Splat(const uint8_t* from) const { return (V::Ints::Splat(*from) - zero_point).ToFloats() * scale; }
   template <class Lanes>
   void Store(uint8_t* to, V value, Lanes lanes) const {
-    StoreSteps(to, value / scale, lanes);
-  }
-  template <class Lanes>
-  void StoreSteps(uint8_t* to, V steps, Lanes lanes) const {
+    const V steps = saturate(value / scale);
     const V zero = V::Splat(0);
-    const V bounded = V::Min(V::Max(steps, zero), V::Splat(256)) + V::Max(V::Min(steps, zero), V::Splat(-256));
-    lanes.StoreBytes(to, V::Round(bounded) + zero_point, flip);
+    lanes.Store(to, V::Round(V::Max(steps, zero) + V::Min(steps, zero)) + zero_point);
   }
 
   V scale;
   typename V::Ints zero_point;
-  int flip;
+  Clamper<V> saturate;
 };
 
 /// Calls body(a, b, out) with the operands' offsets, for each index of the loops from `first_loop` outwards.
@@ -123,6 +164,17 @@ void ForEachOuterIndex(const Loops& loops, int first_loop, const Body& body) {
       index[loop] = 0;
     }
   }
+}
+
+/// The same for each run of the innermost loop. Runs are often short, so the loop around them stays in registers.
+template <class V, class Body>
+void ForEachRun(const Loops& loops, const Body& body) {
+  const std::ptrdiff_t a_step = loops.stride[Loops::kA][1];
+  const std::ptrdiff_t b_step = loops.stride[Loops::kB][1];
+  const std::ptrdiff_t out_step = loops.stride[Loops::kOut][1];
+  ForEachOuterIndex<V>(loops, 2, [&](std::ptrdiff_t a, std::ptrdiff_t b, std::ptrdiff_t out) {
+    for (int left = loops.size[1]; left > 0; --left, a += a_step, b += b_step, out += out_step) body(a, b, out);
+  });
 }
 
 }  // namespace kiln::kernels

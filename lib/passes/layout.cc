@@ -2,6 +2,7 @@
 
 #include "kiln/ir/ops.h"
 #include "passes/patterns.h"
+#include "passes/strided_view.h"
 
 namespace kiln {
 namespace {
@@ -96,6 +97,33 @@ Match ShuffleToTake(NodeRef<Reshape> outer, Rewriter& rewriter) {
   return NoMatch("it reorders more than one axis");
 }
 
+// The slice of a tensor of `shape` that a view of it is, if it is one.
+std::optional<Slice> AsSlice(const StridedView& view, const Shape& shape) {
+  if (view.shape.size() != shape.size()) return std::nullopt;
+  const Shape strides = Strides(shape);
+  Slice slice = Slice::Whole(view.shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    slice.start[axis] = view.first / strides[axis] % shape[axis];
+    if (view.shape[axis] == 1) continue;
+    slice.step[axis] = view.strides[axis] / strides[axis];
+    const int64_t last = slice.start[axis] + (view.shape[axis] - 1) * slice.step[axis];
+    if (view.strides[axis] % strides[axis] != 0 || last < 0 || last >= shape[axis]) return std::nullopt;
+  }
+  return slice;
+}
+
+// reshape(slice(transpose(reshape(x)))) => slice(x), or any other such chain that comes to a slice. This is how
+// ShuffleNets take their even and odd channels.
+Match ChainToSlice(NodeRef<Reshape> reshape, Rewriter& rewriter) {
+  const std::vector<ViewedValue> views = ViewsOf(reshape.result());
+  for (auto viewed = views.rbegin(); viewed != views.rend() && viewed->source != reshape.input(); ++viewed) {
+    if (const std::optional<Slice> slice = AsSlice(viewed->view, viewed->source->shape())) {
+      return rewriter.Replace(reshape, rewriter.Add(*slice, {viewed->source}));
+    }
+  }
+  return NoMatch("no chain that ends here is a slice");
+}
+
 // take(x) => slice(x), when the indices are evenly spaced.
 Match TakeToSlice(NodeRef<Take> take, Rewriter& rewriter) {
   const std::vector<int64_t>& indices = take->indices;
@@ -126,11 +154,20 @@ Match MergeSlices(NodeRef<Slice> outer, Rewriter& rewriter) {
 // only along axes at either end that the two shapes have in common.
 std::optional<Shape> ShapeBeforeReshape(Shape constant, const Shape& before, const Shape& after) {
   Shape shape(before.size(), 1);
-  const size_t common = std::min(before.size(), after.size());
-  size_t front = 0;
-  for (; front < common && before[front] == after[front]; ++front) std::swap(shape[front], constant[front]);
-  for (int64_t back = 1; front + back <= common && before.end()[-back] == after.end()[-back]; ++back) {
-    std::swap(shape.end()[-back], constant.end()[-back]);
+  // Axes of size 1 do not count.
+  const auto take_common = [](auto to, auto size, const auto& end, auto from, auto other, const auto& other_end) {
+    while (size != end && other != other_end) {
+      if (*size == *other) std::swap(*to, *from);
+      const bool skips = *size == 1 || *size == *other;
+      const bool other_skips = *other == 1 || *size == *other;
+      if (!skips && !other_skips) return false;
+      if (skips) ++to, ++size;
+      if (other_skips) ++from, ++other;
+    }
+    return true;
+  };
+  if (!take_common(shape.begin(), before.begin(), before.end(), constant.begin(), after.begin(), after.end())) {
+    take_common(shape.rbegin(), before.rbegin(), before.rend(), constant.rbegin(), after.rbegin(), after.rend());
   }
   return ElementCount(constant) == 1 ? std::optional(shape) : std::nullopt;
 }
@@ -211,7 +248,7 @@ Match SinkTranspose(Node& node, Rewriter& rewriter) {
 
 std::vector<Pattern> LayoutPatterns() {
   return {DropIdentity,  DropEmptyOperands, MergeReshapes, MergeTransposes, TransposeToReshape, GatherToTake,
-          ShuffleToTake, TakeToSlice,       MergeSlices,   SinkTranspose,   SinkReshape};
+          ShuffleToTake, ChainToSlice,      TakeToSlice,   MergeSlices,     SinkTranspose,      SinkReshape};
 }
 
 }  // namespace kiln

@@ -20,18 +20,48 @@ class KilnSession final : public Session::Backend {
   }
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
+    return RunSteps(inputs, outputs, [&](size_t step) { return RunStep(step); });
+  }
+
+  Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                 std::span<std::chrono::nanoseconds> step_times) override {
+    return RunSteps(inputs, outputs, [&](size_t step) {
+      const auto start = std::chrono::steady_clock::now();
+      Status status = RunStep(step);
+      step_times[step] = std::chrono::steady_clock::now() - start;
+      return status;
+    });
+  }
+
+  void SetThreadPool(ThreadPool* pool) override {
+    int64_t bytes = 0;
+    for (const Step& step : plan_.steps) bytes = std::max(bytes, step.scratch.bytes);
+    std::vector<Bytes> memory(pool != nullptr ? pool->size() - 1 : 0, Bytes(bytes));
+    std::vector<uint8_t*> addresses;
+    for (Bytes& one : memory) addresses.push_back(one.data());
+    more_scratch_ = std::move(memory);
+    more_scratch_addresses_ = std::move(addresses);
+    pool_ = pool;
+  }
+
+ private:
+  template <class Body>
+  Status RunSteps(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Body& run_step) {
     for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i], Writable(plan_.inputs[i]));
     for (size_t i = 0; i < functions_.size(); ++i) {
-      const Status status =
-          functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch)});
-      if (!status.ok()) return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
+      if (const Status status = run_step(i); !status.ok())
+        return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
     }
     for (size_t i = 0; i < outputs.size(); ++i)
       std::copy_n(Readable(plan_.outputs[i]), outputs[i].size(), outputs[i].data());
     return OkStatus();
   }
 
- private:
+  Status RunStep(size_t i) {
+    return functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool_,
+                          more_scratch_addresses_});
+  }
+
   struct Addresses {
     std::vector<const uint8_t*> inputs;
     std::vector<uint8_t*> outputs;
@@ -46,6 +76,9 @@ class KilnSession final : public Session::Backend {
   std::span<const StepFunction> functions_;
   std::vector<Bytes> arenas_;  // One for each memory space.
   std::vector<Addresses> addresses_;
+  ThreadPool* pool_ = nullptr;
+  std::vector<Bytes> more_scratch_;
+  std::vector<uint8_t*> more_scratch_addresses_;
 };
 
 class KilnProgram final : public Program::Backend {

@@ -55,6 +55,35 @@ Status Session::Run(std::span<const ByteView> inputs, std::span<const std::span<
   });
 }
 
+Status Session::Backend::Profile(std::span<const ByteView>, std::span<const std::span<uint8_t>>,
+                                 std::span<std::chrono::nanoseconds>) {
+  return Unsupported("only the steps of a .kiln file can be timed");
+}
+
+Status Session::Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                        std::span<std::chrono::nanoseconds> step_times) {
+  return Guarded([&]() -> Status {
+    KILN_RETURN_IF_ERROR(CheckSizes("input", info_->inputs, inputs));
+    KILN_RETURN_IF_ERROR(CheckSizes("output", info_->outputs, outputs));
+    if (step_times.size() != info_->steps.size()) {
+      return BadUsage("the network has %d steps, but there is room for %d times", info_->steps.size(),
+                      step_times.size());
+    }
+    return backend_->Profile(inputs, outputs, step_times);
+  });
+}
+
+Status Session::SetThreadPool(std::shared_ptr<ThreadPool> pool) {
+  return Guarded([&]() -> Status {
+    if (pool != nullptr && (pool->size() < 1 || pool->size() > ThreadPool::kMaxThreads)) {
+      return BadUsage("a pool must have from 1 to %d threads, not %d", ThreadPool::kMaxThreads, pool->size());
+    }
+    backend_->SetThreadPool(pool.get());
+    pool_ = std::move(pool);
+    return OkStatus();
+  });
+}
+
 StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs) {
   return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
     for (size_t i = 0; i < std::min(inputs.size(), info_->inputs.size()); ++i) {

@@ -120,4 +120,44 @@ TEST_CASE("the C ABI turns misuse into errors") {
   CHECK(kiln_error_get_code(nullptr) == KILN_OK);
 }
 
+TEST_CASE("a session runs on Kiln's threads or the caller's, with the same results") {
+  TestGraph g;
+  g.Out(g.Conv(g.In({1, 16, 40, 40}), 32, Same(3)));
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  const Bytes file = Must(Compile(std::move(g.graph))).bytes;
+  const Tensor expected = RunFile(file, inputs)[0];
+  kiln_program* program = nullptr;
+  kiln_session* session = nullptr;
+  Ok(kiln_program_load_memory(file.data(), file.size(), &program));
+  Ok(kiln_session_create(program, &session));
+  const auto run_on = [&](kiln_thread_pool* threads) {
+    Ok(kiln_session_set_thread_pool(session, threads));
+    kiln_thread_pool_destroy(threads);
+    Tensor result(expected.type());
+    const kiln_input input = {inputs[0].bytes().data(), inputs[0].bytes().size()};
+    const kiln_output output = {result.mutable_bytes().data(), result.bytes().size()};
+    Ok(kiln_session_run(session, &input, 1, &output, 1));
+    CHECK(result == expected);
+  };
+
+  size_t largest_count = 0;
+  const kiln_parallel_for in_turn = [](void* largest, size_t count, kiln_task task, void* data) {
+    *static_cast<size_t*>(largest) = std::max(*static_cast<size_t*>(largest), count);
+    for (size_t index = 0; index < count; ++index) task(data, index);
+  };
+  kiln_thread_pool* pool = nullptr;
+  Ok(kiln_thread_pool_wrap(3, in_turn, &largest_count, &pool));
+  run_on(pool);
+  CHECK(largest_count == 3);
+  Ok(kiln_thread_pool_create(2, &pool));
+  run_on(pool);
+  run_on(nullptr);
+
+  Fails(kiln_thread_pool_create(0, &pool), KILN_ERROR_USAGE, "threads");
+  Fails(kiln_thread_pool_wrap(2, nullptr, nullptr, &pool), KILN_ERROR_USAGE, "parallel_for");
+  Fails(kiln_session_set_thread_pool(nullptr, nullptr), KILN_ERROR_USAGE, "session");
+  kiln_session_destroy(session);
+  kiln_program_destroy(program);
+}
+
 }  // namespace kiln::test

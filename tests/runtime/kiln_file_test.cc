@@ -79,7 +79,7 @@ TEST_CASE("a .kiln file with a right checksum still cannot reach outside its buf
       }
     }
   }
-  CHECK(kernels.size() == 27);
+  CHECK(kernels.size() == 25);
 }
 
 TEST_CASE("a session refuses wrong inputs, and an unknown instruction set is named") {

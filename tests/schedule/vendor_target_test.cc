@@ -65,9 +65,9 @@ TEST_CASE("a vendor's target falls back on the CPU, with copies between the memo
 
   const Artifact artifact = Must(Compile(g.graph.Clone(), {.target = "toy"}));
   CHECK(StepsOf(artifact.info) ==
-        "cpu:transpose cpu:conv2d npu:copy npu:unary npu:unary npu:unary npu:copy cpu:unary cpu:binary cpu:binary "
+        "cpu:conv2d npu:copy npu:unary npu:unary npu:unary npu:copy cpu:unary cpu:binary cpu:binary "
         "cpu:transpose");
-  CHECK(artifact.info.steps[7].notes == std::vector<std::string>{"the npu requires that the function is neg"});
+  CHECK(artifact.info.steps[6].notes == std::vector<std::string>{"the npu requires that the function is neg"});
   CHECK(artifact.info.memory[1] == MemoryUse{"sram", 384, 384});
 
   const std::vector<Tensor> inputs = RandomInputs(g.graph);

@@ -1,29 +1,10 @@
 // Every kernel, on every instruction set that this processor has, against the reference evaluator.
-#include <cmath>
-
-#include "kiln/ir/evaluate.h"
-#include "kiln/ir/print.h"
-#include "runtime/cpu/instruction_sets.h"
-#include "support.h"
+#include "targets/cpu_check.h"
 
 namespace kiln::test {
 namespace {
 
-// A float sum of n terms of this size is off by about sqrt(n) * 6e-8, and no sum here has more than a few thousand.
-constexpr double kTolerance = 1e-5;
-
-NetInfo CheckOn(const Graph& graph, const std::vector<Tensor>& inputs) {
-  INFO(ToText(graph));
-  const Artifact artifact = Must(Compile(graph.Clone()));
-  const std::vector<Tensor> expected = Must(Evaluate(graph, inputs));
-  for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
-    INFO(set->name);
-    ExpectClose(RunFile(artifact.bytes, inputs, {set->name}), expected, kTolerance);
-  }
-  return artifact.info;
-}
-
-NetInfo Check(const TestGraph& g) { return CheckOn(g.graph, RandomInputs(g.graph)); }
+NetInfo Check(const TestGraph& g) { return CheckFloats(g).info; }
 
 // The padding may be wider than the window, which leaves some outputs without any tap.
 WindowAxis RandomAxis(int64_t input_size) {
@@ -104,7 +85,7 @@ TEST_CASE("functions, clamps, minimum and maximum treat NaN and infinity as the 
   g.Out(g.Add(Clamp{{-1, 2}}, {x}));
   Value* reversed = g.Add(Slice::Reversing({11}, 0), {x});
   for (const Binary::Kind kind : {Binary::Kind::kMin, Binary::Kind::kMax}) g.Out(g.Add(Binary{kind}, {x, reversed}));
-  CheckOn(g.graph, {special});
+  CheckFloatsOn(g.graph, {special});
 }
 
 TEST_CASE("reductions and softmax along any axes") {
@@ -158,7 +139,7 @@ TEST_CASE("data movement of every element size") {
     repeated.push_back(3);
     g.Out(g.Add(Expand{repeated}, {g.Add(Reshape{column}, {x})}));
     g.Out(g.Add(Concat{RandomInt(0, rank - 1)}, {x, g.Const(Random(type, 100)), x}));
-    CheckOn(g.graph, {Random(type, 100)});
+    CheckFloatsOn(g.graph, {Random(type, 100)});
   }
 }
 
@@ -167,7 +148,7 @@ TEST_CASE("every function, over the range where it bends") {
   Value* x = g.In({203});
   for (int kind = 0; kind <= static_cast<int>(Unary::Kind::kTanh); ++kind)
     g.Out(g.Add(Unary{static_cast<Unary::Kind>(kind)}, {x}));
-  for (const float scale : {1.0F, 9.0F}) CheckOn(g.graph, {Random(x->type(), scale)});
+  for (const float scale : {1.0F, 9.0F}) CheckFloatsOn(g.graph, {Random(x->type(), scale)});
 }
 
 TEST_CASE("weights that are not constants, and batched products") {
@@ -244,12 +225,12 @@ TEST_CASE("pixels are normalised in either layout") {
   Check(g);
 }
 
-TEST_CASE("a residual block needs no transpose inside and no step for its add") {
+TEST_CASE("a residual block needs no transpose, and no step for its add") {
   TestGraph g;
   Value* stem = g.Relu(g.Conv(g.In({1, 3, 8, 8}), 16, Same(3)));
   Value* block = g.Relu(g.Sum(stem, g.Conv(g.Relu(g.Conv(stem, 16, Same(3, 1, 16))), 16, Same(1))));
   g.Out(g.Add(Reshape{{1, 16}}, {g.Add(Reduce{Reduce::Kind::kMean, {2, 3}}, {block})}));
-  CHECK(StepsOf(Check(g)) == "cpu:transpose cpu:conv2d cpu:conv2d cpu:conv2d cpu:reduce");
+  CHECK(StepsOf(Check(g)) == "cpu:conv2d cpu:conv2d cpu:conv2d cpu:reduce");
 }
 
 TEST_CASE("contiguous slices and concats take no step") {

@@ -17,6 +17,9 @@ struct StepBuffers {
   std::span<const uint8_t* const> inputs;
   std::span<uint8_t* const> outputs;
   uint8_t* scratch;
+  /// Null, or threads that the step may use, with further scratch memory for all but one of them.
+  ThreadPool* pool;
+  std::span<uint8_t* const> more_scratch;
 };
 
 /// Many sessions may call one at once.

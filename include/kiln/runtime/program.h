@@ -1,6 +1,7 @@
 // Loading and running compiled networks. This layer knows nothing of graphs.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,11 +10,13 @@
 
 #include "kiln/base/net_info.h"
 #include "kiln/base/tensor.h"
+#include "kiln/runtime/thread_pool.h"
 
 namespace kiln {
 
 struct LoadOptions {
-  /// Forces one path of the CPU kernels: "portable" or "avx2". Empty for the fastest that this processor runs.
+  /// Forces one path of the CPU kernels: "avx512", "avx2", "neon" or "portable". Empty for the fastest that this
+  /// processor runs.
   std::string instruction_set;
 };
 
@@ -26,6 +29,10 @@ class Session {
     virtual ~Backend() = default;
     /// The buffers have the right number and sizes.
     virtual Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) = 0;
+    /// A format without these two runs on one thread, and has no profile. `pool` may be null.
+    virtual void SetThreadPool(ThreadPool* /*pool*/) {}
+    virtual Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                           std::span<std::chrono::nanoseconds> step_times);
   };
 
   /// Runs on the caller's buffers, which are dense and need no alignment. For a .kiln, it allocates nothing.
@@ -34,12 +41,21 @@ class Session {
   /// The same with tensors, which must have the inputs' shapes and element types.
   StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs);
 
+  /// A run that also gives the time of each of NetInfo::steps.
+  Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                 std::span<std::chrono::nanoseconds> step_times);
+
+  /// Shares the larger steps of later runs among the pool's threads, with the same results. Each thread gets scratch
+  /// memory of its own. Null goes back to the calling thread alone.
+  Status SetThreadPool(std::shared_ptr<ThreadPool> pool);
+
  private:
   friend class Program;
   Session(std::shared_ptr<const NetInfo> info, std::unique_ptr<Backend> backend)
       : info_(std::move(info)), backend_(std::move(backend)) {}
 
   std::shared_ptr<const NetInfo> info_;  // Owns the whole program, which backend_ refers to.
+  std::shared_ptr<ThreadPool> pool_;
   std::unique_ptr<Backend> backend_;
 };
 

@@ -28,14 +28,36 @@ Prepared Reduce(const Step& step, const KernelSet& set) {
   return p->typed.element == Element::kFloat32 ? Bind(set.reduce, *p) : Bind(kernels::IntegerReduce, *p);
 }
 
+// For a kernel that works on each line along the middle axis by itself.
+template <class Params>
+Prepared BindLines(void (*kernel)(const Params&, const float*, float*), const Params& params,
+                   AxisParams& (*axes_of)(Params&)) {
+  return Infallible([=](const StepBuffers& buffers) {
+    Params whole = params;
+    const AxisParams axes = axes_of(whole);
+    const int64_t block = int64_t{axes.size} * axes.inner;
+    InParts(buffers, axes.outer > 1 ? 1.0 * axes.outer * block : 0, [&](Part part) {
+      const Interval blocks = part.Of(axes.outer);
+      Params share = whole;
+      axes_of(share).outer = blocks.size();
+      kernel(share, In(buffers) + blocks.begin * block, Out(buffers) + blocks.begin * block);
+    });
+  });
+}
+
 Prepared Softmax(const Step& step, const KernelSet& set) {
   const auto p = Arguments<AxisParams>(step, 1);
-  return p && FitsFloats(*p, step) ? Bind(set.softmax, *p) : std::nullopt;
+  return p && FitsFloats(*p, step) ? BindLines(
+                                         set.softmax, *p, +[](AxisParams& axes) -> AxisParams& { return axes; })
+                                   : std::nullopt;
 }
 
 Prepared LayerNorm(const Step& step, const KernelSet& set) {
   const auto p = Arguments<kernels::LayerNormParams>(step, 1);
-  return p && FitsFloats(p->axes, step) ? Bind(set.layer_norm, *p) : std::nullopt;
+  return p && FitsFloats(p->axes, step)
+             ? BindLines(
+                   set.layer_norm, *p, +[](kernels::LayerNormParams& q) -> AxisParams& { return q.axes; })
+             : std::nullopt;
 }
 
 Prepared Normalize(const Step& step, const KernelSet& set) {
@@ -67,7 +89,9 @@ Prepared Resample(const Step& step, const KernelSet& set) {
     return std::nullopt;
   }
   return Infallible([p, list = std::move(indices), kernel = set.resample](const StepBuffers& buffers) {
-    kernel(p, In(buffers, 0), list.data(), In(buffers, 1), Out(buffers));
+    const int64_t rows = int64_t{p.axes.outer} * p.count;
+    InParts(buffers, 1.0 * rows * p.axes.inner * p.taps * kCyclesPerElement,
+            [&](Part part) { kernel(p, In(buffers, 0), list.data(), In(buffers, 1), Out(buffers), part.Of(rows)); });
   });
 }
 

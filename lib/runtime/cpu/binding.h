@@ -3,12 +3,14 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 
 #include "kernels/kernel_set.h"
 #include "kernels/typed.h"
 #include "kiln/runtime/executor.h"
+#include "runtime/cpu/parallel.h"
 
 namespace kiln::cpu {
 
@@ -24,6 +26,8 @@ KernelTable ElementwiseKernels();
 KernelTable AxisKernels();
 
 inline constexpr int kFloat = sizeof(float);
+/// For a kernel that does little to each element, and so runs at the speed of the second-level cache.
+inline constexpr double kCyclesPerElement = 0.2;
 
 template <class T = float>
 const T* In(const StepBuffers& buffers, size_t index = 0) {
@@ -61,7 +65,7 @@ inline bool InnermostIsDenseOrFixed(const Loops& loops, Loops::Operand operand) 
 inline bool IsElementSize(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
 inline bool IsSound(kernels::Element element) { return element <= kernels::Element::kBool; }
 inline bool IsSound(const kernels::ByteEncoding& encoding) {
-  return encoding.zero_point >= 0 && encoding.zero_point <= UINT8_MAX && (encoding.flip == 0 || encoding.flip == 0x80);
+  return encoding.zero_point >= 0 && encoding.zero_point <= UINT8_MAX;
 }
 template <class Params, int kInputs>
 bool IsSound(const kernels::Quantized<Params, kInputs>& q) {

@@ -4,6 +4,7 @@ namespace kiln::cpu {
 namespace {
 
 using kernels::BinaryOp;
+using Conversion = kernels::Quantized<int32_t, 1>;
 
 bool FitsLoops(const Loops& loops, const Step& step, int input_bytes, int output_bytes) {
   return StaysInside(loops, Loops::kA, step.inputs[0], input_bytes) &&
@@ -20,14 +21,46 @@ bool FitsCount(int32_t count, const Step& step, int input_bytes, int output_byte
   return Holds(step.inputs[0], count, input_bytes) && Holds(step.outputs[0], count, output_bytes);
 }
 
+template <class Params, class T>
+Prepared BindBinary(void (*kernel)(const Params&, const T*, const T*, T*), const Params& params,
+                    Loops& (*loops_of)(Params&)) {
+  return Infallible([=](const StepBuffers& buffers) {
+    Params whole = params;
+    InParts(buffers, Iterations(loops_of(whole)) * kCyclesPerElement, [&](Part part) {
+      Params share = whole;
+      if (NarrowLoops(loops_of(share), part)) kernel(share, In<T>(buffers, 0), In<T>(buffers, 1), Out<T>(buffers));
+    });
+  });
+}
+
+// For a kernel that maps each of `count` elements to one.
+template <class Params, class From, class To>
+Prepared BindMap(void (*kernel)(const Params&, const From*, To*), const Params& params, int32_t Params::* count) {
+  return Infallible([=](const StepBuffers& buffers) {
+    InParts(buffers, params.*count * kCyclesPerElement, [&](Part part) {
+      const Interval elements = part.Of(params.*count, kAlignment);
+      Params share = params;
+      share.*count = elements.size();
+      kernel(share, In<From>(buffers) + elements.begin, Out<To>(buffers) + elements.begin);
+    });
+  });
+}
+
 Prepared Binary(const Step& step, const KernelSet& set) {
   const auto p = Arguments<kernels::BinaryParams>(step, 2);
-  return p && FitsBinary(*p, step, kFloat) ? Bind(set.binary, *p) : std::nullopt;
+  return p && FitsBinary(*p, step, kFloat)
+             ? BindBinary(
+                   set.binary, *p, +[](kernels::BinaryParams& q) -> Loops& { return q.loops; })
+             : std::nullopt;
 }
 
 Prepared QuantizedBinary(const Step& step, const KernelSet& set) {
-  const auto p = Arguments<kernels::Quantized<kernels::BinaryParams, 2>>(step, 2);
-  return p && IsSound(*p) && FitsBinary(p->params, step, 1) ? Bind(set.quantized_binary, *p) : std::nullopt;
+  using Params = kernels::Quantized<kernels::BinaryParams, 2>;
+  const auto p = Arguments<Params>(step, 2);
+  return p && IsSound(*p) && FitsBinary(p->params, step, 1)
+             ? BindBinary(
+                   set.quantized_binary, *p, +[](Params& q) -> Loops& { return q.params.loops; })
+             : std::nullopt;
 }
 
 Prepared IntegerBinary(const Step& step, const KernelSet&) {
@@ -62,27 +95,39 @@ Prepared Select(const Step& step, const KernelSet&) {
   });
 }
 
-// One copy for each input, in order.
+// One copy for each input, in order. There may be one more input before those, which is where the output is already.
 Prepared Copy(const Step& step, const KernelSet& set) {
-  if (step.arguments.size() != step.inputs.size() * sizeof(kernels::CopyParams)) return std::nullopt;
-  auto copies = ByteReader(step.arguments).ReadArray<kernels::CopyParams>(step.inputs.size());
-  for (size_t i = 0; i < copies.size(); ++i) {
+  const size_t count = step.arguments.size() / sizeof(kernels::CopyParams);
+  const size_t first = step.inputs.size() > count && step.inputs[0] == step.outputs[0] ? 1 : 0;
+  if (step.arguments.size() != (step.inputs.size() - first) * sizeof(kernels::CopyParams)) return std::nullopt;
+  auto copies = ByteReader(step.arguments).ReadArray<kernels::CopyParams>(count);
+  for (size_t i = 0; i < count; ++i) {
     const auto& [loops, size] = copies[i];
-    if (!IsElementSize(size) || !StaysInside(loops, Loops::kA, step.inputs[i], size) ||
+    if (!IsElementSize(size) || !StaysInside(loops, Loops::kA, step.inputs[first + i], size) ||
         !StaysInside(loops, Loops::kOut, step.outputs[0], size)) {
       return std::nullopt;
     }
   }
-  return Infallible([list = std::move(copies), kernel = set.copy](const StepBuffers& buffers) {
-    for (size_t i = 0; i < list.size(); ++i) kernel(list[i], buffers.inputs[i], buffers.outputs[0]);
+  return Infallible([list = std::move(copies), first, kernel = set.copy](const StepBuffers& buffers) {
+    for (size_t i = 0; i < list.size(); ++i) {
+      InParts(buffers, Iterations(list[i].loops) * kCyclesPerElement, [&](Part part) {
+        kernels::CopyParams share = list[i];
+        if (NarrowLoops(share.loops, part)) kernel(share, buffers.inputs[first + i], buffers.outputs[0]);
+      });
+    }
   });
+}
+
+Prepared FlipSign(const Step& step, const KernelSet& set) {
+  const auto count = Arguments<int32_t>(step, 1);
+  return count && FitsCount(*count, step, 1, 1) ? Bind(set.flip_sign, *count) : std::nullopt;
 }
 
 Prepared Unary(const Step& step, const KernelSet& set) {
   const auto p = Arguments<kernels::UnaryParams>(step, 1);
   const bool sound =
       p && static_cast<size_t>(p->op) < std::size(kernels::kUnaryNames) && FitsCount(p->count, step, kFloat, kFloat);
-  return sound ? Bind(set.unary, *p) : std::nullopt;
+  return sound ? BindMap(set.unary, *p, &kernels::UnaryParams::count) : std::nullopt;
 }
 
 Prepared LookUp(const Step& step, const KernelSet&) {
@@ -99,13 +144,15 @@ Prepared Cast(const Step& step, const KernelSet&) {
 }
 
 Prepared Dequantize(const Step& step, const KernelSet& set) {
-  const auto p = Arguments<kernels::Quantized<int32_t, 1>>(step, 1);
-  return p && IsSound(*p) && FitsCount(p->params, step, 1, kFloat) ? Bind(set.dequantize, *p) : std::nullopt;
+  const auto p = Arguments<Conversion>(step, 1);
+  return p && IsSound(*p) && FitsCount(p->params, step, 1, kFloat) ? BindMap(set.dequantize, *p, &Conversion::params)
+                                                                   : std::nullopt;
 }
 
 Prepared Quantize(const Step& step, const KernelSet& set) {
-  const auto p = Arguments<kernels::Quantized<int32_t, 1>>(step, 1);
-  return p && IsSound(*p) && FitsCount(p->params, step, kFloat, 1) ? Bind(set.quantize, *p) : std::nullopt;
+  const auto p = Arguments<Conversion>(step, 1);
+  return p && IsSound(*p) && FitsCount(p->params, step, kFloat, 1) ? BindMap(set.quantize, *p, &Conversion::params)
+                                                                   : std::nullopt;
 }
 
 }  // namespace
@@ -117,6 +164,7 @@ KernelTable ElementwiseKernels() {
       {"compare", Compare},
       {"copy", Copy},
       {"dequantize", Dequantize},
+      {"flip_sign", FlipSign},
       {"integer_binary", IntegerBinary},
       {"look_up", LookUp},
       {"quantize", Quantize},

@@ -1,108 +1,144 @@
-// Convolutions, dense layers and matrix products, which share a kernel and its packing of weights.
+// Convolutions, dense layers and matrix products, which share their kernels and their packing of weights.
 #include "kernels/packing.h"
-#include "targets/cpu/quantized_conv.h"
-#include "targets/cpu/spatial.h"
+#include "targets/cpu/conv_constants.h"
+#include "targets/cpu/conv_method.h"
 
 namespace kiln::cpu {
 namespace {
 
-using kernels::kPanelWidth;
+using kernels::ConvMethod;
+using kernels::ConvParams;
 
-int64_t PackedFloats(const kernels::ConvParams& params, int64_t depth) {
-  return params.groups * RoundUp(params.group_outputs, kPanelWidth) * (1 + depth);
+// With no epilogue yet. `weights` is [O, inputs, taps...].
+ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, ConvMethod method) {
+  const StridedView& input = conv.input;
+  const Shape result = conv.ResultShape(weights.shape);
+  const int64_t groups = method == ConvMethod::kDepthwise ? 1 : conv.layer.groups;
+  const int64_t channel_stride = input.shape[3] == 1 ? 1 : input.strides[3];
+  return {.method = method,
+          .quantized = weights.quantization.has_value(),
+          .window = ToWindowParams(conv.layer.window, input.shape, result),
+          .groups = Narrow(groups),
+          .group_inputs = Narrow(input.shape[3] / groups),
+          .group_outputs = Narrow(result[3] / groups),
+          .input = {Narrow(input.first), Narrow(input.strides[0]), Narrow(input.strides[1]), Narrow(input.strides[2]),
+                    Narrow(channel_stride)},
+          .first_output = Narrow(conv.placement.first),
+          .output_channels = Narrow(std::max(conv.placement.size, result[3]))};
 }
 
-// The node's weights are [O, inputs, taps...].
-StatusOr<Layer> LayerWithWeights(const Node& node, const kernels::ConvParams& params, bool depthwise) {
-  if (node.result()->type().quantization) return QuantizedConvLayer(node, params, depthwise);
-  const Shape& shape = node.input(1)->shape();
-  const int64_t depth = ElementCount(shape) / shape[0];
-  const TensorType packed_type{.shape = {PackedFloats(params, depth)}};
-  KILN_RETURN_IF_ERROR(Validate(packed_type));
-  const kernels::UnpackedConvParams source{params, Narrow(depth), Narrow(depth / shape[1]), 1, 1, 0, 0};
-  if (!HasConstantWeights(node)) {
-    return Layer{.kernel = "unpacked_conv",
-                 .arguments = ToBytes(source),
-                 .inputs = {node.input(0), node.input(1), node.input(2)},
-                 .scratch_bytes = packed_type.byte_size()};
-  }
+// A product of matrices is a 1x1 window over one column of pixels.
+ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
+  return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
+}
 
-  Tensor packed(packed_type);
-  PackWeights(source, Narrow(shape[1]), node.input(1)->constant()->values<float>().data(),
-              node.input(2)->constant()->values<float>().data(), packed.mutable_values<float>().data());
-  Layer layer{
-      .kernel = depthwise ? "depthwise" : "conv", .arguments = ToBytes(params), .inputs = {node.input(), packed}};
-  if (node.inputs().size() == 4) layer.inputs.emplace_back(node.input(3));
+// Adds the convolution's constants and residual to the layer. `operands` start at its weights.
+StatusOr<ConvParams> AddConv(Layer& layer, const ConvNhwc& conv, const TensorType& input,
+                             std::span<Value* const> operands, const TensorType& output) {
+  const Tensor& weights = *operands[0]->constant();
+  ConvParams params = ToParams(conv, weights.type(), ChooseMethod(conv, weights.type()));
+  const TensorType residual = conv.tail.adds_residual ? operands[2]->type() : TensorType{};
+  KILN_ASSIGN_OR_RETURN(
+      Tensor constants,
+      PackConstants({weights, *operands[1]->constant(), conv.layer.clamp, conv.tail, input, residual, output}, params));
+  layer.inputs.emplace_back(std::move(constants));
+  if (conv.tail.adds_residual) layer.inputs.emplace_back(operands[2]);
+  return params;
+}
+
+StatusOr<Layer> UnpackedLayer(const Node& node, kernels::UnpackedConvParams params, Range clamp) {
+  params.conv.epilogue.clamp = ToBounds(clamp);
+  KILN_RETURN_IF_ERROR(Validate({DType::kUInt8, {ConstantBytes(params.conv)}}));
+  return Layer{.kernel = "unpacked_conv",
+               .arguments = ToBytes(params),
+               .inputs = {node.inputs().begin(), node.inputs().end()},
+               .scratch_bytes = ConstantBytes(params.conv)};
+}
+
+StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
+  if (!HasConstantWeights(node)) {
+    const TensorType& weights = node.input(1)->type();
+    const Shape strides = Strides(weights.shape);
+    return UnpackedLayer(
+        node, {ToParams(conv, weights, ConvMethod::kDirect), Narrow(strides[0]), Narrow(strides[1]), 1, 1, 0, 0},
+        conv.layer.clamp);
+  }
+  Layer layer{.kernel = "conv", .inputs = {node.input()}};
+  KILN_ASSIGN_OR_RETURN(const ConvParams params,
+                        AddConv(layer, conv, node.input()->type(), node.inputs().subspan(1), node.result()->type()));
+  layer.arguments = ToBytes(params);
+  layer.scratch_bytes = ScratchBytes(params);
+  conv.placement.AddTo(layer, node);
   return layer;
 }
 
-// A product of matrices is a 1x1 window over one row of pixels.
-kernels::ConvParams ProductParams(int64_t rows, int64_t depth, int64_t columns, Range clamp) {
-  return {ToWindowParams({}, {1, 1, rows, depth}, {1, 1, rows, columns}), 1, Narrow(depth), Narrow(columns),
-          ToBounds(clamp)};
-}
+StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> conv) { return ConvLayer(conv, *conv); }
 
-StatusOr<Value*> LowerConv(NodeRef<Conv2D> conv, Rewriter& rewriter) { return InNhwc(conv, ConvNhwc{*conv}, rewriter); }
-
-StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> node) {
-  const Conv2D& conv = node->conv;
-  const Shape& input = node.input()->shape();
-  const Shape& output = node.result()->shape();
-  const bool depthwise = conv.IsDepthwise(node.weights()->shape()) && HasConstantWeights(node);
-  const int64_t groups = depthwise ? 1 : conv.groups;
-  const kernels::ConvParams params{ToWindowParams(conv.window, input, output), Narrow(groups),
-                                   Narrow(input[3] / groups), Narrow(output[3] / groups), ToBounds(conv.clamp)};
-  return LayerWithWeights(node, params, depthwise);
-}
-
-StatusOr<Layer> ConvertDense(NodeRef<Dense> dense) {
+StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
   const Shape& input = dense.input()->shape();
-  return LayerWithWeights(dense, ProductParams(input[0], input[1], dense.result()->shape()[1], dense->clamp), false);
+  return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
+}
+
+StatusOr<Layer> ConvertPair(NodeRef<BandedConvs> pair) {
+  const std::span<Value* const> operands = pair.node().inputs();
+  Layer layer{.kernel = "banded_conv", .inputs = {pair.input()}};
+  kernels::BandedConvParams params{};
+  KILN_ASSIGN_OR_RETURN(params.first,
+                        AddConv(layer, pair->first, pair.input()->type(), operands.subspan(1), pair->between));
+  KILN_ASSIGN_OR_RETURN(params.second,
+                        AddConv(layer, pair->second, pair->between, operands.subspan(3), pair.result()->type()));
+  params.band_rows = BandRows(params.first);
+  layer.arguments = ToBytes(params);
+  layer.scratch_bytes = ScratchBytes(params);
+  pair->second.placement.AddTo(layer, pair);
+  return layer;
 }
 
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
   const Shape& a = product.input(0)->shape();
   const Shape& b = product.input(1)->shape();
-  const kernels::UnpackedConvParams params{.conv = ProductParams(a[1], a[2], b[2], {}),
-                                           .output_stride = 1,
-                                           .input_stride = Narrow(b[2]),
-                                           .tap_stride = 0,
-                                           .repeats = Narrow(product.result()->shape()[0]),
-                                           .input_step = Narrow(BroadcastStrides(a)[0]),
-                                           .weights_step = Narrow(BroadcastStrides(b)[0])};
-  return Layer{.kernel = "unpacked_conv",
-               .arguments = ToBytes(params),
-               .inputs = {product.input(0), product.input(1)},
-               .scratch_bytes = PackedFloats(params.conv, a[2]) * SizeOf(DType::kFloat32)};
+  return UnpackedLayer(product,
+                       {.conv = ToParams(AsConv(a[1], a[2]), {.shape = {b[2], b[1]}}, ConvMethod::kDirect),
+                        .output_stride = 1,
+                        .input_stride = Narrow(b[2]),
+                        .tap_stride = 0,
+                        .repeats = Narrow(product.result()->shape()[0]),
+                        .input_step = Narrow(BroadcastStrides(a)[0]),
+                        .weights_step = Narrow(BroadcastStrides(b)[0])},
+                       {});
 }
 
-// clamp(conv(x) + y) => conv(x, residual y), which saves a pass over memory.
-template <size_t kSide>
-Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
-  if (add->kind != Binary::Kind::kAdd || add.node().device != kCpu.name) return NoMatch("not an add on the CPU");
-  const NodeRef<ConvNhwc> conv = FusibleProducer<ConvNhwc>(add.input(kSide));
-  if (!conv) return NoMatch("the operand comes from another op, or has other users");
-  if (conv.node().inputs().size() == 4 || !conv->conv.clamp.is_everything()) return NoMatch("its epilogue is taken");
-  if (!HasConstantWeights(conv)) return NoMatch("the weights are not constants");
-  if (add.input(0)->type() != add.input(1)->type()) return NoMatch("the add broadcasts");
+StatusOr<Value*> LowerConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
+  return InNhwc(conv, ConvNhwc{*conv, StridedView::Whole(Permute(conv.input()->shape(), NchwToNhwc()))}, rewriter);
+}
 
-  ConvNhwc fused = *conv;
-  fused.conv.clamp = add->clamp;
-  const Operands operands = {conv.input(), conv.weights(), conv.bias(), add.input(1 - kSide)};
-  return rewriter.Replace(add, rewriter.Rebuild(conv, fused, operands));
+StatusOr<Value*> LowerDense(NodeRef<Dense> dense, Rewriter& rewriter) {
+  return rewriter.Rebuild(dense, DenseLayer{*dense}, dense.node().inputs());
+}
+
+// Whether the input, weights and result are bytes in a form that the kernels take, or floats that may become so.
+bool HasIntegerForm(const Node& node) {
+  const TensorType& weights = node.input(1)->type();
+  if (!HasConstantWeights(node) || !MayBeBytes(node.input()->type()) || !MayBeBytes(node.result()->type()) ||
+      weights.element_count() > kernels::kMaxQuantizedDepth * weights.shape[0]) {
+    return false;
+  }
+  if (!weights.quantization) return true;
+  const auto [least, most] = std::ranges::minmax(weights.quantization->zero_points);
+  return SizeOf(weights.dtype) == 1 && least == most &&
+         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
 }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.precision = Precision::kPreferQuantized,
-                                                .has_integer_form = HasQuantizedConvForm,
+                                                .has_integer_form = HasIntegerForm,
                                                 .lower = LowerConv});
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<ConvNhwc>(HasQuantizedConvForm, ConvertConv));
 KILN_REGISTER_CONVERTER(kCpu, Converter<Dense>{.precision = Precision::kPreferQuantized,
-                                               .has_integer_form = HasQuantizedConvForm,
-                                               .convert = ConvertDense});
+                                               .has_integer_form = HasIntegerForm,
+                                               .lower = LowerDense});
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<ConvNhwc>(HasIntegerForm, ConvertConv));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<BandedConvs>(HasIntegerForm, ConvertPair));
+KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<DenseLayer>(HasIntegerForm, ConvertDense));
 KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
 
 }  // namespace
-
-std::vector<Pattern> ConvFusionPatterns() { return {FuseResidual<0>, FuseResidual<1>}; }
-
 }  // namespace kiln::cpu

@@ -34,7 +34,8 @@ Tensor Vector(const std::vector<T>& values) {
   return Tensor::Of({std::ssize(values)}, values);
 }
 
-// The integer kernels take uint8 or int8 with one scale. An op on any other quantised tensor runs in float.
+// The integer kernels take uint8 with one scale, which is also how int8 is stored. An op on any other quantised tensor
+// runs in float.
 
 inline bool IsBytes(const TensorType& type) { return type.has_one_scale() && SizeOf(type.dtype) == 1; }
 inline bool AllAreBytes(const Node& node) {
@@ -45,11 +46,18 @@ inline bool MayBeBytes(const TensorType& type) { return IsBytes(type) || type.dt
 inline bool AllMayBeBytes(const Node& node) {
   return std::ranges::all_of(node.input_types(), MayBeBytes) && MayBeBytes(node.result()->type());
 }
-inline int32_t FlipOf(DType dtype) { return dtype == DType::kInt8 ? 0x80 : 0; }
 
+/// For bytes: the uint8 type that holds the same real values.
+inline TensorType AsUnsigned(const TensorType& type) {
+  const Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
+  const int32_t offset = type.dtype == DType::kInt8 ? -INT8_MIN : 0;
+  return {DType::kUInt8, type.shape, Quantization::PerTensor(quantization.scale(), quantization.zero_point() + offset)};
+}
+
+/// For uint8.
 inline kernels::ByteEncoding ToByteEncoding(const TensorType& type) {
   const Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
-  return {quantization.scale(), quantization.zero_point() + FlipOf(type.dtype), FlipOf(type.dtype)};
+  return {quantization.scale(), quantization.zero_point()};
 }
 
 template <class T>
@@ -85,9 +93,5 @@ struct Walk {
 /// Loops over `shape`, with neighbouring axes merged wherever all three walks allow it. An empty walk stays at element
 /// 0.
 kernels::Loops MakeLoops(const Shape& shape, const Walk& a, const Walk& b, const Walk& out);
-
-/// Patterns for the adapted stage, once maps are NHWC.
-std::vector<Pattern> ConvFusionPatterns();
-std::vector<Pattern> ConversionPatterns();
 
 }  // namespace kiln::cpu

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "targets/cpu/tail.h"
+#include "targets/cpu/fusion.h"
 
 namespace kiln::cpu {
 namespace {
@@ -69,7 +69,7 @@ StatusOr<Layer> ConvertNormalize(NodeRef<Normalize> normalize) {
 // Between floats and `stored`, which has `quantization`.
 Layer ScalingLayer(const Node& node, std::string kernel, const TensorType& stored, const Quantization& quantization) {
   const int32_t count = Narrow(stored.element_count());
-  if (IsBytes(stored)) {
+  if (IsBytes(stored) && stored.dtype == DType::kUInt8) {
     const kernels::ByteEncoding encoding = ToByteEncoding(stored);
     return {.kernel = std::move(kernel),
             .arguments = ToBytes(kernels::Quantized<int32_t, 1>{count, {encoding}, encoding}),
@@ -85,22 +85,14 @@ Layer ScalingLayer(const Node& node, std::string kernel, const TensorType& store
 StatusOr<Layer> ConvertConversion(NodeRef<Convert> convert) {
   const TensorType& from = convert.input()->type();
   const TensorType& to = convert.result()->type();
-  if (AllAreBytes(convert)) return TableLayer(convert);
+  if (AllAreBytes(convert)) {
+    const bool flips = from.dtype != to.dtype && AsUnsigned(from) == AsUnsigned(to);
+    return flips ? InPlaceLayer(convert, "flip_sign", Narrow(from.element_count())) : TableLayer(convert);
+  }
   if (from.quantization) return ScalingLayer(convert, "dequantize", from, *from.quantization);
   if (to.quantization) return ScalingLayer(convert, "quantize", to, *to.quantization);
   const kernels::CastParams params{Narrow(from.element_count()), ElementOf(from), ElementOf(to)};
   return Layer{.kernel = "cast", .arguments = ToBytes(params), .inputs = {convert.input()}};
-}
-
-// A scale applies only to or from floats, so any other conversion with one passes through them.
-Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
-  const TensorType& from = convert.input()->type();
-  const TensorType& to = convert.result()->type();
-  if (from.dtype == DType::kFloat32 || to.dtype == DType::kFloat32 || !(from.quantization || to.quantization) ||
-      AllAreBytes(convert)) {
-    return NoMatch("one kernel does it");
-  }
-  return rewriter.Replace(convert, rewriter.Rebuild(convert, *convert, {rewriter.Add(Convert{}, {convert.input()})}));
 }
 
 template <class T>
@@ -123,7 +115,4 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Convert>{.convert = ConvertConversion});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Reinterpret>{.convert = ConvertToView});
 
 }  // namespace
-
-std::vector<Pattern> ConversionPatterns() { return {SplitConversion}; }
-
 }  // namespace kiln::cpu

@@ -1,7 +1,7 @@
 // Data movement: a view where the bytes are already in order, and otherwise strided copies.
 #include <algorithm>
 
-#include "targets/cpu/cpu.h"
+#include "targets/cpu/layers.h"
 
 namespace kiln::cpu {
 namespace {
@@ -10,8 +10,10 @@ using kernels::Loops;
 
 void AddCopy(Layer& layer, std::variant<const Value*, Tensor> source, DType dtype, Loops loops) {
   // An element-by-element copy wants its longer loop innermost, as when three colour planes are interleaved.
-  const bool contiguous = loops.stride[Loops::kA][0] == 1 && loops.stride[Loops::kOut][0] == 1;
-  if ((!contiguous || loops.size[0] <= 4) && loops.size[0] < loops.size[1]) {
+  const int32_t step = loops.stride[Loops::kA][0];
+  const bool in_vectors =
+      loops.stride[Loops::kOut][0] == 1 && (step == 0 || step == 1 || (step == 2 && SizeOf(dtype) == 4));
+  if ((!in_vectors || loops.size[0] <= 4) && loops.size[0] < loops.size[1]) {
     std::swap(loops.size[0], loops.size[1]);
     for (auto& strides : loops.stride) std::swap(strides[0], strides[1]);
   }
@@ -56,6 +58,16 @@ StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
     AddPart(layer, input, destination);
     destination.first += input->shape()[concat->axis] * destination.strides[concat->axis];
   }
+  return layer;
+}
+
+StatusOr<Layer> ConvertConcatPart(NodeRef<ConcatPart> part) {
+  const auto& [view, placement] = *part;
+  const Shape strides = Strides(part.result()->shape());
+  Layer layer;
+  AddCopy(layer, part.input(), part.input()->type().dtype,
+          MakeLoops(view.shape, {view.strides, view.first}, {}, {strides, placement.first * strides[placement.axis]}));
+  placement.AddTo(layer, part);
   return layer;
 }
 
@@ -115,6 +127,7 @@ KILN_REGISTER_CONVERTER(kCpu, Movement<Reshape>(ConvertToView));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Transpose>(ConvertTranspose));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Slice>(ConvertSlice));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Concat>(ConvertConcat));
+KILN_REGISTER_CONVERTER(kCpu, Movement<ConcatPart>(ConvertConcatPart));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Pad>(ConvertPad));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Expand>(ConvertExpand));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Take>(ConvertTake));

@@ -1,4 +1,4 @@
-#include "targets/cpu/spatial.h"
+#include "targets/cpu/layers.h"
 
 namespace kiln::cpu {
 namespace {

@@ -1,0 +1,9 @@
+// Compiled with AVX-512 on, so nothing here may run before the processor is known to have it.
+#include "kernels/instantiate.h"
+#include "kernels/vector_avx512.h"
+
+namespace kiln::kernels {
+
+constexpr KernelSet kAvx512Kernels = Instantiate<Avx512>("avx512");
+
+}  // namespace kiln::kernels

@@ -1,0 +1,240 @@
+// Depthwise convolution. One vector of channels at a time, a window slides along a row with its weights in registers.
+// Each column is loaded once, and added to the sums of all the windows that hold it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/epilogue.h"
+#include "kernels/window.h"
+
+namespace kiln::kernels {
+
+/// The arithmetic of a float layer: a tap is one row of a column.
+template <class W>
+struct FloatTaps {
+  using T = float;
+  using Weight = float;
+  static constexpr int kRows = 1;
+
+  static int Terms(const ConvParams&) { return 1; }
+  static T Zero(const ConvParams&) { return 0; }
+  template <class Table>
+  static W Start(const ConvParams&, const Table& table, std::ptrdiff_t channel) {
+    return W::Load(table.Row(kBias) + channel);
+  }
+  static W LoadWeights(const float* from) { return W::Load(from); }
+  template <class Lanes>
+  static W LoadInputs(const float* const* rows, Lanes lanes) {
+    return lanes.Load(rows[0]);
+  }
+  static W Add(W inputs, W weights, W sum) { return W::MulAdd(inputs, weights, sum); }
+  static W Finish(W sum) { return sum; }
+};
+
+/// On bytes, three rows share each lane, so that one dot product takes them all. The zero point's share of the sum
+/// comes from the table, as in quantized_conv.h.
+template <class W>
+struct QuantizedTaps {
+  using T = uint8_t;
+  using Weight = int32_t;
+  using Ints = typename W::Ints;
+  static constexpr int kRows = 3;
+
+  static int Terms(const ConvParams& params) { return params.bytes.weight_terms; }
+  static T Zero(const ConvParams& params) { return static_cast<T>(params.bytes.input_zero); }
+  template <class Table>
+  static Ints Start(const ConvParams& params, const Table& table, std::ptrdiff_t channel) {
+    return Ints::Load(table.Row(kWeightSum) + channel) * Ints::Splat(Ints::kInputOffset - params.bytes.input_zero);
+  }
+  static auto LoadWeights(const int32_t* from) { return Ints::LoadWeights(reinterpret_cast<const int8_t*>(from)); }
+  template <class Lanes>
+  static auto LoadInputs(const uint8_t* const* rows, Lanes lanes) {
+    return Ints::LoadTriples(rows[0], rows[1], rows[2], lanes.count);
+  }
+  template <class Inputs, class Weights>
+  static Ints Add(const Inputs& inputs, const Weights& weights, Ints sum) {
+    return Ints::Dot(inputs, weights, sum);
+  }
+  static W Finish(Ints sum) { return sum.ToFloats(); }
+};
+
+template <class V, template <class> class Arithmetic>
+class DepthwiseConvolver {
+ public:
+  using T = typename Arithmetic<V>::T;
+  using Weight = typename Arithmetic<V>::Weight;
+  static constexpr int kTapRows = Arithmetic<V>::kRows;
+
+  DepthwiseConvolver(const ConvParams& params, const ConvOperands& operands, Region region)
+      : params_(params),
+        region_(region),
+        finisher_(params, operands, 0),
+        input_(static_cast<const T*>(operands.input)),
+        weights_(static_cast<const Weight*>(operands.constants) + TableSize(params)),
+        panel_size_(PanelSteps(params) * kPanelWidth * sizeof(T) / sizeof(Weight)) {
+    for (T& element : padding_) element = Arithmetic<V>::Zero(params);
+  }
+
+  void Compute() const {
+    const WindowAxis& x = params_.window.x;
+    const int size = x.dilation == 1 && x.size == params_.window.y.size ? x.size : kAny;
+    if (Arithmetic<V>::Terms(params_) == 1) {
+      if (size == 3 && x.stride == 1) return ComputeAs<3, 1, 1>();
+      if (size == 3 && x.stride == 2) return ComputeAs<3, 2, 1>();
+      if (size == 5 && x.stride == 1) return ComputeAs<5, 1, 1>();
+      if (size == 5 && x.stride == 2) return ComputeAs<5, 2, 1>();
+    } else if constexpr (kTapRows > 1) {
+      if (size == 3 && x.stride == 1) return ComputeAs<3, 1, 2>();
+      if (size == 3 && x.stride == 2) return ComputeAs<3, 2, 2>();
+    }
+    ComputeAs<kAny, kAny, kAny>();
+  }
+
+ private:
+  static constexpr int kAny = 0;
+
+  // All channels of a few rows come before the next rows, while those are in the first-level cache.
+  template <int kSize, int kStride, int kTerms>
+  void ComputeAs() const {
+    using Half = typename V::Half;
+    constexpr std::ptrdiff_t kCacheShare = 8192 / sizeof(T);
+    const std::ptrdiff_t row_size = std::ptrdiff_t{params_.input.row} * params_.window.y.stride;
+    const auto group = static_cast<int>(1 + kCacheShare / (1 + row_size));
+    for (Interval rows = {region_.rows.begin, 0}; rows.begin < region_.rows.end; rows.begin = rows.end) {
+      rows.end = rows.begin + Least(group, region_.rows.end - rows.begin);
+      for (int channel = region_.channels.begin; channel < region_.channels.end; channel += V::kLanes) {
+        const int rest = region_.channels.end - channel;
+        if (rest >= V::kLanes) {
+          Run<V, kSize, kStride, kTerms>(rows, channel, AllLanes<V>{});
+        } else if (Half::kLanes < V::kLanes && rest == Half::kLanes) {
+          Run<Half, kSize, kStride, kTerms>(rows, channel, AllLanes<Half>{});
+        } else {
+          Run<V, kSize, kStride, kTerms>(rows, channel, FirstLanes<V>{rest});
+        }
+      }
+    }
+  }
+
+  template <class W, int kSize, int kStride, int kTerms, class Lanes>
+  void Run(Interval rows, std::ptrdiff_t channel, Lanes lanes) const {
+    const int width = params_.window.x.output;
+    const auto produce = [&](Interval some_rows, Interval columns, auto sink) {
+      if constexpr (kSize == kAny) {
+        SumEachWindow<W>(some_rows, columns, channel, lanes, sink);
+      } else {
+        Slide<W, kSize, kStride, kTerms>(some_rows, columns, channel, lanes, sink);
+      }
+    };
+    finisher_.template Stream<W>(rows, width, (rows.begin - region_.rows.begin) * width, channel, lanes, produce);
+  }
+
+  const Weight* WeightsOf(std::ptrdiff_t channel) const {
+    return weights_ + channel / kPanelWidth * panel_size_ + channel % kPanelWidth;
+  }
+
+  template <class W, int kSize, int kStride, int kTerms, class Lanes, class Sink>
+  [[gnu::noinline, gnu::flatten]] void Slide(Interval rows, Interval columns, std::ptrdiff_t channel, Lanes lanes,
+                                             Sink sink) const {
+    using A = Arithmetic<W>;
+    constexpr int kGroups = (kSize + kTapRows - 1) / kTapRows;
+    constexpr int kOpen = (kSize + kStride - 1) / kStride;  // Windows that hold one column.
+    const WindowAxis y = params_.window.y;
+    const std::ptrdiff_t width = params_.window.x.input;
+    const std::ptrdiff_t pixel = params_.input.pixel, row_step = params_.input.row;
+    const std::ptrdiff_t left = FirstTap<V>(params_.window.x, columns.begin, {0, 0});
+    const T* const padding_rows[] = {padding_, padding_, padding_};
+    const auto padding = A::LoadInputs(padding_rows, AllLanes<W>{});
+    const auto start = A::Start(params_, finisher_, channel);
+    decltype(A::LoadWeights(nullptr)) weights[kGroups][kSize * kTerms];
+    ForEachSum(weights, [&, from = WeightsOf(channel)](auto& weight, int group, int index) {
+      weight = A::LoadWeights(from + (group * kSize * kTerms + index) * kPanelWidth);
+    });
+    const T* const input = input_ + channel;
+    auto emit = sink.Open();
+
+    for (int row = rows.begin; row < rows.end; ++row) {
+      // A row of the padding is always read at the same place. So is one past the window, whose weights are zeros.
+      const T* at[kGroups * kTapRows];
+      std::ptrdiff_t steps[kGroups * kTapRows];
+      Unrolled<kGroups * kTapRows>([&](int i) {
+        const std::ptrdiff_t source = FirstTap<V>(y, row, {i, 1});
+        const bool inside = i < kSize && source >= 0 && source < y.input && left < width;
+        at[i] = inside ? input + source * row_step + Most<std::ptrdiff_t>(left, 0) * pixel : padding_;
+        steps[i] = inside ? pixel : 0;
+      });
+      std::remove_const_t<decltype(start)> sums[kOpen];
+      Unrolled<kOpen>([&](int i) { sums[i] = start; });
+      std::ptrdiff_t column = left;
+      // The next column is tap number `tap` of the oldest open window.
+      const auto add_column = [&](int tap) {
+        const bool inside = static_cast<std::size_t>(column++) < static_cast<std::size_t>(width);
+        if (kTapRows == 1 && !inside) return;
+        Unrolled<kGroups>([&](int group) {
+          auto inputs = padding;
+          if (inside) inputs = A::LoadInputs(at + group * kTapRows, lanes);
+          Unrolled<kOpen>([&](int i) {
+            if (tap < i * kStride) return;
+            Unrolled<kTerms>([&](int term) {
+              sums[i] = A::Add(inputs, weights[group][(tap - i * kStride) * kTerms + term], sums[i]);
+            });
+          });
+        });
+        if (inside) Unrolled<kGroups * kTapRows>([&](int i) { at[i] += steps[i]; });
+      };
+      Unrolled<kSize - kStride>(add_column);
+      for (int count = columns.size(); count > 0; --count) {
+        Unrolled<kStride>([&](int i) { add_column(kSize - kStride + i); });
+        emit(A::Finish(sums[0]));
+        Unrolled<kOpen - 1>([&](int i) { sums[i] = sums[i + 1]; });
+        sums[kOpen - 1] = start;
+      }
+    }
+  }
+
+  template <class W, class Lanes, class Sink>
+  [[gnu::noinline, gnu::flatten]] void SumEachWindow(Interval rows, Interval columns, std::ptrdiff_t channel,
+                                                     Lanes lanes, Sink sink) const {
+    using A = Arithmetic<W>;
+    const WindowParams window = params_.window;
+    const int terms = A::Terms(params_);
+    auto emit = sink.Open();
+    for (int row = rows.begin; row < rows.end; ++row) {
+      for (int column = columns.begin; column < columns.end; ++column) {
+        auto sum = A::Start(params_, finisher_, channel);
+        const Weight* weights = WeightsOf(channel);
+        for (int top = 0; top < window.y.size; top += kTapRows) {
+          for (int tap = 0; tap < window.x.size; ++tap) {
+            const std::ptrdiff_t x = FirstTap<V>(window.x, column, {tap, 1});
+            const T* at[kTapRows];
+            Unrolled<kTapRows>([&](int i) {
+              const std::ptrdiff_t y = FirstTap<V>(window.y, row, {top + i, 1});
+              const bool inside = y >= 0 && y < window.y.input && x >= 0 && x < window.x.input;
+              at[i] = inside ? input_ + (y * params_.input.row + x * params_.input.pixel + channel) : padding_;
+            });
+            const auto inputs = A::LoadInputs(at, lanes);
+            for (int term = 0; term < terms; ++term, weights += kPanelWidth)
+              sum = A::Add(inputs, A::LoadWeights(weights), sum);
+          }
+        }
+        emit(A::Finish(sum));
+      }
+    }
+  }
+
+  const ConvParams& params_;
+  Region region_;
+  Finisher<V, T> finisher_;
+  const T* input_;
+  const Weight* weights_;
+  std::ptrdiff_t panel_size_;
+  T padding_[kPanelWidth];
+};
+
+template <class V, template <class> class Arithmetic>
+void Depthwise(const ConvParams& params, const ConvOperands& operands, Region region) {
+  DepthwiseConvolver<V, Arithmetic>(params, operands, region).Compute();
+}
+
+}  // namespace kiln::kernels

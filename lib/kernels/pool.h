@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/vector.h"
+#include "kernels/window.h"
+
+namespace kiln::kernels {
+
+template <class V, bool kMean, class Storage, class T>
+void PoolIn(Storage from, Storage to, const PoolParams& params, const T* input, T* output, Interval rows) {
+  const WindowParams& window = params.window;
+  const std::ptrdiff_t channels = params.channels;
+  const std::ptrdiff_t row_step = channels * window.x.input * window.y.dilation;
+  const std::ptrdiff_t column_step = channels * window.x.dilation;
+  ForEachRectangle<V>(window, rows, [&](const Rectangle rectangle) {
+    const int height = rectangle.y.taps.count;
+    const int width = rectangle.x.taps.count;
+    const V count = V::Splat(static_cast<float>(height) * static_cast<float>(width));
+    for (int y = rectangle.y.begin; y < rectangle.y.end; ++y) {
+      for (int x = rectangle.x.begin; x < rectangle.x.end; ++x) {
+        const std::ptrdiff_t first =
+            (FirstTap<V>(window.y, y, rectangle.y.taps) * window.x.input + FirstTap<V>(window.x, x, rectangle.x.taps)) *
+            channels;
+        T* const out = output + (std::ptrdiff_t{y - rows.begin} * window.x.output + x) * channels;
+        ForEachVector<V>(channels, [&](std::ptrdiff_t c, auto lanes) {
+          V total = V::Splat(kMean ? 0 : -INFINITY);
+          for (int ky = 0; ky < height; ++ky) {
+            for (int kx = 0; kx < width; ++kx) {
+              const V value = from.Load(input + (first + ky * row_step + kx * column_step + c), lanes);
+              total = kMean ? value + total : V::Max(value, total);
+            }
+          }
+          to.Store(out + c, kMean ? total / count : total, lanes);
+        });
+      }
+    }
+  });
+}
+
+/// Some output rows of one image. `output` is the first of them.
+template <class V>
+void Pool(const PoolParams& params, const float* input, float* output, Interval rows) {
+  const FloatStorage<V> floats;
+  params.mean != 0 ? PoolIn<V, true>(floats, floats, params, input, output, rows)
+                   : PoolIn<V, false>(floats, floats, params, input, output, rows);
+}
+
+template <class V>
+void QuantizedPool(const Quantized<PoolParams, 1>& q, const uint8_t* input, uint8_t* output, Interval rows) {
+  const ByteStorage<V> from(q.inputs[0]), to(q.output);
+  q.params.mean != 0 ? PoolIn<V, true>(from, to, q.params, input, output, rows)
+                     : PoolIn<V, false>(from, to, q.params, input, output, rows);
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,235 @@
+#include "targets/cpu/conv_constants.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/packing.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::ConvParams;
+using kernels::kPanelWidth;
+
+// The rows of G in G g G^T. Each evaluates a filter's polynomial at one point, and divides by the product of that
+// point's distances to the others.
+std::vector<std::array<double, 3>> WinogradFilterTransform(int tile) {
+  if (tile == 2) return {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
+  const auto [a, b] = kernels::kWinogradPoints;
+  const std::array<double, 5> points = {0, a, -a, b, -b};
+  std::vector<std::array<double, 3>> rows;
+  for (const double point : points) {
+    double product = 1;
+    for (const double other : points) product *= other == point ? 1 : point - other;
+    rows.push_back({1 / product, point / product, point * point / product});
+  }
+  rows.push_back({0, 0, 1});
+  return rows;
+}
+
+std::vector<float> WinogradWeights(std::span<const float> weights, int tile) {
+  const std::vector<std::array<double, 3>> transform = WinogradFilterTransform(tile);
+  std::vector<float> transformed;
+  for (size_t first = 0; first < weights.size(); first += 9) {
+    const float* g = &weights[first];
+    for (const std::array<double, 3>& y : transform) {
+      const auto column = [&](int x) { return y[0] * g[x] + y[1] * g[3 + x] + y[2] * g[6 + x]; };
+      for (const std::array<double, 3>& x : transform) {
+        transformed.push_back(static_cast<float>(x[0] * column(0) + x[1] * column(1) + x[2] * column(2)));
+      }
+    }
+  }
+  return transformed;
+}
+
+class Packer {
+ public:
+  Packer(const ConvParts& parts, ConvParams& params)
+      : parts_(parts), tail_(parts.tail), params_(params), filters_(parts.weights.shape()[0]) {}
+
+  StatusOr<Tensor> Pack() {
+    const bool has_function = tail_.activates || !tail_.slopes.empty();
+    const bool has_affine = !tail_.scales.empty() || !tail_.shifts.empty();
+    params_.epilogue = {.clamp = ToBounds(parts_.clamp),
+                        .activation = tail_.activates
+                                          ? CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, Name(tail_.activation))
+                                          : kernels::UnaryOp::kClamp,
+                        .has_slopes = !tail_.slopes.empty(),
+                        .rescales = params_.quantized != 0 ? has_function : has_affine,
+                        .residual_channels = tail_.adds_residual ? Narrow(parts_.residual.shape.back()) : 0,
+                        .residual_clamp = ToBounds(tail_.residual_clamp)};
+    if (params_.quantized != 0) ReadIntegerWeights();
+    const TensorType type{DType::kUInt8, {ConstantBytes(params_)}};
+    KILN_RETURN_IF_ERROR(Validate(type));
+    packed_ = Tensor(type);
+    if (!tail_.slopes.empty()) SetTailRow(kernels::kSlope, [&](int64_t o) { return tail_.slopes[o]; });
+    params_.quantized != 0 ? PackQuantized() : PackFloats();
+    return packed_;
+  }
+
+ private:
+  double Scale(int64_t filter) const { return tail_.scales.empty() ? 1 : tail_.scales[filter]; }
+  double Shift(int64_t filter) const { return tail_.shifts.empty() ? 0 : tail_.shifts[filter]; }
+  float* panels() { return packed_.mutable_values<float>().data() + TableSize(params_); }
+
+  template <class T = float, class Function>
+  void SetRow(int row, const Function& of_filter) {
+    std::vector<T> values(filters_);
+    for (int64_t filter = 0; filter < filters_; ++filter) values[filter] = static_cast<T>(of_filter(filter));
+    PackRow(params_, values.data(), packed_.mutable_values<T>().data() + row * TableColumns(params_));
+  }
+  template <class Function>
+  void SetTailRow(kernels::TailRow row, const Function& of_filter) {
+    SetRow(FirstTailRow(params_) + row, of_filter);
+  }
+  void SetRescaling(double unit) {
+    if (params_.epilogue.rescales == 0) return;
+    SetTailRow(kernels::kScale, [&](int64_t o) { return Scale(o) / unit; });
+    SetTailRow(kernels::kShift, [&](int64_t o) { return Shift(o) / unit; });
+  }
+  void SetFloatPanels(std::span<const float> weights) {
+    const int64_t depth = std::ssize(weights) / filters_;
+    PackPanels(params_, weights.data(), depth, depth / parts_.weights.shape()[1], 1, panels());
+  }
+
+  void PackFloats() {
+    SetRow(kernels::kBias, [&](int64_t o) { return parts_.bias.values<float>()[o]; });
+    SetRescaling(1);
+    const std::span<const float> weights = parts_.weights.values<float>();
+    IsWinograd(params_) ? SetFloatPanels(WinogradWeights(weights, RowGranule(params_))) : SetFloatPanels(weights);
+  }
+
+  void PackQuantized() {
+    const kernels::ByteEncoding result = ToByteEncoding(tail_.adds_residual ? tail_.rounding : parts_.output);
+    params_.bytes.input_zero = ToByteEncoding(parts_.input).zero_point;
+    params_.bytes.result_zero = result.zero_point;
+    if (tail_.adds_residual) SetResidual(result);
+    SetRequantization(result);
+    SetRescaling(result.scale);
+    params_.method == kernels::ConvMethod::kDepthwise ? SetDepthwisePanels() : SetBytePanels();
+    const int64_t depth = std::ssize(integers_) / filters_;
+    SetRow<int32_t>(kernels::kWeightSum, [&](int64_t o) {
+      return std::accumulate(&integers_[o * depth], &integers_[o * depth] + depth, 0);
+    });
+  }
+
+  // As differences from their zero point. Where those pass an int8, the kernels need a correction or a second term.
+  void ReadIntegerWeights() {
+    const bool is_signed = parts_.weights.dtype() == DType::kInt8;
+    const int32_t zero = parts_.weights.type().quantization.value_or(Quantization{}).zero_point();
+    integers_.resize(parts_.weights.size());
+    std::ranges::transform(parts_.weights.bytes(), integers_.begin(), [&](uint8_t byte) {
+      return static_cast<int16_t>((is_signed ? static_cast<int8_t>(byte) : byte) - zero);
+    });
+    const auto [least, most] = std::ranges::minmax(integers_);
+    const bool fit = least >= INT8_MIN && most <= INT8_MAX;
+    if (params_.method != kernels::ConvMethod::kDepthwise) {
+      params_.bytes.weight_zero = fit ? 0 : is_signed ? zero : zero + INT8_MIN;
+      return;
+    }
+    params_.bytes.weight_terms = fit ? 1 : 2;
+    if (most <= 2 * INT8_MAX) return;
+    sign_ = -1;  // Two int8 reach -255, but not 255.
+    for (int16_t& weight : integers_) weight = static_cast<int16_t>(-weight);
+  }
+
+  // A real range in steps of an encoding, cut to what a byte can hold.
+  static Range InSteps(double min, double max, kernels::ByteEncoding encoding) {
+    const Range byte{static_cast<float>(-encoding.zero_point), static_cast<float>(UINT8_MAX - encoding.zero_point)};
+    return Range{static_cast<float>(min / encoding.scale), static_cast<float>(max / encoding.scale)}.Then(byte);
+  }
+
+  void SetResidual(kernels::ByteEncoding result) {
+    const kernels::ByteEncoding residual = ToByteEncoding(parts_.residual);
+    const kernels::ByteEncoding output = ToByteEncoding(parts_.output);
+    params_.bytes.residual_zero = residual.zero_point;
+    params_.bytes.output_zero = output.zero_point;
+    params_.bytes.result_factor = result.scale / output.scale;
+    params_.bytes.residual_factor = residual.scale / output.scale;
+    params_.epilogue.residual_clamp = ToBounds(InSteps(tail_.residual_clamp.min, tail_.residual_clamp.max, output));
+  }
+
+  // An activation function needs real values. Without one, the tail's scale and shift and the division into steps move
+  // ahead of the clamp, whose bounds follow them.
+  void SetRequantization(kernels::ByteEncoding result) {
+    const bool stays_real = params_.epilogue.rescales != 0;
+    const Tensor bias = Dequantize(parts_.bias);
+    const std::vector<float> scales = parts_.weights.type().quantization.value_or(Quantization{}).scales;
+    const double input_scale = ToByteEncoding(parts_.input).scale;
+    const auto affine = [&](double y, int64_t o) { return Scale(o) == 0 ? Shift(o) : y * Scale(o) + Shift(o); };
+    const auto bounds = [&](int64_t o) {
+      if (stays_real) return parts_.clamp;
+      const auto [min, max] = std::minmax({affine(parts_.clamp.min, o), affine(parts_.clamp.max, o)});
+      return InSteps(min, max, result);
+    };
+    SetRow(kernels::kMultiplier, [&](int64_t o) {
+      const double real = sign_ * input_scale * scales[o % scales.size()];
+      return stays_real ? real : real * Scale(o) / result.scale;
+    });
+    SetRow(kernels::kBias, [&](int64_t o) {
+      const double real = bias.values<float>()[o];
+      return stays_real ? real : affine(real, o) / result.scale;
+    });
+    SetRow(kernels::kLow, [&](int64_t o) { return bounds(o).min; });
+    SetRow(kernels::kHigh, [&](int64_t o) { return bounds(o).max; });
+  }
+
+  // The place of a filter's weight for a step.
+  auto BytesOf(int64_t filter) {
+    const int64_t outputs = params_.group_outputs;
+    const int64_t column = filter / outputs * RoundUp(outputs, kPanelWidth) + filter % outputs;
+    int8_t* const first = reinterpret_cast<int8_t*>(panels()) +
+                          column / kPanelWidth * kPanelWidth * PanelSteps(params_) + column % kPanelWidth * 4;
+    return [first](size_t step) -> int8_t& { return first[step / 4 * 4 * kPanelWidth + step % 4]; };
+  }
+
+  void SetBytePanels() {
+    const int64_t inputs = params_.group_inputs;
+    const int64_t height = params_.window.y.size;
+    const int64_t row_steps = PanelSteps(params_) / height;
+    const int32_t zero = params_.bytes.weight_zero;
+    std::fill_n(reinterpret_cast<int8_t*>(panels()), TableColumns(params_) * PanelSteps(params_), zero);
+    const int16_t* weight = integers_.data();
+    for (int64_t filter = 0; filter < filters_; ++filter) {
+      const auto byte = BytesOf(filter);
+      for (int64_t input = 0; input < inputs; ++input) {
+        for (int64_t y = 0; y < height; ++y) {
+          for (int64_t x = 0; x < params_.window.x.size; ++x)
+            byte(y * row_steps + x * inputs + input) = static_cast<int8_t>(*weight++ + zero);
+        }
+      }
+    }
+  }
+
+  void SetDepthwisePanels() {
+    const int64_t width = params_.window.x.size;
+    const int64_t terms = params_.bytes.weight_terms;
+    const int16_t* weight = integers_.data();
+    for (int64_t filter = 0; filter < filters_; ++filter) {
+      const auto byte = BytesOf(filter);
+      for (int64_t y = 0; y < params_.window.y.size; ++y) {
+        for (int64_t x = 0; x < width; ++x, ++weight) {
+          const int64_t step = (y / 3 * width + x) * terms * 4 + y % 3;
+          byte(step) = static_cast<int8_t>(std::clamp<int>(*weight, INT8_MIN, INT8_MAX));
+          if (terms == 2) byte(step + 4) = static_cast<int8_t>(*weight - byte(step));
+        }
+      }
+    }
+  }
+
+  const ConvParts& parts_;
+  const Tail& tail_;
+  ConvParams& params_;
+  int64_t filters_;
+  std::vector<int16_t> integers_;
+  int sign_ = 1;  // Of those, against the real weights.
+  Tensor packed_;
+};
+
+}  // namespace
+
+StatusOr<Tensor> PackConstants(const ConvParts& parts, ConvParams& params) { return Packer(parts, params).Pack(); }
+
+}  // namespace kiln::cpu

@@ -1,0 +1,49 @@
+#include "targets/cpu/conv_method.h"
+
+#include "kernels/packing.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::ConvMethod;
+using kernels::kPanelWidth;
+
+// In multiply-adds of kPanelWidth floats, which take about a cycle each.
+double Cost(ConvMethod method, const Shape& result, int64_t inputs) {
+  const double panels = CeilDiv(result[3], kPanelWidth / 2) / 2.0;
+  const int64_t tile = kernels::RowGranule({.method = method});
+  const int64_t tiles = CeilDiv(result[1], tile) * CeilDiv(result[2], tile);
+  const int64_t positions = tile == 1 ? 9 : (tile + 2) * (tile + 2);
+  // A panel's row of weights arrives from the last cache in about the time of four multiply-adds.
+  const double products = 1.0 * positions * inputs * panels * (RoundUp(tiles, 4) + 4);
+  if (method == ConvMethod::kDirect) return products;
+  const int64_t vectors = CeilDiv(inputs, kPanelWidth) + CeilDiv(result[3], kPanelWidth);
+  return products + 6.0 * positions * tiles * vectors;
+}
+
+}  // namespace
+
+ConvMethod ChooseMethod(const ConvNhwc& conv, const TensorType& weights) {
+  const auto& [y, x] = conv.layer.window;
+  if (conv.layer.IsDepthwise(weights.shape)) return ConvMethod::kDepthwise;
+  const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
+  if (weights.quantization || conv.layer.groups != 1 || !is_plain(y) || !is_plain(x)) return ConvMethod::kDirect;
+  return std::ranges::min(
+      {ConvMethod::kDirect, ConvMethod::kWinograd2, ConvMethod::kWinograd4}, {},
+      [&](ConvMethod method) { return Cost(method, conv.ResultShape(weights.shape), weights.shape[1]); });
+}
+
+bool IsWorthBands(const ConvNhwc& conv, const TensorType& weights, const TensorType& map) {
+  constexpr int64_t kCacheShare = 256 << 10;  // Of a second-level cache, beside the input and the output.
+  return ChooseMethod(conv, weights) == ConvMethod::kDepthwise && map.byte_size() >= kCacheShare;
+}
+
+int32_t BandRows(const kernels::ConvParams& first) {
+  constexpr int64_t kBandBytes = 16 << 10;  // Half of a first-level cache.
+  const int64_t width = first.window.x.output;
+  const int64_t row_bytes = width * first.output_channels * (first.quantized != 0 ? 1 : 4);
+  const int64_t rows = std::max(kBandBytes / row_bytes, CeilDiv(kernels::kBatchPixels, width));
+  return Narrow(std::min<int64_t>(rows, first.window.y.output));
+}
+
+}  // namespace kiln::cpu

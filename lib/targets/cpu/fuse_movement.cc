@@ -1,0 +1,96 @@
+#include "targets/cpu/conv_method.h"
+#include "targets/cpu/fusion.h"
+#include "targets/cpu/layers.h"
+
+namespace kiln::cpu {
+namespace {
+
+// Channels that lie far apart cost a cache line each, so only a picture's few are read that way.
+bool CanRead(NodeRef<ConvNhwc> conv, const StridedView& view) {
+  if (std::ranges::min(view.strides) < 0) return false;
+  if (view.strides[3] == 1 || view.shape[3] == 1) return true;
+  return (view.strides[3] == 2 || view.shape[3] <= 4) && !IsBytes(conv.input()->type()) &&
+         ChooseMethod(*conv, conv.weights()->type()) == kernels::ConvMethod::kDirect;
+}
+
+// conv(slice(transpose(x))) => conv(x) with other strides.
+Match ReadInPlace(NodeRef<ConvNhwc> conv, Rewriter& rewriter) {
+  if (!HasConstantWeights(conv) || !ReadsWholeOperand(conv))
+    return NoMatch("it has variable weights, or a view already");
+  std::vector<ViewedValue> views = ViewsOf(conv.input());
+  std::erase_if(views, [&](const ViewedValue& viewed) { return !viewed.is_only_use || !CanRead(conv, viewed.view); });
+  if (views.empty()) return NoMatch("the input is not a view that the kernel can walk");
+  ConvNhwc fused = *conv;
+  fused.input = views.back().view;
+  std::vector<Value*> operands(conv.node().inputs().begin(), conv.node().inputs().end());
+  operands[0] = views.back().source;
+  return rewriter.Replace(conv, rewriter.Rebuild(conv, fused, operands));
+}
+
+NodeRef<ConvNhwc> PlaceableConv(const Value* part, int64_t axis) {
+  const NodeRef<ConvNhwc> conv = Producer<ConvNhwc>(part);
+  return conv && axis == 3 && part->uses().size() == 1 && conv->placement.size == 0 && HasConstantWeights(conv)
+             ? conv
+             : NodeRef<ConvNhwc>();
+}
+
+ViewedValue FarthestView(Value* value) {
+  std::vector<ViewedValue> views = ViewsOf(value);
+  std::erase_if(views, [](const ViewedValue& viewed) { return !viewed.is_only_use; });
+  return views.empty() ? ViewedValue{value, StridedView::Whole(value->shape()), true} : views.back();
+}
+
+// concat(conv(x), slice(y)) => a chain of steps that each write their own part of one buffer.
+Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
+  const TensorType& type = concat.result()->type();
+  const std::span<Value* const> parts = concat.node().inputs();
+  if (concat.node().device != kCpu.name || SplitAtAxis(type.shape, concat->axis).outer == 1) {
+    return NoMatch("the memory planner can lay the parts end to end");
+  }
+  const auto gains = [&](Value* part) {
+    return PlaceableConv(part, concat->axis) || (FarthestView(part).source != part && !part->producer().is<Reshape>());
+  };
+  const auto is_empty = [](const Value* part) { return part->type().element_count() == 0; };
+  if (std::ranges::none_of(parts, gains) || std::ranges::any_of(parts, is_empty))
+    return NoMatch("no copy would be saved");
+
+  Placement placement{concat->axis, 0, type.shape[concat->axis]};
+  Value* whole = nullptr;
+  for (Value* part : parts) {
+    const NodeRef<ConvNhwc> conv = PlaceableConv(part, concat->axis);
+    const ViewedValue viewed = FarthestView(part);
+    std::vector<Value*> operands = {viewed.source};
+    if (conv) operands.assign(conv.node().inputs().begin(), conv.node().inputs().end());
+    if (whole != nullptr) operands.push_back(whole);
+    const StatusOr<Value*> placed =
+        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->tail, placement}, operands)
+             : rewriter.Rebuild(concat, ConcatPart{viewed.view, placement}, operands);
+    KILN_ASSIGN_OR_RETURN(whole, rewriter.StoreAs(placed, type));
+    placement.first += part->shape()[concat->axis];
+  }
+  return rewriter.Replace(concat, whole);
+}
+
+// pointwise(conv(x)) => both in bands.
+Match JoinInBands(NodeRef<ConvNhwc> second, Rewriter& rewriter) {
+  const NodeRef<ConvNhwc> first = Producer<ConvNhwc>(second.input());
+  if (!first || second.input()->uses().size() != 1)
+    return NoMatch("the input comes from another op, or has other users");
+  if (first.node().inputs().size() != 3 || !HasConstantWeights(first) || !HasConstantWeights(second)) {
+    return NoMatch("the first has further operands, or weights are variable");
+  }
+  if (second->layer.window != Window{} || !ReadsWholeOperand(second)) return NoMatch("the second is not pointwise");
+  if (!IsWorthBands(*first, first.weights()->type(), second.input()->type())) return NoMatch("the map stays in cache");
+  std::vector<Value*> operands(first.node().inputs().begin(), first.node().inputs().end());
+  operands.insert(operands.end(), second.node().inputs().begin() + 1, second.node().inputs().end());
+  return rewriter.Replace(second,
+                          rewriter.Rebuild(second, BandedConvs{*first, second.input()->type(), *second}, operands));
+}
+
+}  // namespace
+
+Pass FuseMovement() { return RewritePass("cpu-fuse-movement", {ReadInPlace, WriteInPlace}); }
+
+Pass FuseBands() { return RewritePass("cpu-fuse-bands", {JoinInBands}); }
+
+}  // namespace kiln::cpu

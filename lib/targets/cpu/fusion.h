@@ -1,0 +1,27 @@
+// The passes that turn a lowered graph into as few steps, and as few trips through memory, as they can.
+#pragma once
+
+#include "targets/cpu/cpu.h"
+
+namespace kiln::cpu {
+
+/// Whether the node ends a chain that starts at a convolution or dense layer and has, in this order and each at most
+/// once: a clamp, an activation function, a multiply by a constant for each channel, and an add of one.
+bool ExtendsLayer(const Node& node);
+
+/// Stores each int8 activation as the uint8 that means the same, so that the kernels need only one kind of byte.
+Pass UseUnsignedBytes();
+
+/// Moves those chains, and residual adds, into their layers.
+Pass FuseTails();
+
+/// Splits whatever is part integers and part floats into float steps and conversions.
+Pass SeparatePrecisions();
+
+/// Lets convolutions read slices and transposes where they lie, and write their parts of a concat in place.
+Pass FuseMovement();
+
+/// Joins a convolution and the 1x1 convolution after it, where the map between them would not stay in cache.
+Pass FuseBands();
+
+}  // namespace kiln::cpu

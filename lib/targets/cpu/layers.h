@@ -1,0 +1,125 @@
+// The CPU's own ops, each of which is one step. Maps are NHWC, so that a vector holds neighbouring channels.
+#pragma once
+
+#include "passes/strided_view.h"
+#include "targets/cpu/cpu.h"
+
+namespace kiln::cpu {
+
+/// What a layer does to its clamped sums, in this order. Channels are the last axis, and an empty list does nothing.
+struct Tail {
+  bool activates = false;
+  Unary::Kind activation = Unary::Kind::kSigmoid;
+  std::vector<float> slopes, scales, shifts;
+  /// The operand after the bias is added to the first channels, once the sums have been stored as `rounding`.
+  bool adds_residual = false;
+  TensorType rounding;
+  Range residual_clamp;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"activates", &Tail::activates}, Field{"activation", &Tail::activation},
+                      Field{"slopes", &Tail::slopes},       Field{"scales", &Tail::scales},
+                      Field{"shifts", &Tail::shifts},       Field{"adds_residual", &Tail::adds_residual},
+                      Field{"rounding", &Tail::rounding},   Field{"residual_clamp", &Tail::residual_clamp}};
+  }
+
+  Status Validate(const TensorType& sums, Types residual) const;
+  Tensor Apply(Tensor sums, Tensors residual) const;
+};
+
+/// Makes an op write its part of a concat: the places from `first` on, along an axis of `size`. The op's last operand
+/// holds the parts before, unless there are none, and its result takes that operand's place in memory.
+struct Placement {
+  int64_t axis = 0, first = 0;
+  int64_t size = 0;  // 0 if the result stands alone.
+  static constexpr auto Fields() {
+    return std::tuple{Field{"axis", &Placement::axis}, Field{"first", &Placement::first},
+                      Field{"size", &Placement::size}};
+  }
+
+  bool has_earlier_parts() const { return first > 0; }
+  StatusOr<TensorType> InferType(TensorType part, Types operands) const;
+  Tensor Place(const Tensor& part, Tensors operands) const;
+  /// Gives a layer what it needs to keep the earlier parts.
+  void AddTo(Layer& layer, const Node& node) const;
+};
+
+/// Operands: a tensor of which the input is a view, weights and bias as for Conv2D, and those of the tail and
+/// placement.
+struct ConvNhwc {
+  static constexpr OpInfo kInfo = {.name = "cpu.conv2d", .inputs = OpInfo::kOneOrMore, .has_weights = true};
+  Conv2D layer;
+  StridedView input;
+  Tail tail;
+  Placement placement;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"layer", &ConvNhwc::layer}, Field{"input", &ConvNhwc::input},
+                      Field{"tail", &ConvNhwc::tail}, Field{"placement", &ConvNhwc::placement}};
+  }
+
+  /// Of its own results, before they are placed.
+  Shape ResultShape(const Shape& weights) const;
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  int64_t Macs(Types inputs, const TensorType& result) const;
+};
+
+/// A convolution and the 1x1 convolution that reads it, a few rows at a time. Operands: the first's three, and then the
+/// second's without its input.
+struct BandedConvs {
+  static constexpr OpInfo kInfo = {.name = "cpu.conv2d_pair", .inputs = OpInfo::kOneOrMore, .has_weights = true};
+  ConvNhwc first;
+  TensorType between;
+  ConvNhwc second;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"first", &BandedConvs::first}, Field{"between", &BandedConvs::between},
+                      Field{"second", &BandedConvs::second}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  int64_t Macs(Types inputs, const TensorType& result) const;
+};
+
+struct DenseLayer {
+  static constexpr OpInfo kInfo = {.name = "cpu.dense", .inputs = OpInfo::kOneOrMore, .has_weights = true};
+  Dense layer;
+  Tail tail;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"layer", &DenseLayer::layer}, Field{"tail", &DenseLayer::tail}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  int64_t Macs(Types inputs, const TensorType& result) const { return layer.Macs(inputs, result); }
+};
+
+struct PoolNhwc {
+  static constexpr OpInfo kInfo = {.name = "cpu.pool2d"};
+  Pool2D pool;
+  static constexpr auto Fields() { return std::tuple{Field{"pool", &PoolNhwc::pool}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+};
+
+/// Copies a view of operand 0 to its place in a concat.
+struct ConcatPart {
+  static constexpr OpInfo kInfo = {.name = "cpu.concat", .inputs = OpInfo::kOneOrMore};
+  StridedView input;
+  Placement placement;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"input", &ConcatPart::input}, Field{"placement", &ConcatPart::placement}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const { result = placement.Place(input.Read(inputs[0]), inputs); }
+};
+
+/// The node as `nhwc_op`, between transposes of its first operand and of its result.
+StatusOr<Value*> InNhwc(const Node& node, Op nhwc_op, Rewriter& rewriter);
+
+/// The shapes are NHWC.
+kernels::WindowParams ToWindowParams(const Window& window, const Shape& input, const Shape& output);
+
+}  // namespace kiln::cpu

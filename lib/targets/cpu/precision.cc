@@ -1,0 +1,78 @@
+// Leaves every step with one kind of number: floats, or uint8 with one scale.
+#include "targets/cpu/fusion.h"
+#include "targets/cpu/layers.h"
+
+namespace kiln::cpu {
+namespace {
+
+bool IsSignedBytes(const TensorType& type) { return IsBytes(type) && type.dtype == DType::kInt8; }
+
+// Another device's nodes keep what they were given. Conversions have no device yet.
+bool TakesUnsigned(const Node& node) {
+  return !node.op().info().sees_stored_values && (node.device.empty() || node.device == kCpu.name);
+}
+
+Status MakeUnsigned(Graph& graph, Value* value) {
+  const TensorType stored = value->type();
+  const TensorType wanted = AsUnsigned(stored);
+  const bool recoded = TakesUnsigned(value->producer());
+  if (recoded) KILN_RETURN_IF_ERROR(graph.SetEncoding(value, wanted.dtype, wanted.quantization));
+
+  Value* other = nullptr;
+  for (const Use use : std::vector(value->uses().begin(), value->uses().end())) {
+    const bool is_parameter = use.node->op().info().has_weights && (use.index == 1 || use.index == 2);
+    if ((TakesUnsigned(*use.node) && !is_parameter) == recoded) continue;
+    if (other == nullptr) {
+      const TensorType& type = recoded ? stored : wanted;
+      KILN_ASSIGN_OR_RETURN(other, graph.Add(Convert{}, {value}, value->producer().name));
+      KILN_RETURN_IF_ERROR(graph.SetEncoding(other, type.dtype, type.quantization));
+    }
+    graph.SetInput(use, other);
+  }
+  return OkStatus();
+}
+
+// The rest of a quantised layer's tail, if something kept the two from being joined.
+Match RunInFloat(Node& node, Rewriter& rewriter) {
+  const bool is_layer = node.is<ConvNhwc>() || node.is<DenseLayer>();
+  const bool is_tail = node.device == kCpu.name && (node.is<Clamp>() || node.is<Unary>() || node.is<Binary>());
+  if (!is_layer && !is_tail) return NoMatch("no part of a layer");
+  const auto differs = [&](size_t i) { return IsBytes(node.input(i)->type()) != IsBytes(node.result()->type()); };
+  if (std::ranges::none_of(ActivationOperands(node), differs)) return NoMatch("it has one precision");
+  std::vector<Value*> operands(node.inputs().begin(), node.inputs().end());
+  for (Value*& operand : operands) {
+    const Tensor* constant = operand->constant();
+    KILN_ASSIGN_OR_RETURN(operand, constant != nullptr ? rewriter.Constant(Dequantize(*constant))
+                                                       : rewriter.StoreAs(operand, operand->type().Real()));
+  }
+  const StatusOr<Value*> result = rewriter.Rebuild(node, node.op(), operands);
+  return rewriter.Replace(node, node.result()->type().quantization ? rewriter.Add(Convert{}, {result}) : result);
+}
+
+// A scale applies only to or from floats, so any other conversion with one passes through them.
+Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
+  const TensorType& from = convert.input()->type();
+  const TensorType& to = convert.result()->type();
+  if (from.dtype == DType::kFloat32 || to.dtype == DType::kFloat32 || !(from.quantization || to.quantization) ||
+      AllAreBytes(convert)) {
+    return NoMatch("one kernel does it");
+  }
+  return rewriter.Replace(convert, rewriter.Rebuild(convert, *convert, {rewriter.Add(Convert{}, {convert.input()})}));
+}
+
+}  // namespace
+
+Pass UseUnsignedBytes() {
+  return {"cpu-use-unsigned-bytes", [](Graph& graph) {
+            for (Node* node : graph.Snapshot()) {
+              for (Value& result : node->results()) {
+                if (IsSignedBytes(result.type())) KILN_RETURN_IF_ERROR(MakeUnsigned(graph, &result));
+              }
+            }
+            return OkStatus();
+          }};
+}
+
+Pass SeparatePrecisions() { return RewritePass("cpu-separate-precisions", {RunInFloat, SplitConversion}); }
+
+}  // namespace kiln::cpu

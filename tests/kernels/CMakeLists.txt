@@ -1,0 +1,15 @@
+# Part of the tests, and also a project of its own for `./dev neon`, since it needs none of Kiln's dependencies.
+cmake_minimum_required(VERSION 3.25)
+if(NOT TARGET kiln_kernels)
+  project(KilnKernels LANGUAGES CXX)
+  get_filename_component(PROJECT_SOURCE_DIR ../.. ABSOLUTE)
+  include(${PROJECT_SOURCE_DIR}/cmake/Settings.cmake)
+  include(${PROJECT_SOURCE_DIR}/cmake/Layers.cmake)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/lib/kernels kernels)
+endif()
+
+add_executable(kiln_kernel_sweep sweep.cc ${PROJECT_SOURCE_DIR}/lib/runtime/cpu/instruction_sets.cc)
+target_include_directories(kiln_kernel_sweep PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+target_compile_options(kiln_kernel_sweep PRIVATE -O1)
+target_link_libraries(kiln_kernel_sweep PRIVATE kiln_kernels)
+add_test(NAME "every kernel agrees with the portable one, inside its buffers" COMMAND kiln_kernel_sweep)
