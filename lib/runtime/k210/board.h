@@ -35,8 +35,8 @@ class Board {
       : constants_(constants), main_(RoundUp(main_bytes, 8) + 8), kpu_(kKpuRamBytes) {}
 
   Tensor Read(const Place& place) const;
-  /// Takes dense bytes, and touches no others.
-  void Write(const Place& place, ByteView bytes);
+  /// It touches no byte but the tensor's own.
+  void Write(const Place& place, ByteView dense);
 
   /// Main memory or KPU RAM.
   std::span<uint8_t> bytes(Memory memory) { return memory == Memory::kMain ? main_ : kpu_; }

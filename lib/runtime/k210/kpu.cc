@@ -1,23 +1,8 @@
 #include "runtime/k210/kpu.h"
 
-#include <cstring>
-
 #include "runtime/k210/prepared_layer.h"
 
 namespace kiln::k210 {
-namespace {
-
-// Calls copy(offset in the dense map, offset in KPU RAM) for each row.
-template <class Copy>
-void ForEachRow(const MapShape& shape, const Copy& copy) {
-  const int64_t pitch = shape.lines_per_row() * kLineBytes;
-  for (int64_t channel = 0; channel < shape.channels; ++channel) {
-    const int64_t top = shape.RowOffset(channel, 0);
-    for (int64_t y = 0; y < shape.height; ++y) copy((channel * shape.height + y) * shape.width, top + y * pitch);
-  }
-}
-
-}  // namespace
 
 int64_t PoolStride(PoolType pool) {
   constexpr int64_t kStrides[] = {1, 2, 2, 4, 4, 2, 2, 4, 1, 1};
@@ -25,11 +10,17 @@ int64_t PoolStride(PoolType pool) {
 }
 
 void StoreMap(const MapShape& shape, ByteView dense, std::span<uint8_t> ram) {
-  ForEachRow(shape, [&](int64_t from, int64_t to) { CopyRow(dense.data() + from, shape.width, ram.data() + to); });
+  for (int64_t c = 0; c < shape.channels; ++c) {
+    CopyRows(dense.data() + c * shape.height * shape.width, shape.width, ram.data() + shape.RowOffset(c, 0),
+             shape.lines_per_row() * kLineBytes, shape.height, shape.width);
+  }
 }
 
 void LoadMap(const MapShape& shape, ByteView ram, std::span<uint8_t> dense) {
-  ForEachRow(shape, [&](int64_t to, int64_t from) { CopyRow(ram.data() + from, shape.width, dense.data() + to); });
+  for (int64_t c = 0; c < shape.channels; ++c) {
+    CopyRows(ram.data() + shape.RowOffset(c, 0), shape.lines_per_row() * kLineBytes,
+             dense.data() + c * shape.height * shape.width, shape.width, shape.height, shape.width);
+  }
 }
 
 Bytes LoadMap(const MapShape& shape, ByteView ram) {

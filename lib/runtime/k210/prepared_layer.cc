@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <memory>
-#include <numeric>
+#include <tuple>
 
 namespace kiln::k210 {
 namespace {
@@ -53,20 +54,48 @@ void Pool(PoolType pool, const uint8_t* plane, int64_t pitch, const MapShape& sh
     case PoolType::kMean2Stride1:
       return PoolWindows<2, 1, true>(plane, pitch, shape, result);
     default:
-      if (pitch == shape.width) return CopyRow(plane, shape.height * pitch, result);
-      for (int64_t y = 0; y < shape.height; ++y) CopyRow(plane + y * pitch, shape.width, result + y * shape.width);
+      CopyRows(plane, pitch, result, shape.width, shape.height, shape.width);
+  }
+}
+
+// Calls move<size>(row, column) for pieces that cover each row, the last of which may overlap the one before. Most rows
+// are so short that a call to memcpy, or a loop that must find its own vector width, would take longer than the work.
+template <int64_t kSize, class Move>
+void ForEachPiece(int64_t rows, int64_t width, Move move) {
+  if constexpr (kSize > 1) {
+    if (width < kSize) return ForEachPiece<kSize / 2>(rows, width, move);
+  }
+  for (int64_t y = 0; y < rows && width > 0; ++y) {
+    for (int64_t x = 0; x < width - kSize; x += kSize) move.template operator()<kSize>(y, x);
+    move.template operator()<kSize>(y, width - kSize);
   }
 }
 
 template <int64_t kStride>
-void Interleave(const uint8_t* even, const uint8_t* odd, int64_t count, Pair* __restrict pairs) {
-  for (int64_t i = 0; i < count; ++i) {
-    pairs[i][0] = even[i * kStride];
-    pairs[i][1] = odd[i * kStride];
-  }
+void Interleave(const uint8_t* even, const uint8_t* odd, int64_t from_pitch, Pair* pairs, int64_t to_pitch,
+                int64_t rows, int64_t width) {
+  ForEachPiece<16>(rows, width, [=]<int64_t kSize>(int64_t y, int64_t x) {
+    uint8_t a[kSize], b[kSize], mixed[2 * kSize];
+    int16_t wide[2 * kSize];
+    for (int64_t i = 0; i < kSize; ++i) a[i] = even[y * from_pitch + (x + i) * kStride];
+    for (int64_t i = 0; i < kSize; ++i) b[i] = odd[y * from_pitch + (x + i) * kStride];
+    for (int64_t i = 0; i < kSize; ++i) std::tie(mixed[2 * i], mixed[2 * i + 1]) = std::pair(a[i], b[i]);
+    std::ranges::copy(mixed, wide);
+    std::memcpy(pairs + y * to_pitch + x, wide, sizeof(wide));
+  });
 }
 
 }  // namespace
+
+void CopyRows(const uint8_t* from, int64_t from_pitch, uint8_t* to, int64_t to_pitch, int64_t rows, int64_t width) {
+  if (from_pitch == width && to_pitch == width) {
+    std::copy_n(from, rows * width, to);
+    return;
+  }
+  ForEachPiece<32>(rows, width, [=]<int64_t kSize>(int64_t y, int64_t x) {
+    std::memcpy(to + y * to_pitch + x, from + y * from_pitch + x, kSize);
+  });
+}
 
 PreparedLayer::PreparedLayer(const KpuLayer& layer, const KpuPath& path)
     : config_(layer.config),
@@ -199,16 +228,15 @@ void PreparedLayer::FillPlanes(ByteView input, Pair* planes) const {
     for (const Phase phase : phases_) {
       Pair* plane = std::exchange(planes, planes + plane_size());
       if (stride_ == 1 && plane_size() == height * width) {
-        interleave(even, odd, plane_size(), plane);
+        interleave(even, odd, 0, plane, 0, 1, plane_size());
         continue;
       }
       std::fill_n(plane->data(), 2 * plane_size(), padding);
       const auto [top, bottom] = inside(rows_, phase.y, height);
       const auto [left, right] = inside(columns_, phase.x, width);
-      for (int64_t row = top; row < bottom; ++row) {
-        const int64_t from = ((row - top) * stride_ + phase.y) * width + phase.x;
-        interleave(even + from, odd + from, right - left, plane + row * columns_.extent + left);
-      }
+      const int64_t first = phase.y * width + phase.x;
+      interleave(even + first, odd + first, stride_ * width, plane + top * columns_.extent + left, columns_.extent,
+                 bottom - top, right - left);
     }
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -60,21 +59,7 @@ class PreparedLayer {
   std::vector<Phase> phases_;
 };
 
-/// Most rows are so short that a call to memcpy would take longer than the copy.
-inline void CopyRow(const uint8_t* from, int64_t size, uint8_t* to) {
-  const auto copy_ends = [&]<size_t kBytes>() {
-    std::memcpy(to, from, kBytes);
-    std::memcpy(to + size - kBytes, from + size - kBytes, kBytes);
-  };
-  if (size < 4 || size > 32) {
-    std::memcpy(to, from, size);
-  } else if (size >= 16) {
-    copy_ends.operator()<16>();
-  } else if (size >= 8) {
-    copy_ends.operator()<8>();
-  } else {
-    copy_ends.operator()<4>();
-  }
-}
+/// Copies `rows` rows of `width` bytes, which lie a pitch apart on each side.
+void CopyRows(const uint8_t* from, int64_t from_pitch, uint8_t* to, int64_t to_pitch, int64_t rows, int64_t width);
 
 }  // namespace kiln::k210

@@ -17,7 +17,8 @@ inline TensorType Levels(Shape shape) { return {DType::kUInt8, std::move(shape)}
 inline uint8_t Saturate(int64_t value) { return static_cast<uint8_t>(std::clamp<int64_t>(value, 0, 255)); }
 /// Halves round away from zero.
 inline uint8_t RoundToLevel(float level) {
-  return static_cast<uint8_t>(static_cast<double>(level > 0 ? std::min(level, 255.0F) : 0) + 0.5);
+  const auto halves = static_cast<int>(2 * (level > 0 ? std::min(level, 255.0F) : 0));
+  return static_cast<uint8_t>((halves + 1) / 2);
 }
 
 /// Applies a function to each element of the one input.
