@@ -232,7 +232,7 @@ TEST_CASE("the vendor's models match layer by layer, and break no rule of the bo
   INFO(folder);
   const Bytes file = Must(ReadFile(folder + "model.kmodel"));
   const Kmodel model = Must(DecodeKmodel(file));
-  CHECK(Must(Inspect(model)).notes == std::vector<std::string>());
+  CHECK(Must(Inspect(model)).notes.empty());
   for (const std::string input : {"natural", "random"}) {
     Board board(model.constants, model.main_bytes);
     CheckLayers(model, folder, input, board);
