@@ -10,9 +10,37 @@ namespace {
 
 bool IsDownload(const Node& node) { return node.is<Copy>() && node.result()->memory == kMainMemory; }
 
-std::vector<Node*> ExecutionOrder(const Graph& graph) {
+// The nodes that work within a device's own memory in the order in which they were made, each after what it needs. A
+// target that has budgeted that memory step by step did so in this order.
+std::vector<Node*> CreationOrder(const Graph& graph) {
+  std::vector<Node*> roots;
+  std::ranges::copy_if(graph.order(), std::back_inserter(roots), [](const Node* node) {
+    return NeedsDevice(*node) && node->result()->memory != kMainMemory && node->input()->memory != kMainMemory;
+  });
+  std::ranges::sort(roots, {}, &Node::id);
+  roots.insert(roots.end(), graph.order().begin(), graph.order().end());
+
   std::vector<Node*> order;
-  for (Node* node : graph.order()) {
+  std::vector<bool> is_listed(graph.id_limit());
+  for (std::vector pending(roots.rbegin(), roots.rend()); !pending.empty();) {
+    Node* node = pending.back();
+    const auto missing =
+        std::ranges::find_if(node->inputs(), [&](const Value* input) { return !is_listed[input->producer().id()]; });
+    if (missing != node->inputs().end()) {
+      pending.push_back(&(*missing)->producer());
+      continue;
+    }
+    pending.pop_back();
+    if (!is_listed[node->id()]) order.push_back(node);
+    is_listed[node->id()] = true;
+  }
+  return order;
+}
+
+// A download comes straight after the node that makes its operand.
+std::vector<Node*> ExecutionOrder(std::span<Node* const> nodes) {
+  std::vector<Node*> order;
+  for (Node* node : nodes) {
     if (NeedsDevice(*node) && !IsDownload(*node)) order.push_back(node);
     for (const Value& result : node->results()) {
       for (const Use use : result.uses()) {
@@ -40,8 +68,8 @@ StepInfo DescribeStep(const Node& node, const Layer& layer) {
 
 class Generator {
  public:
-  Generator(const Graph& graph, const Machine& machine)
-      : graph_(graph), machine_(machine), memories_(machine.target().memories), nodes_(ExecutionOrder(graph)) {}
+  Generator(const Graph& graph, const Machine& machine, std::span<Node* const> order)
+      : graph_(graph), machine_(machine), memories_(machine.target().memories), nodes_(ExecutionOrder(order)) {}
 
   StatusOr<Plan> Run() {
     for (const MemorySpace& memory : memories_) problem_.alignments.push_back(memory.alignment);
@@ -160,6 +188,10 @@ class Generator {
 
 }  // namespace
 
-StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine) { return Generator(graph, machine).Run(); }
+StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine) {
+  StatusOr<Plan> plan = Generator(graph, machine, graph.order()).Run();
+  if (!absl::IsResourceExhausted(plan.status())) return plan;
+  return Generator(graph, machine, CreationOrder(graph)).Run();
+}
 
 }  // namespace kiln

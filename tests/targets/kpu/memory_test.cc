@@ -52,7 +52,8 @@ TEST_CASE("kpu memory: an expanded map is strided a few channels at a time") {
 
 TEST_CASE("kpu memory: the result before a stride is never held whole") {
   TestGraph g;
-  g.Out(Shrunk(g, g.Conv(g.In({1, 3, 256, 256}, Layout::kNchw), 32, {Window::Square({3, 2, 1, 0, 1})})));
+  const int64_t side = GENERATE(256, 255);  // SAME as TensorFlow pads it, and VALID.
+  g.Out(Shrunk(g, g.Conv(g.In({1, 3, side, side}, Layout::kNchw), 32, {Window::Square({3, 2, 1, 0, 1 - side % 2})})));
   const KpuRun run = CheckOnPixels(g);
   CHECK(run.stays_on_kpu);
   CHECK(run.Bytes("kpu") < 32 * 256 * 256 / 2);
@@ -66,6 +67,21 @@ TEST_CASE("kpu memory: a skip connection waits in main memory while KPU RAM is f
   const KpuRun run = CheckOnPixels(g);
   CHECK(run.layers.size() == 5);
   CHECK(run.Bytes("main") >= 40 * 128 * 128);
+}
+
+TEST_CASE("kpu memory: an operand that has waited comes back only when the other is ready") {
+  TestGraph g;
+  Value* x = g.Conv(g.In({1, 3, 120, 160}, Layout::kNchw), 16, Same(1));
+  g.Out(Shrunk(g, g.Sum(x, g.Conv(g.Relu(g.Conv(x, 64, Same(1))), 16, Same(5, 1, 16)))));
+  CheckOnPixels(g);
+}
+
+TEST_CASE("kpu memory: a concat that nearly fills KPU RAM can still leave it") {
+  TestGraph g;
+  Value* x = g.Conv(g.In({1, 3, 192, 256}, Layout::kNchw), 16, Same(1));
+  Value* flipped = g.Add(Slice::Reversing({1, 22, 192, 256}, 2), {g.Conv(x, 22, Same(1))});
+  g.Out(Shrunk(g, g.Relu(g.Conv(g.Add(Concat{1}, {flipped, x}), 16, Same(1)))));
+  CheckOnPixels(g);
 }
 
 TEST_CASE("kpu memory: the input, too, can wait there") {

@@ -109,8 +109,9 @@ StatusOr<Value*> Emitter::Emit(const Block& block, int64_t macs) {
 }
 
 Status Emitter::Commit(int64_t macs) {
-  BlockId last_layer = sequence_.size();
-  while (last_layer > values_.size() && !sequence_[--last_layer].is<LayerPlan>()) {
+  BlockId last_layer = 0;
+  for (BlockId id = values_.size(); id < sequence_.size(); ++id) {
+    if (sequence_[id].is<LayerPlan>()) last_layer = id;
   }
   for (BlockId id = values_.size(); id < sequence_.size(); ++id) {
     KILN_ASSIGN_OR_RETURN(Value* value, Emit(sequence_[id], id == last_layer ? macs : 0));
@@ -145,9 +146,24 @@ StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type
   return JoinOnCpu(bands, 2, kJoins);
 }
 
+StatusOr<Value*> Emitter::DownloadInParts(const Map& map, const TensorType& type, int64_t channels) {
+  std::vector<Value*> parts;
+  for (int64_t first = 0; first < map.channels(); first += channels) {
+    Map part = map;
+    const auto planes = map.canvas.planes.begin() + first;
+    part.canvas.planes.assign(planes, planes + std::min(channels, map.channels() - first));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Download(std::move(part), type));
+  }
+  return JoinOnCpu(parts, 1, kJoins);
+}
+
 StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
   if (map.canvas.size[0] > kMaxHeight) return DownloadInBands(map, type);
   std::optional<std::vector<Run>> runs = AsWholeLayers(sequence_, map.canvas);
+  // Copies that put the channels in order leave one at a time, so that they need little room.
+  const int64_t line_bytes = map.canvas.Shape(1).ram_bytes();
+  const int64_t most = std::max<int64_t>(kDownloadBytes / line_bytes, 1) * map.canvas.Shape(1).channels_per_line();
+  if (!runs && map.channels() > most) return DownloadInParts(map, type, most);
   if (!runs) {
     Stencil copy = Stencil::Copying(map.channels(), 0);
     copy.in_order = true;

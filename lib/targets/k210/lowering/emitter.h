@@ -5,6 +5,9 @@
 
 namespace kiln::k210::lowering {
 
+/// The KPU RAM that a download may need beside its map: the largest channel that a layer writes.
+inline constexpr int64_t kDownloadBytes = kMaxHeight * kMaxWidth;
+
 class Emitter {
  public:
   Emitter(Graph& graph, int64_t weight_bytes) : graph_(graph), sequence_(weight_bytes) {}
@@ -34,6 +37,7 @@ class Emitter {
   StatusOr<Value*> OnKpu(Op op, std::span<Value* const> inputs);
   StatusOr<Value*> Emit(const Block& block, int64_t macs);
   StatusOr<Value*> DownloadInBands(const Map& map, const TensorType& type);
+  StatusOr<Value*> DownloadInParts(const Map& map, const TensorType& type, int64_t channels);
 
   Graph& graph_;
   Sequence sequence_;

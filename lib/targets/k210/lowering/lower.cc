@@ -42,7 +42,7 @@ std::optional<Slice> SplitOffStride(Operation& operation) {
   if (x.count == 1) x.stride = y.stride;
   if (y.stride == x.stride && y.stride <= kMaxStride && std::has_single_bit(static_cast<uint64_t>(y.stride)))
     return std::nullopt;
-  const Slice slice{{0, 0, 0, 0}, {1, 1, y.stride, x.stride}, operation.result->shape()};
+  Slice slice{{0, 0, 0, 0}, {1, 1, y.stride, x.stride}, operation.result->shape()};
   for (Sweep& sweep : operation.sweeps) sweep = {(sweep.count - 1) * sweep.stride + 1, sweep.first, sweep.size};
   return slice;
 }
@@ -179,7 +179,7 @@ class Lowering {
       maps.push_back(resident ? *resident : uploads[Key(operand)]);
     }
     KILN_ASSIGN_OR_RETURN(Map result, operation.run(sequence, maps, operation.sweeps));
-    if (sequence.PeakBytes(first) > kKpuRamBytes) return TooLarge("it does not fit KPU RAM");
+    if (sequence.PeakBytes(first) > kKpuRamBytes - kDownloadBytes) return TooLarge("it does not fit KPU RAM");
     for (auto& [key, map] : uploads) states_[key].map = std::move(map);
     return result;
   }

@@ -107,6 +107,27 @@ int64_t PlaceResult(const Map& map, const Sweep& sweep, size_t axis, int64_t ste
   return best;
 }
 
+// On a canvas that has room for the result.
+StatusOr<Map> ConvolveOnCanvas(Sequence& sequence, Map map, Stencil stencil, const Sweeps& sweeps) {
+  const int64_t pool = PoolStride(stencil.pool);
+  KILN_ASSIGN_OR_RETURN(map, Padded(sequence, std::move(map), sweeps, stencil.zero));
+
+  Map result;
+  stencil.stride = sweeps[0].stride;
+  for (const size_t axis : {0, 1}) {
+    const Sweep& sweep = sweeps[axis];
+    const int64_t begin = PlaceResult(map, sweep, axis, pool);
+    const int64_t first = map.extents[axis].begin + sweep.first - sweep.stride * begin;
+    for (Filter& filter : stencil.filters) {
+      for (Tap& tap : filter.taps) tap.offset[axis] = static_cast<int16_t>(tap.offset[axis] + first);
+    }
+    stencil.needed[axis] = {begin, begin + sweep.count};
+    result.extents[axis] = {begin / pool, sweep.count / pool};
+  }
+  KILN_ASSIGN_OR_RETURN(result.canvas, Apply(sequence, map.canvas, stencil));
+  return result;
+}
+
 // ---- Maximum
 
 // Whether the windows are made of whole 2x2 tiles, which a cheaper pool can reduce first.
@@ -151,27 +172,26 @@ Map WithHeight(Sequence& sequence, Map map, int64_t height) {
   return map;
 }
 
-StatusOr<Map> Convolve(Sequence& sequence, Map map, Stencil stencil, const Sweeps& sweeps) {
+StatusOr<Map> Convolve(Sequence& sequence, Map map, const Stencil& stencil, const Sweeps& sweeps) {
+  const auto with_room = [&](const Sweeps& room) -> StatusOr<Map> {
+    KILN_ASSIGN_OR_RETURN(Map roomy, WithRoom(sequence, map, room));
+    return ConvolveOnCanvas(sequence, std::move(roomy), stencil, sweeps);
+  };
   const int64_t pool = PoolStride(stencil.pool);
-  Sweeps overall = sweeps;
-  for (Sweep& sweep : overall) sweep = {.count = sweep.count / pool, .stride = sweep.stride * pool};
-  KILN_ASSIGN_OR_RETURN(map, WithRoom(sequence, std::move(map), overall));
-  KILN_ASSIGN_OR_RETURN(map, Padded(sequence, std::move(map), sweeps, stencil.zero));
+  Sweeps least = sweeps;
+  for (Sweep& sweep : least) sweep = {.count = sweep.count / pool, .stride = sweep.stride * pool};
+  std::vector<std::function<StatusOr<Map>()>> ways = {[&] { return with_room(least); }};
 
-  Map result;
-  stencil.stride = sweeps[0].stride;
-  for (const size_t axis : {0, 1}) {
-    const Sweep& sweep = sweeps[axis];
-    const int64_t begin = PlaceResult(map, sweep, axis, pool);
-    const int64_t first = map.extents[axis].begin + sweep.first - sweep.stride * begin;
-    for (Filter& filter : stencil.filters) {
-      for (Tap& tap : filter.taps) tap.offset[axis] = static_cast<int16_t>(tap.offset[axis] + first);
-    }
-    stencil.needed[axis] = {begin, begin + sweep.count};
-    result.extents[axis] = {begin / pool, sweep.count / pool};
-  }
-  KILN_ASSIGN_OR_RETURN(result.canvas, Apply(sequence, map.canvas, stencil));
-  return result;
+  // Space to depth needs every pixel to be part of a pair, as the last of an odd, unpadded map is not.
+  Sweeps paired = least;
+  for (const size_t axis : {0, 1})
+    paired[axis].count = std::max(least[axis].count, CeilDiv(map.extents[axis].end(), least[axis].stride));
+  const auto is_unpaired = [&](size_t axis) {
+    return sweeps[axis].stride > 1 && sweeps[axis].size > 1 && map.extents[axis].end() % 2 != 0 &&
+           paired[axis].Room() > least[axis].Room();
+  };
+  if (is_unpaired(0) || is_unpaired(1)) ways.emplace_back([&] { return with_room(paired); });
+  return sequence.Cheapest(ways);
 }
 
 StatusOr<Map> Pick(Sequence& sequence, Map map, const Sweeps& sweeps) {

@@ -46,7 +46,7 @@ using Sweeps = std::array<Sweep, 2>;
 
 /// The filters' offsets count from each window's first pixel, and padding is the stencil's zero. With a 2x2 pool in the
 /// stencil, `sweeps` are the windows before the pool.
-StatusOr<Map> Convolve(Sequence& sequence, Map map, Stencil stencil, const Sweeps& sweeps);
+StatusOr<Map> Convolve(Sequence& sequence, Map map, const Stencil& stencil, const Sweeps& sweeps);
 
 /// Windows are square. Each starts inside the map, or has its second last pixel inside.
 StatusOr<Map> MaxPool(Sequence& sequence, Map map, Sweeps sweeps);

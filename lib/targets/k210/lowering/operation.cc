@@ -153,12 +153,12 @@ StatusOr<Map> MultiplyPacked(Sequence& sequence, const Map& vector, Stencil sten
   for (int64_t c = 0; c < vector.channels(); ++c)
     packing.filters[c / 9].taps.push_back(Tap::At(c, 2 - c % 9 / 3, 2 - c % 3));
   constexpr Sweep kSpread{3, -2, 3};
-  KILN_ASSIGN_OR_RETURN(Map packed, Convolve(sequence, vector, std::move(packing), {kSpread, kSpread}));
+  KILN_ASSIGN_OR_RETURN(Map packed, Convolve(sequence, vector, packing, {kSpread, kSpread}));
   for (Filter& filter : stencil.filters) {
     for (Tap& tap : filter.taps) tap = Tap::At(tap.channel / 9, tap.channel % 9 / 3, tap.channel % 3, tap.weight);
   }
   constexpr Sweep kWhole{1, 0, 3};
-  return Convolve(sequence, std::move(packed), std::move(stencil), {kWhole, kWhole});
+  return Convolve(sequence, std::move(packed), stencil, {kWhole, kWhole});
 }
 
 // The last layer can take the maximum of each 2x2 tile, so that the result before it is never stored.

@@ -38,7 +38,8 @@ bool MeetsLimits(Node& node, bool with_last);
 bool FeedsKpu(const Value* value, int& budget) {
   return std::ranges::any_of(value->uses(), [&](Use use) {
     if (const NodeRef<Conv2D> conv(*use.node); conv) return SuitsKpu(conv);
-    return --budget > 0 && (use.node->is<Reinterpret>() || MeetsLimits(*use.node, false)) &&
+    --budget;
+    return budget > 0 && (use.node->is<Reinterpret>() || MeetsLimits(*use.node, false)) &&
            FeedsKpu(use.node->result(), budget);
   });
 }

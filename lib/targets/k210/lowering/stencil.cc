@@ -232,7 +232,7 @@ std::map<int64_t, int64_t> ChooseShifts(const Stencil& stencil, size_t axis, int
   for (const Filter& filter : stencil.filters) {
     for (const Tap& tap : filter.taps) shifts[tap.offset[axis]];
   }
-  const auto cover = [](auto begin, auto end, int64_t sign, bool has_room) {
+  const auto cover = [](const auto& begin, const auto& end, int64_t sign, bool has_room) {
     int64_t shift = 0;
     for (auto entry = begin; entry != end; ++entry) {
       const int64_t distance = sign * entry->first;

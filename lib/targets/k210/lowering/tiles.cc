@@ -42,38 +42,33 @@ StatusOr<Map> UploadTile(Emitter& emitter, Value* value, const Cut& y, const Cut
   return map;
 }
 
-// The results, row by row.
-StatusOr<std::vector<Map>> PlanTiles(Emitter& emitter, const Operation& operation, std::span<Value* const> operands,
-                                     std::array<int64_t, 2> tiles) {
+// Tiles are numbered row by row.
+StatusOr<Map> PlanTile(Emitter& emitter, const Operation& operation, std::span<Value* const> operands,
+                       std::array<int64_t, 2> tiles, int64_t index) {
   Sequence& sequence = emitter.sequence();
   const Shape& shape = operands[0]->shape();
-  std::vector<Map> results;
-  for (int64_t i = 0; i < tiles[0] * tiles[1]; ++i) {
-    const Cut y(operation.sweeps[0], shape[2], i / tiles[1], tiles[0]);
-    const Cut x(operation.sweeps[1], shape[3], i % tiles[1], tiles[1]);
-    const BlockId first = sequence.size();
-    std::vector<Map> maps;
-    for (Value* operand : operands) {
-      KILN_ASSIGN_OR_RETURN(maps.emplace_back(), UploadTile(emitter, operand, y, x));
-    }
-    KILN_ASSIGN_OR_RETURN(results.emplace_back(), operation.run(sequence, maps, {y.sweep, x.sweep}));
-    if (const int64_t bytes = sequence.PeakBytes(first); bytes > kTileBytes) {
-      return TooLarge("even its smallest tile needs %d bytes of KPU RAM, of which %d can be used", bytes, kTileBytes);
-    }
+  const Cut y(operation.sweeps[0], shape[2], index / tiles[1], tiles[0]);
+  const Cut x(operation.sweeps[1], shape[3], index % tiles[1], tiles[1]);
+  const BlockId first = sequence.size();
+  std::vector<Map> maps;
+  for (Value* operand : operands) {
+    KILN_ASSIGN_OR_RETURN(maps.emplace_back(), UploadTile(emitter, operand, y, x));
   }
-  return results;
+  KILN_ASSIGN_OR_RETURN(Map result, operation.run(sequence, maps, {y.sweep, x.sweep}));
+  const int64_t bytes = sequence.PeakBytes(first);
+  if (bytes <= kTileBytes) return result;
+  return TooLarge("even its smallest tile needs %d bytes of KPU RAM, of which %d can be used", bytes, kTileBytes);
 }
 
-StatusOr<Value*> JoinTiles(Emitter& emitter, std::span<const Map> results, int64_t columns, const TensorType& type) {
-  std::vector<Value*> rows;
-  for (; !results.empty(); results = results.subspan(columns)) {
-    std::vector<Value*> row;
-    for (const Map& result : results.first(columns)) {
-      KILN_ASSIGN_OR_RETURN(row.emplace_back(), emitter.Download(result, type));
-    }
-    KILN_ASSIGN_OR_RETURN(rows.emplace_back(), emitter.JoinOnCpu(row, 3, kReason));
+Status TryTiles(Emitter& emitter, const Operation& operation, std::span<Value* const> operands,
+                std::array<int64_t, 2> tiles) {
+  const BlockId first = emitter.sequence().size();
+  Status status;
+  for (int64_t i = 0; i < tiles[0] * tiles[1] && status.ok(); ++i) {
+    status = PlanTile(emitter, operation, operands, tiles, i).status();
+    emitter.sequence().Truncate(first);
   }
-  return emitter.JoinOnCpu(rows, 2, kReason);
+  return status;
 }
 
 }  // namespace
@@ -91,20 +86,27 @@ StatusOr<Placed> RunInTiles(Emitter& emitter, const Operation& operation, std::s
     while (largest(axis, tiles[axis]) > limit && tiles[axis] < sweeps[axis].count) ++tiles[axis];
   }
 
-  const BlockId first = emitter.sequence().size();
-  StatusOr<std::vector<Map>> results = PlanTiles(emitter, operation, operands, tiles);
-  while (!results.ok()) {
-    emitter.sequence().Truncate(first);
+  for (;;) {
+    Status status = TryTiles(emitter, operation, operands, tiles);
+    if (status.ok()) break;
     // Narrower tiles save memory only down to a line, so rows are cut first.
     const size_t axis = tiles[0] * kMinSide < sweeps[0].count ? 0 : 1;
-    if (tiles[axis] * kMinSide >= sweeps[axis].count || !absl::IsResourceExhausted(results.status()))
-      return results.status();
+    if (tiles[axis] * kMinSide >= sweeps[axis].count || !absl::IsResourceExhausted(status)) return status;
     tiles[axis] += CeilDiv(tiles[axis], 2);
-    results = PlanTiles(emitter, operation, operands, tiles);
   }
-  KILN_RETURN_IF_ERROR(emitter.Commit(macs));
-  if (results->size() == 1) return results->front();
-  return JoinTiles(emitter, *results, tiles[1], operation.result->type());
+
+  std::vector<Value*> rows;
+  for (int64_t y = 0; y < tiles[0]; ++y) {
+    std::vector<Value*> row;
+    for (int64_t x = 0; x < tiles[1]; ++x) {
+      KILN_ASSIGN_OR_RETURN(Map result, PlanTile(emitter, operation, operands, tiles, y * tiles[1] + x));
+      KILN_RETURN_IF_ERROR(emitter.Commit(std::exchange(macs, 0)));
+      if (tiles[0] * tiles[1] == 1) return result;
+      KILN_ASSIGN_OR_RETURN(row.emplace_back(), emitter.Download(std::move(result), operation.result->type()));
+    }
+    KILN_ASSIGN_OR_RETURN(rows.emplace_back(), emitter.JoinOnCpu(row, 3, kReason));
+  }
+  return emitter.JoinOnCpu(rows, 2, kReason);
 }
 
 }  // namespace kiln::k210::lowering
