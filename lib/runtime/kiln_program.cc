@@ -8,6 +8,18 @@
 namespace kiln {
 namespace {
 
+// A run of some tens of microseconds gains little from threads, and loses if another core is slow to answer.
+bool IsWorthThreads(const Plan& plan) {
+  constexpr double kLeastMacs = 5e6;
+  constexpr double kMacsPerByte = 4;  // That could be done in the time of writing one.
+  double macs = 0;
+  for (const StepInfo& step : plan.info.steps) macs += static_cast<double>(step.macs);
+  for (const Step& step : plan.steps) {
+    for (const Buffer& output : step.outputs) macs += kMacsPerByte * static_cast<double>(output.bytes);
+  }
+  return macs >= kLeastMacs;
+}
+
 class KilnSession final : public Session::Backend {
  public:
   KilnSession(const Plan& plan, std::span<const StepFunction> functions) : plan_(plan), functions_(functions) {
@@ -34,6 +46,7 @@ class KilnSession final : public Session::Backend {
   }
 
   void SetThreadPool(ThreadPool* pool) override {
+    if (!IsWorthThreads(plan_)) return;
     int64_t bytes = 0;
     for (const Step& step : plan_.steps) bytes = std::max(bytes, step.scratch.bytes);
     std::vector<Bytes> memory(pool != nullptr ? pool->size() - 1 : 0, Bytes(bytes));
