@@ -99,7 +99,7 @@ Status Unwrap(const Buffer* buffers, size_t count, std::vector<Span>& spans) {
   spans.clear();
   for (const Buffer& buffer : std::span(buffers, count)) {
     if (buffer.size > 0) KILN_RETURN_IF_ERROR(NotNull(buffer.data, "data"));
-    spans.emplace_back(static_cast<typename Span::pointer>(buffer.data), buffer.size);
+    spans.emplace_back(static_cast<Span::pointer>(buffer.data), buffer.size);
   }
   return kiln::OkStatus();
 }

@@ -135,7 +135,8 @@ struct Portable : PlainBytes<Portable> {
     return Make([&](int i) { return a.lane[i] < 0 ? b.lane[i] : c.lane[i]; });
   }
   static Portable IfNan(Portable a, Portable b) {
-    return Make([&](int i) { return a.lane[i] != a.lane[i] ? a.lane[i] : b.lane[i]; });
+    return Make(
+        [&](int i) { return a.lane[i] != a.lane[i] ? a.lane[i] : b.lane[i]; });  // NOLINT(misc-redundant-expression)
   }
   static Portable ToExponent(Portable a) {
     return Make([&](int i) { return BitCast<float>(BitCast<uint32_t>(a.lane[i]) << 23); });

@@ -256,7 +256,7 @@ void SweepAxes() {
   floats("normalize", count,
          [&](const KernelSet& set, float* out) { set.normalize(axes, input.floats(), table.floats(), out); });
   std::vector<int32_t> indices(2 * axes.size);
-  std::generate(indices.begin(), indices.end(), [&] { return Int(0, axes.size - 1); });
+  std::ranges::generate(indices, [&] { return Int(0, axes.size - 1); });
   Compare("resample", count, 4, Match::kFloats, [&](const KernelSet& set, const Fenced& out, bool at_once) {
     InPieces(axes.outer * axes.size, 1, at_once, [&](Interval rows) {
       set.resample({axes, axes.size, 2}, input.floats(), indices.data(), table.floats(), out.floats(), rows);

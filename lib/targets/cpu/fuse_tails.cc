@@ -11,11 +11,11 @@ enum class Place : uint8_t { kNone, kClamp, kActivation, kScale, kShift, kResidu
 // The place in a tail of what the node does to its operand number `side`.
 Place PlaceOf(const Node& node, size_t side, int64_t channel_axis) {
   if (node.is<Clamp>()) return Place::kClamp;
-  if (const Unary* unary = node.op().as<Unary>()) {
+  if (const auto* unary = node.op().as<Unary>()) {
     return IsActivation(CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, Name(unary->kind))) ? Place::kActivation
                                                                                            : Place::kNone;
   }
-  const Binary* binary = node.op().as<Binary>();
+  const auto* binary = node.op().as<Binary>();
   const Tensor* constant = binary != nullptr ? node.input(1 - side)->constant() : nullptr;
   if (constant == nullptr || !binary->clamp.is_everything() || constant->type().rank() <= channel_axis ||
       constant->size() != constant->shape()[channel_axis] || node.input(side)->shape() != node.result()->shape() ||
@@ -58,9 +58,9 @@ Match FuseIntoTail(Node& node, Rewriter& rewriter) {
   }
 
   T fused = *layer;
-  if (const Clamp* clamp = node.op().as<Clamp>()) {
+  if (const auto* clamp = node.op().as<Clamp>()) {
     fused.layer.clamp = fused.layer.clamp.Then(clamp->range);
-  } else if (const Unary* unary = node.op().as<Unary>()) {
+  } else if (const auto* unary = node.op().as<Unary>()) {
     fused.tail.activates = true;
     fused.tail.activation = unary->kind;
   } else {
