@@ -101,16 +101,17 @@ def main() -> None:
     parser.add_argument("kiln", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--columns", nargs="+", choices=list(COLUMNS), default=list(COLUMNS))
+    parser.add_argument("--models", nargs="+", choices=list(ROWS), default=list(ROWS))
     arguments = parser.parse_args()
     print("| Model |", " | ".join(arguments.columns), "| Slowest compile |")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.kiln, arguments.data, Path(scratch))
-        for name, measure in ROWS.items():
+        for name in arguments.models:
             model = Model(arguments.data, name)
             cells, slowest = [], 0.0
             for column in arguments.columns:
                 slowest = max(slowest, bench.compile(model, COLUMNS[column]))
-                cells.append(measure(bench, model))
+                cells.append(ROWS[name](bench, model))
             print(f"| {name} |", " | ".join(cells), f"| {slowest:.1f} s |", flush=True)
 
 

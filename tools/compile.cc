@@ -80,7 +80,11 @@ StatusOr<Program> OpenProgram(const Arguments& arguments) {
   if (Program::Recognizes(file)) {
     if (arguments.has_options)
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
-    return WithContext(Program::Load(file), Printable(arguments.file));
+    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file), Printable(arguments.file)));
+    for (const std::string& note : program.info().notes) {
+      if (note.starts_with("warning:")) absl::FPrintF(stderr, "%s\n", Printable(note));
+    }
+    return program;
   }
   CompileHooks hooks = StderrHooks(false);
   if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
