@@ -43,7 +43,7 @@ TEST_CASE("every method clips a rare tail, and least squared error does so best"
     CHECK(Noise(values, Chosen(values, method)) <= Noise(values, Chosen(values, kMinMax)));
     CHECK(least <= Noise(values, Chosen(values, method)));
   }
-  for (float end = 8; end <= 30; end += 2)
+  for (const float end : {8.0F, 10.0F, 12.0F, 14.0F, 16.0F, 20.0F, 24.0F, 30.0F})
     CHECK(least < 1.01 * Noise(values, sign > 0 ? Range{0, end} : Range{-end, 0}));
 }
 

@@ -159,7 +159,7 @@ void CheckFaces(const std::string& data, const std::string& target) {
 void CheckSegmenter(const std::string& data, const std::string& target) {
   Comparison model(data, "selfie_segmentation_256_fp16", target, "imagenet/calib");
   model.Run({"photos/astronaut.jpg", "photos/grace_hopper.jpg", "photos/faces.jpg", "photos/couple.jpg"});
-  CHECK(model.Mean([&](size_t sample) {
+  const double overlap = model.Mean([&](size_t sample) {
     double both = 0;
     double either = 0;
     for (size_t i = 0; i < model.actual[sample][0].size(); ++i) {
@@ -168,7 +168,8 @@ void CheckSegmenter(const std::string& data, const std::string& target) {
       either += stronger > 0.5 ? 1 : 0;
     }
     return both / either;
-  }) >= 0.95);
+  });
+  CHECK(overlap >= 0.95);
 }
 
 void OnBothTargets(void (*check)(const std::string& data, const std::string& target)) {
