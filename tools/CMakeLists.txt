@@ -3,7 +3,9 @@ find_package(CLI11 REQUIRED)
 add_library(kiln_console OBJECT console.cc)
 target_link_libraries(kiln_console PRIVATE kiln::compiler)
 
-add_executable(kiln_command main.cc bench.cc compile.cc eval.cc registries.cc run.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/console\\.cc$")
+add_executable(kiln_command ${sources})
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln EXPORT_NAME command)
 target_link_libraries(kiln_command PRIVATE nlohmann_json::nlohmann_json)
 

@@ -3,6 +3,7 @@
 #include <exception>
 #include <new>
 
+#include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -11,12 +12,16 @@ std::string Message(const Status& status) { return std::string(status.message())
 
 Status WithContext(const Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), StrFormat("%s: %s", context, status.message())};
+  Status wider(status.code(), StrFormat("%s: %s", context, status.message()));
+  status.ForEachPayload([&](absl::string_view key, const absl::Cord& payload) { wider.SetPayload(key, payload); });
+  return wider;
 }
 
 Status CurrentExceptionStatus() {
   try {
     throw;
+  } catch (const Cancelled&) {
+    return absl::CancelledError("cancelled");
   } catch (const std::bad_alloc&) {
     return TooLarge("out of memory");
   } catch (const std::exception& exception) {
