@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/base/similarity.h"
 #include "kiln/driver/options.h"
 #include "kiln/runtime/program.h"
 
@@ -47,8 +48,5 @@ inline bool IsSimulated(const NetInfo& info) {
 /// The indices of up to `count` of the largest elements, largest first. A tie goes to the lower index, and NaN comes
 /// last.
 std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count);
-
-/// The values that a tensor of any type stands for.
-inline Tensor AsFloats(const Tensor& tensor) { return CastTo(Dequantize(tensor), DType::kFloat32); }
 
 }  // namespace kiln::cli

@@ -123,12 +123,16 @@ class Pipeline {
   }
 
   StatusOr<Artifact> Generate() {
-    KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_));
+    KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_, settings_));
     KILN_RETURN_IF_ERROR(DescribePreprocessing(job_.options, plan.info.inputs));
     plan.info.format = job_.format.name;
     plan.info.bits = NarrowestWeights(graph_);
     KILN_ASSIGN_OR_RETURN(Bytes bytes, job_.format.write(plan, settings_));
-    return Artifact{std::move(plan.info), std::move(bytes)};
+    std::vector<Companion> companions;
+    if (job_.format.write_companions) {
+      KILN_ASSIGN_OR_RETURN(companions, job_.format.write_companions(plan, settings_));
+    }
+    return Artifact{.info = std::move(plan.info), .bytes = std::move(bytes), .companions = std::move(companions)};
   }
 
   // The outputs are measured on the file itself, so that the device's own arithmetic counts. Where nothing here runs

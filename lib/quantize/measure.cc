@@ -13,8 +13,6 @@ namespace {
 constexpr size_t kLayerSamples = 16;
 constexpr size_t kRankingSamples = 8;
 
-Tensor AsFloats(const Tensor& tensor) { return CastTo(Dequantize(tensor), DType::kFloat32); }
-
 StatusOr<GraphRunner> RunnerFor(const Graph& graph, const Calibration& calibration) {
   Graph copy = graph.Clone();
   for (Node* node : copy.order()) node->device.clear();

@@ -188,7 +188,7 @@ class Generator {
 
 }  // namespace
 
-StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine) {
+StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine, const TargetSettings&) {
   StatusOr<Plan> plan = Generator(graph, machine, graph.order()).Run();
   if (!absl::IsResourceExhausted(plan.status())) return plan;
   return Generator(graph, machine, CreationOrder(graph)).Run();

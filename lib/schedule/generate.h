@@ -9,6 +9,6 @@ namespace kiln {
 /// Converts each node of an adapted graph, orders the layers and places every buffer. A copy out of a device's memory
 /// comes right after the step that wrote its source, so a format may merge the two. The plan's info has everything but
 /// the format and the bit width.
-StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine);
+StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine, const TargetSettings& settings);
 
 }  // namespace kiln

@@ -2,7 +2,12 @@
 
 #include <span>
 
+#include "kiln/base/tensor.h"
+
 namespace kiln {
+
+/// The real values of a tensor of any type.
+inline Tensor AsFloats(const Tensor& tensor) { return CastTo(Dequantize(tensor), DType::kFloat32); }
 
 /// How close some values are to those they should be. Sums over several tensors add up.
 struct Similarity {

@@ -16,6 +16,7 @@ namespace kiln {
 struct Artifact {
   NetInfo info;
   Bytes bytes;
+  std::vector<Companion> companions;
   /// Present if the network was calibrated.
   std::optional<QuantizationReport> quantization;
 };

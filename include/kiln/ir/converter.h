@@ -51,7 +51,7 @@ enum class Sharing : uint8_t {
   kNone,
   /// The result may take the place of an input of the same size that nothing reads afterwards.
   kInPlace,
-  /// The result is the bytes of input 0 from Layer::view_offset on, and nothing runs.
+  /// The result is the bytes of input 0 from Layer::view_offset on, and nothing runs. It may go past the input's end.
   kView,
   /// The result is the inputs end to end. If they can be placed so, nothing runs.
   kConcat,
@@ -95,6 +95,7 @@ struct BasicConverter {
   /// Optional. Called after calibration, if the node is to be quantised.
   std::function<void(Ref, RangeFixes&)> fix_ranges;
   /// The memory space that each operand must be in: main, for any that is not listed. Constants stay where they are.
+  /// For an op with any number of operands, the first entry is for all.
   std::vector<std::string_view> input_memory;
 
   /// A converter has one of these two. `lower` restates the node in other ops, usually the device's own, when the graph

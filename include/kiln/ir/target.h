@@ -55,6 +55,8 @@ struct OptionInfo {
   std::string_view value_name;
   std::string_view help;
   bool repeatable = false;
+  /// The first stage that depends on it. A stage file from before that one can still be given another value.
+  Stage stage = Stage::kOptimized;
 };
 
 /// What the user chose.
@@ -65,6 +67,21 @@ struct TargetSettings {
   int weight_bits = 8;
   /// False for every node of a float compile, and for layers that are to stay in float.
   std::function<bool(const Node&)> will_quantize = [](const Node&) { return false; };
+
+  /// The output's name without its folder and suffix, for a format whose files refer to each other.
+  std::string name = "net";
+  /// Whether to give up speed for less main memory.
+  bool least_memory = false;
+  /// The most bytes of main memory that the program may need.
+  std::optional<int64_t> memory_limit;
+  /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.
+  bool fuse = true, share_memory = true;
+};
+
+/// A file that goes beside the output, with this suffix in place of the output's own.
+struct Companion {
+  std::string suffix;
+  Bytes bytes;
 };
 
 struct Format {
@@ -73,7 +90,11 @@ struct Format {
   std::string_view suffix;
   /// It may complete the plan's NetInfo with what only the writer knows.
   std::function<StatusOr<Bytes>(Plan&, const TargetSettings&)> write;
+  /// Optional. Called after `write`.
+  std::function<StatusOr<std::vector<Companion>>(const Plan&, const TargetSettings&)> write_companions;
 };
+
+struct Schedule;  // In schedule.h.
 
 struct Target {
   std::string_view name;
@@ -92,6 +113,8 @@ struct Target {
   /// Optional. Passes for kOptimized run after the shared float rewrites and before devices are assigned. Passes for
   /// kAdapted run after converters have lowered their nodes and before copies are inserted.
   std::function<void(Stage, const TargetSettings&, PassManager&)> add_passes;
+  /// Optional. A last look at the layers in their order, before memory is planned. It may merge neighbours.
+  std::function<Status(Schedule&, const TargetSettings&)> merge_layers;
   /// Its programs run at full speed in this process. That makes it the default, and the one that calibration runs on.
   bool native = false;
 };
