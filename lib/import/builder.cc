@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kiln/base/diagnostic.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/evaluate.h"
 
@@ -97,16 +98,19 @@ Status ModelBuilder::AddOutput(const std::string& name, Value* value) {
   return graph_.AddOutput(name, value, value->type().rank() == 4 ? layout : Layout::kNone);
 }
 
-void ModelBuilder::Refuse(const std::string& subject, const Status& reason) {
-  refusals_.push_back(StrFormat("%s: %s", subject, reason.message()));
+void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {
+  refused_.push_back(node);
+  refusals_.push_back(StrFormat("node %s (%s): %s", Quoted(node), kind, reason.message()));
 }
 
 Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
   if (refusals_.empty()) return OkStatus();
   std::string advice = cut.empty() ? "Export the model without them." : "To end the model before them, add";
   for (const std::string& name : cut) advice += " --output " + Quoted(name);
-  return Unsupported("%d of the model's nodes cannot be imported:\n  %s\n%s", refusals_.size(), Join(refusals_, "\n  "),
-                     advice);
+  Status error = Unsupported("%d of the model's nodes cannot be imported:\n  %s\n%s", refusals_.size(),
+                             Join(refusals_, "\n  "), advice);
+  for (size_t i = 0; i < refused_.size(); ++i) error = Blame(std::move(error), refused_[i], refusals_[i]);
+  return error;
 }
 
 StatusOr<Graph> ModelBuilder::Finish() {

@@ -36,8 +36,8 @@ class ModelBuilder {
 
   /// Names the nodes that are added from now on.
   void BeginNode(std::string name) { node_name_ = std::move(name); }
-  /// Records why a source node could not be imported. `subject` is its name, operator and version.
-  void Refuse(const std::string& subject, const Status& reason);
+  /// Records why a source node could not be imported. `kind` is its operator and version.
+  void Refuse(const std::string& node, const std::string& kind, const Status& reason);
   /// An error that lists every refused node, if there are any. `cut` names the tensors at which the model could end to
   /// leave them all out, for the error to suggest; it is empty if there is no such place.
   Status CheckRefusals(const std::vector<std::string>& cut = {}) const;
@@ -85,7 +85,7 @@ class ModelBuilder {
   Layout usual_layout_;
   Graph graph_;
   std::string node_name_;
-  std::vector<std::string> refusals_;
+  std::vector<std::string> refused_, refusals_;  // Nodes, and a sentence for each.
 };
 
 /// An axis that may count from the end, as an index below `rank`.

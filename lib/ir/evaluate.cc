@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "kiln/base/text.h"
+#include "kiln/ir/blame.h"
 
 namespace kiln {
 namespace {
@@ -45,7 +46,7 @@ StatusOr<std::vector<Tensor>> EvaluateVerified(const Graph& graph, Tensors input
     std::vector<Tensor> operands;
     for (const Value* value : node->inputs()) operands.push_back(live.Take(value));
     StatusOr<std::vector<Tensor>> results = node->op().Evaluate(operands, node->result_types());
-    if (!results.ok()) return WithContext(results.status(), Describe(*node));
+    if (!results.ok()) return AtNode(results.status(), *node);
     for (size_t i = 0; i < results->size(); ++i) live.Set(node->result(i), (*results)[i]);
   }
   std::vector<Tensor> outputs;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kiln/base/cancellation.h"
+
 namespace kiln {
 
 bool ShareOneEncoding(Types types) {
@@ -12,6 +14,7 @@ bool ShareOneEncoding(Types types) {
 }
 
 StatusOr<std::vector<TensorType>> Op::InferTypes(Types inputs) const {
+  CancellationPoint();  // Whatever builds or verifies a graph comes here for each node.
   if (info().inputs == OpInfo::kOneOrMore ? inputs.empty() : std::ssize(inputs) != info().inputs) {
     return Invalid("%s cannot take %d operands", name(), inputs.size());
   }
@@ -27,6 +30,7 @@ StatusOr<std::vector<TensorType>> Op::InferTypes(Types inputs) const {
 }
 
 StatusOr<std::vector<Tensor>> Op::Evaluate(Tensors inputs, Types results) const {
+  CancellationPoint();
   const bool real = !info().sees_stored_values;
   std::vector<Tensor> seen(inputs.begin(), inputs.end());
   if (real) std::ranges::transform(inputs, seen.begin(), Dequantize);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "kiln/base/cancellation.h"
+#include "kiln/ir/blame.h"
+
 namespace kiln {
 namespace {
 
@@ -18,11 +21,12 @@ StatusOr<Value*> CarryOver(const Node& original, StatusOr<Value*> added) {
 
 // Whether some pattern applied.
 StatusOr<bool> RewriteNode(Graph& graph, Node& node, std::span<const Pattern> patterns) {
+  CancellationPoint();
   const size_t id = node.id();
   Rewriter rewriter(graph, node);
   for (const Pattern& pattern : patterns) {
     const Match match = pattern(node, rewriter);
-    if (!match.status.ok()) return graph.node(id) != nullptr ? WithContext(match.status, Describe(node)) : match.status;
+    if (!match.status.ok()) return graph.node(id) != nullptr ? AtNode(match.status, node) : match.status;
     if (match.declined.empty()) return true;
   }
   return false;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kiln/ir/blame.h"
 #include "kiln/ir/graph.h"
 
 namespace kiln {
@@ -41,7 +42,7 @@ Status Verify(const Graph& graph) {
     if (!std::ranges::all_of(node->inputs(), [&](const Value* input) { return defined[input->producer().id()]; })) {
       return Invalid("%s is part of a cycle", Describe(*node));
     }
-    if (const Status status = VerifyTypes(*node); !status.ok()) return WithContext(status, Describe(*node));
+    KILN_RETURN_IF_ERROR(AtNode(VerifyTypes(*node), *node));
     defined[node->id()] = true;
   }
   return OkStatus();

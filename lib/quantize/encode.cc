@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kiln/ir/blame.h"
 #include "quantize/encoding.h"
 
 namespace kiln {
@@ -18,7 +19,7 @@ class Encoder {
 
   StatusOr<EncodedGraph> Run() {
     KILN_RETURN_IF_ERROR(AdoptElementType());
-    for (const Node* node : selection_.nodes) KILN_RETURN_IF_ERROR(WithContext(EncodeNode(*node), Describe(*node)));
+    for (const Node* node : selection_.nodes) KILN_RETURN_IF_ERROR(AtNode(EncodeNode(*node), *node));
     for (size_t i = 0; i < decisions_.head_encodings.size(); ++i) {
       KILN_RETURN_IF_ERROR(SpreadChannels(*selection_.heads[i], decisions_.head_encodings[i]));
     }

@@ -8,6 +8,7 @@
 
 #include "kiln/ir/ops.h"
 #include "quantize/channel_classes.h"
+#include "quantize/channel_map.h"
 #include "quantize/encoding.h"
 #include "quantize/observe.h"
 
@@ -93,11 +94,6 @@ bool CanTakeShift(Use use) {
   return !conv || !(pads(conv->window.y) || pads(conv->window.x));
 }
 
-// One number for each channel: the stored value is factor * (real - centre).
-struct ChannelMap {
-  std::vector<float> factors, centres;
-};
-
 class Equalizer {
  public:
   Equalizer(Graph& graph, DType dtype, const Selection& selection, ChannelClasses classes)
@@ -181,30 +177,10 @@ class Equalizer {
   }
 
   void ScaleWeights(Node& layer) {
-    const ChannelMap in = MapOf(layer.input());
-    const ChannelMap out = MapOf(layer.result());
-    const Tensor& weights = *layer.input(1)->constant();
-    const Tensor bias = Dequantize(*layer.input(2)->constant());
-    if (weights.size() == 0) return;
-
-    const AxisSplit split = SplitAtAxis(weights.shape(), 1);
-    const int64_t group_filters = split.outer * split.size / std::ssize(in.factors);
-    Tensor new_weights(weights.type());
-    Tensor new_bias(bias.type());
-    for (int64_t filter = 0, i = 0; filter < split.outer; ++filter) {
-      double sum = double{bias.values<float>()[filter]} - out.centres[filter];
-      const int64_t first = filter / group_filters * split.size;
-      for (int64_t channel = first; channel < first + split.size; ++channel) {
-        for (const int64_t end = i + split.inner; i < end; ++i) {
-          new_weights.mutable_values<float>()[i] =
-              weights.values<float>()[i] * (out.factors[filter] / in.factors[channel]);
-          sum += double{weights.values<float>()[i]} * in.centres[channel];
-        }
-      }
-      new_bias.mutable_values<float>()[filter] = static_cast<float>(sum * out.factors[filter]);
-    }
-    graph_.SetInput({&layer, 1}, graph_.AddConstant(std::move(new_weights)));
-    graph_.SetInput({&layer, 2}, graph_.AddConstant(std::move(new_bias)));
+    if (layer.input(1)->constant()->size() == 0) return;
+    LayerWeights folded = FoldChannelMaps(layer, MapOf(layer.input()), MapOf(layer.result()));
+    graph_.SetInput({&layer, 1}, graph_.AddConstant(std::move(folded.weights)));
+    graph_.SetInput({&layer, 2}, graph_.AddConstant(std::move(folded.bias)));
   }
 
   Status RescaleAfter(Node& node) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kiln/base/cancellation.h"
+
 namespace kiln {
 namespace {
 
@@ -18,6 +20,7 @@ Shape AsMap(Shape shape) {
 }
 
 void Accumulate(InputMoments::Block& block, const float* patches) {
+  CancellationPoint();
   const size_t size = block.columns.size();
   const float* a = patches;
   const float* b = a + size;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kiln/base/diagnostic.h"
+
 namespace kiln {
 
 // With a negative float's other bits flipped, floats order as integers do, with NaN beyond infinity. The compiler
@@ -33,8 +35,9 @@ StatusOr<std::vector<std::vector<Range>>> ObserveRanges(const Graph& graph, std:
   }
   if (values.empty()) return ranges;
   if (calibration.samples == nullptr) {
-    return BadUsage("%s needs a scale, and the model gives it none; give --calibration",
-                    Describe(values[0]->producer()));
+    const Node& node = values[0]->producer();
+    const Status error = BadUsage("%s needs a scale, and the model gives it none; give --calibration", Describe(node));
+    return Blame(error, node.name, Message(error));
   }
   KILN_ASSIGN_OR_RETURN(const GraphRunner run, Probe(graph, values, calibration));
   const auto visit = [&](size_t i, size_t position, Tensors results) {
@@ -43,8 +46,11 @@ StatusOr<std::vector<std::vector<Range>>> ObserveRanges(const Graph& graph, std:
       finite &= Widen(ranges[i][channel], elements);
     });
     if (finite) return OkStatus();
-    return Invalid("%s is infinite or NaN on calibration sample %d; check that sample and the normalisation",
-                   Describe(values[i]->producer()), calibration.samples->number(position));
+    const Node& node = values[i]->producer();
+    const Status error =
+        Invalid("%s is infinite or NaN on calibration sample %d; check that sample and the normalisation",
+                Describe(node), calibration.samples->number(position));
+    return Blame(error, node.name, Message(error));
   };
   KILN_RETURN_IF_ERROR(Stream(calibration, calibration.sample_count(), run, values.size(), visit));
   return ranges;

@@ -5,6 +5,7 @@
 
 #include "kiln/ir/ops.h"
 #include "quantize/channel_classes.h"
+#include "quantize/channel_map.h"
 
 namespace kiln {
 namespace {
@@ -75,6 +76,7 @@ StatusOr<Value*> Bordered(Value* map, int64_t axis, WindowAxis& window, const st
 Match FoldNormalize(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   const NodeRef<Normalize> normalize = NormalizedPixels(conv.input());
   if (!normalize || !HasScalableWeights(conv)) return NoMatch("not normalised pixels and float weights");
+  if (conv.weights()->constant()->size() == 0) return NoMatch("there are no weights");
   const Shape& shape = conv.input()->shape();
   const auto mean = Along(Spread(normalize->mean, shape, normalize->axis), 1);
   const auto deviation = Along(Spread(normalize->deviation, shape, normalize->axis), 1);
@@ -93,21 +95,11 @@ Match FoldNormalize(NodeRef<Conv2D> conv, Rewriter& rewriter) {
     KILN_ASSIGN_OR_RETURN(map, Bordered(map, 3, folded.window.x, levels, rewriter));
   }
 
-  const Tensor& weights = *conv.weights()->constant();
-  const Tensor bias = Dequantize(*conv.bias()->constant());
-  const AxisSplit split = SplitAtAxis(weights.shape(), 1);
-  std::vector<float> new_weights;
-  std::vector<double> new_bias(bias.values<float>().begin(), bias.values<float>().end());
-  for (int64_t i = 0; i < weights.size(); ++i) {
-    const int64_t filter = i / (split.size * split.inner);
-    const int64_t channel = filter / (split.outer / conv->groups) * split.size + i / split.inner % split.size;
-    new_weights.push_back(weights.values<float>()[i] / (*deviation)[channel]);
-    new_bias[filter] -= double{new_weights.back()} * ((*mean)[channel] - zero_point);
-  }
-  return rewriter.Replace(
-      conv, rewriter.Rebuild(conv, folded,
-                             {map, rewriter.Constant(Tensor::Of(weights.shape(), new_weights)),
-                              rewriter.Constant(Tensor::Of<float>(bias.shape(), {new_bias.begin(), new_bias.end()}))}));
+  ChannelMap pixels{*deviation};
+  for (size_t c = 0; c < mean->size(); ++c) pixels.centres.push_back((zero_point - (*mean)[c]) / (*deviation)[c]);
+  const auto [weights, bias] = FoldChannelMaps(conv, pixels, ChannelMap::Identity(conv.result()->shape()[1]));
+  return rewriter.Replace(conv,
+                          rewriter.Rebuild(conv, folded, {map, rewriter.Constant(weights), rewriter.Constant(bias)}));
 }
 
 Status Apply(Graph& graph, const Machine& machine, const std::function<bool(const Node&)>& will_quantize) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kiln/ir/blame.h"
 #include "quantize/encoding.h"
 #include "quantize/equalize.h"
 #include "quantize/observe.h"
@@ -93,7 +94,7 @@ class Quantizer {
   Status ReleaseWeights() {
     for (Node* node : selection_.nodes) {
       if (!node->op().info().has_weights) continue;
-      if (!HasConstantWeights(*node)) return Unsupported("%s: only constant weights can be quantised", Describe(*node));
+      if (!HasConstantWeights(*node)) return AtNode(Unsupported("only constant weights can be quantised"), *node);
       const Tensor weights = *node->input(1)->constant();
       if (!weights.type().quantization) continue;
       const bool whole_layer = machine_.LayerResult(*node)->type().quantization.has_value();
@@ -113,11 +114,11 @@ class Quantizer {
     return ParallelFor(layers.size(), calibration_.threads, [&](size_t i) -> Status {
       const Node* layer = layers[i];
       const auto moments = statistics_.moments.find(layer);
-      KILN_ASSIGN_OR_RETURN(decisions_.weights.at(layer),
-                            WithContext(QuantizeWeights({*layer->input(1)->constant(), Dequantize(*layer->input(2)->constant())},
-                                                        moments != statistics_.moments.end() ? &moments->second : nullptr, format_),
-                                        Describe(*layer)));
-      return OkStatus();
+      const StatusOr<LayerWeights> rounded =
+          QuantizeWeights({*layer->input(1)->constant(), Dequantize(*layer->input(2)->constant())},
+                          moments != statistics_.moments.end() ? &moments->second : nullptr, format_);
+      if (rounded.ok()) decisions_.weights.at(layer) = *rounded;
+      return AtNode(rounded.status(), *layer);
     });
   }
 

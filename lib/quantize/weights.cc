@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kiln/base/cancellation.h"
 #include "quantize/encoding.h"
 
 namespace kiln {
@@ -41,6 +42,7 @@ class Compensator {
     std::vector<double> lower(size_ * size_);
     upper_.resize(size_ * size_);
     for (size_t i = 0; i < size_; ++i) {
+      CancellationPoint();
       for (size_t j = 0; j <= i; ++j) {
         const double covariance =
             block.Covariance(std::max(order_[i], order_[j]), std::min(order_[i], order_[j]), count);
@@ -92,6 +94,7 @@ StatusOr<LayerWeights> QuantizeWeights(const LayerWeights& real, const InputMome
   std::vector<double> exact(real.weights.values<float>().begin(), real.weights.values<float>().end());
   Quantization quantization{.zero_points = std::vector<int32_t>(split.size, 0)};
   for (int64_t filter = 0; filter < split.size; ++filter) {
+    CancellationPoint();
     const std::span<double> weights = filter_of(exact, filter);
     const double magnitudes = SumOfMagnitudes(weights);
     if (!std::isfinite(magnitudes)) return Invalid("a weight is infinite or NaN");
@@ -111,6 +114,7 @@ StatusOr<LayerWeights> QuantizeWeights(const LayerWeights& real, const InputMome
         format.compensate_rounding ? std::optional(Compensator(block, moments->count())) : std::nullopt;
     const int64_t filters = split.size / moments->groups();
     for (int64_t filter = block.group * filters; filter < (block.group + 1) * filters; ++filter) {
+      CancellationPoint();
       if (compensator) compensator->Improve(filter_of(exact, filter), filter_of(levels, filter), highest);
       // The mean of the error that is left goes into the bias.
       double mean_error = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "kiln/ir/blame.h"
 #include "schedule/devices.h"
 
 namespace kiln {
@@ -64,7 +65,7 @@ Status Lower(Graph& graph, const Machine& machine) {
     if (converter == nullptr || !converter->lower) continue;
     Rewriter rewriter(graph, *node);
     const Status replaced = rewriter.Replace(*node, converter->lower(*node, rewriter));
-    if (!replaced.ok()) return WithContext(replaced, Describe(*node));
+    if (!replaced.ok()) return AtNode(replaced, *node);
   }
   return OkStatus();
 }

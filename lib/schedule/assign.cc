@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kiln/base/diagnostic.h"
 #include "kiln/base/text.h"
 #include "schedule/devices.h"
 
@@ -26,6 +27,7 @@ std::optional<std::string> Objection(const Machine& machine, std::string_view de
 }
 
 Status Assign(Graph& graph, const Machine& machine, const Predicate& is_to_be_quantized) {
+  std::vector<const Node*> refused;
   std::vector<std::string> refusals;
   for (Node* node : graph.order()) {
     if (!NeedsDevice(*node)) continue;
@@ -41,11 +43,16 @@ Status Assign(Graph& graph, const Machine& machine, const Predicate& is_to_be_qu
       }
       node->notes.push_back(*std::move(objection));
     }
-    if (node->device.empty()) refusals.push_back(StrFormat("%s: %s", Describe(*node), Join(node->notes, "; ")));
+    if (!node->device.empty()) continue;
+    refused.push_back(node);
+    refusals.push_back(StrFormat("%s: %s", Describe(*node), Join(node->notes, "; ")));
   }
   if (refusals.empty()) return OkStatus();
-  return Unsupported("target %s cannot run %d of the nodes; replace them in the model, or choose another target:\n  %s",
-                     machine.target().name, refusals.size(), Join(refusals, "\n  "));
+  Status error =
+      Unsupported("target %s cannot run %d of the nodes; replace them in the model, or choose another target:\n  %s",
+                  machine.target().name, refusals.size(), Join(refusals, "\n  "));
+  for (size_t i = 0; i < refused.size(); ++i) error = Blame(std::move(error), refused[i]->name, refusals[i]);
+  return error;
 }
 
 }  // namespace

@@ -230,8 +230,7 @@ class Importer {
     const StatusOr<Values> results = ImportNode(node, name, wanted, scope);
     if (!results.ok()) {
       const std::string version = IsStandardDomain(node.domain()) ? StrFormat(", opset %d", scope.opset) : "";
-      builder_.Refuse(StrFormat("node %s (%s%s)", Quoted(name), Printable(OperatorName(node)), version),
-                      results.status());
+      builder_.Refuse(name, Printable(OperatorName(node)) + version, results.status());
       ++refusals_;
     }
     for (size_t i = 0; i < wanted.size(); ++i) {

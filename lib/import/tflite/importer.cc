@@ -215,7 +215,7 @@ class Importer final : public ModelScope {
     const StatusOr<Values> results = ImportNode(frame, proto, FindOperator(CodeOf(*entry), custom_name));
     if (!results.ok()) {
       const std::string op = OperatorName(CodeOf(*entry), custom_name);
-      builder_.Refuse(StrFormat("node %s (%s, version %d)", Quoted(name), op, entry->version()), results.status());
+      builder_.Refuse(name, StrFormat("%s, version %d", op, entry->version()), results.status());
     }
     for (size_t i = 0; i < outputs.size(); ++i) frame.values[outputs[i]] = results.ok() ? (*results)[i] : nullptr;
     return !results.ok();

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numeric>
 
+#include "kiln/base/cancellation.h"
+
 namespace kiln {
 namespace {
 
@@ -74,6 +76,7 @@ void Dense::Evaluate(Tensors inputs, Tensor& result) const {
   const std::span<const float> w = inputs[1].values<float>();
   float* out = result.mutable_values<float>().data();
   ForEachIndex(result.shape(), [&](const Shape& index) {
+    CancellationPoint();
     double sum = inputs[2].values<float>()[index[1]];
     for (int64_t k = 0; k < depth; ++k) sum += double{x[index[0] * depth + k]} * w[index[1] * depth + k];
     *out++ = clamp.Clamp(static_cast<float>(sum));
@@ -95,6 +98,7 @@ void MatMul::Evaluate(Tensors inputs, Tensor& result) const {
   const Shape b_strides = BroadcastStrides(inputs[1].shape());
   float* out = result.mutable_values<float>().data();
   ForEachIndex(result.shape(), [&](const Shape& index) {
+    CancellationPoint();
     const float* row = &inputs[0].values<float>()[index[0] * a_strides[0] + index[1] * a_strides[1]];
     const float* column = &inputs[1].values<float>()[index[0] * b_strides[0] + index[2]];
     double sum = 0;

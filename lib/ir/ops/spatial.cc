@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "kiln/base/cancellation.h"
+
 namespace kiln {
 namespace {
 
@@ -81,6 +83,7 @@ void Conv2D::Evaluate(Tensors inputs, Tensor& result) const {
   float* out = result.mutable_values<float>().data();
 
   ForEachIndex(result.shape(), [&](const Shape& index) {
+    CancellationPoint();
     const int64_t filter = index[1];
     const int64_t first_channel = filter / (weights[0] / groups) * weights[1];
     const float* x = inputs[0].values<float>().data() + (index[0] * input[1] + first_channel) * plane;
@@ -110,6 +113,7 @@ void Pool2D::Evaluate(Tensors inputs, Tensor& result) const {
   float* out = result.mutable_values<float>().data();
 
   ForEachIndex(result.shape(), [&](const Shape& index) {
+    CancellationPoint();
     const float* x = inputs[0].values<float>().data() + (index[0] * input[1] + index[1]) * input[2] * input[3];
     float largest = -std::numeric_limits<float>::infinity();
     double sum = 0;
