@@ -1,13 +1,34 @@
-add_library(kiln_shared SHARED compile.cc error.cc program.cc)
-add_library(kiln::shared ALIAS kiln_shared)
-set_target_properties(kiln_shared PROPERTIES
-  OUTPUT_NAME kiln
-  EXPORT_NAME shared
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_compile_definitions(kiln_shared PRIVATE KILN_VERSION="${PROJECT_VERSION}")
-target_include_directories(kiln_shared PUBLIC
-  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(kiln_shared PRIVATE kiln::compiler)
-target_link_options(kiln_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# The C ABI in three forms: libkiln.so, libkiln-runtime.so with only what loads and runs, and kiln::capi to link statically.
+add_library(kiln_capi_running OBJECT error.cc program.cc)
+add_library(kiln_capi_compiling OBJECT compile.cc)
+target_compile_definitions(kiln_capi_running PRIVATE KILN_VERSION="${KILN_VERSION}")
+foreach(part kiln_capi_running kiln_capi_compiling)
+  target_include_directories(${part} PRIVATE include ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${part} PRIVATE ${KILN_PUBLIC_DEPENDENCIES} ${KILN_JSON})
+endforeach()
+set(running $<TARGET_OBJECTS:kiln_capi_running>)
+set(compiling $<TARGET_OBJECTS:kiln_capi_compiling>)
+set(header $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+
+function(kiln_add_shared name file layers)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  add_library(kiln_${name} SHARED ${ARGN})
+  add_library(kiln::${name} ALIAS kiln_${name})
+  # The SONAME stays as it is for as long as programs built against the first release work.
+  set_target_properties(kiln_${name} PROPERTIES
+    OUTPUT_NAME ${file} EXPORT_NAME ${name} SOVERSION 1 VERSION 1.${KILN_VERSION} LINK_DEPENDS ${exports})
+  target_include_directories(kiln_${name} INTERFACE ${header})
+  target_link_libraries(kiln_${name} PRIVATE ${layers})
+  target_link_options(kiln_${name} PRIVATE LINKER:--version-script=${exports},--as-needed,--gc-sections)
+endfunction()
+kiln_add_shared(shared kiln kiln::compiler ${running} ${compiling})
+kiln_add_shared(shared_runtime kiln-runtime kiln::runtime ${running})
+
+add_library(kiln_capi_archive STATIC ${running} ${compiling})
+set_target_properties(kiln_capi_archive PROPERTIES OUTPUT_NAME kiln_capi EXPORT_NAME internal_capi)
+add_library(kiln_capi INTERFACE)
+add_library(kiln::capi ALIAS kiln_capi)
+set_target_properties(kiln_capi PROPERTIES EXPORT_NAME capi)
+target_include_directories(kiln_capi INTERFACE ${header})
+kiln_link_whole(kiln_capi kiln_capi_archive)
+target_link_libraries(kiln_capi INTERFACE kiln_compiler)

@@ -38,18 +38,32 @@ function(kiln_add_layer name)
   endforeach()
 endfunction()
 
-# kiln_link_layers(<interface target>)
+# kiln_link_whole(<interface target> <static library>...)
 #
-# Links every layer whole, since a plain static link drops the objects that only register something. Exporting does not
-# add the namespace inside a generator expression, so the build tree and the install tree each get their own spelling.
-function(kiln_link_layers target)
-  get_property(layers GLOBAL PROPERTY KILN_LAYERS)
-  foreach(layer IN LISTS layers)
-    get_target_property(exported ${layer} EXPORT_NAME)
+# A plain static link drops the objects that only register something. Exporting does not add the namespace inside a
+# generator expression, so the build tree and the install tree each get their own spelling.
+function(kiln_link_whole target)
+  foreach(library IN LISTS ARGN)
+    get_target_property(exported ${library} EXPORT_NAME)
     target_link_libraries(${target} INTERFACE
-      $<BUILD_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,${layer}>>
+      $<BUILD_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,${library}>>
       $<INSTALL_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,kiln::${exported}>>)
   endforeach()
 endfunction()
 
+# kiln_add_api(<target> <exported name> <layer>...)
+#
+# Adds kiln::<exported name>: the public C++ headers, and these layers.
+function(kiln_add_api target name)
+  add_library(${target} INTERFACE)
+  add_library(kiln::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  kiln_link_whole(${target} ${ARGN})
+  target_link_libraries(${target} INTERFACE ${KILN_PUBLIC_DEPENDENCIES})
+endfunction()
+
 set(KILN_PUBLIC_DEPENDENCIES absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
+# It is only headers, and private ones, so users of the installed libraries need not have it.
+set(KILN_JSON $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

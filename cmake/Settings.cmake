@@ -19,8 +19,16 @@ endif()
 # A fused multiply-add rounds once, so only kernels that ask for one by name may use it.
 add_compile_options(-ffp-contract=off)
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
 find_program(KILN_CCACHE ccache)
-if(PROJECT_IS_TOP_LEVEL AND KILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+if(KILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Paths relative to the checkout let a second checkout reuse the first one's objects.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${KILN_CCACHE})
 endif()

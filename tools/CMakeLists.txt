@@ -1,18 +1,20 @@
 find_package(CLI11 REQUIRED)
 
-add_library(kiln_console OBJECT console.cc)
-target_link_libraries(kiln_console PRIVATE kiln::compiler)
-
+# The whole command, main() included, so that a vendor can link it with a target of their own.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-list(FILTER sources EXCLUDE REGEX "/console\\.cc$")
-add_executable(kiln_command ${sources})
+add_library(kiln_cli STATIC ${sources})
+add_library(kiln::cli ALIAS kiln_cli)
+set_target_properties(kiln_cli PROPERTIES EXPORT_NAME cli)
+target_link_libraries(kiln_cli PUBLIC kiln::compiler PRIVATE ${KILN_JSON} $<BUILD_INTERFACE:CLI11::CLI11>)
+
+add_executable(kiln_command $<TARGET_OBJECTS:kiln_cli>)
+add_executable(kiln::command ALIAS kiln_command)
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln EXPORT_NAME command)
-target_link_libraries(kiln_command PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(kiln_command PRIVATE kiln::cli)
 
 add_executable(kiln_ncc ncc/main.cc ncc/commands.cc ncc/samples.cc)
 set_target_properties(kiln_ncc PROPERTIES OUTPUT_NAME ncc EXPORT_NAME ncc)
+target_link_libraries(kiln_ncc PRIVATE kiln::cli CLI11::CLI11)
 
-foreach(command kiln_command kiln_ncc)
-  target_compile_definitions(${command} PRIVATE KILN_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(${command} PRIVATE kiln_console kiln::compiler CLI11::CLI11)
-endforeach()
+set_property(SOURCE main.cc manual.cc ncc/main.cc APPEND PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${KILN_VERSION}")
+
