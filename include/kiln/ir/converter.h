@@ -55,6 +55,8 @@ enum class Sharing : uint8_t {
   kView,
   /// The result is the inputs end to end. If they can be placed so, nothing runs.
   kConcat,
+  /// The result is input 0, which nothing else reads, after the kernel has written a further part of it.
+  kContinue,
 };
 
 /// A node as its device runs it. Addresses are not known yet: the scheduler makes this a Step with buffers.
