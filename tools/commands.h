@@ -19,6 +19,8 @@ struct Arguments {
   std::string reference;
   std::string report;
   std::string labels;
+  std::string draw;
+  std::vector<std::string> settings;
   int64_t label_offset = 0;
   int threads = 1;
   bool profile = false;
@@ -32,6 +34,8 @@ Status CompileCommand(const Arguments& arguments);
 Status InfoCommand(const Arguments& arguments);
 Status TargetsCommand(const Arguments& arguments);
 Status OperatorsCommand(const Arguments& arguments);
+Status OptionsCommand(const Arguments& arguments);
+Status SchemaCommand(const Arguments& arguments);
 Status RunCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
 Status BenchCommand(const Arguments& arguments);

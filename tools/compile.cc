@@ -12,15 +12,14 @@
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/npy.h"
+#include "kiln/driver/report.h"
 
 namespace kiln::cli {
 namespace {
 
 // Notes and warnings go to stderr, and with `show_progress` each stage and the calibration's progress too.
 CompileHooks StderrHooks(bool show_progress) {
-  CompileHooks hooks;
-  hooks.on_note = [](const std::string& message) { absl::FPrintF(stderr, "note: %s\n", message); };
-  hooks.on_warning = [](const std::string& message) { absl::FPrintF(stderr, "warning: %s\n", message); };
+  CompileHooks hooks{.on_diagnostic = PrintDiagnostic};
   if (!show_progress) return hooks;
 
   hooks.on_stage = [start = std::chrono::steady_clock::now()](Stage stage) {
@@ -94,14 +93,20 @@ StatusOr<Program> OpenProgram(const Arguments& arguments) {
 
 Status CompileCommand(const Arguments& arguments) {
   CompileOptions options = arguments.options;
-  KILN_RETURN_IF_ERROR(options.SetFromOutputName(arguments.output));
+  options.output_name = arguments.output;
   KILN_RETURN_IF_ERROR(CheckDestinations(arguments));
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, StderrHooks(true)));
-  if (!arguments.report.empty()) KILN_RETURN_IF_ERROR(WriteFile(arguments.report, AsBytes(ReportJson(artifact))));
-  KILN_RETURN_IF_ERROR(WriteFile(arguments.output, artifact.bytes));
+  std::string report;
+  std::vector<std::pair<std::string, ByteView>> further;
+  if (!arguments.report.empty()) further.emplace_back(arguments.report, AsBytes(report = ReportJson(artifact)));
+  KILN_RETURN_IF_ERROR(WriteArtifact(artifact, arguments.output, further));
   PrintNetInfo(artifact.info);
   if (artifact.quantization) PrintQuantization(*artifact.quantization, artifact.info);
   absl::PrintF("\nwrote %s (%s)\n", Printable(arguments.output), FormatBytes(std::ssize(artifact.bytes)));
+  for (const Companion& companion : artifact.companions) {
+    absl::PrintF("wrote %s (%s)\n", Printable(CompanionPath(arguments.output, companion)),
+                 FormatBytes(std::ssize(companion.bytes)));
+  }
   return OkStatus();
 }
 

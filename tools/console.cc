@@ -133,6 +133,10 @@ void PrintNetInfo(const NetInfo& info) {
   for (const std::string& note : info.notes) absl::PrintF("%s\n", Printable(note));
 }
 
+void PrintDiagnostic(const Diagnostic& diagnostic) {
+  absl::FPrintF(stderr, "%s: %s\n", Name(diagnostic.severity), diagnostic.message);
+}
+
 std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return StrFormat("%d B", bytes);
   const double kib = static_cast<double>(bytes) / 1024;

@@ -14,6 +14,9 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows);
 /// The steps, the inputs and outputs, the memory, and whatever else the file tells.
 void PrintNetInfo(const NetInfo& info);
 
+/// To stderr.
+void PrintDiagnostic(const Diagnostic& diagnostic);
+
 /// "812 B", "48.0 KiB" or "1.6 MiB".
 std::string FormatBytes(int64_t bytes);
 

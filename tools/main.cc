@@ -30,6 +30,11 @@ class CommandLine {
     CLI::App* run = AddWithModel("run", "Run a model or a compiled file", RunCommand);
     run->add_option("INPUT", arguments_.inputs, "One for each input: an image, a .npy or a raw .bin")->type_name("");
     run->add_option("-o", arguments_.output, "Write DIR/output_N.npy instead of printing a summary")->type_name("DIR");
+    run->add_option("--draw", arguments_.draw, "Write the picture with its detections drawn on it")
+        ->type_name("FILE.png");
+    run->add_option("--set", arguments_.settings, "Set an input that has a default, such as score_threshold=0.5")
+        ->type_name("NAME=V[,V...]")
+        ->allow_extra_args(false);
 
     CLI::App* eval = AddWithModel("eval", "Measure a classifier's accuracy", EvalCommand);
     eval->add_option("--data", arguments_.data_sets,
@@ -51,11 +56,13 @@ class CommandLine {
     CLI::App* bench = AddWithModel("bench", "Time one inference", BenchCommand);
     bench->add_option("--threads", arguments_.threads, "Threads within one inference; 1 by default")->type_name("N");
     bench->add_flag("--profile", arguments_.profile, "Also time each step");
-    for (CLI::App* command : {eval, info, bench}) command->add_flag("--json", arguments_.json, "Print JSON");
+    for (CLI::App* command : {run, eval, info, bench}) command->add_flag("--json", arguments_.json, "Print JSON");
 
     commands_[app_.add_subcommand("targets", "List the targets, and what each device can run")] = TargetsCommand;
     commands_[app_.add_subcommand("operators", "List the operators that can be imported and run, as Markdown")] =
         OperatorsCommand;
+    commands_[app_.add_subcommand("options", "List the options for compiling, as Markdown")] = OptionsCommand;
+    commands_[app_.add_subcommand("schema", "Print the JSON Schema of a config file")] = SchemaCommand;
   }
 
   int Run(int argc, char** argv) {
@@ -80,6 +87,7 @@ class CommandLine {
     const char* kinds = command == CompileCommand ? "An ONNX or TFLite model" : "A model, a .kiln or a kmodel";
     app->add_option(file, arguments_.file, kinds)->type_name("")->required();
     for (const OptionInfo& info : AllOptions()) {
+      if (info.key == "output-name") continue;  // That is -o.
       const std::string flag = "--" + std::string(info.key);
       CLI::Option* option = info.value_name.empty() ? app->add_flag(flag)
                                                     : app->add_option(flag)->type_name(std::string(info.value_name));

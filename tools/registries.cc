@@ -1,5 +1,7 @@
-// kiln targets and operators: what the registries hold.
+// kiln targets, operators, options and schema: what the registries hold.
 #include <algorithm>
+
+#include <absl/strings/str_replace.h>
 
 #include "commands.h"
 #include "console.h"
@@ -69,6 +71,26 @@ Status OperatorsCommand(const Arguments&) {
       PrintMarkdownTable(StrFormat("Target %s, device %s", target->name, device.name), rows);
     }
   }
+  return OkStatus();
+}
+
+Status OptionsCommand(const Arguments&) {
+  absl::PrintF(
+      "# Options\n\n"
+      "`kiln options` prints this page. A [config file](command.md#config-files) and the C ABI take the same keys, "
+      "without the\ndashes. The last column is the first stage that depends on the option: a "
+      "[stage file](inspecting.md#stage-files) from before\nthat one can still be given another value.\n\n"
+      "| Option | Meaning | Stage |\n|---|---|---|\n");
+  const auto cell = [](std::string_view text) { return absl::StrReplaceAll(std::string(text), {{"|", "\\|"}}); };
+  for (const OptionInfo& info : AllOptions()) {
+    absl::PrintF("| `%s%s%s%s` | %s | %s |\n", info.key == "output-name" ? "" : "--", info.key,
+                 info.value_name.empty() ? "" : " ", cell(info.value_name), cell(info.help), Name(info.stage));
+  }
+  return OkStatus();
+}
+
+Status SchemaCommand(const Arguments&) {
+  absl::PrintF("%s", ConfigSchema());
   return OkStatus();
 }
 

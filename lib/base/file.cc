@@ -1,9 +1,11 @@
 #include "kiln/base/file.h"
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <list>
 #include <memory>
 #include <system_error>
 
@@ -32,6 +34,46 @@ bool WriteAll(std::FILE* file, ByteView bytes) {
   return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) && std::fflush(file) == 0;
 }
 
+// Bytes that wait beside their destination. They are removed unless they are put in its place.
+class PendingFile {
+ public:
+  PendingFile(std::string path, ByteView bytes) : path_(std::move(path)), bytes_(bytes) {}
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile() {
+    if (!temporary_.empty()) std::remove(temporary_.c_str());
+  }
+
+  Status Write() {
+    std::error_code ignored;
+    if (fs::is_directory(path_, ignored)) return FileError(path_, "write", EISDIR);
+    if (fs::is_other(path_, ignored)) {  // A device or a pipe, which a rename would replace.
+      const File file(std::fopen(path_.c_str(), "wb"));
+      return file && WriteAll(file.get(), bytes_) ? OkStatus() : FileError(path_, "write", errno);
+    }
+
+    static std::atomic<unsigned> count = 0;
+    destination_ = fs::is_symlink(path_, ignored) ? fs::weakly_canonical(path_).string() : path_;
+    std::string temporary = StrFormat("%s.%d-%d.tmp", destination_, getpid(), count++);
+    const File file(std::fopen(temporary.c_str(), "wbx"));
+    if (!file) return FileError(path_, "write", errno);
+    temporary_ = std::move(temporary);
+    return WriteAll(file.get(), bytes_) && fsync(fileno(file.get())) == 0 ? OkStatus()
+                                                                          : FileError(path_, "write", errno);
+  }
+
+  Status Commit() {
+    if (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0)
+      return FileError(path_, "write", errno);
+    temporary_.clear();
+    return OkStatus();
+  }
+
+ private:
+  std::string path_, destination_, temporary_;
+  ByteView bytes_;
+};
+
 }  // namespace
 
 StatusOr<Bytes> ReadFile(const std::string& path) {
@@ -55,25 +97,15 @@ StatusOr<Bytes> ReadFile(const std::string& path) {
 }
 
 Status WriteFile(const std::string& path, ByteView bytes) {
-  return Guarded([&]() -> Status {
-    std::error_code ignored;
-    if (fs::is_other(path, ignored)) {  // A device or a pipe, which a rename would replace.
-      const File file(std::fopen(path.c_str(), "wb"));
-      return file && WriteAll(file.get(), bytes) ? OkStatus() : FileError(path, "write", errno);
-    }
+  return Guarded([&] { return WriteFiles(std::array{std::pair(path, bytes)}); });
+}
 
-    static std::atomic<unsigned> count = 0;
-    const std::string destination = fs::is_symlink(path, ignored) ? fs::weakly_canonical(path).string() : path;
-    const std::string temporary = StrFormat("%s.%d-%d.tmp", destination, getpid(), count++);
-    const File file(std::fopen(temporary.c_str(), "wbx"));
-    if (!file) return FileError(path, "write", errno);
-    if (WriteAll(file.get(), bytes) && fsync(fileno(file.get())) == 0 &&
-        std::rename(temporary.c_str(), destination.c_str()) == 0) {
-      return OkStatus();
-    }
-    const int code = errno;
-    std::remove(temporary.c_str());
-    return FileError(path, "write", code);
+Status WriteFiles(std::span<const std::pair<std::string, ByteView>> files) {
+  return Guarded([&]() -> Status {
+    std::list<PendingFile> pending;
+    for (const auto& [path, bytes] : files) KILN_RETURN_IF_ERROR(pending.emplace_back(path, bytes).Write());
+    for (PendingFile& file : pending) KILN_RETURN_IF_ERROR(file.Commit());
+    return OkStatus();
   });
 }
 

@@ -4,24 +4,11 @@
 #include <stdexcept>
 
 #include <absl/strings/numbers.h>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
-namespace {
-
-using Json = nlohmann::ordered_json;
-
-template <class Enum, size_t N>
-Enum ParseEnum(const Enum (&choices)[N], const std::string& name) {
-  for (const Enum choice : choices) {
-    if (Name(choice) == name) return choice;
-  }
-  throw std::invalid_argument("unknown name " + name);
-}
-
-}  // namespace
 
 std::string ToString(const Fit& fit) {
   if (fit.kind == Fit::Kind::kStretch) return "stretch";
@@ -40,40 +27,74 @@ std::optional<Fit> ParseFit(std::string_view text) {
   return std::nullopt;
 }
 
+std::string_view Name(PixelCoding coding) {
+  constexpr std::string_view kNames[] = {"", "bgr888", "rgb565", "rgb565-be"};
+  return kNames[static_cast<size_t>(coding)];
+}
+
 // The JSON library finds these by argument-dependent lookup, so they stand in the types' own namespace.
 
-static void to_json(Json& json, const TensorInfo& tensor) {
-  json = {{"name", tensor.name}, {"shape", tensor.type.shape}, {"dtype", Name(tensor.type.dtype)}};
-  if (tensor.layout != Layout::kNone) json["layout"] = Name(tensor.layout);
+void to_json(Json& json, const TensorType& type) {
+  json["shape"] = type.shape;
+  json["dtype"] = Name(type.dtype);
+  if (const std::optional<Quantization>& quantization = type.quantization) {
+    json["scale"] = quantization->per_axis() ? Json(quantization->scales) : Json(quantization->scale());
+    json["zero_point"] = quantization->per_axis() ? Json(quantization->zero_points) : Json(quantization->zero_point());
+    if (quantization->per_axis() || quantization->axis != 0) json["axis"] = quantization->axis;
+  }
+}
+
+void from_json(const Json& json, TensorType& type) {
+  type = {ParseEnum(kAllDTypes, json.at("dtype")), json.at("shape")};
+  if (json.contains("scale")) {
+    const Json &scale = json.at("scale"), &zero_point = json.at("zero_point");
+    type.quantization = scale.is_array() ? Quantization{scale, zero_point} : Quantization::PerTensor(scale, zero_point);
+    type.quantization->axis = json.value("axis", int64_t{0});
+  }
+  if (const Status valid = Validate(type); !valid.ok()) throw std::invalid_argument(Message(valid));
+}
+
+void to_json(Json& json, const TensorInfo& tensor) {
+  json = {{"name", tensor.name}};
+  to_json(json, tensor.type);
+  if (tensor.layout != Layout::kNone) {
+    json["layout"] = Name(tensor.layout);
+    json["height"] = tensor.height();
+    json["width"] = tensor.width();
+    json["channels"] = tensor.channels();
+  }
   if (tensor.fit != Fit{}) json["fit"] = ToString(tensor.fit);
   if (!tensor.normalization.mean.empty()) {
     json["mean"] = tensor.normalization.mean;
     json["std"] = tensor.normalization.deviation;
   }
   if (tensor.normalization.bgr) json["bgr"] = true;
-  if (const std::optional<Quantization>& quantization = tensor.type.quantization) {
-    json["scale"] = quantization->per_axis() ? Json(quantization->scales) : Json(quantization->scale());
-    json["zero_point"] = quantization->per_axis() ? Json(quantization->zero_points) : Json(quantization->zero_point());
-    if (quantization->per_axis()) json["axis"] = quantization->axis;
+  if (tensor.pixel_coding != PixelCoding::kPlain) json["pixel_coding"] = Name(tensor.pixel_coding);
+  if (const std::optional<Tensor>& value = tensor.default_value) {
+    json["default"] = value->dtype() == DType::kInt32 ? Json(value->values<int32_t>()) : Json(value->values<float>());
   }
+  if (tensor.kept) json["kept"] = true;
 }
 
-static void from_json(const Json& json, TensorInfo& tensor) {
+void from_json(const Json& json, TensorInfo& tensor) {
   json.at("name").get_to(tensor.name);
-  json.at("shape").get_to(tensor.type.shape);
-  tensor.type.dtype = ParseEnum(kAllDTypes, json.at("dtype"));
+  json.get_to(tensor.type);
   tensor.layout = ParseEnum({Layout::kNone, Layout::kNchw, Layout::kNhwc}, json.value("layout", ""));
   const std::optional<Fit> fit = ParseFit(json.value("fit", "stretch"));
   if (!fit) throw std::invalid_argument("unknown fit");
   tensor.fit = *fit;
   tensor.normalization = {json.value("mean", std::vector<float>()), json.value("std", std::vector<float>()),
                           json.value("bgr", false)};
-  if (json.contains("axis")) {
-    tensor.type.quantization = Quantization{json.at("scale"), json.at("zero_point"), json.at("axis")};
-  } else if (json.contains("scale")) {
-    tensor.type.quantization = Quantization::PerTensor(json.at("scale"), json.at("zero_point"));
+  using enum PixelCoding;
+  tensor.pixel_coding = ParseEnum({kPlain, kBgr888, kRgb565, kRgb565BigEndian}, json.value("pixel_coding", ""));
+  if (const auto values = json.find("default"); values != json.end()) {
+    const Shape& shape = tensor.type.shape;
+    if (std::ssize(*values) != ElementCount(shape)) throw std::invalid_argument("a default has the wrong size");
+    tensor.default_value =
+        tensor.type.dtype == DType::kInt32 ? Tensor::Of<int32_t>(shape, *values) : Tensor::Of<float>(shape, *values);
+    if (tensor.default_value->type() != tensor.type) throw std::invalid_argument("a default has the wrong type");
   }
-  if (const Status valid = Validate(tensor.type); !valid.ok()) throw std::invalid_argument(Message(valid));
+  tensor.kept = json.value("kept", false);
   if (tensor.layout != Layout::kNone && tensor.type.rank() != 4) throw std::invalid_argument("a layout needs rank 4");
 }
 
@@ -95,6 +116,7 @@ static void to_json(Json& json, const StepInfo& step) {
           {"macs", step.macs},
           {"input_shapes", step.input_shapes},
           {"output_shapes", step.output_shapes}};
+  for (const TensorType& type : step.output_types) json["output_types"].emplace_back(type).erase("shape");
   if (!step.notes.empty()) json["notes"] = step.notes;
   if (step.estimated_us) json["estimated_us"] = *step.estimated_us;
 }
@@ -106,36 +128,107 @@ static void from_json(const Json& json, StepInfo& step) {
   json.at("macs").get_to(step.macs);
   json.at("input_shapes").get_to(step.input_shapes);
   json.at("output_shapes").get_to(step.output_shapes);
+  for (Json type : json.value("output_types", Json::array())) {
+    type["shape"] = step.output_shapes.at(step.output_types.size());
+    step.output_types.push_back(type);
+  }
   if (json.contains("notes")) json.at("notes").get_to(step.notes);
   if (json.contains("estimated_us")) step.estimated_us = json.at("estimated_us").get<double>();
 }
 
-std::string ToJson(const NetInfo& info) {
-  Json json = {{"target", info.target}, {"format", info.format},   {"stage", info.stage},   {"bits", info.bits},
-               {"inputs", info.inputs}, {"outputs", info.outputs}, {"memory", info.memory}, {"steps", info.steps}};
-  if (!info.firmware.empty()) json["firmware"] = info.firmware;
-  if (!info.notes.empty()) json["notes"] = info.notes;
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+static void to_json(Json& json, const PipelineInfo::Step& step) {
+  json = {{"op", step.op}, {"where", step.where}, {"detail", step.detail}};
 }
 
+static void from_json(const Json& json, PipelineInfo::Step& step) {
+  step = {json.at("op"), json.at("where"), json.at("detail")};
+}
+
+static void to_json(Json& json, const PipelineInfo::Head& head) {
+  json = {{"cells", head.cells}, {"bits", head.bits}};
+  if (head.bits == 32) return;
+  json.update({{"scale", head.scale}, {"zero_point", head.zero_point}, {"threshold", head.threshold}});
+}
+
+static void from_json(const Json& json, PipelineInfo::Head& head) {
+  head = {json.at("cells"), json.at("bits"), json.value("scale", 1.0F), json.value("zero_point", 0),
+          json.value("threshold", 0)};
+}
+
+static void to_json(Json& json, const PipelineInfo::Detector& detector) {
+  json = {{"score_threshold", detector.score_threshold},
+          {"iou_threshold", detector.iou_threshold},
+          {"capacity", detector.capacity},
+          {"classes", detector.classes},
+          {"keypoints", detector.keypoints},
+          {"heads", detector.heads},
+          {"labels", detector.labels}};
+}
+
+static void from_json(const Json& json, PipelineInfo::Detector& detector) {
+  detector = {json.at("score_threshold"), json.at("iou_threshold"), json.at("capacity"), json.at("classes"),
+              json.at("keypoints")};
+  json.at("heads").get_to(detector.heads);
+  json.at("labels").get_to(detector.labels);
+}
+
+static void to_json(Json& json, const PipelineInfo& pipeline) {
+  json = {{"steps", pipeline.steps}, {"options", pipeline.options}};
+  if (pipeline.detector) json["detector"] = *pipeline.detector;
+}
+
+static void from_json(const Json& json, PipelineInfo& pipeline) {
+  json.at("steps").get_to(pipeline.steps);
+  json.at("options").get_to(pipeline.options);
+  if (json.contains("detector")) pipeline.detector = json.at("detector").get<PipelineInfo::Detector>();
+}
+
+static void to_json(Json& json, const Tag& tag) { json = {{"name", tag.name}, {"consequence", tag.consequence}}; }
+
+static void from_json(const Json& json, Tag& tag) { tag = {json.at("name"), json.at("consequence")}; }
+
+void to_json(Json& json, const NetInfo& info) {
+  json = {{"target", info.target},
+          {"format", info.format},
+          {"stage", info.stage},
+          {"bits", info.bits},
+          {"activation_bits", info.activation_bits},
+          {"inputs", info.inputs},
+          {"outputs", info.outputs},
+          {"memory", info.memory},
+          {"tags", info.tags},
+          {"steps", info.steps}};
+  if (info.pipeline != PipelineInfo{}) json["pipeline"] = info.pipeline;
+  if (info.accelerator_input) json["accelerator_input"] = *info.accelerator_input;
+  if (!info.firmware.empty()) json["firmware"] = info.firmware;
+  if (!info.notes.empty()) json["notes"] = info.notes;
+}
+
+std::string ToJson(const NetInfo& info) { return Dump(info); }
+
 StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
-  try {
-    const Json json = Json::parse(text);
-    NetInfo info;
-    json.at("target").get_to(info.target);
-    json.at("format").get_to(info.format);
-    json.at("stage").get_to(info.stage);
-    json.at("bits").get_to(info.bits);
-    json.at("inputs").get_to(info.inputs);
-    json.at("outputs").get_to(info.outputs);
-    json.at("memory").get_to(info.memory);
-    json.at("steps").get_to(info.steps);
-    if (json.contains("firmware")) json.at("firmware").get_to(info.firmware);
-    if (json.contains("notes")) json.at("notes").get_to(info.notes);
-    return info;
-  } catch (const std::exception& error) {
-    return Invalid("the network description is damaged: %s", Printable(error.what()));
-  }
+  constexpr std::string_view kContext = "the network description is damaged";
+  KILN_ASSIGN_OR_RETURN(const Json json, WithContext(ParseJson(text), kContext));
+  return WithContext(ReadingJson([&]() -> StatusOr<NetInfo> {
+                       NetInfo info;
+                       json.at("target").get_to(info.target);
+                       json.at("format").get_to(info.format);
+                       json.at("stage").get_to(info.stage);
+                       json.at("bits").get_to(info.bits);
+                       json.at("inputs").get_to(info.inputs);
+                       json.at("outputs").get_to(info.outputs);
+                       json.at("memory").get_to(info.memory);
+                       json.at("steps").get_to(info.steps);
+                       GetIfPresent(json, "activation_bits", info.activation_bits);
+                       GetIfPresent(json, "pipeline", info.pipeline);
+                       GetIfPresent(json, "tags", info.tags);
+                       GetIfPresent(json, "firmware", info.firmware);
+                       GetIfPresent(json, "notes", info.notes);
+                       if (json.contains("accelerator_input"))
+                         info.accelerator_input = json.at("accelerator_input").get<Shape>();
+                       return info;
+                     }),
+                     kContext);
 }
 
 }  // namespace kiln

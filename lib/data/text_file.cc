@@ -51,10 +51,15 @@ std::string Decode(ByteView bytes) {
 
 }  // namespace
 
-StatusOr<std::vector<std::string>> ReadLines(const std::string& path) {
+StatusOr<std::string> ReadText(const std::string& path) {
   KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
   std::string text = Decode(file);
   if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) text.erase(0, kMark.size());
+  return text;
+}
+
+StatusOr<std::vector<std::string>> ReadLines(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
   std::vector<std::string> lines;
   for (const absl::string_view line : absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipWhitespace())) {
     lines.emplace_back(absl::StripAsciiWhitespace(line));

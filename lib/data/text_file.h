@@ -7,8 +7,10 @@
 
 namespace kiln {
 
-/// The lines that are not blank, trimmed and as UTF-8. The file is UTF-8, UTF-16 or Latin-1, with or without a byte
-/// order mark, and its lines end in LF, CRLF or CR.
+/// As UTF-8 without a byte order mark. The file is UTF-8, UTF-16 or Latin-1, with or without one.
+StatusOr<std::string> ReadText(const std::string& path);
+
+/// The lines of that text that are not blank, trimmed. They end in LF, CRLF or CR.
 StatusOr<std::vector<std::string>> ReadLines(const std::string& path);
 
 }  // namespace kiln

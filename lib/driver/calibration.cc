@@ -4,10 +4,12 @@
 #include <mutex>
 #include <thread>
 
+#include "driver/internal.h"
+#include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/ir/evaluate.h"
-#include "kiln/runtime/program.h"
+#include "kiln/runtime/kiln_file.h"
 
 namespace kiln {
 namespace {
@@ -24,7 +26,7 @@ class SessionPool {
     for (size_t i = 0; i < given.size(); ++i) {
       const TensorType& type = inputs_[i].type;
       const bool converts = type.quantization && type != given[i].type();
-      const Tensor stored = converts ? Quantize(CastTo(Dequantize(given[i]), DType::kFloat32), type) : given[i];
+      const Tensor stored = converts ? Quantize(AsFloats(given[i]), type) : given[i];
       AppendBytes(inputs[std::min(i, inputs.size() - 1)], stored.bytes());
     }
     std::vector<Tensor> outputs;
@@ -81,8 +83,13 @@ StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vec
 
 }  // namespace
 
+StatusOr<Program> ProgramOf(const Artifact& artifact) {
+  if (Program::Recognizes(artifact.bytes) || !artifact.plan) return Program::Load(artifact.bytes);
+  return Program::Load(WriteKilnFile(*artifact.plan));
+}
+
 StatusOr<GraphRunner> RunnerFor(const Artifact& artifact) {
-  KILN_ASSIGN_OR_RETURN(Program program, Program::Load(artifact.bytes));
+  KILN_ASSIGN_OR_RETURN(Program program, ProgramOf(artifact));
   KILN_RETURN_IF_ERROR(program.CreateSession().status());
   return [pool = std::make_shared<SessionPool>(std::move(program), artifact.info)](Tensors inputs) {
     return pool->Run(inputs);
@@ -97,9 +104,9 @@ StatusOr<SampleSource> CalibrationData::OpenSource() const {
                         }};
   }
   KILN_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options_.calibration, inputs_));
-  if (dataset.skipped() > 0 && hooks_.on_note) {
-    hooks_.on_note(StrFormat("skipped %d files in %s that are not samples", dataset.skipped(),
-                             Printable(Join(options_.calibration, ", "))));
+  if (dataset.skipped() > 0) {
+    Note(hooks_, StrFormat("skipped %d files in %s that are not samples", dataset.skipped(),
+                           Printable(Join(options_.calibration, ", "))));
   }
   return SampleSource{dataset.size(), [dataset](size_t index) { return dataset.Get(index); }, true};
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kiln/driver/compile.h"
+#include "kiln/runtime/program.h"
 #include "quantize/calibration.h"
 
 namespace kiln {
@@ -32,6 +33,9 @@ class CalibrationData {
   const CompileHooks& hooks_;
   std::optional<Samples> samples_;
 };
+
+/// Source code cannot be loaded, so there its plan stands in.
+StatusOr<Program> ProgramOf(const Artifact& artifact);
 
 /// Runs a compiled network. Inputs that it stores in another encoding are converted.
 StatusOr<GraphRunner> RunnerFor(const Artifact& artifact);

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "driver/option_table.h"
 #include "driver/pipeline.h"
+#include "kiln/base/cancellation.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/import/import.h"
@@ -11,53 +13,120 @@
 namespace kiln {
 namespace {
 
-StatusOr<Artifact> CompileFor(const Destination& destination, Graph graph, const CompileOptions& options,
-                              const CompileHooks& hooks) {
+StatusOr<Artifact> Finish(Checkpoint start, const Destination& destination, const CompileOptions& options,
+                          StageRunner& stages) {
   KILN_ASSIGN_OR_RETURN(const Machine machine, Machine::For(*destination.target));
-  KILN_RETURN_IF_ERROR(Verify(graph));
-  StageRunner stages(hooks, options.dump_directory);
-  KILN_RETURN_IF_ERROR(stages.Run(Stage::kParsed, stages.NewPasses().Add(AddPreprocessing(options)), graph));
-  CheckNormalizationUnits(options, hooks);
-
-  std::vector<TensorInfo> inputs = InputInfo(graph);
-  KILN_RETURN_IF_ERROR(DescribePreprocessing(options, inputs));
-  CalibrationData calibration(std::move(inputs), options, hooks);
+  CalibrationData calibration(start.sample_inputs, options, stages.hooks());
   const Job job{machine, *destination.format, options, calibration};
-  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> float_layers, ChooseFloatLayers(graph, job, hooks));
-  KILN_ASSIGN_OR_RETURN(Outcome outcome, RunPipeline(std::move(graph), job, stages, float_layers));
+  if (start.stage == Stage::kParsed && options.stop_after != Stage::kParsed) {
+    start.calibrated = calibration.available();
+    KILN_ASSIGN_OR_RETURN(start.float_layers, ChooseFloatLayers(start, job, stages.hooks()));
+  }
+  KILN_ASSIGN_OR_RETURN(Outcome outcome, RunPipeline(std::move(start), options.stop_after, job, stages));
   return std::move(outcome.artifact);
 }
 
-StatusOr<Artifact> ImportAndCompile(ByteView model, const std::string& directory, const CompileOptions& options,
-                                    const CompileHooks& hooks) {
-  if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the ONNX or TFLite model");
-  KILN_ASSIGN_OR_RETURN(Graph graph, ImportModel(model, {options.input_shapes, options.outputs, directory,
-                                                         hooks.known_input, hooks.on_note}));
-  return Compile(std::move(graph), options, hooks);
+StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const CompileOptions& options,
+                             const CompileHooks& hooks) {
+  KILN_RETURN_IF_ERROR(Verify(graph));
+  Checkpoint parsed{.graph = std::move(graph)};
+  StageRunner stages(hooks, options.dump_directory);
+  KILN_RETURN_IF_ERROR(stages.Run(Stage::kParsed, stages.NewPasses().Add(AddPreprocessing(options)), parsed));
+  CheckNormalizationUnits(options, hooks);
+  parsed.sample_inputs = InputInfo(parsed.graph);
+  KILN_RETURN_IF_ERROR(DescribePreprocessing(options, parsed.sample_inputs));
+  return Finish(std::move(parsed), destination, options, stages);
+}
+
+// The file's options, with those of `given` that come in time to have an effect.
+StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOptions& given, const CompileHooks& hooks) {
+  KILN_ASSIGN_OR_RETURN(CompileOptions options, Override(file.options, given));
+  for (const Option& option : OptionTable()) {
+    if (option.stage > file.stage || option.Portable(options) == option.Portable(file.options)) continue;
+    const Option::Values used = option.get(file.options);
+    return BadUsage("the graph is %s already, %s; to change that, start from an earlier stage or the model",
+                    Name(file.stage),
+                    used.empty() ? StrFormat("without --%s", option.key)
+                                 : StrFormat("with --%s %s", option.key, Printable(Join(used, ", "))));
+  }
+  if (options.stop_after < file.stage) {
+    return BadUsage("the graph is %s already, so it cannot stop after %s", Name(file.stage), Name(options.stop_after));
+  }
+  if (file.stage == Stage::kOptimized && file.calibrated != HasCalibration(options, hooks)) {
+    return file.calibrated
+               ? BadUsage("the graph was optimized to be quantised; give --calibration")
+               : BadUsage("the graph was optimized without --calibration; start from an earlier stage or the model");
+  }
+  return options;
+}
+
+StatusOr<Artifact> FromStageFile(ByteView file, const CompileOptions& given, const CompileHooks& hooks) {
+  KILN_ASSIGN_OR_RETURN(Checkpoint start, ReadStageFile(file));
+  KILN_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOnward(start, given, hooks));
+  const bool is_parsed = start.stage == Stage::kParsed;
+  const StatusOr<Destination> destination =
+      ChooseDestination(options, is_parsed ? HasCalibration(options, hooks) : start.calibrated);
+  if (!destination.ok()) {
+    if (is_parsed) return destination.status();
+    return WithContext(destination.status(), StrFormat("%s for --target %s", Name(start.stage), options.target));
+  }
+  StageRunner stages(hooks, options.dump_directory);
+  return Finish(std::move(start), *destination, options, stages);
+}
+
+// `path` is empty for bytes from memory.
+StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const CompileOptions& options,
+                             const CompileHooks& hooks) {
+  const auto named = [&](StatusOr<Artifact> result) {
+    return path.empty() ? std::move(result) : WithContext(std::move(result), Printable(path));
+  };
+  if (IsStageFile(model)) return named(FromStageFile(model, options, hooks));
+  KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
+  if (Program::Recognizes(model))
+    return named(Invalid("this is already a compiled network; give the ONNX or TFLite model"));
+
+  StatusOr<Graph> graph =
+      ImportModel(model, {.input_shapes = options.input_shapes,
+                          .outputs = options.outputs,
+                          .directory = path.empty() ? "" : std::filesystem::absolute(path).parent_path(),
+                          .known_input = hooks.known_input,
+                          .on_note = [&](const std::string& message) { Note(hooks, message); },
+                          .kept = options.keep});
+  return named(graph.ok() ? FromGraph(*std::move(graph), destination, options, hooks) : graph.status());
 }
 
 }  // namespace
 
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const CompileHooks& hooks) {
-  return Guarded([&]() -> StatusOr<Artifact> {
-    KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, hooks));
-    return CompileFor(destination, std::move(graph), options, hooks);
+  return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
+    KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
+    return FromGraph(std::move(graph), destination, options, hooks);
   });
 }
 
 StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options, const CompileHooks& hooks) {
-  return Guarded([&]() -> StatusOr<Artifact> {
-    KILN_RETURN_IF_ERROR(ChooseDestination(options, hooks).status());
-    return ImportAndCompile(model, "", options, hooks);
-  });
+  return Cancellable(hooks.is_cancelled, [&] { return FromBytes(model, "", options, hooks); });
 }
 
 StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& options, const CompileHooks& hooks) {
-  return Guarded([&]() -> StatusOr<Artifact> {
-    KILN_RETURN_IF_ERROR(ChooseDestination(options, hooks).status());
+  return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
     KILN_ASSIGN_OR_RETURN(const Bytes model, ReadFile(path));
-    return WithContext(ImportAndCompile(model, std::filesystem::absolute(path).parent_path(), options, hooks),
-                       Printable(path));
+    return FromBytes(model, path, options, hooks);
+  });
+}
+
+std::string CompanionPath(const std::string& path, const Companion& companion) {
+  return std::filesystem::path(path).replace_extension().string() + companion.suffix;
+}
+
+Status WriteArtifact(const Artifact& artifact, const std::string& path,
+                     std::span<const std::pair<std::string, ByteView>> further) {
+  return Guarded([&] {
+    std::vector<std::pair<std::string, ByteView>> files(further.begin(), further.end());
+    for (const Companion& companion : artifact.companions)
+      files.emplace_back(CompanionPath(path, companion), companion.bytes);
+    files.emplace_back(path, artifact.bytes);
+    return WriteFiles(files);
   });
 }
 

@@ -11,11 +11,19 @@ struct Destination {
 };
 
 /// Also checks that the options make sense together, so that bad usage is found before any work is done.
-StatusOr<Destination> ChooseDestination(const CompileOptions& options, const CompileHooks& hooks);
+StatusOr<Destination> ChooseDestination(const CompileOptions& options, bool calibrated);
 
-inline void Warn(const CompileHooks& hooks, const std::string& message) {
-  if (const auto& hook = hooks.on_warning ? hooks.on_warning : hooks.on_note) hook(message);
+inline void Note(const CompileHooks& hooks, std::string message) {
+  if (hooks.on_diagnostic) hooks.on_diagnostic({Diagnostic::Severity::kNote, std::move(message)});
 }
+
+inline void Warn(const CompileHooks& hooks, std::string message) {
+  if (hooks.on_diagnostic) hooks.on_diagnostic({Diagnostic::Severity::kWarning, std::move(message)});
+}
+
+/// The keys of CompileOptions::pipeline.
+std::span<const OptionInfo> PipelineOptionTable();
+Status CheckPipelineOption(std::string_view key, std::string_view value);
 
 StatusOr<Normalization> ChooseNormalization(const CompileOptions& options);
 
@@ -28,7 +36,10 @@ Status DescribePreprocessing(const CompileOptions& options, std::vector<TensorIn
 /// Makes the options' normalisation and channel order explicit nodes after each image input.
 Pass AddPreprocessing(const CompileOptions& options);
 
+/// Completes the NetInfo of a graph of any stage, whose steps and memory are filled in already.
+Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options, NetInfo& info);
+
 /// Names the worst output and the layer where the loss begins, if quantisation lost much.
-std::optional<std::string> PoorResultWarning(const QuantizationReport& report);
+std::optional<Diagnostic> PoorResultWarning(const QuantizationReport& report);
 
 }  // namespace kiln

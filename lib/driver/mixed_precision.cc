@@ -21,7 +21,7 @@ double WorstError(const Artifact& artifact) {
 
 class Search {
  public:
-  Search(const Graph& parsed, const Job& job, const CompileHooks& hooks)
+  Search(const Checkpoint& parsed, const Job& job, const CompileHooks& hooks)
       : parsed_(parsed), job_(job), hooks_(hooks), bound_(job.options.quantization.max_error.value_or(0)) {}
 
   // Bisects for the fewest of the most harmful layers, and then drops any of those that is not needed after all.
@@ -51,7 +51,7 @@ class Search {
       fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(i));
       KILN_RETURN_IF_ERROR(Suffices(fewer).status());
     }
-    Note(DescribeCost(plain.artifact, best_));
+    Note(hooks_, DescribeCost(plain.artifact, best_));
     return WithNamed(kept_);
   }
 
@@ -67,14 +67,11 @@ class Search {
     return all;
   }
 
-  void Note(const std::string& message) const {
-    if (hooks_.on_note) hooks_.on_note(message);
-  }
-
   StatusOr<Outcome> Try(const Names& chosen, bool rank_layers) const {
     const CompileHooks silent;
     StageRunner stages(silent, "");
-    StatusOr<Outcome> outcome = RunPipeline(parsed_.Clone(), job_, stages, WithNamed(chosen), rank_layers);
+    Checkpoint start{.graph = parsed_.graph.Clone(), .float_layers = WithNamed(chosen)};
+    StatusOr<Outcome> outcome = RunPipeline(std::move(start), Stage::kGenerated, job_, stages, rank_layers);
     if (chosen.empty()) return outcome;
     return WithContext(std::move(outcome), StrFormat("with %d layers in float for --max-error", chosen.size()));
   }
@@ -83,7 +80,7 @@ class Search {
   StatusOr<bool> Suffices(const Names& chosen) {
     KILN_ASSIGN_OR_RETURN(Outcome outcome, Try(chosen, false));
     const double error = WorstError(outcome.artifact);
-    Note(StrFormat("with %d layers in float the error is %.4f", chosen.size(), error));
+    Note(hooks_, StrFormat("with %d layers in float the error is %.4f", chosen.size(), error));
     if (error > bound_) return false;
     kept_ = chosen;
     best_ = std::move(outcome.artifact);
@@ -105,7 +102,7 @@ class Search {
     return text;
   }
 
-  const Graph& parsed_;
+  const Checkpoint& parsed_;
   const Job& job_;
   const CompileHooks& hooks_;
   double bound_;
@@ -115,7 +112,8 @@ class Search {
 
 }  // namespace
 
-StatusOr<std::vector<std::string>> ChooseFloatLayers(const Graph& parsed, const Job& job, const CompileHooks& hooks) {
+StatusOr<std::vector<std::string>> ChooseFloatLayers(const Checkpoint& parsed, const Job& job,
+                                                     const CompileHooks& hooks) {
   if (!job.options.quantization.max_error) return job.options.quantization.float_layers;
   return Search(parsed, job, hooks).Run();
 }

@@ -15,14 +15,6 @@
 namespace kiln {
 namespace {
 
-int NarrowestWeights(const Graph& graph) {
-  int64_t bytes = SizeOf(DType::kFloat32);
-  for (const Node* node : graph.order()) {
-    if (node->op().info().has_weights) bytes = std::min(bytes, SizeOf(node->input(1)->type().dtype));
-  }
-  return static_cast<int>(8 * bytes);
-}
-
 bool HasQuantizedLayers(const Graph& graph) {
   return std::ranges::any_of(graph.order(), [](const Node* node) {
     return node->op().info().has_weights && node->result()->type().quantization;
@@ -39,36 +31,47 @@ Status CheckLayerNames(const Graph& graph, const std::vector<std::string>& names
   return OkStatus();
 }
 
+TargetSettings SettingsOf(const Job& job) {
+  const CompileOptions& options = job.options;
+  TargetSettings settings{.format = std::string(job.format.name),
+                          .options = options.target_options,
+                          .weight_bits = options.quantization.weight_bits,
+                          .least_memory = options.least_memory,
+                          .memory_limit = options.memory_limit,
+                          .fuse = !options.no_fusion,
+                          .share_memory = !options.no_memory_sharing};
+  if (!options.output_name.empty()) settings.name = std::filesystem::path(options.output_name).stem();
+  return settings;
+}
+
 class Pipeline {
  public:
-  Pipeline(Graph graph, const Job& job, StageRunner& stages, const std::vector<std::string>& float_layers)
-      : graph_(std::move(graph)),
+  Pipeline(Checkpoint start, const Job& job, StageRunner& stages)
+      : state_(std::move(start)),
+        graph_(state_.graph),
         job_(job),
         machine_(job.machine),
         stages_(stages),
         hooks_(stages.hooks()),
-        float_layers_(float_layers),
-        settings_{std::string(job.format.name), job.options.target_options, job.options.quantization.weight_bits} {
+        settings_(SettingsOf(job)) {
     settings_.will_quantize = [this](const Node& node) {
-      return quantizes_ && std::ranges::count(float_layers_, node.name) == 0;
+      return state_.quantizes && std::ranges::count(state_.float_layers, node.name) == 0;
     };
   }
 
-  StatusOr<Outcome> Run(bool rank_layers) {
-    KILN_RETURN_IF_ERROR(Optimize());
-    if (quantizes_) KILN_RETURN_IF_ERROR(Quantize(rank_layers));
-    KILN_RETURN_IF_ERROR(Adapt());
-    KILN_ASSIGN_OR_RETURN(Artifact artifact, Generate());
+  StatusOr<Outcome> Run(Stage end, bool rank_layers) {
+    const auto is_due = [&](Stage stage) { return state_.stage < stage && stage <= end; };
+    if (is_due(Stage::kOptimized)) KILN_RETURN_IF_ERROR(Optimize());
+    if (is_due(Stage::kQuantized)) KILN_RETURN_IF_ERROR(Quantize(rank_layers));
+    if (is_due(Stage::kAdapted)) KILN_RETURN_IF_ERROR(Adapt());
+    KILN_ASSIGN_OR_RETURN(Artifact artifact, end == Stage::kGenerated ? Generate() : Save());
+    artifact.quantization = state_.quantization;
     KILN_RETURN_IF_ERROR(Measure(artifact));
-    if (hooks_.on_stage) hooks_.on_stage(Stage::kGenerated);
+    if (end == Stage::kGenerated && hooks_.on_stage) hooks_.on_stage(end);
     return Outcome{std::move(artifact), std::move(findings_.ranked_layers)};
   }
 
  private:
-  void Note(const std::string& message) const {
-    if (hooks_.on_note) hooks_.on_note(message);
-  }
-
   void AddTargetPasses(Stage stage, PassManager& passes) const {
     for (const Target* target : machine_.targets()) {
       if (target->add_passes) target->add_passes(stage, settings_, passes);
@@ -80,22 +83,26 @@ class Pipeline {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
     const Target& target = machine_.target();
-    quantizes_ =
+    state_.quantizes =
         target.quantization && (job_.calibration.available() || (!target.native && HasQuantizedLayers(graph_)));
-    if (target.quantization && !target.native && !quantizes_) {
-      Note("without --calibration the network stays float, and devices that need integers stay idle");
+    if (target.quantization && !target.native && !state_.quantizes) {
+      Note(hooks_, "without --calibration the network stays float, and devices that need integers stay idle");
     }
     PassManager passes = stages_.NewPasses();
     AddTargetPasses(Stage::kOptimized, passes);
     passes.Add(EliminateDeadCode()).Add(AssignDevices(machine_, settings_.will_quantize));
-    if (quantizes_) {
+    if (state_.quantizes) {
       passes.Add(ReadPixelsDirectly(machine_, settings_.will_quantize))
           .Add(AssignDevices(machine_, settings_.will_quantize));
     }
-    return stages_.Run(Stage::kOptimized, passes, graph_);
+    return stages_.Run(Stage::kOptimized, passes, state_);
   }
 
   Status Quantize(bool rank_layers) {
+    if (!state_.quantizes) {
+      state_.stage = Stage::kQuantized;
+      return OkStatus();
+    }
     KILN_ASSIGN_OR_RETURN(Calibration calibration, job_.calibration.For(graph_));
     // The samples are run several times over. Progress is told as if each were run once.
     if (hooks_.on_calibration) {
@@ -108,8 +115,10 @@ class Pipeline {
                                       job_.options.quantization, std::move(calibration), settings_.will_quantize,
                                       rank_layers};
     KILN_RETURN_IF_ERROR(
-        stages_.Run(Stage::kQuantized, stages_.NewPasses().Add(QuantizeGraph(machine_, request, findings_)), graph_));
-    for (const std::string& note : findings_.notes) Note(note);
+        stages_.Run(Stage::kQuantized, stages_.NewPasses().Add(QuantizeGraph(machine_, request, findings_)), state_));
+    for (const std::string& note : findings_.notes) Note(hooks_, note);
+    if (findings_.reference)
+      state_.quantization.emplace(std::move(findings_.report)).float_layers = state_.float_layers;
     return OkStatus();
   }
 
@@ -119,43 +128,54 @@ class Pipeline {
     AddTargetPasses(Stage::kAdapted, passes);
     // The second assignment is for the nodes that were added since the first.
     passes.Add(FoldConstants()).Add(AssignDevices(machine_)).Add(InsertCopies(machine_));
-    return stages_.Run(Stage::kAdapted, passes, graph_);
+    return stages_.Run(Stage::kAdapted, passes, state_);
   }
 
   StatusOr<Artifact> Generate() {
     KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_, settings_));
-    KILN_RETURN_IF_ERROR(DescribePreprocessing(job_.options, plan.info.inputs));
     plan.info.format = job_.format.name;
-    plan.info.bits = NarrowestWeights(graph_);
+    KILN_RETURN_IF_ERROR(CompleteNetInfo(graph_, machine_, job_.options, plan.info));
     KILN_ASSIGN_OR_RETURN(Bytes bytes, job_.format.write(plan, settings_));
     std::vector<Companion> companions;
     if (job_.format.write_companions) {
       KILN_ASSIGN_OR_RETURN(companions, job_.format.write_companions(plan, settings_));
     }
-    return Artifact{.info = std::move(plan.info), .bytes = std::move(bytes), .companions = std::move(companions)};
+    NetInfo info = plan.info;
+    return Artifact{.info = std::move(info),
+                    .bytes = std::move(bytes),
+                    .companions = std::move(companions),
+                    .plan = std::make_shared<const Plan>(std::move(plan))};
   }
 
-  // The outputs are measured on the file itself, so that the device's own arithmetic counts. Where nothing here runs
-  // such a file, the quantised graph's figures stand.
-  Status Measure(Artifact& artifact) {
-    if (!findings_.reference) return OkStatus();
-    QuantizationReport& report = artifact.quantization.emplace(std::move(findings_.report));
-    report.float_layers = float_layers_;
-    if (const StatusOr<GraphRunner> run = RunnerFor(artifact); run.ok()) {
-      KILN_ASSIGN_OR_RETURN(report.outputs, findings_.reference->Compare(*run));
+  StatusOr<Artifact> Save() {
+    state_.options = job_.options;
+    if (state_.stage > Stage::kParsed) state_.options.target = machine_.target().name;
+    KILN_ASSIGN_OR_RETURN(NetInfo info, DescribeCheckpoint(state_));
+    KILN_ASSIGN_OR_RETURN(Bytes bytes, WriteStageFile(state_));
+    return Artifact{.info = std::move(info), .bytes = std::move(bytes)};
+  }
+
+  // The outputs are measured on the file itself, so that the device's own arithmetic counts. The quantised graph's
+  // figures stand where nothing here runs such a file, and where an earlier call did the quantising.
+  Status Measure(Artifact& artifact) const {
+    if (!artifact.quantization) return OkStatus();
+    if (findings_.reference && artifact.plan) {
+      if (const StatusOr<GraphRunner> run = RunnerFor(artifact); run.ok()) {
+        KILN_ASSIGN_OR_RETURN(artifact.quantization->outputs, findings_.reference->Compare(*run));
+      }
     }
-    if (const std::optional<std::string> warning = PoorResultWarning(report)) Warn(hooks_, *warning);
+    const std::optional<Diagnostic> warning = PoorResultWarning(*artifact.quantization);
+    if (warning && hooks_.on_diagnostic) hooks_.on_diagnostic(*warning);
     return OkStatus();
   }
 
-  Graph graph_;
+  Checkpoint state_;
+  Graph& graph_;
   const Job& job_;
   const Machine& machine_;
   StageRunner& stages_;
   const CompileHooks& hooks_;
-  const std::vector<std::string>& float_layers_;
   TargetSettings settings_;
-  bool quantizes_ = false;
   size_t progress_ = 0;
   QuantizationFindings findings_;
 };
@@ -177,16 +197,17 @@ Status StageRunner::Dump(const Pass& pass, const Graph& graph) {
   return WriteFile(stem + ".dot", AsBytes(ToGraphviz(graph)));
 }
 
-Status StageRunner::Run(Stage stage, const PassManager& passes, Graph& graph) const {
-  KILN_RETURN_IF_ERROR(passes.Run(graph));
+Status StageRunner::Run(Stage stage, const PassManager& passes, Checkpoint& checkpoint) const {
+  KILN_RETURN_IF_ERROR(passes.Run(checkpoint.graph));
   KILN_RETURN_IF_ERROR(dump_status_);
+  checkpoint.graph.Renumber();  // So that what follows is the same whether or not the graph goes through a file.
+  checkpoint.stage = stage;
   if (hooks_.on_stage) hooks_.on_stage(stage);
   return OkStatus();
 }
 
-StatusOr<Outcome> RunPipeline(Graph graph, const Job& job, StageRunner& stages,
-                              const std::vector<std::string>& float_layers, bool rank_layers) {
-  return Pipeline(std::move(graph), job, stages, float_layers).Run(rank_layers);
+StatusOr<Outcome> RunPipeline(Checkpoint start, Stage end, const Job& job, StageRunner& stages, bool rank_layers) {
+  return Pipeline(std::move(start), job, stages).Run(end, rank_layers);
 }
 
 }  // namespace kiln

@@ -1,8 +1,9 @@
-// One run from a parsed graph to an artifact.
+// One run from a graph of any stage to an artifact.
 #pragma once
 
 #include "driver/calibration.h"
 #include "driver/internal.h"
+#include "driver/stage_file.h"
 
 namespace kiln {
 
@@ -28,7 +29,8 @@ class StageRunner {
 
   const CompileHooks& hooks() const { return hooks_; }
   PassManager NewPasses();
-  Status Run(Stage stage, const PassManager& passes, Graph& graph) const;
+  /// Runs the last passes on the way to `stage`.
+  Status Run(Stage stage, const PassManager& passes, Checkpoint& checkpoint) const;
 
  private:
   Status Dump(const Pass& pass, const Graph& graph);
@@ -39,10 +41,11 @@ class StageRunner {
   Status dump_status_;
 };
 
-StatusOr<Outcome> RunPipeline(Graph graph, const Job& job, StageRunner& stages,
-                              const std::vector<std::string>& float_layers, bool rank_layers = false);
+StatusOr<Outcome> RunPipeline(Checkpoint start, Stage end, const Job& job, StageRunner& stages,
+                              bool rank_layers = false);
 
 /// The options' float layers, and as few more as it finds that bring every output within the options' `max_error`.
-StatusOr<std::vector<std::string>> ChooseFloatLayers(const Graph& parsed, const Job& job, const CompileHooks& hooks);
+StatusOr<std::vector<std::string>> ChooseFloatLayers(const Checkpoint& parsed, const Job& job,
+                                                     const CompileHooks& hooks);
 
 }  // namespace kiln

@@ -69,6 +69,9 @@ Status PreprocessImages(Graph& graph, const CompileOptions& options) {
 
 }  // namespace
 
+std::span<const OptionInfo> PipelineOptionTable() { return {}; }
+Status CheckPipelineOption(std::string_view, std::string_view) { return OkStatus(); }
+
 StatusOr<Normalization> ChooseNormalization(const CompileOptions& options) {
   if (options.normalize == "0to1") return Normalization{{0}, {255}, options.bgr};
   if (options.normalize == "n1to1") return Normalization{{127.5}, {127.5}, options.bgr};

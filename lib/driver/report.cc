@@ -1,31 +1,43 @@
-#include <algorithm>
+#include "kiln/driver/report.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <cmath>
 
 #include "driver/internal.h"
+#include "driver/report_json.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 // Sound 8-bit networks have a cosine above the first, and layers above the second.
 constexpr double kPoorCosine = 0.95;
 constexpr double kPoorDecibels = 15;
 
-Json ToJson(const QuantizationReport& report, const NetInfo& info) {
-  Json json = {
-      {"samples", report.samples}, {"ranges", Name(report.ranges)},       {"outputs", Json::array()},
-      {"layers", Json::array()},   {"float_layers", report.float_layers}, {"float_macs", FloatMacs(report, info)}};
+}  // namespace
+
+void to_json(Json& json, const QuantizationReport& report) {
+  json = {{"samples", report.samples},
+          {"ranges", Name(report.ranges)},
+          {"outputs", Json::array()},
+          {"layers", Json::array()},
+          {"float_layers", report.float_layers}};
   for (const auto& [name, cosine, error] : report.outputs)
     json["outputs"].push_back({{"name", name}, {"cosine", cosine}, {"error", error}});
   for (const auto& [name, op, snr_db] : report.layers)
     json["layers"].push_back({{"name", name}, {"op", op}, {"snr_db", snr_db}});
-  return json;
 }
 
-}  // namespace
+void from_json(const Json& json, QuantizationReport& report) {
+  using enum RangeMethod;
+  report = {json.at("samples"), ParseEnum({kAuto, kMinMax, kPercentile, kKl, kMse}, json.at("ranges"))};
+  const auto number = [](const Json& value) { return value.is_null() ? NAN : value.get<double>(); };
+  for (const Json& output : json.at("outputs"))
+    report.outputs.push_back({output.at("name"), number(output.at("cosine")), number(output.at("error"))});
+  for (const Json& layer : json.at("layers"))
+    report.layers.push_back({layer.at("name"), layer.at("op"), number(layer.at("snr_db"))});
+  json.at("float_layers").get_to(report.float_layers);
+}
 
 int64_t FloatMacs(const QuantizationReport& report, const NetInfo& info) {
   int64_t macs = 0;
@@ -35,12 +47,15 @@ int64_t FloatMacs(const QuantizationReport& report, const NetInfo& info) {
 }
 
 std::string ReportJson(const Artifact& artifact) {
-  Json json = Json::parse(ToJson(artifact.info));
-  if (artifact.quantization) json["quantization"] = ToJson(*artifact.quantization, artifact.info);
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  Json json = artifact.info;
+  if (artifact.quantization) {
+    json["quantization"] = *artifact.quantization;
+    json["quantization"]["float_macs"] = FloatMacs(*artifact.quantization, artifact.info);
+  }
+  return Dump(json, 1) + "\n";
 }
 
-std::optional<std::string> PoorResultWarning(const QuantizationReport& report) {
+std::optional<Diagnostic> PoorResultWarning(const QuantizationReport& report) {
   const auto output = std::ranges::min_element(report.outputs, {}, &QuantizationReport::Output::cosine);
   if (output == report.outputs.end() || output->cosine >= kPoorCosine) return std::nullopt;
   std::string text = StrFormat("quantisation lost much: output %s has a cosine of %.3f with the float network. ",
@@ -50,9 +65,10 @@ std::optional<std::string> PoorResultWarning(const QuantizationReport& report) {
   if (!is_bad) layer = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
   if (layer != report.layers.end()) {
     text += StrFormat("The %s layer is %s (%s), with a signal-to-noise ratio of %.1f dB. ",
-                      is_bad ? "first bad" : "worst", Quoted(layer->name), layer->op, layer->snr_db);
+                      is_bad ? "first bad" : "worst", Quoted(layer->name), Printable(layer->op), layer->snr_db);
   }
-  return text + "Check the samples and their normalisation, or keep layers in float with --max-error or --float-layer";
+  text += "Check the samples and their normalisation, or keep layers in float with --max-error or --float-layer";
+  return Diagnostic{Diagnostic::Severity::kWarning, text, layer != report.layers.end() ? layer->name : ""};
 }
 
 }  // namespace kiln

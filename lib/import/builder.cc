@@ -89,13 +89,13 @@ StatusOr<std::vector<Value*>> ModelBuilder::AddInputs(const std::vector<Declared
   return values;
 }
 
-Status ModelBuilder::AddOutput(const std::string& name, Value* value) {
+Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept) {
   // An output's shape says little about its layout, and a model that departs from its format's does so at both ends.
   const std::vector<TensorInfo> inputs = InputInfo(graph_);
   const auto image =
       std::ranges::find_if(inputs, [](const TensorInfo& input) { return input.layout != Layout::kNone; });
   const Layout layout = image != inputs.end() ? image->layout : usual_layout_;
-  return graph_.AddOutput(name, value, value->type().rank() == 4 ? layout : Layout::kNone);
+  return graph_.AddOutput(name, value, value->type().rank() == 4 ? layout : Layout::kNone, kept);
 }
 
 void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {

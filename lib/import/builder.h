@@ -32,7 +32,7 @@ class ModelBuilder {
   ModelBuilder(const ImportOptions& options, Layout usual_layout) : options_(options), usual_layout_(usual_layout) {}
 
   StatusOr<std::vector<Value*>> AddInputs(const std::vector<DeclaredInput>& inputs);
-  Status AddOutput(const std::string& name, Value* value);
+  Status AddOutput(const std::string& name, Value* value, bool kept);
 
   /// Names the nodes that are added from now on.
   void BeginNode(std::string name) { node_name_ = std::move(name); }

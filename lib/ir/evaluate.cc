@@ -31,7 +31,7 @@ class LiveValues {
   std::unordered_map<const Value*, Entry> entries_;
 };
 
-StatusOr<std::vector<Tensor>> EvaluateVerified(const Graph& graph, Tensors inputs) {
+StatusOr<std::vector<Tensor>> EvaluateVerified(const Graph& graph, Tensors inputs, const NodeObserver& observer) {
   LiveValues live;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Node& input = *graph.inputs()[i];
@@ -47,6 +47,7 @@ StatusOr<std::vector<Tensor>> EvaluateVerified(const Graph& graph, Tensors input
     for (const Value* value : node->inputs()) operands.push_back(live.Take(value));
     StatusOr<std::vector<Tensor>> results = node->op().Evaluate(operands, node->result_types());
     if (!results.ok()) return AtNode(results.status(), *node);
+    if (observer) observer(*node, *results);
     for (size_t i = 0; i < results->size(); ++i) live.Set(node->result(i), (*results)[i]);
   }
   std::vector<Tensor> outputs;
@@ -56,13 +57,13 @@ StatusOr<std::vector<Tensor>> EvaluateVerified(const Graph& graph, Tensors input
 
 }  // namespace
 
-StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs) {
+StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs, const NodeObserver& observer) {
   return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
     if (inputs.size() != graph.inputs().size()) {
       return BadUsage("the graph takes %d inputs, not %d", graph.inputs().size(), inputs.size());
     }
     KILN_RETURN_IF_ERROR(Verify(graph));
-    return EvaluateVerified(graph, inputs);
+    return EvaluateVerified(graph, inputs, observer);
   });
 }
 

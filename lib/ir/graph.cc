@@ -70,10 +70,10 @@ StatusOr<Value*> Graph::AddInput(std::string name, TensorType type, Layout layou
   return node->result();
 }
 
-Status Graph::AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout) {
+Status Graph::AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout, bool kept) {
   KILN_RETURN_IF_ERROR(value.status());
   KILN_RETURN_IF_ERROR(CheckLayout((*value)->type(), layout));
-  KILN_ASSIGN_OR_RETURN(Node* node, AddNode(Output{layout}, {&*value, 1}, std::move(name)));
+  KILN_ASSIGN_OR_RETURN(Node* node, AddNode(Output{layout, kept}, {&*value, 1}, std::move(name)));
   outputs_.push_back(node);
   return OkStatus();
 }
@@ -163,7 +163,7 @@ Status Graph::RedefineInput(Node& input, const Input& definition) {
 
 void Graph::RedefineOutput(Node& output, Value* value, Layout layout) {
   SetInput({&output, 0}, value);
-  output.op_ = Output{layout};
+  output.op_ = Output{layout, NodeRef<Output>(output)->kept};
 }
 
 void Graph::EraseIfDead(Node& node) {
@@ -185,6 +185,25 @@ void Graph::EraseDeadNodes() {
   for (const std::unique_ptr<Node>& node : nodes_) {
     if (node) EraseIfDead(*node);
   }
+}
+
+void Graph::Renumber(std::span<Node* const> nodes) {
+  std::vector<std::unique_ptr<Node>> renumbered(nodes.size());
+  for (size_t id = 0; id < nodes.size(); ++id) {
+    renumbered[id] = std::move(nodes_[std::exchange(nodes[id]->id_, id)]);
+    for (Value& result : nodes[id]->results_) result.uses_.clear();
+  }
+  nodes_ = std::move(renumbered);
+  for (const std::unique_ptr<Node>& node : nodes_) {
+    for (size_t i = 0; i < node->inputs_.size(); ++i) Link({node.get(), i}, node->inputs_[i]);
+  }
+  order_.clear();
+}
+
+void Graph::Renumber() {
+  std::vector<Node*> nodes = Snapshot();
+  std::ranges::sort(nodes, {}, &Node::id);
+  Renumber(nodes);
 }
 
 StatusOr<Node*> Graph::AddNode(Op op, std::span<Value* const> inputs, std::string name) {
@@ -238,8 +257,25 @@ std::vector<TensorInfo> InputInfo(const Graph& graph) {
 
 std::vector<TensorInfo> OutputInfo(const Graph& graph) {
   std::vector<TensorInfo> info;
-  for (Node* node : graph.outputs())
-    info.push_back({node->name, node->input()->type(), NodeRef<Output>(*node)->layout});
+  for (Node* node : graph.outputs()) {
+    const NodeRef<Output> output(*node);
+    info.push_back({.name = node->name, .type = node->input()->type(), .layout = output->layout, .kept = output->kept});
+  }
+  return info;
+}
+
+StepInfo DescribeStep(const Node& node) {
+  const std::string_view op = node.op().name();
+  StepInfo info{.name = node.name,
+                .op = std::string(op.substr(op.find('.') + 1)),  // Without a target's prefix.
+                .device = node.device,
+                .macs = node.op().Macs(node.input_types(), node.result()->type()),
+                .notes = node.notes,
+                .output_types = node.result_types()};
+  for (const Value* input : node.inputs()) {
+    if (input->constant() == nullptr) info.input_shapes.push_back(input->shape());
+  }
+  for (const Value& result : node.results()) info.output_shapes.push_back(result.shape());
   return info;
 }
 

@@ -13,6 +13,19 @@ bool ShareOneEncoding(Types types) {
          });
 }
 
+const Op* Op::Find(std::string_view name) {
+  const auto found = std::ranges::find(Registry<Op>(), name, &Op::name);
+  return found != Registry<Op>().end() ? &*found : nullptr;
+}
+
+StatusOr<Op> Op::WithAttributes(std::span<const Attribute> changed) const {
+  const auto alike = [](const Attribute& a, const Attribute& b) { return a.value.index() == b.value.index(); };
+  if (!std::ranges::equal(changed, attributes(), alike)) return BadUsage("these are not the fields of %s", name());
+  std::span<const Attribute> rest = changed;
+  if (std::optional<Op> op = self_->Take(rest)) return *std::move(op);
+  return Invalid("field %s of %s cannot have that value", changed[changed.size() - rest.size() - 1].name, name());
+}
+
 StatusOr<std::vector<TensorType>> Op::InferTypes(Types inputs) const {
   CancellationPoint();  // Whatever builds or verifies a graph comes here for each node.
   if (info().inputs == OpInfo::kOneOrMore ? inputs.empty() : std::ssize(inputs) != info().inputs) {

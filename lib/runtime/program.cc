@@ -84,7 +84,7 @@ Status Session::SetThreadPool(std::shared_ptr<ThreadPool> pool) {
   });
 }
 
-StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs) {
+StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs, const StepObserver& observer) {
   return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
     for (size_t i = 0; i < std::min(inputs.size(), info_->inputs.size()); ++i) {
       const TensorInfo& input = info_->inputs[i];
@@ -98,7 +98,9 @@ StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs) {
     std::vector<std::span<uint8_t>> output_bytes;
     for (const TensorInfo& output : info_->outputs)
       output_bytes.push_back(outputs.emplace_back(output.type).mutable_bytes());
-    KILN_RETURN_IF_ERROR(Run(input_bytes, output_bytes));
+    KILN_RETURN_IF_ERROR(CheckSizes<ByteView>("input", info_->inputs, input_bytes));
+    KILN_RETURN_IF_ERROR(observer ? backend_->Trace(input_bytes, output_bytes, observer)
+                                  : backend_->Run(input_bytes, output_bytes));
     return outputs;
   });
 }

@@ -52,16 +52,7 @@ std::vector<Node*> ExecutionOrder(std::span<Node* const> nodes) {
 }
 
 StepInfo DescribeStep(const Node& node, const Layer& layer) {
-  const std::string_view op = node.op().name();
-  StepInfo info{.name = node.name,
-                .op = std::string(op.substr(op.find('.') + 1)),  // Without a target's prefix.
-                .device = node.device,
-                .macs = node.op().Macs(node.input_types(), node.result()->type()),
-                .notes = node.notes};
-  for (const Value* input : node.inputs()) {
-    if (input->constant() == nullptr) info.input_shapes.push_back(input->shape());
-  }
-  for (const Value& result : node.results()) info.output_shapes.push_back(result.shape());
+  StepInfo info = kiln::DescribeStep(node);
   info.notes.insert(info.notes.end(), layer.notes.begin(), layer.notes.end());
   return info;
 }

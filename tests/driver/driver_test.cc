@@ -20,20 +20,21 @@ TEST_CASE("options are parsed from text, and a wrong value changes nothing") {
   CHECK(options.target_options.empty());
 }
 
-TEST_CASE("every option is in the manual") {
-  const std::string page(AsText(Must(ReadFile(KILN_DOCS_DIR "/command.md"))));
-  for (const OptionInfo& info : AllOptions()) CHECK_THAT(page, Catch::Contains(StrFormat("| `--%s", info.key)));
-}
-
 TEST_CASE("the output's suffix chooses the target, unless that contradicts a choice") {
-  CompileOptions options;
-  Must(options.SetFromOutputName("dir.kiln/NET.KMODEL"));
-  CHECK(std::pair(options.target, options.format) == std::pair<std::string, std::string>("k210", "kmodel"));
-  Must(CompileOptions{.target = "k210"}.SetFromOutputName("net.bin"));
-  ExpectError(CompileOptions{}.SetFromOutputName("net.bin"), {".kiln (cpu)", ".kmodel (k210)"});
-  ExpectError(CompileOptions{.target = "k210"}.SetFromOutputName("net.kiln"), {"must end in .kmodel"});
-  ExpectError(CompileOptions{.format = "kmodel-v9"}.SetFromOutputName("net.kmodel"), {"'kmodel-v9'", "kmodel-v4"});
-  ExpectError(CompileOptions{.target = "gpu"}.SetFromOutputName("net.kiln"), {"'gpu'", "cpu, k210"});
+  const auto compile = [](const std::string& name, CompileOptions options = {}) {
+    TestGraph g;
+    g.Out(g.Relu(g.In({1, 4})));
+    options.output_name = name;
+    return Compile(std::move(g.graph), options);
+  };
+  CHECK(Must(compile("dir.kiln/NET.KMODEL")).info.target == "k210");
+  CHECK(Must(compile("net.bin", {.target = "k210"})).info.target == "k210");
+  ExpectError(compile("net.bin"), {".kiln (cpu)", ".kmodel (k210)"});
+  ExpectError(compile("net.kiln", {.target = "k210"}), {"must end in .kmodel"});
+  ExpectError(compile("net.kmodel", {.format = "kmodel-v9"}), {"'kmodel-v9'", "kmodel-v4"});
+  ExpectError(compile("net.kiln", {.target = "gpu"}), {"'gpu'", "cpu, k210"});
+  ExpectError(compile("net.json"), {"--stop-after"});
+  ExpectError(compile("net.kiln", {.stop_after = Stage::kParsed}), {"must end in .json"});
 }
 
 TEST_CASE("options that do not fit together, or do not fit the model, are refused") {

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kiln/base/similarity.h"
+#include "kiln/driver/report.h"
 #include "quantize/quantize_on.h"
 
 namespace kiln::test {
@@ -19,8 +20,9 @@ SampleList RandomSamples(const Graph& graph, size_t count) {
 struct Compiled {
   Compiled(const Graph& graph, const CompileOptions& options, const SampleList& samples) {
     CompileHooks hooks = CalibrateOn(samples);
-    hooks.on_note = [&](const std::string& message) { notes += message + "\n"; };
-    hooks.on_warning = [&](const std::string& message) { warnings += message + "\n"; };
+    hooks.on_diagnostic = [&](const Diagnostic& told) {
+      (told.severity == Diagnostic::Severity::kNote ? notes : warnings) += told.message + "\n";
+    };
     artifact = Must(Compile(graph.Clone(), options, hooks));
     report = artifact.quantization.value_or(QuantizationReport{});
   }

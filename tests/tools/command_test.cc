@@ -192,9 +192,12 @@ TEST_CASE("a model can be cut at named tensors") {
   CHECK_THAT(Kiln({"info", Demo("model.onnx"), "--output", "absent"}).err, Contains("'absent'"));
 }
 
-TEST_CASE("the operator tables in the manual are current") {
-  INFO("To bring them up to date: kiln operators > docs/operators.md");
-  CHECK(Succeeds({"operators"}).out == Text(KILN_DOCS_DIR "/operators.md"));
+TEST_CASE("the generated pages of the manual are current") {
+  for (const auto& [command, page] :
+       {std::pair{"operators", "operators.md"}, {"options", "options.md"}, {"schema", "config.schema.json"}}) {
+    INFO(StrFormat("To bring it up to date: kiln %s > docs/%s", command, page));
+    CHECK(Succeeds({command}).out == Text(StrFormat("%s/%s", KILN_DOCS_DIR, page)));
+  }
 }
 
 TEST_CASE("both ResNets keep their top-1 to within a point on the simulated K210", "[data]") {

@@ -41,7 +41,7 @@ class Compilation {
   StatusOr<Artifact> Run() {
     options_.format = StrFormat("kmodel-v%d", arguments_.kmodel_version);
     if (arguments_.dump_ir) options_.dump_directory = ".";
-    CompileHooks hooks{.on_note = Note, .on_warning = Warn};
+    CompileHooks hooks{.on_diagnostic = cli::PrintDiagnostic};
     if (arguments_.quantize) {
       KILN_RETURN_IF_ERROR(ChooseQuantization());
       KILN_ASSIGN_OR_RETURN(files_, ListSamples(arguments_));

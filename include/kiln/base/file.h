@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <utility>
 
 #include "kiln/base/bytes.h"
 #include "kiln/base/status.h"
@@ -12,5 +14,8 @@ StatusOr<Bytes> ReadFile(const std::string& path);
 
 /// Writes beside `path` and then renames, so a failure leaves no partial file and keeps an existing one whole.
 Status WriteFile(const std::string& path, ByteView bytes);
+
+/// The same for several files, each a path and its bytes. None is renamed until all are written.
+Status WriteFiles(std::span<const std::pair<std::string, ByteView>> files);
 
 }  // namespace kiln

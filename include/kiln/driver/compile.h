@@ -2,10 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "kiln/base/diagnostic.h"
 #include "kiln/base/net_info.h"
 #include "kiln/driver/options.h"
 #include "kiln/ir/graph.h"
@@ -19,23 +23,26 @@ struct Artifact {
   std::vector<Companion> companions;
   /// Present if the network was calibrated.
   std::optional<QuantizationReport> quantization;
+  /// What the format wrote, for reports. Null for a stage file.
+  std::shared_ptr<const Plan> plan;
 };
 
-/// The NetInfo's JSON, with the quantisation report under "quantization".
-std::string ReportJson(const Artifact& artifact);
+/// Writes the artifact to `path`, its companions beside it, and any further files. After a failure none is written.
+Status WriteArtifact(const Artifact& artifact, const std::string& path,
+                     std::span<const std::pair<std::string, ByteView>> further = {});
 
-/// The multiply-accumulates of the layers that were kept in float.
-int64_t FloatMacs(const QuantizationReport& report, const NetInfo& info);
+/// Where a companion of the file `path` goes.
+std::string CompanionPath(const std::string& path, const Companion& companion);
 
 /// All are optional, and are called on the compiling thread.
 struct CompileHooks {
   /// The graph has reached this stage.
   std::function<void(Stage)> on_stage;
   std::function<void(size_t done, size_t total)> on_calibration;
-  /// Something that the user should know, such as a default that was chosen for them.
-  std::function<void(const std::string& message)> on_note;
-  /// Something that is probably wrong. Without this hook it goes to on_note.
-  std::function<void(const std::string& message)> on_warning;
+  /// Notes and warnings. Errors are in the result, and the reasons for fallbacks in StepInfo::notes.
+  std::function<void(const Diagnostic&)> on_diagnostic;
+  /// Polled often. Once it is true, the compile gives a Cancelled error.
+  std::function<bool()> is_cancelled;
   PassManager::Observer on_pass;
 
   /// See ImportOptions.
@@ -50,7 +57,8 @@ struct CompileHooks {
 /// The same graph and options give the same bytes on one instruction set.
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options = {}, const CompileHooks& hooks = {});
 
-/// Imports an ONNX or TFLite model, and compiles it.
+/// Imports an ONNX or TFLite model and compiles it, or takes a stage file onward. A stage file brings its own options,
+/// and `options` may change only those that no stage has used yet.
 StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options = {}, const CompileHooks& hooks = {});
 
 /// The same from a file. Errors name it, and weights may be in other files within its folder.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,7 @@
 
 namespace kiln {
 
-/// docs/command.md describes each option under its key.
+/// docs/options.md describes each option under its key.
 struct CompileOptions {
   /// With neither, the native target and its first format.
   std::string target;
@@ -43,14 +44,39 @@ struct CompileOptions {
   /// Options that targets declare.
   std::map<std::string, std::string, std::less<>> target_options;
 
-  /// Sets an option from text, as the command line and the C API do. A flag takes "true" or "false".
+  /// Options for the steps around the network, as text. A flag is present only if it is on.
+  std::map<std::string, std::string, std::less<>> pipeline;
+
+  /// Tensors of the source model to give after its outputs.
+  std::vector<std::string> keep;
+
+  /// See TargetSettings.
+  bool least_memory = false;
+  std::optional<int64_t> memory_limit;
+  bool no_fusion = false, no_memory_sharing = false;
+
+  /// Before kGenerated, the artifact is a stage file.
+  Stage stop_after = Stage::kGenerated;
+
+  /// The file that the result is meant for. Its suffix chooses the target and format, where they are not chosen
+  /// already, and its stem names generated source.
+  std::string output_name;
+
+  /// The keys that were set from text. Even at their defaults, these win over a config file or a stage file.
+  std::set<std::string, std::less<>> explicit_keys;
+
+  /// Sets an option from text, as the command line and the C API do. A flag takes "true" or "false". The key "config"
+  /// reads a file, whose values give way to those that are set already. After an error nothing has changed.
   Status Set(std::string_view key, std::string_view value);
 
-  /// Chooses the target and format that write files with this name's suffix, where they are not chosen already.
-  Status SetFromOutputName(std::string_view path);
+  /// Sets the options in the text of a config file, whose paths are relative to `directory`.
+  Status SetFromJson(std::string_view text, const std::string& directory = "");
 };
 
 /// Every option that Set takes, the targets' included.
 std::vector<OptionInfo> AllOptions();
+
+/// The JSON Schema of a config file.
+std::string ConfigSchema();
 
 }  // namespace kiln

@@ -22,6 +22,8 @@ struct ImportOptions {
   std::function<std::optional<Tensor>(size_t index)> known_input;
   /// Optional. Told of each choice that was made for the user, such as a batch size.
   std::function<void(const std::string& message)> on_note;
+  /// Further tensors to give after the outputs, marked as kept. One that is an output already stays just that.
+  std::vector<std::string> kept;
 };
 
 /// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.

@@ -1,7 +1,8 @@
-// An op lists its fields once, and printing and comparison are derived from that list.
+// An op lists its fields once, and printing, comparison and stage files are derived from that list.
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -28,8 +29,11 @@ struct Attribute {
   bool operator==(const Attribute&) const = default;
 };
 
-/// A field is an integer, an enum with a Name() function, an alternative of Attribute::value, or a struct with
-/// Fields().
+constexpr DType Last(DType) { return DType::kBool; }
+constexpr Layout Last(Layout) { return Layout::kNhwc; }
+
+/// A field is an integer, an alternative of Attribute::value, a struct with Fields(), or an enum that counts from 0 and
+/// has two functions: Name(value), and Last(any value), which gives its last enumerator.
 template <class T>
 void AppendAttributes(const std::string& name, const T& value, std::vector<Attribute>& out) {
   if constexpr (requires { T::Fields(); }) {
@@ -43,6 +47,33 @@ void AppendAttributes(const std::string& name, const T& value, std::vector<Attri
     out.emplace_back(name, static_cast<int64_t>(value));
   } else if constexpr (!std::is_empty_v<T>) {
     out.emplace_back(name, value);
+  }
+}
+
+/// The reverse. It takes attributes off the front of `rest`, which must have the types that AppendAttributes gives.
+/// False if the field cannot hold the value, which is then the last one taken.
+template <class T>
+bool TakeAttributes(T& value, std::span<const Attribute>& rest) {
+  if constexpr (requires { T::Fields(); }) {
+    return std::apply([&](auto... field) { return (TakeAttributes(value.*field.member, rest) && ...); }, T::Fields());
+  } else if constexpr (std::is_empty_v<T>) {
+    return true;
+  } else {
+    const auto& given = rest.front().value;
+    rest = rest.subspan(1);
+    if constexpr (std::is_enum_v<T>) {
+      for (int i = 0; i <= static_cast<int>(Last(value)); ++i) {
+        value = static_cast<T>(i);
+        if (Name(value) == std::get<std::string>(given)) return true;
+      }
+      return false;
+    } else if constexpr (std::is_integral_v<T>) {
+      value = static_cast<T>(std::get<int64_t>(given));
+      return static_cast<int64_t>(value) == std::get<int64_t>(given);
+    } else {
+      value = std::get<T>(given);
+      return true;
+    }
   }
 }
 

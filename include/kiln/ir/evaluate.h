@@ -2,14 +2,18 @@
 // passes and targets are tested against.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "kiln/ir/graph.h"
 
 namespace kiln {
 
+/// Sees each node but the inputs and outputs, in order, with its results.
+using NodeObserver = std::function<void(const Node& node, Tensors results)>;
+
 /// Takes one tensor for each input of the graph, of exactly its type, and gives one for each output.
-StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs);
+StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs, const NodeObserver& observer = nullptr);
 
 /// Whether every operand is a constant, so that EvaluateConstant applies. False for a node without operands or results.
 bool IsConstantExpression(const Node& node);

@@ -54,7 +54,7 @@ class Value {
 
 class Node {
  public:
-  /// Below Graph::id_limit(), and never reused within a graph.
+  /// Below Graph::id_limit(), and not reused until the graph is renumbered.
   size_t id() const { return id_; }
   const Op& op() const { return op_; }
   template <OpDefinition T>
@@ -143,7 +143,7 @@ class Graph {
   // Building.
 
   StatusOr<Value*> AddInput(std::string name, TensorType type, Layout layout = Layout::kNone);
-  Status AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout = Layout::kNone);
+  Status AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout = Layout::kNone, bool kept = false);
   Value* AddConstant(Tensor tensor);
   /// Adds a node and gives its first result.
   StatusOr<Value*> Add(Op op, std::span<Value* const> inputs, std::string name = {});
@@ -178,6 +178,11 @@ class Graph {
   /// Erases a node that nothing uses, and whatever only it kept alive. Inputs and outputs always stay.
   void EraseIfDead(Node& node);
   void EraseDeadNodes();
+  /// Gives each node its index in `nodes` as its id, and lists each value's uses in that order. `nodes` has every node
+  /// once. Nothing else is left of the history of edits, so two graphs that then look alike compile alike.
+  void Renumber(std::span<Node* const> nodes);
+  /// The same, keeping the order of the ids.
+  void Renumber();
 
  private:
   StatusOr<Node*> AddNode(Op op, std::span<Value* const> inputs, std::string name);
@@ -197,5 +202,8 @@ Status Verify(const Graph& graph);
 /// The graph's contract with its caller.
 std::vector<TensorInfo> InputInfo(const Graph& graph);
 std::vector<TensorInfo> OutputInfo(const Graph& graph);
+
+/// A node that needs a device, as a step of its own.
+StepInfo DescribeStep(const Node& node);
 
 }  // namespace kiln

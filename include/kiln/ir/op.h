@@ -13,6 +13,9 @@
 //   Scale Permuted(const Permutation&) const;   // The op that does the same to operands transposed this way.
 //   int64_t Macs(Types inputs, const TensorType& result) const;
 //
+// A stage file may hold any op that the program uses, with any values in its fields. So Fields lists every member, and
+// the type rule refuses whatever Evaluate or a converter could not handle.
+//
 // Quantisation is storage, not meaning. An op sees a quantised operand as the float32 values that it stands for, and
 // any float32 result may be stored quantised (Graph::SetEncoding), so no op needs a second, integer definition.
 #pragma once
@@ -24,6 +27,7 @@
 #include <utility>
 #include <vector>
 
+#include "kiln/base/registry.h"
 #include "kiln/base/status.h"
 #include "kiln/base/tensor.h"
 #include "kiln/ir/attribute.h"
@@ -56,7 +60,12 @@ concept OpDefinition = std::is_same_v<decltype(T::kInfo), const OpInfo>;
 class Op {
  public:
   template <OpDefinition T>
-  Op(T definition) : self_(std::make_shared<const Model<T>>(std::move(definition))) {}
+  Op(T definition) : self_(std::make_shared<const Model<T>>(std::move(definition))) {
+    static_cast<void>(Model<T>::kRegistered);
+  }
+
+  /// The op of this name, with its fields at their defaults. Null if the program has none.
+  static const Op* Find(std::string_view name);
 
   const OpInfo& info() const { return self_->info(); }
   std::string_view name() const { return info().name; }
@@ -68,6 +77,8 @@ class Op {
   }
 
   std::vector<Attribute> attributes() const { return self_->attributes(); }
+  /// The same op with other fields. `changed` is what attributes() gave, with new values of the same types.
+  StatusOr<Op> WithAttributes(std::span<const Attribute> changed) const;
   bool operator==(const Op& other) const { return name() == other.name() && attributes() == other.attributes(); }
 
   /// Checks the operands and gives the type of each result.
@@ -86,6 +97,7 @@ class Op {
     virtual ~Concept() = default;
     virtual const OpInfo& info() const = 0;
     virtual std::vector<Attribute> attributes() const = 0;
+    virtual std::optional<Op> Take(std::span<const Attribute>& rest) const = 0;
     virtual StatusOr<std::vector<TensorType>> InferTypes(Types inputs) const = 0;
     virtual Status Evaluate(Tensors inputs, std::span<Tensor> results) const = 0;
     virtual std::optional<Op> Permuted(const Permutation& permutation) const = 0;
@@ -101,6 +113,8 @@ class Op {
 template <class T>
 struct Op::Model final : Concept {
   static constexpr bool kOneResult = requires { &T::InferType; };
+  // Using an op anywhere in a program registers it as the program starts.
+  static inline const bool kRegistered = Register(Op(T{}));
 
   explicit Model(T op) : definition(std::move(op)) {}
 
@@ -110,6 +124,12 @@ struct Op::Model final : Concept {
     std::vector<Attribute> list;
     AppendAttributes("", definition, list);
     return list;
+  }
+
+  std::optional<Op> Take(std::span<const Attribute>& rest) const override {
+    T changed{};
+    if (!TakeAttributes(changed, rest)) return std::nullopt;
+    return Op(std::move(changed));
   }
 
   StatusOr<std::vector<TensorType>> InferTypes(Types inputs) const override {

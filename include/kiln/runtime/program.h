@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,7 +19,12 @@ struct LoadOptions {
   /// Forces one path of the CPU kernels: "avx512", "avx2", "neon" or "portable". Empty for the fastest that this
   /// processor runs.
   std::string instruction_set;
+  /// If set, the file's bytes stay valid and unchanged for as long as this lives, so they may be used where they lie.
+  std::shared_ptr<const void> owner;
 };
+
+/// Sees a result of a step: the step's name and op, and the values as its device holds them.
+using StepObserver = std::function<void(const std::string& name, const std::string& op, const Tensor& result)>;
 
 /// The working memory for runs of one program. One thread at a time may use it. It keeps its program alive.
 class Session {
@@ -33,13 +39,18 @@ class Session {
     virtual void SetThreadPool(ThreadPool* /*pool*/) {}
     virtual Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                            std::span<std::chrono::nanoseconds> step_times);
+    /// A format without this shows no step.
+    virtual Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                         const StepObserver& /*observer*/) {
+      return Run(inputs, outputs);
+    }
   };
 
   /// Runs on the caller's buffers, which are dense and need no alignment. For a .kiln, it allocates nothing.
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs);
 
   /// The same with tensors, which must have the inputs' shapes and element types.
-  StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs);
+  StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs, const StepObserver& observer = nullptr);
 
   /// A run that also gives the time of each of NetInfo::steps.
   Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
@@ -57,6 +68,7 @@ class Session {
   std::shared_ptr<const NetInfo> info_;  // Owns the whole program, which backend_ refers to.
   std::shared_ptr<ThreadPool> pool_;
   std::unique_ptr<Backend> backend_;
+  std::vector<ByteView> inputs_;  // The caller's, and defaults for those left out.
 };
 
 /// A .kiln file, or any other format that has a loader, such as a kmodel. It is immutable, cheap to copy, and may be
@@ -71,16 +83,19 @@ class Program {
     virtual std::unique_ptr<Session::Backend> CreateSession() const = 0;
   };
 
+  explicit Program(std::shared_ptr<const Backend> backend) : backend_(std::move(backend)) {}
+
   /// Whether the bytes start like a compiled network, as opposed to a source model.
   static bool Recognizes(ByteView file);
   /// Keeps no reference to `file`.
   static StatusOr<Program> Load(ByteView file, const LoadOptions& options = {});
+  /// Errors name the file.
+  static StatusOr<Program> LoadFile(const std::string& path, const LoadOptions& options = {});
 
   const NetInfo& info() const { return backend_->info(); }
   StatusOr<Session> CreateSession() const;
 
  private:
-  explicit Program(std::shared_ptr<const Backend> backend) : backend_(std::move(backend)) {}
   std::shared_ptr<const Backend> backend_;
 };
 

@@ -124,13 +124,19 @@ class Importer {
     scope.AddWeights(graph);
     KILN_RETURN_IF_ERROR(ImportInputs(scope));
 
-    const Names outputs = options_.outputs.empty() ? OutputNames(graph) : options_.outputs;
-    for (const std::string& name : options_.outputs) {
+    const auto check = [&](std::string_view option, const std::string& name) {
       const auto gives = [&](const NodeProto& node) { return std::ranges::count(node.output(), name) > 0; };
       if (!name.empty() &&
           (scope.values.contains(name) || scope.HasWeight(name) || std::ranges::any_of(graph.node(), gives)))
-        continue;
-      return BadUsage("--output %s names no tensor of the model; give the name of a node's output", Quoted(name));
+        return OkStatus();
+      return BadUsage("--%s %s names no tensor of the model; give the name of a node's output", option, Quoted(name));
+    };
+    for (const std::string& name : options_.outputs) KILN_RETURN_IF_ERROR(check("output", name));
+    Names outputs = options_.outputs.empty() ? OutputNames(graph) : options_.outputs;
+    const size_t first_kept = outputs.size();
+    for (const std::string& name : options_.kept) {
+      KILN_RETURN_IF_ERROR(check("keep", name));
+      if (std::ranges::count(outputs, name) == 0) outputs.push_back(name);
     }
     for (const kiln_onnx::ValueInfoProto& output : graph.output()) {
       if (std::ranges::count(outputs, output.name()) > 0) NoteIfFloat32StandsIn("output", output);
@@ -142,7 +148,7 @@ class Importer {
     for (size_t i = 0; i < outputs.size(); ++i) {
       // A dequantised weight is still held as integers.
       KILN_ASSIGN_OR_RETURN(Value* value, builder_.Cast((*results)[i], RealType((*results)[i])));
-      KILN_RETURN_IF_ERROR(builder_.AddOutput(outputs[i], value));
+      KILN_RETURN_IF_ERROR(builder_.AddOutput(outputs[i], value, i >= first_kept));
     }
     return builder_.Finish();
   }

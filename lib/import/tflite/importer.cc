@@ -55,7 +55,13 @@ class Importer final : public ModelScope {
         names_(UniqueNames(main)) {}
 
   StatusOr<Graph> Run() {
-    KILN_ASSIGN_OR_RETURN(const Ints outputs, ChooseOutputs());
+    KILN_ASSIGN_OR_RETURN(Ints outputs, FindTensors("output", options_.outputs));
+    if (outputs.empty()) outputs = ToInts(main_.subgraph.outputs());
+    const size_t first_kept = outputs.size();
+    KILN_ASSIGN_OR_RETURN(const Ints kept, FindTensors("keep", options_.kept));
+    for (const int64_t index : kept) {
+      if (std::ranges::count(outputs, index) == 0) outputs.push_back(index);
+    }
     KILN_RETURN_IF_ERROR(ImportInputs());
     std::vector<SourceNode> nodes;
     for (size_t i = 0; i < main_.node_count(); ++i) nodes.push_back(Outline(*main_.subgraph.operators()->Get(i)));
@@ -71,10 +77,11 @@ class Importer final : public ModelScope {
     }
     KILN_RETURN_IF_ERROR(builder_.CheckRefusals(SuggestCut(nodes, NamesOf(outputs), NamesOf(computed))));
 
-    for (const int64_t index : outputs) {
-      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(index));
-      KILN_ASSIGN_OR_RETURN(Value* value, Lookup(main_, index));
-      KILN_RETURN_IF_ERROR(builder_.AddOutput(options_.outputs.empty() ? NameOf(*tensor) : names_[index], value));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(outputs[i]));
+      KILN_ASSIGN_OR_RETURN(Value* value, Lookup(main_, outputs[i]));
+      const bool is_own = options_.outputs.empty() && i < first_kept;
+      KILN_RETURN_IF_ERROR(builder_.AddOutput(is_own ? NameOf(*tensor) : names_[outputs[i]], value, i >= first_kept));
     }
     return builder_.Finish();
   }
@@ -120,20 +127,19 @@ class Importer final : public ModelScope {
     return names;
   }
 
-  StatusOr<Ints> ChooseOutputs() const {
-    Ints own = ToInts(main_.subgraph.outputs());
-    if (options_.outputs.empty()) return own;
+  StatusOr<Ints> FindTensors(std::string_view option, const std::vector<std::string>& names) const {
+    const Ints own = ToInts(main_.subgraph.outputs());
     Ints chosen;
-    for (const std::string& name : options_.outputs) {
+    for (const std::string& name : names) {
       chosen.push_back(std::ranges::find(names_, name) - names_.begin());
       if (chosen.back() < std::ssize(names_)) continue;
       std::vector<std::string> namesakes, outputs;
       for (const std::string& unique : names_) {
         if (unique.starts_with(name + "#")) namesakes.push_back(Quoted(unique));
       }
-      if (!namesakes.empty()) return BadUsage("--output %s must be one of %s", Quoted(name), Join(namesakes, ", "));
+      if (!namesakes.empty()) return BadUsage("--%s %s must be one of %s", option, Quoted(name), Join(namesakes, ", "));
       for (const std::string& output : NamesOf(own)) outputs.push_back(Quoted(output));
-      return BadUsage("--output %s names no tensor of the model, whose own outputs are %s", Quoted(name),
+      return BadUsage("--%s %s names no tensor of the model, whose own outputs are %s", option, Quoted(name),
                       Join(outputs, ", "));
     }
     return chosen;

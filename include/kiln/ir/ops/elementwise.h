@@ -74,6 +74,7 @@ struct Unary {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 std::string_view Name(Unary::Kind kind);
+constexpr Unary::Kind Last(Unary::Kind) { return Unary::Kind::kTanh; }
 
 /// clamp(a op b). The operands have one rank and one element type, and an axis of size 1 is repeated to match the other
 /// operand's. Min and max give NaN if either operand is NaN. Integers wrap, divide towards zero and take no clamp.
@@ -98,6 +99,7 @@ struct Binary {
   Status Evaluate(Tensors inputs, Tensor& result) const;
 };
 std::string_view Name(Binary::Kind kind);
+constexpr Binary::Kind Last(Binary::Kind) { return Binary::Kind::kMax; }
 
 /// Bools, from operands that broadcast as those of Binary do. NaN is unequal to everything.
 struct Compare {
@@ -110,6 +112,7 @@ struct Compare {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 std::string_view Name(Compare::Kind kind);
+constexpr Compare::Kind Last(Compare::Kind) { return Compare::Kind::kLessOrEqual; }
 
 /// Operand 1 where the bool operand 0 is true, and operand 2 elsewhere. All three broadcast as those of Binary do.
 struct Select {

@@ -41,6 +41,7 @@ struct Reduce {
   Reduce Permuted(const Permutation& permutation) const;
 };
 std::string_view Name(Reduce::Kind kind);
+constexpr Reduce::Kind Last(Reduce::Kind) { return Reduce::Kind::kMax; }
 
 /// exp(x) / sum(exp(x)) along one axis.
 struct Softmax {

@@ -74,5 +74,6 @@ struct Pool2D {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 std::string_view Name(Pool2D::Kind kind);
+constexpr Pool2D::Kind Last(Pool2D::Kind) { return Pool2D::Kind::kMean; }
 
 }  // namespace kiln

@@ -23,7 +23,9 @@ struct Input {
 struct Output {
   static constexpr OpInfo kInfo = {.name = "output", .sees_stored_values = true};
   Layout layout = Layout::kNone;
-  static constexpr auto Fields() { return std::tuple{Field{"layout", &Output::layout}}; }
+  /// See TensorInfo::kept.
+  bool kept = false;
+  static constexpr auto Fields() { return std::tuple{Field{"layout", &Output::layout}, Field{"kept", &Output::kept}}; }
 
   StatusOr<std::vector<TensorType>> InferTypes(Types) const { return std::vector<TensorType>(); }
   void Evaluate(Tensors, std::span<Tensor>) const {}

@@ -1,0 +1,75 @@
+#include "base/json.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+// Copying a document recurses on its depth, and adding a key searches those before it.
+constexpr size_t kMaxDepth = 32;
+constexpr size_t kMaxKeys = 1024;
+
+// Reads the text once without building anything. The library calls these members by name.
+class Checker {
+ public:
+  const Status& status() const { return status_; }
+
+  static bool null() { return true; }
+  static bool boolean(bool) { return true; }
+  static bool number_integer(int64_t) { return true; }
+  static bool number_unsigned(uint64_t) { return true; }
+  static bool number_float(double, const std::string&) { return true; }
+  static bool string(const std::string&) { return true; }
+  static bool binary(const Json::binary_t&) { return true; }
+
+  bool start_array(size_t) {
+    keys_.emplace_back();
+    return keys_.size() <= kMaxDepth || Fail(Invalid("it is nested more than %d deep", kMaxDepth));
+  }
+  bool end_array() {
+    keys_.pop_back();
+    return true;
+  }
+  bool start_object(size_t size) { return start_array(size); }
+  bool end_object() { return end_array(); }
+
+  bool key(const std::string& name) {
+    std::vector<std::string>& keys = keys_.back();
+    if (std::ranges::count(keys, name) > 0) return Fail(Invalid("the key %s is there twice", Quoted(name)));
+    keys.push_back(name);
+    return keys.size() <= kMaxKeys || Fail(Invalid("an object has more than %d keys", kMaxKeys));
+  }
+
+  bool parse_error(size_t, const std::string&, const std::exception& error) { return Fail(JsonError(error)); }
+
+ private:
+  bool Fail(Status status) {
+    status_ = std::move(status);
+    return false;
+  }
+
+  std::vector<std::vector<std::string>> keys_;  // Of each object or array that is open.
+  Status status_;
+};
+
+}  // namespace
+
+StatusOr<Json> ParseJson(std::string_view text) {
+  if (Checker checker; !Json::sax_parse(text, &checker, Json::input_format_t::json, true, true))
+    return checker.status();
+  return Json::parse(text, nullptr, true, true);
+}
+
+std::string Dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+
+Status JsonError(const std::exception& error) {
+  constexpr size_t kLongest = 300;  // A syntax error quotes the token, which may be megabytes of weights.
+  std::string_view text = error.what();
+  if (text.starts_with("[json.")) text.remove_prefix(text.find("] ") + 2);
+  return Invalid("%s%s", Printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
+}
+
+}  // namespace kiln

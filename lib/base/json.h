@@ -1,0 +1,56 @@
+// JSON from outside, and the JSON forms of the basic types. This header is slow to compile, so few files include it.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+#include "kiln/base/net_info.h"
+
+namespace kiln {
+
+using Json = nlohmann::ordered_json;
+
+/// Takes comments and a byte-order mark. It refuses a repeated key, and nesting deep enough to overflow the stack.
+StatusOr<Json> ParseJson(std::string_view text);
+
+/// One line, unless there is an indent. Bytes that are not UTF-8 become U+FFFD.
+std::string Dump(const Json& json, int indent = -1);
+
+/// The library's own message for a fault, as an error of the input.
+Status JsonError(const std::exception& error);
+
+/// Calls `body`, which reads a document without checking its keys and types, and gives an error if they are wrong.
+template <class Body>
+auto ReadingJson(const Body& body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const Json::exception& error) {
+    return JsonError(error);
+  } catch (const std::logic_error& error) {
+    return JsonError(error);
+  }
+}
+
+template <class T>
+void GetIfPresent(const Json& json, const char* key, T& value) {
+  if (const auto found = json.find(key); found != json.end()) found->get_to(value);
+}
+
+template <class Enum, size_t N>
+Enum ParseEnum(const Enum (&choices)[N], const std::string& name) {
+  for (const Enum choice : choices) {
+    if (Name(choice) == name) return choice;
+  }
+  throw std::invalid_argument("unknown name " + name);
+}
+
+void to_json(Json& json, const TensorType& type);
+void from_json(const Json& json, TensorType& type);
+void to_json(Json& json, const TensorInfo& tensor);
+void from_json(const Json& json, TensorInfo& tensor);
+void to_json(Json& json, const NetInfo& info);
+
+}  // namespace kiln

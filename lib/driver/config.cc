@@ -1,0 +1,155 @@
+// Config files, and their schema.
+#include <algorithm>
+#include <filesystem>
+
+#include <absl/strings/numbers.h>
+
+#include "base/json.h"
+#include "data/text_file.h"
+#include "driver/option_table.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+using Form = Option::Form;
+
+// A file cannot name another, and where the result goes is the caller's business.
+bool BelongsInConfig(std::string_view key) { return key != "config" && key != "output-name"; }
+
+std::string_view Expected(const Option& option) {
+  switch (option.form) {
+    case Form::kFlag:
+      return "true or false";
+    case Form::kInteger:
+    case Form::kNumber:
+      return "a number";
+    case Form::kNumbers:
+      return "a number or a list of numbers";
+    case Form::kShape:
+      return R"(a shape, as "1x3x224x224", [1, 3, 224, 224] or {"name": [1, 3, 224, 224]})";
+    case Form::kAny:
+      return "a string, a number or a list of those";
+    case Form::kText:
+    case Form::kPath:
+      break;
+  }
+  return option.repeatable ? "a string or a list of strings" : "a string";
+}
+
+// The value as the command line would have it. Nothing if the option cannot take that kind of JSON.
+std::optional<std::string> ToText(const Json& value, Form form) {
+  if (value.is_string()) return value.get<std::string>();
+  if (form == Form::kFlag) return value.is_boolean() ? std::optional(Dump(value)) : std::nullopt;
+  if (form == Form::kText || form == Form::kPath) return std::nullopt;
+  if (value.is_number()) {
+    const std::string digits = Dump(value);
+    return digits.ends_with(".0") ? digits.substr(0, digits.size() - 2) : digits;
+  }
+  if (!value.is_array() || form == Form::kInteger || form == Form::kNumber) return std::nullopt;
+  std::vector<std::string> parts;
+  for (const Json& element : value) {
+    const std::optional<std::string> part = ToText(element, Form::kNumber);
+    if (!part || part->find(',') != std::string::npos) return std::nullopt;
+    parts.push_back(*part);
+  }
+  return Join(parts, ",");
+}
+
+Status SetOption(const Option& option, const Json& value, const std::filesystem::path& directory,
+                 CompileOptions& options) {
+  const auto set = [&](const Json& one, const std::string& prefix) {
+    std::optional<std::string> text = ToText(one, option.form);
+    if (!text) return BadUsage("%s takes %s, not %s", Quoted(option.key), Expected(option), Printable(Dump(one)));
+    if (option.form == Form::kPath && !text->empty()) text = directory / *text;
+    return options.Set(option.key, prefix + *text);
+  };
+  if (option.form == Form::kShape && value.is_object()) {
+    for (const auto& [name, shape] : value.items()) KILN_RETURN_IF_ERROR(set(shape, name + "="));
+    return OkStatus();
+  }
+  const bool is_one_shape = option.form == Form::kShape && !value.empty() && value.front().is_number();
+  if (!option.repeatable || !value.is_array() || is_one_shape) return set(value, "");
+  options.explicit_keys.emplace(option.key);  // Even if the list is empty.
+  for (const Json& one : value) KILN_RETURN_IF_ERROR(set(one, ""));
+  return OkStatus();
+}
+
+Json SchemaOf(const Option& option) {
+  const auto list_of = [](const Json& item) { return Json{{"type", "array"}, {"items", item}}; };
+  const auto any_of = [](std::initializer_list<Json> forms) { return Json{{"anyOf", std::vector(forms)}}; };
+  const auto type = [](const char* name) { return Json{{"type", name}}; };
+
+  Json one = type("string");
+  if (const Option::Values words = option.Choices(); !words.empty()) {
+    one = {{"enum", words}};
+    for (const std::string& word : words) {
+      if (int number = 0; absl::SimpleAtoi(word, &number)) one["enum"].push_back(number);
+    }
+  } else if (option.form == Form::kFlag) {
+    one = type("boolean");
+  } else if (option.form == Form::kInteger || option.form == Form::kNumber) {
+    one = any_of({type(option.form == Form::kInteger ? "integer" : "number"), one});
+  } else if (option.form == Form::kNumbers) {
+    one = any_of({type("number"), list_of(type("number")), one});
+  } else if (option.form == Form::kAny) {
+    one = any_of({one, type("number"), list_of(any_of({one, type("number")}))});
+  } else if (option.form == Form::kShape) {
+    const Json shape = any_of({one, list_of({{"type", "integer"}, {"minimum", 1}})});
+    return any_of({shape, list_of(one), {{"type", "object"}, {"additionalProperties", shape}}});
+  }
+  return option.repeatable ? any_of({one, list_of(one)}) : one;
+}
+
+}  // namespace
+
+Status CompileOptions::SetFromJson(std::string_view text, const std::string& directory) {
+  return Guarded([&]() -> Status {
+    const StatusOr<Json> json = ParseJson(text);
+    if (!json.ok()) return BadUsage("the options are not valid JSON: %s", json.status().message());
+    if (!json->is_object()) return BadUsage(R"(the options must be a JSON object, such as {"normalize": "0to1"})");
+    if (json->contains("kiln_stage_file")) return BadUsage("this is a stage file; give it in place of the model");
+
+    CompileOptions given;
+    for (const auto& [key, value] : json->items()) {
+      if (key == "$schema") continue;
+      KILN_ASSIGN_OR_RETURN(const Option option, FindOption(key));
+      if (!BelongsInConfig(key)) return BadUsage("%s cannot be set in a config file", Quoted(key));
+      KILN_RETURN_IF_ERROR(SetOption(option, value, directory, given));
+    }
+    KILN_ASSIGN_OR_RETURN(*this, Override(*this, given));
+    return OkStatus();
+  });
+}
+
+StatusOr<CompileOptions> ReadConfig(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(std::string text, ReadText(path));
+  CompileOptions options;
+  KILN_RETURN_IF_ERROR(
+      WithContext(options.SetFromJson(text, std::filesystem::path(path).parent_path()), Printable(path)));
+  return options;
+}
+
+std::string ConfigSchema() {
+  std::vector<std::string> lines = {R"(    "$schema": {"type": "string"})"};
+  for (const Option& option : OptionTable()) {
+    if (!BelongsInConfig(option.key)) continue;
+    Json property = {{"description", option.help}};
+    property.update(SchemaOf(option));
+    lines.push_back(StrFormat(R"(    "%s": %s)", option.key, Dump(property)));
+  }
+  return StrFormat(R"({
+  "$schema": "http://json-schema.org/draft-07/schema#",
+  "title": "Kiln's options for compiling",
+  "allowComments": true,
+  "type": "object",
+  "additionalProperties": false,
+  "properties": {
+%s
+  }
+}
+)",
+                   Join(lines, ",\n"));
+}
+
+}  // namespace kiln

@@ -1,0 +1,247 @@
+#include "driver/graph_json.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <unordered_map>
+
+#include <absl/strings/escaping.h>
+
+#include "kiln/base/cancellation.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+std::string FromBase64(const Json& json) {
+  std::string bytes;
+  if (!absl::Base64Unescape(json.get_ref<const std::string&>(), &bytes)) throw std::invalid_argument("bad base64");
+  return bytes;
+}
+
+// ---- Writing
+
+class GraphWriter {
+ public:
+  Json Write(const Node& node) {
+    Json json = {{"id", node.id()}, {"op", node.op().name()}};
+    if (!node.name.empty()) json["name"] = TextToJson(node.name);
+    for (const Value* input : node.inputs()) {
+      const size_t id = input->producer().id();
+      json["inputs"].push_back(input == input->producer().result() ? Json(id)
+                                                                   : Json{id, input - input->producer().result()});
+    }
+    for (const Attribute& attribute : node.op().attributes()) {
+      json["fields"][attribute.name] = std::visit(*this, attribute.value);
+    }
+    for (const Value& result : node.is<Constant>() ? std::span<Value>() : node.results()) {
+      Json& type = json["results"].emplace_back(result.type());
+      if (result.memory != kMainMemory) type["memory"] = result.memory;
+    }
+    if (!node.device.empty()) json["device"] = node.device;
+    for (const std::string& note : node.notes) json["notes"].push_back(TextToJson(note));
+    return json;
+  }
+
+  Json TakeData() { return std::move(data_); }
+
+  Json operator()(int64_t number) const { return number; }
+  Json operator()(const std::string& text) const { return TextToJson(text); }
+  Json operator()(const TensorType& type) const { return type; }
+
+  // As 0.1 rather than 0.10000000149011612, where that reads back the same.
+  Json operator()(float number) const {
+    if (!std::isfinite(number))
+      return StrFormat("%s%s", std::signbit(number) ? "-" : "", std::isnan(number) ? "nan" : "inf");
+    char text[32];
+    double brief = 0;
+    std::from_chars(text, std::to_chars(std::begin(text), std::end(text), number).ptr, brief);
+    return static_cast<float>(brief) == number ? brief : number;
+  }
+
+  template <class T>
+  Json operator()(const std::vector<T>& values) const {
+    Json list = Json::array();
+    for (const T value : values) list.push_back((*this)(value));
+    return list;
+  }
+
+  // Equal bytes are stored once.
+  Json operator()(const Tensor& tensor) {
+    const auto [entry, is_new] = indices_.try_emplace(AsText(tensor.bytes()), data_.size());
+    if (is_new) data_.push_back(absl::Base64Escape(std::string(entry->first)));
+    Json json = tensor.type();
+    json["data"] = entry->second;
+    return json;
+  }
+
+ private:
+  Json data_ = Json::array();
+  std::unordered_map<std::string_view, size_t> indices_;  // The graph owns the bytes.
+};
+
+// ---- Reading
+
+int64_t ToInteger(const Json& json) {
+  if (!json.is_number_integer()) throw std::invalid_argument("an integer is expected, not " + Dump(json));
+  return json.get<int64_t>();
+}
+
+const Json& List(const Json& json) {
+  if (!json.is_array()) throw std::invalid_argument(StrFormat("a list is expected, not a %s", json.type_name()));
+  return json;
+}
+
+const Json& ListIfPresent(const Json& json, const char* key) {
+  static const Json kEmpty = Json::array();
+  return json.contains(key) ? List(json.at(key)) : kEmpty;
+}
+
+class GraphReader {
+ public:
+  explicit GraphReader(const Json& file)
+      : nodes_(List(file.at("nodes"))), data_(List(file.at("data"))), by_id_(nodes_.size()) {}
+
+  StatusOr<Graph> Run() {
+    for (const Json& node : nodes_) {
+      CancellationPoint();
+      const int64_t id = ToInteger(node.at("id"));
+      KILN_RETURN_IF_ERROR(WithContext(ReadingJson([&] { return AddNode(id, node); }), StrFormat("node %d", id)));
+    }
+    graph_.Renumber(by_id_);
+    KILN_RETURN_IF_ERROR(Verify(graph_));
+    return std::move(graph_);
+  }
+
+ private:
+  Status AddNode(int64_t id, const Json& json) {
+    if (id < 0 || id >= std::ssize(by_id_) || by_id_[id] != nullptr) {
+      return Invalid("ids must be distinct, and below the number of nodes");
+    }
+    KILN_ASSIGN_OR_RETURN(const Op op, ReadOp(json));
+    std::vector<Value*> inputs;
+    for (const Json& input : ListIfPresent(json, "inputs")) {
+      KILN_ASSIGN_OR_RETURN(inputs.emplace_back(), FindValue(input));
+    }
+    KILN_RETURN_IF_ERROR(Add(op, inputs));
+    Node& node = *(by_id_[id] = graph_.node(graph_.id_limit() - 1));
+    if (json.contains("name")) node.name = TextFromJson(json.at("name"));
+    GetIfPresent(json, "device", node.device);
+    for (const Json& note : ListIfPresent(json, "notes")) node.notes.push_back(TextFromJson(note));
+    return node.is<Constant>() ? OkStatus() : SetResults(node, ListIfPresent(json, "results"));
+  }
+
+  // A field that the file lacks keeps its default, so an op can gain fields within a format version.
+  StatusOr<Op> ReadOp(const Json& json) {
+    const std::string name = json.at("op");
+    const Op* blank = Op::Find(name);
+    if (blank == nullptr) return Unsupported("this build of Kiln has no op %s", Quoted(name));
+    std::vector<Attribute> attributes = blank->attributes();
+    const Json fields = json.value("fields", Json::object());
+    for (const auto& [key, value] : fields.items()) {
+      const auto attribute = std::ranges::find(attributes, key, &Attribute::name);
+      if (attribute == attributes.end()) return Invalid("%s has no field %s", name, Quoted(key));
+      std::visit([&, &given = value](auto& field) { Read(given, field); }, attribute->value);
+    }
+    return blank->WithAttributes(attributes);
+  }
+
+  StatusOr<Value*> FindValue(const Json& json) const {
+    const int64_t id = ToInteger(json.is_array() ? json.at(0) : json);
+    const int64_t index = json.is_array() ? ToInteger(json.at(1)) : 0;
+    const Node* producer = id >= 0 && id < std::ssize(by_id_) ? by_id_[id] : nullptr;
+    if (producer != nullptr && index >= 0 && index < std::ssize(producer->results())) return producer->result(index);
+    return Invalid("its operand %s is not a result of an earlier node", Printable(Dump(json)));
+  }
+
+  Status Add(const Op& op, std::span<Value* const> inputs) {
+    if (const auto* input = op.as<Input>(); input != nullptr && inputs.empty()) {
+      return graph_.AddInput("", input->type, input->layout).status();
+    }
+    if (const auto* output = op.as<Output>(); output != nullptr && inputs.size() == 1) {
+      return graph_.AddOutput("", inputs[0], output->layout, output->kept);
+    }
+    return graph_.Add(op, inputs).status();
+  }
+
+  Status SetResults(Node& node, const Json& results) {
+    if (results.size() != node.results().size()) return Invalid("it must have %d results", node.results().size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const TensorType type = results[i];
+      Value* result = node.result(i);
+      if (type.shape != result->shape()) {
+        return Invalid("its result is %s, but its operands give %s", ToString(type), ToString(result->type()));
+      }
+      KILN_RETURN_IF_ERROR(graph_.SetEncoding(result, type.dtype, type.quantization));
+      GetIfPresent(results[i], "memory", result->memory);
+    }
+    return OkStatus();
+  }
+
+  static void Read(const Json& json, int64_t& number) { number = ToInteger(json); }
+  static void Read(const Json& json, std::string& text) { text = TextFromJson(json); }
+  static void Read(const Json& json, TensorType& type) { json.get_to(type); }
+
+  static void Read(const Json& json, float& number) {
+    using Limits = std::numeric_limits<float>;
+    if (json == "inf" || json == "-inf") {
+      number = json == "inf" ? Limits::infinity() : -Limits::infinity();
+    } else if (json == "nan" || json == "-nan") {
+      number = json == "nan" ? Limits::quiet_NaN() : -Limits::quiet_NaN();
+    } else {
+      json.get_to(number);
+    }
+  }
+
+  template <class T>
+  static void Read(const Json& json, std::vector<T>& values) {
+    values.clear();
+    for (const Json& value : List(json)) Read(value, values.emplace_back());
+  }
+
+  void Read(const Json& json, Tensor& tensor) {
+    const TensorType type = json;
+    const std::pair key(ToInteger(json.at("data")), type.dtype);
+    auto decoded = decoded_.find(key);
+    if (decoded == decoded_.end()) {
+      const StatusOr<Tensor> checked = Tensor::FromBytes(type, AsBytes(FromBase64(data_.at(key.first))));
+      if (!checked.ok()) throw std::invalid_argument(Message(checked.status()));
+      decoded = decoded_.emplace(key, *checked).first;
+    }
+    if (decoded->second.size() != type.element_count()) throw std::invalid_argument("its data has another size");
+    tensor = decoded->second.ViewAs(type);
+  }
+
+  const Json &nodes_, &data_;
+  Graph graph_;
+  std::vector<Node*> by_id_;
+  std::map<std::pair<int64_t, DType>, Tensor> decoded_;  // So that nodes which share data do not multiply it.
+};
+
+}  // namespace
+
+Json TextToJson(const std::string& text) {
+  return Printable(text) == text ? Json(text) : Json{{"base64", absl::Base64Escape(text)}};
+}
+
+std::string TextFromJson(const Json& json) {
+  return json.is_object() ? FromBase64(json.at("base64")) : json.get<std::string>();
+}
+
+// The graph's order has the inputs and the outputs each in their own, so the list of nodes tells those too.
+void AddGraph(const Graph& graph, Json& file) {
+  GraphWriter writer;
+  Json nodes = Json::array();
+  for (const Node* node : graph.order()) {
+    CancellationPoint();
+    nodes.push_back(writer.Write(*node));
+  }
+  file["nodes"] = std::move(nodes);
+  file["data"] = writer.TakeData();
+}
+
+StatusOr<Graph> ReadGraph(const Json& file) { return GraphReader(file).Run(); }
+
+}  // namespace kiln
