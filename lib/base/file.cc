@@ -3,7 +3,9 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <clocale>
 #include <cstdio>
+#include <cstring>
 #include <filesystem>
 #include <list>
 #include <memory>
@@ -25,9 +27,15 @@ struct FileCloser {
 };
 using File = std::unique_ptr<std::FILE, FileCloser>;
 
+// Whatever the host's locale, which might translate it into an encoding other than UTF-8.
+std::string Reason(int code) {
+  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> plain(newlocale(LC_ALL_MASK, "C", nullptr),
+                                                                                   freelocale);
+  return plain ? strerror_l(code, plain.get()) : StrFormat("error %d", code);
+}
+
 Status FileError(const std::string& path, std::string_view action, int code) {
-  return absl::NotFoundError(
-      StrFormat("%s: cannot %s: %s", Printable(path), action, std::generic_category().message(code)));
+  return absl::NotFoundError(StrFormat("%s: cannot %s: %s", Printable(path), action, Reason(code)));
 }
 
 bool WriteAll(std::FILE* file, ByteView bytes) {

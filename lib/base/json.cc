@@ -73,3 +73,11 @@ Status JsonError(const std::exception& error) {
 }
 
 }  // namespace kiln
+
+template <>
+void kiln::Json::json_value::destroy(value_t t) {
+  if (t == value_t::object) delete object;
+  if (t == value_t::array) delete array;
+  if (t == value_t::string) delete string;
+  if (t == value_t::binary) delete binary;
+}

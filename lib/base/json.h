@@ -5,13 +5,27 @@
 #include <string>
 #include <string_view>
 
+// After a failed allocation a value may be an object or array without storage, which the library would abort on.
+#undef JSON_ASSERT
+#define JSON_ASSERT(condition) static_cast<void>(0)
 #include <nlohmann/json.hpp>
 
+#include "kiln/base/bytes.h"
 #include "kiln/base/net_info.h"
 
 namespace kiln {
 
-using Json = nlohmann::ordered_json;
+/// nlohmann::ordered_json but for the last argument, which keeps the specialisation below from reaching a host's own.
+using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t, uint64_t, double,
+                                  std::allocator, nlohmann::adl_serializer, Bytes>;
+
+}  // namespace kiln
+
+/// The library's own allocates in a destructor, which ends the process when memory is short. This one recurses instead.
+template <>
+void kiln::Json::json_value::destroy(value_t t);
+
+namespace kiln {
 
 /// Takes comments and a byte-order mark. It refuses a repeated key, and nesting deep enough to overflow the stack.
 StatusOr<Json> ParseJson(std::string_view text);

@@ -28,6 +28,20 @@ Status CheckSizes(std::string_view role, const std::vector<TensorInfo>& tensors,
   return OkStatus();
 }
 
+// Makes `all` the given inputs, with defaults for those that are empty or left off the end, and checks every buffer.
+Status Complete(const NetInfo& info, std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                std::vector<ByteView>& all) {
+  all.assign(inputs.begin(), inputs.end());
+  for (size_t i = 0; i <= all.size() && i < info.inputs.size(); ++i) {
+    const std::optional<Tensor>& fallback = info.inputs[i].default_value;
+    if (!fallback) continue;
+    if (i == all.size()) all.emplace_back();
+    if (all[i].empty()) all[i] = fallback->bytes();
+  }
+  KILN_RETURN_IF_ERROR(CheckSizes<ByteView>("input", info.inputs, all));
+  return CheckSizes("output", info.outputs, outputs);
+}
+
 }  // namespace
 
 bool Program::Recognizes(ByteView file) { return FindLoader(file) != nullptr; }
@@ -43,15 +57,16 @@ StatusOr<Program> Program::Load(ByteView file, const LoadOptions& options) {
 
 StatusOr<Session> Program::CreateSession() const {
   return Guarded([&]() -> StatusOr<Session> {
-    return Session(std::shared_ptr<const NetInfo>(backend_, &info()), backend_->CreateSession());
+    Session session(std::shared_ptr<const NetInfo>(backend_, &info()), backend_->CreateSession());
+    session.inputs_.reserve(info().inputs.size());
+    return session;
   });
 }
 
 Status Session::Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) {
   return Guarded([&]() -> Status {
-    KILN_RETURN_IF_ERROR(CheckSizes("input", info_->inputs, inputs));
-    KILN_RETURN_IF_ERROR(CheckSizes("output", info_->outputs, outputs));
-    return backend_->Run(inputs, outputs);
+    KILN_RETURN_IF_ERROR(Complete(*info_, inputs, outputs, inputs_));
+    return backend_->Run(inputs_, outputs);
   });
 }
 
@@ -63,13 +78,12 @@ Status Session::Backend::Profile(std::span<const ByteView>, std::span<const std:
 Status Session::Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                         std::span<std::chrono::nanoseconds> step_times) {
   return Guarded([&]() -> Status {
-    KILN_RETURN_IF_ERROR(CheckSizes("input", info_->inputs, inputs));
-    KILN_RETURN_IF_ERROR(CheckSizes("output", info_->outputs, outputs));
+    KILN_RETURN_IF_ERROR(Complete(*info_, inputs, outputs, inputs_));
     if (step_times.size() != info_->steps.size()) {
       return BadUsage("the network has %d steps, but there is room for %d times", info_->steps.size(),
                       step_times.size());
     }
-    return backend_->Profile(inputs, outputs, step_times);
+    return backend_->Profile(inputs_, outputs, step_times);
   });
 }
 
@@ -98,9 +112,9 @@ StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs, const
     std::vector<std::span<uint8_t>> output_bytes;
     for (const TensorInfo& output : info_->outputs)
       output_bytes.push_back(outputs.emplace_back(output.type).mutable_bytes());
-    KILN_RETURN_IF_ERROR(CheckSizes<ByteView>("input", info_->inputs, input_bytes));
-    KILN_RETURN_IF_ERROR(observer ? backend_->Trace(input_bytes, output_bytes, observer)
-                                  : backend_->Run(input_bytes, output_bytes));
+    KILN_RETURN_IF_ERROR(Complete(*info_, input_bytes, output_bytes, inputs_));
+    KILN_RETURN_IF_ERROR(observer ? backend_->Trace(inputs_, output_bytes, observer)
+                                  : backend_->Run(inputs_, output_bytes));
     return outputs;
   });
 }
