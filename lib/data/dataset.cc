@@ -99,7 +99,9 @@ StatusOr<Dataset::Source> Dataset::OpenSource(const std::string& path, const Ten
 
 StatusOr<Dataset> Dataset::Open(std::span<const std::string> paths, std::span<const TensorInfo> inputs) {
   return Guarded([&]() -> StatusOr<Dataset> {
-    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> parts, PathForEachInput(paths, inputs));
+    size_t given = inputs.size();
+    while (given > paths.size() && inputs[given - 1].default_value) --given;
+    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> parts, PathForEachInput(paths, inputs.first(given)));
     Dataset dataset;
     for (size_t i = 0; i < parts.size(); ++i) {
       KILN_ASSIGN_OR_RETURN(dataset.sources_.emplace_back(), OpenSource(parts[i], inputs[i]));
@@ -107,6 +109,10 @@ StatusOr<Dataset> Dataset::Open(std::span<const std::string> paths, std::span<co
         return Invalid("%s has %d samples, but %s has %d", Printable(parts[i]), dataset.sources_[i].size,
                        Printable(parts[0]), dataset.size());
       }
+    }
+    for (const TensorInfo& input : inputs.subspan(given)) {
+      const auto read = [value = input.default_value.value_or(Tensor())](size_t) { return value; };
+      dataset.sources_.push_back({.size = dataset.size(), .read = read});
     }
     return dataset;
   });

@@ -19,7 +19,8 @@ class Dataset {
  public:
   /// There is a path for each input: a folder tree with one sample to a file, taken in the order of their names, or one
   /// file. A lone .npy may stack samples along its first axis. One folder may also serve several inputs, if it holds
-  /// such a folder or .npy for each, called by the input's name or input_0, input_1 and so on.
+  /// such a folder or .npy for each, called by the input's name or input_0, input_1 and so on. Inputs that
+  /// have defaults may be left off the end.
   static StatusOr<Dataset> Open(std::span<const std::string> paths, std::span<const TensorInfo> inputs);
 
   /// At least 1.
@@ -29,6 +30,11 @@ class Dataset {
 
   /// One tensor for each input. Errors name the file. Any number of threads may call it at once.
   StatusOr<std::vector<Tensor>> Get(size_t index) const;
+
+  /// The file that a sample of one input comes from. Empty for a default.
+  const std::string& FileOf(size_t index, size_t input) const {
+    return sources_[input].files.empty() ? sources_[input].path : sources_[input].files[index];
+  }
 
   /// Each sample's class, from the name of its folder: a number, or a line of the text file `labels`. If that is empty,
   /// a labels.txt in or beside the data is used. `labels` may also be a .npy that lists the classes.
