@@ -7,10 +7,12 @@ kiln_add_layer(quantize USES ir)
 kiln_add_layer(schedule USES ir)
 kiln_add_layer(data USES base LINKS JPEG::JPEG PNG::PNG)
 add_subdirectory(kernels)
-kiln_add_layer(runtime USES base kernels LINKS ZLIB::ZLIB)
+kiln_add_layer(runtime USES base kernels)
+find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
+target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 
 # No layer uses a target: they are reached through the registry.
-kiln_add_layer(targets/cpu USES passes runtime)
+kiln_add_layer(targets/cpu USES passes runtime schedule)
 kiln_add_layer(targets/k210 USES passes runtime)
 
 kiln_add_layer(driver USES data import passes quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB)

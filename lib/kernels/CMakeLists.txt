@@ -6,9 +6,9 @@ target_compile_options(kiln_kernels PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vecto
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(kiln_kernels PRIVATE avx2.cc avx512.cc)
   set_source_files_properties(avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
-  # GCC 12's own intrinsics set off the warning.
+  # GCC 12's own intrinsics set off the warning. VNNI is written as assembly, so that it appears nowhere else.
   set_source_files_properties(avx512.cc PROPERTIES COMPILE_OPTIONS
-    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-Wno-uninitialized")
+    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-Wno-uninitialized")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_sources(kiln_kernels PRIVATE neon.cc)
   target_compile_options(kiln_kernels PRIVATE -Wno-psabi)  # No vector crosses an interface.

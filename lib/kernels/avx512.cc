@@ -5,5 +5,6 @@
 namespace kiln::kernels {
 
 constexpr KernelSet kAvx512Kernels = Instantiate<Avx512>("avx512");
+constexpr KernelSet kAvx512VnniKernels = Instantiate<Avx512, Avx512Vnni>("avx512vnni");
 
 }  // namespace kiln::kernels

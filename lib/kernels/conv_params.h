@@ -64,6 +64,7 @@ struct ConvParams {
   int32_t first_output, output_channels;
   Epilogue epilogue;
   Requantization bytes;
+  int32_t winograd_tiles;  // How many are transformed at a time: up to kWinogradTiles. Fewer need less scratch.
 };
 
 /// A kernel works on one image, and on the part of it that a Region names.
@@ -81,11 +82,7 @@ struct Region {
   Interval rows, channels;
 };
 
-/// A convolution whose result goes, `band_rows` at a time and through scratch memory, to a 1x1 convolution.
-struct BandedConvParams {
-  ConvParams first, second;
-  int32_t band_rows;
-};
+using ConvKernel = void (*)(const ConvParams&, const ConvOperands&, Region);
 
 /// Weights that are not constants are packed at run time. Weight (output, input, tap) lies at the sum of its indices
 /// times these strides. The convolution then runs `repeats` times, with its operands `input_step` and `weights_step`

@@ -70,6 +70,7 @@ class DepthwiseConvolver {
   DepthwiseConvolver(const ConvParams& params, const ConvOperands& operands, Region region)
       : params_(params),
         region_(region),
+        shape_(DepthwiseShapeOf(params)),
         finisher_(params, operands, 0),
         input_(static_cast<const T*>(operands.input)),
         weights_(static_cast<const Weight*>(operands.constants) + TableSize(params)),
@@ -77,19 +78,13 @@ class DepthwiseConvolver {
     for (T& element : padding_) element = Arithmetic<V>::Zero(params);
   }
 
+  template <int kIndex = 0>
   void Compute() const {
-    const WindowAxis& x = params_.window.x;
-    const int size = x.dilation == 1 && x.size == params_.window.y.size ? x.size : kAny;
-    if (Arithmetic<V>::Terms(params_) == 1) {
-      if (size == 3 && x.stride == 1) return ComputeAs<3, 1, 1>();
-      if (size == 3 && x.stride == 2) return ComputeAs<3, 2, 1>();
-      if (size == 5 && x.stride == 1) return ComputeAs<5, 1, 1>();
-      if (size == 5 && x.stride == 2) return ComputeAs<5, 2, 1>();
-    } else if constexpr (kTapRows > 1) {
-      if (size == 3 && x.stride == 1) return ComputeAs<3, 1, 2>();
-      if (size == 3 && x.stride == 2) return ComputeAs<3, 2, 2>();
+    constexpr DepthwiseShape kShape = kDepthwiseShapes[kIndex];
+    if constexpr ((kForms.depthwise_shapes & Bit(kIndex)) != 0 && (kTapRows > 1 || kShape.terms < 2)) {
+      if (shape_ == kIndex) return ComputeAs<kShape.size, kShape.stride, kShape.terms>();
     }
-    ComputeAs<kAny, kAny, kAny>();
+    if constexpr (kIndex + 1 < kDepthwiseShapeCount) Compute<kIndex + 1>();
   }
 
  private:
@@ -106,7 +101,7 @@ class DepthwiseConvolver {
       rows.end = rows.begin + Least(group, region_.rows.end - rows.begin);
       for (int channel = region_.channels.begin; channel < region_.channels.end; channel += V::kLanes) {
         const int rest = region_.channels.end - channel;
-        if (rest >= V::kLanes) {
+        if (!kForms.depthwise_remainders || rest >= V::kLanes) {
           Run<V, kSize, kStride, kTerms>(rows, channel, AllLanes<V>{});
         } else if (Half::kLanes < V::kLanes && rest == Half::kLanes) {
           Run<Half, kSize, kStride, kTerms>(rows, channel, AllLanes<Half>{});
@@ -225,6 +220,7 @@ class DepthwiseConvolver {
 
   const ConvParams& params_;
   Region region_;
+  int shape_;
   Finisher<V, T> finisher_;
   const T* input_;
   const Weight* weights_;

@@ -38,26 +38,16 @@ template <class V, class Storage, class T>
       });
     });
   };
-  switch (params.op) {
-    case BinaryOp::kAdd:
-      return run([](V x, V y) { return x + y; });
-    case BinaryOp::kSub:
-      return run([](V x, V y) { return x - y; });
-    case BinaryOp::kMul:
-      return run([](V x, V y) { return x * y; });
-    case BinaryOp::kDiv:
-      return run([](V x, V y) { return x / y; });
-    case BinaryOp::kMin:
-      return run([](V x, V y) { return V::IfNan(x, V::Min(x, y)); });
-    case BinaryOp::kMax:
-      return run([](V x, V y) { return V::IfNan(x, V::Max(x, y)); });
-    case BinaryOp::kPRelu:
-      return run([](V x, V y) { return V::IfNegative(x, x * y, x); });
-    case BinaryOp::kRemainder:
-      return run([](V x, V y) { return EachLane(x, y, fmodf); });
-    case BinaryOp::kPow:
-      return run([](V x, V y) { return EachLane(x, y, powf); });
-  }
+  const BinaryOp op = params.op;
+  if (kHasBinary<BinaryOp::kAdd> && op == BinaryOp::kAdd) run([](V x, V y) { return x + y; });
+  if (kHasBinary<BinaryOp::kSub> && op == BinaryOp::kSub) run([](V x, V y) { return x - y; });
+  if (kHasBinary<BinaryOp::kMul> && op == BinaryOp::kMul) run([](V x, V y) { return x * y; });
+  if (kHasBinary<BinaryOp::kDiv> && op == BinaryOp::kDiv) run([](V x, V y) { return x / y; });
+  if (kHasBinary<BinaryOp::kMin> && op == BinaryOp::kMin) run([](V x, V y) { return V::IfNan(x, V::Min(x, y)); });
+  if (kHasBinary<BinaryOp::kMax> && op == BinaryOp::kMax) run([](V x, V y) { return V::IfNan(x, V::Max(x, y)); });
+  if (kHasBinary<BinaryOp::kPRelu> && op == BinaryOp::kPRelu) run([](V x, V y) { return V::IfNegative(x, x * y, x); });
+  if (kHasBinary<BinaryOp::kRemainder> && op == BinaryOp::kRemainder) run([](V x, V y) { return EachLane(x, y, fmodf); });
+  if (kHasBinary<BinaryOp::kPow> && op == BinaryOp::kPow) run([](V x, V y) { return EachLane(x, y, powf); });
 }
 
 template <class V>
@@ -79,43 +69,34 @@ template <class V>
                      [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, function(lanes.Load(input + i))); });
   };
   if (params.op == UnaryOp::kClamp) return vectors(Clamper<V>(params.clamp));
-  if (params.op == UnaryOp::kExp) return vectors([](V x) { return Functions<V>::Exp(x); });
+  if (kHasUnary<UnaryOp::kExp> && params.op == UnaryOp::kExp) return vectors([](V x) { return Functions<V>::Exp(x); });
   if (IsActivation(params.op)) return Functions<V>::WithActivation(params.op, vectors);
-  // In the order of UnaryOp, with gaps for those above.
-  constexpr float (*kFunctions[])(float) = {nullptr,
-                                            fabsf,
-                                            [](float x) { return -x; },
-                                            [](float x) { return x > 0   ? 1
-                                                                 : x < 0 ? -1
-                                                                         : x; },
-                                            floorf,
-                                            ceilf,
-                                            nearbyintf,
-                                            nullptr,
-                                            logf,
-                                            sqrtf,
-                                            erff,
-                                            sinf,
-                                            cosf,
-                                            tanf,
-                                            asinf,
-                                            acosf,
-                                            atanf,
-                                            sinhf,
-                                            coshf,
-                                            nullptr,
-                                            asinhf,
-                                            acoshf,
-                                            atanhf,
-                                            nullptr,
-                                            [](float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); },
-                                            nullptr,
-                                            nullptr,
-                                            nullptr,
-                                            nullptr};
-  static_assert(sizeof(kFunctions) == sizeof(kUnaryNames));
-  const auto function = kFunctions[static_cast<int>(params.op)];
-  for (int i = 0; i < params.count; ++i) output[i] = function(input[i]);
+  float (*function)(float) = nullptr;
+  const auto offer = [&](UnaryOp op, float (*scalar)(float)) {
+    if ((kForms.unary_ops & Bit(op)) != 0 && op == params.op) function = scalar;
+  };
+  offer(UnaryOp::kAbs, fabsf);
+  offer(UnaryOp::kNeg, [](float x) { return -x; });
+  offer(UnaryOp::kSign, [](float x) { return x > 0 ? 1 : x < 0 ? -1 : x; });
+  offer(UnaryOp::kFloor, floorf);
+  offer(UnaryOp::kCeil, ceilf);
+  offer(UnaryOp::kRound, nearbyintf);
+  offer(UnaryOp::kLog, logf);
+  offer(UnaryOp::kSqrt, sqrtf);
+  offer(UnaryOp::kErf, erff);
+  offer(UnaryOp::kSin, sinf);
+  offer(UnaryOp::kCos, cosf);
+  offer(UnaryOp::kTan, tanf);
+  offer(UnaryOp::kAsin, asinf);
+  offer(UnaryOp::kAcos, acosf);
+  offer(UnaryOp::kAtan, atanf);
+  offer(UnaryOp::kSinh, sinhf);
+  offer(UnaryOp::kCosh, coshf);
+  offer(UnaryOp::kAsinh, asinhf);
+  offer(UnaryOp::kAcosh, acoshf);
+  offer(UnaryOp::kAtanh, atanhf);
+  offer(UnaryOp::kSoftplus, [](float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); });
+  for (int i = 0; function != nullptr && i < params.count; ++i) output[i] = function(input[i]);
 }
 
 /// (input - mean) * factor along the middle axis. `table` holds the means and then the factors.

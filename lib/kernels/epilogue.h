@@ -32,8 +32,7 @@ class Finisher {
         output_(static_cast<T*>(operands.output) + first_channel_),
         output_channels_(params.output_channels),
         residual_(epilogue_.residual_channels > 0 ? static_cast<const T*>(operands.residual) : nullptr),
-        has_tail_(IsActivation(epilogue_.activation) || epilogue_.has_slopes != 0 || epilogue_.rescales != 0 ||
-                  (kQuantized && residual_ != nullptr)) {}
+        has_tail_(HasTail(params)) {}
 
   const float* Row(int row) const { return table_ + row * columns_; }
 
@@ -45,7 +44,7 @@ class Finisher {
       const auto bound = Bounder<W>(channel + v * W::kLanes);
       Unrolled<kRows>([&](int r) { sums[r][v] = bound(sums[r][v]); });
     });
-    if (has_tail_) {
+    if (kForms.tails && has_tail_) {
       alignas(64) float values[kRows * kVectors * W::kLanes];
       int32_t list[kRows];
       ForEachSum(sums, [&](W& sum, int r, int v) {
@@ -83,7 +82,7 @@ class Finisher {
   template <class W, class Lanes, class Produce>
   void Stream(Interval rows, int width, int first_pixel, std::ptrdiff_t channel, Lanes lanes,
               const Produce& produce) const {
-    if (!has_tail_ && residual_ == nullptr) {
+    if (!kForms.depthwise_tails || !has_tail_) {
       return produce(rows, {0, width},
                      OutputSink<W, Lanes>{this, channel, output_ + first_pixel * output_channels_ + channel, lanes});
     }

@@ -1,6 +1,7 @@
 // Activation functions of vectors, good to a few units in the last place of their largest values.
 #pragma once
 
+#include "kernels/forms.h"
 #include "kernels/vector.h"
 
 namespace kiln::kernels {
@@ -67,12 +68,12 @@ struct Functions {
   /// Calls use(function) with the function that `op` names, if that is an activation.
   template <class Use>
   static void WithActivation(UnaryOp op, const Use& use) {
-    if (op == UnaryOp::kSigmoid) use([](V x) { return Sigmoid(x); });
-    if (op == UnaryOp::kSilu) use([](V x) { return Silu(x); });
-    if (op == UnaryOp::kHardSwish) use([](V x) { return HardSwish(x); });
-    if (op == UnaryOp::kGelu) use([](V x) { return Gelu(x); });
-    if (op == UnaryOp::kGeluTanh) use([](V x) { return GeluTanh(x); });
-    if (op == UnaryOp::kTanh) use([](V x) { return Tanh(x); });
+    if (kHasUnary<UnaryOp::kSigmoid> && op == UnaryOp::kSigmoid) use([](V x) { return Sigmoid(x); });
+    if (kHasUnary<UnaryOp::kSilu> && op == UnaryOp::kSilu) use([](V x) { return Silu(x); });
+    if (kHasUnary<UnaryOp::kHardSwish> && op == UnaryOp::kHardSwish) use([](V x) { return HardSwish(x); });
+    if (kHasUnary<UnaryOp::kGelu> && op == UnaryOp::kGelu) use([](V x) { return Gelu(x); });
+    if (kHasUnary<UnaryOp::kGeluTanh> && op == UnaryOp::kGeluTanh) use([](V x) { return GeluTanh(x); });
+    if (kHasUnary<UnaryOp::kTanh> && op == UnaryOp::kTanh) use([](V x) { return Tanh(x); });
   }
 };
 

@@ -12,11 +12,12 @@
 
 namespace kiln::kernels {
 
-template <class V>
+/// `Dots` serves the convolutions of bytes, so that two sets that differ only there share the rest of their code.
+template <class V, class Dots = V>
 constexpr KernelSet Instantiate(const char* name) {
   return {name,
           {Conv<V>, Depthwise<V, FloatTaps>, Winograd<V, 2>, Winograd<V, 4>},
-          {QuantizedConv<V>, Depthwise<V, QuantizedTaps>},
+          {QuantizedConv<Dots>, Depthwise<Dots, QuantizedTaps>},
           Pool<V>,
           QuantizedPool<V>,
           Reduce<V>,

@@ -8,8 +8,6 @@
 
 namespace kiln::kernels {
 
-using ConvKernel = void (*)(const ConvParams&, const ConvOperands&, Region);
-
 struct KernelSet {
   const char* name;
   /// By ConvMethod.
@@ -37,6 +35,6 @@ struct KernelSet {
 
 extern const KernelSet kPortableKernels;
 /// Each of these is defined on its own architecture only, and needs a processor with the extensions in its vector type.
-extern const KernelSet kAvx2Kernels, kAvx512Kernels, kNeonKernels;
+extern const KernelSet kAvx2Kernels, kAvx512Kernels, kAvx512VnniKernels, kNeonKernels;
 
 }  // namespace kiln::kernels

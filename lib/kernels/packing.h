@@ -23,7 +23,7 @@ namespace kiln::kernels {
 inline constexpr int kPanelWidth = 16;
 /// With no more terms than this, a sum of products of two differences of bytes fits an int32.
 inline constexpr int kMaxQuantizedDepth = 33000;
-/// The most pixels whose offsets are listed at a time, and the tiles that Winograd transforms at a time.
+/// The most pixels whose offsets are listed at a time, and the most tiles that Winograd transforms at a time.
 inline constexpr int kBatchPixels = 48;
 inline constexpr int kWinogradTiles = 16;
 /// F(4x4, 3x3) evaluates at 0, infinity and plus and minus these. Their powers stay nearer 1 than those of 1 and 2.
@@ -79,17 +79,7 @@ static constexpr int64_t WinogradTileSize(const ConvParams& p, int channels) {
 static constexpr int64_t ScratchBytes(const ConvParams& p) {
   if (GathersWindows(p)) return GatheredPixels(p) * PanelSteps(p);
   if (!IsWinograd(p)) return 0;
-  return kWinogradTiles * (WinogradTileSize(p, p.group_inputs) + WinogradTileSize(p, p.group_outputs)) * 4;
-}
-
-/// The band comes first, and then the scratch of either convolution.
-static constexpr int64_t BandBytes(const BandedConvParams& p) {
-  const int64_t elements = int64_t{p.band_rows} * p.first.window.x.output * p.first.output_channels;
-  return PadTo(elements * (p.first.quantized != 0 ? 1 : 4), 64);
-}
-static constexpr int64_t ScratchBytes(const BandedConvParams& p) {
-  return BandBytes(p) +
-         (ScratchBytes(p.first) > ScratchBytes(p.second) ? ScratchBytes(p.first) : ScratchBytes(p.second));
+  return p.winograd_tiles * (WinogradTileSize(p, p.group_inputs) + WinogradTileSize(p, p.group_outputs)) * 4;
 }
 
 /// Writes float weights as panels. Weight (output, input, tap) lies at the sum of its indices times the strides.

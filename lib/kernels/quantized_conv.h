@@ -62,7 +62,7 @@ class QuantizedConvolver {
     windows_ = {scratch_, 1, depth_, 0};
     ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
       rectangle.y.begin = in_place_end(rectangle);
-      const auto gather = [&](int first) { Gather(rectangle.y.taps, rectangle.x.taps, {first, batch_.count}); };
+      const auto gather = [&](int first) { GatherWindows(rectangle.y.taps, rectangle.x.taps, {first, batch_.count}); };
       batch_.Add(params_, rectangle, region.rows.begin, GatheredPixels(params_), gather, flush);
     });
     if (batch_.count > 0) flush();
@@ -112,7 +112,7 @@ class QuantizedConvolver {
  private:
   // Copies the windows of some of the batch's pixels to their places in scratch memory, and points the batch there.
   // Bytes between a row's end and the next multiple of four do not count, as their weights are the zero point.
-  void Gather(Taps y, Taps x, Interval pixels) {
+  void GatherWindows(Taps y, Taps x, Interval pixels) {
     const WindowParams& window = params_.window;
     const std::ptrdiff_t depth = depth_;
     if (y.count < window.y.size || x.count < window.x.size) {

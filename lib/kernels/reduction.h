@@ -1,4 +1,5 @@
-// Kernels that combine real values along axes.
+// Kernels that combine real values along axes. They also serve quantised networks, between conversions, so they give
+// the same bits on every instruction set: no multiply and add are fused, and sums have one order.
 #pragma once
 
 #include <cmath>
@@ -9,18 +10,36 @@
 
 namespace kiln::kernels {
 
+/// Combines what term(offset, lanes) gives for `count` elements, into every lane. There are always 16 running totals.
+template <class V, class Combine, class Term>
+V TotalOfRun(std::ptrdiff_t count, V identity, const Combine& combine, const Term& term) {
+  constexpr int kVectors = 16 / V::kLanes;
+  V totals[kVectors];
+  for (V& total : totals) total = identity;
+  ForEachVector<V>(count, [&](std::ptrdiff_t i, auto lanes) {
+    V& total = totals[i / V::kLanes % kVectors];
+    total = combine(lanes.Keep(term(i, lanes), identity), total);
+  });
+  for (int left = kVectors; left > 1; left /= 2) {
+    for (int v = 0; v < left; v += 2) {
+      totals[v / 2] = combine(V::Evens(totals[v], totals[v + 1]), V::Odds(totals[v], totals[v + 1]));
+    }
+  }
+  V total = totals[0];
+  for (int left = V::kLanes; left > 1; left /= 2) total = combine(V::Evens(total, total), V::Odds(total, total));
+  return total;
+}
+
 template <class V, class Combine>
 void ReduceWith(const ReduceParams& params, const float* input, float* output, float identity, const Combine& combine) {
   const Loops& loops = params.typed.loops;
   const V start = V::Splat(identity);
   ForEachVector<V>(params.output_count, [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, start); });
-  if (loops.stride[Loops::kOut][0] == 0) {  // One total for each lane, and then across the lanes.
+  if (loops.stride[Loops::kOut][0] == 0) {
     return ForEachRun<V>(loops, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
-      V total = start;
-      ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
-        total = combine(lanes.Keep(lanes.Load(input + from + i), start), total);
-      });
-      combine(AcrossLanes(total, combine), V::Splat(output[to])).StoreFirst(output + to, 1);
+      const V total = TotalOfRun(loops.size[0], start, combine,
+                                 [&](std::ptrdiff_t i, auto lanes) { return lanes.Load(input + from + i); });
+      combine(total, V::Splat(output[to])).StoreFirst(output + to, 1);
     });
   }
   // Where the next loop is reduced, as in a mean over pixels, its total stays in registers.
@@ -67,7 +86,7 @@ void Resample(const ResampleParams& params, const float* input, const int32_t* i
     ForEachVector<V>(inner, [&](std::ptrdiff_t i, auto lanes) {
       V sum = V::Splat(0);
       for (std::ptrdiff_t tap = index * taps; tap < (index + 1) * taps; ++tap) {
-        sum = V::MulAdd(V::Splat(weights[tap]), lanes.Load(input + indices[tap] * inner + i), sum);
+        sum = V::Splat(weights[tap]) * lanes.Load(input + indices[tap] * inner + i) + sum;
       }
       lanes.Store(output + row * inner + i, sum);
     });
@@ -90,9 +109,7 @@ struct DenseLine {
   /// Combines what term(offset, lanes) gives for each.
   template <class Combine, class Term>
   V Total(V identity, const Combine& combine, const Term& term) const {
-    V total = identity;
-    ForEach([&](std::ptrdiff_t i, auto lanes) { total = combine(lanes.Keep(term(i, lanes), identity), total); });
-    return AcrossLanes(total, combine);
+    return TotalOfRun(size, identity, combine, term);
   }
 };
 
@@ -172,7 +189,7 @@ void Softmax(const AxisParams& params, const float* input, float* output) {
     const V sum = lines.Total(
         V::Splat(0), [](V a, V b) { return a + b; },
         [&](std::ptrdiff_t i, auto lanes) {
-          const V power = Functions<V>::Exp(lanes.Load(in + i) - largest);
+          const V power = Functions<V, true>::Exp(lanes.Load(in + i) - largest);
           lanes.Store(out + i, power);
           return power;
         });

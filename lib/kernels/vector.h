@@ -95,13 +95,6 @@ void ForEachSum(Sum (&sums)[kRows][kVectors], const Body& body) {
   }
 }
 
-/// Every lane of the result combines all lanes of `value`.
-template <class V, class Combine>
-V AcrossLanes(V value, const Combine& combine) {
-  for (int left = V::kLanes; left > 1; left /= 2) value = combine(V::Evens(value, value), V::Odds(value, value));
-  return value;
-}
-
 /// NaN passes through.
 template <class V>
 struct Clamper {

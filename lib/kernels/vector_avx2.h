@@ -8,9 +8,9 @@
 
 namespace kiln::kernels {
 
-/// Vectors of 256 bits: AVX2 with FMA, or with the masks and dot products of AVX-512 as the half of that path.
-template <bool kAvx512>
-struct Ymm : PlainBytes<Ymm<kAvx512>> {
+/// Vectors of 256 bits: AVX2 with FMA, or with the masks and dot products of AVX-512 as the half of those paths.
+template <bool kAvx512, bool kVnni>
+struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
   static constexpr int kLanes = 8;
   static constexpr int kTileRows = 6, kTileVectors = 2;  // 12 sums, 2 weights and 1 input fit the 16 registers.
   static constexpr int kDotRows = 4, kDotVectors = 2;    // Weights and inputs take two registers each.
@@ -52,16 +52,16 @@ struct Ymm : PlainBytes<Ymm<kAvx512>> {
     };
     static Quads LoadWeights(const int8_t* from) {
       const __m256i bytes = Load(from).v;
-      if constexpr (kAvx512) return {bytes, bytes};
+      if constexpr (kVnni) return {bytes, bytes};
       return {_mm256_srai_epi16(_mm256_slli_epi16(bytes, 8), 8), _mm256_srai_epi16(bytes, 8)};
     }
     static Quads SplatInputs(const uint8_t* from) {
       const __m256i bytes = _mm256_broadcastd_epi32(_mm_loadu_si32(from));
-      if constexpr (kAvx512) return {bytes, bytes};
+      if constexpr (kVnni) return {bytes, bytes};
       return {_mm256_and_si256(bytes, _mm256_set1_epi16(UINT8_MAX)), _mm256_srli_epi16(bytes, 8)};
     }
     static Quads LoadTriples(const uint8_t* a, const uint8_t* b, const uint8_t* c, int count) {
-      if constexpr (kAvx512) {  // Only for all lanes.
+      if constexpr (kVnni) {  // Only for all lanes.
         const auto load = [](const uint8_t* from) { return _mm256_broadcastq_epi64(_mm_loadu_si64(from)); };
         const __m256i lane = _mm256_mullo_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), Splat(0x01010101).v);
         const __m256i two = _mm256_mask_shuffle_epi8(_mm256_shuffle_epi8(load(a), lane), 0x22222222, load(b), lane);
@@ -74,7 +74,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512>> {
       return {_mm256_or_si256(load(a), _mm256_slli_epi32(load(c), 16)), load(b)};
     }
     static Ints Dot(Quads inputs, Quads weights, Ints sum) {
-      if constexpr (kAvx512) {
+      if constexpr (kVnni) {
         asm("vpdpbusd %2, %1, %0" : "+v"(sum.v) : "v"(inputs.even), "v"(weights.even));  // As in vector_avx512.h.
         return sum;
       }
@@ -128,6 +128,6 @@ struct Ymm : PlainBytes<Ymm<kAvx512>> {
   }
 };
 
-using Avx2 = Ymm<false>;
+using Avx2 = Ymm<false, false>;
 
 }  // namespace kiln::kernels

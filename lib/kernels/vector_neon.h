@@ -9,7 +9,7 @@
 
 namespace kiln::kernels {
 
-/// AArch64 with the dot product extension.
+/// AArch64. Bytes are several times as fast with the dot product extension.
 struct Neon : PlainBytes<Neon> {
   static constexpr int kLanes = 4;
   static constexpr int kTileRows = 4, kTileVectors = 4;  // 16 sums leave room to load weights and inputs early.
@@ -64,7 +64,14 @@ struct Neon : PlainBytes<Neon> {
       const uint8x16_t bytes = vzip1q_u8(vzip1q_u8(load(a), third), vzip1q_u8(load(b), third));
       return vreinterpretq_s8_u8(veorq_u8(bytes, vdupq_n_u8(kInputOffset)));
     }
-    static Ints Dot(int8x16_t inputs, int8x16_t weights, Ints sum) { return {vdotq_s32(sum.v, inputs, weights)}; }
+    static Ints Dot(int8x16_t inputs, int8x16_t weights, Ints sum) {
+#ifdef __ARM_FEATURE_DOTPROD
+      return {vdotq_s32(sum.v, inputs, weights)};
+#else
+      return sum + Ints{vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(inputs), vget_low_s8(weights))),
+                                   vpaddlq_s16(vmull_high_s8(inputs, weights)))};
+#endif
+    }
   };
   static Ints Round(Neon a) { return {vcvtnq_s32_f32(a.v)}; }
 

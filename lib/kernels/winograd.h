@@ -24,7 +24,7 @@ class WinogradConvolver {
         input_tile_(WinogradTileSize(params, params.group_inputs)),
         output_tile_(WinogradTileSize(params, params.group_outputs)),
         transformed_(static_cast<float*>(operands.scratch)),
-        products_(transformed_ + kWinogradTiles * input_tile_) {}
+        products_(transformed_ + params.winograd_tiles * input_tile_) {}
 
   void Compute(Region region) const {
     Corner corners[kWinogradTiles];
@@ -34,7 +34,7 @@ class WinogradConvolver {
         corners[count] = {y, x};
         TransformInput(corners[count], transformed_ + count * input_tile_);
         const bool is_last = y + kTile >= region.rows.end && x + kTile >= params_.window.x.output;
-        if (++count < kWinogradTiles && !is_last) continue;
+        if (++count < params_.winograd_tiles && !is_last) continue;
         Blocks<V, V::kTileRows, V::kTileVectors>::Cover(*this, count, region.channels);
         for (int tile = 0; tile < count; ++tile)
           TransformOutput(corners[tile], products_ + tile * output_tile_, region);

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include <zlib.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 namespace kiln {
 namespace {
@@ -15,12 +16,12 @@ constexpr int64_t kBufferAlignment = 8;
 struct Header {
   char magic[8];
   uint32_t version;
-  uint32_t checksum;  // CRC-32 of everything after the header.
+  uint32_t checksum;  // The low half of the XXH3-64 of everything after the header, which takes less time than reading it.
 };
 
 uint32_t Checksum(ByteView file) {
   const ByteView body = file.subspan(sizeof(Header));
-  return crc32_z(0, body.data(), body.size());
+  return static_cast<uint32_t>(XXH3_64bits(body.data(), body.size()));
 }
 
 template <class Range>
@@ -32,12 +33,12 @@ void AppendList(Bytes& out, const Range& list) {
 ByteView ReadBlob(ByteReader& reader) { return reader.Take(reader.Read<uint64_t>()); }
 std::vector<Buffer> ReadBuffers(ByteReader& reader) { return reader.ReadArray<Buffer>(reader.Read<uint64_t>()); }
 
-bool HoldsTogether(const Plan& plan) {
+bool HoldsTogether(const Plan& plan, ByteView constants) {
   const NetInfo& info = plan.info;
   const auto readable = [&](const Buffer& buffer) {
     if (buffer.space < Buffer::kConstants || buffer.space >= std::ssize(info.memory)) return false;
     const int64_t size =
-        buffer.space == Buffer::kConstants ? std::ssize(plan.constants) : info.memory[buffer.space].bytes;
+        buffer.space == Buffer::kConstants ? std::ssize(constants) : info.memory[buffer.space].bytes;
     return buffer.offset >= 0 && buffer.offset % kBufferAlignment == 0 && buffer.bytes >= 0 &&
            buffer.bytes <= size - buffer.offset;
   };
@@ -82,6 +83,13 @@ Bytes WriteKilnFile(const Plan& plan) {
 }
 
 StatusOr<Plan> ReadKilnFile(ByteView file) {
+  ByteView constants;
+  KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file, constants));
+  AppendBytes(plan.constants, constants);
+  return plan;
+}
+
+StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants) {
   const auto damaged = [] { return Invalid("this .kiln file is truncated or damaged; compile the model again"); };
   ByteReader reader(file);
   const auto header = reader.Read<Header>();
@@ -106,8 +114,8 @@ StatusOr<Plan> ReadKilnFile(ByteView file) {
   }
   const int64_t position = std::ssize(file) - std::ssize(reader.rest());
   reader.Take(RoundUp(position, kAlignment) - position);
-  AppendBytes(plan.constants, reader.rest());
-  if (!reader.ok() || !HoldsTogether(plan)) return damaged();
+  constants = reader.rest();
+  if (!reader.ok() || !HoldsTogether(plan, constants)) return damaged();
   return plan;
 }
 

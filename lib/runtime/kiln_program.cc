@@ -4,25 +4,17 @@
 #include "kiln/base/text.h"
 #include "kiln/runtime/executor.h"
 #include "kiln/runtime/kiln_file.h"
+#include "runtime/thread_choice.h"
 
 namespace kiln {
 namespace {
 
-// A run of some tens of microseconds gains little from threads, and loses if another core is slow to answer.
-bool IsWorthThreads(const Plan& plan) {
-  constexpr double kLeastMacs = 5e6;
-  constexpr double kMacsPerByte = 4;  // That could be done in the time of writing one.
-  double macs = 0;
-  for (const StepInfo& step : plan.info.steps) macs += static_cast<double>(step.macs);
-  for (const Step& step : plan.steps) {
-    for (const Buffer& output : step.outputs) macs += kMacsPerByte * static_cast<double>(output.bytes);
-  }
-  return macs >= kLeastMacs;
-}
+using Clock = std::chrono::steady_clock;
 
 class KilnSession final : public Session::Backend {
  public:
-  KilnSession(const Plan& plan, std::span<const StepFunction> functions) : plan_(plan), functions_(functions) {
+  KilnSession(const Plan& plan, ByteView constants, std::span<const StepFunction> functions)
+      : plan_(plan), constants_(constants), functions_(functions) {
     for (const MemoryUse& memory : plan.info.memory) arenas_.emplace_back(memory.bytes);
     for (const Step& step : plan.steps) {
       Addresses& addresses = addresses_.emplace_back();
@@ -32,21 +24,41 @@ class KilnSession final : public Session::Backend {
   }
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
-    return RunSteps(inputs, outputs, [&](size_t step) { return RunStep(step); });
+    if (pool_ == nullptr) return RunSteps(inputs, outputs, [&](size_t step) { return RunStep(step, nullptr); });
+    ThreadPool* const pool = thread_choice_.use_threads() ? pool_ : nullptr;
+    const Clock::time_point start = Clock::now();
+    Status status = RunSteps(inputs, outputs, [&](size_t step) { return RunStep(step, pool); });
+    thread_choice_.Record(Clock::now() - start);
+    return status;
   }
 
   Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                  std::span<std::chrono::nanoseconds> step_times) override {
     return RunSteps(inputs, outputs, [&](size_t step) {
-      const auto start = std::chrono::steady_clock::now();
-      Status status = RunStep(step);
-      step_times[step] = std::chrono::steady_clock::now() - start;
+      const Clock::time_point start = Clock::now();
+      Status status = RunStep(step, pool_);
+      step_times[step] = Clock::now() - start;
       return status;
     });
   }
 
+  Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+               const StepObserver& observer) override {
+    return RunSteps(inputs, outputs, [&](size_t step) -> Status {
+      KILN_RETURN_IF_ERROR(RunStep(step, pool_));
+      const StepInfo& info = plan_.info.steps[step];
+      const std::vector<Buffer>& results = plan_.steps[step].outputs;
+      for (size_t i = 0; i < std::min(results.size(), info.output_types.size()); ++i) {
+        if (results[i].bytes != info.output_types[i].byte_size()) continue;  // In a device's own layout.
+        Tensor result(info.output_types[i]);
+        std::copy_n(Readable(results[i]), results[i].bytes, result.mutable_bytes().data());
+        observer(info.name, info.op, result);
+      }
+      return OkStatus();
+    });
+  }
+
   void SetThreadPool(ThreadPool* pool) override {
-    if (!IsWorthThreads(plan_)) return;
     int64_t bytes = 0;
     for (const Step& step : plan_.steps) bytes = std::max(bytes, step.scratch.bytes);
     std::vector<Bytes> memory(pool != nullptr ? pool->size() - 1 : 0, Bytes(bytes));
@@ -54,7 +66,8 @@ class KilnSession final : public Session::Backend {
     for (Bytes& one : memory) addresses.push_back(one.data());
     more_scratch_ = std::move(memory);
     more_scratch_addresses_ = std::move(addresses);
-    pool_ = pool;
+    pool_ = more_scratch_.empty() ? nullptr : pool;
+    thread_choice_ = {};
   }
 
  private:
@@ -70,8 +83,8 @@ class KilnSession final : public Session::Backend {
     return OkStatus();
   }
 
-  Status RunStep(size_t i) {
-    return functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool_,
+  Status RunStep(size_t i, ThreadPool* pool) {
+    return functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool,
                           more_scratch_addresses_});
   }
 
@@ -82,35 +95,46 @@ class KilnSession final : public Session::Backend {
 
   uint8_t* Writable(const Buffer& buffer) { return arenas_[buffer.space].data() + buffer.offset; }
   const uint8_t* Readable(const Buffer& buffer) {
-    return buffer.space == Buffer::kConstants ? plan_.constants.data() + buffer.offset : Writable(buffer);
+    return buffer.space == Buffer::kConstants ? constants_.data() + buffer.offset : Writable(buffer);
   }
 
   const Plan& plan_;
+  ByteView constants_;
   std::span<const StepFunction> functions_;
   std::vector<Bytes> arenas_;  // One for each memory space.
   std::vector<Addresses> addresses_;
   ThreadPool* pool_ = nullptr;
+  ThreadChoice thread_choice_;
   std::vector<Bytes> more_scratch_;
   std::vector<uint8_t*> more_scratch_addresses_;
 };
 
 class KilnProgram final : public Program::Backend {
  public:
-  KilnProgram(Plan plan, std::vector<StepFunction> functions)
-      : plan_(std::move(plan)), functions_(std::move(functions)) {}
+  /// The constants are copied unless something keeps them alive, at the start of a cache line.
+  KilnProgram(Plan plan, ByteView constants, std::shared_ptr<const void> owner, std::vector<StepFunction> functions)
+      : plan_(std::move(plan)), constants_(constants), owner_(std::move(owner)), functions_(std::move(functions)) {
+    if (owner_ != nullptr && reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) return;
+    AppendBytes(plan_.constants, constants);
+    constants_ = plan_.constants;
+    owner_ = nullptr;
+  }
 
   const NetInfo& info() const override { return plan_.info; }
   std::unique_ptr<Session::Backend> CreateSession() const override {
-    return std::make_unique<KilnSession>(plan_, functions_);
+    return std::make_unique<KilnSession>(plan_, constants_, functions_);
   }
 
  private:
   Plan plan_;
+  ByteView constants_;
+  std::shared_ptr<const void> owner_;
   std::vector<StepFunction> functions_;
 };
 
 StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOptions& options) {
-  KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file));
+  ByteView constants;
+  KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file, constants));
   const auto& executors = Registry<Executor>();
   std::vector<StepFunction> functions;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
@@ -124,7 +148,7 @@ StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOption
     if (!function.ok()) return WithContext(function.status(), "step " + Quoted(info.name));
     functions.push_back(*std::move(function));
   }
-  return std::make_unique<KilnProgram>(std::move(plan), std::move(functions));
+  return std::make_unique<KilnProgram>(std::move(plan), constants, options.owner, std::move(functions));
 }
 
 KILN_REGISTER(ProgramLoader{IsKilnFile, Load});

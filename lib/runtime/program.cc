@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/runtime/executor.h"
 
@@ -52,6 +53,18 @@ StatusOr<Program> Program::Load(ByteView file, const LoadOptions& options) {
     if (loader == nullptr) return Invalid("this is not a compiled network; compile the model first");
     KILN_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, loader->load(file, options));
     return Program(std::move(backend));
+  });
+}
+
+StatusOr<Program> Program::LoadFile(const std::string& path, const LoadOptions& options) {
+  return Guarded([&]() -> StatusOr<Program> {
+    KILN_ASSIGN_OR_RETURN(Bytes bytes, ReadFile(path));
+    const auto file = std::make_shared<const Bytes>(std::move(bytes));
+    LoadOptions in_place = options;
+    in_place.owner = file;
+    StatusOr<Program> program = Load(*file, in_place);
+    if (!program.ok()) return WithContext(program.status(), Printable(path));
+    return program;
   });
 }
 

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
-#include "schedule/memory.h"
+#include "kiln/base/cancellation.h"
+#include "kiln/base/text.h"
+#include "kiln/ir/blame.h"
+#include "schedule/problem.h"
 
 namespace kiln {
 namespace {
@@ -57,66 +61,116 @@ StepInfo DescribeStep(const Node& node, const Layer& layer) {
   return info;
 }
 
-class Generator {
+StatusOr<Layer> ConvertNode(Node& node, const Machine& machine) {
+  const RegisteredConverter* converter = machine.converter(node);
+  if (converter == nullptr || !converter->convert) return InternalError("it was not lowered to an op of its device");
+  KILN_ASSIGN_OR_RETURN(Layer layer, converter->convert(node));
+  if ((layer.sharing == Sharing::kView || layer.sharing == Sharing::kContinue) &&
+      (layer.inputs.empty() || VariableOf(layer.inputs[0]) == nullptr)) {
+    return InternalError("it shares the bytes of an operand that is not variable");
+  }
+  return layer;
+}
+
+StatusOr<Schedule> ConvertAll(const Graph& graph, const Machine& machine, std::span<Node* const> order) {
+  Schedule schedule{machine.target().memories};
+  for (const Node* input : graph.inputs()) schedule.inputs.push_back(input->result());
+  for (const Node* output : graph.outputs()) {
+    if (output->input()->constant() == nullptr) schedule.persistent.push_back(output->input());
+  }
+  for (Node* node : ExecutionOrder(order)) {
+    CancellationPoint();
+    StatusOr<Layer> layer = ConvertNode(*node, machine);
+    if (!layer.ok()) return AtNode(layer.status(), *node);
+    ScheduledLayer& scheduled = schedule.layers.emplace_back(ScheduledLayer{.info = DescribeStep(*node, *layer)});
+    scheduled.layer = *std::move(layer);
+    for (const Value& result : node->results()) scheduled.results.push_back(&result);
+  }
+  return schedule;
+}
+
+// With several memories the order is the target's business, as it has budgeted them and placed the copies.
+void LowerPeak(Schedule& schedule) {
+  if (schedule.memories.size() > 1) return;
+  if (const std::optional<std::vector<size_t>> order = OrderWithLowerPeak(ScheduleProblem(schedule))) {
+    std::vector<ScheduledLayer> layers;
+    for (const size_t step : *order) layers.push_back(std::move(schedule.layers[step]));
+    schedule.layers = std::move(layers);
+  }
+}
+
+// Every result in main memory outlasts the run, unless it is continued.
+void StopSharing(Schedule& schedule) {
+  std::unordered_set<const Value*> continued;
+  for (ScheduledLayer& scheduled : schedule.layers) {
+    if (scheduled.layer.sharing == Sharing::kContinue) continued.insert(VariableOf(scheduled.layer.inputs[0]));
+    if (scheduled.layer.sharing == Sharing::kInPlace) scheduled.layer.sharing = Sharing::kNone;
+  }
+  const auto is_kept = [&](const Value* value) { return value->memory == kMainMemory && !continued.contains(value); };
+  std::ranges::copy_if(schedule.inputs, std::back_inserter(schedule.persistent), is_kept);
+  for (const ScheduledLayer& scheduled : schedule.layers) {
+    std::ranges::copy_if(scheduled.results, std::back_inserter(schedule.persistent), is_kept);
+  }
+}
+
+std::string NameOf(const ScheduledLayer& scheduled) {
+  return StrFormat("%s %s", scheduled.info.op, Quoted(scheduled.info.name));
+}
+
+class Assembler {
  public:
-  Generator(const Graph& graph, const Machine& machine, std::span<Node* const> order)
-      : graph_(graph), machine_(machine), memories_(machine.target().memories), nodes_(ExecutionOrder(order)) {}
+  explicit Assembler(const Schedule& schedule) : schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
 
-  StatusOr<Plan> Run() {
-    for (const MemorySpace& memory : memories_) problem_.alignments.push_back(memory.alignment);
-    for (const Node* input : graph_.inputs()) problem_.inputs.push_back(Declare(input->result()));
-    for (Node* node : nodes_) {
-      if (const Status status = Convert(*node); !status.ok()) return WithContext(status, Describe(*node));
-    }
-    for (const Node* output : graph_.outputs()) {
-      if (output->input()->constant() == nullptr) problem_.outputs.push_back(tensors_.at(output->input()));
-    }
-
-    layout_ = PlanMemory(problem_);
+  StatusOr<Plan> Run(const Graph& graph, std::optional<int64_t> limit) {
     KILN_RETURN_IF_ERROR(CheckMemory(problem_, layout_));
+    if (limit) KILN_RETURN_IF_ERROR(CheckLimit(*limit));
     KILN_RETURN_IF_ERROR(CheckCapacity());
-    Assemble();
+    for (size_t i = 0; i < schedule_.layers.size(); ++i) {
+      if (!layout_.elided[i]) AddStep(i);
+    }
+    for (const Node* input : graph.inputs()) plan_.inputs.push_back(BufferOf(input->result()));
+    for (const Node* output : graph.outputs()) plan_.outputs.push_back(BufferOf(output->input()));
+    plan_.info.inputs = InputInfo(graph);
+    plan_.info.outputs = OutputInfo(graph);
+    for (size_t i = 0; i < schedule_.memories.size(); ++i) {
+      plan_.info.memory.push_back(
+          {std::string(schedule_.memories[i].name), layout_.spaces[i].bytes, layout_.spaces[i].lower_bound});
+    }
     return std::move(plan_);
   }
 
  private:
-  size_t Declare(const Value* value) {
-    const MemorySpace* memory = machine_.memory(value->memory);
-    problem_.tensors.push_back({static_cast<size_t>(memory - memories_.data()), memory->bytes(value->type())});
-    return tensors_[value] = problem_.tensors.size() - 1;
-  }
-
-  Status Convert(Node& node) {
-    const RegisteredConverter* converter = machine_.converter(node);
-    if (converter == nullptr || !converter->convert) return InternalError("it was not lowered to an op of its device");
-    KILN_ASSIGN_OR_RETURN(Layer layer, converter->convert(node));
-
-    MemoryProblem::Access access{.sharing = layer.sharing, .view_offset = layer.view_offset};
-    for (const std::variant<const Value*, Tensor>& input : layer.inputs) {
-      const Value* const* value = std::get_if<const Value*>(&input);
-      if (value != nullptr && (*value)->constant() == nullptr) access.reads.push_back(tensors_.at(*value));
+  Status CheckLimit(int64_t limit) const {
+    constexpr size_t kMostNamed = 5;
+    const MemoryLayout::Space& space = layout_.spaces[0];
+    if (space.bytes <= limit) return OkStatus();
+    const std::vector<StepUse> uses = MainMemoryUse(problem_);
+    std::vector<size_t> steps;
+    for (size_t i = 0; i < uses.size(); ++i) {
+      if (!layout_.elided[i] && (uses[i].during > limit || i == space.fullest_step)) steps.push_back(i);
     }
-    if (layer.sharing == Sharing::kView && access.reads.empty())
-      return InternalError("a view needs a variable operand");
-    for (const Value& result : node.results()) access.writes.push_back(Declare(&result));
-    if (layer.scratch_bytes > 0) {
-      access.writes.push_back(problem_.tensors.size());
-      problem_.tensors.push_back({0, layer.scratch_bytes});
+    std::ranges::stable_sort(steps, std::greater(), [&](size_t step) { return uses[step].during; });
+    std::vector<std::string> names;
+    for (const size_t step : std::span(steps).first(std::min(steps.size(), kMostNamed))) {
+      names.push_back(StrFormat("%s (%d bytes)", NameOf(schedule_.layers[step]), uses[step].during));
     }
-    problem_.steps.push_back(std::move(access));
-    layers_.push_back(std::move(layer));
-    return OkStatus();
+    if (steps.size() > kMostNamed) names.push_back(StrFormat("%d more", steps.size() - kMostNamed));
+    return TooLarge(
+        "the network needs %d bytes of memory, over the --memory-limit of %d, because of %s. Raise the limit, or use a "
+        "smaller input or fewer channels there",
+        space.bytes, limit, names.empty() ? "its inputs and outputs" : Join(names, ", "));
   }
 
   Status CheckCapacity() const {
-    for (size_t i = 0; i < memories_.size(); ++i) {
+    for (size_t i = 0; i < schedule_.memories.size(); ++i) {
+      const MemorySpace& memory = schedule_.memories[i];
       const MemoryLayout::Space& space = layout_.spaces[i];
-      if (space.bytes <= memories_[i].capacity) continue;
+      if (space.bytes <= memory.capacity) continue;
       return TooLarge(
           "the network needs %d bytes of %s memory, which has %d; it is fullest at %s. Use a smaller input or "
           "fewer channels there",
-          space.bytes, memories_[i].name, memories_[i].capacity,
-          nodes_.empty() ? "the inputs" : Describe(*nodes_[space.fullest_step]));
+          space.bytes, memory.name, memory.capacity,
+          schedule_.layers.empty() ? "the inputs" : NameOf(schedule_.layers[space.fullest_step]));
     }
     return OkStatus();
   }
@@ -130,7 +184,7 @@ class Generator {
   Buffer BufferOf(const Tensor& constant) {
     const auto [entry, first_use] = constants_.try_emplace(AsText(constant.bytes()));
     if (first_use) {
-      PadTo(plan_.constants, memories_.front().alignment);
+      PadTo(plan_.constants, schedule_.memories.front().alignment);
       entry->second = {Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant.bytes())};
       AppendBytes(plan_.constants, constant.bytes());
     }
@@ -138,51 +192,46 @@ class Generator {
   }
 
   Buffer BufferOf(const Value* value) {
-    return value->constant() != nullptr ? BufferOf(*value->constant()) : BufferOf(tensors_.at(value));
+    return value->constant() != nullptr ? BufferOf(*value->constant()) : BufferOf(problem_.tensor_of.at(value));
   }
 
-  void Assemble() {
-    for (size_t i = 0; i < nodes_.size(); ++i) {
-      if (layout_.elided[i]) continue;
-      const Layer& layer = layers_[i];
-      Step& step = plan_.steps.emplace_back(Step{layer.kernel, layer.arguments});
-      for (const auto& input : layer.inputs) {
-        step.inputs.push_back(std::visit([&](const auto& operand) { return BufferOf(operand); }, input));
-      }
-      for (const Value& result : nodes_[i]->results()) step.outputs.push_back(BufferOf(&result));
-      if (layer.scratch_bytes > 0) step.scratch = BufferOf(problem_.steps[i].writes.back());
-      plan_.info.steps.push_back(DescribeStep(*nodes_[i], layer));
+  void AddStep(size_t index) {
+    CancellationPoint();
+    const auto& [layer, results, info] = schedule_.layers[index];
+    Step& step = plan_.steps.emplace_back(Step{layer.kernel, layer.arguments});
+    for (const auto& input : layer.inputs) {
+      step.inputs.push_back(std::visit([&](const auto& operand) { return BufferOf(operand); }, input));
     }
-    for (const Node* input : graph_.inputs()) plan_.inputs.push_back(BufferOf(input->result()));
-    for (const Node* output : graph_.outputs()) plan_.outputs.push_back(BufferOf(output->input()));
-
-    plan_.info.target = machine_.target().name;
-    plan_.info.inputs = InputInfo(graph_);
-    plan_.info.outputs = OutputInfo(graph_);
-    for (size_t i = 0; i < memories_.size(); ++i) {
-      plan_.info.memory.push_back(
-          {std::string(memories_[i].name), layout_.spaces[i].bytes, layout_.spaces[i].lower_bound});
-    }
+    for (const Value* result : results) step.outputs.push_back(BufferOf(result));
+    if (layer.scratch_bytes > 0) step.scratch = BufferOf(problem_.steps[index].writes.back());
+    plan_.info.steps.push_back(info);
   }
 
-  const Graph& graph_;
-  const Machine& machine_;
-  const std::vector<MemorySpace>& memories_;
-  std::vector<Node*> nodes_;
-  std::vector<Layer> layers_;  // Parallel to nodes_ and to problem_.steps.
-  std::unordered_map<const Value*, size_t> tensors_;
-  std::unordered_map<std::string_view, Buffer> constants_;  // By their bytes, which the graph and the layers own.
-  MemoryProblem problem_;
+  const Schedule& schedule_;
+  ScheduleProblem problem_;
   MemoryLayout layout_;
+  std::unordered_map<std::string_view, Buffer> constants_;  // By their bytes, which the graph and the layers own.
   Plan plan_;
 };
 
+StatusOr<Plan> Generate(const Graph& graph, const Machine& machine, const TargetSettings& settings,
+                        std::span<Node* const> order) {
+  KILN_ASSIGN_OR_RETURN(Schedule schedule, ConvertAll(graph, machine, order));
+  settings.share_memory ? LowerPeak(schedule) : StopSharing(schedule);
+  for (const Target* target : machine.targets()) {
+    if (target->merge_layers) KILN_RETURN_IF_ERROR(target->merge_layers(schedule, settings));
+  }
+  KILN_ASSIGN_OR_RETURN(Plan plan, Assembler(schedule).Run(graph, settings.memory_limit));
+  plan.info.target = machine.target().name;
+  return plan;
+}
+
 }  // namespace
 
-StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine, const TargetSettings&) {
-  StatusOr<Plan> plan = Generator(graph, machine, graph.order()).Run();
-  if (!absl::IsResourceExhausted(plan.status())) return plan;
-  return Generator(graph, machine, CreationOrder(graph)).Run();
+StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine, const TargetSettings& settings) {
+  StatusOr<Plan> plan = Generate(graph, machine, settings, graph.order());
+  if (!absl::IsResourceExhausted(plan.status()) || machine.target().memories.size() == 1) return plan;
+  return Generate(graph, machine, settings, CreationOrder(graph));
 }
 
 }  // namespace kiln

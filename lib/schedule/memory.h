@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "kiln/base/status.h"
@@ -48,6 +49,15 @@ struct MemoryLayout {
 };
 
 MemoryLayout PlanMemory(const MemoryProblem& problem);
+
+/// The live bytes of the first memory space, just before a step and while it runs.
+struct StepUse {
+  int64_t before = 0, during = 0;
+};
+std::vector<StepUse> MainMemoryUse(const MemoryProblem& problem);
+
+/// For a problem with one memory space: the steps' numbers in an order whose peak is lower, if one is found.
+std::optional<std::vector<size_t>> OrderWithLowerPeak(const MemoryProblem& problem);
 
 /// Replays the steps and confirms that no write touches bytes that are still needed. It shares no code with the
 /// planner.

@@ -67,10 +67,15 @@ class Checker {
       return InternalError("nothing runs, but tensor %d is not where its contents are", step.writes[0]);
     }
 
+    if (step.sharing == Sharing::kContinue && Begin(step.writes[0]) != Begin(step.reads[0])) {
+      return InternalError("tensor %d is not where its first part is", step.writes[0]);
+    }
+
+    const bool may_replace = step.sharing == Sharing::kInPlace || step.sharing == Sharing::kContinue;
     for (const size_t write : step.writes) {
       const bool is_result = write == step.writes[0];
       for (const size_t other : live_) {
-        const bool replaced = is_result && step.sharing == Sharing::kInPlace && reads_left_[other] == 0 &&
+        const bool replaced = is_result && may_replace && reads_left_[other] == 0 &&
                               Begin(other) == Begin(write) && End(other) == End(write);
         if (Overlap(write, other) && !replaced && !(elided && is_result)) {
           return InternalError("writing tensor %d overwrites tensor %d, which is still needed", write, other);

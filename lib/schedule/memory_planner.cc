@@ -6,6 +6,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "kiln/base/cancellation.h"
 #include "schedule/memory.h"
 
 namespace kiln {
@@ -30,17 +31,38 @@ struct Group {
 
 class Planner {
  public:
-  explicit Planner(const MemoryProblem& problem) : problem_(problem), end_(problem.steps.size() + 1) {}
-
-  MemoryLayout Run() {
-    MemoryLayout layout;
+  explicit Planner(const MemoryProblem& problem) : problem_(problem), end_(problem.steps.size() + 1) {
     FindLifetimes();
-    for (size_t i = 0; i < problem_.steps.size(); ++i) layout.elided.push_back(Share(problem_.steps[i], i + 1));
+    for (size_t i = 0; i < problem_.steps.size(); ++i) elided_.push_back(Share(problem_.steps[i], i + 1));
+  }
+
+  MemoryLayout Run() const {
+    MemoryLayout layout{.elided = elided_};
     layout.offsets.resize(members_.size());
     for (size_t space = 0; space < problem_.alignments.size(); ++space) {
       layout.spaces.push_back(PlanSpace(space, layout.offsets));
     }
     return layout;
+  }
+
+  // At each time. Bytes that several live members of a group share count once.
+  std::vector<int64_t> LiveBytes(size_t space) const {
+    std::vector<int64_t> live(end_ + 1);
+    std::vector<int64_t> counted_to(end_ + 1);
+    for (const Group* group : GroupsIn(space)) {
+      std::vector<size_t> members = group->members;
+      std::ranges::sort(members, {}, [&](size_t tensor) { return members_[tensor].offset; });
+      for (size_t time = group->first; time <= group->last; ++time) counted_to[time] = 0;
+      for (const size_t tensor : members) {
+        const Member& member = members_[tensor];
+        for (size_t time = member.first; time <= member.last; ++time) {
+          const int64_t end = std::max(counted_to[time], member.offset + member.bytes);
+          live[time] += end - std::max(counted_to[time], member.offset);
+          counted_to[time] = end;
+        }
+      }
+    }
+    return live;
   }
 
  private:
@@ -88,6 +110,7 @@ class Planner {
         Tie(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
       return true;
     }
+    if (step.sharing == Sharing::kContinue) Tie(step.writes[0], step.reads[0], 0);
     if (step.sharing == Sharing::kInPlace) {
       const auto victim = std::ranges::find_if(step.reads, [&](size_t read) { return CanOverwrite(step, read, time); });
       if (victim != step.reads.end()) Tie(step.writes[0], *victim, 0);
@@ -122,12 +145,30 @@ class Planner {
     });
   }
 
-  MemoryLayout::Space PlanSpace(size_t space, std::vector<int64_t>& offsets) const {
+  std::vector<const Group*> GroupsIn(size_t space) const {
     std::vector<const Group*> groups;
     for (const Group& group : groups_) {
       if (group.space == space && !group.members.empty()) groups.push_back(&group);
     }
-    MemoryLayout::Space best = LowerBound(groups);
+    return groups;
+  }
+
+  MemoryLayout::Space PlanSpace(size_t space, std::vector<int64_t>& offsets) const {
+    const std::vector<int64_t> live = LiveBytes(space);
+    const auto peak = std::ranges::max_element(live);
+    const size_t time = std::min<size_t>(peak - live.begin(), end_ - 1);
+    MemoryLayout::Space best{INT64_MAX, *peak, time == 0 ? 0 : time - 1};
+
+    std::vector<const Group*> groups = GroupsIn(space);
+    std::vector<int64_t> trial = offsets;
+    const auto place = [&] {
+      CancellationPoint();
+      const int64_t bytes = Place(groups, problem_.alignments[space], trial);
+      if (bytes >= best.bytes) return;
+      best.bytes = bytes;
+      offsets = trial;
+    };
+    const auto is_tight = [&] { return best.bytes - best.lower_bound < problem_.alignments[space]; };
 
     // No one order is best for every network, and each is cheap to try.
     using Priority = double (*)(const Group&);
@@ -136,39 +177,21 @@ class Planner {
         [](const Group& g) { return static_cast<double>(g.bytes) * static_cast<double>(g.last - g.first + 1); },
         [](const Group& g) { return -static_cast<double>(g.first); },
         [](const Group& g) { return static_cast<double>(g.last); }};
-    std::vector<int64_t> trial = offsets;
-    for (const Priority& priority : kPriorities) {
+    for (const Priority priority : kPriorities) {
+      if (is_tight()) break;
       std::ranges::stable_sort(groups, std::greater(), [&](const Group* group) { return priority(*group); });
-      const int64_t bytes = Place(groups, problem_.alignments[space], trial);
-      if (&priority == kPriorities || bytes < best.bytes) {
-        best.bytes = bytes;
-        offsets = trial;
-      }
-      if (best.bytes == best.lower_bound) break;
+      place();
+    }
+    // Then whatever sticks out above the bound goes first, again and again.
+    constexpr size_t kMostRounds = 200, kMostWork = 50'000;
+    for (size_t round = 0; !is_tight() && round < std::min(kMostRounds, kMostWork / groups.size()); ++round) {
+      std::ranges::stable_partition(groups, [&](const Group* group) {
+        const size_t tensor = group->members[0];
+        return trial[tensor] - members_[tensor].offset + group->bytes > best.lower_bound;
+      });
+      place();
     }
     return best;
-  }
-
-  // Bytes that several live members of a group share count once.
-  MemoryLayout::Space LowerBound(std::span<const Group* const> groups) const {
-    std::vector<int64_t> live(end_ + 1);
-    std::vector<int64_t> counted_to(end_ + 1);
-    for (const Group* group : groups) {
-      std::vector<size_t> members = group->members;
-      std::ranges::sort(members, {}, [&](size_t tensor) { return members_[tensor].offset; });
-      for (size_t time = group->first; time <= group->last; ++time) counted_to[time] = 0;
-      for (const size_t tensor : members) {
-        const Member& member = members_[tensor];
-        for (size_t time = member.first; time <= member.last; ++time) {
-          const int64_t end = std::max(counted_to[time], member.offset + member.bytes);
-          live[time] += end - std::max(counted_to[time], member.offset);
-          counted_to[time] = end;
-        }
-      }
-    }
-    const auto peak = std::ranges::max_element(live);
-    const size_t time = std::min<size_t>(peak - live.begin(), end_ - 1);
-    return {.lower_bound = *peak, .fullest_step = time == 0 ? 0 : time - 1};
   }
 
   // Places the groups in the order given, and returns the bytes used.
@@ -208,10 +231,22 @@ class Planner {
   size_t end_;
   std::vector<Member> members_;
   std::vector<Group> groups_;
+  std::vector<bool> elided_;
 };
 
 }  // namespace
 
 MemoryLayout PlanMemory(const MemoryProblem& problem) { return Planner(problem).Run(); }
+
+// A step that does nothing, put before each one, shows what is live in between.
+std::vector<StepUse> MainMemoryUse(const MemoryProblem& problem) {
+  MemoryProblem spaced = problem;
+  spaced.steps.assign(2 * problem.steps.size(), {});
+  for (size_t i = 0; i < problem.steps.size(); ++i) spaced.steps[2 * i + 1] = problem.steps[i];
+  const std::vector<int64_t> live = Planner(spaced).LiveBytes(0);
+  std::vector<StepUse> uses(problem.steps.size());
+  for (size_t i = 0; i < uses.size(); ++i) uses[i] = {live[2 * i + 1], live[2 * i + 2]};
+  return uses;
+}
 
 }  // namespace kiln

@@ -16,8 +16,8 @@
 namespace kiln {
 
 struct LoadOptions {
-  /// Forces one path of the CPU kernels: "avx512", "avx2", "neon" or "portable". Empty for the fastest that this
-  /// processor runs.
+  /// Forces one path of the CPU kernels: "avx512vnni", "avx512", "avx2", "neon" or "portable". Empty for the fastest
+  /// that this processor runs.
   std::string instruction_set;
   /// If set, the file's bytes stay valid and unchanged for as long as this lives, so they may be used where they lie.
   std::shared_ptr<const void> owner;

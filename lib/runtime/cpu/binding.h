@@ -7,9 +7,11 @@
 #include <map>
 #include <optional>
 
+#include "kernels/images.h"
 #include "kernels/kernel_set.h"
 #include "kernels/typed.h"
 #include "kiln/runtime/executor.h"
+#include "runtime/cpu/cost.h"
 #include "runtime/cpu/parallel.h"
 
 namespace kiln::cpu {
@@ -24,10 +26,9 @@ using KernelTable = std::map<std::string_view, Prepared (*)(const Step&, const K
 KernelTable WindowKernels();
 KernelTable ElementwiseKernels();
 KernelTable AxisKernels();
+Prepared Bands(const Step& step, const KernelSet& set);
 
 inline constexpr int kFloat = sizeof(float);
-/// For a kernel that does little to each element, and so runs at the speed of the second-level cache.
-inline constexpr double kCyclesPerElement = 0.2;
 
 template <class T = float>
 const T* In(const StepBuffers& buffers, size_t index = 0) {
@@ -55,7 +56,7 @@ inline bool StaysInside(const Loops& loops, Loops::Operand operand, const Buffer
     (travel < 0 ? low : high) += travel;
     iterations *= loops.size[loop];
   }
-  return low >= 0 && (high + 1) * element_bytes <= static_cast<double>(buffer.bytes) && iterations <= kMaxTensorBytes;
+  return buffer.offset % element_bytes == 0 && low >= 0 && (high + 1) * element_bytes <= static_cast<double>(buffer.bytes) && iterations <= kMaxTensorBytes;
 }
 
 inline bool InnermostIsDenseOrFixed(const Loops& loops, Loops::Operand operand) {
@@ -63,6 +64,8 @@ inline bool InnermostIsDenseOrFixed(const Loops& loops, Loops::Operand operand) 
 }
 
 inline bool IsElementSize(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
+/// After this, the sizes in packing.h cannot overflow.
+bool IsSound(const kernels::ConvParams& p);
 inline bool IsSound(kernels::Element element) { return element <= kernels::Element::kBool; }
 inline bool IsSound(const kernels::ByteEncoding& encoding) {
   return encoding.zero_point >= 0 && encoding.zero_point <= UINT8_MAX;

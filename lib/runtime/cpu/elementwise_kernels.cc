@@ -22,13 +22,12 @@ bool FitsCount(int32_t count, const Step& step, int input_bytes, int output_byte
 }
 
 template <class Params, class T>
-Prepared BindBinary(void (*kernel)(const Params&, const T*, const T*, T*), const Params& params,
-                    Loops& (*loops_of)(Params&)) {
+Prepared BindBinary(void (*kernel)(const Params&, const T*, const T*, T*), const Params& params) {
   return Infallible([=](const StepBuffers& buffers) {
     Params whole = params;
-    InParts(buffers, Iterations(loops_of(whole)) * kCyclesPerElement, [&](Part part) {
+    InParts(buffers, Iterations(Plain(whole).loops) * kCyclesPerElement, [&](Part part) {
       Params share = whole;
-      if (NarrowLoops(loops_of(share), part)) kernel(share, In<T>(buffers, 0), In<T>(buffers, 1), Out<T>(buffers));
+      if (NarrowLoops(Plain(share).loops, part)) kernel(share, In<T>(buffers, 0), In<T>(buffers, 1), Out<T>(buffers));
     });
   });
 }
@@ -49,8 +48,7 @@ Prepared BindMap(void (*kernel)(const Params&, const From*, To*), const Params& 
 Prepared Binary(const Step& step, const KernelSet& set) {
   const auto p = Arguments<kernels::BinaryParams>(step, 2);
   return p && FitsBinary(*p, step, kFloat)
-             ? BindBinary(
-                   set.binary, *p, +[](kernels::BinaryParams& q) -> Loops& { return q.loops; })
+             ? BindBinary(set.binary, *p)
              : std::nullopt;
 }
 
@@ -58,8 +56,7 @@ Prepared QuantizedBinary(const Step& step, const KernelSet& set) {
   using Params = kernels::Quantized<kernels::BinaryParams, 2>;
   const auto p = Arguments<Params>(step, 2);
   return p && IsSound(*p) && FitsBinary(p->params, step, 1)
-             ? BindBinary(
-                   set.quantized_binary, *p, +[](Params& q) -> Loops& { return q.params.loops; })
+             ? BindBinary(set.quantized_binary, *p)
              : std::nullopt;
 }
 

@@ -11,7 +11,8 @@ std::vector<const kernels::KernelSet*> UsableKernelSets() {
   std::vector<const kernels::KernelSet*> sets;
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+      __builtin_cpu_supports("avx512vl")) {
+    if (__builtin_cpu_supports("avx512vnni")) sets.push_back(&kernels::kAvx512VnniKernels);
     sets.push_back(&kernels::kAvx512Kernels);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back(&kernels::kAvx2Kernels);

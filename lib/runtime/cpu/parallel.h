@@ -58,15 +58,4 @@ inline bool NarrowLoops(kernels::Loops& loops, Part part) {
   return true;
 }
 
-/// Calls body(image, rows) to cover an interval of the rows of all images together.
-template <class Body>
-void ForEachImage(Interval rows, int height, const Body& body) {
-  for (int row = rows.begin; row < rows.end;) {
-    const int first = row % height;
-    const int count = std::min(height - first, rows.end - row);
-    body(int64_t{row / height}, Interval{first, first + count});
-    row += count;
-  }
-}
-
 }  // namespace kiln::cpu

@@ -24,26 +24,13 @@ ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, ConvMethod 
           .input = {Narrow(input.first), Narrow(input.strides[0]), Narrow(input.strides[1]), Narrow(input.strides[2]),
                     Narrow(channel_stride)},
           .first_output = Narrow(conv.placement.first),
-          .output_channels = Narrow(std::max(conv.placement.size, result[3]))};
+          .output_channels = Narrow(std::max(conv.placement.size, result[3])),
+          .winograd_tiles = method >= ConvMethod::kWinograd2 ? kernels::kWinogradTiles : 0};
 }
 
 // A product of matrices is a 1x1 window over one column of pixels.
 ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
   return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
-}
-
-// Adds the convolution's constants and residual to the layer. `operands` start at its weights.
-StatusOr<ConvParams> AddConv(Layer& layer, const ConvNhwc& conv, const TensorType& input,
-                             std::span<Value* const> operands, const TensorType& output) {
-  const Tensor& weights = *operands[0]->constant();
-  ConvParams params = ToParams(conv, weights.type(), ChooseMethod(conv, weights.type()));
-  const TensorType residual = conv.tail.adds_residual ? operands[2]->type() : TensorType{};
-  KILN_ASSIGN_OR_RETURN(
-      Tensor constants,
-      PackConstants({weights, *operands[1]->constant(), conv.layer.clamp, conv.tail, input, residual, output}, params));
-  layer.inputs.emplace_back(std::move(constants));
-  if (conv.tail.adds_residual) layer.inputs.emplace_back(operands[2]);
-  return params;
 }
 
 StatusOr<Layer> UnpackedLayer(const Node& node, kernels::UnpackedConvParams params, Range clamp) {
@@ -63,11 +50,19 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
         node, {ToParams(conv, weights, ConvMethod::kDirect), Narrow(strides[0]), Narrow(strides[1]), 1, 1, 0, 0},
         conv.layer.clamp);
   }
-  Layer layer{.kernel = "conv", .inputs = {node.input()}};
-  KILN_ASSIGN_OR_RETURN(const ConvParams params,
-                        AddConv(layer, conv, node.input()->type(), node.inputs().subspan(1), node.result()->type()));
-  layer.arguments = ToBytes(params);
-  layer.scratch_bytes = ScratchBytes(params);
+  const Tensor& weights = *node.input(1)->constant();
+  const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
+  ConvParams params = ToParams(conv, weights.type(), ChooseMethod(conv, weights.type()));
+  KILN_ASSIGN_OR_RETURN(
+      Tensor constants,
+      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
+                     residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
+                    params));
+  Layer layer{.kernel = "conv",
+              .arguments = ToBytes(params),
+              .inputs = {node.input(), std::move(constants)},
+              .scratch_bytes = ScratchBytes(params)};
+  if (residual != nullptr) layer.inputs.emplace_back(residual);
   conv.placement.AddTo(layer, node);
   return layer;
 }
@@ -77,21 +72,6 @@ StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> conv) { return ConvLayer(conv, *co
 StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
   const Shape& input = dense.input()->shape();
   return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
-}
-
-StatusOr<Layer> ConvertPair(NodeRef<BandedConvs> pair) {
-  const std::span<Value* const> operands = pair.node().inputs();
-  Layer layer{.kernel = "banded_conv", .inputs = {pair.input()}};
-  kernels::BandedConvParams params{};
-  KILN_ASSIGN_OR_RETURN(params.first,
-                        AddConv(layer, pair->first, pair.input()->type(), operands.subspan(1), pair->between));
-  KILN_ASSIGN_OR_RETURN(params.second,
-                        AddConv(layer, pair->second, pair->between, operands.subspan(3), pair.result()->type()));
-  params.band_rows = BandRows(params.first);
-  layer.arguments = ToBytes(params);
-  layer.scratch_bytes = ScratchBytes(params);
-  pair->second.placement.AddTo(layer, pair);
-  return layer;
 }
 
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
@@ -136,7 +116,6 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Dense>{.precision = Precision::kPreferQu
                                                .has_integer_form = HasIntegerForm,
                                                .lower = LowerDense});
 KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<ConvNhwc>(HasIntegerForm, ConvertConv));
-KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<BandedConvs>(HasIntegerForm, ConvertPair));
 KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<DenseLayer>(HasIntegerForm, ConvertDense));
 KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
 

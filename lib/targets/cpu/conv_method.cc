@@ -33,17 +33,4 @@ ConvMethod ChooseMethod(const ConvNhwc& conv, const TensorType& weights) {
       [&](ConvMethod method) { return Cost(method, conv.ResultShape(weights.shape), weights.shape[1]); });
 }
 
-bool IsWorthBands(const ConvNhwc& conv, const TensorType& weights, const TensorType& map) {
-  constexpr int64_t kCacheShare = 256 << 10;  // Of a second-level cache, beside the input and the output.
-  return ChooseMethod(conv, weights) == ConvMethod::kDepthwise && map.byte_size() >= kCacheShare;
-}
-
-int32_t BandRows(const kernels::ConvParams& first) {
-  constexpr int64_t kBandBytes = 16 << 10;  // Half of a first-level cache.
-  const int64_t width = first.window.x.output;
-  const int64_t row_bytes = width * first.output_channels * (first.quantized != 0 ? 1 : 4);
-  const int64_t rows = std::max(kBandBytes / row_bytes, CeilDiv(kernels::kBatchPixels, width));
-  return Narrow(std::min<int64_t>(rows, first.window.y.output));
-}
-
 }  // namespace kiln::cpu

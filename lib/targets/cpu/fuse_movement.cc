@@ -71,26 +71,8 @@ Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
   return rewriter.Replace(concat, whole);
 }
 
-// pointwise(conv(x)) => both in bands.
-Match JoinInBands(NodeRef<ConvNhwc> second, Rewriter& rewriter) {
-  const NodeRef<ConvNhwc> first = Producer<ConvNhwc>(second.input());
-  if (!first || second.input()->uses().size() != 1)
-    return NoMatch("the input comes from another op, or has other users");
-  if (first.node().inputs().size() != 3 || !HasConstantWeights(first) || !HasConstantWeights(second)) {
-    return NoMatch("the first has further operands, or weights are variable");
-  }
-  if (second->layer.window != Window{} || !ReadsWholeOperand(second)) return NoMatch("the second is not pointwise");
-  if (!IsWorthBands(*first, first.weights()->type(), second.input()->type())) return NoMatch("the map stays in cache");
-  std::vector<Value*> operands(first.node().inputs().begin(), first.node().inputs().end());
-  operands.insert(operands.end(), second.node().inputs().begin() + 1, second.node().inputs().end());
-  return rewriter.Replace(second,
-                          rewriter.Rebuild(second, BandedConvs{*first, second.input()->type(), *second}, operands));
-}
-
 }  // namespace
 
 Pass FuseMovement() { return RewritePass("cpu-fuse-movement", {ReadInPlace, WriteInPlace}); }
-
-Pass FuseBands() { return RewritePass("cpu-fuse-bands", {JoinInBands}); }
 
 }  // namespace kiln::cpu

@@ -21,7 +21,4 @@ Pass SeparatePrecisions();
 /// Lets convolutions read slices and transposes where they lie, and write their parts of a concat in place.
 Pass FuseMovement();
 
-/// Joins a convolution and the 1x1 convolution after it, where the map between them would not stay in cache.
-Pass FuseBands();
-
 }  // namespace kiln::cpu

@@ -29,14 +29,6 @@ Tensor RoundedAs(const Tensor& real, const TensorType& type) {
   return type.quantization ? Dequantize(Quantize(real, type.WithShape(real.shape()))) : real;
 }
 
-// The operands of a pair's second convolution.
-template <class T>
-std::vector<T> SecondOperands(T between, std::span<const T> inputs) {
-  std::vector<T> operands(inputs.begin() + 2, inputs.end());
-  operands[0] = std::move(between);
-  return operands;
-}
-
 }  // namespace
 
 Status Tail::Validate(const TensorType& sums, Types residual) const {
@@ -92,11 +84,10 @@ Tensor Placement::Place(const Tensor& part, Tensors operands) const {
   return whole;
 }
 
-// The planner overwrites the first input that it can, and nothing else reads this one.
 void Placement::AddTo(Layer& layer, const Node& node) const {
   if (!has_earlier_parts()) return;
   layer.inputs.emplace(layer.inputs.begin(), node.inputs().back());
-  layer.sharing = Sharing::kInPlace;
+  layer.sharing = Sharing::kContinue;
 }
 
 Shape ConvNhwc::ResultShape(const Shape& weights) const {
@@ -121,22 +112,6 @@ void ConvNhwc::Evaluate(Tensors inputs, Tensor& result) const {
 
 int64_t ConvNhwc::Macs(Types inputs, const TensorType&) const {
   return layer.Macs(inputs, {.shape = Permute(ResultShape(inputs[1].shape), NhwcToNchw())});
-}
-
-StatusOr<TensorType> BandedConvs::InferType(Types inputs) const {
-  if (inputs.size() < 5) return ExpectOperands(inputs, 5);
-  KILN_ASSIGN_OR_RETURN(const TensorType middle, first.InferType(inputs.first(3)));
-  return second.InferType(SecondOperands(middle, inputs));
-}
-
-void BandedConvs::Evaluate(Tensors inputs, Tensor& result) const {
-  Tensor middle;
-  first.Evaluate(inputs.first(3), middle);
-  second.Evaluate(SecondOperands(RoundedAs(middle, between), inputs), result);
-}
-
-int64_t BandedConvs::Macs(Types inputs, const TensorType& result) const {
-  return first.Macs(inputs, between) + second.Macs(SecondOperands(between, inputs), result);
 }
 
 StatusOr<TensorType> DenseLayer::InferType(Types inputs) const {

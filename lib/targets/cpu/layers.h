@@ -64,23 +64,6 @@ struct ConvNhwc {
   int64_t Macs(Types inputs, const TensorType& result) const;
 };
 
-/// A convolution and the 1x1 convolution that reads it, a few rows at a time. Operands: the first's three, and then the
-/// second's without its input.
-struct BandedConvs {
-  static constexpr OpInfo kInfo = {.name = "cpu.conv2d_pair", .inputs = OpInfo::kOneOrMore, .has_weights = true};
-  ConvNhwc first;
-  TensorType between;
-  ConvNhwc second;
-  static constexpr auto Fields() {
-    return std::tuple{Field{"first", &BandedConvs::first}, Field{"between", &BandedConvs::between},
-                      Field{"second", &BandedConvs::second}};
-  }
-
-  StatusOr<TensorType> InferType(Types inputs) const;
-  void Evaluate(Tensors inputs, Tensor& result) const;
-  int64_t Macs(Types inputs, const TensorType& result) const;
-};
-
 struct DenseLayer {
   static constexpr OpInfo kInfo = {.name = "cpu.dense", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Dense layer;

@@ -1,0 +1,110 @@
+// Chooses the chains by dynamic programming over the order of the layers, since what is live between two chains does
+// not depend on how the layers before them were run.
+#include "targets/cpu/bands/choice.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "kiln/base/cancellation.h"
+#include "schedule/problem.h"
+#include "targets/cpu/bands/chains.h"
+
+namespace kiln::cpu {
+namespace {
+
+// Larger bands are faster until they leave the cache.
+constexpr int kBandPixels[] = {384, 192, 96, 48, 16, 1};
+// A map that is larger than this share of a second-level cache goes further out, and has to come back.
+const int64_t kCacheShare = getenv("KC") ? atoi(getenv("KC")) << 10 : 256 << 10;
+const double kCyclesPerSpilledByte = getenv("KS") ? atof(getenv("KS")) : 0.1;
+const int64_t kScratchShare = getenv("KX") ? atoi(getenv("KX")) << 10 : 128 << 10;
+const int kLongest = getenv("KL") ? atoi(getenv("KL")) : 32;
+constexpr int64_t kNoLimit = INT64_MAX;
+
+int64_t LeastPeak(const Chains& chains) {
+  std::vector<int64_t> peaks = {0};  // Of the first so many links.
+  for (int last = 0; last < chains.link_count(); ++last) {
+    int64_t best = std::max(peaks[last], chains.Bytes({last, last, 1}));
+    for (const int first : chains.StartsFor(last)) {
+      if (std::max(peaks[first], chains.BytesAround(first, last)) >= best) continue;
+      best = std::min(best, std::max(peaks[first], chains.Bytes({first, last, 1})));
+    }
+    peaks.push_back(best);
+  }
+  return peaks.back();
+}
+
+// Empty if none fits.
+std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_too) {
+  struct Way {
+    double cycles = std::numeric_limits<double>::infinity();
+    Chain last_chain{};
+  };
+  std::vector<Way> ways = {{0}};  // Through the first so many links.
+  for (int last = 0; last < chains.link_count(); ++last) {
+    CancellationPoint();
+    Way best;
+    const bool spills = chains.ResultBytes(last) >= kCacheShare;
+    const double spill = spills ? kCyclesPerSpilledByte * static_cast<double>(chains.ResultBytes(last)) : 0;
+    const auto consider = [&](const Chain& chain, int64_t most_bytes) {
+      const double cycles = ways[chain.first].cycles + chains.Cycles(chain) + spill;
+      if (cycles < best.cycles && chains.Bytes(chain) <= most_bytes) best = {cycles, chain};
+    };
+    consider({last, last}, limit);
+    bool is_needed = chains.BytesAlone(last) > limit;
+    if (is_needed) {
+      for (const int pixels : kBandPixels) consider({last, last, pixels}, limit);
+    }
+    bool may_gain = for_speed_too;
+    int seen = last;
+    for (const int first : chains.StartsFor(last)) {
+      for (; seen > first; --seen) {
+        is_needed = is_needed || chains.BytesAlone(seen - 1) > limit;
+        may_gain = may_gain && chains.ResultBytes(seen - 1) >= kCacheShare && last - first < kLongest;
+      }
+      const int64_t around = chains.BytesAround(first, last);
+      if (!(is_needed || may_gain) || around > limit) continue;
+      for (const int pixels : kBandPixels) {
+        consider({first, last, pixels}, is_needed ? limit : std::min(limit, around + kScratchShare));
+      }
+    }
+    ways.push_back(best);
+  }
+  std::vector<Chain> chosen;
+  for (int end = chains.link_count(); end > 0 && std::isfinite(ways.back().cycles); end = chosen.back().first) {
+    chosen.push_back(ways[end].last_chain);
+  }
+  std::ranges::reverse(chosen);
+  return chosen;
+}
+
+}  // namespace
+
+Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings) {
+  const bool is_limited = settings.least_memory || settings.memory_limit;
+  if (!settings.fuse && !is_limited) return OkStatus();
+  const Chains chains(schedule);
+  if (chains.link_count() == 0) return OkStatus();
+  if (!is_limited) {
+    const std::vector<Chain> chosen = Fastest(chains, kNoLimit, true);
+    if (std::ssize(chosen) < chains.link_count()) schedule = chains.Merged(chosen);
+    return OkStatus();
+  }
+
+  // The search counts live bytes. Placing them may leave gaps, and then it aims lower by as much.
+  const int64_t least = LeastPeak(chains);
+  const int64_t wanted = settings.least_memory ? least : settings.memory_limit.value_or(0) / kAlignment * kAlignment;
+  Schedule smallest = schedule;
+  int64_t smallest_bytes = kNoLimit;
+  for (int64_t aim = wanted, round = 0; smallest_bytes > wanted; ++round) {
+    Schedule merged = chains.Merged(Fastest(chains, std::max(aim, least), settings.fuse));
+    const MemoryLayout::Space space = PlanMemory(ScheduleProblem(merged)).spaces[0];
+    if (space.bytes < smallest_bytes) std::tie(smallest, smallest_bytes) = std::pair(std::move(merged), space.bytes);
+    if (aim <= least) break;
+    aim = std::min(aim, space.lower_bound) - std::max<int64_t>(space.bytes - wanted, 1) * (round / 2 + 1);
+  }
+  schedule = std::move(smallest);
+  return OkStatus();
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kiln/ir/schedule.h"
+#include "runtime/cpu/band_step.h"
+
+namespace kiln::cpu {
+
+/// A layer restated so that it can compute any of its rows alone. Its place among other layers is not filled in.
+struct RowLayer {
+  kernels::BandLayer rows;
+  BandStep::Call call;
+  /// Present for a convolution.
+  std::optional<kernels::ConvParams> conv;
+  /// For any other kernel, of one row.
+  double row_cycles = 0;
+  /// The pixels of a row, or 0 if only whole rows are known.
+  int width = 0;
+
+  /// Of one call that computes this many rows.
+  double Cycles(int count) const;
+};
+
+/// Absent if the layer's kernel cannot be cut into `height` rows. A window knows its own height.
+std::optional<RowLayer> AsRows(const ScheduledLayer& scheduled, int64_t height);
+
+}  // namespace kiln::cpu
