@@ -31,7 +31,7 @@ class Kiln:
 
     def __init__(self, library: Path) -> None:
         self.api = ctypes.CDLL(str(library.resolve()))
-        self.api.kiln_error_get_message.restype = self.api.kiln_program_get_info_json.restype = ctypes.c_char_p
+        self.api.kiln_error_get_message.restype = ctypes.c_char_p
 
     def call(self, function: Any, *arguments: object) -> None:
         function.restype = ctypes.c_void_p
@@ -47,7 +47,7 @@ class Kiln:
         return handle
 
     def compile(self, model: Path, output: Path) -> None:
-        artifact = self.create(self.api.kiln_compile_file, bytes(model), None)
+        artifact = self.create(self.api.kiln_compile_file, bytes(model), None, None)
         self.call(self.api.kiln_artifact_save, artifact, bytes(output))
         self.api.kiln_artifact_destroy(artifact)
 
@@ -55,7 +55,9 @@ class Kiln:
         api = self.api
         program = self.create(api.kiln_program_load_file, bytes(file))
         session = self.create(api.kiln_session_create, program)
-        info = json.loads(api.kiln_program_get_info_json(program))
+        description = self.create(api.kiln_program_describe, program)
+        info = json.loads(ctypes.string_at(description))
+        api.kiln_string_destroy(description)
         api.kiln_program_destroy(program)
         if threads > 1:
             pool = self.create(api.kiln_thread_pool_create, ctypes.c_size_t(threads))

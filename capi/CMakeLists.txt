@@ -1,6 +1,6 @@
 # The C ABI in three forms: libkiln.so, libkiln-runtime.so with only what loads and runs, and kiln::capi to link statically.
-add_library(kiln_capi_running OBJECT error.cc program.cc)
-add_library(kiln_capi_compiling OBJECT compile.cc)
+add_library(kiln_capi_running OBJECT error.cc program.cc session.cc)
+add_library(kiln_capi_compiling OBJECT compile.cc callbacks.cc dataset.cc describe.cc)
 target_compile_definitions(kiln_capi_running PRIVATE KILN_VERSION="${KILN_VERSION}")
 foreach(part kiln_capi_running kiln_capi_compiling)
   target_include_directories(${part} PRIVATE include ${PROJECT_SOURCE_DIR}/include)

@@ -24,6 +24,8 @@ kiln_error_code CodeOf(const Status& status) {
       return KILN_ERROR_UNSUPPORTED;
     case absl::StatusCode::kResourceExhausted:
       return KILN_ERROR_TOO_LARGE;
+    case absl::StatusCode::kCancelled:
+      return KILN_ERROR_CANCELLED;
     default:
       return KILN_ERROR_INTERNAL;
   }
@@ -43,6 +45,8 @@ kiln_error* ToError(const Status& status) noexcept {
 
 }  // namespace kiln::capi
 
+uint32_t kiln_abi_version(void) { return KILN_ABI_VERSION; }
+
 const char* kiln_version(void) { return KILN_VERSION; }
 
 kiln_error_code kiln_error_get_code(const kiln_error* error) { return error != nullptr ? error->code : KILN_OK; }
@@ -52,3 +56,5 @@ const char* kiln_error_get_message(const kiln_error* error) { return error != nu
 void kiln_error_destroy(kiln_error* error) {
   if (error != kiln::capi::OutOfMemory()) delete error;
 }
+
+void kiln_string_destroy(char* string) { delete[] string; }

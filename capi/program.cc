@@ -1,8 +1,7 @@
-#include "kiln/runtime/program.h"
+#include <algorithm>
 
 #include "boundary.h"
-#include "kiln/base/file.h"
-#include "kiln/base/text.h"
+#include "tensors.h"
 
 using kiln::NetInfo;
 using kiln::Program;
@@ -13,95 +12,33 @@ using kiln::capi::Create;
 using kiln::capi::NotNull;
 using kiln::capi::View;
 
-struct kiln_program {
-  Program program;
-  std::string info_json = kiln::ToJson(program.info());
-};
-
-struct kiln_session {
-  kiln::Session session;
-  // Kept from run to run, so that only the first allocates.
-  std::vector<kiln::ByteView> inputs;
-  std::vector<std::span<uint8_t>> outputs;
-};
-
-struct kiln_thread_pool {
-  std::shared_ptr<kiln::ThreadPool> pool;
-};
-
 namespace {
 
-class CallersPool final : public kiln::ThreadPool {
- public:
-  CallersPool(int threads, kiln_parallel_for parallel_for, void* user_data)
-      : threads_(threads), parallel_for_(parallel_for), user_data_(user_data) {}
-
-  int size() const override { return threads_; }
-  void Run(int count, Task task, void* context) override {
-    std::pair call(task, context);
-    const kiln_task forward = [](void* data, size_t index) {
-      const auto& [inner, inner_context] = *static_cast<decltype(call)*>(data);
-      inner(inner_context, static_cast<int>(index));
-    };
-    parallel_for_(user_data_, count, forward, &call);
+kiln_tensor_info ToC(const kiln::TensorInfo& tensor) {
+  using kiln::capi::kDTypes, kiln::capi::kLayouts;
+  const kiln::TensorType& type = tensor.type;
+  kiln_tensor_info info{.name = tensor.name.c_str(),
+                        .shape = type.shape.data(),
+                        .rank = type.shape.size(),
+                        .byte_size = static_cast<size_t>(type.byte_size()),
+                        .dtype = static_cast<kiln_dtype>(std::ranges::find(kDTypes, type.dtype) - kDTypes),
+                        .layout = static_cast<kiln_layout>(std::ranges::find(kLayouts, tensor.layout) - kLayouts)};
+  if (type.quantization && !type.quantization->per_axis()) {
+    info.scale = type.quantization->scale();
+    info.zero_point = type.quantization->zero_point();
   }
-
- private:
-  int threads_;
-  kiln_parallel_for parallel_for_;
-  void* user_data_;
-};
-
-StatusOr<int> ThreadCount(size_t threads) {
-  if (threads >= 1 && threads <= kiln::ThreadPool::kMaxThreads) return static_cast<int>(threads);
-  return kiln::BadUsage("argument `threads` must be from 1 to %d, not %d", kiln::ThreadPool::kMaxThreads, threads);
-}
-
-kiln_dtype ToC(kiln::DType dtype) {
-  switch (dtype) {
-    case kiln::DType::kUInt8:
-      return KILN_UINT8;
-    case kiln::DType::kInt8:
-      return KILN_INT8;
-    case kiln::DType::kBool:
-      return KILN_BOOL;
-    case kiln::DType::kInt16:
-      return KILN_INT16;
-    case kiln::DType::kInt32:
-      return KILN_INT32;
-    case kiln::DType::kInt64:
-      return KILN_INT64;
-    case kiln::DType::kFloat32:
-      break;
-  }
-  return KILN_FLOAT32;
+  if (tensor.default_value) info.default_data = tensor.default_value->bytes().data();
+  return info;
 }
 
 kiln_error* GetTensor(const kiln_program* program, std::vector<kiln::TensorInfo> NetInfo::* list, size_t index,
                       kiln_tensor_info* info) {
   return Call([&]() -> Status {
     KILN_RETURN_IF_ERROR(NotNull(program, "program"));
-    KILN_RETURN_IF_ERROR(NotNull(info, "info"));
-    if (info->struct_size < sizeof(kiln_tensor_info))
-      return kiln::BadUsage("set info->struct_size to sizeof(kiln_tensor_info)");
     const std::vector<kiln::TensorInfo>& tensors = program->program.info().*list;
-    if (index >= tensors.size()) return kiln::BadUsage("index %d is not below the count, %d", index, tensors.size());
-    const kiln::TensorType& type = tensors[index].type;
-    *info = {info->struct_size, tensors[index].name.c_str(),           type.shape.data(),
-             type.shape.size(), static_cast<size_t>(type.byte_size()), ToC(type.dtype)};
-    return kiln::OkStatus();
+    KILN_RETURN_IF_ERROR(kiln::capi::Below(index, tensors.size()));
+    return kiln::capi::Fill(info, "info", ToC(tensors[index]));
   });
-}
-
-template <class Buffer, class Span>
-Status Unwrap(const Buffer* buffers, size_t count, std::vector<Span>& spans) {
-  if (count > 0) KILN_RETURN_IF_ERROR(NotNull(buffers, "inputs or outputs"));
-  spans.clear();
-  for (const Buffer& buffer : std::span(buffers, count)) {
-    if (buffer.size > 0) KILN_RETURN_IF_ERROR(NotNull(buffer.data, "data"));
-    spans.emplace_back(static_cast<Span::pointer>(buffer.data), buffer.size);
-  }
-  return kiln::OkStatus();
 }
 
 }  // namespace
@@ -109,8 +46,7 @@ Status Unwrap(const Buffer* buffers, size_t count, std::vector<Span>& spans) {
 kiln_error* kiln_program_load_file(const char* path, kiln_program** out_program) {
   return Create(out_program, [&]() -> StatusOr<Program> {
     KILN_RETURN_IF_ERROR(NotNull(path, "path"));
-    KILN_ASSIGN_OR_RETURN(const kiln::Bytes file, kiln::ReadFile(path));
-    return kiln::WithContext(Program::Load(file), kiln::Printable(path));
+    return Program::LoadFile(path);
   });
 }
 
@@ -118,6 +54,13 @@ kiln_error* kiln_program_load_memory(const void* data, size_t size, kiln_program
   return Create(out_program, [&]() -> StatusOr<Program> {
     KILN_RETURN_IF_ERROR(NotNull(data, "data"));
     return Program::Load(View(data, size));
+  });
+}
+
+kiln_error* kiln_program_load_in_place(const void* data, size_t size, kiln_program** out_program) {
+  return Create(out_program, [&]() -> StatusOr<Program> {
+    KILN_RETURN_IF_ERROR(NotNull(data, "data"));
+    return Program::Load(View(data, size), {.owner = {data, [](const void*) { /* The caller frees it. */ }}});
   });
 }
 
@@ -129,6 +72,10 @@ size_t kiln_program_get_output_count(const kiln_program* program) {
   return program != nullptr ? program->program.info().outputs.size() : 0;
 }
 
+size_t kiln_program_get_step_count(const kiln_program* program) {
+  return program != nullptr ? program->program.info().steps.size() : 0;
+}
+
 kiln_error* kiln_program_get_input(const kiln_program* program, size_t index, kiln_tensor_info* info) {
   return GetTensor(program, &NetInfo::inputs, index, info);
 }
@@ -137,52 +84,11 @@ kiln_error* kiln_program_get_output(const kiln_program* program, size_t index, k
   return GetTensor(program, &NetInfo::outputs, index, info);
 }
 
-const char* kiln_program_get_info_json(const kiln_program* program) {
-  return program != nullptr ? program->info_json.c_str() : nullptr;
+kiln_error* kiln_program_describe(const kiln_program* program, char** out_json) {
+  return Create(out_json, [&]() -> StatusOr<std::string> {
+    KILN_RETURN_IF_ERROR(NotNull(program, "program"));
+    return kiln::ToJson(program->program.info());
+  });
 }
 
 void kiln_program_destroy(kiln_program* program) { delete program; }
-
-kiln_error* kiln_session_create(const kiln_program* program, kiln_session** out_session) {
-  return Create(out_session, [&]() -> StatusOr<kiln::Session> {
-    KILN_RETURN_IF_ERROR(NotNull(program, "program"));
-    return program->program.CreateSession();
-  });
-}
-
-kiln_error* kiln_session_run(kiln_session* session, const kiln_input* inputs, size_t input_count,
-                             const kiln_output* outputs, size_t output_count) {
-  return Call([&]() -> Status {
-    KILN_RETURN_IF_ERROR(NotNull(session, "session"));
-    KILN_RETURN_IF_ERROR(Unwrap(inputs, input_count, session->inputs));
-    KILN_RETURN_IF_ERROR(Unwrap(outputs, output_count, session->outputs));
-    return session->session.Run(session->inputs, session->outputs);
-  });
-}
-
-void kiln_session_destroy(kiln_session* session) { delete session; }
-
-kiln_error* kiln_thread_pool_create(size_t threads, kiln_thread_pool** out_pool) {
-  return Create(out_pool, [&]() -> StatusOr<std::shared_ptr<kiln::ThreadPool>> {
-    KILN_ASSIGN_OR_RETURN(const int count, ThreadCount(threads));
-    return kiln::ThreadPool::Create(count);
-  });
-}
-
-kiln_error* kiln_thread_pool_wrap(size_t threads, kiln_parallel_for parallel_for, void* user_data,
-                                  kiln_thread_pool** out_pool) {
-  return Create(out_pool, [&]() -> StatusOr<std::shared_ptr<kiln::ThreadPool>> {
-    KILN_ASSIGN_OR_RETURN(const int count, ThreadCount(threads));
-    if (parallel_for == nullptr) return NotNull(nullptr, "parallel_for");
-    return std::make_shared<CallersPool>(count, parallel_for, user_data);
-  });
-}
-
-void kiln_thread_pool_destroy(kiln_thread_pool* pool) { delete pool; }
-
-kiln_error* kiln_session_set_thread_pool(kiln_session* session, const kiln_thread_pool* pool) {
-  return Call([&]() -> Status {
-    KILN_RETURN_IF_ERROR(NotNull(session, "session"));
-    return session->session.SetThreadPool(pool != nullptr ? pool->pool : nullptr);
-  });
-}

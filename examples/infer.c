@@ -42,7 +42,7 @@ int main(int argc, char** argv) {
   kiln_artifact* artifact = NULL;
   check(kiln_options_create(&options));
   check(kiln_options_set(options, "target", "cpu"));
-  check(kiln_compile_file(argv[1], options, &artifact));
+  check(kiln_compile_file(argv[1], options, NULL, &artifact));
   kiln_options_destroy(options);
 
   /* Load. */

@@ -5,6 +5,7 @@ add_subdirectory(import)
 kiln_add_layer(passes USES ir)
 kiln_add_layer(quantize USES ir)
 kiln_add_layer(schedule USES ir)
+kiln_add_layer(pipeline USES ir)
 kiln_add_layer(data USES base LINKS JPEG::JPEG PNG::PNG)
 add_subdirectory(kernels)
 kiln_add_layer(runtime USES base kernels)
@@ -12,10 +13,13 @@ find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 
 # No layer uses a target: they are reached through the registry.
-kiln_add_layer(targets/cpu USES passes runtime schedule)
-kiln_add_layer(targets/k210 USES passes runtime)
+kiln_add_layer(targets/cpu USES passes pipeline runtime schedule)
+kiln_add_layer(targets/k210 USES passes pipeline runtime)
 
-kiln_add_layer(driver USES data import passes quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB)
+kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB)
+include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
+kiln_embed_text(report_files ReportFiles driver/report/page.html driver/report/page.css driver/report/page.js)
+target_sources(kiln_driver PRIVATE ${report_files})
 
 get_property(layers GLOBAL PROPERTY KILN_LAYERS)
 kiln_add_api(kiln_compiler compiler ${layers})

@@ -18,3 +18,10 @@ target_link_libraries(kiln_ncc PRIVATE kiln::cli CLI11::CLI11)
 
 set_property(SOURCE main.cc manual.cc ncc/main.cc APPEND PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${KILN_VERSION}")
 
+if(KILN_INSTALL AND NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT kiln.1 kiln.bash
+    COMMAND kiln_command manual > kiln.1
+    COMMAND kiln_command completion > kiln.bash
+    DEPENDS kiln_command)
+  add_custom_target(kiln_manual ALL DEPENDS kiln.1 kiln.bash)
+endif()

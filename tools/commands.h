@@ -1,6 +1,7 @@
 // The subcommands of `kiln`. Results go to stdout and progress to stderr.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,11 +18,13 @@ struct Arguments {
   std::string output;
   std::vector<std::string> data_sets;
   std::string reference;
-  std::string report;
+  std::vector<std::string> reports;
+  std::string config;
   std::string labels;
   std::string draw;
   std::vector<std::string> settings;
   int64_t label_offset = 0;
+  std::optional<double> threshold_db;
   int threads = 1;
   bool profile = false;
   bool json = false;
@@ -38,16 +41,24 @@ Status OptionsCommand(const Arguments& arguments);
 Status SchemaCommand(const Arguments& arguments);
 Status RunCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
+Status CompareCommand(const Arguments& arguments);
 Status BenchCommand(const Arguments& arguments);
 
-/// The file as a program. A source model is compiled first, by default for the CPU.
+/// The file as a program. A source model is compiled first, by default for the CPU. So is a stage file if there are
+/// options; without any it runs as it is, on the reference evaluator.
 StatusOr<Program> OpenProgram(const Arguments& arguments);
+
+/// Makes a source model take pictures as `other` does, where the options do not say how.
+void AdoptPreprocessing(const NetInfo& other, CompileOptions& options);
 
 /// Whether the program is for another machine, and runs here in a simulator.
 inline bool IsSimulated(const NetInfo& info) {
   const StatusOr<const Target*> target = FindTarget(info.target);
-  return target.ok() && !(*target)->native;
+  return target.ok() && !(*target)->native && info.stage == Name(Stage::kGenerated);
 }
+
+/// Whether it can be read as one score for each class.
+inline bool IsVector(const Shape& shape) { return shape.empty() || std::ranges::max(shape) == ElementCount(shape); }
 
 /// The indices of up to `count` of the largest elements, largest first. A tie goes to the lower index, and NaN comes
 /// last.

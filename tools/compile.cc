@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 
 #include <absl/strings/match.h>
@@ -53,16 +54,47 @@ void PrintQuantization(const QuantizationReport& report, const NetInfo& info) {
   absl::PrintF("the float layers have %d of the %d multiply-accumulates\n", FloatMacs(report, info), macs);
 }
 
-Status CheckDestinations(const Arguments& arguments) {
-  for (const std::string& path : {arguments.output, arguments.report}) {
-    if (std::error_code missing; std::filesystem::equivalent(arguments.file, path, missing)) {
-      return BadUsage("the output would replace the model, %s; choose another name", Quoted(arguments.file));
+bool IsHtml(const std::string& name) {
+  return absl::EndsWithIgnoreCase(name, ".html") || absl::EndsWithIgnoreCase(name, ".htm");
+}
+
+// No file that is written may be another of them, or one that was read.
+Status CheckDestinations(const Arguments& arguments, std::vector<std::string> written) {
+  const auto same = [](const std::string& a, const std::string& b) {
+    namespace fs = std::filesystem;
+    std::error_code missing;
+    return !b.empty() && (fs::equivalent(a, b, missing) ||
+                          fs::absolute(a, missing).lexically_normal() == fs::absolute(b, missing).lexically_normal());
+  };
+  written.insert(written.end(), arguments.reports.begin(), arguments.reports.end());
+  for (size_t i = 0; i < written.size(); ++i) {
+    for (const auto& [role, path] : {std::pair{"model", arguments.file}, {"config", arguments.config}}) {
+      if (same(written[i], path))
+        return BadUsage("the output would replace the %s, %s; choose another name", role, Quoted(path));
+    }
+    for (size_t j = 0; j < i; ++j) {
+      if (same(written[i], written[j]))
+        return BadUsage("two files would be written to %s; choose another name", Quoted(written[i]));
     }
   }
-  if (!arguments.report.empty() && !absl::EndsWithIgnoreCase(arguments.report, ".json")) {
-    return BadUsage("the name of the report, %s, must end in .json", Quoted(arguments.report));
+  for (const std::string& report : arguments.reports) {
+    if (IsHtml(report) || absl::EndsWithIgnoreCase(report, ".json")) continue;
+    return BadUsage("the name of the report, %s, must end in .html or .json", Quoted(report));
   }
   return OkStatus();
+}
+
+Status WriteWithReports(const Artifact& artifact, const Arguments& arguments) {
+  const std::vector<double> step_us = arguments.reports.empty() ? std::vector<double>() : TimeSteps(artifact);
+  const auto name = [](const std::filesystem::path& path) { return path.filename().string(); };
+  const std::string title = StrFormat("%s \u2192 %s", name(arguments.file), name(arguments.output));
+  std::deque<std::string> texts;
+  std::vector<std::pair<std::string, ByteView>> reports;
+  for (const std::string& path : arguments.reports) {
+    texts.push_back(IsHtml(path) ? ReportHtml(artifact, step_us, title) : ReportJson(artifact, step_us));
+    reports.emplace_back(path, AsBytes(texts.back()));
+  }
+  return WriteArtifact(artifact, arguments.output, reports);
 }
 
 // The array that `kiln run` is about to give as an input.
@@ -72,34 +104,52 @@ std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
   return array.ok() ? std::optional(*array) : std::nullopt;
 }
 
-}  // namespace
-
-StatusOr<Program> OpenProgram(const Arguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.file));
-  if (Program::Recognizes(file)) {
-    if (arguments.has_options)
-      return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
-    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file), Printable(arguments.file)));
-    for (const std::string& note : program.info().notes) {
-      if (note.starts_with("warning:")) absl::FPrintF(stderr, "%s\n", Printable(note));
-    }
-    return program;
-  }
+StatusOr<Program> CompileToRun(const Arguments& arguments) {
   CompileHooks hooks = StderrHooks(false);
   if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
   return Program::Load(artifact.bytes);
 }
 
+}  // namespace
+
+StatusOr<Program> OpenProgram(const Arguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.file));
+  if (Program::Recognizes(file)) {
+    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file), Printable(arguments.file)));
+    if (arguments.has_options && program.info().stage != Name(Stage::kGenerated)) return CompileToRun(arguments);
+    if (arguments.has_options)
+      return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
+    for (const std::string& note : program.info().notes) {
+      if (note.starts_with("warning:")) absl::FPrintF(stderr, "%s\n", Printable(note));
+    }
+    return program;
+  }
+  return CompileToRun(arguments);
+}
+
+void AdoptPreprocessing(const NetInfo& other, CompileOptions& options) {
+  const bool normalizes =
+      !options.normalize.empty() || !options.mean.empty() || !options.deviation.empty() || options.bgr;
+  for (const TensorInfo& input : other.inputs) {
+    if (input.layout == Layout::kNone) continue;
+    if (options.fit == Fit{}) options.fit = input.fit;
+    if (normalizes) continue;
+    options.mean = input.normalization.mean;
+    options.deviation = input.normalization.deviation;
+    options.bgr = input.normalization.bgr;
+  }
+}
+
 Status CompileCommand(const Arguments& arguments) {
   CompileOptions options = arguments.options;
   options.output_name = arguments.output;
-  KILN_RETURN_IF_ERROR(CheckDestinations(arguments));
+  KILN_RETURN_IF_ERROR(CheckDestinations(arguments, {arguments.output}));
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, StderrHooks(true)));
-  std::string report;
-  std::vector<std::pair<std::string, ByteView>> further;
-  if (!arguments.report.empty()) further.emplace_back(arguments.report, AsBytes(report = ReportJson(artifact)));
-  KILN_RETURN_IF_ERROR(WriteArtifact(artifact, arguments.output, further));
+  std::vector<std::string> written = {arguments.output};
+  for (const Companion& companion : artifact.companions) written.push_back(CompanionPath(arguments.output, companion));
+  KILN_RETURN_IF_ERROR(CheckDestinations(arguments, written));
+  KILN_RETURN_IF_ERROR(WriteWithReports(artifact, arguments));
   PrintNetInfo(artifact.info);
   if (artifact.quantization) PrintQuantization(*artifact.quantization, artifact.info);
   absl::PrintF("\nwrote %s (%s)\n", Printable(arguments.output), FormatBytes(std::ssize(artifact.bytes)));
@@ -107,6 +157,7 @@ Status CompileCommand(const Arguments& arguments) {
     absl::PrintF("wrote %s (%s)\n", Printable(CompanionPath(arguments.output, companion)),
                  FormatBytes(std::ssize(companion.bytes)));
   }
+  for (const std::string& report : arguments.reports) absl::PrintF("wrote %s\n", Printable(report));
   return OkStatus();
 }
 

@@ -15,14 +15,6 @@ using Row = std::vector<std::string>;
 bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
 size_t Width(const std::string& text) { return std::ranges::count_if(text, StartsCharacter); }
 
-// Converters join the names of everything that they fused with semicolons, and the end of a path tells the most.
-std::string ShortName(const std::string& name) {
-  constexpr size_t kLongest = 44;
-  std::string text = Printable(name.substr(0, name.find(';')));
-  if (text.size() <= kLongest) return text;
-  return "..." + std::string(std::find_if(text.end() - kLongest + 3, text.end(), StartsCharacter), text.end());
-}
-
 std::string ListShapes(const std::vector<Shape>& shapes) {
   std::vector<std::string> texts(shapes.size());
   std::ranges::transform(shapes, texts.begin(), [](const Shape& shape) { return ToString(shape); });
@@ -49,7 +41,8 @@ bool HasEstimates(const std::vector<StepInfo>& steps) {
 }
 
 // Which steps from a picture to this input are in the file, and which are left to the caller.
-void AddPreprocessing(const TensorInfo& input, std::vector<Row>& rows) {
+void AddPreprocessing(const TensorInfo& input, const PipelineInfo& pipeline, std::vector<Row>& rows) {
+  if (!pipeline.steps.empty()) return;  // They tell it in full.
   const auto& [mean, deviation, bgr] = input.normalization;
   std::vector<std::string> inside;
   if (bgr) inside.emplace_back("RGB to BGR");
@@ -58,12 +51,42 @@ void AddPreprocessing(const TensorInfo& input, std::vector<Row>& rows) {
   }
   if (!inside.empty()) rows.push_back({"", "compiled in", Join(inside, ", then ")});
   if (input.layout == Layout::kNone || (inside.empty() && input.fit == Fit{})) return;
-  const Shape nchw = input.layout == Layout::kNhwc ? Permute(input.type.shape, NhwcToNchw()) : input.type.shape;
   rows.push_back({"", "left to the caller",
-                  StrFormat("fit the picture to %d wide by %d high (%s), as %s", nchw[3], nchw[2], ToString(input.fit),
-                            nchw[1] == 1                    ? "grey"
+                  StrFormat("fit the picture to %d wide by %d high (%s), as %s", input.width(), input.height(),
+                            ToString(input.fit),
+                            input.channels() == 1           ? "grey"
                             : input.layout == Layout::kNchw ? "planes of R, G and B"
                                                             : "RGB pixels")});
+}
+
+std::string DescribeTensor(const TensorInfo& tensor) {
+  std::string text = ToString(tensor.type);
+  for (const std::string_view word : {Name(tensor.layout), Name(tensor.pixel_coding)}) {
+    if (!word.empty()) text += StrFormat(" %s", word);
+  }
+  if (tensor.default_value)
+    text += ", by default " + absl::StrJoin(CastTo(*tensor.default_value, DType::kFloat32).values<float>(), ",");
+  return text;
+}
+
+void AddPipeline(const PipelineInfo& pipeline, std::vector<Row>& rows) {
+  for (const auto& [op, where, detail] : pipeline.steps) {
+    const char* site = where == "caller" ? "the caller's job" : where == "folded" ? "folded in" : "compiled in";
+    rows.push_back(
+        {"pipeline", Printable(op), StrFormat("%s%s%s", site, detail.empty() ? "" : ": ", Printable(detail))});
+  }
+  if (!pipeline.detector) return;
+  const PipelineInfo::Detector& detector = *pipeline.detector;
+  rows.push_back({"detector", StrFormat("%d class%s", detector.classes, detector.classes == 1 ? "" : "es"),
+                  StrFormat("scores from %g, overlap up to %g, room for %d", detector.score_threshold,
+                            detector.iou_threshold, detector.capacity)});
+  for (size_t i = 0; i < detector.heads.size(); ++i) {
+    const PipelineInfo::Head& head = detector.heads[i];
+    const std::string scores = head.bits == 32 ? "float"
+                                               : StrFormat("%d bits, scale %g zero %d, threshold %d", head.bits,
+                                                           head.scale, head.zero_point, head.threshold);
+    rows.push_back({"", StrFormat("head %d", i), StrFormat("%d cells, %s", head.cells, scores)});
+  }
 }
 
 void PrintSteps(const std::vector<StepInfo>& steps) {
@@ -95,6 +118,14 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
 
 }  // namespace
 
+// Converters join the names of everything that they fused with semicolons, and the end of a path tells the most.
+std::string ShortName(const std::string& name) {
+  constexpr size_t kLongest = 44;
+  std::string text = Printable(name.substr(0, name.find(';')));
+  if (text.size() <= kLongest) return text;
+  return "..." + std::string(std::find_if(text.end() - kLongest + 3, text.end(), StartsCharacter), text.end());
+}
+
 void PrintTable(const std::vector<Row>& rows) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
@@ -113,14 +144,20 @@ void PrintTable(const std::vector<Row>& rows) {
 
 void PrintNetInfo(const NetInfo& info) {
   PrintSteps(info.steps);
+  const std::string kind = info.stage == Name(Stage::kGenerated) ? info.format : info.stage + " graph";
   std::vector<Row> rows = {
-      {""}, {"target", Printable(info.target), StrFormat("%s, %d-bit weights", Printable(info.format), info.bits)}};
-  for (const auto& [role, tensors] : {std::pair{"input", &info.inputs}, std::pair{"output", &info.outputs}}) {
-    for (const TensorInfo& tensor : *tensors) {
-      rows.push_back({role, Printable(tensor.name), StrFormat("%s %s", ToString(tensor.type), Name(tensor.layout))});
-      AddPreprocessing(tensor, rows);
-    }
+      {""},
+      {"target", info.target.empty() ? "any" : Printable(info.target),
+       StrFormat("%s, %d-bit weights, %d-bit activations", Printable(kind), info.bits, info.activation_bits)}};
+  for (const TensorInfo& input : info.inputs) {
+    rows.push_back({"input", Printable(input.name), DescribeTensor(input)});
+    AddPreprocessing(input, info.pipeline, rows);
   }
+  if (info.accelerator_input) rows.push_back({"accelerator", "first takes", ToString(*info.accelerator_input)});
+  for (const TensorInfo& output : info.outputs) {
+    rows.push_back({output.kept ? "kept" : "output", Printable(output.name), DescribeTensor(output)});
+  }
+  AddPipeline(info.pipeline, rows);
   for (const MemoryUse& memory : info.memory) {
     const std::string bound =
         memory.lower_bound ? StrFormat(" (lower bound %s)", FormatBytes(*memory.lower_bound)) : "";
@@ -128,6 +165,7 @@ void PrintNetInfo(const NetInfo& info) {
   }
   if (HasEstimates(info.steps)) rows.push_back({"time", "estimated", DescribeTime(info.steps)});
   if (!info.firmware.empty()) rows.push_back({"firmware", "runs on and fits", Printable(Join(info.firmware, ", "))});
+  for (const Tag& tag : info.tags) rows.push_back({"tag", Printable(tag.name), Printable(tag.consequence)});
   PrintTable(rows);
   if (!info.notes.empty()) absl::PrintF("\n");
   for (const std::string& note : info.notes) absl::PrintF("%s\n", Printable(note));

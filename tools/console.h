@@ -8,6 +8,9 @@
 
 namespace kiln::cli {
 
+/// Printable, and short enough for a column.
+std::string ShortName(const std::string& name);
+
 /// Left-aligned columns. A row of one cell is a line of its own, and does not widen the first column.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 

@@ -12,8 +12,6 @@
 namespace kiln::cli {
 namespace {
 
-bool IsVector(const Shape& shape) { return shape.empty() || std::ranges::max(shape) == ElementCount(shape); }
-
 // A program, and the samples as its own inputs take them.
 struct Subject {
   static StatusOr<Subject> Open(const std::string& file, const Program& program, const std::vector<TensorInfo>& inputs,

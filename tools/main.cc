@@ -19,13 +19,16 @@ class CommandLine {
     app_.set_version_flag("--version", "kiln " KILN_VERSION);
     app_.require_subcommand(1);
 
-    CLI::App* compile = AddWithModel("compile", "Compile an ONNX or TFLite model", CompileCommand, "MODEL");
+    CLI::App* compile =
+        AddWithModel("compile", "Compile an ONNX or TFLite model, or a stage file", CompileCommand, "MODEL");
     compile->add_option("-o", arguments_.output, "The file to write; `kiln targets` lists the suffixes")
         ->type_name("OUT")
         ->required();
     compile
-        ->add_option("--report", arguments_.report, "Also write what was compiled, and what quantisation lost, as JSON")
-        ->type_name("FILE.json");
+        ->add_option("--report", arguments_.reports,
+                     "Also write the graph, fallbacks, time, memory and error; repeat it for both forms")
+        ->type_name("FILE.html|FILE.json")
+        ->allow_extra_args(false);
 
     CLI::App* run = AddWithModel("run", "Run a model or a compiled file", RunCommand);
     run->add_option("INPUT", arguments_.inputs, "One for each input: an image, a .npy or a raw .bin")->type_name("");
@@ -52,11 +55,22 @@ class CommandLine {
     eval->add_option("--label-offset", arguments_.label_offset, "The class is the index of the top score minus this")
         ->type_name("N");
 
+    CLI::App* compare =
+        AddWithModel("compare", "Show layer by layer where two forms of a network part", CompareCommand, "A");
+    compare->add_option("B", arguments_.reference, "Another, of any of those kinds")->type_name("")->required();
+    compare->add_option("INPUT", arguments_.inputs, "One for each input: an image, a .npy or a raw .bin")
+        ->type_name("");
+    compare
+        ->add_option("--threshold", arguments_.threshold_db,
+                     "The signal to noise below which they part; by default 60 in float, and otherwise 15")
+        ->type_name("DB");
+
     CLI::App* info = AddWithModel("info", "Show inputs, outputs, memory and steps", InfoCommand);
     CLI::App* bench = AddWithModel("bench", "Time one inference", BenchCommand);
     bench->add_option("--threads", arguments_.threads, "Threads within one inference; 1 by default")->type_name("N");
     bench->add_flag("--profile", arguments_.profile, "Also time each step");
-    for (CLI::App* command : {run, eval, info, bench}) command->add_flag("--json", arguments_.json, "Print JSON");
+    for (CLI::App* command : {run, eval, compare, info, bench})
+      command->add_flag("--json", arguments_.json, "Print JSON");
 
     commands_[app_.add_subcommand("targets", "List the targets, and what each device can run")] = TargetsCommand;
     commands_[app_.add_subcommand("operators", "List the operators that can be imported and run, as Markdown")] =
@@ -84,7 +98,8 @@ class CommandLine {
                          const std::string& file = "FILE") {
     CLI::App* app = app_.add_subcommand(name, help);
     commands_[app] = command;
-    const char* kinds = command == CompileCommand ? "An ONNX or TFLite model" : "A model, a .kiln or a kmodel";
+    const char* kinds = command == CompileCommand ? "An ONNX or TFLite model, or a stage file"
+                                                  : "A model, a stage file, a .kiln or a kmodel";
     app->add_option(file, arguments_.file, kinds)->type_name("")->required();
     for (const OptionInfo& info : AllOptions()) {
       if (info.key == "output-name") continue;  // That is -o.
@@ -104,6 +119,7 @@ class CommandLine {
       for (const std::string& value : option->results()) {
         KILN_RETURN_IF_ERROR(arguments_.options.Set(info.key, value));
         arguments_.has_options = true;
+        if (info.key == "config") arguments_.config = value;
       }
     }
     KILN_RETURN_IF_ERROR(commands_.at(&app)(arguments_));

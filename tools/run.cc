@@ -4,11 +4,18 @@
 #include <filesystem>
 #include <numeric>
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <nlohmann/json.hpp>
+
 #include "commands.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
+#include "kiln/data/detections.h"
+#include "kiln/data/image_file.h"
 #include "kiln/data/npy.h"
+#include "kiln/driver/caller_steps.h"
 
 namespace kiln::cli {
 namespace {
@@ -19,8 +26,7 @@ void PrintSummary(const TensorInfo& info, const Tensor& output) {
   absl::PrintF("%s %s", Printable(info.name), ToString(info.type));
   if (values.empty()) {
     absl::PrintF("\n");
-  } else if (output.shape().empty() ||
-             std::ranges::max(output.shape()) == output.size()) {  // A vector: scores of classes.
+  } else if (IsVector(output.shape())) {
     absl::PrintF(", largest:\n");
     for (const int64_t index : TopIndices(values, 5)) absl::PrintF("  %5d  %g\n", index, values[index]);
   } else {
@@ -50,6 +56,90 @@ Status WriteOutputs(const std::string& directory, const std::vector<TensorInfo>&
   return OkStatus();
 }
 
+// NAME=V[,V...]. One value serves for every element.
+Status ApplySetting(const std::string& setting, std::vector<TensorInfo>& inputs) {
+  const std::pair<std::string, std::string> parts = absl::StrSplit(setting, absl::MaxSplits('=', 1));
+  std::vector<std::string> names;
+  for (TensorInfo& input : inputs) {
+    if (!input.default_value) continue;
+    names.push_back(Printable(input.name));
+    if (input.name != parts.first) continue;
+    std::vector<float> values;
+    bool are_numbers = true;
+    for (const auto text : absl::StrSplit(parts.second, ','))
+      are_numbers &= absl::SimpleAtof(text, &values.emplace_back());
+    const int64_t count = ElementCount(input.type.shape);
+    if (values.size() == 1) values.resize(count, values[0]);
+    if (!are_numbers || std::ssize(values) != count) {
+      return BadUsage("--set %s: the input takes %d number%s", Printable(setting), count, count == 1 ? "" : "s");
+    }
+    input.default_value = CastTo(Tensor::Of(input.type.shape, values), input.type.dtype);
+    return OkStatus();
+  }
+  return BadUsage("--set %s: %s", Printable(setting),
+                  names.empty() ? "no input has a default" : "the inputs with defaults are " + Join(names, ", "));
+}
+
+// The picture that the first input was given. A file of another kind is the frame itself.
+StatusOr<Image> PictureOf(const std::string& path, const TensorInfo& input, const Tensor& given) {
+  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
+  if (!path.ends_with(".bin")) {
+    if (StatusOr<Image> picture = DecodeImage(file); picture.ok()) return picture;
+  }
+  const std::optional<Frame> frame = Frame::Of(input);
+  if (!frame || given.dtype() != DType::kUInt8) return Invalid("%s is not a picture", Printable(path));
+  return frame->Unpack(given.bytes());
+}
+
+void PrintDetections(const Detections& detections) {
+  if (detections.found.empty()) absl::PrintF("nothing found\n");
+  for (const Detection& one : detections.found) {
+    absl::PrintF("%-16s %.3f  left %.1f, top %.1f, right %.1f, bottom %.1f\n", Printable(one.label), one.score,
+                 one.box[0], one.box[1], one.box[2], one.box[3]);
+  }
+}
+
+nlohmann::ordered_json ToJson(const Detections& detections) {
+  auto found = nlohmann::ordered_json::array();
+  for (const Detection& one : detections.found) {
+    found.push_back({{"label", one.label}, {"class", one.class_index}, {"score", one.score}, {"box", one.box}});
+    if (!one.keypoints.empty()) found.back()["keypoints"] = one.keypoints;
+  }
+  return {{"detections", found}, {"overflow", detections.overflow}};
+}
+
+nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::vector<Tensor>& outputs) {
+  auto list = nlohmann::ordered_json::array();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor real = AsFloats(outputs[i]);
+    list.push_back({{"name", infos[i].name}, {"shape", real.shape()}, {"values", real.values<float>()}});
+  }
+  return {{"outputs", list}};
+}
+
+void PrintLine(const nlohmann::ordered_json& json) {
+  absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+Status ShowDetections(const Arguments& arguments, const NetInfo& info, const std::string& path, const Tensor& input,
+                      const std::vector<Tensor>& outputs) {
+  KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(info, outputs));
+  const StatusOr<Image> picture = PictureOf(path, info.inputs[0], input);
+  if (picture.ok()) detections.MapToPicture(info.inputs[0], picture->width, picture->height);
+  if (detections.overflow) {
+    absl::FPrintF(stderr, "warning: more cells passed the threshold than --capacity allows; the best were kept\n");
+  }
+  if (arguments.json) {
+    PrintLine(ToJson(detections));
+  } else {
+    PrintDetections(detections);
+  }
+  if (arguments.draw.empty()) return OkStatus();
+  KILN_RETURN_IF_ERROR(picture.status());
+  KILN_ASSIGN_OR_RETURN(const Bytes png, EncodePng(detections.DrawnOn(*picture)));
+  return WriteFile(arguments.draw, png);
+}
+
 }  // namespace
 
 std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count) {
@@ -65,24 +155,34 @@ std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count) {
 }
 
 Status RunCommand(const Arguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(const Program program, OpenProgram(arguments));
-  const NetInfo& info = program.info();
+  KILN_ASSIGN_OR_RETURN(const Program network, OpenProgram(arguments));
+  KILN_ASSIGN_OR_RETURN(const Program program, WithCallerSteps(network));
+  NetInfo info = program.info();
+  for (const std::string& setting : arguments.settings) KILN_RETURN_IF_ERROR(ApplySetting(setting, info.inputs));
   KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(arguments.inputs, info.inputs));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-
   const size_t samples = dataset.size();
+  const bool detects = Detections::AreGivenBy(info);
+  if (!arguments.draw.empty() && (!detects || samples > 1)) {
+    return BadUsage("--draw needs one picture, and a network that was compiled with --detect and a box decoding");
+  }
+
   std::vector<Bytes> collected(info.outputs.size());
   for (size_t sample = 0; sample < samples; ++sample) {
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, dataset.Get(sample));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
                           WithContext(session.Run(inputs), Printable(arguments.file)));
-    if (arguments.output.empty() && samples > 1) absl::PrintF("sample %d\n", sample);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (arguments.output.empty()) {
-        PrintSummary(info.outputs[i], outputs[i]);
-      } else {
-        AppendBytes(collected[i], outputs[i].bytes());
-      }
+    if (!arguments.output.empty()) {
+      for (size_t i = 0; i < outputs.size(); ++i) AppendBytes(collected[i], outputs[i].bytes());
+      if (arguments.draw.empty() && !arguments.json) continue;
+    }
+    if (samples > 1 && !arguments.json) absl::PrintF("sample %d\n", sample);
+    if (detects) {
+      KILN_RETURN_IF_ERROR(ShowDetections(arguments, info, dataset.FileOf(sample, 0), inputs[0], outputs));
+    } else if (arguments.json) {
+      PrintLine(ToJson(info.outputs, outputs));
+    } else {
+      for (size_t i = 0; i < outputs.size(); ++i) PrintSummary(info.outputs[i], outputs[i]);
     }
   }
   return arguments.output.empty()

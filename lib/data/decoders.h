@@ -1,7 +1,7 @@
 // One decoder for each image format. All give RGB.
 #pragma once
 
-#include "data/image.h"
+#include "kiln/data/image_file.h"
 
 namespace kiln {
 

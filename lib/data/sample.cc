@@ -4,10 +4,10 @@
 
 #include <absl/strings/ascii.h>
 
-#include "data/image.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
+#include "kiln/data/image_file.h"
 #include "kiln/data/npy.h"
 
 namespace kiln {
@@ -18,9 +18,8 @@ std::string Describe(const TensorInfo& input) {
 }
 
 StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
-  const bool planar = input.layout == Layout::kNchw;
-  const Shape nhwc = planar ? Permute(input.type.shape, NchwToNhwc()) : input.type.shape;
-  if (input.layout == Layout::kNone || nhwc[0] != 1 || (nhwc[3] != 1 && nhwc[3] != 3) || ElementCount(nhwc) == 0) {
+  const std::optional<Frame> frame = Frame::Of(input);
+  if (!frame) {
     return Invalid("%s, which is not one grey or colour image; give a .npy or .bin file", Describe(input));
   }
   if (input.type.dtype != DType::kUInt8) {
@@ -30,8 +29,8 @@ StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
         Describe(input));
   }
   KILN_ASSIGN_OR_RETURN(const Image decoded, DecodeImage(file));
-  const Image image = FitTo(nhwc[3] == 1 ? ToGrey(decoded) : decoded, nhwc[2], nhwc[1], input.fit);
-  return ChangeLayout(Tensor::Of(nhwc, image.pixels), Layout::kNhwc, input.layout).ViewAs(input.type);
+  const Image image = WithChannels(decoded, frame->format == PixelFormat::kGrey ? 1 : 3);
+  return Tensor::FromBytes(input.type, frame->Pack(FitTo(image, frame->width, frame->height, input.fit)));
 }
 
 // Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise every value must survive

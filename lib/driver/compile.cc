@@ -9,6 +9,7 @@
 #include "kiln/base/text.h"
 #include "kiln/import/import.h"
 #include "kiln/runtime/program.h"
+#include "pipeline/pipeline.h"
 
 namespace kiln {
 namespace {
@@ -26,8 +27,9 @@ StatusOr<Artifact> Finish(Checkpoint start, const Destination& destination, cons
   return std::move(outcome.artifact);
 }
 
-StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const CompileOptions& options,
+StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const CompileOptions& given,
                              const CompileHooks& hooks) {
+  KILN_ASSIGN_OR_RETURN(const CompileOptions options, WithClassNames(given));
   KILN_RETURN_IF_ERROR(Verify(graph));
   Checkpoint parsed{.graph = std::move(graph)};
   StageRunner stages(hooks, options.dump_directory);
@@ -35,12 +37,16 @@ StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const 
   CheckNormalizationUnits(options, hooks);
   parsed.sample_inputs = InputInfo(parsed.graph);
   KILN_RETURN_IF_ERROR(DescribePreprocessing(options, parsed.sample_inputs));
+  // Steps that do not fit the network are refused now, rather than after calibration.
+  NetInfo network{.inputs = parsed.sample_inputs, .outputs = OutputInfo(parsed.graph)};
+  KILN_RETURN_IF_ERROR(pipeline::Describe(parsed.graph, options.pipeline, options.fit, network));
   return Finish(std::move(parsed), destination, options, stages);
 }
 
 // The file's options, with those of `given` that come in time to have an effect.
 StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOptions& given, const CompileHooks& hooks) {
-  KILN_ASSIGN_OR_RETURN(CompileOptions options, Override(file.options, given));
+  KILN_ASSIGN_OR_RETURN(CompileOptions options, WithClassNames(given));
+  KILN_ASSIGN_OR_RETURN(options, Override(file.options, options));
   for (const Option& option : OptionTable()) {
     if (option.stage > file.stage || option.Portable(options) == option.Portable(file.options)) continue;
     const Option::Values used = option.get(file.options);

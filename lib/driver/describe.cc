@@ -5,6 +5,7 @@
 
 #include "driver/internal.h"
 #include "driver/stage_file.h"
+#include "pipeline/pipeline.h"
 
 namespace kiln {
 namespace {
@@ -74,7 +75,8 @@ Status CompleteNetInfo(const Graph& graph, const Machine& machine, const Compile
   DescribeWidths(graph, info);
   info.accelerator_input = AcceleratorInput(graph, machine);
   info.tags = Tags(options, info.stage);
-  return DescribePreprocessing(options, info.inputs);
+  KILN_RETURN_IF_ERROR(DescribePreprocessing(options, info.inputs));
+  return pipeline::Describe(graph, options.pipeline, options.fit, info);
 }
 
 StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {

@@ -21,9 +21,8 @@ inline void Warn(const CompileHooks& hooks, std::string message) {
   if (hooks.on_diagnostic) hooks.on_diagnostic({Diagnostic::Severity::kWarning, std::move(message)});
 }
 
-/// The keys of CompileOptions::pipeline.
-std::span<const OptionInfo> PipelineOptionTable();
-Status CheckPipelineOption(std::string_view key, std::string_view value);
+/// With the names in --class-file in place of the file's own, so that nothing later needs the file.
+StatusOr<CompileOptions> WithClassNames(CompileOptions options);
 
 StatusOr<Normalization> ChooseNormalization(const CompileOptions& options);
 

@@ -11,6 +11,7 @@
 
 #include "driver/internal.h"
 #include "kiln/base/text.h"
+#include "pipeline/settings.h"
 
 namespace kiln {
 namespace {
@@ -316,7 +317,7 @@ Values Option::Portable(const CompileOptions& options) const {
 
 std::vector<Option> OptionTable() {
   std::vector<Option> table = OptionsOfTheModel();
-  for (const OptionInfo& info : PipelineOptionTable()) {
+  for (const OptionInfo& info : pipeline::OptionTable()) {
     table.push_back(Declared(info, &CompileOptions::pipeline));
     table.back().stage = kParsed;
   }

@@ -8,6 +8,7 @@
 #include "driver/internal.h"
 #include "driver/option_table.h"
 #include "kiln/base/text.h"
+#include "pipeline/settings.h"
 
 namespace kiln {
 namespace {
@@ -43,7 +44,7 @@ Status Apply(const Option& option, const std::string& value, CompileOptions& opt
                     option.value_name.empty() ? "true or false" : option.value_name, Quoted(value));
   }
   const auto step = options.pipeline.find(option.key);
-  return step != options.pipeline.end() ? CheckPipelineOption(step->first, step->second) : OkStatus();
+  return step != options.pipeline.end() ? pipeline::CheckOption(step->first, step->second) : OkStatus();
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "kiln/base/text.h"
 #include "kiln/ir/print.h"
 #include "kiln/passes/passes.h"
+#include "pipeline/pipeline.h"
 #include "quantize/pixels.h"
 #include "quantize/quantize.h"
 #include "schedule/devices.h"
@@ -122,9 +123,18 @@ class Pipeline {
     return OkStatus();
   }
 
+  // The steps around the network join it only now, so that calibration sees the network alone. They run on the CPU
+  // runtime. On a machine without that, they are the caller's.
   Status Adapt() {
-    PassManager passes =
-        stages_.NewPasses().Add(IsolateFloatNodes(machine_)).Add(FoldConstants()).Add(LowerNodes(machine_));
+    KILN_ASSIGN_OR_RETURN(const auto steps, pipeline::Settings::Of(job_.options.pipeline, job_.options.fit));
+    is_surrounded_ =
+        (steps.takes_frames() || steps.detects()) && std::ranges::any_of(machine_.targets(), &Target::native);
+    PassManager passes = stages_.NewPasses().Add(IsolateFloatNodes(machine_));
+    if (is_surrounded_) {
+      passes.Add({"add-pipeline", [&](Graph& graph) { return pipeline::Surround(graph, steps); }});
+      passes.Add(AssignDevices(machine_));
+    }
+    passes.Add(FoldConstants()).Add(LowerNodes(machine_));
     AddTargetPasses(Stage::kAdapted, passes);
     // The second assignment is for the nodes that were added since the first.
     passes.Add(FoldConstants()).Add(AssignDevices(machine_)).Add(InsertCopies(machine_));
@@ -156,10 +166,11 @@ class Pipeline {
   }
 
   // The outputs are measured on the file itself, so that the device's own arithmetic counts. The quantised graph's
-  // figures stand where nothing here runs such a file, and where an earlier call did the quantising.
+  // figures stand where nothing here runs such a file, where it has other inputs or outputs than the network, and
+  // where an earlier call did the quantising.
   Status Measure(Artifact& artifact) const {
     if (!artifact.quantization) return OkStatus();
-    if (findings_.reference && artifact.plan) {
+    if (findings_.reference && artifact.plan && !is_surrounded_) {
       if (const StatusOr<GraphRunner> run = RunnerFor(artifact); run.ok()) {
         KILN_ASSIGN_OR_RETURN(artifact.quantization->outputs, findings_.reference->Compare(*run));
       }
@@ -176,6 +187,7 @@ class Pipeline {
   StageRunner& stages_;
   const CompileHooks& hooks_;
   TargetSettings settings_;
+  bool is_surrounded_ = false;
   size_t progress_ = 0;
   QuantizationFindings findings_;
 };

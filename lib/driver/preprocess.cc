@@ -1,20 +1,23 @@
 #include <algorithm>
 
+#include "data/text_file.h"
 #include "driver/internal.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops.h"
+#include "pipeline/pipeline.h"
 
 namespace kiln {
 namespace {
 
-// One value for each channel of the RGB pixels that the caller gives.
-StatusOr<std::vector<float>> PerPixelChannel(std::vector<float> values, int64_t channels, bool bgr) {
+// From one value for each of the model's channels to one for each channel of the pixels that the caller gives.
+StatusOr<std::vector<float>> PerPixelChannel(std::vector<float> values, int64_t channels, const Permutation& order) {
   if (values.size() == 1) values.resize(channels, values[0]);
   if (std::ssize(values) != channels) {
     return Invalid("the normalisation has values for %d channels, but the input has %d", values.size(), channels);
   }
-  if (bgr) std::ranges::reverse(values);
-  return values;
+  std::vector<float> permuted = values;
+  for (size_t i = 0; i < order.size(); ++i) permuted[order[i]] = values[i];
+  return permuted;
 }
 
 // The real value of an integer input without a scale is the integer.
@@ -27,25 +30,29 @@ StatusOr<Value*> AsTheModelTakesIt(Graph& graph, const StatusOr<Value*>& real, c
   return graph.Add(Reinterpret{type}, {rounded}, name);
 }
 
-Status Preprocess(Graph& graph, Node& node, const Normalization& normalization) {
-  const bool bgr = normalization.bgr;
+Status Preprocess(Graph& graph, Node& node, const Normalization& normalization, const Permutation& order) {
   const Input input = *NodeRef<Input>(node);
   const int64_t axis = ChannelAxis(input.layout);
   const int64_t channels = input.type.shape[axis];
+  if (!order.empty() && std::ssize(order) != channels) {
+    return Invalid("%s needs %d channels, but it has %d", normalization.bgr ? "--bgr" : "--channel-order", order.size(),
+                   channels);
+  }
   const std::vector<Use> uses(node.result()->uses().begin(), node.result()->uses().end());
   StatusOr<Value*> value = node.result();
 
   if (!normalization.mean.empty()) {
-    KILN_ASSIGN_OR_RETURN(std::vector<float> mean, PerPixelChannel(normalization.mean, channels, bgr));
-    KILN_ASSIGN_OR_RETURN(std::vector<float> deviation, PerPixelChannel(normalization.deviation, channels, bgr));
+    KILN_ASSIGN_OR_RETURN(std::vector<float> mean, PerPixelChannel(normalization.mean, channels, order));
+    KILN_ASSIGN_OR_RETURN(std::vector<float> deviation, PerPixelChannel(normalization.deviation, channels, order));
     const TensorType pixels{DType::kUInt8, input.type.shape, Quantization::PerTensor(1, 0)};
     KILN_RETURN_IF_ERROR(graph.RedefineInput(node, {pixels, input.layout}));
     value = graph.Add(Normalize{axis, std::move(mean), std::move(deviation)}, {value}, node.name);
     value = AsTheModelTakesIt(graph, value, input.type, node.name);
   }
-  if (bgr) {
-    if (channels != 3) return Invalid("--bgr needs 3 channels, but it has %d", channels);
-    value = graph.Add(Slice::Reversing(input.type.shape, axis), {value}, node.name);
+  if (!std::ranges::is_sorted(order)) {
+    const bool reverses = std::ranges::is_sorted(order, std::greater());
+    const Op swap = reverses ? Op(Slice::Reversing(input.type.shape, axis)) : Op(Take{axis, order});
+    value = graph.Add(swap, {value}, std::string(pipeline::kSwapOrder));
   }
   KILN_RETURN_IF_ERROR(value.status());
   for (const Use use : uses) graph.SetInput(use, *value);
@@ -54,23 +61,34 @@ Status Preprocess(Graph& graph, Node& node, const Normalization& normalization) 
 
 Status PreprocessImages(Graph& graph, const CompileOptions& options) {
   KILN_ASSIGN_OR_RETURN(const Normalization normalization, ChooseNormalization(options));
-  if (normalization == Normalization{} && options.fit == Fit{}) return OkStatus();
+  KILN_ASSIGN_OR_RETURN(const auto settings, pipeline::Settings::Of(options.pipeline, options.fit));
+  if (options.bgr && !settings.channel_order.empty()) return BadUsage("give --bgr or --channel-order, not both");
+  const Permutation order = options.bgr ? Permutation{2, 1, 0} : settings.channel_order;
+  if (normalization == Normalization{} && options.fit == Fit{} && order.empty()) return OkStatus();
   bool found = false;
   for (Node* input : graph.inputs()) {
     if (NodeRef<Input>(*input)->layout == Layout::kNone) continue;
     found = true;
-    KILN_RETURN_IF_ERROR(WithContext(Preprocess(graph, *input, normalization), "input " + Quoted(input->name)));
+    KILN_RETURN_IF_ERROR(WithContext(Preprocess(graph, *input, normalization, order), "input " + Quoted(input->name)));
   }
   return found ? OkStatus()
                : Invalid(
-                     "--mean, --std, --normalize, --bgr and --fit need an image input, of rank 4, and the model has "
+                     "--mean, --std, --normalize, --bgr, --channel-order and --fit need an image input, of rank 4, and "
+                     "the model has "
                      "none");
 }
 
 }  // namespace
 
-std::span<const OptionInfo> PipelineOptionTable() { return {}; }
-Status CheckPipelineOption(std::string_view, std::string_view) { return OkStatus(); }
+StatusOr<CompileOptions> WithClassNames(CompileOptions options) {
+  const auto file = options.pipeline.extract("class-file");
+  if (!file) return options;
+  if (options.pipeline.contains("class-names")) return BadUsage("give --class-names or --class-file, not both");
+  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadLines(file.mapped()));
+  if (names.empty()) return Invalid("%s names no class; put one name on each line", Printable(file.mapped()));
+  options.pipeline["class-names"] = Join(names, "\n") + "\n";
+  return options;
+}
 
 StatusOr<Normalization> ChooseNormalization(const CompileOptions& options) {
   if (options.normalize == "0to1") return Normalization{{0}, {255}, options.bgr};

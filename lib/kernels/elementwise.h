@@ -46,7 +46,8 @@ template <class V, class Storage, class T>
   if (kHasBinary<BinaryOp::kMin> && op == BinaryOp::kMin) run([](V x, V y) { return V::IfNan(x, V::Min(x, y)); });
   if (kHasBinary<BinaryOp::kMax> && op == BinaryOp::kMax) run([](V x, V y) { return V::IfNan(x, V::Max(x, y)); });
   if (kHasBinary<BinaryOp::kPRelu> && op == BinaryOp::kPRelu) run([](V x, V y) { return V::IfNegative(x, x * y, x); });
-  if (kHasBinary<BinaryOp::kRemainder> && op == BinaryOp::kRemainder) run([](V x, V y) { return EachLane(x, y, fmodf); });
+  if (kHasBinary<BinaryOp::kRemainder> && op == BinaryOp::kRemainder)
+    run([](V x, V y) { return EachLane(x, y, fmodf); });
   if (kHasBinary<BinaryOp::kPow> && op == BinaryOp::kPow) run([](V x, V y) { return EachLane(x, y, powf); });
 }
 

@@ -24,11 +24,10 @@ void ForEachImage(Interval rows, int height, const Body& body) {
 inline ConvOperands OperandsAt(const ConvParams& p, const ConvOperands& buffers, std::ptrdiff_t image, int row) {
   const std::ptrdiff_t element = p.quantized != 0 ? 1 : sizeof(float);
   const std::ptrdiff_t pixel = (image * p.window.y.output + row) * p.window.x.output;
-  return {static_cast<const uint8_t*>(buffers.input) + (p.input.first + image * p.input.image) * element,
-          buffers.constants,
-          static_cast<const uint8_t*>(buffers.residual) + pixel * p.epilogue.residual_channels * element,
-          static_cast<uint8_t*>(buffers.output) + (pixel * p.output_channels + p.first_output) * element,
-          buffers.scratch};
+  return {
+      static_cast<const uint8_t*>(buffers.input) + (p.input.first + image * p.input.image) * element, buffers.constants,
+      static_cast<const uint8_t*>(buffers.residual) + pixel * p.epilogue.residual_channels * element,
+      static_cast<uint8_t*>(buffers.output) + (pixel * p.output_channels + p.first_output) * element, buffers.scratch};
 }
 
 inline void Convolve(ConvKernel kernel, const ConvParams& p, const ConvOperands& buffers) {

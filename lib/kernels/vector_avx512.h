@@ -65,7 +65,8 @@ struct Zmm {
       const auto put = [&](__m512i others, int byte, const uint8_t* from) {
         const __m128i bytes = count == kLanes ? _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))
                                               : _mm_maskz_loadu_epi8(Mask(count), from);
-        return _mm512_mask_shuffle_epi8(others, uint64_t{0x1111111111111111} << byte, _mm512_broadcast_i32x4(bytes), lane);
+        return _mm512_mask_shuffle_epi8(others, uint64_t{0x1111111111111111} << byte, _mm512_broadcast_i32x4(bytes),
+                                        lane);
       };
       const __m512i even = put(put(_mm512_setzero_si512(), 0, a), 2, c);
       if constexpr (kVnni) return {put(even, 1, b), even};
@@ -104,15 +105,11 @@ struct Zmm {
   static Zmm IfNegative(Zmm a, Zmm b, Zmm c) {
     return {_mm512_mask_mov_ps(c.v, _mm512_cmp_ps_mask(a.v, _mm512_setzero_ps(), _CMP_LT_OQ), b.v)};
   }
-  static Zmm IfNan(Zmm a, Zmm b) {
-    return {_mm512_mask_mov_ps(b.v, _mm512_cmp_ps_mask(a.v, a.v, _CMP_UNORD_Q), a.v)};
-  }
+  static Zmm IfNan(Zmm a, Zmm b) { return {_mm512_mask_mov_ps(b.v, _mm512_cmp_ps_mask(a.v, a.v, _CMP_UNORD_Q), a.v)}; }
   static Zmm ToExponent(Zmm a) { return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(a.v), 23))}; }
   static Ints EvenIndices() { return {_mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0)}; }
   static Zmm Evens(Zmm a, Zmm b) { return {_mm512_permutex2var_ps(a.v, EvenIndices().v, b.v)}; }
-  static Zmm Odds(Zmm a, Zmm b) {
-    return {_mm512_permutex2var_ps(a.v, (EvenIndices() + Ints::Splat(1)).v, b.v)};
-  }
+  static Zmm Odds(Zmm a, Zmm b) { return {_mm512_permutex2var_ps(a.v, (EvenIndices() + Ints::Splat(1)).v, b.v)}; }
 
   static void CopyBytes(uint8_t* to, const uint8_t* from, std::ptrdiff_t count) {
     if (count <= 16) {

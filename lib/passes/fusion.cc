@@ -1,6 +1,7 @@
 // Patterns that merge a node into the convolution, dense layer or arithmetic beside it.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kiln/ir/converter.h"
 #include "kiln/ir/ops.h"
@@ -175,13 +176,28 @@ Match FoldPadIntoConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
                           rewriter.Rebuild(conv, widened, {feed->SourceAsNchw(rewriter), conv.weights(), conv.bias()}));
 }
 
-// conv(reverse_channels(x), w) => conv(x, reverse_input_channels(w)), which makes RGB to BGR free.
-Match FoldChannelReversalIntoConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
-  const std::optional<Feed<Slice>> feed = Feed<Slice>::Of(conv);
-  if (!feed || feed->op != Slice::Reversing(Permute(feed->source->shape(), feed->permutation), 1))
-    return NoMatch("the input's channels are not reversed");
+// For each channel of the result, the channel of an NCHW tensor that it is. Empty if the op does anything else.
+Permutation ChannelOrder(const Slice& slice, const Shape& shape) {
+  if (slice != Slice::Reversing(shape, 1)) return {};
+  Permutation order(shape[1]);
+  std::iota(order.rbegin(), order.rend(), 0);
+  return order;
+}
+
+Permutation ChannelOrder(const Take& take, const Shape& shape) {
+  const bool permutes = take.axis == 1 && std::ssize(take.indices) == shape[1] && IsPermutation(take.indices);
+  return permutes ? take.indices : Permutation();
+}
+
+// conv(permute_channels(x), w) => conv(x, unpermute_input_channels(w)), which makes RGB to BGR free.
+template <class T>
+Match FoldChannelOrderIntoConv(NodeRef<Conv2D> conv, Rewriter& rewriter) {
+  const std::optional<Feed<T>> feed = Feed<T>::Of(conv);
+  const Permutation order =
+      feed ? ChannelOrder(feed->op, Permute(feed->source->shape(), feed->permutation)) : Permutation();
+  if (!feed || order.empty()) return NoMatch("the input's channels are not permuted");
   if (conv->groups != 1 || !HasFloatWeights(conv)) return NoMatch("the weights are grouped or not float constants");
-  const StatusOr<Value*> weights = rewriter.Add(Slice::Reversing(conv.weights()->shape(), 1), {conv.weights()});
+  const StatusOr<Value*> weights = rewriter.Add(Take{1, Inverse(order)}, {conv.weights()});
   return rewriter.Replace(conv, rewriter.Rebuild(conv, *conv, {feed->SourceAsNchw(rewriter), weights, conv.bias()}));
 }
 
@@ -203,7 +219,8 @@ std::vector<Pattern> FusionPatterns() {
           DropNeutralOperand<0>,
           DropNeutralOperand<1>,
           FoldPadIntoConv,
-          FoldChannelReversalIntoConv};
+          FoldChannelOrderIntoConv<Slice>,
+          FoldChannelOrderIntoConv<Take>};
 }
 
 }  // namespace kiln

@@ -16,7 +16,8 @@ constexpr int64_t kBufferAlignment = 8;
 struct Header {
   char magic[8];
   uint32_t version;
-  uint32_t checksum;  // The low half of the XXH3-64 of everything after the header, which takes less time than reading it.
+  uint32_t
+      checksum;  // The low half of the XXH3-64 of everything after the header, which takes less time than reading it.
 };
 
 uint32_t Checksum(ByteView file) {
@@ -37,8 +38,7 @@ bool HoldsTogether(const Plan& plan, ByteView constants) {
   const NetInfo& info = plan.info;
   const auto readable = [&](const Buffer& buffer) {
     if (buffer.space < Buffer::kConstants || buffer.space >= std::ssize(info.memory)) return false;
-    const int64_t size =
-        buffer.space == Buffer::kConstants ? std::ssize(constants) : info.memory[buffer.space].bytes;
+    const int64_t size = buffer.space == Buffer::kConstants ? std::ssize(constants) : info.memory[buffer.space].bytes;
     return buffer.offset >= 0 && buffer.offset % kBufferAlignment == 0 && buffer.bytes >= 0 &&
            buffer.bytes <= size - buffer.offset;
   };

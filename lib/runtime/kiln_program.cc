@@ -84,8 +84,8 @@ class KilnSession final : public Session::Backend {
   }
 
   Status RunStep(size_t i, ThreadPool* pool) {
-    return functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool,
-                          more_scratch_addresses_});
+    return functions_[i](
+        {addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool, more_scratch_addresses_});
   }
 
   struct Addresses {

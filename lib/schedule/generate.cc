@@ -119,7 +119,8 @@ std::string NameOf(const ScheduledLayer& scheduled) {
 
 class Assembler {
  public:
-  explicit Assembler(const Schedule& schedule) : schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
+  explicit Assembler(const Schedule& schedule)
+      : schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
 
   StatusOr<Plan> Run(const Graph& graph, std::optional<int64_t> limit) {
     KILN_RETURN_IF_ERROR(CheckMemory(problem_, layout_));

@@ -75,8 +75,8 @@ class Checker {
     for (const size_t write : step.writes) {
       const bool is_result = write == step.writes[0];
       for (const size_t other : live_) {
-        const bool replaced = is_result && may_replace && reads_left_[other] == 0 &&
-                              Begin(other) == Begin(write) && End(other) == End(write);
+        const bool replaced = is_result && may_replace && reads_left_[other] == 0 && Begin(other) == Begin(write) &&
+                              End(other) == End(write);
         if (Overlap(write, other) && !replaced && !(elided && is_result)) {
           return InternalError("writing tensor %d overwrites tensor %d, which is still needed", write, other);
         }

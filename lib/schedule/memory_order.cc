@@ -140,7 +140,9 @@ class OrderSearch {
   State start_;
 };
 
-int64_t Peak(const MemoryProblem& problem) { return std::ranges::max(MainMemoryUse(problem), {}, &StepUse::during).during; }
+int64_t Peak(const MemoryProblem& problem) {
+  return std::ranges::max(MainMemoryUse(problem), {}, &StepUse::during).during;
+}
 
 }  // namespace
 

@@ -1,10 +1,9 @@
-#include "data/image.h"
-
 #include <cstdio>
 
 #include <jpeglib.h>
 #include <png.h>
 
+#include "kiln/data/image_file.h"
 #include "support.h"
 
 namespace kiln::test {

@@ -26,6 +26,8 @@ using KernelTable = std::map<std::string_view, Prepared (*)(const Step&, const K
 KernelTable WindowKernels();
 KernelTable ElementwiseKernels();
 KernelTable AxisKernels();
+/// These count their outputs themselves.
+KernelTable PipelineKernels();
 Prepared Bands(const Step& step, const KernelSet& set);
 
 inline constexpr int kFloat = sizeof(float);
@@ -56,7 +58,8 @@ inline bool StaysInside(const Loops& loops, Loops::Operand operand, const Buffer
     (travel < 0 ? low : high) += travel;
     iterations *= loops.size[loop];
   }
-  return buffer.offset % element_bytes == 0 && low >= 0 && (high + 1) * element_bytes <= static_cast<double>(buffer.bytes) && iterations <= kMaxTensorBytes;
+  return buffer.offset % element_bytes == 0 && low >= 0 &&
+         (high + 1) * element_bytes <= static_cast<double>(buffer.bytes) && iterations <= kMaxTensorBytes;
 }
 
 inline bool InnermostIsDenseOrFixed(const Loops& loops, Loops::Operand operand) {

@@ -47,17 +47,13 @@ Prepared BindMap(void (*kernel)(const Params&, const From*, To*), const Params& 
 
 Prepared Binary(const Step& step, const KernelSet& set) {
   const auto p = Arguments<kernels::BinaryParams>(step, 2);
-  return p && FitsBinary(*p, step, kFloat)
-             ? BindBinary(set.binary, *p)
-             : std::nullopt;
+  return p && FitsBinary(*p, step, kFloat) ? BindBinary(set.binary, *p) : std::nullopt;
 }
 
 Prepared QuantizedBinary(const Step& step, const KernelSet& set) {
   using Params = kernels::Quantized<kernels::BinaryParams, 2>;
   const auto p = Arguments<Params>(step, 2);
-  return p && IsSound(*p) && FitsBinary(p->params, step, 1)
-             ? BindBinary(set.quantized_binary, *p)
-             : std::nullopt;
+  return p && IsSound(*p) && FitsBinary(p->params, step, 1) ? BindBinary(set.quantized_binary, *p) : std::nullopt;
 }
 
 Prepared IntegerBinary(const Step& step, const KernelSet&) {

@@ -21,11 +21,13 @@ StatusOr<StepFunction> Prepare(const Step& step, const LoadOptions& options) {
     all.merge(AxisKernels());
     return all;
   }();
-  const auto kernel = kKernels.find(step.kernel);
-  if (kernel == kKernels.end())
+  static const KernelTable kPipelineKernels = PipelineKernels();
+  const bool is_of_pipeline = kPipelineKernels.contains(step.kernel);
+  if (!is_of_pipeline && !kKernels.contains(step.kernel))
     return Unsupported("kernel %s is unknown; the file is from a newer Kiln", Quoted(step.kernel));
   KILN_ASSIGN_OR_RETURN(const KernelSet* set, ChooseKernelSet(options.instruction_set));
-  Prepared prepared = step.outputs.size() == 1 ? kernel->second(step, *set) : std::nullopt;
+  const auto prepare = (is_of_pipeline ? kPipelineKernels : kKernels).at(step.kernel);
+  Prepared prepared = is_of_pipeline || step.outputs.size() == 1 ? prepare(step, *set) : std::nullopt;
   if (!prepared)
     return Invalid("the arguments of kernel %s do not fit its buffers; compile the model again", step.kernel);
   return *std::move(prepared);

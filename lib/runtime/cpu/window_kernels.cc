@@ -35,7 +35,8 @@ bool SuitsItsMethod(const ConvParams& p) {
     return p.group_inputs == p.group_outputs &&
            (p.quantized == 0 || p.bytes.weight_terms == 1 || p.bytes.weight_terms == 2);
   }
-  return IsWinograd(p) && p.quantized == 0 && is_plain(p.window.y) && is_plain(p.window.x) && p.winograd_tiles >= 1 && p.winograd_tiles <= kernels::kWinogradTiles;
+  return IsWinograd(p) && p.quantized == 0 && is_plain(p.window.y) && is_plain(p.window.x) && p.winograd_tiles >= 1 &&
+         p.winograd_tiles <= kernels::kWinogradTiles;
 }
 
 bool HoldsInputs(double elements, const ConvParams& p) {
@@ -55,9 +56,10 @@ void ConvolvePart(kernels::ConvKernel kernel, const ConvParams& p, const kernels
   const int granule = RowGranule(p);
   const int64_t height = RoundUp(p.window.y.output, granule);
   const auto waste = [&](int64_t items) { return 1.0 * RoundUp(items, part.count) / items; };
-  const bool by_rows = part.count == 1 ||
-                       waste(p.window.batch * height / granule) <= 1.15 * waste(CeilDiv(p.group_outputs, kPanelWidth)) ||
-                       (IsWinograd(p) && height / granule >= part.count);
+  const bool by_rows =
+      part.count == 1 ||
+      waste(p.window.batch * height / granule) <= 1.15 * waste(CeilDiv(p.group_outputs, kPanelWidth)) ||
+      (IsWinograd(p) && height / granule >= part.count);
   const Interval channels = by_rows ? Interval{0, p.group_outputs} : part.Of(p.group_outputs, kPanelWidth);
   if (channels.size() == 0) return;
   ForEachImage((by_rows ? part : Part{0, 1, nullptr}).Of(p.window.batch * height, granule), Narrow(height),
@@ -75,7 +77,8 @@ Prepared Conv(const Step& step, const KernelSet& set) {
   const size_t map = p->first_output > 0 ? 1 : 0;
   const int residual_channels = p->epilogue.residual_channels;
   if (step.inputs.size() != map + 2 + (residual_channels > 0) || (map == 1 && step.inputs[0] != step.outputs[0]) ||
-      !HoldsInputs(Elements(step.inputs[map], ElementSize(*p)), *p) || !Holds(step.inputs[map + 1], ConstantBytes(*p)) ||
+      !HoldsInputs(Elements(step.inputs[map], ElementSize(*p)), *p) ||
+      !Holds(step.inputs[map + 1], ConstantBytes(*p)) ||
       !HoldsOutputs(step.outputs[0], p->window, p->output_channels, ElementSize(*p)) ||
       (residual_channels > 0 && !HoldsOutputs(step.inputs.back(), p->window, residual_channels, ElementSize(*p))) ||
       step.scratch.bytes != ScratchBytes(*p)) {
@@ -83,9 +86,10 @@ Prepared Conv(const Step& step, const KernelSet& set) {
   }
   return Infallible([params = *p, map, kernel = set.For(*p), cycles = Cycles(*p)](const StepBuffers& buffers) {
     InParts(buffers, cycles, [&](Part part) {
-      ConvolvePart(kernel, params,
-                   {buffers.inputs[map], buffers.inputs[map + 1], buffers.inputs.back(), buffers.outputs[0], part.scratch},
-                   part);
+      ConvolvePart(
+          kernel, params,
+          {buffers.inputs[map], buffers.inputs[map + 1], buffers.inputs.back(), buffers.outputs[0], part.scratch},
+          part);
     });
   });
 }
@@ -133,7 +137,8 @@ Prepared BindPool(const Step& step, const Params& params, const kernels::PoolPar
   }
   const int64_t rows = int64_t{window.batch} * window.y.output;
   return Infallible([=, cycles = rows > 1 ? Cycles(pool) : 0](const StepBuffers& buffers) {
-    InParts(buffers, cycles, [&](Part part) { PoolImages(kernel, params, In<T>(buffers), Out<T>(buffers), part.Of(rows)); });
+    InParts(buffers, cycles,
+            [&](Part part) { PoolImages(kernel, params, In<T>(buffers), Out<T>(buffers), part.Of(rows)); });
   });
 }
 
@@ -164,7 +169,10 @@ bool IsSound(const ConvParams& p) {
 
 KernelTable WindowKernels() {
   return {
-      {"bands", Bands},     {"conv", Conv}, {"pool", Pool}, {"quantized_pool", QuantizedPool},
+      {"bands", Bands},
+      {"conv", Conv},
+      {"pool", Pool},
+      {"quantized_pool", QuantizedPool},
       {"unpacked_conv", UnpackedConv},
   };
 }

@@ -1,5 +1,6 @@
 // Makes a kmodel a Program, which runs on a simulated board.
 #include <algorithm>
+#include <ranges>
 
 #include "kiln/runtime/executor.h"
 #include "runtime/k210/inspect.h"
@@ -9,13 +10,27 @@ namespace {
 
 class Simulation final : public Session::Backend {
  public:
-  explicit Simulation(const Kmodel& model) : model_(model), board_(model.constants, model.main_bytes) {}
+  Simulation(const Kmodel& model, const NetInfo& info)
+      : model_(model), info_(info), board_(model.constants, model.main_bytes) {}
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
+    return Trace(inputs, outputs, nullptr);
+  }
+
+  Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+               const StepObserver& observer) override {
+    // A step may have become any number of operations, but each KPU layer is one of each. So only those have names.
+    auto steps = info_.steps |
+                 std::views::filter([](const StepInfo& step) { return step.device == "kpu" && step.op == "conv2d"; });
+    auto step = steps.begin();
     Feed(model_, inputs, board_);
     for (size_t i = 0; i < model_.operations.size(); ++i) {
       if (!model_.operations[i].compute) return Unsupported("no K210 runtime executes %s", model_.Describe(i));
-      model_.operations[i].Run(board_);
+      const Operation& operation = model_.operations[i];
+      operation.Run(board_);
+      if (!observer) continue;
+      const bool is_named = operation.kpu_layer && step != steps.end();
+      observer(is_named ? (step++)->name : "", operation.name, board_.Read(operation.outputs[0]));
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor output = board_.Read(model_.outputs[i]);
@@ -26,12 +41,15 @@ class Simulation final : public Session::Backend {
 
  private:
   const Kmodel& model_;
+  const NetInfo& info_;
   Board board_;
 };
 
 struct LoadedKmodel final : Program::Backend {
   const NetInfo& info() const override { return description; }
-  std::unique_ptr<Session::Backend> CreateSession() const override { return std::make_unique<Simulation>(model); }
+  std::unique_ptr<Session::Backend> CreateSession() const override {
+    return std::make_unique<Simulation>(model, description);
+  }
 
   Bytes file;
   Kmodel model;

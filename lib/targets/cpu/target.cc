@@ -2,6 +2,7 @@
 
 #include "kiln/passes/passes.h"
 #include "kiln/runtime/kiln_file.h"
+#include "pipeline/pipeline.h"
 #include "targets/cpu/bands/choice.h"
 #include "targets/cpu/fusion.h"
 
@@ -13,6 +14,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   passes.Add(UseUnsignedBytes());
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout());
+  passes.Add(pipeline::ReadHeadsAtSource());
   passes.Add(FuseTails()).Add(SeparatePrecisions());
   if (settings.fuse) passes.Add(FuseMovement());
 }

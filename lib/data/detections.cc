@@ -1,0 +1,59 @@
+#include "kiln/data/detections.h"
+
+#include <algorithm>
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kRowHeader = 6;
+
+}  // namespace
+
+bool Detections::AreGivenBy(const NetInfo& info) {
+  return info.pipeline.detector && std::ranges::any_of(info.pipeline.steps, [](const PipelineInfo::Step& step) {
+           return step.op == "decode_boxes" && step.where == "network";
+         });
+}
+
+StatusOr<Detections> Detections::Of(const NetInfo& info, std::span<const Tensor> outputs) {
+  if (!info.pipeline.detector || !AreGivenBy(info)) return BadUsage("the network gives no boxes");
+  const PipelineInfo::Detector& detector = *info.pipeline.detector;
+  const TensorType number{DType::kInt32, {1}};
+  if (outputs.size() < 3 || outputs[0].dtype() != DType::kFloat32 || outputs[0].shape().size() != 2 ||
+      outputs[0].shape()[1] < kRowHeader || outputs[1].type() != number || outputs[2].type() != number ||
+      detector.keypoints < 0 || detector.keypoints > (outputs[0].shape()[1] - kRowHeader) / 2) {
+    return Invalid("the outputs are not the detections, count and overflow flag that the network's description gives");
+  }
+  const int64_t row_size = outputs[0].shape()[1];
+  Detections detections{.overflow = outputs[2].values<int32_t>()[0] != 0};
+  for (int64_t i = 0; i < std::min<int64_t>(outputs[1].values<int32_t>()[0], outputs[0].shape()[0]); ++i) {
+    const std::span<const float> row = outputs[0].values<float>().subspan(i * row_size, row_size);
+    if (!(row[5] >= 0 && row[5] < static_cast<float>(detector.classes))) return Invalid("a detection has no class");
+    const auto index = static_cast<int64_t>(row[5]);
+    Detection& one = detections.found.emplace_back(
+        Detection{{row[0], row[1], row[2], row[3]},
+                  row[4],
+                  index,
+                  index < std::ssize(detector.labels) ? detector.labels[index] : StrFormat("class %d", index)});
+    for (int64_t k = 0; k < detector.keypoints; ++k) {
+      const int64_t size = (row_size - kRowHeader) / detector.keypoints;
+      one.keypoints.emplace_back(row.begin() + kRowHeader + k * size, row.begin() + kRowHeader + (k + 1) * size);
+    }
+  }
+  return detections;
+}
+
+void Detections::MapToPicture(const TensorInfo& input, int64_t width, int64_t height) {
+  const Placement placement = Placement::For(width, height, input.width(), input.height(), input.fit);
+  const auto map = [&](float& x, float& y) {
+    x = x * placement.x_scale() + static_cast<float>(placement.left);
+    y = y * placement.y_scale() + static_cast<float>(placement.top);
+  };
+  for (Detection& one : found) {
+    map(one.box[0], one.box[1]);
+    map(one.box[2], one.box[3]);
+    for (std::vector<float>& point : one.keypoints) map(point[0], point[1]);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,112 @@
+#include "kiln/driver/caller_steps.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kiln/driver/compile.h"
+#include "pipeline/pipeline.h"
+
+namespace kiln {
+namespace {
+
+template <class T>
+struct Three {
+  T front, network, back;
+};
+
+// Memory for each output of a program.
+class Outputs {
+ public:
+  explicit Outputs(const Program& program) {
+    for (const TensorInfo& output : program.info().outputs) {
+      writable.emplace_back(memory_.emplace_back(output.type.byte_size()));
+      readable.emplace_back(writable.back());
+    }
+  }
+  Outputs(const Outputs&) = delete;
+  Outputs& operator=(const Outputs&) = delete;
+
+  std::vector<std::span<uint8_t>> writable;
+  std::vector<ByteView> readable;
+
+ private:
+  std::vector<Bytes> memory_;
+};
+
+class ChainSession final : public Session::Backend {
+ public:
+  explicit ChainSession(const Three<Program>& programs)
+      : sessions_{programs.front.CreateSession(), programs.network.CreateSession(), programs.back.CreateSession()},
+        front_inputs_(programs.front.info().inputs.size()),
+        pixels_(programs.front),
+        heads_(programs.network) {}
+
+  Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
+    for (const Status& created : {sessions_.front.status(), sessions_.network.status(), sessions_.back.status()})
+      KILN_RETURN_IF_ERROR(created);
+    KILN_RETURN_IF_ERROR(sessions_.front->Run(inputs.first(front_inputs_), pixels_.writable));
+    KILN_RETURN_IF_ERROR(sessions_.network->Run(pixels_.readable, heads_.writable));
+    heads_.readable.resize(heads_.writable.size());
+    std::ranges::copy(inputs.subspan(front_inputs_), std::back_inserter(heads_.readable));
+    return sessions_.back->Run(heads_.readable, outputs);
+  }
+
+ private:
+  Three<StatusOr<Session>> sessions_;
+  size_t front_inputs_;
+  Outputs pixels_, heads_;
+};
+
+class Chain final : public Program::Backend {
+ public:
+  Chain(Three<Program> programs, NetInfo info) : programs_(std::move(programs)), info_(std::move(info)) {}
+  const NetInfo& info() const override { return info_; }
+  std::unique_ptr<Session::Backend> CreateSession() const override { return std::make_unique<ChainSession>(programs_); }
+
+ private:
+  Three<Program> programs_;
+  NetInfo info_;
+};
+
+NetInfo DescribeChain(NetInfo info, const pipeline::Settings& settings, const pipeline::Ends& ends) {
+  std::vector<TensorInfo> front = InputInfo(ends.front);
+  for (size_t i = 0; i < info.inputs.size(); ++i) {
+    front[i].fit = info.inputs[i].fit;
+    front[i].normalization = info.inputs[i].normalization;
+  }
+  pipeline::DescribeInputs(ends.front, settings, front);
+  std::vector<TensorInfo> back = InputInfo(ends.back);
+  pipeline::DescribeInputs(ends.back, settings, back);
+
+  info.inputs = std::move(front);
+  info.inputs.insert(info.inputs.end(), back.begin() + std::ssize(info.outputs), back.end());
+  info.outputs = OutputInfo(ends.back);
+  for (PipelineInfo::Step& step : info.pipeline.steps) {
+    if (step.where == "caller") step.where = "network";
+  }
+  return info;
+}
+
+StatusOr<Program> CompileEnd(Graph graph) {
+  KILN_ASSIGN_OR_RETURN(const Artifact artifact, Compile(std::move(graph)));
+  return Program::Load(artifact.bytes);
+}
+
+StatusOr<Program> Surrounded(const Program& program) {
+  const NetInfo& network = program.info();
+  KILN_ASSIGN_OR_RETURN(const pipeline::Settings settings, pipeline::SettingsOf(network));
+  KILN_ASSIGN_OR_RETURN(pipeline::Ends ends, pipeline::Ends::For(settings, network.inputs, network.outputs));
+  NetInfo info = DescribeChain(network, settings, ends);
+  KILN_ASSIGN_OR_RETURN(Program front, CompileEnd(std::move(ends.front)));
+  KILN_ASSIGN_OR_RETURN(Program back, CompileEnd(std::move(ends.back)));
+  return Program(std::make_shared<Chain>(Three<Program>{std::move(front), program, std::move(back)}, std::move(info)));
+}
+
+}  // namespace
+
+StatusOr<Program> WithCallerSteps(const Program& program) {
+  if (!pipeline::LeavesStepsToCaller(program.info())) return program;
+  return Guarded([&] { return WithContext(Surrounded(program), "the steps that the file leaves to its caller"); });
+}
+
+}  // namespace kiln

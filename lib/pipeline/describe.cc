@@ -1,0 +1,147 @@
+// What a NetInfo says of the pipeline, and the way back from that to the caller's steps.
+#include <algorithm>
+
+#include <absl/strings/str_join.h>
+
+#include "kiln/base/text.h"
+#include "kiln/ir/ops/picture.h"
+#include "pipeline/pipeline.h"
+
+namespace kiln::pipeline {
+namespace {
+
+std::string ToString(const Frame& frame) { return StrFormat("%dx%d", frame.width, frame.height); }
+
+// The matrix that stretches the frame over the result, as a resize would.
+Tensor StretchMatrix(NodeRef<WarpAffine> warp) {
+  const Frame frame = warp->source.FrameOf(warp.input()->shape());
+  const float x = static_cast<float>(warp->width) / static_cast<float>(frame.width);
+  const float y = static_cast<float>(warp->height) / static_cast<float>(frame.height);
+  return Tensor::Of<float>({2, 3}, {x, 0, (x - 1) / 2, 0, y, (y - 1) / 2});
+}
+
+const ImageMake* SourceOf(const Node& node) {
+  if (const auto* resize = node.op().as<Resize>()) return &resize->source;
+  if (const auto* warp = node.op().as<WarpAffine>()) return &warp->source;
+  return node.op().as<ImageMake>();
+}
+
+void DescribeFront(const Graph& graph, const Settings& settings, const std::string& where, PipelineInfo& info) {
+  for (const Node* node : graph.order()) {
+    const ImageMake* source = SourceOf(*node);
+    if (source == nullptr) continue;
+    const Frame frame = source->FrameOf(node->input()->shape());
+    const Shape& result = node->result()->shape();
+    info.steps.push_back({"image_make", where,
+                          StrFormat("%s frames of %s to %s pixels", ToString(frame), Name(frame.format),
+                                    source->channels == 1 ? "grey" : "RGB")});
+    if (node->is<ImageMake>()) continue;
+    const std::string how = node->is<Resize>()
+                                ? StrFormat("%s, %s", kiln::ToString(settings.fit), Name(settings.filter))
+                                : "by a matrix that each run gives";
+    info.steps.push_back({std::string(node->op().name()), where,
+                          StrFormat("%s to %dx%d, %s", ToString(frame), result[2], result[1], how)});
+  }
+}
+
+// These are compiled in on every target.
+void DescribeNormalization(const Graph& graph, const Settings& settings, const Normalization& normalization,
+                           PipelineInfo& info) {
+  if (!normalization.mean.empty()) {
+    info.steps.push_back({"image_make", "network",
+                          StrFormat("(pixel - %s) / %s", absl::StrJoin(normalization.mean, ","),
+                                    absl::StrJoin(normalization.deviation, ","))});
+  }
+  if (normalization.bgr || !settings.channel_order.empty()) {
+    const bool is_left = std::ranges::any_of(
+        graph.order(), [](const Node* node) { return NeedsDevice(*node) && node->name == kSwapOrder; });
+    info.steps.push_back({std::string(kSwapOrder), is_left ? "network" : "folded",
+                          normalization.bgr ? "RGB to BGR" : "channels " + absl::StrJoin(settings.channel_order, ",")});
+  }
+}
+
+void DescribeBack(const Graph& graph, const Settings& settings, const std::string& where, PipelineInfo& info) {
+  const NodeRef<DetPost> post = Find<DetPost>(graph);
+  if (!post) return;
+  PipelineInfo::Detector detector{
+      .score_threshold = settings.score_threshold,
+      .iou_threshold = settings.decodes() && settings.suppresses ? settings.nms.iou_threshold : 1,
+      .capacity = post->capacity,
+      .classes = std::max<int64_t>(post->sizes[DetPost::kClasses] - post->first_class(), 1),
+      .keypoints = post->sizes[DetPost::kKeypoints] / settings.decode.keypoint_size,
+      .labels = settings.labels};
+  int64_t cells = 0;
+  for (size_t i = 0; i < post->cells.size(); ++i) {
+    PipelineInfo::Head& head = detector.heads.emplace_back(PipelineInfo::Head{post->cells[i]});
+    if (const std::optional<DetPost::Levels> levels = post->GateLevels(i, post.node().input_types())) {
+      head = {head.cells, 8, levels->scale, levels->zero_point,
+              post->LeastPassingLevel(*levels, settings.score_threshold)};
+    }
+    cells += head.cells;
+  }
+  info.detector = std::move(detector);
+
+  info.steps.push_back({"det_post", where, StrFormat("the best %d at most of %d cells", post->capacity, cells)});
+  if (!settings.decodes()) return;
+  const DecodeBoxes& decode = settings.decode;
+  info.steps.push_back({"decode_boxes", where,
+                        StrFormat("%s %s, %s %s", decode.corners ? "min" : "centre", decode.first,
+                                  decode.corners ? "max" : "size", decode.second)});
+  if (settings.suppresses)
+    info.steps.push_back({"nms", where, settings.nms.per_class ? "per class" : "across classes"});
+}
+
+}  // namespace
+
+void DescribeInputs(const Graph& graph, const Settings& settings, std::span<TensorInfo> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    TensorInfo& input = inputs[i];
+    for (const auto [node, operand] : graph.inputs()[i]->result()->uses()) {
+      if (const ImageMake* source = SourceOf(*node); source != nullptr && operand == 0) {
+        input.pixel_coding = source->FrameOf(input.type.shape).coding();
+        // A picture is brought to the frame in the same way, but only the network crops it further.
+        input.fit = settings.fit.kind == Fit::Kind::kCrop ? Fit{Fit::Kind::kCrop, 1} : settings.fit;
+      } else if (node->is<WarpAffine>()) {
+        input.default_value = StretchMatrix(NodeRef<WarpAffine>(*node));
+      } else if (node->is<DetPost>() && operand == 0) {
+        input.default_value = Tensor::Of<float>({1}, {settings.score_threshold});
+      } else if (node->is<DetPost>() && operand == 1) {
+        input.default_value = Tensor::Of(input.type.shape, std::vector(input.type.shape[0], DetPost::kNoLevel));
+      }
+    }
+  }
+}
+
+Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, NetInfo& info) {
+  KILN_ASSIGN_OR_RETURN(const Settings settings, Settings::Of(values, fit));
+  const bool has_ops = Find<DetPost>(graph) ||
+                       std::ranges::any_of(graph.order(), [](const Node* node) { return SourceOf(*node) != nullptr; });
+  Ends ends;
+  if (has_ops) {
+    DescribeInputs(graph, settings, info.inputs);
+  } else if (settings.takes_frames() || settings.detects()) {
+    KILN_ASSIGN_OR_RETURN(ends, Ends::For(settings, info.inputs, info.outputs));
+  }
+  const std::string where = has_ops ? "network" : "caller";
+  DescribeFront(has_ops ? graph : ends.front, settings, where, info.pipeline);
+  const auto image =
+      std::ranges::find_if(info.inputs, [](const TensorInfo& one) { return one.layout != Layout::kNone; });
+  if (image != info.inputs.end()) DescribeNormalization(graph, settings, image->normalization, info.pipeline);
+  DescribeBack(has_ops ? graph : ends.back, settings, where, info.pipeline);
+
+  info.pipeline.options = values;
+  for (const char* key : {"class-file", "class-names"}) info.pipeline.options.erase(key);
+  return OkStatus();
+}
+
+StatusOr<Settings> SettingsOf(const NetInfo& info) {
+  const auto image =
+      std::ranges::find_if(info.inputs, [](const TensorInfo& one) { return one.layout != Layout::kNone; });
+  return Settings::Of(info.pipeline.options, image != info.inputs.end() ? image->fit : Fit{});
+}
+
+bool LeavesStepsToCaller(const NetInfo& info) {
+  return std::ranges::count(info.pipeline.steps, "caller", &PipelineInfo::Step::where) > 0;
+}
+
+}  // namespace kiln::pipeline

@@ -1,0 +1,160 @@
+// Builds the two ends of a pipeline.
+#include <algorithm>
+
+#include "kiln/base/text.h"
+#include "kiln/ir/ops.h"
+#include "kiln/ir/ops/picture.h"
+#include "pipeline/heads.h"
+#include "pipeline/pipeline.h"
+
+namespace kiln::pipeline {
+namespace {
+
+bool IsImage(const TensorInfo& tensor) { return tensor.layout != Layout::kNone; }
+
+Frame FrameFor(const Settings& settings, const TensorInfo& image) {
+  const Extent size = settings.frame.value_or(Extent{image.width(), image.height()});
+  return {settings.format.value_or(image.channels() == 1 ? PixelFormat::kGrey : PixelFormat::kRgb888), size.width,
+          size.height};
+}
+
+Placement PlacementFor(const Settings& settings, const TensorInfo& image) {
+  const Frame frame = FrameFor(settings, image);
+  return Placement::For(frame.width, frame.height, image.width(), image.height(), settings.fit);
+}
+
+Status CheckTakesFrames(std::span<const TensorInfo> inputs) {
+  if (const auto images = std::ranges::count_if(inputs, IsImage); images != 1) {
+    return Invalid("--frame, --frame-format and --warp need one image input, of rank 4, but the model has %d", images);
+  }
+  const TensorInfo& image = *std::ranges::find_if(inputs, IsImage);
+  if (!Frame::Of(image) || std::max(image.width(), image.height()) > kMaxFrameSide) {
+    return Invalid("input %s is %s, which is not one grey or colour image, so it cannot take a frame",
+                   Quoted(image.name), ToString(image.type.shape));
+  }
+  if (image.type.dtype == DType::kUInt8) return OkStatus();
+  return Invalid(
+      "input %s is %s, and nothing says how a frame's pixels become its values; give --normalize, or --mean and --std",
+      Quoted(image.name), Name(image.type.dtype));
+}
+
+StatusOr<Value*> AddPixels(Graph& graph, Value* frame, const Settings& settings, const TensorInfo& image) {
+  const Frame source = FrameFor(settings, image);
+  const ImageMake make{source.format, image.channels()};
+  if (settings.warp) {
+    return graph.Add(WarpAffine{make, image.width(), image.height()},
+                     {frame, graph.AddInput("warp_matrix", {DType::kFloat32, {2, 3}})}, "warp_affine");
+  }
+  const auto [left, top, kept_width, kept_height, new_width, new_height] = PlacementFor(settings, image);
+  if (source.width == image.width() && source.height == image.height() && kept_width == new_width &&
+      kept_height == new_height) {
+    return graph.Add(make, {frame}, "image_make");
+  }
+  const int64_t fill = settings.fit.kind == Fit::Kind::kLetterbox ? static_cast<int64_t>(settings.fit.amount) : 0;
+  return graph.Add(Resize{make, image.width(), image.height(), left, top, kept_width, kept_height, new_width,
+                          new_height, fill, settings.filter},
+                   {frame}, "resize");
+}
+
+Status BuildFront(Graph& graph, const Settings& settings, std::span<const TensorInfo> inputs) {
+  if (settings.takes_frames()) KILN_RETURN_IF_ERROR(CheckTakesFrames(inputs));
+  const auto is_frame = [&](const TensorInfo& input) { return settings.takes_frames() && IsImage(input); };
+  for (TensorInfo input : inputs) {
+    if (is_frame(input)) {
+      const Frame frame = FrameFor(settings, input);
+      input = {input.name, {DType::kUInt8, frame.shape(), Quantization::PerTensor(1, 0)}, frame.layout()};
+    }
+    KILN_RETURN_IF_ERROR(graph.AddInput(input.name, input.type, input.layout).status());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorInfo& input = inputs[i];
+    StatusOr<Value*> value = graph.inputs()[i]->result();
+    if (is_frame(input)) {
+      value = AddPixels(graph, *value, settings, input);
+      if (input.layout == Layout::kNchw) value = graph.Add(Transpose{NhwcToNchw()}, {value}, input.name);
+      if (value.ok() && (*value)->type() != input.type) value = graph.Add(Reinterpret{input.type}, {value}, input.name);
+    }
+    KILN_RETURN_IF_ERROR(graph.AddOutput(input.name, value, input.layout));
+  }
+  return OkStatus();
+}
+
+// A warp may turn a box, so after one the boxes stay in the network's input.
+DecodeBoxes DecoderFor(const Settings& settings, const TensorInfo& image, const Heads& heads) {
+  DecodeBoxes decode = settings.decode;
+  decode.heads = heads.geometry;
+  decode.input = {static_cast<float>(image.width()), static_cast<float>(image.height())};
+  decode.scale = {1, 1};
+  decode.offset = {0, 0};
+  if (settings.takes_frames() && !settings.warp) {
+    const Placement placement = PlacementFor(settings, image);
+    decode.scale = {placement.x_scale(), placement.y_scale()};
+    decode.offset = {static_cast<float>(placement.left), static_cast<float>(placement.top)};
+  }
+  return decode;
+}
+
+Status AddDetector(Graph& graph, const Settings& settings, const TensorInfo& image, const Heads& heads) {
+  const int64_t classes = std::max<int64_t>(heads.post.sizes[DetPost::kClasses] - heads.post.first_class(), 1);
+  if (!settings.labels.empty() && std::ssize(settings.labels) != classes) {
+    return Invalid("there are %d class names, but the model has %d classes%s", settings.labels.size(), classes,
+                   settings.post.background ? " beside the background" : "");
+  }
+  std::vector<Value*> operands(DetPost::kFirstTensor);
+  KILN_ASSIGN_OR_RETURN(operands[0], graph.AddInput("score_threshold", {DType::kFloat32, {1}}));
+  KILN_ASSIGN_OR_RETURN(operands[1],
+                        graph.AddInput("head_thresholds", {DType::kInt32, {std::ssize(heads.post.cells)}}));
+  for (const size_t output : heads.outputs) {
+    Value*& tensor = operands.emplace_back(graph.inputs()[output]->result());
+    if (const DType dtype = tensor->type().dtype;
+        dtype != DType::kUInt8 && dtype != DType::kInt8 && dtype != DType::kFloat32) {
+      KILN_ASSIGN_OR_RETURN(tensor, graph.Add(Convert{}, {tensor}, tensor->producer().name));
+    }
+  }
+  KILN_ASSIGN_OR_RETURN(Value* list, graph.Add(heads.post, operands, "det_post"));
+  const Node& post = list->producer();
+  Value* count = post.result(1);
+  if (settings.decodes()) {
+    KILN_ASSIGN_OR_RETURN(list, graph.Add(DecoderFor(settings, image, heads), {list, count}, "decode_boxes"));
+  }
+  if (settings.decodes() && settings.suppresses) {
+    KILN_ASSIGN_OR_RETURN(list, graph.Add(settings.nms, {list, count}, "nms"));
+    count = list->producer().result(1);
+  }
+  KILN_RETURN_IF_ERROR(graph.AddOutput(settings.decodes() ? "detections" : "records", list));
+  KILN_RETURN_IF_ERROR(graph.AddOutput("count", count));
+  KILN_RETURN_IF_ERROR(graph.AddOutput("overflow", post.result(2)));
+  return graph.AddOutput("used_head_thresholds", post.result(3));
+}
+
+Status BuildBack(Graph& graph, const Settings& settings, std::span<const TensorInfo> inputs,
+                 std::span<const TensorInfo> outputs) {
+  for (const TensorInfo& output : outputs)
+    KILN_RETURN_IF_ERROR(graph.AddInput(output.name, output.type, output.layout).status());
+  Heads heads;
+  if (settings.detects()) {
+    const auto image = std::ranges::find_if(
+        inputs, [](const TensorInfo& input) { return IsImage(input) && input.type.element_count() > 0; });
+    if (image == inputs.end()) return Invalid("--detect needs an image input, of rank 4, and the model has none");
+    KILN_ASSIGN_OR_RETURN(heads, FindHeads(settings, {image->width(), image->height()}, outputs));
+    KILN_RETURN_IF_ERROR(AddDetector(graph, settings, *image, heads));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (std::ranges::count(heads.outputs, i) > 0) continue;
+    const TensorInfo& output = outputs[i];
+    KILN_RETURN_IF_ERROR(graph.AddOutput(output.name, graph.inputs()[i]->result(), output.layout, output.kept));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<Ends> Ends::For(const Settings& settings, std::span<const TensorInfo> inputs,
+                         std::span<const TensorInfo> outputs) {
+  Ends ends;
+  KILN_RETURN_IF_ERROR(BuildFront(ends.front, settings, inputs));
+  KILN_RETURN_IF_ERROR(BuildBack(ends.back, settings, inputs, outputs));
+  return ends;
+}
+
+}  // namespace kiln::pipeline

@@ -1,0 +1,51 @@
+// The steps around a network: from a camera's frame to its input, and from its outputs to detections.
+#pragma once
+
+#include "kiln/ir/pass.h"
+#include "pipeline/settings.h"
+
+namespace kiln::pipeline {
+
+/// The name of the node that permutes an input's channels.
+inline constexpr std::string_view kSwapOrder = "swap_order";
+
+/// The two ends of a pipeline, as graphs of their own.
+struct Ends {
+  static StatusOr<Ends> For(const Settings& settings, std::span<const TensorInfo> inputs,
+                            std::span<const TensorInfo> outputs);
+
+  /// Takes the network's inputs, with the frame in place of the image, and then any of its own. It gives the network's.
+  Graph front;
+  /// Takes the network's outputs, and then any inputs of its own. It gives the detections, and then the outputs that
+  /// are not heads.
+  Graph back;
+};
+
+/// Puts the network between its ends. If the settings ask for no steps, the graph stays as it is.
+Status Surround(Graph& graph, const Settings& settings);
+
+/// Points DetPost at the tensors that its heads are only copied or dequantised from, so that neither is done for cells
+/// that do not pass.
+Pass ReadHeadsAtSource();
+
+/// Completes what the NetInfo of a graph says of the frame, the inputs' defaults and the pipeline. Steps that the graph
+/// lacks are the caller's. The inputs' `fit` and `normalization` are filled in already.
+Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, NetInfo& info);
+
+/// The same for the inputs of a graph that has the pipeline's ops.
+void DescribeInputs(const Graph& graph, const Settings& settings, std::span<TensorInfo> inputs);
+
+bool LeavesStepsToCaller(const NetInfo& info);
+/// For a network that does.
+StatusOr<Settings> SettingsOf(const NetInfo& info);
+
+/// False if there is none.
+template <OpDefinition T>
+NodeRef<T> Find(const Graph& graph) {
+  for (Node* node : graph.order()) {
+    if (node->is<T>()) return NodeRef<T>(*node);
+  }
+  return {};
+}
+
+}  // namespace kiln::pipeline

@@ -1,0 +1,91 @@
+// kiln compare.
+#include "kiln/driver/compare.h"
+
+#include <algorithm>
+
+#include "commands.h"
+#include "console.h"
+#include "kiln/base/file.h"
+#include "kiln/base/text.h"
+#include "kiln/data/dataset.h"
+
+namespace kiln::cli {
+namespace {
+
+constexpr double kIdentical = 200;
+
+std::string Decibels(const Comparison::Pair& pair) {
+  return pair.snr_db >= kIdentical && !pair.rescaled ? "identical"
+                                                     : StrFormat("%.1f dB%s", pair.snr_db, pair.rescaled ? "*" : "");
+}
+
+void Print(const Comparison& comparison) {
+  std::vector<std::vector<std::string>> rows = {{"", "signal/noise", "max diff", "op", "shape", "name"}};
+  const auto add = [&](const Comparison::Pair& pair) {
+    const std::string other = pair.counterpart == pair.name ? "" : "  = " + ShortName(pair.counterpart);
+    rows.push_back({pair.snr_db < comparison.threshold_db ? "!" : "", Decibels(pair),
+                    StrFormat("%.3g", pair.max_difference), Printable(pair.op), ToString(pair.shape),
+                    ShortName(pair.name) + other});
+  };
+  std::ranges::for_each(comparison.layers, add);
+  std::ranges::for_each(comparison.outputs, add);
+  PrintTable(rows);
+  absl::PrintF("\n");
+  if (std::ranges::any_of(comparison.layers, &Comparison::Pair::rescaled)) {
+    absl::PrintF("* after fitting a scale to each channel, since quantisation changed those or the file has none\n");
+  }
+  if (comparison.unpaired > 0) absl::PrintF("%d results have no counterpart, and are left out\n", comparison.unpaired);
+
+  const Comparison::Pair worst = std::ranges::min(comparison.outputs, {}, &Comparison::Pair::snr_db);
+  if (comparison.parts_at) {
+    const Comparison::Pair& layer = comparison.layers[*comparison.parts_at];
+    absl::PrintF("they part at %s (%s), the first layer below %g dB", Quoted(layer.name), Printable(layer.op),
+                 comparison.threshold_db);
+  } else if (worst.snr_db < comparison.threshold_db) {
+    absl::PrintF("they part only at the outputs, which are below %g dB", comparison.threshold_db);
+  } else {
+    absl::PrintF("they agree to %g dB or better", comparison.threshold_db);
+  }
+  absl::PrintF("; the worst output is %s: %s\n", Quoted(worst.name), Decibels(worst));
+}
+
+// A source model is taken as it was parsed. Unless options say otherwise, it takes pictures as `other` does.
+StatusOr<Program> Open(Arguments arguments, const std::string& file, const NetInfo* other) {
+  arguments.file = file;
+  arguments.has_options = false;
+  CompileOptions& options = arguments.options;
+  if (!options.explicit_keys.contains("stop-after")) options.stop_after = Stage::kParsed;
+  if (other != nullptr) AdoptPreprocessing(*other, options);
+  return OpenProgram(arguments);
+}
+
+StatusOr<std::vector<Tensor>> ReadSample(const Arguments& arguments, const std::string& file, const Program& program) {
+  KILN_ASSIGN_OR_RETURN(const Dataset dataset,
+                        WithContext(Dataset::Open(arguments.inputs, program.info().inputs), "for " + Printable(file)));
+  return WithContext(dataset.Get(0), "for " + Printable(file));
+}
+
+}  // namespace
+
+Status CompareCommand(const Arguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(arguments.file));
+  const bool is_in_order = Program::Recognizes(bytes);  // A source model is opened second, to learn from the other.
+  const std::string& leader = is_in_order ? arguments.file : arguments.reference;
+  const std::string& follower = is_in_order ? arguments.reference : arguments.file;
+  KILN_ASSIGN_OR_RETURN(Program a, Open(arguments, leader, nullptr));
+  KILN_ASSIGN_OR_RETURN(Program b, Open(arguments, follower, &a.info()));
+  if (!is_in_order) std::swap(a, b);
+
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_of_a, ReadSample(arguments, arguments.file, a));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_of_b, ReadSample(arguments, arguments.reference, b));
+  KILN_ASSIGN_OR_RETURN(const Comparison comparison,
+                        ComparePrograms(a, inputs_of_a, b, inputs_of_b, arguments.threshold_db));
+  if (arguments.json) {
+    absl::PrintF("%s\n", ToJson(comparison));
+  } else {
+    Print(comparison);
+  }
+  return OkStatus();
+}
+
+}  // namespace kiln::cli
