@@ -94,7 +94,7 @@ kiln_error* kiln_compare(const kiln_program* a, const kiln_program* b, const cha
   return Create(out_json, [&]() -> StatusOr<std::string> {
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_a, first_sample(a));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_b, first_sample(b));
-    KILN_ASSIGN_OR_RETURN(const auto comparison, kiln::Compare(a->program, inputs_a, b->program, inputs_b));
+    KILN_ASSIGN_OR_RETURN(const auto comparison, kiln::ComparePrograms(a->program, inputs_a, b->program, inputs_b));
     return kiln::ToJson(comparison);
   });
 }

@@ -1,3 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
+
 # One library for each layer, lowest first. USES is the whole rule for which way includes may point.
 kiln_add_layer(base LINKS ${KILN_JSON})
 kiln_add_layer(ir USES base)
@@ -14,10 +16,12 @@ target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 
 # No layer uses a target: they are reached through the registry.
 kiln_add_layer(targets/cpu USES passes pipeline runtime schedule)
+file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.h)
+kiln_embed_text(kernel_files KernelFiles ${kernel_headers} kernels/typed.cc)
+target_sources(kiln_targets_cpu PRIVATE ${kernel_files})
 kiln_add_layer(targets/k210 USES passes pipeline runtime)
 
 kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB)
-include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 kiln_embed_text(report_files ReportFiles driver/report/page.html driver/report/page.css driver/report/page.js)
 target_sources(kiln_driver PRIVATE ${report_files})
 

@@ -53,7 +53,7 @@ TEST_CASE("zoo models give their reference outputs through the C ABI", "[data]")
   for (const ZooCase& c : ZooCases(*data)) {
     INFO(c.input);
     kiln_artifact* artifact = nullptr;
-    Ok(kiln_compile_file(c.model.c_str(), nullptr, &artifact));
+    Ok(kiln_compile_file(c.model.c_str(), nullptr, nullptr, &artifact));
     c.Check(Infer(artifact, Must(ReadNpy(c.input))));
   }
 }
@@ -66,7 +66,7 @@ TEST_CASE("the C ABI compiles from memory with options, saves, and describes a p
   Ok(kiln_options_set(options, "calibration", Demo("calibration").c_str()));
   const Bytes model = Must(ReadFile(Demo("model.onnx")));
   kiln_artifact* artifact = nullptr;
-  Ok(kiln_compile_memory(model.data(), model.size(), options, &artifact));
+  Ok(kiln_compile_memory(model.data(), model.size(), options, nullptr, &artifact));
   kiln_options_destroy(options);
 
   const TempDir dir;
@@ -76,7 +76,10 @@ TEST_CASE("the C ABI compiles from memory with options, saves, and describes a p
   kiln_tensor_info info{sizeof(info)};
   Ok(kiln_program_get_input(program, 0, &info));
   CHECK(std::tuple(std::string(info.name), info.dtype, info.byte_size) == std::tuple("image", KILN_UINT8, 784U));
-  CHECK_THAT(kiln_program_get_info_json(program), Catch::Contains(R"("format":"kmodel-v3")"));
+  char* json = nullptr;
+  Ok(kiln_program_describe(program, &json));
+  CHECK_THAT(json, Catch::Contains(R"("format":"kmodel-v3")"));
+  kiln_string_destroy(json);
   kiln_program_destroy(program);
 
   const std::vector pixels = {Random({DType::kUInt8, {1, 1, 28, 28}})};
@@ -85,13 +88,13 @@ TEST_CASE("the C ABI compiles from memory with options, saves, and describes a p
 
 TEST_CASE("the C ABI turns misuse into errors") {
   kiln_artifact* artifact = nullptr;
-  Ok(kiln_compile_file(Demo("model.onnx").c_str(), nullptr, &artifact));
+  Ok(kiln_compile_file(Demo("model.onnx").c_str(), nullptr, nullptr, &artifact));
   kiln_artifact* failed = artifact;
-  Fails(kiln_compile_file("absent.onnx", nullptr, &failed), KILN_ERROR_FILE, "absent.onnx");
+  Fails(kiln_compile_file("absent.onnx", nullptr, nullptr, &failed), KILN_ERROR_FILE, "absent.onnx");
   CHECK(failed == nullptr);
-  Fails(kiln_compile_memory("junk", 4, nullptr, &failed), KILN_ERROR_INVALID, "ONNX or TFLite");
-  Fails(kiln_compile_file(nullptr, nullptr, &failed), KILN_ERROR_USAGE, "path");
-  Fails(kiln_compile_file("x", nullptr, nullptr), KILN_ERROR_USAGE, "NULL");
+  Fails(kiln_compile_memory("junk", 4, nullptr, nullptr, &failed), KILN_ERROR_INVALID, "ONNX or TFLite");
+  Fails(kiln_compile_file(nullptr, nullptr, nullptr, &failed), KILN_ERROR_USAGE, "path");
+  Fails(kiln_compile_file("x", nullptr, nullptr, nullptr), KILN_ERROR_USAGE, "NULL");
   Fails(kiln_options_set(nullptr, "a", "b"), KILN_ERROR_USAGE, "options");
 
   kiln_program* program = nullptr;

@@ -96,10 +96,10 @@ TEST_CASE("a truncated image is an error, not a grey picture") {
 // The expected values are Pillow's.
 TEST_CASE("resizing and luma match Pillow") {
   const Image image{5, 2, 1, {0, 50, 255, 10, 90, 200, 0, 30, 255, 1}};
-  CHECK(Resize(image, 2, 1).pixels == Pixels{81, 102});
-  CHECK(Resize(image, 7, 3).pixels ==
+  CHECK(FitTo(image, 2, 1, {}).pixels == Pixels{81, 102});
+  CHECK(FitTo(image, 7, 3, {}).pixels ==
         Pixels{0, 29, 109, 255, 80, 44, 90, 100, 58, 59, 143, 136, 95, 46, 200, 86, 9, 30, 191, 146, 1});
-  CHECK(ToGrey({3, 1, 3, {255, 0, 0, 0, 255, 0, 10, 20, 250}}).pixels == Pixels{76, 150, 43});
+  CHECK(WithChannels({3, 1, 3, {255, 0, 0, 0, 255, 0, 10, 20, 250}}, 1).pixels == Pixels{76, 150, 43});
 }
 
 TEST_CASE("16-bit PNG and progressive and CMYK JPEG decode to RGB") {

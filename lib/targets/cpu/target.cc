@@ -5,6 +5,7 @@
 #include "pipeline/pipeline.h"
 #include "targets/cpu/bands/choice.h"
 #include "targets/cpu/fusion.h"
+#include "targets/cpu/source/source.h"
 
 namespace kiln::cpu {
 namespace {
@@ -19,12 +20,18 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   if (settings.fuse) passes.Add(FuseMovement());
 }
 
+StatusOr<Bytes> WriteProgram(const Plan& plan, const TargetSettings& settings) {
+  if (!settings.options.contains(kExternalWeights.key)) return WriteKilnFile(plan);
+  return BadUsage("--%s is for C++ source; leave it out, or name the output .cpp", kExternalWeights.key);
+}
+
 KILN_REGISTER(Target{
     .name = kCpu.target,
-    .summary = "Kiln's own runtime: float and int8, with AVX-512, AVX2, NEON or portable C++",
+    .summary = "Kiln's own runtime or standalone C++: float and int8, with AVX-512, AVX2, NEON or portable C++",
     .devices = {{kCpu.name}},
     .quantization = QuantizationScheme{.activations = DType::kUInt8, .rescales_after_activation = true},
-    .formats = {{"kiln", ".kiln", [](const Plan& plan, const TargetSettings&) { return WriteKilnFile(plan); }}},
+    .formats = {{"kiln", ".kiln", WriteProgram}, {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
+    .options = {kExternalWeights},
     .add_passes = AddPasses,
     .merge_layers = RunLayersInBands,
     .native = true,

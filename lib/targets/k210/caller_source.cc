@@ -1,13 +1,11 @@
 // Writes the steps that a kmodel cannot hold as C99, from the same ops that the CPU would run.
 #include "targets/k210/caller_source.h"
 
-#include <charconv>
-
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include "base/source_text.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/formula.h"
 #include "kiln/ir/ops/picture.h"
@@ -23,13 +21,7 @@ std::string Fill(std::string_view text, const std::vector<std::pair<std::string,
   return absl::StrReplaceAll(std::string(text), blanks);
 }
 
-std::string Literal(float number) {
-  char digits[32];
-  const std::string text(digits, std::to_chars(std::begin(digits), std::end(digits), number).ptr);
-  return text + (text.find_first_of(".e") == std::string::npos ? ".0f" : "f");
-}
-
-std::string Pair(const float* numbers) { return Literal(numbers[0]) + ", " + Literal(numbers[1]); }
+std::string Pair(const float* numbers) { return FloatLiteral(numbers[0]) + ", " + FloatLiteral(numbers[1]); }
 
 StatusOr<std::string> Expression(const std::string& text) {
   using enum Formula::Code;
@@ -41,7 +33,7 @@ StatusOr<std::string> Expression(const std::string& text) {
   for (const auto [code, number] : formula.terms) {
     const auto index = static_cast<size_t>(code);
     if (code <= kNumber) {
-      stack.push_back(code == kNumber ? Literal(number) : std::string(kVariables[index]));
+      stack.push_back(code == kNumber ? FloatLiteral(number) : std::string(kVariables[index]));
     } else if (code < kAdd) {
       stack.back() = StrFormat("%s(%s)", kFunctions[index - static_cast<size_t>(kNegate)], stack.back());
     } else {
@@ -57,7 +49,7 @@ StatusOr<std::string> Expression(const std::string& text) {
 std::string FactorOf(const DetPost& post, const ScoreFactor& factor, std::string x) {
   if (factor.function == ScoreFunction::kSigmoid) x = StrFormat("SIGMOID(%s)", x);
   if (post.has_two_factors() || factor.power != 1) x = StrFormat("UNIT(%s)", x);
-  return factor.power == 1 ? x : StrFormat("powf(%s, %s)", x, Literal(factor.power));
+  return factor.power == 1 ? x : StrFormat("powf(%s, %s)", x, FloatLiteral(factor.power));
 }
 
 std::string_view PixelReader(PixelFormat format) {
@@ -188,7 +180,7 @@ class Writer {
       }
       constexpr float kNoGeometry[DecodeBoxes::kHeadNumbers] = {};
       const float* numbers = decode ? &decode->heads[head * DecodeBoxes::kHeadNumbers] : kNoGeometry;
-      source_ += StrFormat(", {%s}, %s, {%s}},\n", Pair(numbers), Literal(numbers[2]), Pair(numbers + 3));
+      source_ += StrFormat(", {%s}, %s, {%s}},\n", Pair(numbers), FloatLiteral(numbers[2]), Pair(numbers + 3));
     }
     source_ += "};\n";
   }
@@ -257,14 +249,14 @@ class Writer {
     Define(header_, {{"NET_OUTPUTS", std::ssize(info_.outputs)},
                      {"NET_CLASSES", detector.classes},
                      {"NET_CAPACITY", post->capacity}});
-    header_ += StrFormat("#define NET_SCORE_THRESHOLD (%s)\n", Literal(detector.score_threshold));
+    header_ += StrFormat("#define NET_SCORE_THRESHOLD (%s)\n", FloatLiteral(detector.score_threshold));
     Define(source_, {{"HEADS", std::ssize(post->cells)}});
     WriteHeads(post, decode);
     const std::string score = WriteScore(*post);
     KILN_ASSIGN_OR_RETURN(const std::string members, decode ? WriteDecoder(*post, *decode) : WriteRecord(*post));
     if (nms) {
       Define(source_, {{"PER_CLASS", nms->per_class}});
-      source_ += StrFormat("#define IOU_THRESHOLD %s\n%s", Literal(nms->iou_threshold), c::kSuppress);
+      source_ += StrFormat("#define IOU_THRESHOLD %s\n%s", FloatLiteral(nms->iou_threshold), c::kSuppress);
     }
     source_ += Fill(c::kDetect, {{"$SCORE", score}, {"$COUNT", nms ? "suppress(list, count)" : "count"}});
 
@@ -283,7 +275,7 @@ int net_detect(const float* const outputs[NET_OUTPUTS], float threshold, net_det
     if (!info_.pipeline.detector || info_.pipeline.detector->labels.empty()) return "";
     std::string text = StrFormat("\nconst char* const %s_labels[] = {\n", name);
     for (const std::string& label : info_.pipeline.detector->labels)
-      text += StrFormat("    \"%s\",\n", Fill(absl::CEscape(label), {{"?", "\\?"}}));  // Or it could be a trigraph.
+      text += StrFormat("    %s,\n", StringLiteral(label));
     return text + "};\n";
   }
 

@@ -1,0 +1,106 @@
+#include "targets/cpu/source/interface.h"
+
+#include <algorithm>
+#include <set>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
+#include "base/source_text.h"
+#include "targets/cpu/source/source.h"
+
+namespace kiln::cpu {
+namespace {
+
+// The runs of ASCII letters and digits, up to a length that still reads well.
+std::vector<std::string> Words(std::string_view name) {
+  constexpr size_t kLongest = 64;
+  std::vector<std::string> words(1);
+  for (const char c : name.substr(0, kLongest)) {
+    if (absl::ascii_isalnum(c)) {
+      words.back() += c;
+    } else {
+      words.emplace_back();
+    }
+  }
+  std::erase(words, "");
+  return words;
+}
+
+std::string CamelCase(std::string_view name) {
+  std::string text;
+  for (const std::string& word : Words(name)) text += absl::ascii_toupper(word[0]) + word.substr(1);
+  return text;
+}
+
+std::string PrefixFor(std::string_view file) {
+  std::vector<std::string> words = Words(file);
+  if (words.empty() || absl::ascii_isdigit(words[0][0])) words.insert(words.begin(), "net");
+  return absl::StrJoin(words, "_");
+}
+
+bool IsMain(const TensorInfo& tensor) { return !tensor.default_value && !tensor.kept; }
+
+std::vector<Port> PortsOf(const std::vector<TensorInfo>& tensors, const std::vector<Buffer>& buffers,
+                          const std::string& role, std::set<std::string>& taken) {
+  std::vector<Port> ports;
+  const bool has_only_one = std::ranges::count_if(tensors, IsMain) == 1;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const bool is_the_one = has_only_one && IsMain(tensors[i]);
+    std::string wanted = CamelCase(tensors[i].name);
+    if (wanted.empty()) wanted = is_the_one ? role : role + std::to_string(i);
+    std::string stem = wanted;
+    // No name gives a stem with an underscore.
+    if (!(is_the_one && stem == role) && !taken.insert(stem).second) stem += StrFormat("_%s%d", role, i);
+    ports.push_back({tensors[i], buffers[i], stem, is_the_one && stem != role ? role : ""});
+  }
+  return ports;
+}
+
+}  // namespace
+
+std::string_view Port::element() const {
+  switch (info.type.dtype) {
+    case DType::kBool:
+    case DType::kUInt8:
+      return "uint8_t";
+    case DType::kInt8:
+      return "int8_t";
+    case DType::kInt16:
+      return "int16_t";
+    case DType::kInt32:
+      return "int32_t";
+    case DType::kInt64:
+      return "int64_t";
+    case DType::kFloat32:
+      break;
+  }
+  return "float";
+}
+
+Interface::Interface(const Plan& plan, const TargetSettings& settings)
+    : prefix(PrefixFor(settings.name)),
+      has_external_weights(settings.options.contains(kExternalWeights.key)),
+      tensor_bytes(RoundUp(std::max<int64_t>(plan.info.memory[0].bytes, 1), kAlignment)),
+      arena_bytes(tensor_bytes + (has_external_weights ? kAlignment : 0)) {
+  std::set<std::string> taken = {"Input", "Output"};
+  inputs = PortsOf(plan.info.inputs, plan.inputs, "Input", taken);
+  outputs = PortsOf(plan.info.outputs, plan.outputs, "Output", taken);
+}
+
+std::string Interface::Named(std::string_view text) const {
+  return absl::StrReplaceAll(std::string(text),
+                             {{"$net", prefix}, {"$NET", absl::AsciiStrToUpper(prefix)}, {"$Net", CamelCase(prefix)}});
+}
+
+std::string Summary(const TensorInfo& tensor) {
+  std::string text = StringLiteral(tensor.name) + ": " + ToString(tensor.type);
+  if (tensor.layout != Layout::kNone) text += StrFormat(", %s", Name(tensor.layout));
+  if (tensor.pixel_coding != PixelCoding::kPlain) text += StrFormat(", %s", Name(tensor.pixel_coding));
+  if (!tensor.normalization.mean.empty()) text += ", pixels that the model normalises";
+  if (tensor.default_value) text += ", optional";
+  return text;
+}
+
+}  // namespace kiln::cpu

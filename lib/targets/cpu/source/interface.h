@@ -1,0 +1,45 @@
+// What the header and the source of a model must agree on.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/base/plan.h"
+#include "kiln/ir/target.h"
+
+namespace kiln::cpu {
+
+struct Port {
+  TensorInfo info;
+  Buffer buffer;
+  /// What follows "set", "get" and "k" in its identifiers. No two ports have the same.
+  std::string stem;
+  /// "Input" or "Output" if it is the only one and has another stem. Otherwise empty.
+  std::string alias;
+
+  std::string_view element() const;
+};
+
+struct Interface {
+  Interface(const Plan& plan, const TargetSettings& settings);
+
+  /// Replaces $net, $NET and $Net with the model's names for C functions, macros and the class.
+  std::string Named(std::string_view text) const;
+
+  std::string prefix;
+  std::vector<Port> inputs, outputs;
+  bool has_external_weights;
+  /// With external weights, the arena ends with a record of where they are.
+  int64_t tensor_bytes, arena_bytes;
+};
+
+/// What the caller has to know of a tensor, for a comment.
+std::string Summary(const TensorInfo& tensor);
+
+/// The initialiser of an optional input's array.
+std::string DefaultOf(const Port& input);
+
+std::string WriteHeader(const Interface& interface, const NetInfo& info);
+
+}  // namespace kiln::cpu

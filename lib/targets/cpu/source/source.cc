@@ -1,0 +1,190 @@
+#include "targets/cpu/source/source.h"
+
+#include <algorithm>
+
+#include "base/source_text.h"
+#include "kernels/parameter_file.h"
+#include "kiln/base/cancellation.h"
+#include "kiln/base/text.h"
+#include "targets/cpu/source/calls.h"
+#include "targets/cpu/source/interface.h"
+#include "targets/cpu/source/kernel_text.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr std::string_view kInternalWeights = R"(
+extern const char kWeights[];
+
+Memory MemoryOf(void* arena) { return {static_cast<uint8_t*>(arena), reinterpret_cast<const uint8_t*>(kWeights)}; }
+
+int Check(void* arena) { return IsAligned(arena, 64) ? $NET_OK : $NET_BAD_ARGUMENT; }
+)";
+
+constexpr std::string_view kLoadedWeights = R"(
+// It follows the tensors in the arena.
+struct LoadRecord {
+  uint64_t model_hash;
+  const uint8_t* weights;
+};
+
+Memory MemoryOf(void* arena) {
+  LoadRecord record;
+  std::memcpy(&record, static_cast<uint8_t*>(arena) + kTensorBytes, sizeof(record));
+  return {static_cast<uint8_t*>(arena), record.model_hash == kModelHash ? record.weights : nullptr};
+}
+
+int Check(void* arena) {
+  if (!IsAligned(arena, 64)) return $NET_BAD_ARGUMENT;
+  return MemoryOf(arena).weights_start != nullptr ? $NET_OK : $NET_NOT_LOADED;
+}
+
+int Load(const uint8_t* file, std::size_t size, uint8_t* arena) {
+  if (!IsAligned(arena, 64) || !IsAligned(file, 8)) return $NET_BAD_ARGUMENT;
+  const ParameterCheck check = CheckParameters(file, size, kModelHash, kWeightBytes);
+  if (check == ParameterCheck::kOfAnotherModel) return $NET_WRONG_WEIGHTS;
+  if (check == ParameterCheck::kDamaged) return $NET_DAMAGED_WEIGHTS;
+  const LoadRecord record = {kModelHash, file + sizeof(ParameterHeader)};
+  std::memcpy(arena + kTensorBytes, &record, sizeof(record));
+  return $NET_OK;
+}
+)";
+
+constexpr std::string_view kHelpers = R"(
+bool IsAligned(const void* pointer, std::size_t alignment) {
+  return pointer != nullptr && reinterpret_cast<std::uintptr_t>(pointer) % alignment == 0;
+}
+
+void Move(void* to, const void* from, std::size_t bytes) {
+  if (to != from && to != nullptr && bytes > 0) std::memmove(to, from, bytes);
+}
+)";
+
+constexpr std::string_view kLoad = R"(
+int $net_load(const void* file, size_t size, void* arena) {
+  return kiln_model::Load(static_cast<const uint8_t*>(file), size, static_cast<uint8_t*>(arena));
+}
+)";
+
+// Weights that suit one list of steps suit no other, so both count.
+uint64_t ModelHash(const Plan& plan) {
+  Bytes all = plan.constants;
+  for (const Step& step : plan.steps) {
+    AppendBytes(all, AsBytes(step.kernel));
+    AppendBytes(all, step.arguments);
+    for (const Buffer& input : step.inputs) Append(all, input.offset);
+  }
+  return kernels::HashBytes(all.data(), all.size()) | 1;  // An arena of zeros holds no weights.
+}
+
+std::string WeightAccess(const Plan& plan, const Interface& interface) {
+  if (!interface.has_external_weights) return interface.Named(kInternalWeights);
+  return StrFormat("\nconstexpr uint64_t kModelHash = 0x%016X, kWeightBytes = %d;\n", ModelHash(plan),
+                   plan.constants.size()) +
+         StrFormat("constexpr std::size_t kTensorBytes = %d;\n", interface.tensor_bytes) +
+         interface.Named(kLoadedWeights);
+}
+
+std::string RunFunction(const Interface& interface) {
+  std::string text = "\nint Run([[maybe_unused]] const void* const* inputs, void* const* outputs, void* arena) {\n";
+  text += "  if (const int error = Check(arena)) return error;\n";
+  text += StrFormat("  if (%soutputs == nullptr) return $NET_BAD_ARGUMENT;\n",
+                    interface.inputs.empty() ? "" : "inputs == nullptr || ");
+  text += "  const Memory m = MemoryOf(arena);\n";
+  for (size_t i = 0; i < interface.inputs.size(); ++i) {
+    const Port& port = interface.inputs[i];
+    std::string source = StrFormat("inputs[%d]", i);
+    if (port.info.default_value) {
+      text += StrFormat("  static constexpr %s kDefault%d[] = %s;\n", port.element(), i, DefaultOf(port));
+      source = StrFormat("%s != nullptr ? %s : kDefault%d", source, source, i);
+    } else if (port.buffer.bytes > 0) {
+      text += StrFormat("  if (%s == nullptr) return $NET_BAD_ARGUMENT;\n", source);
+    }
+    text += StrFormat("  Move(%s, %s, %d);\n", AddressOf(port.buffer), source, port.buffer.bytes);
+  }
+  text += "  if (!RunSteps(m)) return $NET_BAD_VALUE;\n";
+  for (size_t i = 0; i < interface.outputs.size(); ++i) {
+    const Buffer& buffer = interface.outputs[i].buffer;
+    text += StrFormat("  Move(outputs[%d], %s, %d);\n", i, AddressOf(buffer), buffer.bytes);
+  }
+  return interface.Named(text + "  return $NET_OK;\n}\n");
+}
+
+// Names in the model's namespace are qualified here, since the class may be called anything.
+std::string EntryPoints(const Interface& interface) {
+  std::string text =
+      "int $net_run(const void* const* inputs, void* const* outputs, void* arena) {\n"
+      "  return kiln_model::Run(inputs, outputs, arena);\n}\n";
+  if (interface.has_external_weights) text += kLoad;
+  const auto address = [](const Port& port) { return "kiln_model::MemoryOf(arena_)" + AddressOf(port.buffer).substr(1); };
+  std::string optional_inputs;
+  for (size_t i = 0; i < interface.inputs.size(); ++i) {
+    const Port& port = interface.inputs[i];
+    text += StrFormat("\nvoid $Net::set%s(const %s* values) { kiln_model::Move(bufferFor%s(), values, %d); }\n", port.stem,
+                      port.element(), port.stem, port.buffer.bytes);
+    text += StrFormat("%s* $Net::bufferFor%s() { return %s; }\n", port.element(), port.stem,
+                      port.info.default_value ? StrFormat("input%d_", i) : address(port));
+    if (!port.info.default_value) continue;
+    optional_inputs += StrFormat("  kiln_model::Move(%s, input%d_, %d);\n", address(port), i, port.buffer.bytes);
+  }
+  for (const Port& port : interface.outputs) {
+    text += StrFormat("\nconst %s* $Net::get%s() const { return %s; }\n", port.element(), port.stem, address(port));
+  }
+  return interface.Named(
+      text + "\nint $Net::doInference() {\n  if (const int error = kiln_model::Check(arena_)) return error;\n" +
+      optional_inputs + "  return kiln_model::RunSteps(kiln_model::MemoryOf(arena_)) ? $NET_OK : $NET_BAD_VALUE;\n}\n");
+}
+
+// Compilers read a string many times as fast as a list of numbers, and in a fraction of the memory.
+void AppendWeights(ByteView weights, Bytes& text) {
+  constexpr size_t kLine = 64;
+  AppendBytes(text, AsBytes("\nnamespace {\nnamespace kiln_model {\n\nalignas(64) const char kWeights[] = \"\""));
+  for (size_t i = 0; i < weights.size(); i += kLine) {
+    CancellationPoint();
+    text.push_back('\n');
+    AppendBytes(text, AsBytes(StringLiteral(AsText(weights.subspan(i, std::min(kLine, weights.size() - i))))));
+  }
+  AppendBytes(text, AsBytes(";\n\n}  // namespace kiln_model\n}  // namespace\n"));
+}
+
+Bytes ParameterFile(const Plan& plan) {
+  kernels::ParameterHeader header = kernels::kEmptyParameters;
+  header.model_hash = ModelHash(plan);
+  header.bytes = plan.constants.size();
+  header.checksum = kernels::HashBytes(plan.constants.data(), plan.constants.size());
+  Bytes file = ToBytes(header);
+  AppendBytes(file, plan.constants);
+  return file;
+}
+
+}  // namespace
+
+StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
+  if (Printable(settings.name) != settings.name || settings.name.find_first_of("\"\\?") != std::string::npos) {
+    return BadUsage("%s cannot stand in an #include; give the output a plainer name", Quoted(settings.name + ".h"));
+  }
+  const Interface interface(plan, settings);
+  KILN_ASSIGN_OR_RETURN(const StepCode steps, WriteSteps(plan));
+  const std::string model = steps.text + std::string(kHelpers) + WeightAccess(plan, interface) + RunFunction(interface);
+  Bytes text;
+  for (const std::string& part :
+       {"// A neural network, compiled by Kiln: its kernels, then its steps, its entry points and its weights.\n\n" +
+            std::string(KernelPreamble()),
+        StrFormat("\n#include \"%s.h\"\n\nnamespace {\nnamespace kiln_model {\n\n", settings.name),
+        KernelsFor(model, steps.forms), model + "\n}  // namespace kiln_model\n}  // namespace\n\n",
+        EntryPoints(interface)}) {
+    AppendBytes(text, AsBytes(part));
+  }
+  if (!interface.has_external_weights) AppendWeights(plan.constants, text);
+  return text;
+}
+
+StatusOr<std::vector<Companion>> WriteSourceCompanions(const Plan& plan, const TargetSettings& settings) {
+  const Interface interface(plan, settings);
+  std::vector<Companion> files = {{".h", {}}};
+  AppendBytes(files[0].bytes, AsBytes(WriteHeader(interface, plan.info)));
+  if (interface.has_external_weights) files.push_back({".params", ParameterFile(plan)});
+  return files;
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,18 @@
+// The format that is standalone C++: a source file, its header, and perhaps a file of weights.
+#pragma once
+
+#include <vector>
+
+#include "kiln/ir/target.h"
+
+namespace kiln::cpu {
+
+inline constexpr OptionInfo kExternalWeights = {
+    .key = "external-weights",
+    .help = "For C++ source: put the weights in a .params file beside it",
+    .stage = Stage::kGenerated};
+
+StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings);
+StatusOr<std::vector<Companion>> WriteSourceCompanions(const Plan& plan, const TargetSettings& settings);
+
+}  // namespace kiln::cpu
