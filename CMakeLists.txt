@@ -13,6 +13,7 @@ option(KILN_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
+include(cmake/AddModel.cmake)
 kiln_find_dependencies(REQUIRED)
 find_package(nlohmann_json REQUIRED)
 

@@ -10,8 +10,10 @@ set(running $<TARGET_OBJECTS:kiln_capi_running>)
 set(compiling $<TARGET_OBJECTS:kiln_capi_compiling>)
 set(header $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set(KILN_EXPORTS_MAP ${exports} CACHE INTERNAL "")
+
 function(kiln_add_shared name file layers)
-  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   add_library(kiln_${name} SHARED ${ARGN})
   add_library(kiln::${name} ALIAS kiln_${name})
   # The SONAME stays as it is for as long as programs built against the first release work.

@@ -28,7 +28,7 @@ endif()
 write_basic_package_version_file(KilnConfigVersion.cmake VERSION ${KILN_VERSION} COMPATIBILITY SameMajorVersion)
 install(EXPORT KilnTargets NAMESPACE kiln:: DESTINATION ${package_dir})
 install(EXPORT KilnCxxTargets NAMESPACE kiln:: DESTINATION ${package_dir})
-install(FILES cmake/KilnConfig.cmake cmake/Dependencies.cmake capi/exports.map
+install(FILES cmake/KilnConfig.cmake cmake/AddModel.cmake cmake/Dependencies.cmake capi/exports.map
   ${PROJECT_BINARY_DIR}/KilnConfigVersion.cmake DESTINATION ${package_dir})
 
 function(kiln_install_pkgconfig library summary)

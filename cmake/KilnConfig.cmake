@@ -11,6 +11,9 @@ else()
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/KilnTargets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/AddModel.cmake)
+# For a shared library made from kiln::capi, to export what libkiln does and no more.
+set(KILN_EXPORTS_MAP ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 if(NOT KILN_MISSING_DEPENDENCIES)
   include(${CMAKE_CURRENT_LIST_DIR}/KilnCxxTargets.cmake)
 endif()

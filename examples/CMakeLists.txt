@@ -10,3 +10,14 @@ target_link_libraries(kiln_example_infer PRIVATE kiln::shared)
 
 add_executable(kiln_example_custom_pass custom_pass.cc)
 target_link_libraries(kiln_example_custom_pass PRIVATE kiln::compiler)
+
+find_package(Threads REQUIRED)
+add_executable(kiln_example_plugin_host plugin_host.c)
+set_target_properties(kiln_example_plugin_host PROPERTIES C_STANDARD 11 C_EXTENSIONS ON)
+target_include_directories(kiln_example_plugin_host PRIVATE $<TARGET_PROPERTY:kiln::shared,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(kiln_example_plugin_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+if(TARGET kiln::cli)
+  add_subdirectory(custom_target)
+  add_subdirectory(source)
+endif()

@@ -24,6 +24,7 @@ kiln_add_layer(targets/k210 USES passes pipeline runtime)
 kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB)
 kiln_embed_text(report_files ReportFiles driver/report/page.html driver/report/page.css driver/report/page.js)
 target_sources(kiln_driver PRIVATE ${report_files})
+kiln_add_layer(check USES driver)
 
 get_property(layers GLOBAL PROPERTY KILN_LAYERS)
 kiln_add_api(kiln_compiler compiler ${layers})

@@ -25,6 +25,8 @@ struct Arguments {
   std::vector<std::string> settings;
   int64_t label_offset = 0;
   std::optional<double> threshold_db;
+  uint64_t seed = 1;
+  size_t graphs = 200;
   int threads = 1;
   bool profile = false;
   bool json = false;
@@ -42,6 +44,7 @@ Status SchemaCommand(const Arguments& arguments);
 Status RunCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
 Status CompareCommand(const Arguments& arguments);
+Status CheckCommand(const Arguments& arguments);
 Status BenchCommand(const Arguments& arguments);
 
 /// The file as a program. A source model is compiled first, by default for the CPU. So is a stage file if there are

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "kiln/base/text.h"
+#include "manual.h"
 
 namespace kiln::cli {
 namespace {
@@ -72,11 +73,26 @@ class CommandLine {
     for (CLI::App* command : {run, eval, compare, info, bench})
       command->add_flag("--json", arguments_.json, "Print JSON");
 
+    CLI::App* check = app_.add_subcommand("check", "Check a target against the reference evaluator, on random graphs");
+    commands_[check] = CheckCommand;
+    check->add_option("--seed", arguments_.seed, "The first graph's seed; 1 by default")->type_name("N");
+    check->add_option("--graphs", arguments_.graphs, "How many; 200 by default")->type_name("N");
+    check->add_option("-o", arguments_.output, "Only write the first graph, as a stage file")->type_name("FILE.json");
+    AddCompileOptions(check);
+
     commands_[app_.add_subcommand("targets", "List the targets, and what each device can run")] = TargetsCommand;
     commands_[app_.add_subcommand("operators", "List the operators that can be imported and run, as Markdown")] =
         OperatorsCommand;
     commands_[app_.add_subcommand("options", "List the options for compiling, as Markdown")] = OptionsCommand;
     commands_[app_.add_subcommand("schema", "Print the JSON Schema of a config file")] = SchemaCommand;
+    commands_[app_.add_subcommand("manual", "Print the man page")] = [this](const Arguments&) {
+      std::cout << ManPage(app_);
+      return OkStatus();
+    };
+    commands_[app_.add_subcommand("completion", "Print a script for completion in bash")] = [this](const Arguments&) {
+      std::cout << BashCompletion(app_);
+      return OkStatus();
+    };
   }
 
   int Run(int argc, char** argv) {
@@ -92,15 +108,20 @@ class CommandLine {
   }
 
  private:
-  using Command = Status (*)(const Arguments&);
+  using Command = std::function<Status(const Arguments&)>;
 
-  CLI::App* AddWithModel(const std::string& name, const std::string& help, Command command,
+  CLI::App* AddWithModel(const std::string& name, const std::string& help, const Command& command,
                          const std::string& file = "FILE") {
     CLI::App* app = app_.add_subcommand(name, help);
     commands_[app] = command;
-    const char* kinds = command == CompileCommand ? "An ONNX or TFLite model, or a stage file"
+    const char* kinds = name == "compile" ? "An ONNX or TFLite model, or a stage file"
                                                   : "A model, a stage file, a .kiln or a kmodel";
     app->add_option(file, arguments_.file, kinds)->type_name("")->required();
+    AddCompileOptions(app);
+    return app;
+  }
+
+  static void AddCompileOptions(CLI::App* app) {
     for (const OptionInfo& info : AllOptions()) {
       if (info.key == "output-name") continue;  // That is -o.
       const std::string flag = "--" + std::string(info.key);
@@ -109,7 +130,6 @@ class CommandLine {
       option->description(std::string(info.help))->group("Options for compiling a model");
       if (info.repeatable) option->take_all();
     }
-    return app;
   }
 
   Status Dispatch(CLI::App& app) {

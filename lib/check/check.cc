@@ -1,0 +1,150 @@
+#include "kiln/check/check.h"
+
+#include <cmath>
+
+#include "check/random.h"
+#include "kiln/base/similarity.h"
+#include "kiln/base/text.h"
+#include "kiln/ir/evaluate.h"
+#include "kiln/runtime/program.h"
+
+namespace kiln {
+namespace {
+
+// Both are fractions of the largest magnitude in any tensor of the reference's run.
+constexpr double kFloatBound = 1e-4;      // For the largest difference.
+constexpr double kQuantizedBound = 0.04;  // For the root mean square.
+
+// One random graph, with an input and the reference's outputs for it.
+class Trial {
+ public:
+  explicit Trial(uint64_t seed) : seed_(seed), graph_(RandomGraph(seed)) {
+    check::Random random(seed);
+    for (std::vector<Tensor>& sample : samples_) {
+      for (const TensorInfo& input : InputInfo(graph_)) sample.push_back(random.Uniform(input.type.shape));
+    }
+  }
+
+  Status RunReference() {
+    const auto observe = [&](const Node& node, Tensors results) {
+      if (!NeedsDevice(node)) return;
+      for (const float value : results[0].values<float>()) largest_ = std::max<double>(largest_, std::abs(value));
+    };
+    KILN_ASSIGN_OR_RETURN(expected_, Evaluate(graph_, samples_[0], observe));
+    return OkStatus();
+  }
+
+  Status Check(CompileOptions options, bool quantized, CheckSummary& summary) const {
+    options.jobs = 1;
+    Status passes;
+    CompileHooks hooks = Calibration(quantized);
+    hooks.on_pass = [&](const Pass& pass, const Graph& graph, std::chrono::nanoseconds) {
+      if (passes.ok()) passes = WithContext(CheckGraph(graph, quantized), "after the pass " + Quoted(pass.name));
+    };
+    const StatusOr<Artifact> artifact = Compile(graph_.Clone(), options, hooks);
+    KILN_RETURN_IF_ERROR(passes);
+    if (absl::IsUnimplemented(artifact.status()) || absl::IsResourceExhausted(artifact.status())) {
+      ++summary.refused;
+      return OkStatus();
+    }
+    KILN_RETURN_IF_ERROR(artifact.status());
+    KILN_RETURN_IF_ERROR(WithContext(CheckFile(artifact->bytes, quantized), "in the compiled file"));
+    KILN_RETURN_IF_ERROR(CheckOnward(options, quantized, artifact->bytes));
+    if (Program::Load(ByteView(artifact->bytes).first(artifact->bytes.size() / 2)).ok()) {
+      return InternalError("half of the compiled file was loaded without an error");
+    }
+    ++summary.agreed;
+    for (const StepInfo& step : artifact->info.steps) ++summary.steps[step.device];
+    return OkStatus();
+  }
+
+ private:
+  CompileHooks Calibration(bool quantized) const {
+    if (!quantized) return {};
+    return {.sample_count = samples_.size(), .sample = [this](size_t index) { return samples_.at(index); }};
+  }
+
+  // A target may take its input in another layout, or quantised.
+  std::vector<Tensor> InputsFor(std::span<const TensorInfo> infos) const {
+    std::vector<Tensor> inputs = samples_[0];
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (infos[i].layout == Layout::kNhwc) inputs[i] = Transposed(inputs[i], NchwToNhwc());
+      if (infos[i].type.quantization) inputs[i] = Quantize(inputs[i], infos[i].type);
+    }
+    return inputs;
+  }
+
+  Status CheckOutputs(Tensors outputs, bool quantized) const {
+    if (outputs.size() != expected_.size()) return InternalError("there are %d outputs", outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor actual = AsFloats(outputs[i]);
+      if (actual.size() != expected_[i].size()) return InternalError("output %d is %s", i, ToString(actual.shape()));
+      double worst = 0, squares = 0;
+      for (int64_t j = 0; j < actual.size(); ++j) {
+        const double difference = std::abs(actual.values<float>()[j] - expected_[i].values<float>()[j]);
+        worst = std::isnan(difference) ? difference : std::max(worst, difference);
+        squares += difference * difference;
+      }
+      const double error = (quantized ? std::sqrt(squares / static_cast<double>(actual.size())) : worst) / largest_;
+      const double bound = quantized ? kQuantizedBound : kFloatBound;
+      if (std::isnan(error) || error > bound) {
+        return InternalError("output %d has an error of %g, and the bound is %g", i, error, bound);
+      }
+    }
+    return OkStatus();
+  }
+
+  Status CheckGraph(const Graph& graph, bool quantized) const {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, Evaluate(graph, InputsFor(InputInfo(graph))));
+    return CheckOutputs(outputs, quantized);
+  }
+
+  Status CheckFile(ByteView file, bool quantized) const {
+    KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(file));
+    KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
+    const std::vector<Tensor> inputs = InputsFor(program.info().inputs);
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, session.Run(inputs));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> again, session.Run(inputs));
+    if (again != outputs) return InternalError("a second run in one session gave other outputs");
+    return CheckOutputs(outputs, quantized);
+  }
+
+  // The seeds take turns with the four stages.
+  Status CheckOnward(CompileOptions options, bool quantized, const Bytes& expected) const {
+    options.stop_after = static_cast<Stage>(seed_ % 4);
+    KILN_ASSIGN_OR_RETURN(const Artifact stage, Compile(graph_.Clone(), options, Calibration(quantized)));
+    const bool is_still_float = options.stop_after < Stage::kQuantized;
+    KILN_ASSIGN_OR_RETURN(const Artifact onward,
+                          CompileModel(stage.bytes, {.jobs = 1}, Calibration(quantized && is_still_float)));
+    if (onward.bytes == expected) return OkStatus();
+    return InternalError("compiling onward from the %s stage gave other bytes", Name(options.stop_after));
+  }
+
+  uint64_t seed_;
+  Graph graph_;
+  std::array<std::vector<Tensor>, 4> samples_;  // The first is the input, and all are for calibration.
+  std::vector<Tensor> expected_;
+  double largest_ = 1;  // That of the inputs.
+};
+
+}  // namespace
+
+StatusOr<CheckSummary> CheckTarget(const CompileOptions& options, uint64_t first_seed, size_t count) {
+  return Guarded([&]() -> StatusOr<CheckSummary> {
+    KILN_ASSIGN_OR_RETURN(const Target* target, FindTarget(options.target.empty() ? "cpu" : options.target));
+    KILN_RETURN_IF_ERROR(Machine::For(*target).status());
+    CheckSummary summary;
+    for (uint64_t seed = first_seed; seed - first_seed < count; ++seed) {
+      Trial trial(seed);
+      KILN_RETURN_IF_ERROR(trial.RunReference());
+      for (const bool quantized : {false, true}) {
+        if (quantized && !target->quantization) continue;
+        const std::string context = absl::StrFormat("seed %d, %s", seed, quantized ? "quantised" : "in float");
+        KILN_RETURN_IF_ERROR(WithContext(trial.Check(options, quantized, summary), context));
+      }
+    }
+    return summary;
+  });
+}
+
+}  // namespace kiln
