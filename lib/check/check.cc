@@ -50,8 +50,8 @@ class Trial {
     KILN_RETURN_IF_ERROR(artifact.status());
     KILN_RETURN_IF_ERROR(WithContext(CheckFile(artifact->bytes, quantized), "in the compiled file"));
     KILN_RETURN_IF_ERROR(CheckOnward(options, quantized, artifact->bytes));
-    if (Program::Load(ByteView(artifact->bytes).first(artifact->bytes.size() / 2)).ok()) {
-      return InternalError("half of the compiled file was loaded without an error");
+    if (const ByteView half = ByteView(artifact->bytes).first(artifact->bytes.size() / 2); Program::Load(half).ok()) {
+      KILN_RETURN_IF_ERROR(WithContext(CheckFile(half, quantized), "in the first half of the file, which loads"));
     }
     ++summary.agreed;
     for (const StepInfo& step : artifact->info.steps) ++summary.steps[step.device];

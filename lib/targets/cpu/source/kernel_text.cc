@@ -131,6 +131,13 @@ struct Declaration {
   std::string guard;
   std::string text;  // With the comment above it.
   std::string name;
+  bool is_plain_enum = false;
+
+  // A plain enum's enumerators are used without its name.
+  bool Declares(std::string_view word) const {
+    if (word == name) return true;
+    return is_plain_enum && word.starts_with('k') && std::ranges::count(Tokens(text), word) > 0;
+  }
 };
 
 void Split(std::string_view file, std::set<std::string_view>& done, std::vector<Declaration>& declarations) {
@@ -153,7 +160,8 @@ void Split(std::string_view file, std::set<std::string_view>& done, std::vector<
     const std::vector<std::string_view> tokens = Tokens(line);
     depth += std::ranges::count(tokens, "{") - std::ranges::count(tokens, "}");
     if (depth > 0 || tokens.empty() || (tokens.back() != ";" && tokens.back() != "}")) continue;
-    declarations.push_back({GuardOf(file), text, std::string(DeclaredName(Tokens(text)))});
+    const std::string name(DeclaredName(Tokens(text)));
+ declarations.push_back({GuardOf(file), text, name, text.find("enum " + name) != std::string::npos});
     text.clear();
   }
 }
@@ -177,7 +185,8 @@ std::set<std::string_view> NamesNeededBy(std::string_view code) {
     left.pop_back();
     if (!needed.insert(name).second) continue;
     for (const Declaration& declaration : Declarations()) {
-      if (declaration.name == name) std::ranges::copy(Tokens(declaration.text), std::back_inserter(left));
+      if (!declaration.Declares(name)) continue;
+ std::ranges::copy(Tokens(declaration.text), std::back_inserter(left));
     }
   }
   return needed;

@@ -13,6 +13,8 @@
 namespace kiln::cpu {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr std::string_view kInternalWeights = R"(
 extern const char kWeights[];
 
@@ -138,13 +140,13 @@ std::string EntryPoints(const Interface& interface) {
 // Compilers read a string many times as fast as a list of numbers, and in a fraction of the memory.
 void AppendWeights(ByteView weights, Bytes& text) {
   constexpr size_t kLine = 64;
-  AppendBytes(text, AsBytes("\nnamespace {\nnamespace kiln_model {\n\nalignas(64) const char kWeights[] = \"\""));
+  AppendBytes(text, AsBytes("\nnamespace {\nnamespace kiln_model {\n\nalignas(64) const char kWeights[] = \"\""sv));
   for (size_t i = 0; i < weights.size(); i += kLine) {
     CancellationPoint();
     text.push_back('\n');
     AppendBytes(text, AsBytes(StringLiteral(AsText(weights.subspan(i, std::min(kLine, weights.size() - i))))));
   }
-  AppendBytes(text, AsBytes(";\n\n}  // namespace kiln_model\n}  // namespace\n"));
+  AppendBytes(text, AsBytes(";\n\n}  // namespace kiln_model\n}  // namespace\n"sv));
 }
 
 Bytes ParameterFile(const Plan& plan) {
