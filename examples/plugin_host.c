@@ -11,9 +11,10 @@
 
 #include <kiln.h>
 
-#define FUNCTIONS(X) \
-  X(kiln_abi_version) X(kiln_options_create) X(kiln_options_set) X(kiln_options_destroy) X(kiln_compile_file) \
-  X(kiln_artifact_get_size) X(kiln_artifact_destroy) X(kiln_error_get_code) X(kiln_error_get_message) X(kiln_error_destroy)
+#define FUNCTIONS(X)                                                                                                \
+  X(kiln_abi_version)                                                                                               \
+  X(kiln_options_create) X(kiln_options_set) X(kiln_options_destroy) X(kiln_compile_file) X(kiln_artifact_get_size) \
+      X(kiln_artifact_destroy) X(kiln_error_get_code) X(kiln_error_get_message) X(kiln_error_destroy)
 
 typedef struct Library {
   void* handle;
@@ -36,7 +37,7 @@ typedef struct Job {
 static bool Open(const char* path, Library* kiln) {
   kiln->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   bool found = kiln->handle != NULL;
-#define LOOK_UP(name) found = found && (*(void**)&kiln->name = dlsym(kiln->handle, #name)) != NULL;
+#define LOOK_UP(name) found = found && (*(void**)& kiln->name = dlsym(kiln->handle, #name)) != NULL;
   FUNCTIONS(LOOK_UP)
   return found && kiln->kiln_abi_version() >= KILN_ABI_VERSION;
 }
@@ -60,8 +61,11 @@ static int IsCancelled(void* user_data) { return atomic_load(&((Job*)user_data)-
 static void* Work(void* argument) {
   Job* job = argument;
   const Library* kiln = job->kiln;
-  const kiln_callbacks callbacks = {.struct_size = sizeof callbacks, .user_data = job, .on_progress = OnProgress,
-                                    .on_diagnostic = OnDiagnostic, .is_cancelled = IsCancelled};
+  const kiln_callbacks callbacks = {.struct_size = sizeof callbacks,
+                                    .user_data = job,
+                                    .on_progress = OnProgress,
+                                    .on_diagnostic = OnDiagnostic,
+                                    .is_cancelled = IsCancelled};
   kiln_options* options = NULL;
   kiln_error* error = kiln->kiln_options_create(&options);
   if (!error) error = kiln->kiln_options_set(options, "target", "k210");

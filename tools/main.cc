@@ -114,8 +114,8 @@ class CommandLine {
                          const std::string& file = "FILE") {
     CLI::App* app = app_.add_subcommand(name, help);
     commands_[app] = command;
-    const char* kinds = name == "compile" ? "An ONNX or TFLite model, or a stage file"
-                                                  : "A model, a stage file, a .kiln or a kmodel";
+    const char* kinds =
+        name == "compile" ? "An ONNX or TFLite model, or a stage file" : "A model, a stage file, a .kiln or a kmodel";
     app->add_option(file, arguments_.file, kinds)->type_name("")->required();
     AddCompileOptions(app);
     return app;

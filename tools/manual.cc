@@ -25,9 +25,9 @@ std::string Entry(const CLI::Option& option) {
 }  // namespace
 
 std::string ManPage(const CLI::App& app) {
-  std::string page = absl::StrCat(".TH KILN 1 \"\" \"kiln " KILN_VERSION "\"\n.SH NAME\nkiln \\- ",
-                                  Roff(app.get_description()),
-                                  "\n.SH SYNOPSIS\n.B kiln\n.I COMMAND\n[\\fIARGUMENT\\fR...]\n.SH COMMANDS\n");
+  std::string page =
+      absl::StrCat(".TH KILN 1 \"\" \"kiln " KILN_VERSION "\"\n.SH NAME\nkiln \\- ", Roff(app.get_description()),
+                   "\n.SH SYNOPSIS\n.B kiln\n.I COMMAND\n[\\fIARGUMENT\\fR...]\n.SH COMMANDS\n");
   for (const CLI::App* command : Commands(app)) {
     absl::StrAppend(&page, ".SS ", command->get_name(), "\n", Roff(command->get_description()), "\n");
     for (const CLI::Option* option : command->get_options()) {

@@ -1,5 +1,5 @@
-// Ember is an imaginary accelerator. It has 256 KiB of memory of its own, multiplies a vector by a matrix, and takes the
-// largest value of each channel of a map. This is what its compiler and its driver agree on.
+// Ember is an imaginary accelerator. It has 256 KiB of memory of its own, multiplies a vector by a matrix, and takes
+// the largest value of each channel of a map. This is what its compiler and its driver agree on.
 #pragma once
 
 #include <cstdint>

@@ -44,7 +44,8 @@ KILN_REGISTER(kiln::Target{
     .memories = {{}, {.name = kMemory, .capacity = 256 << 10}},
     .formats = {{.name = "ember",
                  .suffix = ".ember",
-                 .write = [](const kiln::Plan& plan, const kiln::TargetSettings&) { return kiln::WriteKilnFile(plan); }}},
+                 .write = [](const kiln::Plan& plan,
+                             const kiln::TargetSettings&) { return kiln::WriteKilnFile(plan); }}},
     .add_passes = AddPasses,
 });
 
@@ -58,16 +59,19 @@ Layer ConvertDense(NodeRef<Dense> dense) {
                                 .max = dense->clamp.max};
   return {.kernel = "dense",
           .arguments = kiln::ToBytes(command),
-          .inputs = {dense.input(), kiln::Dequantize(*dense.weights()->constant()), kiln::Dequantize(*dense.bias()->constant())}};
+          .inputs = {dense.input(), kiln::Dequantize(*dense.weights()->constant()),
+                     kiln::Dequantize(*dense.bias()->constant())}};
 }
 
-KILN_REGISTER_CONVERTER(kEmber, Converter<Dense>{
-    .limits = {{kiln::kConstantWeights, kiln::HasConstantWeights},
-               {"the batch is 1", [](NodeRef<Dense> dense) { return dense.input()->shape()[0] == 1; }},
-               {"the values are floats", [](NodeRef<Dense> dense) { return IsFloat(dense.input()) && IsFloat(dense.result()); }}},
-    .input_memory = {kMemory},
-    .convert = ConvertDense,
-});
+KILN_REGISTER_CONVERTER(
+    kEmber, Converter<Dense>{
+                .limits = {{kiln::kConstantWeights, kiln::HasConstantWeights},
+                           {"the batch is 1", [](NodeRef<Dense> dense) { return dense.input()->shape()[0] == 1; }},
+                           {"the values are floats",
+                            [](NodeRef<Dense> dense) { return IsFloat(dense.input()) && IsFloat(dense.result()); }}},
+                .input_memory = {kMemory},
+                .convert = ConvertDense,
+            });
 
 Layer ConvertReduce(NodeRef<Reduce> reduce) {
   const kiln::Shape& map = reduce.input()->shape();
@@ -76,18 +80,25 @@ Layer ConvertReduce(NodeRef<Reduce> reduce) {
   return {.kernel = "peak", .arguments = kiln::ToBytes(command), .inputs = {reduce.input()}};
 }
 
-KILN_REGISTER_CONVERTER(kEmber, Converter<Reduce>{
-    .limits = {{"it takes the maximum", [](NodeRef<Reduce> reduce) { return reduce->kind == Reduce::Kind::kMax; }},
-               {"it is over a map's height and width", [](NodeRef<Reduce> reduce) { return reduce.input()->shape().size() == 4 && reduce->axes == kiln::Shape{2, 3}; }},
-               {"the values are floats", [](NodeRef<Reduce> reduce) { return IsFloat(reduce.input()) && IsFloat(reduce.result()); }}},
-    .input_memory = {kMemory},
-    .convert = ConvertReduce,
-});
+KILN_REGISTER_CONVERTER(
+    kEmber,
+    Converter<Reduce>{
+        .limits = {{"it takes the maximum", [](NodeRef<Reduce> reduce) { return reduce->kind == Reduce::Kind::kMax; }},
+                   {"it is over a map's height and width",
+                    [](NodeRef<Reduce> reduce) {
+                      return reduce.input()->shape().size() == 4 && reduce->axes == kiln::Shape{2, 3};
+                    }},
+                   {"the values are floats",
+                    [](NodeRef<Reduce> reduce) { return IsFloat(reduce.input()) && IsFloat(reduce.result()); }}},
+        .input_memory = {kMemory},
+        .convert = ConvertReduce,
+    });
 
 // Kiln inserts a Copy wherever a value passes between the two memories.
-KILN_REGISTER_CONVERTER(kEmber, Converter<Copy>{
-    .convert = [](NodeRef<Copy> copy) { return Layer{.kernel = "dma", .inputs = {copy.input()}}; },
-});
+KILN_REGISTER_CONVERTER(
+    kEmber, Converter<Copy>{
+                .convert = [](NodeRef<Copy> copy) { return Layer{.kernel = "dma", .inputs = {copy.input()}}; },
+            });
 
 }  // namespace
 }  // namespace ember

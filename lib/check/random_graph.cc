@@ -64,10 +64,12 @@ class Generator {
   Made Convolve(Value* x) {
     const int64_t channels = x->shape()[1];
     const auto groups = random_.Pick<int64_t>({1, 1, 1, channels, channels, std::gcd(channels, 2)});
-    const int64_t outputs = groups > 1 ? channels * (random_.OneIn(6) ? 2 : 1) : random_.Pick<int64_t>({channels, Channels()});
+    const int64_t outputs =
+        groups > 1 ? channels * (random_.OneIn(6) ? 2 : 1) : random_.Pick<int64_t>({channels, Channels()});
     const Window window = RandomWindow(true);
-    const Made y = graph_.Add(Conv2D{window, groups}, {x, Weights({outputs, channels / groups, window.y.size, window.x.size}),
-                                                       Constant({outputs}, 0.5)});
+    const Made y =
+        graph_.Add(Conv2D{window, groups},
+                   {x, Weights({outputs, channels / groups, window.y.size, window.x.size}), Constant({outputs}, 0.5)});
     return random_.OneIn(2) ? Activate(y) : y;
   }
 
@@ -162,7 +164,8 @@ class Generator {
     switch (random_.Between(0, 23)) {
       case 0:
       case 1:
-        return graph_.Add(Pool2D{random_.OneIn(2) ? Pool2D::Kind::kMax : Pool2D::Kind::kMean, RandomWindow(false)}, {x});
+        return graph_.Add(Pool2D{random_.OneIn(2) ? Pool2D::Kind::kMax : Pool2D::Kind::kMean, RandomWindow(false)},
+                          {x});
       case 2:
         return Activate(x);
       case 3:
@@ -184,7 +187,8 @@ class Generator {
         return Shuffle(x);
       case 13:
         return graph_.Add(Reduce{random_.OneIn(2) ? Reduce::Kind::kMean : Reduce::Kind::kMax,
-                                 random_.Pick<Shape>({{2, 3}, {1}, {3}})}, {x});
+                                 random_.Pick<Shape>({{2, 3}, {1}, {3}})},
+                          {x});
       case 14:
         return graph_.Add(random_.OneIn(2) ? Op(Softmax{Axis()}) : Op(LayerNorm{Axis(), 0.5}), {x});
       case 15:

@@ -75,14 +75,13 @@ TEST_CASE("NetInfo has the documented JSON keys and reads back") {
       .memory = {{"main", 4096, 4000}},
       .steps = {{"conv1", "conv2d", "kpu", {{1, 3}}, {{1, 4}}, 442368, {"why"}}},
   };
-  CHECK(ToJson(info) ==
-        R"({"target":"k210","format":"kmodel-v4","stage":"generated","bits":8,"activation_bits":32,)"
-        R"("inputs":[{"name":"x","shape":[1,3,32,32],"dtype":"uint8","scale":1.0,"zero_point":0,)"
-R"("layout":"NCHW","height":32,"width":32,"channels":3}],)"
-        R"("outputs":[{"name":"y","shape":[1,10],"dtype":"float32"}],)"
-        R"("memory":[{"space":"main","bytes":4096,"lower_bound":4000}],"tags":[],)"
-        R"("steps":[{"name":"conv1","op":"conv2d","device":"kpu","macs":442368,)"
-        R"("input_shapes":[[1,3]],"output_shapes":[[1,4]],"notes":["why"]}]})");
+  CHECK(ToJson(info) == R"({"target":"k210","format":"kmodel-v4","stage":"generated","bits":8,"activation_bits":32,)"
+                        R"("inputs":[{"name":"x","shape":[1,3,32,32],"dtype":"uint8","scale":1.0,"zero_point":0,)"
+                        R"("layout":"NCHW","height":32,"width":32,"channels":3}],)"
+                        R"("outputs":[{"name":"y","shape":[1,10],"dtype":"float32"}],)"
+                        R"("memory":[{"space":"main","bytes":4096,"lower_bound":4000}],"tags":[],)"
+                        R"("steps":[{"name":"conv1","op":"conv2d","device":"kpu","macs":442368,)"
+                        R"("input_shapes":[[1,3]],"output_shapes":[[1,4]],"notes":["why"]}]})");
   CHECK(Must(NetInfoFromJson(ToJson(info))) == info);
   ExpectError(NetInfoFromJson(R"({"target": 3})"), {"damaged"});
   CHECK(Must(NetInfoFromJson(ToJson({.target = "\xff"}))).target == "\uFFFD");

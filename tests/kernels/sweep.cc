@@ -104,7 +104,10 @@ WindowAxis AnyAxis(int most) { return RandomAxis(most, Int(1, 5), Int(1, 2), Int
 
 ConvParams RandomConv(ConvMethod method, bool quantized) {
   ConvParams p{.method = method, .quantized = quantized, .window = {1, AnyAxis(6), AnyAxis(20)}, .groups = 1};
-  if (IsWinograd(p)) p.window = {1, RandomAxis(14, 3, 1, 1), RandomAxis(20, 3, 1, 1)};
+  if (IsWinograd(p)) {
+    p.window = {1, RandomAxis(14, 3, 1, 1), RandomAxis(20, 3, 1, 1)};
+    p.winograd_tiles = Int(1, kWinogradTiles);
+  }
   if (method == ConvMethod::kDirect) p.groups = Int(0, 3) == 0 ? 2 : 1;
   p.group_outputs = EdgeSize(Int(0, 5) == 0 ? 130 : 50);
   p.group_inputs = method == ConvMethod::kDepthwise ? p.group_outputs : EdgeSize(Int(0, 5) == 0 ? 70 : 9);

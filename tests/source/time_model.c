@@ -1,10 +1,11 @@
 /* Times a generated model and the same model in the runtime, in turns, and prints the median seconds of each.
  *
  *   time_model net.kiln INPUT */
-#include <kiln.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+
+#include <kiln.h>
 
 #include "sizes.h"
 

@@ -125,12 +125,12 @@ TEST_CASE("a large depthwise map goes to its 1x1 convolution in bands") {
     Value* x = Nchw(g, g.In({RandomInt(1, 2), RandomInt(120, 130), RandomInt(120, 130), channels}));
     Value* y = g.Conv(WithTail(g, g.Conv(x, channels, Same(3, 1, channels)), trial), channels, Same(1));
     g.Out(Nhwc(g, trial % 2 == 0 ? g.Sum(x, y) : g.Add(Concat{1}, {x, y})));
-    CHECK(CountOf(CheckFloats(g), "banded_conv") == 1);
+    CHECK(CountOf(CheckFloats(g), "bands") == 1);
   }
   TestGraph g;
   Value* map = g.QuantizedConv(BytesIn(g, {1, 34, 181, 183}), 34, Same(3, 1, 34), 0.004F);
   BytesOut(g, g.QuantizedConv(map, 3, Same(1), 1));
-  CHECK(CountOf(CheckBytes(g), "banded_conv") == 1);
+  CHECK(CountOf(CheckBytes(g), "bands") == 1);
 }
 
 TEST_CASE("convolutions read slices where they lie and write their parts of a concat") {

@@ -22,7 +22,8 @@ struct CheckSummary {
 
 /// Compiles the random graphs of `count` seeds with `options`, in float if the target allows and quantised if it can.
 /// The graph after each pass and the loaded file must agree with the reference evaluator, compiling onward from a stage
-/// file must give the same bytes, and a file that is cut short must be refused or still be right. An error names the seed.
+/// file must give the same bytes, and a file that is cut short must be refused or still be right. An error names the
+/// seed.
 StatusOr<CheckSummary> CheckTarget(const CompileOptions& options, uint64_t first_seed = 1, size_t count = 200);
 
 }  // namespace kiln

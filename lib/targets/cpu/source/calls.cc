@@ -112,7 +112,8 @@ class BodyWriter {
       if (indent + length > kWidth) {
         int best = INT32_MAX;
         for (size_t i = 0; indent + i < kWidth; ++i) {
-          depth += (line[i] == '{' || line[i] == '(' || line[i] == '<') - (line[i] == '}' || line[i] == ')' || line[i] == '>');
+          depth += (line[i] == '{' || line[i] == '(' || line[i] == '<') -
+                   (line[i] == '}' || line[i] == ')' || line[i] == '>');
           if (line[i] != ',' || (depth > best && length > kWidth / 2)) continue;
           best = depth, length = i + 1;
         }
@@ -291,14 +292,15 @@ StatusOr<StepCode> WriteSteps(const Plan& plan) {
     }
     if (body.text().empty()) continue;
     // Out of line, a step has its own name in a profile and adds only its own frame to the stack.
-    functions += StrFormat("// %s %s: %s to %s\n[[gnu::noinline]] %s Step%d(Memory m) {\n%s%s}\n\n", info.op,
-                           StringLiteral(info.name), Shapes(info.input_shapes), Shapes(info.output_shapes),
-                           body.can_fail() ? "bool" : "void", index, body.text(), body.can_fail() ? "  return true;\n" : "");
-    calls += body.can_fail() ? StrFormat("  if (!Step%d(m)) return false;\n", index) : StrFormat("  Step%d(m);\n", index);
+    functions +=
+        StrFormat("// %s %s: %s to %s\n[[gnu::noinline]] %s Step%d(Memory m) {\n%s%s}\n\n", info.op,
+                  StringLiteral(info.name), Shapes(info.input_shapes), Shapes(info.output_shapes),
+                  body.can_fail() ? "bool" : "void", index, body.text(), body.can_fail() ? "  return true;\n" : "");
+    calls +=
+        body.can_fail() ? StrFormat("  if (!Step%d(m)) return false;\n", index) : StrFormat("  Step%d(m);\n", index);
   }
-  return StepCode{
-      StrFormat("%sbool RunSteps([[maybe_unused]] Memory m) {\n%s  return true;\n}\n", functions, calls),
-      Initializer(forms)};
+  return StepCode{StrFormat("%sbool RunSteps([[maybe_unused]] Memory m) {\n%s  return true;\n}\n", functions, calls),
+                  Initializer(forms)};
 }
 
 }  // namespace kiln::cpu

@@ -106,7 +106,8 @@ std::string Constants(const Port& port) {
 std::string InputMembers(const Port& port) {
   std::string text = Constants(port);
   text += StrFormat("  void set%s(const %s* values);\n", port.stem, port.element());
-  text += StrFormat("  %s* bufferFor%s();  // To be filled in place of a call of the setter.\n", port.element(), port.stem);
+  text +=
+      StrFormat("  %s* bufferFor%s();  // To be filled in place of a call of the setter.\n", port.element(), port.stem);
   if (port.alias.empty()) return text;
   return text + StrFormat("  void setInput(const %s* values) { set%s(values); }\n", port.element(), port.stem);
 }

@@ -161,7 +161,7 @@ void Split(std::string_view file, std::set<std::string_view>& done, std::vector<
     depth += std::ranges::count(tokens, "{") - std::ranges::count(tokens, "}");
     if (depth > 0 || tokens.empty() || (tokens.back() != ";" && tokens.back() != "}")) continue;
     const std::string name(DeclaredName(Tokens(text)));
- declarations.push_back({GuardOf(file), text, name, text.find("enum " + name) != std::string::npos});
+    declarations.push_back({GuardOf(file), text, name, text.find("enum " + name) != std::string::npos});
     text.clear();
   }
 }
@@ -186,7 +186,7 @@ std::set<std::string_view> NamesNeededBy(std::string_view code) {
     if (!needed.insert(name).second) continue;
     for (const Declaration& declaration : Declarations()) {
       if (!declaration.Declares(name)) continue;
- std::ranges::copy(Tokens(declaration.text), std::back_inserter(left));
+      std::ranges::copy(Tokens(declaration.text), std::back_inserter(left));
     }
   }
   return needed;
@@ -217,7 +217,8 @@ std::string KernelsFor(std::string_view code, std::string_view forms) {
 }
 
 std::string EnumeratorOf(std::string_view type, size_t code) {
-  const std::vector<std::string_view> tokens = Tokens(std::ranges::find(Declarations(), type, &Declaration::name)->text);
+  const std::vector<std::string_view> tokens =
+      Tokens(std::ranges::find(Declarations(), type, &Declaration::name)->text);
   const auto first = static_cast<size_t>(std::ranges::find(tokens, "{") - tokens.begin()) + 1;
   return StrFormat("%s::%s", type, tokens.at(first + 2 * code));
 }

@@ -118,12 +118,14 @@ std::string EntryPoints(const Interface& interface) {
       "int $net_run(const void* const* inputs, void* const* outputs, void* arena) {\n"
       "  return kiln_model::Run(inputs, outputs, arena);\n}\n";
   if (interface.has_external_weights) text += kLoad;
-  const auto address = [](const Port& port) { return "kiln_model::MemoryOf(arena_)" + AddressOf(port.buffer).substr(1); };
+  const auto address = [](const Port& port) {
+    return "kiln_model::MemoryOf(arena_)" + AddressOf(port.buffer).substr(1);
+  };
   std::string optional_inputs;
   for (size_t i = 0; i < interface.inputs.size(); ++i) {
     const Port& port = interface.inputs[i];
-    text += StrFormat("\nvoid $Net::set%s(const %s* values) { kiln_model::Move(bufferFor%s(), values, %d); }\n", port.stem,
-                      port.element(), port.stem, port.buffer.bytes);
+    text += StrFormat("\nvoid $Net::set%s(const %s* values) { kiln_model::Move(bufferFor%s(), values, %d); }\n",
+                      port.stem, port.element(), port.stem, port.buffer.bytes);
     text += StrFormat("%s* $Net::bufferFor%s() { return %s; }\n", port.element(), port.stem,
                       port.info.default_value ? StrFormat("input%d_", i) : address(port));
     if (!port.info.default_value) continue;

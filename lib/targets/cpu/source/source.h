@@ -7,10 +7,9 @@
 
 namespace kiln::cpu {
 
-inline constexpr OptionInfo kExternalWeights = {
-    .key = "external-weights",
-    .help = "For C++ source: put the weights in a .params file beside it",
-    .stage = Stage::kGenerated};
+inline constexpr OptionInfo kExternalWeights = {.key = "external-weights",
+                                                .help = "For C++ source: put the weights in a .params file beside it",
+                                                .stage = Stage::kGenerated};
 
 StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings);
 StatusOr<std::vector<Companion>> WriteSourceCompanions(const Plan& plan, const TargetSettings& settings);
