@@ -134,6 +134,12 @@ CompileHooks CalibrateOn(std::vector<std::vector<Tensor>> samples) {
   return hooks;
 }
 
+CompileOptions Options(const std::vector<std::pair<std::string, std::string>>& settings) {
+  CompileOptions options;
+  for (const auto& [key, value] : settings) Must(options.Set(key, value));
+  return options;
+}
+
 std::optional<std::string> TestData() {
   const char* path = std::getenv("KILN_TEST_DATA");
   if (path != nullptr && *path != '\0') return path;

@@ -77,6 +77,9 @@ std::vector<Tensor> RunFile(ByteView file, Tensors inputs, const LoadOptions& op
 /// Calibration on the given samples.
 CompileHooks CalibrateOn(std::vector<std::vector<Tensor>> samples);
 
+/// Each is a key and its value.
+CompileOptions Options(const std::vector<std::pair<std::string, std::string>>& settings);
+
 /// The folder in KILN_TEST_DATA. If that is unset, this says that the test is skipped, and the caller returns.
 std::optional<std::string> TestData();
 

@@ -1,49 +1,13 @@
 // The kiln command, run as a user would.
-#include <cstdlib>
-
-#include <absl/strings/str_replace.h>
-#include <nlohmann/json.hpp>
-#include <sys/wait.h>
+#include "command.h"
 
 #include "kiln/base/file.h"
 #include "support.h"
 #include "zoo.h"
 
 namespace kiln::test {
-namespace {
 
 using Catch::Contains;
-using Json = nlohmann::json;
-
-struct Result {
-  int status;
-  std::string out, err;
-};
-
-std::string Text(const std::string& path) { return std::string(AsText(Must(ReadFile(path)))); }
-
-Result Kiln(const std::vector<std::string>& arguments) {
-  const TempDir dir;
-  std::string command = "'" KILN_COMMAND "'";
-  for (const std::string& argument : arguments)
-    command += " '" + absl::StrReplaceAll(argument, {{"'", R"('\'')"}}) + "'";
-  const int status = std::system(StrFormat("%s >'%s' 2>'%s'", command, dir / "out", dir / "err").c_str());
-  return {WEXITSTATUS(status), Text(dir / "out"), Text(dir / "err")};
-}
-
-Result Succeeds(const std::vector<std::string>& arguments) {
-  Result result = Kiln(arguments);
-  INFO(result.err);
-  REQUIRE(result.status == 0);
-  return result;
-}
-
-Json Ask(std::vector<std::string> arguments) {
-  arguments.emplace_back("--json");
-  return Json::parse(Succeeds(arguments).out);
-}
-
-}  // namespace
 
 TEST_CASE("the demo model gives PyTorch's results on the CPU, and nearly so on the K210") {
   const Json pytorch = Json::parse(Text(Demo("pytorch_results.json")));

@@ -1,0 +1,66 @@
+// Every way of running a graph, on seeded random ones. KILN_TEST_SCALE multiplies their number.
+#include "generated_source.h"
+#include "kiln/check/check.h"
+#include "targets/cpu_check.h"
+
+namespace kiln::test {
+namespace {
+
+size_t Scaled(size_t count) {
+  const char* scale = std::getenv("KILN_TEST_SCALE");
+  return scale == nullptr ? count : count * std::stoul(scale);
+}
+
+}  // namespace
+
+TEST_CASE("random graphs agree with the reference on the CPU, in both memory modes", "[random]") {
+  const char* goal = GENERATE("speed", "memory");
+  const CheckSummary summary = Must(CheckTarget(Options({{"optimize", goal}}), 1, Scaled(200)));
+  CHECK(summary.refused == 0);
+  CHECK(summary.agreed == 2 * Scaled(200));
+}
+
+TEST_CASE("random graphs agree with the reference in both kmodel versions", "[random]") {
+  const char* format = GENERATE("kmodel-v4", "kmodel-v3");
+  CheckSummary summary = Must(CheckTarget(Options({{"target", "k210"}, {"format", format}}), 1, Scaled(200)));
+  CHECK(summary.agreed > Scaled(50));  // Version 3 lacks most operators.
+  CHECK(summary.steps["kpu"] > 0);
+}
+
+TEST_CASE("random graphs give the same on every instruction set and on threads", "[random]") {
+  for (uint64_t seed = 1; seed <= Scaled(200); ++seed) {
+    INFO("seed " << seed);
+    const Graph graph = kiln::RandomGraph(seed);
+    const std::vector<Tensor> inputs = RandomInputs(graph);
+    // As in CheckTarget, since a small output may be the difference of large values.
+    float largest = 1;
+    const std::vector<Tensor> expected = Must(Evaluate(graph, inputs, [&](const Node& node, Tensors results) {
+      if (!NeedsDevice(node)) return;
+      for (const float value : results[0].values<float>()) largest = std::max(largest, std::abs(value));
+    }));
+    const Artifact artifact = Must(Compile(graph.Clone()));
+    for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
+      INFO(set->name);
+      const std::vector<Tensor> outputs = RunFile(artifact.bytes, inputs, {set->name});
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        REQUIRE(std::ranges::equal(outputs[i].values<float>(), expected[i].values<float>(),
+                                   [&](float a, float b) { return std::abs(a - b) <= 1e-4F * largest; }));
+      }
+    }
+    ExpectSameOnThreads(artifact.bytes, inputs);
+  }
+}
+
+TEST_CASE("random graphs give the runtime's results as generated source", "[random]") {
+  for (uint64_t seed = 1; seed <= Scaled(12); ++seed) {
+    INFO("seed " << seed);
+    const Graph graph = kiln::RandomGraph(seed);
+    const std::vector<Tensor> inputs = RandomInputs(graph);
+    const CompileOptions options = Options({{"optimize", seed % 4 < 2 ? "speed" : "memory"}});
+    const CompileHooks hooks = seed % 2 == 0 ? CalibrateOn({inputs, RandomInputs(graph)}) : CompileHooks{};
+    const Artifact artifact = Must(Compile(graph.Clone(), options, hooks));
+    ExpectClose(GeneratedSource(graph, options, hooks).Run(inputs), RunFile(artifact.bytes, inputs, {"portable"}), 1e-5);
+  }
+}
+
+}  // namespace kiln::test

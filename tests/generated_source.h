@@ -1,0 +1,52 @@
+// Compiles a graph to C++ source, builds that with the compiler that built Kiln, and loads it.
+#pragma once
+
+#include <dlfcn.h>
+
+#include "command.h"
+
+namespace kiln::test {
+
+inline void BuildSource(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), {KILN_CXX, "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-fno-exceptions", "-fno-rtti"});
+  Succeeded(Spawn(arguments));
+}
+
+class GeneratedSource {
+ public:
+  /// `flag` chooses the vector path.
+  GeneratedSource(const Graph& graph, CompileOptions options, const CompileHooks& hooks = {},
+                  const std::string& flag = "-DKILN_PORTABLE") {
+    Must(options.Set("output-name", "net.cpp"));
+    artifact_ = Must(Compile(graph.Clone(), options, hooks));
+    Must(WriteArtifact(artifact_, dir_ / "net.cpp"));
+    const std::string size = dir_.Write("size.cc", AsBytes("#include \"net.h\"\nextern \"C\" { size_t arena_bytes = NET_ARENA_BYTES; }\n"));
+    BuildSource({flag, "-shared", "-fPIC", dir_ / "net.cpp", size, "-o", dir_ / "net.so"});
+    library_.reset(dlopen((dir_ / "net.so").c_str(), RTLD_NOW), dlclose);
+    REQUIRE(library_);
+  }
+
+  /// In an arena of the stated size that starts out dirty, with a guard on either side.
+  std::vector<Tensor> Run(Tensors inputs) const {
+    constexpr size_t kGuard = 4096;
+    const size_t size = *static_cast<const size_t*>(dlsym(library_.get(), "arena_bytes"));
+    Bytes arena(size + 2 * kGuard, 0xFF);
+    std::vector<const void*> from(artifact_.info.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) from[i] = inputs[i].bytes().data();
+    std::vector<Tensor> outputs;
+    std::vector<void*> to;
+    for (const TensorInfo& output : artifact_.info.outputs) to.push_back(outputs.emplace_back(output.type).mutable_bytes().data());
+    const auto run = reinterpret_cast<int (*)(const void* const*, void* const*, void*)>(dlsym(library_.get(), "net_run"));
+    REQUIRE(run(from.data(), to.data(), &arena[kGuard]) == 0);
+    REQUIRE(std::count(arena.begin(), arena.begin() + kGuard, 0xFF) == kGuard);
+    REQUIRE(std::count(arena.end() - kGuard, arena.end(), 0xFF) == kGuard);
+    return outputs;
+  }
+
+ private:
+  TempDir dir_;
+  Artifact artifact_;
+  std::shared_ptr<void> library_;
+};
+
+}  // namespace kiln::test

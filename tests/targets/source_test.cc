@@ -1,0 +1,98 @@
+#include "generated_source.h"
+#include "targets/cpu_check.h"
+
+namespace kiln::test {
+namespace {
+
+// Multiplies its input by `factor` times the identity.
+Graph Scaling(int64_t size, float factor) {
+  TestGraph g;
+  Tensor weights({.shape = {size, size}});
+  for (int64_t i = 0; i < size; ++i) weights.mutable_values<float>()[i * size + i] = factor;
+  g.Out(g.Add(MatMul{}, {g.In({1, size}), g.Const(weights)}));
+  return std::move(g.graph);
+}
+
+void WriteSource(const Graph& graph, const std::string& path, CompileOptions options = {}) {
+  Must(options.Set("output-name", path));
+  Must(WriteArtifact(Must(Compile(graph.Clone(), options)), path));
+}
+
+}  // namespace
+
+TEST_CASE("generated source rounds ties as the runtime does") {
+  TestGraph g;
+  const auto bytes = [](Shape shape, Quantization scales) { return TensorType{DType::kInt8, std::move(shape), std::move(scales)}; };
+  Value* x = Must(g.graph.AddInput("x", bytes({1, 1, 1, 4}, Quantization::PerTensor(1, 0))));
+  Tensor weights(bytes({2, 1, 1, 1}, {{0.5F, 1.5F}, {0, 0}, 0}));
+  std::ranges::fill(weights.mutable_bytes(), 1);
+  g.Out(g.Rounded(g.Add(Same(1), {x, g.Const(weights), g.Const(Floats({2}, {0, 0}))}), 1));
+  std::vector<Tensor> inputs = {Tensor(x->type())};
+  std::ranges::copy(std::array<int8_t, 4>{-3, -1, 1, 3}, inputs[0].mutable_values<int8_t>().begin());
+
+  const std::vector<Tensor> outputs = RunFile(Must(Compile(g.graph.Clone())).bytes, inputs);
+  CHECK(ToVector(AsFloats(outputs[0])) == std::vector<float>{-2, 0, 0, 2, -4, -2, 2, 4});  // Halves go to even.
+  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"}) CHECK(GeneratedSource(g.graph, {}, {}, flag).Run(inputs) == outputs);
+}
+
+TEST_CASE("any tensor name gives source that compiles, and stays text") {
+  const std::vector<std::string> names = {"a.b", "a/b", "a_b", "A b", "class", "größe", "名前", "1st", "input", "output", "-", "__LINE__",
+      "*/ #error comment", "\n#error line", "\"; #error string", "ends in a backslash\\", "?\?/", "\xff\xfe", std::string("nul\0nul", 7), "\u202Eflip"};
+  TestGraph g;
+  for (const std::string& name : names) {
+    Value* input = Must(g.graph.AddInput(name, {.shape = {2}}));
+    Must(g.graph.AddOutput(name + "!", g.Add(Unary{Unary::Kind::kExp}, {input}, name)));
+  }
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  ExpectClose(GeneratedSource(g.graph, {}).Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
+}
+
+TEST_CASE("two generated models link into one program, and a parameter file is checked") {
+  const TempDir dir;
+  WriteSource(Scaling(4, 2), dir / "twice.cpp");
+  WriteSource(Scaling(2048, 3), dir / "thrice.cpp", Options({{"external-weights", "true"}}));
+  WriteSource(Scaling(2048, 5), dir / "other.cpp", Options({{"external-weights", "true"}}));
+  CHECK(Text(dir / "thrice.cpp").size() < 200'000);
+  dir.Write("main.cc", AsBytes(R"(
+    #include <cstdio>
+    #include "thrice.h"
+    #include "twice.h"
+    alignas(64) unsigned char file[17 << 20], arena[THRICE_ARENA_BYTES];
+    Twice::WithArena twice;
+    float x[2048] = {7};
+    int main(int, char** argv) {
+      Thrice thrice(arena);
+      if (thrice.doInference() != THRICE_NOT_LOADED) return 1;
+      const int code = thrice.load(file, std::fread(file, 1, sizeof(file), std::fopen(argv[1], "rb")));
+      if (code == THRICE_WRONG_WEIGHTS) return std::puts("wrong") < 0;
+      if (code == THRICE_DAMAGED_WEIGHTS) return std::puts("damaged") < 0;
+      twice.setInput(x);
+      thrice.setInput(x);
+      if (twice.doInference() != 0 || thrice.doInference() != 0) return 1;
+      std::printf("%g %g\n", twice.getOutput()[0], thrice.getOutput()[0]);
+    })"));
+  BuildSource({"-DNDEBUG", dir / "main.cc", dir / "twice.cpp", dir / "thrice.cpp", "-o", dir / "main"});
+  const auto run = [&](const std::string& file) { return Succeeded(Spawn({dir / "main", file})).out; };
+
+  CHECK(run(dir / "thrice.params") == "14 21\n");
+  CHECK(run(dir / "other.params") == "wrong\n");
+  Bytes file = Must(ReadFile(dir / "thrice.params"));
+  CHECK(run(dir.Write("short.params", ByteView(file).first(file.size() - 1))) == "damaged\n");
+  file[file.size() / 2] ^= 1;
+  CHECK(run(dir.Write("flipped.params", file)) == "damaged\n");
+}
+
+TEST_CASE("generated source takes a frame and gives detections as the runtime does") {
+  TestGraph g;
+  g.Out(g.Conv(g.In({1, 3, 16, 16}, Layout::kNchw), 7, Same(3, 4)), Layout::kNchw);
+  const CompileOptions options = Options({{"normalize", "n1to1"}, {"frame", "40x30"}, {"frame-format", "rgb565"},
+      {"fit", "letterbox:114"}, {"detect", "box,objectness,classes"}, {"strides", "4"}, {"score", "sigmoid(objectness) * softmax(class)"},
+      {"box-centre", "(cell + t) * stride"}, {"box-size", "exp(t) * stride"}, {"score-threshold", "0.1"}});
+  const Artifact artifact = Must(Compile(g.graph.Clone(), options));
+  const std::vector<Tensor> inputs = {Random(artifact.info.inputs[0].type)};
+  const std::vector<Tensor> outputs = RunFile(artifact.bytes, inputs, {"portable"});
+  CHECK(outputs[1].values<int32_t>()[0] > 0);
+  ExpectClose(GeneratedSource(g.graph, options).Run(inputs), outputs, 1e-5);
+}
+
+}  // namespace kiln::test
