@@ -23,6 +23,18 @@ target_compile_definitions(kiln_tests PRIVATE
 add_dependencies(kiln_tests kiln_command kiln_ncc)
 catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 
+# It replaces operator new, so it is a program of its own.
+add_executable(kiln_allocation_failures capi/allocation_failures.cc)
+target_link_libraries(kiln_allocation_failures PRIVATE kiln::shared)
+add_test(NAME "a failed allocation is an error, and a run makes none"
+  COMMAND kiln_allocation_failures ${PROJECT_SOURCE_DIR}/examples/demo)
+
+find_package(ONNX REQUIRED)
+add_executable(kiln_onnx_host capi/onnx_host.cc)
+target_link_libraries(kiln_onnx_host PRIVATE kiln::shared onnx onnx_proto protobuf::libprotobuf)
+add_test(NAME "a host with its own libonnx compiles an ONNX model"
+  COMMAND kiln_onnx_host ${PROJECT_SOURCE_DIR}/examples/demo/model.onnx)
+
 if(KILN_BUILD_EXAMPLES)
   add_test(NAME "examples build and run against the installed package"
     COMMAND ${CMAKE_COMMAND}

@@ -121,7 +121,7 @@ StatusOr<Graph> ModelBuilder::Finish() {
 
 Built ModelBuilder::Fold(const Built& added) {
   if (!added.ok() || !IsConstantExpression((*added)->producer())) return added;
-  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant((*added)->producer()));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant(graph_, (*added)->producer()));
   return Constant(results[0]);
 }
 

@@ -72,9 +72,26 @@ bool IsConstantExpression(const Node& node) {
          std::ranges::all_of(node.inputs(), [](const Value* input) { return input->constant() != nullptr; });
 }
 
-StatusOr<std::vector<Tensor>> EvaluateConstant(const Node& node) {
+StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node) {
+  constexpr int64_t kMaxSteps = int64_t{1} << 31;
+  constexpr int64_t kMaxGrowth = int64_t{512} << 20;
   std::vector<Tensor> operands;
-  for (const Value* input : node.inputs()) operands.push_back(*input->constant());
+  std::vector<TensorType> types;
+  int64_t read = 0, made = 0;
+  for (const Value* input : node.inputs()) {
+    operands.push_back(*input->constant());
+    types.push_back(input->type());
+    read = std::max(read, input->type().byte_size());
+  }
+  for (const TensorType& type : node.result_types()) made += type.byte_size();
+  // A step is a multiply-add or four bytes. Widening a byte to a float is no growth: the file holds each value.
+  const int64_t steps = std::max(node.op().Macs(types, node.result()->type()), std::max(read, made) / 4);
+  const int64_t growth = made > 4 * read ? made : 0;
+  if (steps > kMaxSteps - graph.folded_steps_ || growth > kMaxGrowth - graph.folded_growth_) {
+    return TooLarge("folding constants is limited to 2^31 steps and 512 MiB of new values; simplify the model first");
+  }
+  graph.folded_steps_ += steps;
+  graph.folded_growth_ += growth;
   return node.op().Evaluate(operands, node.result_types());
 }
 

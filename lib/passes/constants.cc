@@ -8,7 +8,7 @@ namespace {
 
 Match FoldConstantExpression(Node& node, Rewriter& rewriter) {
   if (!IsConstantExpression(node)) return NoMatch("an operand is not a constant");
-  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant(node));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant(rewriter.graph(), node));
 
   // Replacing the last result in use erases the node, so list them first.
   std::vector<size_t> used;

@@ -1,23 +1,11 @@
 // These calls go into the shared library.
-#include <kiln.h>
-
+#include "capi/capi_support.h"
 #include "kiln/base/file.h"
 #include "support.h"
 #include "zoo.h"
 
 namespace kiln::test {
 namespace {
-
-void Ok(kiln_error* error) {
-  INFO(kiln_error_get_message(error));
-  REQUIRE(error == nullptr);
-}
-
-void Fails(kiln_error* error, kiln_error_code code, const std::string& part) {
-  CHECK(kiln_error_get_code(error) == code);
-  CHECK_THAT(kiln_error_get_message(error), Catch::Contains(part));
-  kiln_error_destroy(error);
-}
 
 // Takes the artifact, and destroys each handle as early as the header allows.
 std::vector<Tensor> Infer(kiln_artifact* artifact, const Tensor& input) {

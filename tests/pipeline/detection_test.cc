@@ -23,8 +23,8 @@ Graph EveryByte(const TensorType& type, ScoreFunction function, int64_t capacity
   Value* levels = Must(g.graph.AddInput("levels", {DType::kInt32, {1}}));
   const DetPost op = {.sizes = {0, 0, 1, 0}, .objectness = {function}, .capacity = capacity, .cells = {256},
                       .views = {0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1, 1, 0, 0, 0, 0}};
-  Node* node = Must(g.graph.AddNode(op, std::array{threshold, levels, scores}, "post"));
-  for (size_t i = 0; i < 4; ++i) g.Out(node->output(i));
+  const Node& node = g.Add(op, {threshold, levels, scores})->producer();
+  for (size_t i = 0; i < 4; ++i) g.Out(node.result(i));
   return std::move(g.graph);
 }
 
@@ -88,7 +88,7 @@ TEST_CASE("the example detectors find the zoo's objects", "[data]") {
   if (way != "float") compile.insert(compile.end(), {"--calibration", *data + "/data/photos"});
   Succeeds(compile);
 
-  const Json meta = Json::parse(Text(zoo + "/meta.json"));
+  const Json meta = Json::parse(Text(zoo + "/model.json"));
   for (const int index : {0, 1}) {
     const std::string photo = *data + "/" + meta["cases"][index]["input"].get<std::string>();
     const Json found = Ask({"run", net, photo, "--draw", dir / "drawn.png"})["detections"];

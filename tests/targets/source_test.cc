@@ -47,6 +47,21 @@ TEST_CASE("any tensor name gives source that compiles, and stays text") {
   ExpectClose(GeneratedSource(g.graph, {}).Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
 }
 
+TEST_CASE("a generated header states each output's shape and layout, in the model's order") {
+  TestGraph g;
+  Value* x = g.In({1, 3, 8, 6}, Layout::kNchw);
+  Must(g.graph.AddOutput("wide", g.Conv(x, 5, Same(3)), Layout::kNchw));
+  Must(g.graph.AddOutput("coarse", g.Conv(x, 2, Same(3, 2)), Layout::kNchw));
+  Must(g.graph.AddOutput("flat", g.Add(Reshape{{1, 144}}, {x})));
+  const TempDir dir;
+  WriteSource(g.graph, dir / "net.cpp");
+  BuildSource({"-fsyntax-only", dir.Write("use.cc", AsBytes(R"(
+    #include "net.h"
+    static_assert(NET_OUTPUT_0_BYTES == 4 * 5 * 8 * 6 && NET_OUTPUT_1_BYTES == 4 * 2 * 4 * 3 && NET_OUTPUT_2_BYTES == 4 * 144);
+    static_assert(Net::kCoarseShape[1] == 2 && Net::kCoarseShape[2] == 4 && Net::kCoarseShape[3] == 3);
+    static_assert(Net::kWideLayout != Net::kFlatLayout);)"))});
+}
+
 TEST_CASE("two generated models link into one program, and a parameter file is checked") {
   const TempDir dir;
   WriteSource(Scaling(4, 2), dir / "twice.cpp");

@@ -17,6 +17,7 @@ StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs, const
 
 /// Whether every operand is a constant, so that EvaluateConstant applies. False for a node without operands or results.
 bool IsConstantExpression(const Node& node);
-StatusOr<std::vector<Tensor>> EvaluateConstant(const Node& node);
+/// A small file can describe any amount of such work, so the total for one graph is limited.
+StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node);
 
 }  // namespace kiln

@@ -194,6 +194,11 @@ class Graph {
   std::vector<Node*> inputs_;
   std::vector<Node*> outputs_;
   mutable std::vector<Node*> order_;  // Empty when stale.
+
+  // What folding constants has cost so far, which is limited.
+  friend StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node);
+  int64_t folded_steps_ = 0;
+  int64_t folded_growth_ = 0;
 };
 
 /// Checks that edges stay within the graph and form no cycle, and that every type is what its op infers.

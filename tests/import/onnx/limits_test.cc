@@ -1,0 +1,74 @@
+// Small files that ask for too much. The command meets each with 2 GiB of memory, a 256 KiB stack and 20 s.
+#include "command.h"
+#include "import/onnx/onnx_model.h"
+
+namespace kiln::test {
+namespace {
+
+using Catch::Contains;
+
+Result CompileUnderCaps(const std::string& model, const TempDir& dir) {
+#ifdef __SANITIZE_ADDRESS__  // It reserves terabytes, and is slow.
+  constexpr const char* kCaps = R"(ulimit -s 256 && exec "$@")";
+#else
+  constexpr const char* kCaps = R"(ulimit -s 256 && ulimit -v 2097152 && ulimit -t 20 && exec "$@")";
+#endif
+  return Spawn({"sh", "-c", kCaps, "sh", KILN_COMMAND, "compile", model, "-o", dir / "net.kiln"});
+}
+
+Result CompileUnderCaps(OnnxModel& model) {
+  const TempDir dir;
+  return CompileUnderCaps(dir.Write("model.onnx", AsBytes(model.proto().SerializeAsString())), dir);
+}
+
+void Refused(const Result& result, const std::string& part) {
+  CHECK(result.status == 1);
+  CHECK_THAT(result.err, Contains(part));
+}
+
+OnnxModel Chain(int length) {
+  OnnxModel model(13, {1, 8});
+  for (int i = 0; i < length; ++i) {
+    model.Node(i % 2 == 0 ? "Sin" : "Softmax", {i == 0 ? "x" : std::to_string(i)}, i + 1 == length ? "y" : std::to_string(i + 1));
+  }
+  return model;
+}
+
+}  // namespace
+
+TEST_CASE("a chain of 100,000 nodes compiles on a small stack") {
+  OnnxModel model = Chain(100'000);
+  Succeeded(CompileUnderCaps(model));
+}
+
+TEST_CASE("past the limits on rank, tensor bytes and nodes, the refusal names the limit") {
+  Refused(CompileUnderCaps(OnnxModel(13, Shape(9, 1)).Node("Relu", {"x"}, "y")), "8");
+  Refused(CompileUnderCaps(OnnxModel(13, {1 << 20, 1 << 20}).Node("Relu", {"x"}, "y")), "2 GiB");
+  Refused(CompileUnderCaps(OnnxModel(13, {int64_t{1} << 62, 4}).Node("Relu", {"x"}, "y")), "2 GiB");
+  OnnxModel model = Chain((1 << 20) + 1);
+  Refused(CompileUnderCaps(model), "1048576");
+}
+
+TEST_CASE("folding constants is limited in memory and in work") {
+  const auto with_square = [](int64_t side) {
+    OnnxModel model(13, {1});
+    model.Weight("shape", Tensor::Of<int64_t>({2}, {side, side})).Node("ConstantOfShape", {"shape"}, "square");
+    return model;
+  };
+  Refused(CompileUnderCaps(with_square(20'000).Node("Add", {"x", "square"}, "y")), "folding constants is limited");
+  Refused(CompileUnderCaps(with_square(4000).Node("MatMul", {"square", "square"}, "product").Node("Add", {"x", "product"}, "y")),
+          "folding constants is limited");
+}
+
+TEST_CASE("a cycle and a dangling edge are errors") {
+  Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "y"}, "ring").Node("Relu", {"ring"}, "y")), "cycle");
+  Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "nowhere"}, "y")), "nowhere");
+}
+
+TEST_CASE("a file beyond the limit is refused unread") {
+  const TempDir dir;
+  std::filesystem::resize_file(dir.Write("huge.onnx", {}), uint64_t{3} << 30);
+  Refused(CompileUnderCaps(dir / "huge.onnx", dir), "2 GiB");
+}
+
+}  // namespace kiln::test
