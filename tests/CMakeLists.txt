@@ -20,6 +20,9 @@ target_compile_definitions(kiln_tests PRIVATE
   KILN_DETECTORS_DIR="${PROJECT_SOURCE_DIR}/examples/detectors"
   KILN_DEMO_DIR="${PROJECT_SOURCE_DIR}/examples/demo"
   KILN_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  target_compile_definitions(kiln_tests PRIVATE KILN_SANITIZED)
+endif()
 add_dependencies(kiln_tests kiln_command kiln_ncc)
 catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 
@@ -28,6 +31,18 @@ add_executable(kiln_allocation_failures capi/allocation_failures.cc)
 target_link_libraries(kiln_allocation_failures PRIVATE kiln::shared)
 add_test(NAME "a failed allocation is an error, and a run makes none"
   COMMAND kiln_allocation_failures ${PROJECT_SOURCE_DIR}/examples/demo)
+
+# Without libFuzzer it only replays files.
+add_executable(kiln_fuzz fuzz/fuzz.cc)
+target_link_libraries(kiln_fuzz PRIVATE kiln::compiler ZLIB::ZLIB)
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  target_compile_definitions(kiln_fuzz PRIVATE KILN_LIBFUZZER)
+  target_link_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+file(GLOB findings CONFIGURE_DEPENDS fuzz/findings/*)
+if(findings)
+  add_test(NAME "what fuzzing found is handled" COMMAND kiln_fuzz ${findings})
+endif()
 
 find_package(ONNX REQUIRED)
 add_executable(kiln_onnx_host capi/onnx_host.cc)

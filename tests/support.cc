@@ -124,8 +124,15 @@ std::string StepsOf(const NetInfo& info) {
   return Join(steps, " ");
 }
 
+ByteView Seed(ByteView file) {
+  if (const char* folder = std::getenv("KILN_FUZZ_SEEDS"); folder != nullptr && file.size() < 30'000) {
+    Must(WriteFile(StrFormat("%s/%x", folder, std::hash<std::string_view>()(AsText(file))), file));
+  }
+  return file;
+}
+
 std::vector<Tensor> RunFile(ByteView file, Tensors inputs, const LoadOptions& options) {
-  return Must(Must(Must(Program::Load(file, options)).CreateSession()).Run(inputs));
+  return Must(Must(Must(Program::Load(Seed(file), options)).CreateSession()).Run(inputs));
 }
 
 CompileHooks CalibrateOn(std::vector<std::vector<Tensor>> samples) {
@@ -162,7 +169,7 @@ TempDir::~TempDir() {
 
 std::string TempDir::Write(const std::string& name, ByteView bytes) const {
   std::filesystem::create_directories((path_ / name).parent_path());
-  Must(WriteFile(*this / name, bytes));
+  Must(WriteFile(*this / name, Seed(bytes)));
   return *this / name;
 }
 

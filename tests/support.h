@@ -72,6 +72,9 @@ std::string OpsOf(const Graph& graph);
 /// The same for steps, as "device:op".
 std::string StepsOf(const NetInfo& info);
 
+/// Returns `file`. If KILN_FUZZ_SEEDS names a folder, a small one is also saved there.
+ByteView Seed(ByteView file);
+
 std::vector<Tensor> RunFile(ByteView file, Tensors inputs, const LoadOptions& options = {});
 
 /// Calibration on the given samples.

@@ -65,7 +65,7 @@ Bytes Bmp(int32_t width, int32_t height, uint16_t bits, uint32_t compression, co
 
 Bytes Text(const std::string& text) { return {text.begin(), text.end()}; }
 
-Pixels Decoded(ByteView file) { return Must(DecodeImage(file)).pixels; }
+Pixels Decoded(ByteView file) { return Must(DecodeImage(Seed(file))).pixels; }
 
 Pixels Repeated(const Pixels& pixel, int count) {
   Pixels all;

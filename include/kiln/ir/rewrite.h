@@ -42,6 +42,8 @@ class Rewriter {
  public:
   Rewriter(Graph& graph, const Node& root) : graph_(graph), name_(root.name), first_new_id_(graph.id_limit()) {}
 
+  Graph& graph() const { return graph_; }
+
   Value* Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
 
   /// A new node, named after the root.

@@ -8,7 +8,7 @@ namespace {
 using Catch::Contains;
 
 Result CompileUnderCaps(const std::string& model, const TempDir& dir) {
-#ifdef __SANITIZE_ADDRESS__  // It reserves terabytes, and is slow.
+#ifdef KILN_SANITIZED  // A sanitizer reserves terabytes, and is slow.
   constexpr const char* kCaps = R"(ulimit -s 256 && exec "$@")";
 #else
   constexpr const char* kCaps = R"(ulimit -s 256 && ulimit -v 2097152 && ulimit -t 20 && exec "$@")";

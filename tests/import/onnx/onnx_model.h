@@ -82,7 +82,7 @@ class OnnxModel {
   }
 
   StatusOr<Graph> Import(const ImportOptions& options = {}) const {
-    return ImportModel(AsBytes(proto_.SerializeAsString()), options);
+    return ImportModel(Seed(AsBytes(proto_.SerializeAsString())), options);
   }
   /// Compiles it for the CPU and runs it.
   Tensor Run(const Tensor& x, const ImportOptions& options = {}) const {

@@ -93,7 +93,7 @@ class TfliteModel {
     }
     return {builder.GetBufferPointer(), builder.GetSize()};
   }
-  Graph Import(const ImportOptions& options = {}) { return Must(ImportModel(File(), options)); }
+  Graph Import(const ImportOptions& options = {}) { return Must(ImportModel(Seed(File()), options)); }
   Tensor Run(const Tensor& x, const ImportOptions& options = {}) { return Must(Evaluate(Import(options), {&x, 1}))[0]; }
   Tensor RunCompiled(const Tensor& x) { return RunFile(Must(CompileModel(File())).bytes, {&x, 1})[0]; }
 

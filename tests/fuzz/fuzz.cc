@@ -1,0 +1,102 @@
+// Takes bytes through one of Kiln's readers, as far as they go. KILN_FUZZ names the reader, or else all are tried.
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+#include <zlib.h>
+
+#include "kiln/base/file.h"
+#include "kiln/data/image_file.h"
+#include "kiln/data/npy.h"
+#include "kiln/driver/compile.h"
+#include "kiln/runtime/program.h"
+
+namespace kiln {
+namespace {
+
+// A valid file may ask for much. Here it meets a host with little memory and little patience.
+constexpr size_t kMostBytes = 16 << 20;
+constexpr int64_t kMostMacs = 2'000'000;
+constexpr int kMostPolls = 50;
+
+void Run(ByteView file) {
+  const StatusOr<Program> program = Program::Load(file);
+  if (!program.ok()) return;
+  int64_t macs = 0;
+  for (const StepInfo& step : program->info().steps) macs += std::clamp<int64_t>(step.macs, 0, kMostMacs);
+  StatusOr<Session> session = program->CreateSession();
+  if (!session.ok() || macs >= kMostMacs) return;
+  std::vector<Tensor> inputs;
+  for (const TensorInfo& input : program->info().inputs) {
+    if (input.type.byte_size() > 1 << 18) return;
+    std::ranges::fill(inputs.emplace_back(input.type).mutable_bytes(), 1);
+  }
+  session->Run(inputs).IgnoreError();
+}
+
+void CompileAndRun(ByteView model) {
+  int polls = 0;
+  const StatusOr<Artifact> artifact = CompileModel(model, {.jobs = 1}, {.is_cancelled = [&] { return ++polls > kMostPolls; }});
+  if (artifact.ok()) Run(artifact->bytes);
+}
+
+void RunWithRightChecksum(ByteView bytes) {
+  constexpr size_t kChecksumAt = 12, kHeaderBytes = 16;
+  if (bytes.size() < kHeaderBytes) return;
+  Bytes file(bytes.begin(), bytes.end());
+  const auto checksum = static_cast<uint32_t>(crc32_z(0, file.data() + kHeaderBytes, file.size() - kHeaderBytes));
+  std::memcpy(&file[kChecksumAt], &checksum, sizeof(checksum));
+  Run(file);
+}
+
+// The reader that the bytes are meant for. The library decides for itself, so this only keeps the corpora apart.
+std::string_view KindOf(std::string_view text) {
+  if (text.starts_with("\x89KILN")) return "kiln";
+  if (text.starts_with("LDMK") || text.starts_with(std::string_view("\3\0\0\0", 4))) return "kmodel";
+  if (text.starts_with("\x93NUMPY")) return "npy";
+  if (text.size() > 8 && text.substr(4, 4) == "TFL3") return "tflite";
+  if (text.starts_with('{') && text.find("\"nodes\"") != std::string_view::npos) return "stage";
+  for (const char* magic : {"\x89PNG", "\xFF\xD8", "BM", "P"}) {
+    if (text.starts_with(magic)) return "image";
+  }
+  return text.starts_with('\x08') || text.starts_with(':') ? "onnx" : "config";
+}
+
+void Read(std::string_view kind, ByteView bytes) {
+  if (kind == "onnx" || kind == "tflite" || kind == "stage") CompileAndRun(bytes);
+  if (kind == "kiln") RunWithRightChecksum(bytes);
+  if (kind == "kmodel") Run(bytes);
+  if (kind == "npy") ParseNpy(bytes).IgnoreError();
+  if (kind == "image") DecodeImage(bytes).IgnoreError();
+  if (kind == "config") CompileOptions().SetFromJson(AsText(bytes), "no such folder").IgnoreError();
+}
+
+}  // namespace
+}  // namespace kiln
+
+// Tensors and arenas are the aligned allocations.
+void* operator new(size_t size, std::align_val_t alignment) {
+  void* data = nullptr;
+  if (size > kiln::kMostBytes || posix_memalign(&data, static_cast<size_t>(alignment), size) != 0) throw std::bad_alloc();
+  return data;
+}
+void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }
+void operator delete(void* data, size_t, std::align_val_t) noexcept { std::free(data); }
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const char* const only = std::getenv("KILN_FUZZ");
+  const std::string_view kind = kiln::KindOf(kiln::AsText({data, size}));
+  if (only != nullptr && kind != only) return -1;
+  kiln::Read(kind, {data, size});
+  return 0;
+}
+
+#ifndef KILN_LIBFUZZER
+int main(int argc, char** argv) {
+  for (int i = 1; i < argc; ++i) {
+    const kiln::StatusOr<kiln::Bytes> file = kiln::ReadFile(argv[i]);
+    if (!file.ok()) return 1;
+    LLVMFuzzerTestOneInput(file->data(), file->size());
+  }
+}
+#endif
