@@ -2,6 +2,7 @@
 
 #include "command.h"
 #include "kiln/data/image_file.h"
+#include "kiln/ir/ops/detection.h"
 #include "targets/cpu_check.h"
 
 namespace kiln::test {

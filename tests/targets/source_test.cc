@@ -31,7 +31,7 @@ TEST_CASE("generated source rounds ties as the runtime does") {
   std::ranges::copy(std::array<int8_t, 4>{-3, -1, 1, 3}, inputs[0].mutable_values<int8_t>().begin());
 
   const std::vector<Tensor> outputs = RunFile(Must(Compile(g.graph.Clone())).bytes, inputs);
-  CHECK(ToVector(AsFloats(outputs[0])) == std::vector<float>{-2, 0, 0, 2, -4, -2, 2, 4});  // Halves go to even.
+  CHECK(ToVector(Dequantize(outputs[0])) == std::vector<float>{-2, 0, 0, 2, -4, -2, 2, 4});  // Halves go to even.
   for (const char* flag : {"-DKILN_PORTABLE", "-march=native"}) CHECK(GeneratedSource(g.graph, {}, {}, flag).Run(inputs) == outputs);
 }
 
