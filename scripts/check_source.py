@@ -28,6 +28,11 @@ class Way:
     flags: tuple[str, ...] = ("-O2",)
     emulator: tuple[str, ...] = ()
 
+    @property
+    def path(self) -> str:
+        """The runtime's path that rounds floats as this does: without FMA a product is rounded before it is added."""
+        return "best" if "-march=native" in self.flags else "portable"
+
 
 WAYS = {
     "gcc": Way("g++"),
@@ -72,11 +77,11 @@ class Check:
         kiln, sample = build / "bin/kiln", model.file.parent / "case_0/input_0.npy"
         for output in ("net.cpp", "net.kiln"):
             run(kiln, "compile", model.file, "-o", output, *options, cwd=folder)
-        run(kiln, "run", "net.kiln", sample, "-o", ".", cwd=folder)
+        run(kiln, "run", "net.kiln", sample, "-o", "best", cwd=folder)
+        run(kiln, "run", "net.kiln", sample, "-o", "portable", "--instruction-set", "portable", cwd=folder)
         self.info = json.loads(run(kiln, "info", "--json", "net.kiln", cwd=folder))
-        self.expected = [npy_data(folder / f"output_{i}.npy") for i in range(len(self.info["outputs"]))]
         (folder / "input").write_bytes(npy_data(sample))
-        sizes = ", ".join(f"NET_OUTPUT_{i}_BYTES" for i in range(len(self.expected)))
+        sizes = ", ".join(f"NET_OUTPUT_{i}_BYTES" for i in range(len(self.info["outputs"])))
         (folder / "sizes.h").write_text(f'#include "net.h"\n#define OUTPUT_BYTES {sizes}\n')
 
     def link(self, name: str, program: str, *libraries: str) -> None:
@@ -92,7 +97,8 @@ class Check:
         self.link(name, "run_model")
         run(*way.emulator, "./run_model", "input", "outputs", cwd=self.folder)
         left, worst = (self.folder / "outputs").read_bytes(), 0.0
-        for expected, output in zip(self.expected, self.info["outputs"], strict=True):
+        for index, output in enumerate(self.info["outputs"]):
+            expected = npy_data(self.folder / way.path / f"output_{index}.npy")
             worst = max(worst, difference(left[: len(expected)], expected, output["dtype"] == "float32"))
             left = left[len(expected) :]
         return f"{name} {seconds:.0f} s, error {worst:.1g}", worst <= FLOAT_TOLERANCE and seconds < MOST_SECONDS

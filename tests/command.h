@@ -24,7 +24,8 @@ inline std::string Text(const std::string& path) { return std::string(AsText(Mus
 inline Result Spawn(const std::vector<std::string>& arguments) {
   const TempDir dir;
   std::string command;
-  for (const std::string& argument : arguments) command += " '" + absl::StrReplaceAll(argument, {{"'", R"('\'')"}}) + "'";
+  for (const std::string& argument : arguments)
+    command += " '" + absl::StrReplaceAll(argument, {{"'", R"('\'')"}}) + "'";
   const int status = std::system(StrFormat("%s >'%s' 2>'%s'", command, dir / "out", dir / "err").c_str());
   return {WEXITSTATUS(status), Text(dir / "out"), Text(dir / "err")};
 }

@@ -8,7 +8,8 @@
 namespace kiln::test {
 
 inline void BuildSource(std::vector<std::string> arguments) {
-  arguments.insert(arguments.begin(), {KILN_CXX, "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-fno-exceptions", "-fno-rtti"});
+  arguments.insert(arguments.begin(),
+                   {KILN_CXX, "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-fno-exceptions", "-fno-rtti"});
   Succeeded(Spawn(arguments));
 }
 
@@ -20,7 +21,8 @@ class GeneratedSource {
     Must(options.Set("output-name", "net.cpp"));
     artifact_ = Must(Compile(graph.Clone(), options, hooks));
     Must(WriteArtifact(artifact_, dir_ / "net.cpp"));
-    const std::string size = dir_.Write("size.cc", AsBytes("#include \"net.h\"\nextern \"C\" { size_t arena_bytes = NET_ARENA_BYTES; }\n"));
+    const std::string size =
+        dir_.WriteText("size.cc", "#include \"net.h\"\nextern \"C\" { size_t arena_bytes = NET_ARENA_BYTES; }\n");
     BuildSource({flag, "-shared", "-fPIC", dir_ / "net.cpp", size, "-o", dir_ / "net.so"});
     library_.reset(dlopen((dir_ / "net.so").c_str(), RTLD_NOW), dlclose);
     REQUIRE(library_);
@@ -35,8 +37,10 @@ class GeneratedSource {
     for (size_t i = 0; i < inputs.size(); ++i) from[i] = inputs[i].bytes().data();
     std::vector<Tensor> outputs;
     std::vector<void*> to;
-    for (const TensorInfo& output : artifact_.info.outputs) to.push_back(outputs.emplace_back(output.type).mutable_bytes().data());
-    const auto run = reinterpret_cast<int (*)(const void* const*, void* const*, void*)>(dlsym(library_.get(), "net_run"));
+    for (const TensorInfo& output : artifact_.info.outputs)
+      to.push_back(outputs.emplace_back(output.type).mutable_bytes().data());
+    const auto run =
+        reinterpret_cast<int (*)(const void* const*, void* const*, void*)>(dlsym(library_.get(), "net_run"));
     REQUIRE(run(from.data(), to.data(), &arena[kGuard]) == 0);
     REQUIRE(std::count(arena.begin(), arena.begin() + kGuard, 0xFF) == kGuard);
     REQUIRE(std::count(arena.end() - kGuard, arena.end(), 0xFF) == kGuard);

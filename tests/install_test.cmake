@@ -17,7 +17,7 @@ run("Linking" ${CMAKE_COMMAND} --build ${WORK}/build)
 run("y = -1.5, 600" ${WORK}/build/kiln_example_custom_pass)
 run("output 0:( -?[0-9]+\\.[0-9]+)+\n" ${WORK}/build/kiln_example_infer ${EXAMPLES}/demo/model.onnx)
 run("cpu: .*k210: " ${WORK}/prefix/bin/kiln targets)
-run("class 0" ${WORK}/build/source/kiln_example_source)
+run("class 1," ${WORK}/build/source/kiln_example_source)
 
 file(GLOB_RECURSE library ${WORK}/prefix/libkiln.so.1)
 run("cancelled.*compiled.*cancelled.*compiled"

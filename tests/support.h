@@ -100,6 +100,7 @@ class TempDir {
   std::string operator/(const std::string& name) const { return (path_ / name).string(); }
   /// Makes the folders above the file too, and returns its path.
   std::string Write(const std::string& name, ByteView bytes) const;
+  std::string WriteText(const std::string& name, std::string_view text) const { return Write(name, AsBytes(text)); }
   std::vector<std::string> List() const;
 
  private:

@@ -22,6 +22,7 @@ struct Arguments {
   std::string config;
   std::string labels;
   std::string draw;
+  LoadOptions load;
   std::vector<std::string> settings;
   int64_t label_offset = 0;
   std::optional<double> threshold_db;

@@ -108,7 +108,7 @@ StatusOr<Program> CompileToRun(const Arguments& arguments) {
   CompileHooks hooks = StderrHooks(false);
   if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
-  return Program::Load(artifact.bytes);
+  return Program::Load(artifact.bytes, arguments.load);
 }
 
 }  // namespace
@@ -116,7 +116,7 @@ StatusOr<Program> CompileToRun(const Arguments& arguments) {
 StatusOr<Program> OpenProgram(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.file));
   if (Program::Recognizes(file)) {
-    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file), Printable(arguments.file)));
+    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file, arguments.load), Printable(arguments.file)));
     if (arguments.has_options && program.info().stage != Name(Stage::kGenerated)) return CompileToRun(arguments);
     if (arguments.has_options)
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));

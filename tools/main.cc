@@ -70,6 +70,10 @@ class CommandLine {
     CLI::App* bench = AddWithModel("bench", "Time one inference", BenchCommand);
     bench->add_option("--threads", arguments_.threads, "Threads within one inference; 1 by default")->type_name("N");
     bench->add_flag("--profile", arguments_.profile, "Also time each step");
+    for (CLI::App* command : {run, bench}) {
+      command->add_option("--instruction-set", arguments_.load.instruction_set, "Force one path of the CPU's kernels")
+          ->type_name("avx512vnni|avx512|avx2|neon|portable");
+    }
     for (CLI::App* command : {run, eval, compare, info, bench})
       command->add_flag("--json", arguments_.json, "Print JSON");
 

@@ -18,8 +18,8 @@ std::string Roff(const std::string& text) {
 }
 
 std::string Entry(const CLI::Option& option) {
-  return absl::StrFormat(".TP\n\\fB%s\\fR %s\n%s\n", Roff(option.get_name()), Roff(option.get_type_name()),
-                         Roff(option.get_description()));
+  return StrFormat(".TP\n\\fB%s\\fR %s\n%s\n", Roff(option.get_name()), Roff(option.get_type_name()),
+                   Roff(option.get_description()));
 }
 
 }  // namespace
@@ -52,7 +52,7 @@ std::string BashCompletion(const CLI::App& app) {
     }
     absl::StrAppendFormat(&cases, "      %s) words='%s' ;;\n", command->get_name(), absl::StrJoin(flags, " "));
   }
-  return absl::StrFormat(R"sh(_kiln() {
+  return StrFormat(R"sh(_kiln() {
   local word=${COMP_WORDS[COMP_CWORD]} words=
   if ((COMP_CWORD == 1)); then
     words='%s'
@@ -64,7 +64,7 @@ std::string BashCompletion(const CLI::App& app) {
 }
 complete -o default -F _kiln kiln
 )sh",
-                         absl::StrJoin(names, " "), cases);
+                   absl::StrJoin(names, " "), cases);
 }
 
 }  // namespace kiln::cli

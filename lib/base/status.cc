@@ -8,6 +8,19 @@
 
 namespace kiln {
 
+void internal::FormatSink::Append(std::string_view part) noexcept {
+  try {
+    text_ += part;
+  } catch (const std::bad_alloc&) {
+    failed_ = true;
+  }
+}
+
+std::string internal::FormatSink::Finish() && {
+  if (failed_) throw std::bad_alloc();
+  return std::move(text_);
+}
+
 std::string Message(const Status& status) { return std::string(status.message()); }
 
 Status WithContext(const Status& status, std::string_view context) {

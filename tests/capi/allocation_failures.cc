@@ -57,7 +57,8 @@ kiln_error* LoadAndRun(const kiln_artifact* artifact) {
   kiln_session* session = nullptr;
   kiln_thread_pool* pool = nullptr;
   char* json = nullptr;
-  kiln_error* error = kiln_program_load_memory(kiln_artifact_get_data(artifact), kiln_artifact_get_size(artifact), &program);
+  kiln_error* error =
+      kiln_program_load_memory(kiln_artifact_get_data(artifact), kiln_artifact_get_size(artifact), &program);
   if (error == nullptr) error = kiln_program_describe(program, &json);
   if (error == nullptr) error = kiln_session_create(program, &session);
   if (error == nullptr) error = kiln_thread_pool_create(3, &pool);
@@ -73,8 +74,10 @@ kiln_error* LoadAndRun(const kiln_artifact* artifact) {
 void RequireNoAllocationInRun(const kiln_artifact* artifact) {
   kiln_program* program = nullptr;
   kiln_session* session = nullptr;
-  Require(kiln_program_load_memory(kiln_artifact_get_data(artifact), kiln_artifact_get_size(artifact), &program) == nullptr &&
-              kiln_session_create(program, &session) == nullptr, "loading");
+  Require(kiln_program_load_memory(kiln_artifact_get_data(artifact), kiln_artifact_get_size(artifact), &program) ==
+                  nullptr &&
+              kiln_session_create(program, &session) == nullptr,
+          "loading");
   Require(FailEach("running", 1, [&] { return Run(session); }) == 0, "a run allocates nothing");
   kiln_session_destroy(session);
   kiln_program_destroy(program);
@@ -85,12 +88,16 @@ void Check(const std::string& demo, const std::string& target) {
   const std::string json = R"({"normalize": "0to1", "calibration": "test/0/0019.png", "target": ")" + target + "\"}";
   kiln_options* options = nullptr;
   kiln_artifact* artifact = nullptr;
-  Require(kiln_options_create(&options) == nullptr && kiln_options_set_json(options, json.c_str(), demo.c_str()) == nullptr, "options");
+  Require(
+      kiln_options_create(&options) == nullptr && kiln_options_set_json(options, json.c_str(), demo.c_str()) == nullptr,
+      "options");
   only_tensors = true;
-  Require(FailEach("compiling", 13, [&] {
-    kiln_artifact_destroy(artifact);
-    return kiln_compile_file(model.c_str(), options, nullptr, &artifact);
-  }) > 0, "compiling allocates");
+  Require(FailEach("compiling", 13,
+                   [&] {
+                     kiln_artifact_destroy(artifact);
+                     return kiln_compile_file(model.c_str(), options, nullptr, &artifact);
+                   }) > 0,
+          "compiling allocates");
   only_tensors = false;
   Require(FailEach("loading", 1, [&] { return LoadAndRun(artifact); }) > 0, "loading allocates");
   if (target == "cpu") RequireNoAllocationInRun(artifact);
@@ -101,7 +108,9 @@ void Check(const std::string& demo, const std::string& target) {
 }  // namespace
 
 void* operator new(size_t size) { return OrThrow(Allocate(size, 16)); }
-void* operator new(size_t size, std::align_val_t alignment) { return OrThrow(Allocate(size, static_cast<size_t>(alignment))); }
+void* operator new(size_t size, std::align_val_t alignment) {
+  return OrThrow(Allocate(size, static_cast<size_t>(alignment)));
+}
 void* operator new(size_t size, const std::nothrow_t&) noexcept { return Allocate(size, 16); }
 void operator delete(void* data) noexcept { std::free(data); }
 void operator delete(void* data, size_t) noexcept { std::free(data); }

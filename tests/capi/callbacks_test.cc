@@ -13,7 +13,8 @@ struct Job {
     kiln_options* options = nullptr;
     kiln_error* error = kiln_options_create(&options);
     for (const auto& [key, value] : settings) error = error != nullptr ? error : kiln_options_set(options, key, value);
-    const kiln_callbacks callbacks = {sizeof(callbacks), this, OnProgress, OnDiagnostic, IsCancelled, ReadSample, samples};
+    const kiln_callbacks callbacks = {sizeof(callbacks), this,       OnProgress, OnDiagnostic,
+                                      IsCancelled,       ReadSample, samples};
     kiln_artifact* artifact = nullptr;
     if (error == nullptr) error = kiln_compile_file(Demo("model.onnx").c_str(), options, &callbacks, &artifact);
     const auto* data = static_cast<const char*>(kiln_artifact_get_data(artifact));
@@ -30,7 +31,9 @@ struct Job {
     Of(job).stages.emplace_back(stage);
     Of(job).fractions.push_back(fraction);
   }
-  static void OnDiagnostic(void* job, const kiln_diagnostic* diagnostic) { Of(job).diagnostics.push_back(Json::parse(diagnostic->json)); }
+  static void OnDiagnostic(void* job, const kiln_diagnostic* diagnostic) {
+    Of(job).diagnostics.push_back(Json::parse(diagnostic->json));
+  }
   static int IsCancelled(void* job) { return Of(job).stages.size() >= Of(job).cancel_at ? 1 : 0; }
   static int ReadSample(void* job, size_t index, kiln_sample* sample) {
     const int64_t shape[] = {1, 1, 28, Of(job).sample_width};
@@ -84,14 +87,16 @@ TEST_CASE("eight threads compile different networks and share one program", "[th
   Ok(kiln_thread_pool_create(3, &pool));
 
   const auto work = [&](size_t index) {
-    Job job{.samples = index == 0 ? 0U : 2U};
+    Job job;
     const std::string shape = StrFormat("1x1x28x%d", job.sample_width = 28 + 4 * static_cast<int64_t>(index));
-    const bool compiled = job.Compile({{"target", index % 2 == 0 ? "cpu" : "k210"}, {"input-shape", shape.c_str()}}) == KILN_OK;
+    const bool compiled =
+        job.Compile({{"target", index % 2 == 0 ? "cpu" : "k210"}, {"input-shape", shape.c_str()}}) == KILN_OK;
     std::vector<float> image(784, static_cast<float>(index) / 8), logits(10);
     const kiln_input input = {image.data(), image.size() * 4};
     const kiln_output output = {logits.data(), logits.size() * 4};
     kiln_session* session = nullptr;
-    bool ran = kiln_session_create(program, &session) == nullptr && kiln_session_set_thread_pool(session, pool) == nullptr;
+    bool ran =
+        kiln_session_create(program, &session) == nullptr && kiln_session_set_thread_pool(session, pool) == nullptr;
     for (int run = 0; run < 20; ++run) ran = ran && kiln_session_run(session, &input, 1, &output, 1) == nullptr;
     kiln_session_destroy(session);
     return std::tuple{compiled && ran, job.bytes, logits};

@@ -4,8 +4,9 @@
 #include <cstdio>
 #include <fstream>
 
-#include <kiln.h>
 #include <onnx/onnx_pb.h>
+
+#include <kiln.h>
 
 int main(int argc, char** argv) {
   onnx::ModelProto model;

@@ -59,7 +59,8 @@ TEST_CASE("random graphs give the runtime's results as generated source", "[rand
     const CompileOptions options = Options({{"optimize", seed % 4 < 2 ? "speed" : "memory"}});
     const CompileHooks hooks = seed % 2 == 0 ? CalibrateOn({inputs, RandomInputs(graph)}) : CompileHooks{};
     const Artifact artifact = Must(Compile(graph.Clone(), options, hooks));
-    ExpectClose(GeneratedSource(graph, options, hooks).Run(inputs), RunFile(artifact.bytes, inputs, {"portable"}), 1e-5);
+    ExpectClose(GeneratedSource(graph, options, hooks).Run(inputs), RunFile(artifact.bytes, inputs, {"portable"}),
+                1e-5);
   }
 }
 

@@ -36,7 +36,8 @@ void Run(ByteView file) {
 
 void CompileAndRun(ByteView model) {
   int polls = 0;
-  const StatusOr<Artifact> artifact = CompileModel(model, {.jobs = 1}, {.is_cancelled = [&] { return ++polls > kMostPolls; }});
+  const StatusOr<Artifact> artifact =
+      CompileModel(model, {.jobs = 1}, {.is_cancelled = [&] { return ++polls > kMostPolls; }});
   if (artifact.ok()) Run(artifact->bytes);
 }
 
@@ -77,7 +78,8 @@ void Read(std::string_view kind, ByteView bytes) {
 // Tensors and arenas are the aligned allocations.
 void* operator new(size_t size, std::align_val_t alignment) {
   void* data = nullptr;
-  if (size > kiln::kMostBytes || posix_memalign(&data, static_cast<size_t>(alignment), size) != 0) throw std::bad_alloc();
+  if (size > kiln::kMostBytes || posix_memalign(&data, static_cast<size_t>(alignment), size) != 0)
+    throw std::bad_alloc();
   return data;
 }
 void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }

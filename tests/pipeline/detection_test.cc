@@ -1,8 +1,9 @@
+#include "kiln/ir/ops/detection.h"
+
 #include <cmath>
 
 #include "command.h"
 #include "kiln/data/image_file.h"
-#include "kiln/ir/ops/detection.h"
 #include "targets/cpu_check.h"
 
 namespace kiln::test {
@@ -22,8 +23,11 @@ Graph EveryByte(const TensorType& type, ScoreFunction function, int64_t capacity
   Value* scores = Must(g.graph.AddInput("scores", type));
   Value* threshold = Must(g.graph.AddInput("threshold", {.shape = {1}}));
   Value* levels = Must(g.graph.AddInput("levels", {DType::kInt32, {1}}));
-  const DetPost op = {.sizes = {0, 0, 1, 0}, .objectness = {function}, .capacity = capacity, .cells = {256},
-                      .views = {0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1, 1, 0, 0, 0, 0}};
+  const DetPost op = {.sizes = {0, 0, 1, 0},
+                      .objectness = {function},
+                      .capacity = capacity,
+                      .cells = {256},
+                      .views = {2, 0, 0, 0, 2, 0, 0, 0, 2, 0, 1, 1, 2, 0, 0, 0}};
   const Node& node = g.Add(op, {threshold, levels, scores})->producer();
   for (size_t i = 0; i < 4; ++i) g.Out(node.result(i));
   return std::move(g.graph);
@@ -40,8 +44,10 @@ std::vector<Tensor> InputsOf(const TensorType& type, float threshold, int32_t le
 
 TEST_CASE("DetPost keeps what dequantising and then comparing keeps, for every byte") {
   const ScoreFunction function = GENERATE(ScoreFunction::kNone, ScoreFunction::kSigmoid);
-  const auto [dtype, scale, zero_point] = GENERATE(table<DType, float, int>(
-      {{DType::kUInt8, 1.0F / 255, 0}, {DType::kInt8, 1.0F / 256, -128}, {DType::kInt8, 0.25F, 3}, {DType::kUInt8, 0.0371F, 201}}));
+  const auto [dtype, scale, zero_point] = GENERATE(table<DType, float, int>({{DType::kUInt8, 1.0F / 255, 0},
+                                                                             {DType::kInt8, 1.0F / 256, -128},
+                                                                             {DType::kInt8, 0.25F, 3},
+                                                                             {DType::kUInt8, 0.0371F, 201}}));
   const TensorType type = {dtype, {1, 256}, Quantization::PerTensor(scale, zero_point)};
   const Graph graph = EveryByte(type, function, 256);
   const Artifact artifact = Must(Compile(graph.Clone()));
@@ -51,7 +57,8 @@ TEST_CASE("DetPost keeps what dequantising and then comparing keeps, for every b
     std::set<float> expected;
     for (int cell = 0; cell < 256; ++cell) {
       const float real = scale * static_cast<float>(lowest + cell - zero_point);
-      const float score = function == ScoreFunction::kNone ? real : static_cast<float>(1 / (1 + std::exp(-double{real})));
+      const float score =
+          function == ScoreFunction::kNone ? real : static_cast<float>(1 / (1 + std::exp(-double{real})));
       if (score >= threshold) expected.insert(static_cast<float>(cell));
     }
     const std::vector<Tensor> inputs = InputsOf(type, threshold);
@@ -78,14 +85,17 @@ TEST_CASE("DetPost takes an integer threshold at run time, and past its capacity
 TEST_CASE("the example detectors find the zoo's objects", "[data]") {
   const std::optional<std::string> data = TestData();
   if (!data) return;
-  const auto [name, folder, width, height] = GENERATE(table<std::string, std::string, double, double>(
-      {{"yolox", "yolox_nano_224_f32", 224, 224}, {"fastestdet", "fastestdet_352_f32", 352, 352}, {"ultraface", "ultraface_rfb_320x240_f32", 320, 240}}));
+  const auto [name, folder, width, height] =
+      GENERATE(table<std::string, std::string, double, double>({{"yolox", "yolox_nano_224_f32", 224, 224},
+                                                                {"fastestdet", "fastestdet_352_f32", 352, 352},
+                                                                {"ultraface", "ultraface_rfb_320x240_f32", 320, 240}}));
   const std::string way = GENERATE("float", "int8", "k210");
   CAPTURE(name, way);
   const std::string zoo = *data + "/zoo/" + folder;
   const TempDir dir;
   const std::string net = dir / (way == "k210" ? "net.kmodel" : "net.kiln");
-  std::vector<std::string> compile = {"compile", zoo + "/model.onnx", "--config", KILN_DETECTORS_DIR "/" + name + ".json", "-o", net};
+  std::vector<std::string> compile = {
+      "compile", zoo + "/model.onnx", "--config", KILN_DETECTORS_DIR "/" + name + ".json", "-o", net};
   if (way != "float") compile.insert(compile.end(), {"--calibration", *data + "/data/photos"});
   Succeeds(compile);
 

@@ -43,7 +43,9 @@ TEST_CASE("a memory limit is met, or the layers in its way are named") {
   const std::vector<Tensor> inputs = RandomInputs(graph);
   const Artifact fast = Must(Compile(graph.Clone()));
   const int64_t least = MainBytes(Must(Compile(graph.Clone(), Options({{"optimize", "memory"}}))));
-  const auto within = [&](int64_t limit) { return Compile(graph.Clone(), Options({{"memory-limit", std::to_string(limit)}})); };
+  const auto within = [&](int64_t limit) {
+    return Compile(graph.Clone(), Options({{"memory-limit", std::to_string(limit)}}));
+  };
   for (int64_t part = 0; part <= 4; ++part) {
     const int64_t limit = least + (MainBytes(fast) - least) * part / 4;
     const Artifact artifact = Must(within(limit));
@@ -58,9 +60,9 @@ TEST_CASE("branches run one after the other, in whatever order the model lists t
   TestGraph g;
   Value* x = g.In({1, 8});
   std::vector<Value*> branches(6);
-  for (Value*& branch : branches) branch = g.Add(MatMul{}, {x, g.RandomConst({8, 4096})});
+  for (Value*& branch : branches) branch = g.Add(Dense{}, {x, g.RandomConst({4096, 8}), g.RandomConst({4096})});
   for (Value*& branch : branches) branch = g.Add(Softmax{1}, {branch});
-  for (Value* branch : branches) g.Out(g.Add(MatMul{}, {branch, g.RandomConst({4096, 2})}));
+  for (Value* branch : branches) g.Out(g.Add(Dense{}, {branch, g.RandomConst({2, 4096}), g.RandomConst({2})}));
   CHECK(MainBytes(CheckFloats(g)) < 3 * kWideBytes);
 }
 

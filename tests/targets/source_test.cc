@@ -9,7 +9,7 @@ Graph Scaling(int64_t size, float factor) {
   TestGraph g;
   Tensor weights({.shape = {size, size}});
   for (int64_t i = 0; i < size; ++i) weights.mutable_values<float>()[i * size + i] = factor;
-  g.Out(g.Add(MatMul{}, {g.In({1, size}), g.Const(weights)}));
+  g.Out(g.Add(Dense{}, {g.In({1, size}), g.Const(weights), g.Const(Floats({size}, {}))}));
   return std::move(g.graph);
 }
 
@@ -22,7 +22,9 @@ void WriteSource(const Graph& graph, const std::string& path, CompileOptions opt
 
 TEST_CASE("generated source rounds ties as the runtime does") {
   TestGraph g;
-  const auto bytes = [](Shape shape, Quantization scales) { return TensorType{DType::kInt8, std::move(shape), std::move(scales)}; };
+  const auto bytes = [](Shape shape, Quantization scales) {
+    return TensorType{DType::kInt8, std::move(shape), std::move(scales)};
+  };
   Value* x = Must(g.graph.AddInput("x", bytes({1, 1, 1, 4}, Quantization::PerTensor(1, 0))));
   Tensor weights(bytes({2, 1, 1, 1}, {{0.5F, 1.5F}, {0, 0}, 0}));
   std::ranges::fill(weights.mutable_bytes(), 1);
@@ -32,12 +34,31 @@ TEST_CASE("generated source rounds ties as the runtime does") {
 
   const std::vector<Tensor> outputs = RunFile(Must(Compile(g.graph.Clone())).bytes, inputs);
   CHECK(ToVector(Dequantize(outputs[0])) == std::vector<float>{-2, 0, 0, 2, -4, -2, 2, 4});  // Halves go to even.
-  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"}) CHECK(GeneratedSource(g.graph, {}, {}, flag).Run(inputs) == outputs);
+  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"})
+    CHECK(GeneratedSource(g.graph, {}, {}, flag).Run(inputs) == outputs);
 }
 
 TEST_CASE("any tensor name gives source that compiles, and stays text") {
-  const std::vector<std::string> names = {"a.b", "a/b", "a_b", "A b", "class", "größe", "名前", "1st", "input", "output", "-", "__LINE__",
-      "*/ #error comment", "\n#error line", "\"; #error string", "ends in a backslash\\", "?\?/", "\xff\xfe", std::string("nul\0nul", 7), "\u202Eflip"};
+  const std::vector<std::string> names = {"a.b",
+                                          "a/b",
+                                          "a_b",
+                                          "A b",
+                                          "class",
+                                          "größe",
+                                          "名前",
+                                          "1st",
+                                          "input",
+                                          "output",
+                                          "-",
+                                          "__LINE__",
+                                          "*/ #error comment",
+                                          "\n#error line",
+                                          "\"; #error string",
+                                          "ends in a backslash\\",
+                                          "?\?/",
+                                          "\xff\xfe",
+                                          std::string("nul\0nul", 7),
+                                          "\u202Eflip"};
   TestGraph g;
   for (const std::string& name : names) {
     Value* input = Must(g.graph.AddInput(name, {.shape = {2}}));
@@ -55,11 +76,12 @@ TEST_CASE("a generated header states each output's shape and layout, in the mode
   Must(g.graph.AddOutput("flat", g.Add(Reshape{{1, 144}}, {x})));
   const TempDir dir;
   WriteSource(g.graph, dir / "net.cpp");
-  BuildSource({"-fsyntax-only", dir.Write("use.cc", AsBytes(R"(
+  BuildSource({"-fsyntax-only", dir.WriteText("use.cc", R"(
+    #include <string_view>
     #include "net.h"
     static_assert(NET_OUTPUT_0_BYTES == 4 * 5 * 8 * 6 && NET_OUTPUT_1_BYTES == 4 * 2 * 4 * 3 && NET_OUTPUT_2_BYTES == 4 * 144);
     static_assert(Net::kCoarseShape[1] == 2 && Net::kCoarseShape[2] == 4 && Net::kCoarseShape[3] == 3);
-    static_assert(Net::kWideLayout != Net::kFlatLayout);)"))});
+    static_assert(std::string_view(Net::kWideLayout) == "NCHW");)")});
 }
 
 TEST_CASE("two generated models link into one program, and a parameter file is checked") {
@@ -68,7 +90,7 @@ TEST_CASE("two generated models link into one program, and a parameter file is c
   WriteSource(Scaling(2048, 3), dir / "thrice.cpp", Options({{"external-weights", "true"}}));
   WriteSource(Scaling(2048, 5), dir / "other.cpp", Options({{"external-weights", "true"}}));
   CHECK(Text(dir / "thrice.cpp").size() < 200'000);
-  dir.Write("main.cc", AsBytes(R"(
+  dir.WriteText("main.cc", R"(
     #include <cstdio>
     #include "thrice.h"
     #include "twice.h"
@@ -85,7 +107,7 @@ TEST_CASE("two generated models link into one program, and a parameter file is c
       thrice.setInput(x);
       if (twice.doInference() != 0 || thrice.doInference() != 0) return 1;
       std::printf("%g %g\n", twice.getOutput()[0], thrice.getOutput()[0]);
-    })"));
+    })");
   BuildSource({"-DNDEBUG", dir / "main.cc", dir / "twice.cpp", dir / "thrice.cpp", "-o", dir / "main"});
   const auto run = [&](const std::string& file) { return Succeeded(Spawn({dir / "main", file})).out; };
 
@@ -100,9 +122,16 @@ TEST_CASE("two generated models link into one program, and a parameter file is c
 TEST_CASE("generated source takes a frame and gives detections as the runtime does") {
   TestGraph g;
   g.Out(g.Conv(g.In({1, 3, 16, 16}, Layout::kNchw), 7, Same(3, 4)), Layout::kNchw);
-  const CompileOptions options = Options({{"normalize", "n1to1"}, {"frame", "40x30"}, {"frame-format", "rgb565"},
-      {"fit", "letterbox:114"}, {"detect", "box,objectness,classes"}, {"strides", "4"}, {"score", "sigmoid(objectness) * softmax(class)"},
-      {"box-centre", "(cell + t) * stride"}, {"box-size", "exp(t) * stride"}, {"score-threshold", "0.1"}});
+  const CompileOptions options = Options({{"normalize", "n1to1"},
+                                          {"frame", "40x30"},
+                                          {"frame-format", "rgb565"},
+                                          {"fit", "letterbox:114"},
+                                          {"detect", "box,objectness,classes"},
+                                          {"strides", "4"},
+                                          {"score", "sigmoid(objectness) * softmax(class)"},
+                                          {"box-centre", "(cell + t) * stride"},
+                                          {"box-size", "exp(t) * stride"},
+                                          {"score-threshold", "0.1"}});
   const Artifact artifact = Must(Compile(g.graph.Clone(), options));
   const std::vector<Tensor> inputs = {Random(artifact.info.inputs[0].type)};
   const std::vector<Tensor> outputs = RunFile(artifact.bytes, inputs, {"portable"});

@@ -41,13 +41,16 @@ TEST_CASE("a config file means the same however it was saved, with paths relativ
   Succeeds(CompileDemo(dir / "flags.kiln", {"--calibration", Demo("test/0")}));
   std::filesystem::create_directories(dir / "mes données");
   std::filesystem::copy(Demo("test/0"), dir / "mes données/some pictures");
-  const std::string clean = "// Pixels.\n{\n\n  \"normalize\": \"0to1\", /* Few. */\n  \"calibration\": \"some pictures\"\n}\n";
+  const std::string clean =
+      "// Pixels.\n{\n\n  \"normalize\": \"0to1\", /* Few. */\n  \"calibration\": \"some pictures\"\n}\n";
   const std::string windows = absl::StrReplaceAll(clean, {{"\n", "\r\n"}});
   for (const std::string& text : {clean, windows, "\xEF\xBB\xBF" + windows, Utf16(windows)}) {
-    Succeeds({"compile", Demo("model.onnx"), "--config", dir.Write("mes données/kiln.json", AsBytes(text)), "-o", dir / "net.kiln"});
+    Succeeds({"compile", Demo("model.onnx"), "--config", dir.WriteText("mes données/kiln.json", text), "-o",
+              dir / "net.kiln"});
     CHECK((Text(dir / "net.kiln") == Text(dir / "flags.kiln")));
   }
-  const Result typo = Kiln(CompileDemo(dir / "net.kiln", {"--config", dir.Write("typo.json", AsBytes(R"({"calibrtion": "x"})"))}));
+  const Result typo =
+      Kiln(CompileDemo(dir / "net.kiln", {"--config", dir.WriteText("typo.json", R"({"calibrtion": "x"})")}));
   CHECK(typo.status == 2);
   CHECK_THAT(typo.err, Contains("typo.json") && Contains("calibrtion") && Contains("calibration"));
 }
@@ -57,21 +60,19 @@ TEST_CASE("compare shows where two forms of a network part") {
   Succeeds(CompileDemo(dir / "parsed.json", {"--stop-after", "parsed"}));
   Succeeds(CompileDemo(dir / "float.kiln"));
   Succeeds(CompileDemo(dir / "net.kmodel", {"--calibration", Demo("test/0")}));
-  const auto errors = [&](const std::string& file) {
-    const Json layers = Ask({"compare", dir / "parsed.json", dir / file, Demo("test/0/0019.png")})["layers"];
-    REQUIRE(layers.size() > 3);
-    std::set<double> values;
-    for (const Json& layer : layers) values.insert(layer["error"].get<double>());
-    return values;
+  const auto compare = [&](const std::string& file) {
+    return Ask({"compare", dir / "parsed.json", dir / file, Demo("test/0/0019.png")});
   };
-  CHECK(*errors("float.kiln").rbegin() < 1e-5);
-  CHECK(*errors("net.kmodel").rbegin() > 1e-3);
-  CHECK(*errors("net.kmodel").rbegin() < 0.2);
+  Json same = compare("float.kiln"), parted = compare("net.kmodel");
+  CHECK(same["layers"].size() > 3);
+  CHECK(same["parts_at"].is_null());
+  CHECK(parted["parts_at"] == "/stem/stem.0/Conv");
+  CHECK(parted["outputs"][0]["snr_db"] > 20);
 }
 
 TEST_CASE("a failed or killed write leaves the earlier output whole") {
   const TempDir dir;
-  const std::string net = dir.Write("net.kiln", AsBytes(std::string("earlier")));
+  const std::string net = dir.WriteText("net.kiln", "earlier");
   const auto compile_with = [&](const std::string& setup) {
     std::vector<std::string> arguments = CompileDemo(net);
     arguments.insert(arguments.begin(), {"sh", "-c", setup + R"( && exec "$@")", "sh", KILN_COMMAND});

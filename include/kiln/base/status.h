@@ -14,7 +14,30 @@ namespace kiln {
 using absl::OkStatus;
 using absl::Status;
 using absl::StatusOr;
-using absl::StrFormat;
+
+namespace internal {
+
+// Abseil writes from a destructor, where a failed allocation would end the process. This holds the failure back.
+class FormatSink {
+ public:
+  void Append(std::string_view part) noexcept;
+  std::string Finish() &&;
+  friend void AbslFormatFlush(FormatSink* sink, absl::string_view part) { sink->Append({part.data(), part.size()}); }
+
+ private:
+  std::string text_;
+  bool failed_ = false;
+};
+
+}  // namespace internal
+
+/// As absl::StrFormat, but safe when memory is short.
+template <class... Args>
+std::string StrFormat(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  internal::FormatSink sink;
+  absl::Format(&sink, format, args...);
+  return std::move(sink).Finish();
+}
 
 /// A model, file or sample breaks the rules of its own format.
 template <class... Args>

@@ -29,7 +29,8 @@ void Refused(const Result& result, const std::string& part) {
 OnnxModel Chain(int length) {
   OnnxModel model(13, {1, 8});
   for (int i = 0; i < length; ++i) {
-    model.Node(i % 2 == 0 ? "Sin" : "Softmax", {i == 0 ? "x" : std::to_string(i)}, i + 1 == length ? "y" : std::to_string(i + 1));
+    model.Node(i % 2 == 0 ? "Sin" : "Softmax", {i == 0 ? "x" : std::to_string(i)},
+               i + 1 == length ? "y" : std::to_string(i + 1));
   }
   return model;
 }
@@ -56,12 +57,14 @@ TEST_CASE("folding constants is limited in memory and in work") {
     return model;
   };
   Refused(CompileUnderCaps(with_square(20'000).Node("Add", {"x", "square"}, "y")), "folding constants is limited");
-  Refused(CompileUnderCaps(with_square(4000).Node("MatMul", {"square", "square"}, "product").Node("Add", {"x", "product"}, "y")),
+  Refused(CompileUnderCaps(
+              with_square(4000).Node("MatMul", {"square", "square"}, "product").Node("Add", {"x", "product"}, "y")),
           "folding constants is limited");
 }
 
 TEST_CASE("a cycle and a dangling edge are errors") {
-  Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "y"}, "ring").Node("Relu", {"ring"}, "y")), "cycle");
+  Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "y"}, "ring").Node("Relu", {"ring"}, "y")),
+          "earlier node gives tensor 'y'");
   Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "nowhere"}, "y")), "nowhere");
 }
 

@@ -15,10 +15,11 @@ namespace {
 // Larger bands are faster until they leave the cache.
 constexpr int kBandPixels[] = {384, 192, 96, 48, 16, 1};
 // A map that is larger than this share of a second-level cache goes further out, and has to come back.
-const int64_t kCacheShare = getenv("KC") ? atoi(getenv("KC")) << 10 : 256 << 10;
-const double kCyclesPerSpilledByte = getenv("KS") ? atof(getenv("KS")) : 0.1;
-const int64_t kScratchShare = getenv("KX") ? atoi(getenv("KX")) << 10 : 128 << 10;
-const int kLongest = getenv("KL") ? atoi(getenv("KL")) : 32;
+constexpr int64_t kCacheShare = 256 << 10;
+constexpr double kCyclesPerSpilledByte = 0.1;
+// A chain that is only for speed may add this much memory, and have this many layers.
+constexpr int64_t kScratchShare = 128 << 10;
+constexpr int kLongest = 32;
 constexpr int64_t kNoLimit = INT64_MAX;
 
 int64_t LeastPeak(const Chains& chains) {

@@ -125,12 +125,12 @@ class BodyWriter {
 
   template <class... Arguments>
   void Do(const absl::FormatSpec<Arguments...>& format, const Arguments&... arguments) {
-    Line(absl::StrFormat(format, arguments...) + ";");
+    Line(StrFormat(format, arguments...) + ";");
   }
 
   template <class... Arguments>
   void Try(const absl::FormatSpec<Arguments...>& format, const Arguments&... arguments) {
-    Line("if (!" + absl::StrFormat(format, arguments...) + ") return false;");
+    Line("if (!" + StrFormat(format, arguments...) + ") return false;");
     can_fail_ = true;
   }
 
