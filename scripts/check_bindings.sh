@@ -10,7 +10,7 @@ export KILN_LIBRARY=$library LD_LIBRARY_PATH=${library%/*} PKG_CONFIG_PATH=${lib
 export PATH=$prefix/bin:$PATH PYTHONPATH=$PWD/capi/python CARGO_TARGET_DIR=$PWD/build/rust
 
 "$python" -m pytest --quiet capi/python/tests tests/python
-"$python" capi/python/classify.py "$demo"
+"$python" capi/python/example.py "$demo"
 
 cd capi/rust
 cargo fmt --check

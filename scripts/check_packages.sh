@@ -9,7 +9,7 @@ as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
 cpack --config build/release/CPackConfig.cmake -B "$work" >/dev/null
-cp -r examples/demo examples/infer.c capi/python/classify.py "$work"
+cp -r examples/demo examples/infer.c capi/python/example.py "$work"
 cd "$work"
 
 # use PREFIX
@@ -57,4 +57,4 @@ parent/infer demo/model.onnx
 echo "== pip"
 python3 -m venv venv
 venv/bin/pip install --quiet "git+file://$checkout"
-venv/bin/python classify.py demo
+venv/bin/python example.py demo

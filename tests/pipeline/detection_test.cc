@@ -97,6 +97,7 @@ TEST_CASE("the example detectors find the zoo's objects", "[data]") {
   std::vector<std::string> compile = {
       "compile", zoo + "/model.onnx", "--config", KILN_DETECTORS_DIR "/" + name + ".json", "-o", net};
   if (way != "float") compile.insert(compile.end(), {"--calibration", *data + "/data/photos"});
+  if (name != "ultraface") compile.insert(compile.end(), {"--class-file", *data + "/data/coco_labels.txt"});
   Succeeds(compile);
 
   const Json meta = Json::parse(Text(zoo + "/model.json"));
@@ -117,7 +118,7 @@ TEST_CASE("the example detectors find the zoo's objects", "[data]") {
       for (size_t i = 0; i < 4; ++i) box[i] *= i % 2 == 0 ? x_scale : y_scale;
       INFO(object << " among " << found);
       CHECK(std::ranges::any_of(found, [&](const Json& ours) {
-        if (ours["class"] != object["class"]) return false;
+        if (ours["class"] != object["class"] || ours["label"] != object["label"]) return false;
         if (way != "float") return Overlap(ours["box"], box) > 0.6;
         return Overlap(ours["box"], box) > 0.95 && ours["score"] == Approx(object["score"].get<double>()).margin(0.01);
       }));

@@ -40,7 +40,11 @@ PEERS = {
 def test_resize_is_within_one_level(method, width, height):
     frame = noise(width, height)
     seen = pixels_seen({"frame": f"{width}x{height}", "resize": method}, frame)
-    assert np.abs(seen - PEERS[method](frame)).max() <= 1
+    difference = np.abs(seen - PEERS[method](frame))
+    if method == "nearest":  # Pillow's floating point may go either way where two pixels are equally near.
+        difference[(2 * np.arange(HEIGHT) + 1) * height % (2 * HEIGHT) == 0] = 0
+        difference[:, (2 * np.arange(WIDTH) + 1) * width % (2 * WIDTH) == 0] = 0
+    assert difference.max() <= 1
 
 
 @pytest.mark.parametrize(("angle", "scale"), [(0, 1), (17, 0.6), (-100, 1.7), (180, 0.3)])

@@ -127,7 +127,11 @@ def compile(
     It releases the GIL, and calls the callbacks on this thread. Ctrl-C or an exception in one of them stops it.
     """
     chosen = Handle(library.kiln_options_destroy, library.kiln_options_create)
-    library.kiln_options_set_json(chosen, json.dumps(dict(options or {}), default=_as_json).encode(), None)
+    config = dict(options or {})
+    for key in ("config", "output-name"):  # A config file cannot hold these.
+        if key in config:
+            library.kiln_options_set(chosen, key.encode(), str(config.pop(key)).encode())
+    library.kiln_options_set_json(chosen, json.dumps(config, default=_as_json).encode(), None)
 
     def tell(told: Any) -> None:
         fields = json.loads(told.contents.json)

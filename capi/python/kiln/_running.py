@@ -40,7 +40,7 @@ def _tensor_info(get: Any, program: Handle, index: int) -> TensorInfo:
 
 
 def _buffers(arrays: Sequence[Array]) -> tuple[object, int]:
-    return (_abi.Buffer * len(arrays))(*((array.ctypes.data, array.nbytes) for array in arrays)), len(arrays)
+    return (_abi.Buffer * len(arrays))(*(_abi.Buffer(array.ctypes.data, array.nbytes) for array in arrays)), len(arrays)
 
 
 def _paths(paths: Sequence[StrPath]) -> tuple[object, int]:

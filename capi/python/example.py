@@ -1,6 +1,6 @@
 """Quantises the demo model for the K210, and classifies its test pictures in the simulator.
 
-python classify.py examples/demo
+python example.py examples/demo
 """
 
 import sys
