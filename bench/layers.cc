@@ -19,7 +19,7 @@ struct Case {
 };
 
 Case ConvCase(int64_t side, int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1, int64_t groups = 1) {
-  return {StrFormat("%s%dx%d/side:%d/in:%d/out:%d/stride:%d", groups > 1 ? "depthwise" : "conv", size, size, side,
+  return {Formatted("%s%dx%d/side:%d/in:%d/out:%d/stride:%d", groups > 1 ? "depthwise" : "conv", size, size, side,
                     inputs, outputs, stride),
           {1, side, side, inputs},
           Conv2D{Window::Square({size, stride, 1, size / 2, size / 2}), groups, Range::Relu()},
@@ -84,7 +84,7 @@ Status TimeLayer(benchmark::State& state, const Case& layer, bool quantized, con
   for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
     for (const bool quantized : {false, true}) {
       for (const Case& layer : Cases()) {
-        const std::string name = StrFormat("%s/%s/%s", set->name, quantized ? "int8" : "float", layer.name);
+        const std::string name = Formatted("%s/%s/%s", set->name, quantized ? "int8" : "float", layer.name);
         benchmark::RegisterBenchmark(
             name.c_str(),
             [=](benchmark::State& state) { Report(state, TimeLayer(state, layer, quantized, set->name)); })

@@ -74,7 +74,7 @@ void Callbacks::Tell(const Diagnostic& diagnostic) const {
 void Callbacks::Finish(const NetInfo& info) {
   for (const StepInfo& step : info.steps) {
     for (const std::string& note : step.notes) {
-      const std::string message = StrFormat("node %s (%s): %s", Quoted(step.name), step.op, Printable(note));
+      const std::string message = Formatted("node %s (%s): %s", Quoted(step.name), step.op, Printable(note));
       Tell({Diagnostic::Severity::kNote, message, step.name});
     }
   }
@@ -107,7 +107,7 @@ StatusOr<std::vector<Tensor>> Callbacks::ReadSample(size_t index) const {
   const bool stopped = given_.read_sample(given_.user_data, index, &sample) != 0;
   KILN_RETURN_IF_ERROR(sample.first_failure);
   if (sample.failures > 0) return TooLarge("out of memory");
-  if (stopped) return absl::CancelledError(StrFormat("cancelled while reading calibration sample %d", index));
+  if (stopped) return absl::CancelledError(Formatted("cancelled while reading calibration sample %d", index));
   return std::move(sample.tensors);
 }
 

@@ -26,7 +26,7 @@ inline Result Spawn(const std::vector<std::string>& arguments) {
   std::string command;
   for (const std::string& argument : arguments)
     command += " '" + absl::StrReplaceAll(argument, {{"'", R"('\'')"}}) + "'";
-  const int status = std::system(StrFormat("%s >'%s' 2>'%s'", command, dir / "out", dir / "err").c_str());
+  const int status = std::system(Formatted("%s >'%s' 2>'%s'", command, dir / "out", dir / "err").c_str());
   return {WEXITSTATUS(status), Text(dir / "out"), Text(dir / "err")};
 }
 

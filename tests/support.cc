@@ -80,7 +80,7 @@ void ExpectClose(Tensors actual, Tensors expected, double tolerance) {
 }
 
 Value* TestGraph::In(Shape shape, Layout layout) {
-  return Must(graph.AddInput(StrFormat("x%d", graph.inputs().size()), {.shape = std::move(shape)}, layout));
+  return Must(graph.AddInput(Formatted("x%d", graph.inputs().size()), {.shape = std::move(shape)}, layout));
 }
 
 Value* TestGraph::Add(Op op, const std::vector<Value*>& inputs, std::string name) {
@@ -107,7 +107,7 @@ Value* TestGraph::QuantizedConv(Value* input, int64_t outputs, Conv2D conv, floa
 }
 
 void TestGraph::Out(Value* value, Layout layout) {
-  Must(graph.AddOutput(StrFormat("y%d", graph.outputs().size()), value, layout));
+  Must(graph.AddOutput(Formatted("y%d", graph.outputs().size()), value, layout));
 }
 
 std::string OpsOf(const Graph& graph) {
@@ -126,7 +126,7 @@ std::string StepsOf(const NetInfo& info) {
 
 ByteView Seed(ByteView file) {
   if (const char* folder = std::getenv("KILN_FUZZ_SEEDS"); folder != nullptr && file.size() < 30'000) {
-    Must(WriteFile(StrFormat("%s/%x", folder, std::hash<std::string_view>()(AsText(file))), file));
+    Must(WriteFile(Formatted("%s/%x", folder, std::hash<std::string_view>()(AsText(file))), file));
   }
   return file;
 }

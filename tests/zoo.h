@@ -43,7 +43,7 @@ inline std::vector<ZooCase> ZooCases(const std::string& data) {
     for (const char* name : {"case_0", "case_1"}) {
       ZooCase& c = cases.emplace_back(
           ZooCase{folder / ("model." + facts["format"].get<std::string>()), folder / name / "input_0.npy"});
-      const auto output = [&] { return folder / name / StrFormat("output_%d.npy", c.expected.size()); };
+      const auto output = [&] { return folder / name / Formatted("output_%d.npy", c.expected.size()); };
       while (std::filesystem::exists(output())) c.expected.push_back(Must(ReadNpy(output())));
       if (has_integers) c.cross_check = facts["cross_check"]["max_abs_diff"].get<double>();
     }

@@ -91,7 +91,7 @@ void PrintProfile(const NetInfo& info, std::vector<Times>& steps) {
     const StepInfo& step = info.steps[i];
     const double median = steps[i].Median();
     absl::PrintF("%9.1f %5.1f%% %7s  %-12s %-16s %-16s %s\n", median, total > 0 ? 100 * median / total : 0,
-                 step.macs > 0 ? StrFormat("%.1f", GmacsPerSecond(step, median)) : "", Printable(step.op),
+                 step.macs > 0 ? Formatted("%.1f", GmacsPerSecond(step, median)) : "", Printable(step.op),
                  step.input_shapes.empty() ? "" : ToString(step.input_shapes[0]),
                  step.output_shapes.empty() ? "" : ToString(step.output_shapes[0]), Printable(step.name));
   }

@@ -16,7 +16,7 @@ constexpr double kIdentical = 200;
 
 std::string Decibels(const Comparison::Pair& pair) {
   return pair.snr_db >= kIdentical && !pair.rescaled ? "identical"
-                                                     : StrFormat("%.1f dB%s", pair.snr_db, pair.rescaled ? "*" : "");
+                                                     : Formatted("%.1f dB%s", pair.snr_db, pair.rescaled ? "*" : "");
 }
 
 void Print(const Comparison& comparison) {
@@ -24,7 +24,7 @@ void Print(const Comparison& comparison) {
   const auto add = [&](const Comparison::Pair& pair) {
     const std::string other = pair.counterpart == pair.name ? "" : "  = " + ShortName(pair.counterpart);
     rows.push_back({pair.snr_db < comparison.threshold_db ? "!" : "", Decibels(pair),
-                    StrFormat("%.3g", pair.max_difference), Printable(pair.op), ToString(pair.shape),
+                    Formatted("%.3g", pair.max_difference), Printable(pair.op), ToString(pair.shape),
                     ShortName(pair.name) + other});
   };
   std::ranges::for_each(comparison.layers, add);

@@ -40,11 +40,11 @@ void PrintQuantization(const QuantizationReport& report, const NetInfo& info) {
                Name(report.ranges), report.samples, IsSimulated(info) ? " (simulated)" : "");
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, cosine, error] : report.outputs) {
-    rows.push_back({"output", Printable(name), StrFormat("cosine %.4f, error %.4f", cosine, error)});
+    rows.push_back({"output", Printable(name), Formatted("cosine %.4f, error %.4f", cosine, error)});
   }
   if (const auto worst = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
       worst != report.layers.end()) {
-    rows.push_back({"worst layer", Printable(worst->name), StrFormat("signal to noise %.1f dB", worst->snr_db)});
+    rows.push_back({"worst layer", Printable(worst->name), Formatted("signal to noise %.1f dB", worst->snr_db)});
   }
   for (const std::string& name : report.float_layers) rows.push_back({"in float", Printable(name)});
   PrintTable(rows);
@@ -87,7 +87,7 @@ Status CheckDestinations(const Arguments& arguments, std::vector<std::string> wr
 Status WriteWithReports(const Artifact& artifact, const Arguments& arguments) {
   const std::vector<double> step_us = arguments.reports.empty() ? std::vector<double>() : TimeSteps(artifact);
   const auto name = [](const std::filesystem::path& path) { return path.filename().string(); };
-  const std::string title = StrFormat("%s \u2192 %s", name(arguments.file), name(arguments.output));
+  const std::string title = Formatted("%s \u2192 %s", name(arguments.file), name(arguments.output));
   std::deque<std::string> texts;
   std::vector<std::pair<std::string, ByteView>> reports;
   for (const std::string& path : arguments.reports) {

@@ -21,7 +21,7 @@ std::string ListShapes(const std::vector<Shape>& shapes) {
   return Join(texts, ", ");
 }
 
-std::string FormatTime(double microseconds) { return StrFormat("%.3f ms", microseconds / 1000); }
+std::string FormatTime(double microseconds) { return Formatted("%.3f ms", microseconds / 1000); }
 
 // Copies between memories are counted apart from the device that they serve.
 std::string DescribeTime(const std::vector<StepInfo>& steps) {
@@ -32,8 +32,8 @@ std::string DescribeTime(const std::vector<StepInfo>& steps) {
     total += step.estimated_us.value_or(0);
   }
   std::vector<std::string> parts;
-  for (const auto& [name, time] : shares) parts.push_back(StrFormat("%s %s", name, FormatTime(time)));
-  return StrFormat("%s (%s)", FormatTime(total), Join(parts, ", "));
+  for (const auto& [name, time] : shares) parts.push_back(Formatted("%s %s", name, FormatTime(time)));
+  return Formatted("%s (%s)", FormatTime(total), Join(parts, ", "));
 }
 
 bool HasEstimates(const std::vector<StepInfo>& steps) {
@@ -47,12 +47,12 @@ void AddPreprocessing(const TensorInfo& input, const PipelineInfo& pipeline, std
   std::vector<std::string> inside;
   if (bgr) inside.emplace_back("RGB to BGR");
   if (!mean.empty()) {
-    inside.push_back(StrFormat("(pixel - %s) / %s", absl::StrJoin(mean, ","), absl::StrJoin(deviation, ",")));
+    inside.push_back(Formatted("(pixel - %s) / %s", absl::StrJoin(mean, ","), absl::StrJoin(deviation, ",")));
   }
   if (!inside.empty()) rows.push_back({"", "compiled in", Join(inside, ", then ")});
   if (input.layout == Layout::kNone || (inside.empty() && input.fit == Fit{})) return;
   rows.push_back({"", "left to the caller",
-                  StrFormat("fit the picture to %d wide by %d high (%s), as %s", input.width(), input.height(),
+                  Formatted("fit the picture to %d wide by %d high (%s), as %s", input.width(), input.height(),
                             ToString(input.fit),
                             input.channels() == 1           ? "grey"
                             : input.layout == Layout::kNchw ? "planes of R, G and B"
@@ -62,7 +62,7 @@ void AddPreprocessing(const TensorInfo& input, const PipelineInfo& pipeline, std
 std::string DescribeTensor(const TensorInfo& tensor) {
   std::string text = ToString(tensor.type);
   for (const std::string_view word : {Name(tensor.layout), Name(tensor.pixel_coding)}) {
-    if (!word.empty()) text += StrFormat(" %s", word);
+    if (!word.empty()) text += Formatted(" %s", word);
   }
   if (tensor.default_value)
     text += ", by default " + absl::StrJoin(CastTo(*tensor.default_value, DType::kFloat32).values<float>(), ",");
@@ -73,19 +73,19 @@ void AddPipeline(const PipelineInfo& pipeline, std::vector<Row>& rows) {
   for (const auto& [op, where, detail] : pipeline.steps) {
     const char* site = where == "caller" ? "the caller's job" : where == "folded" ? "folded in" : "compiled in";
     rows.push_back(
-        {"pipeline", Printable(op), StrFormat("%s%s%s", site, detail.empty() ? "" : ": ", Printable(detail))});
+        {"pipeline", Printable(op), Formatted("%s%s%s", site, detail.empty() ? "" : ": ", Printable(detail))});
   }
   if (!pipeline.detector) return;
   const PipelineInfo::Detector& detector = *pipeline.detector;
-  rows.push_back({"detector", StrFormat("%d class%s", detector.classes, detector.classes == 1 ? "" : "es"),
-                  StrFormat("scores from %g, overlap up to %g, room for %d", detector.score_threshold,
+  rows.push_back({"detector", Formatted("%d class%s", detector.classes, detector.classes == 1 ? "" : "es"),
+                  Formatted("scores from %g, overlap up to %g, room for %d", detector.score_threshold,
                             detector.iou_threshold, detector.capacity)});
   for (size_t i = 0; i < detector.heads.size(); ++i) {
     const PipelineInfo::Head& head = detector.heads[i];
     const std::string scores = head.bits == 32 ? "float"
-                                               : StrFormat("%d bits, scale %g zero %d, threshold %d", head.bits,
+                                               : Formatted("%d bits, scale %g zero %d, threshold %d", head.bits,
                                                            head.scale, head.zero_point, head.threshold);
-    rows.push_back({"", StrFormat("head %d", i), StrFormat("%d cells, %s", head.cells, scores)});
+    rows.push_back({"", Formatted("head %d", i), Formatted("%d cells, %s", head.cells, scores)});
   }
 }
 
@@ -148,7 +148,7 @@ void PrintNetInfo(const NetInfo& info) {
   std::vector<Row> rows = {
       {""},
       {"target", info.target.empty() ? "any" : Printable(info.target),
-       StrFormat("%s, %d-bit weights, %d-bit activations", Printable(kind), info.bits, info.activation_bits)}};
+       Formatted("%s, %d-bit weights, %d-bit activations", Printable(kind), info.bits, info.activation_bits)}};
   for (const TensorInfo& input : info.inputs) {
     rows.push_back({"input", Printable(input.name), DescribeTensor(input)});
     AddPreprocessing(input, info.pipeline, rows);
@@ -160,7 +160,7 @@ void PrintNetInfo(const NetInfo& info) {
   AddPipeline(info.pipeline, rows);
   for (const MemoryUse& memory : info.memory) {
     const std::string bound =
-        memory.lower_bound ? StrFormat(" (lower bound %s)", FormatBytes(*memory.lower_bound)) : "";
+        memory.lower_bound ? Formatted(" (lower bound %s)", FormatBytes(*memory.lower_bound)) : "";
     rows.push_back({"memory", Printable(memory.space), FormatBytes(memory.bytes) + bound});
   }
   if (HasEstimates(info.steps)) rows.push_back({"time", "estimated", DescribeTime(info.steps)});
@@ -176,9 +176,9 @@ void PrintDiagnostic(const Diagnostic& diagnostic) {
 }
 
 std::string FormatBytes(int64_t bytes) {
-  if (bytes < 1024) return StrFormat("%d B", bytes);
+  if (bytes < 1024) return Formatted("%d B", bytes);
   const double kib = static_cast<double>(bytes) / 1024;
-  return kib < 1024 ? StrFormat("%.1f KiB", kib) : StrFormat("%.1f MiB", kib / 1024);
+  return kib < 1024 ? Formatted("%.1f KiB", kib) : Formatted("%.1f MiB", kib / 1024);
 }
 
 }  // namespace kiln::cli

@@ -59,11 +59,11 @@ StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subje
   KILN_ASSIGN_OR_RETURN(const Program program, OpenReferenceProgram(arguments, subject.info));
   const auto sizes = [](const std::vector<TensorInfo>& tensors) {
     std::vector<std::string> counts;
-    for (const TensorInfo& tensor : tensors) counts.push_back(StrFormat("%d", tensor.type.element_count()));
+    for (const TensorInfo& tensor : tensors) counts.push_back(Formatted("%d", tensor.type.element_count()));
     return Join(counts, ", ");
   };
   const auto contract = [&](const NetInfo& info) {
-    return StrFormat("takes [%s] values and gives [%s]", sizes(info.inputs), sizes(info.outputs));
+    return Formatted("takes [%s] values and gives [%s]", sizes(info.inputs), sizes(info.outputs));
   };
   if (contract(program.info()) != contract(subject.info)) {
     return Invalid("%s %s, but the reference, %s, %s", Printable(subject.file), contract(subject.info),
@@ -155,7 +155,7 @@ void PrintJson(const Subject& subject, const Scores& scores) {
 
 void PrintText(const Subject& subject, const Scores& scores) {
   const std::string basis =
-      StrFormat("on %d samples%s", subject.dataset.size(), IsSimulated(subject.info) ? " (simulated)" : "");
+      Formatted("on %d samples%s", subject.dataset.size(), IsSimulated(subject.info) ? " (simulated)" : "");
   if (scores.top1 && scores.top5) {
     absl::PrintF("top-1 %.1f%%, top-5 %.1f%% %s\n", 100 * *scores.top1, 100 * *scores.top5, basis);
   }

@@ -18,7 +18,7 @@ std::string Roff(const std::string& text) {
 }
 
 std::string Entry(const CLI::Option& option) {
-  return StrFormat(".TP\n\\fB%s\\fR %s\n%s\n", Roff(option.get_name()), Roff(option.get_type_name()),
+  return Formatted(".TP\n\\fB%s\\fR %s\n%s\n", Roff(option.get_name()), Roff(option.get_type_name()),
                    Roff(option.get_description()));
 }
 
@@ -52,7 +52,7 @@ std::string BashCompletion(const CLI::App& app) {
     }
     absl::StrAppendFormat(&cases, "      %s) words='%s' ;;\n", command->get_name(), absl::StrJoin(flags, " "));
   }
-  return StrFormat(R"sh(_kiln() {
+  return Formatted(R"sh(_kiln() {
   local word=${COMP_WORDS[COMP_CWORD]} words=
   if ((COMP_CWORD == 1)); then
     words='%s'

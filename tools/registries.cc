@@ -68,7 +68,7 @@ Status OperatorsCommand(const Arguments&) {
     for (const Device& device : target->devices) {
       std::vector<std::pair<std::string, std::string>> rows;
       for (const auto& [op, limits] : LimitsOf(*target, device)) rows.emplace_back(op, Join(limits, "; "));
-      PrintMarkdownTable(StrFormat("Target %s, device %s", target->name, device.name), rows);
+      PrintMarkdownTable(Formatted("Target %s, device %s", target->name, device.name), rows);
     }
   }
   return OkStatus();

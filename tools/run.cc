@@ -51,7 +51,7 @@ Status WriteOutputs(const std::string& directory, const std::vector<TensorInfo>&
   for (size_t i = 0; i < infos.size(); ++i) {
     KILN_ASSIGN_OR_RETURN(const Tensor output,
                           Tensor::FromBytes({infos[i].type.dtype, Stacked(infos[i].type.shape, samples)}, data[i]));
-    KILN_RETURN_IF_ERROR(WriteFile(StrFormat("%s/output_%d.npy", directory, i), ToNpy(output)));
+    KILN_RETURN_IF_ERROR(WriteFile(Formatted("%s/output_%d.npy", directory, i), ToNpy(output)));
   }
   return OkStatus();
 }

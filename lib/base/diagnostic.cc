@@ -26,7 +26,7 @@ std::string_view Name(Diagnostic::Severity severity) {
 
 Status Blame(Status error, std::string_view node, std::string_view message) {
   absl::Cord lines = error.GetPayload(kBlamed).value_or(absl::Cord());
-  lines.Append(StrFormat("%s\t%s\n", Escape(node), Escape(message)));
+  lines.Append(Formatted("%s\t%s\n", Escape(node), Escape(message)));
   error.SetPayload(kBlamed, std::move(lines));
   return error;
 }

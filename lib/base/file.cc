@@ -31,11 +31,11 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
 std::string Reason(int code) {
   const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> plain(newlocale(LC_ALL_MASK, "C", nullptr),
                                                                                    freelocale);
-  return plain ? strerror_l(code, plain.get()) : StrFormat("error %d", code);
+  return plain ? strerror_l(code, plain.get()) : Formatted("error %d", code);
 }
 
 Status FileError(const std::string& path, std::string_view action, int code) {
-  return absl::NotFoundError(StrFormat("%s: cannot %s: %s", Printable(path), action, Reason(code)));
+  return absl::NotFoundError(Formatted("%s: cannot %s: %s", Printable(path), action, Reason(code)));
 }
 
 bool WriteAll(std::FILE* file, ByteView bytes) {
@@ -62,7 +62,7 @@ class PendingFile {
 
     static std::atomic<unsigned> count = 0;
     destination_ = fs::is_symlink(path_, ignored) ? fs::weakly_canonical(path_).string() : path_;
-    std::string temporary = StrFormat("%s.%d-%d.tmp", destination_, getpid(), count++);
+    std::string temporary = Formatted("%s.%d-%d.tmp", destination_, getpid(), count++);
     const File file(std::fopen(temporary.c_str(), "wbx"));
     if (!file) return FileError(path_, "write", errno);
     temporary_ = std::move(temporary);

@@ -12,7 +12,7 @@ namespace kiln {
 
 std::string ToString(const Fit& fit) {
   if (fit.kind == Fit::Kind::kStretch) return "stretch";
-  return StrFormat("%s:%.15g", fit.kind == Fit::Kind::kCrop ? "crop" : "letterbox", fit.amount);
+  return Formatted("%s:%.15g", fit.kind == Fit::Kind::kCrop ? "crop" : "letterbox", fit.amount);
 }
 
 std::optional<Fit> ParseFit(std::string_view text) {

@@ -25,7 +25,7 @@ std::string Message(const Status& status) { return std::string(status.message())
 
 Status WithContext(const Status& status, std::string_view context) {
   if (status.ok()) return status;
-  Status wider(status.code(), StrFormat("%s: %s", context, status.message()));
+  Status wider(status.code(), Formatted("%s: %s", context, status.message()));
   status.ForEachPayload([&](absl::string_view key, const absl::Cord& payload) { wider.SetPayload(key, payload); });
   return wider;
 }

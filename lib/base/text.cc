@@ -34,14 +34,14 @@ std::string Printable(std::string_view text) {
       result += text.substr(0, length);
       text.remove_prefix(length);
     } else {
-      result += StrFormat("\\x%02x", static_cast<uint8_t>(text[0]));
+      result += Formatted("\\x%02x", static_cast<uint8_t>(text[0]));
       text.remove_prefix(1);
     }
   }
   return result;
 }
 
-std::string Quoted(std::string_view text) { return StrFormat("'%s'", Printable(text)); }
+std::string Quoted(std::string_view text) { return Formatted("'%s'", Printable(text)); }
 
 std::string Join(std::span<const std::string> parts, std::string_view separator) {
   std::string result;

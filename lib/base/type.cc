@@ -56,11 +56,11 @@ Status Validate(const TensorType& type) {
 }
 
 std::string ToString(const TensorType& type) {
-  std::string text = StrFormat("%s[%s]", Name(type.dtype), ToString(type.shape));
+  std::string text = Formatted("%s[%s]", Name(type.dtype), ToString(type.shape));
   if (!type.quantization) return text;
   const Quantization& quantization = *type.quantization;
-  if (quantization.per_axis()) return text + StrFormat(" scales on axis %d", quantization.axis);
-  return text + StrFormat(" scale %g zero %d", quantization.scale(), quantization.zero_point());
+  if (quantization.per_axis()) return text + Formatted(" scales on axis %d", quantization.axis);
+  return text + Formatted(" scale %g zero %d", quantization.scale(), quantization.zero_point());
 }
 
 }  // namespace kiln

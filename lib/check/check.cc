@@ -139,7 +139,7 @@ StatusOr<CheckSummary> CheckTarget(const CompileOptions& options, uint64_t first
       KILN_RETURN_IF_ERROR(trial.RunReference());
       for (const bool quantized : {false, true}) {
         if (quantized && !target->quantization) continue;
-        const std::string context = StrFormat("seed %d, %s", seed, quantized ? "quantised" : "in float");
+        const std::string context = Formatted("seed %d, %s", seed, quantized ? "quantised" : "in float");
         KILN_RETURN_IF_ERROR(WithContext(trial.Check(options, quantized, summary), context));
       }
     }

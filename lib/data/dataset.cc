@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Status CannotRead(const std::string& path, std::error_code error) {
-  return absl::NotFoundError(StrFormat("%s: cannot read: %s", Printable(path), error.message()));
+  return absl::NotFoundError(Formatted("%s: cannot read: %s", Printable(path), error.message()));
 }
 
 StatusOr<std::vector<std::string>> ListSamples(const std::string& folder, size_t& skipped) {
@@ -43,7 +43,7 @@ std::optional<std::string> PartFor(const std::string& folder, const TensorInfo& 
   std::error_code error;
   std::vector<fs::path> entries(fs::directory_iterator(folder, error), fs::directory_iterator{});
   std::ranges::sort(entries);
-  for (const std::string& name : {input.name, StrFormat("input_%d", index)}) {
+  for (const std::string& name : {input.name, Formatted("input_%d", index)}) {
     for (const fs::path& entry : entries) {
       if ((KindOf(entry) == SampleKind::kOther ? entry.filename() : entry.stem()) == name) return entry.string();
     }
@@ -57,7 +57,7 @@ StatusOr<std::vector<std::string>> PathForEachInput(std::span<const std::string>
   std::vector<std::string> parts;
   std::vector<std::string> wanted;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    wanted.push_back(StrFormat("%s as %s", Quoted(inputs[i].name), ToString(inputs[i].type)));
+    wanted.push_back(Formatted("%s as %s", Quoted(inputs[i].name), ToString(inputs[i].type)));
     if (paths.size() != 1) continue;
     if (std::optional<std::string> part = PartFor(paths[0], inputs[i], i)) parts.push_back(*std::move(part));
   }

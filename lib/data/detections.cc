@@ -34,7 +34,7 @@ StatusOr<Detections> Detections::Of(const NetInfo& info, std::span<const Tensor>
         Detection{{row[0], row[1], row[2], row[3]},
                   row[4],
                   index,
-                  index < std::ssize(detector.labels) ? detector.labels[index] : StrFormat("class %d", index)});
+                  index < std::ssize(detector.labels) ? detector.labels[index] : Formatted("class %d", index)});
     for (int64_t k = 0; k < detector.keypoints; ++k) {
       const int64_t size = (row_size - kRowHeader) / detector.keypoints;
       one.keypoints.emplace_back(row.begin() + kRowHeader + k * size, row.begin() + kRowHeader + (k + 1) * size);

@@ -68,7 +68,7 @@ void Draw(Image& image, const Detection& one, int64_t dot) {
 
   const bool is_ascii = std::ranges::all_of(one.label, absl::ascii_isprint);
   const std::string text =
-      StrFormat("%s %.2f", is_ascii ? one.label : StrFormat("class %d", one.class_index), one.score);
+      Formatted("%s %.2f", is_ascii ? one.label : Formatted("class %d", one.class_index), one.score);
   const int64_t text_width = (std::ssize(text) * (kGlyphWidth + 1) + 1) * dot;
   const int64_t text_height = (kGlyphHeight + 2) * dot;
   const int64_t x = std::max<int64_t>(std::min(left, image.width - text_width), 0);

@@ -20,7 +20,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 
 // "f4", "u1", "b1" and so on.
-std::string TypeCode(DType dtype) { return StrFormat("%c%d", Name(dtype)[0], SizeOf(dtype)); }
+std::string TypeCode(DType dtype) { return Formatted("%c%d", Name(dtype)[0], SizeOf(dtype)); }
 
 // The text between `open` and `close` in the value of `key`.
 std::optional<std::string> HeaderField(std::string_view header, std::string_view key, char open, char close) {
@@ -78,7 +78,7 @@ StatusOr<Tensor> ReadElements(const std::string& descriptor, const Shape& shape,
 // Shorter if the file ends first.
 StatusOr<Bytes> ReadPart(const std::string& path, int64_t offset, int64_t size) {
   std::ifstream file(path, std::ios::binary);
-  if (!file) return absl::NotFoundError(StrFormat("%s: cannot read it", Printable(path)));
+  if (!file) return absl::NotFoundError(Formatted("%s: cannot read it", Printable(path)));
   Bytes part(size);
   file.seekg(offset).read(reinterpret_cast<char*>(part.data()), size);
   part.resize(file.gcount());
@@ -144,9 +144,9 @@ StatusOr<Tensor> NpyStack::Read(int64_t index) const {
 }
 
 Bytes ToNpy(const Tensor& tensor) {
-  std::string header = StrFormat("{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+  std::string header = Formatted("{'descr': '%c%s', 'fortran_order': False, 'shape': (",
                                  SizeOf(tensor.dtype()) == 1 ? '|' : '<', TypeCode(tensor.dtype()));
-  for (const int64_t size : tensor.shape()) header += StrFormat("%d, ", size);
+  for (const int64_t size : tensor.shape()) header += Formatted("%d, ", size);
   header += "), }";
   constexpr int64_t kPrefixBytes = 10;
   header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');

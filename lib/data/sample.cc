@@ -14,7 +14,7 @@ namespace kiln {
 namespace {
 
 std::string Describe(const TensorInfo& input) {
-  return StrFormat("input %s takes %s", Quoted(input.name), ToString(TensorType{input.type.dtype, input.type.shape}));
+  return Formatted("input %s takes %s", Quoted(input.name), ToString(TensorType{input.type.dtype, input.type.shape}));
 }
 
 StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {

@@ -105,7 +105,7 @@ StatusOr<SampleSource> CalibrationData::OpenSource() const {
   }
   KILN_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options_.calibration, inputs_));
   if (dataset.skipped() > 0) {
-    Note(hooks_, StrFormat("skipped %d files in %s that are not samples", dataset.skipped(),
+    Note(hooks_, Formatted("skipped %d files in %s that are not samples", dataset.skipped(),
                            Printable(Join(options_.calibration, ", "))));
   }
   return SampleSource{dataset.size(), [dataset](size_t index) { return dataset.Get(index); }, true};

@@ -52,8 +52,8 @@ StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOpti
     const Option::Values used = option.get(file.options);
     return BadUsage("the graph is %s already, %s; to change that, start from an earlier stage or the model",
                     Name(file.stage),
-                    used.empty() ? StrFormat("without --%s", option.key)
-                                 : StrFormat("with --%s %s", option.key, Printable(Join(used, ", "))));
+                    used.empty() ? Formatted("without --%s", option.key)
+                                 : Formatted("with --%s %s", option.key, Printable(Join(used, ", "))));
   }
   if (options.stop_after < file.stage) {
     return BadUsage("the graph is %s already, so it cannot stop after %s", Name(file.stage), Name(options.stop_after));
@@ -74,7 +74,7 @@ StatusOr<Artifact> FromStageFile(ByteView file, const CompileOptions& given, con
       ChooseDestination(options, is_parsed ? HasCalibration(options, hooks) : start.calibrated);
   if (!destination.ok()) {
     if (is_parsed) return destination.status();
-    return WithContext(destination.status(), StrFormat("%s for --target %s", Name(start.stage), options.target));
+    return WithContext(destination.status(), Formatted("%s for --target %s", Name(start.stage), options.target));
   }
   StageRunner stages(hooks, options.dump_directory);
   return Finish(std::move(start), *destination, options, stages);

@@ -136,9 +136,9 @@ std::string ConfigSchema() {
     if (!BelongsInConfig(option.key)) continue;
     Json property = {{"description", option.help}};
     property.update(SchemaOf(option));
-    lines.push_back(StrFormat(R"(    "%s": %s)", option.key, Dump(property)));
+    lines.push_back(Formatted(R"(    "%s": %s)", option.key, Dump(property)));
   }
-  return StrFormat(R"({
+  return Formatted(R"({
   "$schema": "http://json-schema.org/draft-07/schema#",
   "title": "Kiln's options for compiling",
   "allowComments": true,

@@ -74,7 +74,7 @@ StatusOr<Destination> ChooseByName(const CompileOptions& options, const std::vec
   if (is_explicit && std::ranges::none_of(AllDestinations(), matches)) return candidates.front();
   std::vector<std::string> suffixes;
   for (const Destination& candidate : candidates) {
-    std::string suffix = StrFormat("%s (%s)", candidate.format->suffix, candidate.target->name);
+    std::string suffix = Formatted("%s (%s)", candidate.format->suffix, candidate.target->name);
     if (std::ranges::count(suffixes, suffix) == 0) suffixes.push_back(std::move(suffix));
   }
   return BadUsage("the name of the output, %s, must end in %s", Quoted(name), Join(suffixes, " or "));

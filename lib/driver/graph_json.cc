@@ -54,7 +54,7 @@ class GraphWriter {
   // As 0.1 rather than 0.10000000149011612, where that reads back the same.
   Json operator()(float number) const {
     if (!std::isfinite(number))
-      return StrFormat("%s%s", std::signbit(number) ? "-" : "", std::isnan(number) ? "nan" : "inf");
+      return Formatted("%s%s", std::signbit(number) ? "-" : "", std::isnan(number) ? "nan" : "inf");
     char text[32];
     double brief = 0;
     std::from_chars(text, std::to_chars(std::begin(text), std::end(text), number).ptr, brief);
@@ -90,7 +90,7 @@ int64_t ToInteger(const Json& json) {
 }
 
 const Json& List(const Json& json) {
-  if (!json.is_array()) throw std::invalid_argument(StrFormat("a list is expected, not a %s", json.type_name()));
+  if (!json.is_array()) throw std::invalid_argument(Formatted("a list is expected, not a %s", json.type_name()));
   return json;
 }
 
@@ -108,7 +108,7 @@ class GraphReader {
     for (const Json& node : nodes_) {
       CancellationPoint();
       const int64_t id = ToInteger(node.at("id"));
-      KILN_RETURN_IF_ERROR(WithContext(ReadingJson([&] { return AddNode(id, node); }), StrFormat("node %d", id)));
+      KILN_RETURN_IF_ERROR(WithContext(ReadingJson([&] { return AddNode(id, node); }), Formatted("node %d", id)));
     }
     graph_.Renumber(by_id_);
     KILN_RETURN_IF_ERROR(Verify(graph_));

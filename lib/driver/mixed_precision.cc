@@ -73,14 +73,14 @@ class Search {
     Checkpoint start{.graph = parsed_.graph.Clone(), .float_layers = WithNamed(chosen)};
     StatusOr<Outcome> outcome = RunPipeline(std::move(start), Stage::kGenerated, job_, stages, rank_layers);
     if (chosen.empty()) return outcome;
-    return WithContext(std::move(outcome), StrFormat("with %d layers in float for --max-error", chosen.size()));
+    return WithContext(std::move(outcome), Formatted("with %d layers in float for --max-error", chosen.size()));
   }
 
   // Keeps the layers if they meet the bound.
   StatusOr<bool> Suffices(const Names& chosen) {
     KILN_ASSIGN_OR_RETURN(Outcome outcome, Try(chosen, false));
     const double error = WorstError(outcome.artifact);
-    Note(hooks_, StrFormat("with %d layers in float the error is %.4f", chosen.size(), error));
+    Note(hooks_, Formatted("with %d layers in float the error is %.4f", chosen.size(), error));
     if (error > bound_) return false;
     kept_ = chosen;
     best_ = std::move(outcome.artifact);
@@ -94,10 +94,10 @@ class Search {
       return total;
     };
     std::string text =
-        StrFormat("%d layers in float take the error from %.4f to %.4f, and the file from %d to %d bytes", kept_.size(),
+        Formatted("%d layers in float take the error from %.4f to %.4f, and the file from %d to %d bytes", kept_.size(),
                   WorstError(before), WorstError(after), before.bytes.size(), after.bytes.size());
     if (milliseconds(before) > 0) {
-      text += StrFormat(". The estimated time goes from %.1f to %.1f ms", milliseconds(before), milliseconds(after));
+      text += Formatted(". The estimated time goes from %.1f to %.1f ms", milliseconds(before), milliseconds(after));
     }
     return text;
   }

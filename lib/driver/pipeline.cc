@@ -204,7 +204,7 @@ PassManager StageRunner::NewPasses() {
 Status StageRunner::Dump(const Pass& pass, const Graph& graph) {
   std::error_code reported_by_write;
   std::filesystem::create_directories(dump_directory_, reported_by_write);
-  const std::string stem = StrFormat("%s/%02d-%s", dump_directory_, dumps_++, pass.name);
+  const std::string stem = Formatted("%s/%02d-%s", dump_directory_, dumps_++, pass.name);
   KILN_RETURN_IF_ERROR(WriteFile(stem + ".txt", AsBytes(ToText(graph))));
   return WriteFile(stem + ".dot", AsBytes(ToGraphviz(graph)));
 }

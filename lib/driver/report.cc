@@ -123,13 +123,13 @@ std::string ReportHtml(const Artifact& artifact, std::span<const double> step_us
 std::optional<Diagnostic> PoorResultWarning(const QuantizationReport& report) {
   const auto output = std::ranges::min_element(report.outputs, {}, &QuantizationReport::Output::cosine);
   if (output == report.outputs.end() || output->cosine >= kPoorCosine) return std::nullopt;
-  std::string text = StrFormat("quantisation lost much: output %s has a cosine of %.3f with the float network. ",
+  std::string text = Formatted("quantisation lost much: output %s has a cosine of %.3f with the float network. ",
                                Quoted(output->name), output->cosine);
   auto layer = std::ranges::find_if(report.layers, [](const auto& one) { return one.snr_db < kPoorDecibels; });
   const bool is_bad = layer != report.layers.end();
   if (!is_bad) layer = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
   if (layer != report.layers.end()) {
-    text += StrFormat("The %s layer is %s (%s), with a signal-to-noise ratio of %.1f dB. ",
+    text += Formatted("The %s layer is %s (%s), with a signal-to-noise ratio of %.1f dB. ",
                       is_bad ? "first bad" : "worst", Quoted(layer->name), Printable(layer->op), layer->snr_db);
   }
   text += "Check the samples and their normalisation, or keep layers in float with --max-error or --float-layer";

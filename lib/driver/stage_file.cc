@@ -37,7 +37,7 @@ Bytes LayOut(const Json& file) {
   Bytes text;
   const auto put = [&](std::string_view part) { AppendBytes(text, AsBytes(part)); };
   for (const auto& [key, value] : file.items()) {
-    put(StrFormat("%s\"%s\": ", text.empty() ? "{" : ",\n", key));
+    put(Formatted("%s\"%s\": ", text.empty() ? "{" : ",\n", key));
     if (key != "nodes" && key != "data") {
       put(Dump(value));
       continue;

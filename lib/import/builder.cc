@@ -48,7 +48,7 @@ StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, size_t in
     return given->second;
   }
 
-  const std::string advice = StrFormat("set it with --input-shape %s=D0xD1x...", Printable(input.name));
+  const std::string advice = Formatted("set it with --input-shape %s=D0xD1x...", Printable(input.name));
   const std::optional<Tensor> known = options_.known_input ? options_.known_input(index) : std::nullopt;
   if (!input.shape && known) return known->shape();
   if (!input.shape) return Invalid("its shape is not stated; %s", advice);
@@ -57,11 +57,11 @@ StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, size_t in
     if (shape[axis] >= 0) continue;
     const bool named = axis < input.dimension_names.size() && !input.dimension_names[axis].empty();
     return Invalid("dimension %d%s of its shape %s is open; %s", axis,
-                   named ? StrFormat(" (%s)", Quoted(input.dimension_names[axis])) : "", ToString(shape), advice);
+                   named ? Formatted(" (%s)", Quoted(input.dimension_names[axis])) : "", ToString(shape), advice);
   }
   if (!shape.empty() && shape[0] < 0) {
     shape[0] = 1;
-    if (options_.on_note) options_.on_note(StrFormat("input %s has an open batch size; using 1", Quoted(input.name)));
+    if (options_.on_note) options_.on_note(Formatted("input %s has an open batch size; using 1", Quoted(input.name)));
   }
   return shape;
 }
@@ -100,7 +100,7 @@ Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept)
 
 void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {
   refused_.push_back(node);
-  refusals_.push_back(StrFormat("node %s (%s): %s", Quoted(node), kind, reason.message()));
+  refusals_.push_back(Formatted("node %s (%s): %s", Quoted(node), kind, reason.message()));
 }
 
 Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {

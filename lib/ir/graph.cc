@@ -8,7 +8,7 @@ namespace kiln {
 namespace {
 
 Status CheckLayout(const TensorType& type, Layout layout) {
-  return layout == Layout::kNone ? OkStatus() : ExpectRank(type, 4, StrFormat("%s tensor", Name(layout)));
+  return layout == Layout::kNone ? OkStatus() : ExpectRank(type, 4, Formatted("%s tensor", Name(layout)));
 }
 
 }  // namespace
@@ -33,8 +33,8 @@ std::vector<TensorType> Node::result_types() const {
 bool NeedsDevice(const Node& node) { return !node.is<Input>() && !node.is<Output>() && !node.is<Constant>(); }
 
 std::string Describe(const Node& node) {
-  if (node.name.empty()) return StrFormat("unnamed node %d (%s)", node.id(), node.op().name());
-  return StrFormat("node %s (%s)", Quoted(node.name), node.op().name());
+  if (node.name.empty()) return Formatted("unnamed node %d (%s)", node.id(), node.op().name());
+  return Formatted("node %s (%s)", Quoted(node.name), node.op().name());
 }
 
 Graph Graph::Clone() const {

@@ -15,8 +15,8 @@ namespace {
 constexpr size_t kMaxListed = 8;
 
 struct AttributeText {
-  std::string operator()(int64_t number) const { return StrFormat("%d", number); }
-  std::string operator()(float number) const { return StrFormat("%g", number); }
+  std::string operator()(int64_t number) const { return Formatted("%d", number); }
+  std::string operator()(float number) const { return Formatted("%g", number); }
   std::string operator()(const std::string& text) const { return Printable(text); }
   std::string operator()(const TensorType& type) const { return ToString(type); }
   std::string operator()(const Tensor& tensor) const {
@@ -30,7 +30,7 @@ struct AttributeText {
   template <class T>
   static std::string List(std::span<const T> values) {
     const std::span<const T> shown = values.first(std::min(values.size(), kMaxListed));
-    return StrFormat("[%s%s]", absl::StrJoin(shown, ", "), shown.size() < values.size() ? ", ..." : "");
+    return Formatted("[%s%s]", absl::StrJoin(shown, ", "), shown.size() < values.size() ? ", ..." : "");
   }
 };
 
@@ -44,7 +44,7 @@ std::string Escaped(std::string_view text) {
 std::string ToText(const Graph& graph) {
   std::unordered_map<const Value*, size_t> numbers;
   const auto label = [&](const Value* value) {
-    return StrFormat("%%%d", numbers.try_emplace(value, numbers.size()).first->second);
+    return Formatted("%%%d", numbers.try_emplace(value, numbers.size()).first->second);
   };
 
   std::string text;
@@ -61,7 +61,7 @@ std::string ToText(const Graph& graph) {
     }
 
     if (!results.empty()) text += Join(results, ", ") + " = ";
-    text += StrFormat("%s(%s)", node->op().name(), Join(operands, ", "));
+    text += Formatted("%s(%s)", node->op().name(), Join(operands, ", "));
     if (!attributes.empty()) text += " {" + Join(attributes, ", ") + "}";
     if (!types.empty()) text += " : " + Join(types, ", ");
     if (!node->name.empty()) text += " " + Quoted(node->name);
@@ -78,18 +78,18 @@ std::string ToGraphviz(const Graph& graph) {
   std::string text = "digraph model {\n  node [shape=box, style=\"rounded,filled\", fontname=\"sans-serif\"];\n";
   for (const Node* node : graph.order()) {
     if (node->is<Constant>()) continue;
-    std::string label = StrFormat("%s\\n%s", Escaped(node->op().name()), Escaped(node->name));
+    std::string label = Formatted("%s\\n%s", Escaped(node->op().name()), Escaped(node->name));
     if (!node->device.empty()) label += "\\non " + Escaped(node->device);
     for (const Value* input : node->inputs()) {
       if (input->constant() != nullptr) {
         label += "\\nconstant " + ToString(input->type());
       } else {
         text +=
-            StrFormat("  n%d -> n%d [label=\" %s\"];\n", input->producer().id(), node->id(), ToString(input->type()));
+            Formatted("  n%d -> n%d [label=\" %s\"];\n", input->producer().id(), node->id(), ToString(input->type()));
       }
     }
     const size_t device = device_numbers.try_emplace(node->device, device_numbers.size()).first->second;
-    text += StrFormat("  n%d [label=\"%s\", fillcolor=%s];\n", node->id(), label, kFills[device % std::size(kFills)]);
+    text += Formatted("  n%d [label=\"%s\", fillcolor=%s];\n", node->id(), label, kFills[device % std::size(kFills)]);
   }
   return text + "}\n";
 }

@@ -10,7 +10,7 @@
 namespace kiln::pipeline {
 namespace {
 
-std::string ToString(const Frame& frame) { return StrFormat("%dx%d", frame.width, frame.height); }
+std::string ToString(const Frame& frame) { return Formatted("%dx%d", frame.width, frame.height); }
 
 // The matrix that stretches the frame over the result, as a resize would.
 Tensor StretchMatrix(NodeRef<WarpAffine> warp) {
@@ -33,14 +33,14 @@ void DescribeFront(const Graph& graph, const Settings& settings, const std::stri
     const Frame frame = source->FrameOf(node->input()->shape());
     const Shape& result = node->result()->shape();
     info.steps.push_back({"image_make", where,
-                          StrFormat("%s frames of %s to %s pixels", ToString(frame), Name(frame.format),
+                          Formatted("%s frames of %s to %s pixels", ToString(frame), Name(frame.format),
                                     source->channels == 1 ? "grey" : "RGB")});
     if (node->is<ImageMake>()) continue;
     const std::string how = node->is<Resize>()
-                                ? StrFormat("%s, %s", kiln::ToString(settings.fit), Name(settings.filter))
+                                ? Formatted("%s, %s", kiln::ToString(settings.fit), Name(settings.filter))
                                 : "by a matrix that each run gives";
     info.steps.push_back({std::string(node->op().name()), where,
-                          StrFormat("%s to %dx%d, %s", ToString(frame), result[2], result[1], how)});
+                          Formatted("%s to %dx%d, %s", ToString(frame), result[2], result[1], how)});
   }
 }
 
@@ -49,7 +49,7 @@ void DescribeNormalization(const Graph& graph, const Settings& settings, const N
                            PipelineInfo& info) {
   if (!normalization.mean.empty()) {
     info.steps.push_back({"image_make", "network",
-                          StrFormat("(pixel - %s) / %s", absl::StrJoin(normalization.mean, ","),
+                          Formatted("(pixel - %s) / %s", absl::StrJoin(normalization.mean, ","),
                                     absl::StrJoin(normalization.deviation, ","))});
   }
   if (normalization.bgr || !settings.channel_order.empty()) {
@@ -81,11 +81,11 @@ void DescribeBack(const Graph& graph, const Settings& settings, const std::strin
   }
   info.detector = std::move(detector);
 
-  info.steps.push_back({"det_post", where, StrFormat("the best %d at most of %d cells", post->capacity, cells)});
+  info.steps.push_back({"det_post", where, Formatted("the best %d at most of %d cells", post->capacity, cells)});
   if (!settings.decodes()) return;
   const DecodeBoxes& decode = settings.decode;
   info.steps.push_back({"decode_boxes", where,
-                        StrFormat("%s %s, %s %s", decode.corners ? "min" : "centre", decode.first,
+                        Formatted("%s %s, %s %s", decode.corners ? "min" : "centre", decode.first,
                                   decode.corners ? "max" : "size", decode.second)});
   if (settings.suppresses)
     info.steps.push_back({"nms", where, settings.nms.per_class ? "per class" : "across classes"});

@@ -185,17 +185,17 @@ Status Mismatch(const Settings& settings, std::span<const Grid> grids, std::span
   std::vector<std::string> widths, sizes, shapes;
   for (const std::vector<Run>& runs : settings.tensors) {
     const auto [least, is_open] = Width(runs, settings);
-    widths.push_back(StrFormat("%d%s", least, is_open ? " or more" : ""));
+    widths.push_back(Formatted("%d%s", least, is_open ? " or more" : ""));
   }
-  for (const Grid& grid : grids) sizes.push_back(StrFormat("%dx%dx%d", grid.width, grid.height, grid.anchors.size()));
+  for (const Grid& grid : grids) sizes.push_back(Formatted("%dx%dx%d", grid.width, grid.height, grid.anchors.size()));
   for (const TensorInfo& output : outputs)
-    shapes.push_back(StrFormat("%s as %s", Quoted(output.name), ToString(output.type.shape)));
+    shapes.push_back(Formatted("%s as %s", Quoted(output.name), ToString(output.type.shape)));
   return Invalid(
       "--detect asks for %s values in each of %s, but the model gives %s; check --detect, --strides and --anchors",
       Join(widths, " and "),
       settings.strides.empty()
           ? "a flat list of cells"
-          : StrFormat("%d cells (%s, as width x height x anchors)", Candidates(grids), Join(sizes, " + ")),
+          : Formatted("%d cells (%s, as width x height x anchors)", Candidates(grids), Join(sizes, " + ")),
       Join(shapes, ", "));
 }
 

@@ -189,7 +189,7 @@ class Quantizer {
     }
     if (asked != kAuto && asked != report.ranges) {
       findings_.notes.push_back(
-          StrFormat("%s ranges measured no better than minmax, which is used instead", Name(asked)));
+          Formatted("%s ranges measured no better than minmax, which is used instead", Name(asked)));
     }
     return OkStatus();
   }
@@ -204,8 +204,8 @@ class Quantizer {
     }
     const auto note = [&](const std::vector<size_t>& ids, std::string_view what) {
       if (ids.empty()) return;
-      findings_.notes.push_back(StrFormat("requantised the %s of %s%s", what, Describe(*graph_.node(ids[0])),
-                                          ids.size() > 1 ? StrFormat(" and %d more", ids.size() - 1) : ""));
+      findings_.notes.push_back(Formatted("requantised the %s of %s%s", what, Describe(*graph_.node(ids[0])),
+                                          ids.size() > 1 ? Formatted(" and %d more", ids.size() - 1) : ""));
     };
     note(requantized_weights_, "weights");
     note(rescaled, "result");

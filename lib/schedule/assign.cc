@@ -16,12 +16,12 @@ bool HasQuantizedResults(const Node& node, const Machine& machine) {
 // Why the device cannot run the node, or nothing if it can.
 std::optional<std::string> Objection(const Machine& machine, std::string_view device, Node& node, bool will_quantize) {
   const RegisteredConverter* converter = machine.converter(device, node.op().name());
-  if (converter == nullptr) return StrFormat("the %s has no %s", device, node.op().name());
+  if (converter == nullptr) return Formatted("the %s has no %s", device, node.op().name());
   for (const RegisteredConverter::Limit& limit : converter->limits) {
-    if (!limit.holds(node)) return StrFormat("the %s requires that %s", device, limit.sentence);
+    if (!limit.holds(node)) return Formatted("the %s requires that %s", device, limit.sentence);
   }
   if (converter->precision == Precision::kQuantized && !will_quantize && !HasQuantizedResults(node, machine)) {
-    return StrFormat("the %s requires quantisation, and this layer is float", device);
+    return Formatted("the %s requires quantisation, and this layer is float", device);
   }
   return std::nullopt;
 }
@@ -45,7 +45,7 @@ Status Assign(Graph& graph, const Machine& machine, const Predicate& is_to_be_qu
     }
     if (!node->device.empty()) continue;
     refused.push_back(node);
-    refusals.push_back(StrFormat("%s: %s", Describe(*node), Join(node->notes, "; ")));
+    refusals.push_back(Formatted("%s: %s", Describe(*node), Join(node->notes, "; ")));
   }
   if (refusals.empty()) return OkStatus();
   Status error =

@@ -114,7 +114,7 @@ void StopSharing(Schedule& schedule) {
 }
 
 std::string NameOf(const ScheduledLayer& scheduled) {
-  return StrFormat("%s %s", scheduled.info.op, Quoted(scheduled.info.name));
+  return Formatted("%s %s", scheduled.info.op, Quoted(scheduled.info.name));
 }
 
 class Assembler {
@@ -153,9 +153,9 @@ class Assembler {
     std::ranges::stable_sort(steps, std::greater(), [&](size_t step) { return uses[step].during; });
     std::vector<std::string> names;
     for (const size_t step : std::span(steps).first(std::min(steps.size(), kMostNamed))) {
-      names.push_back(StrFormat("%s (%d bytes)", NameOf(schedule_.layers[step]), uses[step].during));
+      names.push_back(Formatted("%s (%d bytes)", NameOf(schedule_.layers[step]), uses[step].during));
     }
-    if (steps.size() > kMostNamed) names.push_back(StrFormat("%d more", steps.size() - kMostNamed));
+    if (steps.size() > kMostNamed) names.push_back(Formatted("%d more", steps.size() - kMostNamed));
     return TooLarge(
         "the network needs %d bytes of memory, over the --memory-limit of %d, because of %s. Raise the limit, or use a "
         "smaller input or fewer channels there",

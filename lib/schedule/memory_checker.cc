@@ -21,7 +21,7 @@ class Checker {
     KILN_RETURN_IF_ERROR(WithContext(CheckStep({.writes = problem_.inputs}, false), "setting the inputs"));
     for (size_t i = 0; i < problem_.steps.size(); ++i) {
       const Status status = CheckStep(problem_.steps[i], layout_.elided[i]);
-      if (!status.ok()) return WithContext(status, StrFormat("step %d", i));
+      if (!status.ok()) return WithContext(status, Formatted("step %d", i));
     }
     return OkStatus();
   }

@@ -88,7 +88,7 @@ TEST_CASE("eight threads compile different networks and share one program", "[th
 
   const auto work = [&](size_t index) {
     Job job;
-    const std::string shape = StrFormat("1x1x28x%d", job.sample_width = 28 + 4 * static_cast<int64_t>(index));
+    const std::string shape = Formatted("1x1x28x%d", job.sample_width = 28 + 4 * static_cast<int64_t>(index));
     const bool compiled =
         job.Compile({{"target", index % 2 == 0 ? "cpu" : "k210"}, {"input-shape", shape.c_str()}}) == KILN_OK;
     std::vector<float> image(784, static_cast<float>(index) / 8), logits(10);

@@ -107,7 +107,7 @@ TEST_CASE("several inputs take a path each, or one folder with an entry for each
 
 TEST_CASE("folders are matched to a labels file, however it was saved") {
   const TempDir dir;
-  for (const char* folder : {"café", "Traffic_Light", "zebra"}) dir.Write(StrFormat("set/%s/0.bin", folder), Pixels(8));
+  for (const char* folder : {"café", "Traffic_Light", "zebra"}) dir.Write(Formatted("set/%s/0.bin", folder), Pixels(8));
   const Dataset dataset = Must(Open(dir / "set", kVector));
   ExpectError(dataset.Labels(""), {"Traffic_Light/0.bin", "--labels"});
 

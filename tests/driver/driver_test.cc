@@ -82,7 +82,7 @@ TEST_CASE("a compile reports each stage and sample, dumps each pass, and gives t
   std::string stages;
   size_t samples = 0;
   const CompileHooks hooks{
-      .on_stage = [&](Stage stage) { stages += StrFormat("%s ", Name(stage)); },
+      .on_stage = [&](Stage stage) { stages += Formatted("%s ", Name(stage)); },
       .on_calibration = [&](size_t done, size_t total) { samples += done == samples + 1 && total == 50 ? 1 : 0; }};
   const Artifact first = Must(CompileFile(Demo("model.onnx"), options, hooks));
   CHECK(stages == "parsed optimized quantized adapted generated ");

@@ -10,14 +10,23 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
   const bool warps = GENERATE(false, true);
   TestGraph g;
   g.Out(g.Conv(g.In({1, 3, 16, 16}, Layout::kNchw), 7, Same(3, 2)), Layout::kNchw);
-  CompileOptions options = Options({{"output-name", "net.kmodel"}, {"normalize", "n1to1"}, {"frame", "40x30"}, {"frame-format", "rgb565"},
-      {"detect", "box,objectness,classes"}, {"strides", "2"}, {"score", "sigmoid(objectness) * softmax(class)"},
-      {"box-centre", "(cell + t) * stride"}, {"box-size", "exp(t) * 2 * stride"}, {"score-threshold", "0.3"}});
+  CompileOptions options = Options({{"output-name", "net.kmodel"},
+                                    {"normalize", "n1to1"},
+                                    {"frame", "40x30"},
+                                    {"frame-format", "rgb565"},
+                                    {"detect", "box,objectness,classes"},
+                                    {"strides", "2"},
+                                    {"score", "sigmoid(objectness) * softmax(class)"},
+                                    {"box-centre", "(cell + t) * stride"},
+                                    {"box-size", "exp(t) * 2 * stride"},
+                                    {"score-threshold", "0.3"}});
   Must(warps ? options.Set("warp", "true") : options.Set("fit", "letterbox:114"));
-  const Artifact artifact = Must(Compile(g.graph.Clone(), options, CalibrateOn({{Random({DType::kUInt8, {1, 3, 16, 16}})}})));
+  const Artifact artifact =
+      Must(Compile(g.graph.Clone(), options, CalibrateOn({{Random({DType::kUInt8, {1, 3, 16, 16}})}})));
   const TempDir dir;
   Must(WriteArtifact(artifact, dir / "net.kmodel"));
-  Succeeded(Spawn({KILN_CXX, "-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC", dir / "net_pipeline.c", "-o", dir / "net.so"}));
+  Succeeded(Spawn({KILN_CXX, "-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC",
+                   dir / "net_pipeline.c", "-o", dir / "net.so"}));
   const std::shared_ptr<void> library(dlopen((dir / "net.so").c_str(), RTLD_NOW), dlclose);
 
   const Program whole = Must(WithCallerSteps(Must(Program::Load(artifact.bytes))));
@@ -28,9 +37,11 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
   Tensor planes(artifact.info.inputs[0].type);
   void* make_input = dlsym(library.get(), "net_make_input");
   if (warps) {
-    reinterpret_cast<void (*)(const uint8_t*, const float*, uint8_t*)>(make_input)(inputs[0].bytes().data(), inputs[1].values<float>().data(), planes.mutable_bytes().data());
+    reinterpret_cast<void (*)(const uint8_t*, const float*, uint8_t*)>(make_input)(
+        inputs[0].bytes().data(), inputs[1].values<float>().data(), planes.mutable_bytes().data());
   } else {
-    reinterpret_cast<void (*)(const uint8_t*, uint8_t*)>(make_input)(inputs[0].bytes().data(), planes.mutable_bytes().data());
+    reinterpret_cast<void (*)(const uint8_t*, uint8_t*)>(make_input)(inputs[0].bytes().data(),
+                                                                     planes.mutable_bytes().data());
   }
   const Tensor head = RunFile(artifact.bytes, {&planes, 1})[0];
   const float* heads = head.values<float>().data();
@@ -39,14 +50,16 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
     int class_index;
     float box[4];
   } list[256];
-  const int count = reinterpret_cast<int (*)(const float* const*, float, Detection*, int*)>(dlsym(library.get(), "net_detect"))(&heads, 0.3F, list, nullptr);
+  const int count = reinterpret_cast<int (*)(const float* const*, float, Detection*, int*)>(
+      dlsym(library.get(), "net_detect"))(&heads, 0.3F, list, nullptr);
 
   REQUIRE(count > 3);
   REQUIRE(count == expected[1].values<int32_t>()[0]);
   for (int64_t i = 0; i < count; ++i) {
     const auto& [score, class_index, box] = list[i];
     const std::span<const float> row = expected[0].values<float>().subspan(6 * i, 6);
-    ExpectClose(Floats({6}, {box[0], box[1], box[2], box[3], score, static_cast<float>(class_index)}), Floats({6}, {row.begin(), row.end()}), 1e-5);
+    ExpectClose(Floats({6}, {box[0], box[1], box[2], box[3], score, static_cast<float>(class_index)}),
+                Floats({6}, {row.begin(), row.end()}), 1e-5);
   }
 }
 

@@ -96,7 +96,7 @@ class Comparison {
 // The pictures that the peers were measured on: every 17th class of the evaluation set, and the photos.
 Paths MixedPictures() {
   Paths paths = {"photos"};
-  for (int label = 0; label < 1000; label += 2 * 17) paths.push_back(StrFormat("imagenet/eval/%d", label));
+  for (int label = 0; label < 1000; label += 2 * 17) paths.push_back(Formatted("imagenet/eval/%d", label));
   return paths;
 }
 
@@ -115,8 +115,8 @@ void CheckClassifiers(const std::string& data, const std::string& target) {
                                                  {"mlperf_kws_hybrid", "kws", ".npy", 0.985},
                                                  {"mobilenet_v1_025_128_f32", "imagenet", "", 0.87}}) {
     INFO(name);
-    Comparison model(data, name, target, StrFormat("%s/calib%s", set, suffix));
-    const std::string eval = StrFormat("%s/eval%s", set, suffix);
+    Comparison model(data, name, target, Formatted("%s/calib%s", set, suffix));
+    const std::string eval = Formatted("%s/eval%s", set, suffix);
     model.Run({eval});
     CHECK(model.Agreement() >= least);
     if (*suffix == '\0') CHECK(model.Top1(eval) >= model.facts["accuracy"]["top1"].get<double>() - 0.015);
@@ -143,7 +143,7 @@ void CheckFaces(const std::string& data, const std::string& target) {
     std::vector<float> boxes = model.actual[sample][1];
     for (size_t i = 0; i < boxes.size(); ++i) boxes[i] *= i % 2 == 0 ? 320 : 240;
     std::vector<bool> explained(scores.size() / 2);
-    for (const Json& face : model.facts["expected_detections"][StrFormat("case_%d", sample)]) {
+    for (const Json& face : model.facts["expected_detections"][Formatted("case_%d", sample)]) {
       double best = 0;
       for (size_t i = 0; i < explained.size(); ++i) {
         const double overlap = BoxOverlap(std::span(boxes).subspan(4 * i, 4), Numbers(face["box"]));
@@ -197,8 +197,8 @@ TEST_CASE("zoo accuracy: classifiers that come quantised agree with themselves o
                                                  {"mobilenet_v1_050_128_qdq", "imagenet", "", 0.9},
                                                  {"mobilenet_v2_100_224_uint8", "imagenet", "", 0.9}}) {
     INFO(name);
-    Comparison model(*data, name, "k210", StrFormat("%s/calib%s", set, suffix));
-    model.Run({StrFormat("%s/eval%s", set, suffix)});
+    Comparison model(*data, name, "k210", Formatted("%s/calib%s", set, suffix));
+    model.Run({Formatted("%s/eval%s", set, suffix)});
     CHECK(model.Agreement() >= least);
   }
 }

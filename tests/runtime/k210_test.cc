@@ -69,7 +69,7 @@ std::set<uint32_t> CheckLayers(const Kmodel& model, const std::string& folder, c
       return std::ranges::any_of(inexact, [&](const Place& place) { return place.Overlaps(read); });
     });
     std::erase_if(inexact, [&](const Place& place) { return place.Overlaps(result); });
-    if (StrFormat("%08x", Crc(board.Read(result).bytes())) == hashes[i]) continue;
+    if (Formatted("%08x", Crc(board.Read(result).bytes())) == hashes[i]) continue;
     REQUIRE((result.type.dtype == DType::kFloat32 && (inherits || UsesLibm(operation))));
     inexact.push_back(result);
   }
@@ -238,7 +238,7 @@ TEST_CASE("the vendor's models match layer by layer, and break no rule of the bo
     CheckLayers(model, folder, input, board);
     Bytes expected;
     for (size_t i = 0; i < model.outputs.size(); ++i) {
-      AppendBytes(expected, Must(ReadFile(StrFormat("%soutput_%s_%d.bin", folder, input, i))));
+      AppendBytes(expected, Must(ReadFile(Formatted("%soutput_%s_%d.bin", folder, input, i))));
     }
     CheckOutputs(model, board, expected);
   }

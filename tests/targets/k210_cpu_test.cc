@@ -43,7 +43,7 @@ std::string Check(const TestGraph& g, const CompileOptions& options, double step
 
 // Of rank 3 or 5, so that the KPU has no part in what reads it.
 Value* ByteInput(TestGraph& g, Shape shape, float scale = 0.05F, int32_t zero_point = 120) {
-  return Must(g.graph.AddInput(StrFormat("q%d", g.graph.inputs().size()),
+  return Must(g.graph.AddInput(Formatted("q%d", g.graph.inputs().size()),
                                {DType::kUInt8, std::move(shape), Quantization::PerTensor(scale, zero_point)}));
 }
 

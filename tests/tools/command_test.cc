@@ -127,7 +127,7 @@ TEST_CASE("zoo models give their reference outputs through the command", "[data]
     Succeeds({"compile", c.model, "-o", dir / "net.kiln"});
     Succeeds({"run", dir / "net.kiln", c.input, "-o", dir / ""});
     std::vector<Tensor> outputs(c.expected.size());
-    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Must(ReadNpy(dir / StrFormat("output_%d.npy", i)));
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Must(ReadNpy(dir / Formatted("output_%d.npy", i)));
     c.Check(outputs);
   }
 }
@@ -137,7 +137,7 @@ TEST_CASE("already quantised classifiers run as integers and keep their top-1 to
   if (!data) return;
   const std::string name = GENERATE("mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_kws_hybrid");
   INFO(name);
-  const std::string folder = StrFormat("%s/zoo/%s/", *data, name);
+  const std::string folder = Formatted("%s/zoo/%s/", *data, name);
   std::vector<std::string> eval = {"eval", folder + "model.tflite", "--data"};
   if (name.starts_with("mlperf_kws")) {
     eval.insert(eval.end(), {*data + "/data/kws/eval.npy", "--labels", *data + "/data/kws/eval_labels.npy"});
@@ -159,8 +159,8 @@ TEST_CASE("a model can be cut at named tensors") {
 TEST_CASE("the generated pages of the manual are current") {
   for (const auto& [command, page] :
        {std::pair{"operators", "operators.md"}, {"options", "options.md"}, {"schema", "config.schema.json"}}) {
-    INFO(StrFormat("To bring it up to date: kiln %s > docs/%s", command, page));
-    CHECK(Succeeds({command}).out == Text(StrFormat("%s/%s", KILN_DOCS_DIR, page)));
+    INFO(Formatted("To bring it up to date: kiln %s > docs/%s", command, page));
+    CHECK(Succeeds({command}).out == Text(Formatted("%s/%s", KILN_DOCS_DIR, page)));
   }
 }
 
@@ -170,7 +170,7 @@ TEST_CASE("both ResNets keep their top-1 to within a point on the simulated K210
   const auto [name, file, mean, deviation] = GENERATE(table<std::string, std::string, std::string, std::string>(
       {{"mlperf_resnet8_f32", "model.tflite", "0", "1"},
        {"resnet20_cifar10_f32", "model.onnx", "123.675,116.28,103.53", "58.395,57.12,57.375"}}));
-  const std::string folder = StrFormat("%s/zoo/%s/", *data, name);
+  const std::string folder = Formatted("%s/zoo/%s/", *data, name);
   const double float_top1 = Json::parse(Text(folder + "model.json"))["accuracy"]["top1"];
   const std::string images = *data + "/data/cifar10/";
   CHECK(Ask({"eval", folder + file, "--mean", mean, "--std", deviation, "--data", images + "eval"})["top1"] ==

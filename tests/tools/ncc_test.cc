@@ -18,7 +18,7 @@ class Shell {
   // $model, $images and $image stand for the demo's files, and the folder is the current one.
   int Ncc(const std::string& arguments) {
     const int status = std::system(
-        StrFormat("cd '%s' && model='%s' images='%s' image='%s' && \"$(dirname '%s')/ncc\" %s >log 2>&1", dir / "",
+        Formatted("cd '%s' && model='%s' images='%s' image='%s' && \"$(dirname '%s')/ncc\" %s >log 2>&1", dir / "",
                   Demo("model.onnx"), Demo("calibration"), Demo(example_["image"]), KILN_COMMAND, arguments)
             .c_str());
     log = AsText(Must(ReadFile(dir / "log")));
@@ -41,7 +41,7 @@ class Shell {
     for (size_t i = 0; i < pictures.size(); ++i) {
       std::vector<float> values = ToVector(Must(pictures.Get(i))[0]);
       for (float& value : values) value = value / 255 * gain + offset;
-      dir.Write(StrFormat("raw/%d/sample", i), AsBytes(values));
+      dir.Write(Formatted("raw/%d/sample", i), AsBytes(values));
     }
   }
 

@@ -39,7 +39,7 @@ class Compilation {
       : arguments_(arguments), graph_(std::move(graph)), source_(InputInfo(graph_)[0]) {}
 
   StatusOr<Artifact> Run() {
-    options_.format = StrFormat("kmodel-v%d", arguments_.kmodel_version);
+    options_.format = Formatted("kmodel-v%d", arguments_.kmodel_version);
     if (arguments_.dump_ir) options_.dump_directory = ".";
     CompileHooks hooks{.on_diagnostic = cli::PrintDiagnostic};
     if (arguments_.quantize) {
@@ -91,7 +91,7 @@ class Compilation {
       }
     }
     if (low == high) return Invalid("%s: every value of every sample is zero", Printable(arguments_.dataset));
-    Note(StrFormat("input bytes 0 to 255 stand for %g to %g, the range of the samples", low, high));
+    Note(Formatted("input bytes 0 to 255 stand for %g to %g, the range of the samples", low, high));
     return ByteScaling{-255 * low / (high - low), 255 / (high - low)};
   }
 
@@ -172,7 +172,7 @@ Status Infer(const Arguments& arguments) {
       return BadUsage("the results would replace the samples, such as %s; choose another folder", Quoted(path));
     }
     if (const auto [earlier, is_new] = written.try_emplace(result, path); !is_new) {
-      Warn(StrFormat("the result for %s replaces that for %s", Quoted(path), Quoted(earlier->second)));
+      Warn(Formatted("the result for %s replaces that for %s", Quoted(path), Quoted(earlier->second)));
     }
     KILN_ASSIGN_OR_RETURN(const Tensor sample, ReadSample(path, arguments, type.shape, type.dtype));
     const Tensor input = type.dtype == DType::kFloat32 ? ToReal(sample, arguments) : sample;

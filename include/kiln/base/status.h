@@ -33,7 +33,7 @@ class FormatSink {
 
 /// As absl::StrFormat, but safe when memory is short.
 template <class... Args>
-std::string StrFormat(const absl::FormatSpec<Args...>& format, const Args&... args) {
+std::string Formatted(const absl::FormatSpec<Args...>& format, const Args&... args) {
   internal::FormatSink sink;
   absl::Format(&sink, format, args...);
   return std::move(sink).Finish();
@@ -42,31 +42,31 @@ std::string StrFormat(const absl::FormatSpec<Args...>& format, const Args&... ar
 /// A model, file or sample breaks the rules of its own format.
 template <class... Args>
 Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::InvalidArgumentError(StrFormat(format, args...));
+  return absl::InvalidArgumentError(Formatted(format, args...));
 }
 
 /// The input is valid, but Kiln or the target cannot handle it.
 template <class... Args>
 Status Unsupported(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::UnimplementedError(StrFormat(format, args...));
+  return absl::UnimplementedError(Formatted(format, args...));
 }
 
 /// The caller's options or arguments are wrong, whatever the model holds.
 template <class... Args>
 Status BadUsage(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::FailedPreconditionError(StrFormat(format, args...));
+  return absl::FailedPreconditionError(Formatted(format, args...));
 }
 
 /// Something does not fit a memory or a stated limit.
 template <class... Args>
 Status TooLarge(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::ResourceExhaustedError(StrFormat(format, args...));
+  return absl::ResourceExhaustedError(Formatted(format, args...));
 }
 
 /// A fault in Kiln, a pass or a target.
 template <class... Args>
 Status InternalError(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::InternalError(StrFormat(format, args...));
+  return absl::InternalError(Formatted(format, args...));
 }
 
 std::string Message(const Status& status);

@@ -158,7 +158,7 @@ class Importer {
     const int64_t type = proto.type().tensor_type().elem_type();
     if (!options_.on_note || !StandsAsFloat32(type)) return;
     options_.on_note(
-        StrFormat("%s %s is declared as %s; using float32", role, Quoted(proto.name()), ElementTypeName(type)));
+        Formatted("%s %s is declared as %s; using float32", role, Quoted(proto.name()), ElementTypeName(type)));
   }
 
   Status ImportInputs(Scope& scope) {
@@ -235,7 +235,7 @@ class Importer {
     builder_.BeginNode(name);
     const StatusOr<Values> results = ImportNode(node, name, wanted, scope);
     if (!results.ok()) {
-      const std::string version = IsStandardDomain(node.domain()) ? StrFormat(", opset %d", scope.opset) : "";
+      const std::string version = IsStandardDomain(node.domain()) ? Formatted(", opset %d", scope.opset) : "";
       builder_.Refuse(name, Printable(OperatorName(node)) + version, results.status());
       ++refusals_;
     }

@@ -28,7 +28,7 @@ std::vector<std::string> UniqueNames(const schema::SubGraph& subgraph) {
   for (size_t i = 0; i < names.size(); ++i) ++counts[names[i] = NameOf(*subgraph.tensors()->Get(i))];
   for (size_t i = 0; i < names.size(); ++i) {
     if (!names[i].empty() && counts[names[i]] == 1) continue;
-    do names[i] += StrFormat("#%d", i);
+    do names[i] += Formatted("#%d", i);
     while (counts[names[i]]++ > 0);
   }
   return names;
@@ -102,7 +102,7 @@ class Importer final : public ModelScope {
     ++depth_;
     const Status status = ImportAll(frame);
     --depth_;
-    KILN_RETURN_IF_ERROR(WithContext(status, StrFormat("subgraph %d", index)));
+    KILN_RETURN_IF_ERROR(WithContext(status, Formatted("subgraph %d", index)));
     Values outputs;
     for (const int64_t output : ToInts(subgraph->outputs())) {
       KILN_ASSIGN_OR_RETURN(outputs.emplace_back(), Lookup(frame, output));
@@ -221,7 +221,7 @@ class Importer final : public ModelScope {
     const StatusOr<Values> results = ImportNode(frame, proto, FindOperator(CodeOf(*entry), custom_name));
     if (!results.ok()) {
       const std::string op = OperatorName(CodeOf(*entry), custom_name);
-      builder_.Refuse(name, StrFormat("%s, version %d", op, entry->version()), results.status());
+      builder_.Refuse(name, Formatted("%s, version %d", op, entry->version()), results.status());
     }
     for (size_t i = 0; i < outputs.size(); ++i) frame.values[outputs[i]] = results.ok() ? (*results)[i] : nullptr;
     return !results.ok();

@@ -32,7 +32,7 @@ const OperatorRow* FindOperator(schema::BuiltinOperator code, std::string_view c
 std::string OperatorName(schema::BuiltinOperator code, std::string_view custom_name) {
   if (code == schema::BuiltinOperator::CUSTOM && !custom_name.empty()) return Printable(custom_name);
   const std::string name = EnumNameBuiltinOperator(code);
-  return name.empty() ? StrFormat("operator %d", static_cast<int>(code)) : name;
+  return name.empty() ? Formatted("operator %d", static_cast<int>(code)) : name;
 }
 
 }  // namespace tflite_import

@@ -24,7 +24,7 @@ Steps StepsOf(const Options& options) {
 
 Built WeightsAt(const TfliteNode& node, ModelBuilder& builder, size_t index, int64_t rank) {
   KILN_ASSIGN_OR_RETURN(const Value* input, node.input());
-  return Weights(builder, OfRank(node.input(index), rank, StrFormat("weights in input %d", index)),
+  return Weights(builder, OfRank(node.input(index), rank, Formatted("weights in input %d", index)),
                  input->type().dtype);
 }
 

@@ -82,7 +82,7 @@ std::optional<std::string> FindUnwrittenBytes(const Kmodel& model, std::span<con
   }
   const std::optional<std::string> reader = FirstReaderOfUnwrittenBytes(model);
   if (!reader || TrialRun(model, inputs, false) == TrialRun(model, inputs, true)) return std::nullopt;
-  return StrFormat("the outputs depend on bytes that nothing wrote; the first to read any is %s", *reader);
+  return Formatted("the outputs depend on bytes that nothing wrote; the first to read any is %s", *reader);
 }
 
 // ---- Description
@@ -123,15 +123,15 @@ NetInfo DescribeBareModel(const Kmodel& model) {
                .format = std::string(model.version == 3 ? v3::kFormatName : v4::kFormatName),
                .memory = {{"main", model.main_bytes}, {"kpu", KpuRamInUse(model)}}};
   for (const Place& input : model.inputs) {
-    info.inputs.push_back({StrFormat("input_%d", info.inputs.size()), input.type,
+    info.inputs.push_back({Formatted("input_%d", info.inputs.size()), input.type,
                            input.type.rank() == 4 ? Layout::kNchw : Layout::kNone});
   }
   for (const Place& output : model.outputs) {
-    info.outputs.push_back({StrFormat("output_%d", info.outputs.size()), output.type});
+    info.outputs.push_back({Formatted("output_%d", info.outputs.size()), output.type});
   }
   for (const Operation& operation : model.operations) {
     info.steps.push_back(
-        DescribeOperation(operation, StrFormat("%s_%d", model.version == 3 ? "layer" : "node", info.steps.size())));
+        DescribeOperation(operation, Formatted("%s_%d", model.version == 3 ? "layer" : "node", info.steps.size())));
     if (operation.kpu_layer) info.bits = static_cast<int>(8 * model.weight_bytes);
   }
   return info;

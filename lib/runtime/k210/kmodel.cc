@@ -32,7 +32,7 @@ Status DecodeOperations(ByteReader& reader, uint32_t count, std::span<const Oper
     const bool known = type != types.end();
     Decoder decoder(context, bodies[i]);
     decoder.operation().code = table[i].code;
-    decoder.operation().name = known ? std::string(type->name) : StrFormat("0x%x", table[i].code);
+    decoder.operation().name = known ? std::string(type->name) : Formatted("0x%x", table[i].code);
     model.operations.push_back(decoder.operation());
     decoder.Expect(known, "no runtime executes it");
     decoder.Expect((bodies[i].data() - context.file.data()) % 4 == 0, "its body is not at a multiple of 4");
@@ -131,7 +131,7 @@ Status ExplainVersion(uint32_t version) {
 }  // namespace
 
 std::string Kmodel::Describe(size_t operation) const {
-  return StrFormat("%s %d (%s)", version == 3 ? "layer" : "node", operation, operations[operation].name);
+  return Formatted("%s %d (%s)", version == 3 ? "layer" : "node", operation, operations[operation].name);
 }
 
 int64_t Kmodel::heap_bytes() const {

@@ -35,21 +35,21 @@ StatusOr<std::string> Expression(const std::string& text) {
     if (code <= kNumber) {
       stack.push_back(code == kNumber ? FloatLiteral(number) : std::string(kVariables[index]));
     } else if (code < kAdd) {
-      stack.back() = StrFormat("%s(%s)", kFunctions[index - static_cast<size_t>(kNegate)], stack.back());
+      stack.back() = Formatted("%s(%s)", kFunctions[index - static_cast<size_t>(kNegate)], stack.back());
     } else {
       const std::string right = stack.back();
       stack.pop_back();
-      stack.back() = code == kPower ? StrFormat("powf(%s, %s)", stack.back(), right)
-                                    : StrFormat("(%s %s %s)", stack.back(), Name(code), right);
+      stack.back() = code == kPower ? Formatted("powf(%s, %s)", stack.back(), right)
+                                    : Formatted("(%s %s %s)", stack.back(), Name(code), right);
     }
   }
   return stack.back();
 }
 
 std::string FactorOf(const DetPost& post, const ScoreFactor& factor, std::string x) {
-  if (factor.function == ScoreFunction::kSigmoid) x = StrFormat("SIGMOID(%s)", x);
-  if (post.has_two_factors() || factor.power != 1) x = StrFormat("UNIT(%s)", x);
-  return factor.power == 1 ? x : StrFormat("powf(%s, %s)", x, FloatLiteral(factor.power));
+  if (factor.function == ScoreFunction::kSigmoid) x = Formatted("SIGMOID(%s)", x);
+  if (post.has_two_factors() || factor.power != 1) x = Formatted("UNIT(%s)", x);
+  return factor.power == 1 ? x : Formatted("powf(%s, %s)", x, FloatLiteral(factor.power));
 }
 
 std::string_view PixelReader(PixelFormat format) {
@@ -93,7 +93,7 @@ class Writer {
         header_ + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
     // An include has no escapes, so under a name that would need them the header's text stands in its place.
     const bool is_plain = Printable(stem) == stem && stem.find_first_of("\"'\\?") == std::string::npos;
-    const std::string source = (is_plain ? StrFormat("#include \"%s_pipeline.h\"\n", stem) : header) +
+    const std::string source = (is_plain ? Formatted("#include \"%s_pipeline.h\"\n", stem) : header) +
                                named("\n#include <math.h>\n#include <string.h>\n" + source_) + Labels(name);
     std::vector<Companion> files = {{"_pipeline.h"}, {"_pipeline.c"}};
     AppendBytes(files[0].bytes, AsBytes(header));
@@ -104,13 +104,13 @@ class Writer {
  private:
   static void Define(std::string& text, std::initializer_list<std::pair<std::string_view, int64_t>> macros) {
     text += "\n";
-    for (const auto& [name, number] : macros) text += StrFormat("#define %s %d\n", name, number);
+    for (const auto& [name, number] : macros) text += Formatted("#define %s %d\n", name, number);
   }
 
   void WriteTaps(std::string_view name, const Taps& taps) {
-    source_ += StrFormat("static const uint32_t %s[][%d] = {\n", name, 1 + taps.count);
+    source_ += Formatted("static const uint32_t %s[][%d] = {\n", name, 1 + taps.count);
     for (auto entry = taps.table.begin(); entry != taps.table.end(); entry += 1 + taps.count)
-      source_ += StrFormat("    {%s},\n", absl::StrJoin(entry, entry + 1 + taps.count, ", "));
+      source_ += Formatted("    {%s},\n", absl::StrJoin(entry, entry + 1 + taps.count, ", "));
     source_ += "};\n";
   }
 
@@ -121,15 +121,15 @@ class Writer {
                      {"NET_FRAME_HEIGHT", frame.height},
                      {"NET_FRAME_BYTES", ElementCount(frame.shape())},
                      {"NET_INPUT_BYTES", ElementCount(pixels)}});
-    header_ += StrFormat("\n/* From a frame of %s to the planes that the kmodel takes.", Name(frame.format));
+    header_ += Formatted("\n/* From a frame of %s to the planes that the kmodel takes.", Name(frame.format));
     header_ += node.is<WarpAffine>() ? "\n * The 2x3 matrix takes a pixel of the frame to its place in the input. */\n"
                : node.is<Resize>()   ? " It has static buffers, so one core at a time may call it. */\n"
                                      : " */\n";
-    header_ += StrFormat("void net_make_input(const uint8_t* frame, %suint8_t* input);\n",
+    header_ += Formatted("void net_make_input(const uint8_t* frame, %suint8_t* input);\n",
                          node.is<WarpAffine>() ? "const float matrix[6], " : "");
 
     Define(source_, {{"WIDTH", pixels[2]}, {"HEIGHT", pixels[1]}, {"CHANNELS", pixels[3]}});
-    std::string read = StrFormat("  const uint32_t %s;", PixelReader(frame.format));
+    std::string read = Formatted("  const uint32_t %s;", PixelReader(frame.format));
     if (frame.format == PixelFormat::kRgb565 || frame.format == PixelFormat::kRgb565BigEndian)
       read +=
           "\n  const uint32_t r = (word >> 11) * 33 >> 2, g = (word >> 5 & 63) * 65 >> 4, b = (word & 31) * 33 >> 2;";
@@ -170,17 +170,17 @@ class Writer {
     source_ += c::kHeadTypes;
     source_ += "\nstatic const head heads[HEADS] = {\n";
     for (size_t head = 0; head < post->cells.size(); ++head) {
-      source_ += StrFormat("    {%d", post->cells[head]);
+      source_ += Formatted("    {%d", post->cells[head]);
       for (const DetPost::Part part : {DetPost::kBox, DetPost::kKeypoints, DetPost::kObjectness, DetPost::kClasses}) {
         const DetPost::View view = post->view(head, part);
         const std::span<Node* const> outputs = ends_.back.inputs();
-        source_ += StrFormat(", {%d, %d, %d, %d}",
+        source_ += Formatted(", {%d, %d, %d, %d}",
                              std::ranges::find(outputs, &post.input(view.operand)->producer()) - outputs.begin(),
                              view.first, view.cell_stride, view.value_stride);
       }
       constexpr float kNoGeometry[DecodeBoxes::kHeadNumbers] = {};
       const float* numbers = decode ? &decode->heads[head * DecodeBoxes::kHeadNumbers] : kNoGeometry;
-      source_ += StrFormat(", {%s}, %s, {%s}},\n", Pair(numbers), FloatLiteral(numbers[2]), Pair(numbers + 3));
+      source_ += Formatted(", {%s}, %s, {%s}},\n", Pair(numbers), FloatLiteral(numbers[2]), Pair(numbers + 3));
     }
     source_ += "};\n";
   }
@@ -191,8 +191,8 @@ class Writer {
     std::string copies;
     for (const auto& [part, name] : {std::pair(DetPost::kBox, "box"), {DetPost::kKeypoints, "keypoints"}}) {
       if (post.sizes[part] == 0) continue;
-      members += StrFormat("  float %s[%d]; /* As the model gives them. */\n", name, post.sizes[part]);
-      copies += StrFormat("  for (int i = 0; i < %d; ++i) out->%s[i] = value(at, at.head->%s, i);\n", post.sizes[part],
+      members += Formatted("  float %s[%d]; /* As the model gives them. */\n", name, post.sizes[part]);
+      copies += Formatted("  for (int i = 0; i < %d; ++i) out->%s[i] = value(at, at.head->%s, i);\n", post.sizes[part],
                           name, name);
     }
     source_ += Fill(c::kRecord, {{"$VALUES", copies}});
@@ -204,14 +204,14 @@ class Writer {
     KILN_ASSIGN_OR_RETURN(const std::string first, Expression(decode.first));
     KILN_ASSIGN_OR_RETURN(const std::string second, Expression(decode.second));
     KILN_ASSIGN_OR_RETURN(const std::string keypoint, Expression(decode.keypoint));
-    std::string members = StrFormat("  float box[4]; /* Left, top, right and bottom, in pixels of the %s. */\n",
+    std::string members = Formatted("  float box[4]; /* Left, top, right and bottom, in pixels of the %s. */\n",
                                     Find<Resize>(ends_.front) ? "frame" : "kmodel's input");
     const int64_t keypoints = post.sizes[DetPost::kKeypoints] / decode.keypoint_size;
     if (keypoints > 0) {
       Define(header_, {{"NET_KEYPOINTS", keypoints}});
       Define(source_, {{"KEYPOINT_SIZE", decode.keypoint_size}});
       members +=
-          StrFormat("  float keypoints[NET_KEYPOINTS][%d]; /* Each starts with x and y. */\n", decode.keypoint_size);
+          Formatted("  float keypoints[NET_KEYPOINTS][%d]; /* Each starts with x and y. */\n", decode.keypoint_size);
     }
     if (decode.bins > 1) Define(source_, {{"BINS", decode.bins}});
     source_ += decode.bins > 1 ? c::kBinnedBoxValue : c::kPlainBoxValue;
@@ -231,13 +231,13 @@ class Writer {
   // Gives the statements that compute `score`. No score is above its objectness, so that is tested first.
   std::string WriteScore(const DetPost& post) {
     const std::string objectness = FactorOf(post, post.objectness, "value(at, at.head->objectness, 0)");
-    if (post.sizes[DetPost::kClasses] == 0) return StrFormat("      const float score = %s;", objectness);
+    if (post.sizes[DetPost::kClasses] == 0) return Formatted("      const float score = %s;", objectness);
     Define(source_, {{"FIRST_CLASS", post.first_class()}, {"CLASS_VALUES", post.sizes[DetPost::kClasses]}});
     source_ += Fill(c::kBestClass,
                     {{"$SOFTMAX", std::string(post.classes.function == ScoreFunction::kSoftmax ? c::kSoftmax : "")},
                      {"$FACTOR", FactorOf(post, post.classes, "x")}});
     if (!post.has_two_factors()) return "      const float score = class_factor(at, &chosen);";
-    return StrFormat(
+    return Formatted(
         "      float score = %s;\n      if (score < threshold) continue;\n      score *= class_factor(at, &chosen);",
         objectness);
   }
@@ -249,18 +249,18 @@ class Writer {
     Define(header_, {{"NET_OUTPUTS", std::ssize(info_.outputs)},
                      {"NET_CLASSES", detector.classes},
                      {"NET_CAPACITY", post->capacity}});
-    header_ += StrFormat("#define NET_SCORE_THRESHOLD (%s)\n", FloatLiteral(detector.score_threshold));
+    header_ += Formatted("#define NET_SCORE_THRESHOLD (%s)\n", FloatLiteral(detector.score_threshold));
     Define(source_, {{"HEADS", std::ssize(post->cells)}});
     WriteHeads(post, decode);
     const std::string score = WriteScore(*post);
     KILN_ASSIGN_OR_RETURN(const std::string members, decode ? WriteDecoder(*post, *decode) : WriteRecord(*post));
     if (nms) {
       Define(source_, {{"PER_CLASS", nms->per_class}});
-      source_ += StrFormat("#define IOU_THRESHOLD %s\n%s", FloatLiteral(nms->iou_threshold), c::kSuppress);
+      source_ += Formatted("#define IOU_THRESHOLD %s\n%s", FloatLiteral(nms->iou_threshold), c::kSuppress);
     }
     source_ += Fill(c::kDetect, {{"$SCORE", score}, {"$COUNT", nms ? "suppress(list, count)" : "count"}});
 
-    header_ += StrFormat("\ntypedef struct {\n  float score;\n  int class_index;\n%s} net_detection;\n", members);
+    header_ += Formatted("\ntypedef struct {\n  float score;\n  int class_index;\n%s} net_detection;\n", members);
     header_ += R"(
 /* Takes what kpu_get_output gives for each output. Fills the list, the best first, and returns the count. `overflow`
  * may be null; it is set to whether more cells passed the threshold than the list holds. */
@@ -273,9 +273,9 @@ int net_detect(const float* const outputs[NET_OUTPUTS], float threshold, net_det
 
   std::string Labels(const std::string& name) const {
     if (!info_.pipeline.detector || info_.pipeline.detector->labels.empty()) return "";
-    std::string text = StrFormat("\nconst char* const %s_labels[] = {\n", name);
+    std::string text = Formatted("\nconst char* const %s_labels[] = {\n", name);
     for (const std::string& label : info_.pipeline.detector->labels)
-      text += StrFormat("    %s,\n", StringLiteral(label));
+      text += Formatted("    %s,\n", StringLiteral(label));
     return text + "};\n";
   }
 

@@ -70,7 +70,7 @@ std::optional<std::string> LackedByV3(Node& node) {
   if (const NodeRef<Binary> binary(node);
       binary && binary->kind != Binary::Kind::kAdd && binary->kind != Binary::Kind::kSub) {
     const auto is_many = [](const Value* value) { return value->type().element_count() > 1; };
-    if (std::ranges::all_of(node.inputs(), is_many)) return StrFormat("%s of two tensors", Name(binary->kind));
+    if (std::ranges::all_of(node.inputs(), is_many)) return Formatted("%s of two tensors", Name(binary->kind));
   }
   return std::nullopt;
 }
@@ -88,7 +88,7 @@ Status Check(const Graph& graph, const TargetSettings& settings) {
   for (Node* node : graph.order()) {
     const std::optional<std::string> lacked = NeedsDevice(*node) ? LackedByV3(*node) : std::nullopt;
     if (lacked && WillRunOnCpu(*node, machine, settings)) {
-      refusals.push_back(StrFormat("%s: v3 has no %s", Describe(*node), *lacked));
+      refusals.push_back(Formatted("%s: v3 has no %s", Describe(*node), *lacked));
     }
   }
   if (refusals.empty()) return OkStatus();
@@ -109,7 +109,7 @@ StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
   }
 
   if (profile.firmware->v4 == Firmware::V4::kNone) {
-    profile.way_to_v4 = StrFormat("choose another firmware than %s, which loads only v3", profile.firmware->name);
+    profile.way_to_v4 = Formatted("choose another firmware than %s, which loads only v3", profile.firmware->name);
   } else if (settings.weight_bits == 16) {
     profile.way_to_v4 = "leave out --weights-bits 16, which only v3 has";
   } else if (settings.format == v3::kFormatName) {

@@ -32,7 +32,7 @@ StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, b
   info.memory[kMainSpace].bytes = model.main_bytes;
   Estimate(model, written.steps, info.steps);
   if (model.heap_bytes() > 0) {
-    info.notes.push_back(StrFormat("the runtime also allocates %d bytes on each run, to copy a dense layer's weights",
+    info.notes.push_back(Formatted("the runtime also allocates %d bytes on each run, to copy a dense layer's weights",
                                    model.heap_bytes()));
   }
 
@@ -46,7 +46,7 @@ StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, b
   if (model.ram_bytes() > profile.budget) {
     const bool fits_stripped = model.ram_bytes() - std::ssize(trailer) <= profile.budget;
     return profile.OverBudget(
-        StrFormat("a file of %d and working memory of %d%s", model.file_bytes, model.ram_bytes() - model.file_bytes,
+        Formatted("a file of %d and working memory of %d%s", model.file_bytes, model.ram_bytes() - model.file_bytes,
                   fits_stripped ? " (it would fit with --strip)" : ""),
         model.ram_bytes());
   }

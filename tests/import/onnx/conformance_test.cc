@@ -25,7 +25,7 @@ constexpr double kRelativeTolerance = 1e-3;
 constexpr double kAbsoluteTolerance = 1e-7;
 
 StatusOr<Tensor> ReadData(const fs::path& folder, std::string_view role, size_t index) {
-  KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(folder / StrFormat("test_data_set_0/%s_%d.pb", role, index)));
+  KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(folder / Formatted("test_data_set_0/%s_%d.pb", role, index)));
   kiln_onnx::TensorProto proto;
   if (!proto.ParseFromString(std::string(AsText(bytes)))) return Invalid("it is not a tensor");
   return onnx_import::ReadTensor(proto);
@@ -40,7 +40,7 @@ bool Matches(const Tensor& actual, const Tensor& expected) {
 }
 
 void CheckOutputs(const fs::path& folder, Tensors outputs) {
-  CHECK_FALSE(fs::exists(folder / StrFormat("test_data_set_0/output_%d.pb", outputs.size())));
+  CHECK_FALSE(fs::exists(folder / Formatted("test_data_set_0/output_%d.pb", outputs.size())));
   for (size_t output = 0; output < outputs.size(); ++output) {
     CAPTURE(output);
     CHECK(Matches(outputs[output], Must(ReadData(folder, "output", output))));

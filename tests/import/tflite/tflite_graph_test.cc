@@ -67,7 +67,7 @@ TEST_CASE("the error for a TFLite detector's tail suggests a cut that works") {
   m.Add<schema::AddOptions>(CUSTOM, {boxes, scores, anchors}, 0, {}, "TFLite_Detection_PostProcess");
   const Status refusal = ImportModel(m.File()).status();
   ExpectError(refusal, {"(TFLite_Detection_PostProcess, version 1)"});
-  CHECK(Message(refusal).ends_with(StrFormat("add --output '%s#1' --output '%s#2'", name, name)));
+  CHECK(Message(refusal).ends_with(Formatted("add --output '%s#1' --output '%s#2'", name, name)));
 
   const Graph graph = m.Import({.outputs = {name + "#2", name + "#1"}});
   CHECK(Must(Evaluate(graph, std::vector{Floats({2}, {2, 3})})) ==

@@ -45,7 +45,7 @@ class TfliteModel {
     std::ranges::replace(shape, -1, 1);
     const auto quantization =
         schema::CreateQuantizationParametersDirect(builder, &tensor.scales, &tensor.zero_points, 0, tensor.axis);
-    const std::string name = tensor.name.value_or(StrFormat("t%d", tensors_.size()));
+    const std::string name = tensor.name.value_or(Formatted("t%d", tensors_.size()));
     tensors_.push_back(schema::CreateTensorDirect(builder, &shape, tensor.type, buffers_.size() - 1, name.c_str(),
                                                   quantization, tensor.is_variable, tensor.sparsity, &signature));
     return static_cast<int>(tensors_.size()) - 1;

@@ -227,7 +227,7 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
     }
     info.macs += part.info.macs;
     info.notes.insert(info.notes.end(), part.info.notes.begin(), part.info.notes.end());
-    names.push_back(StrFormat("%s %s", part.info.op, Quoted(part.info.name)));
+    names.push_back(Formatted("%s %s", part.info.op, Quoted(part.info.name)));
   }
   info.notes.push_back("in bands of rows: " + Join(names, ", "));
   layer.arguments = step.Write();

@@ -125,12 +125,12 @@ class BodyWriter {
 
   template <class... Arguments>
   void Do(const absl::FormatSpec<Arguments...>& format, const Arguments&... arguments) {
-    Line(StrFormat(format, arguments...) + ";");
+    Line(Formatted(format, arguments...) + ";");
   }
 
   template <class... Arguments>
   void Try(const absl::FormatSpec<Arguments...>& format, const Arguments&... arguments) {
-    Line("if (!" + StrFormat(format, arguments...) + ") return false;");
+    Line("if (!" + Formatted(format, arguments...) + ") return false;");
     can_fail_ = true;
   }
 
@@ -244,9 +244,9 @@ class BodyWriter {
     for (size_t index = 0; index < step.layers.size(); ++index) {
       Call layer{step.calls[index].kernel, step.calls[index].arguments, {}, {"Place{band.output}"}, call.scratch, true};
       for (int i = 0; i < step.layers[index].operand_count; ++i) {
-        layer.inputs.push_back(StrFormat("Source{band.inputs[%d]}", i));
+        layer.inputs.push_back(Formatted("Source{band.inputs[%d]}", i));
       }
-      Line(StrFormat("  %sif (layer == %d) {", index == 0 ? "" : "} else ", index));
+      Line(Formatted("  %sif (layer == %d) {", index == 0 ? "" : "} else ", index));
       indent_ += 4;
       Write(layer);
       indent_ -= 4;
@@ -271,7 +271,7 @@ std::string Shapes(const std::vector<Shape>& shapes) {
 }  // namespace
 
 std::string AddressOf(const Buffer& buffer) {
-  return StrFormat("m.%s(%d)", buffer.space == Buffer::kConstants ? "weights" : "arena", buffer.offset);
+  return Formatted("m.%s(%d)", buffer.space == Buffer::kConstants ? "weights" : "arena", buffer.offset);
 }
 
 StatusOr<StepCode> WriteSteps(const Plan& plan) {
@@ -293,13 +293,13 @@ StatusOr<StepCode> WriteSteps(const Plan& plan) {
     if (body.text().empty()) continue;
     // Out of line, a step has its own name in a profile and adds only its own frame to the stack.
     functions +=
-        StrFormat("// %s %s: %s to %s\n[[gnu::noinline]] %s Step%d(Memory m) {\n%s%s}\n\n", info.op,
+        Formatted("// %s %s: %s to %s\n[[gnu::noinline]] %s Step%d(Memory m) {\n%s%s}\n\n", info.op,
                   StringLiteral(info.name), Shapes(info.input_shapes), Shapes(info.output_shapes),
                   body.can_fail() ? "bool" : "void", index, body.text(), body.can_fail() ? "  return true;\n" : "");
     calls +=
-        body.can_fail() ? StrFormat("  if (!Step%d(m)) return false;\n", index) : StrFormat("  Step%d(m);\n", index);
+        body.can_fail() ? Formatted("  if (!Step%d(m)) return false;\n", index) : Formatted("  Step%d(m);\n", index);
   }
-  return StepCode{StrFormat("%sbool RunSteps([[maybe_unused]] Memory m) {\n%s  return true;\n}\n", functions, calls),
+  return StepCode{Formatted("%sbool RunSteps([[maybe_unused]] Memory m) {\n%s  return true;\n}\n", functions, calls),
                   Initializer(forms)};
 }
 

@@ -77,18 +77,18 @@ class $Net::WithArena : public $Net {
 )";
 
 std::string Macros(const std::string& role, const std::vector<Port>& ports) {
-  std::string text = StrFormat("#define %s_COUNT %d\n", role, ports.size());
+  std::string text = Formatted("#define %s_COUNT %d\n", role, ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
-    text += StrFormat("#define %s_%d_BYTES %d  // %s\n", role, i, ports[i].buffer.bytes, Summary(ports[i].info));
+    text += Formatted("#define %s_%d_BYTES %d  // %s\n", role, i, ports[i].buffer.bytes, Summary(ports[i].info));
   }
   return text;
 }
 
 std::string Constants(const Port& port) {
   const TensorType& type = port.info.type;
-  std::string text = StrFormat("\n  // %s\n", Summary(port.info));
+  std::string text = Formatted("\n  // %s\n", Summary(port.info));
   const auto add = [&](std::string_view kind, std::string_view suffix, const std::string& value) {
-    text += StrFormat("  static constexpr %s k%s%s = %s;\n", kind, port.stem, suffix, value);
+    text += Formatted("  static constexpr %s k%s%s = %s;\n", kind, port.stem, suffix, value);
   };
   add("size_t", "Count", Initializer(type.element_count()));
   if (type.rank() > 0) add("int32_t", "Shape[]", Initializer(type.shape));
@@ -105,17 +105,17 @@ std::string Constants(const Port& port) {
 
 std::string InputMembers(const Port& port) {
   std::string text = Constants(port);
-  text += StrFormat("  void set%s(const %s* values);\n", port.stem, port.element());
+  text += Formatted("  void set%s(const %s* values);\n", port.stem, port.element());
   text +=
-      StrFormat("  %s* bufferFor%s();  // To be filled in place of a call of the setter.\n", port.element(), port.stem);
+      Formatted("  %s* bufferFor%s();  // To be filled in place of a call of the setter.\n", port.element(), port.stem);
   if (port.alias.empty()) return text;
-  return text + StrFormat("  void setInput(const %s* values) { set%s(values); }\n", port.element(), port.stem);
+  return text + Formatted("  void setInput(const %s* values) { set%s(values); }\n", port.element(), port.stem);
 }
 
 std::string OutputMembers(const Port& port) {
-  const std::string text = Constants(port) + StrFormat("  const %s* get%s() const;\n", port.element(), port.stem);
+  const std::string text = Constants(port) + Formatted("  const %s* get%s() const;\n", port.element(), port.stem);
   if (port.alias.empty()) return text;
-  return text + StrFormat("  const %s* getOutput() const { return get%s(); }\n", port.element(), port.stem);
+  return text + Formatted("  const %s* getOutput() const { return get%s(); }\n", port.element(), port.stem);
 }
 
 std::string ClassNames(const NetInfo& info) {
@@ -130,7 +130,7 @@ std::string ClassNames(const NetInfo& info) {
 std::string WriteHeader(const Interface& interface, const NetInfo& info) {
   std::string text = interface.Named(kTop);
   if (interface.has_external_weights) text += interface.Named(kLoadErrors);
-  text += interface.Named(StrFormat("\n#define $NET_ARENA_BYTES %d\n", interface.arena_bytes));
+  text += interface.Named(Formatted("\n#define $NET_ARENA_BYTES %d\n", interface.arena_bytes));
   text += Macros(interface.Named("$NET_INPUT"), interface.inputs);
   text += Macros(interface.Named("$NET_OUTPUT"), interface.outputs);
   text += interface.Named(kRun);
@@ -145,7 +145,7 @@ std::string WriteHeader(const Interface& interface, const NetInfo& info) {
   for (size_t i = 0; i < interface.inputs.size(); ++i) {
     const Port& port = interface.inputs[i];
     if (!port.info.default_value) continue;
-    text += StrFormat("  %s input%d_[k%sCount] = %s;\n", port.element(), i, port.stem, DefaultOf(port));
+    text += Formatted("  %s input%d_[k%sCount] = %s;\n", port.element(), i, port.stem, DefaultOf(port));
   }
   return text + interface.Named(kEnd);
 }

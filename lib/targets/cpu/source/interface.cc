@@ -52,7 +52,7 @@ std::vector<Port> PortsOf(const std::vector<TensorInfo>& tensors, const std::vec
     if (wanted.empty()) wanted = is_the_one ? role : role + std::to_string(i);
     std::string stem = wanted;
     // No name gives a stem with an underscore.
-    if (!(is_the_one && stem == role) && !taken.insert(stem).second) stem += StrFormat("_%s%d", role, i);
+    if (!(is_the_one && stem == role) && !taken.insert(stem).second) stem += Formatted("_%s%d", role, i);
     ports.push_back({tensors[i], buffers[i], stem, is_the_one && stem != role ? role : ""});
   }
   return ports;
@@ -96,8 +96,8 @@ std::string Interface::Named(std::string_view text) const {
 
 std::string Summary(const TensorInfo& tensor) {
   std::string text = StringLiteral(tensor.name) + ": " + ToString(tensor.type);
-  if (tensor.layout != Layout::kNone) text += StrFormat(", %s", Name(tensor.layout));
-  if (tensor.pixel_coding != PixelCoding::kPlain) text += StrFormat(", %s", Name(tensor.pixel_coding));
+  if (tensor.layout != Layout::kNone) text += Formatted(", %s", Name(tensor.layout));
+  if (tensor.pixel_coding != PixelCoding::kPlain) text += Formatted(", %s", Name(tensor.pixel_coding));
   if (!tensor.normalization.mean.empty()) text += ", pixels that the model normalises";
   if (tensor.default_value) text += ", optional";
   return text;

@@ -203,13 +203,13 @@ std::string KernelsFor(std::string_view code, std::string_view forms) {
   const auto enter = [&](const std::string& next) {
     if (next == guard) return;
     if (!guard.empty()) text += "#endif\n\n";
-    if (!next.empty()) text += StrFormat("#if defined(%s)\n\n", next);
+    if (!next.empty()) text += Formatted("#if defined(%s)\n\n", next);
     guard = next;
   };
   for (const Declaration& declaration : Declarations()) {
     if (!needed.contains(declaration.name)) continue;
     enter(declaration.guard);
-    text += declaration.name == "kForms" ? StrFormat("inline constexpr Forms kForms = %s;\n", forms) : declaration.text;
+    text += declaration.name == "kForms" ? Formatted("inline constexpr Forms kForms = %s;\n", forms) : declaration.text;
     text += "\n";
   }
   enter("");
@@ -220,7 +220,7 @@ std::string EnumeratorOf(std::string_view type, size_t code) {
   const std::vector<std::string_view> tokens =
       Tokens(std::ranges::find(Declarations(), type, &Declaration::name)->text);
   const auto first = static_cast<size_t>(std::ranges::find(tokens, "{") - tokens.begin()) + 1;
-  return StrFormat("%s::%s", type, tokens.at(first + 2 * code));
+  return Formatted("%s::%s", type, tokens.at(first + 2 * code));
 }
 
 }  // namespace kiln::cpu

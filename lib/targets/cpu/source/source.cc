@@ -81,33 +81,33 @@ uint64_t ModelHash(const Plan& plan) {
 
 std::string WeightAccess(const Plan& plan, const Interface& interface) {
   if (!interface.has_external_weights) return interface.Named(kInternalWeights);
-  return StrFormat("\nconstexpr uint64_t kModelHash = 0x%016X, kWeightBytes = %d;\n", ModelHash(plan),
+  return Formatted("\nconstexpr uint64_t kModelHash = 0x%016X, kWeightBytes = %d;\n", ModelHash(plan),
                    plan.constants.size()) +
-         StrFormat("constexpr std::size_t kTensorBytes = %d;\n", interface.tensor_bytes) +
+         Formatted("constexpr std::size_t kTensorBytes = %d;\n", interface.tensor_bytes) +
          interface.Named(kLoadedWeights);
 }
 
 std::string RunFunction(const Interface& interface) {
   std::string text = "\nint Run([[maybe_unused]] const void* const* inputs, void* const* outputs, void* arena) {\n";
   text += "  if (const int error = Check(arena)) return error;\n";
-  text += StrFormat("  if (%soutputs == nullptr) return $NET_BAD_ARGUMENT;\n",
+  text += Formatted("  if (%soutputs == nullptr) return $NET_BAD_ARGUMENT;\n",
                     interface.inputs.empty() ? "" : "inputs == nullptr || ");
   text += "  const Memory m = MemoryOf(arena);\n";
   for (size_t i = 0; i < interface.inputs.size(); ++i) {
     const Port& port = interface.inputs[i];
-    std::string source = StrFormat("inputs[%d]", i);
+    std::string source = Formatted("inputs[%d]", i);
     if (port.info.default_value) {
-      text += StrFormat("  static constexpr %s kDefault%d[] = %s;\n", port.element(), i, DefaultOf(port));
-      source = StrFormat("%s != nullptr ? %s : kDefault%d", source, source, i);
+      text += Formatted("  static constexpr %s kDefault%d[] = %s;\n", port.element(), i, DefaultOf(port));
+      source = Formatted("%s != nullptr ? %s : kDefault%d", source, source, i);
     } else if (port.buffer.bytes > 0) {
-      text += StrFormat("  if (%s == nullptr) return $NET_BAD_ARGUMENT;\n", source);
+      text += Formatted("  if (%s == nullptr) return $NET_BAD_ARGUMENT;\n", source);
     }
-    text += StrFormat("  Move(%s, %s, %d);\n", AddressOf(port.buffer), source, port.buffer.bytes);
+    text += Formatted("  Move(%s, %s, %d);\n", AddressOf(port.buffer), source, port.buffer.bytes);
   }
   text += "  if (!RunSteps(m)) return $NET_BAD_VALUE;\n";
   for (size_t i = 0; i < interface.outputs.size(); ++i) {
     const Buffer& buffer = interface.outputs[i].buffer;
-    text += StrFormat("  Move(outputs[%d], %s, %d);\n", i, AddressOf(buffer), buffer.bytes);
+    text += Formatted("  Move(outputs[%d], %s, %d);\n", i, AddressOf(buffer), buffer.bytes);
   }
   return interface.Named(text + "  return $NET_OK;\n}\n");
 }
@@ -124,15 +124,15 @@ std::string EntryPoints(const Interface& interface) {
   std::string optional_inputs;
   for (size_t i = 0; i < interface.inputs.size(); ++i) {
     const Port& port = interface.inputs[i];
-    text += StrFormat("\nvoid $Net::set%s(const %s* values) { kiln_model::Move(bufferFor%s(), values, %d); }\n",
+    text += Formatted("\nvoid $Net::set%s(const %s* values) { kiln_model::Move(bufferFor%s(), values, %d); }\n",
                       port.stem, port.element(), port.stem, port.buffer.bytes);
-    text += StrFormat("%s* $Net::bufferFor%s() { return %s; }\n", port.element(), port.stem,
-                      port.info.default_value ? StrFormat("input%d_", i) : address(port));
+    text += Formatted("%s* $Net::bufferFor%s() { return %s; }\n", port.element(), port.stem,
+                      port.info.default_value ? Formatted("input%d_", i) : address(port));
     if (!port.info.default_value) continue;
-    optional_inputs += StrFormat("  kiln_model::Move(%s, input%d_, %d);\n", address(port), i, port.buffer.bytes);
+    optional_inputs += Formatted("  kiln_model::Move(%s, input%d_, %d);\n", address(port), i, port.buffer.bytes);
   }
   for (const Port& port : interface.outputs) {
-    text += StrFormat("\nconst %s* $Net::get%s() const { return %s; }\n", port.element(), port.stem, address(port));
+    text += Formatted("\nconst %s* $Net::get%s() const { return %s; }\n", port.element(), port.stem, address(port));
   }
   return interface.Named(
       text + "\nint $Net::doInference() {\n  if (const int error = kiln_model::Check(arena_)) return error;\n" +
@@ -174,7 +174,7 @@ StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
   for (const std::string& part :
        {"// A neural network, compiled by Kiln: its kernels, then its steps, its entry points and its weights.\n\n" +
             std::string(KernelPreamble()),
-        StrFormat("\n#include \"%s.h\"\n\nnamespace {\nnamespace kiln_model {\n\n", settings.name),
+        Formatted("\n#include \"%s.h\"\n\nnamespace {\nnamespace kiln_model {\n\n", settings.name),
         KernelsFor(model, steps.forms), model + "\n}  // namespace kiln_model\n}  // namespace\n\n",
         EntryPoints(interface)}) {
     AppendBytes(text, AsBytes(part));

@@ -35,7 +35,7 @@ std::vector<std::string> UnconfirmedFeatures(const KpuLayer& layer) {
       {falls, "how a falling slope of the activation table rounds"}};
   std::vector<std::string> notes;
   for (const auto& [is_used, feature] : features) {
-    if (is_used) notes.push_back(StrFormat("unconfirmed on a board: %s", feature));
+    if (is_used) notes.push_back(Formatted("unconfirmed on a board: %s", feature));
   }
   return notes;
 }
