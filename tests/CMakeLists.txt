@@ -23,6 +23,8 @@ target_compile_definitions(kiln_tests PRIVATE
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   target_compile_definitions(kiln_tests PRIVATE KILN_SANITIZED)
 endif()
+set_source_files_properties(released/released_test.cc PROPERTIES
+  COMPILE_DEFINITIONS KILN_RELEASED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/released")
 add_dependencies(kiln_tests kiln_command kiln_ncc)
 catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 

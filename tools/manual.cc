@@ -1,9 +1,10 @@
 #include "manual.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+
+#include "kiln/base/status.h"
 
 namespace kiln::cli {
 namespace {

@@ -1,0 +1,73 @@
+"""How compiling grows with ten times the model or the samples, and how soon it stops when cancelled.
+
+KILN_LIBRARY=build/release/lib/libkiln.so PYTHONPATH=capi/python python bench/scaling.py
+"""
+
+import contextlib
+import itertools
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+import kiln
+
+SHAPE = [1, 64, 32, 32]
+
+
+def network(layers: int) -> bytes:
+    weights = np.random.default_rng(1).normal(0, 0.06, (layers, 64, 64, 3, 3)).astype(np.float32)
+    nodes = []
+    for i in range(layers):
+        nodes.append(helper.make_node("Conv", [f"x{i}", f"w{i}"], [f"sum{i}"], pads=[1] * 4))
+        nodes.append(helper.make_node("Relu", [f"sum{i}"], [f"x{i + 1}"]))
+    x, y = (helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, SHAPE) for i in (0, layers))
+    constants = [numpy_helper.from_array(array, f"w{i}") for i, array in enumerate(weights)]
+    graph = helper.make_graph(nodes, "chain", [x], [y], constants)
+    return bytes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]).SerializeToString())
+
+
+def measure(target: str, layers: int, sample_count: int) -> tuple[float, float, float]:
+    """Seconds, added peak MiB, and the most seconds from a request to cancel until the return."""
+    model = network(layers)
+    pool = np.random.default_rng(2).uniform(-1, 1, (8, *SHAPE)).astype(np.float32)
+    samples = [pool[i % len(pool)] for i in range(sample_count)] or None
+    polls = [time.monotonic()]
+
+    def poll() -> bool:
+        polls.append(time.monotonic())
+        return False
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    kiln.compile(model, {"target": target}, samples=samples, is_cancelled=poll)
+    poll()
+    seconds, added = polls[-1] - polls[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+
+    # The worst moment to ask is just after the poll that begins the longest gap. Unwinding comes on top.
+    gap = max(b - a for a, b in itertools.pairwise(polls))
+    deadline, asked = time.monotonic() + seconds / 3, []
+
+    def is_late() -> bool:
+        asked.append(time.monotonic())
+        return asked[-1] > deadline
+
+    with contextlib.suppress(kiln.Error):
+        kiln.compile(model, {"target": target}, samples=samples, is_cancelled=is_late)
+    return seconds, added / 1024, gap + time.monotonic() - asked[-1]
+
+
+def main() -> None:
+    print("| Target | Layers | Samples | Seconds | Added MiB | Most ms to cancel |\n|---|--:|--:|--:|--:|--:|")
+    sizes = [("cpu", 100, 0), ("cpu", 1000, 0)]
+    sizes += [(target, *size) for target in ("cpu", "k210") for size in ((8, 32), (80, 32), (8, 320))]
+    for size in sizes:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # For its own peak memory.
+            seconds, mebibytes, latency = process.submit(measure, *size).result()
+        print("|", *(f"{cell} |" for cell in size), f"{seconds:.2f} | {mebibytes:.0f} | {latency * 1e3:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
