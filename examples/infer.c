@@ -9,6 +9,10 @@
 
 #include <kiln.h>
 
+#ifndef TARGET
+#define TARGET "cpu"
+#endif
+
 static void check(kiln_error* error) {
   if (error == NULL) return;
   fprintf(stderr, "error: %s\n", kiln_error_get_message(error));
@@ -41,7 +45,7 @@ int main(int argc, char** argv) {
   kiln_options* options = NULL;
   kiln_artifact* artifact = NULL;
   check(kiln_options_create(&options));
-  check(kiln_options_set(options, "target", "cpu"));
+  check(kiln_options_set(options, "target", TARGET));
   check(kiln_compile_file(argv[1], options, NULL, &artifact));
   kiln_options_destroy(options);
 

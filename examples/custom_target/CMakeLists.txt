@@ -19,4 +19,5 @@ target_include_directories(ember_capi INTERFACE $<TARGET_PROPERTY:kiln::capi,INT
 target_link_options(ember_capi PRIVATE LINKER:--version-script=${KILN_EXPORTS_MAP})
 
 add_executable(ember_infer ../infer.c)
+target_compile_definitions(ember_infer PRIVATE TARGET="ember")
 target_link_libraries(ember_infer PRIVATE ember_capi)

@@ -92,7 +92,7 @@ void Check(const std::string& demo, const std::string& target) {
       kiln_options_create(&options) == nullptr && kiln_options_set_json(options, json.c_str(), demo.c_str()) == nullptr,
       "options");
   only_tensors = true;
-  Require(FailEach("compiling", 13,
+  Require(FailEach("compiling", 37,
                    [&] {
                      kiln_artifact_destroy(artifact);
                      return kiln_compile_file(model.c_str(), options, nullptr, &artifact);

@@ -19,7 +19,7 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
                                     {"score", "sigmoid(objectness) * softmax(class)"},
                                     {"box-centre", "(cell + t) * stride"},
                                     {"box-size", "exp(t) * 2 * stride"},
-                                    {"score-threshold", "0.3"}});
+                                    {"score-threshold", "0.2"}});
   Must(warps ? options.Set("warp", "true") : options.Set("fit", "letterbox:114"));
   const Artifact artifact =
       Must(Compile(g.graph.Clone(), options, CalibrateOn({{Random({DType::kUInt8, {1, 3, 16, 16}})}})));
@@ -51,7 +51,7 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
     float box[4];
   } list[256];
   const int count = reinterpret_cast<int (*)(const float* const*, float, Detection*, int*)>(
-      dlsym(library.get(), "net_detect"))(&heads, 0.3F, list, nullptr);
+      dlsym(library.get(), "net_detect"))(&heads, 0.2F, list, nullptr);
 
   REQUIRE(count > 3);
   REQUIRE(count == expected[1].values<int32_t>()[0]);

@@ -61,7 +61,7 @@ TEST_CASE("compare shows where two forms of a network part") {
   Succeeds(CompileDemo(dir / "float.kiln"));
   Succeeds(CompileDemo(dir / "net.kmodel", {"--calibration", Demo("test/0")}));
   const auto compare = [&](const std::string& file) {
-    return Ask({"compare", dir / "parsed.json", dir / file, Demo("test/0/0019.png")});
+    return Ask({"compare", dir / "parsed.json", dir / file, Demo("test/0/0019.png"), "--threshold", "60"});
   };
   Json same = compare("float.kiln"), parted = compare("net.kmodel");
   CHECK(same["layers"].size() > 3);

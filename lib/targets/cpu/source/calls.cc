@@ -27,7 +27,15 @@ using Place = Address<uint8_t>;
 struct Memory {
   uint8_t* arena_start;
   const uint8_t* weights_start;
-  Place arena(std::size_t offset) const { return {arena_start + offset}; }
+  Place arena(std::size_t offset) const {
+    uint8_t* bytes = arena_start + offset;
+#ifdef __GNUC__
+    // Hides that buffers share a base. Otherwise GCC may address one as a multiple of another from a base of zero,
+    // take that for a null pointer, and drop the whole step.
+    __asm__("" : "+r"(bytes));
+#endif
+    return {bytes};
+  }
   Source weights(std::size_t offset) const { return {weights_start + offset}; }
 };
 
