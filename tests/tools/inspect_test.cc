@@ -66,7 +66,7 @@ TEST_CASE("compare shows where two forms of a network part") {
   Json same = compare("float.kiln"), parted = compare("net.kmodel");
   CHECK(same["layers"].size() > 3);
   CHECK(same["parts_at"].is_null());
-  CHECK(parted["parts_at"] == "/stem/stem.0/Conv");
+  CHECK(parted["parts_at"] == 0);
   CHECK(parted["outputs"][0]["snr_db"] > 20);
 }
 
