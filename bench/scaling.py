@@ -66,7 +66,9 @@ def main() -> None:
     for size in sizes:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # For its own peak memory.
             seconds, mebibytes, latency = process.submit(measure, *size).result()
-        print("|", *(f"{cell} |" for cell in size), f"{seconds:.2f} | {mebibytes:.0f} | {latency * 1e3:.0f} |", flush=True)
+        print(
+            "|", *(f"{cell} |" for cell in size), f"{seconds:.2f} | {mebibytes:.0f} | {latency * 1e3:.0f} |", flush=True
+        )
 
 
 if __name__ == "__main__":
