@@ -145,7 +145,9 @@ impl ThreadPool {
     /// `threads` counts the one that calls [`Session::run`].
     pub fn new(threads: usize) -> Result<Self> {
         // SAFETY: it takes no pointer but `out`.
-        unsafe { Handle::new(sys::kiln_thread_pool_destroy, |out| sys::kiln_thread_pool_create(threads, out)).map(Self) }
+        unsafe {
+            Handle::new(sys::kiln_thread_pool_destroy, |out| sys::kiln_thread_pool_create(threads, out)).map(Self)
+        }
     }
 }
 
@@ -200,5 +202,7 @@ impl Dataset {
 /// Where two forms of one network part on these inputs, layer by layer, as `kiln compare --json` prints it.
 pub fn compare(a: &Program, b: &Program, inputs: &[impl AsRef<Path>]) -> Result<String> {
     // SAFETY: the handles and the paths outlive the call.
-    with_paths(inputs, |paths, count| unsafe { owned_text(|out| sys::kiln_compare(a.raw(), b.raw(), paths, count, out)) })
+    with_paths(inputs, |paths, count| unsafe {
+        owned_text(|out| sys::kiln_compare(a.raw(), b.raw(), paths, count, out))
+    })
 }

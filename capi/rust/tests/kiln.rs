@@ -87,7 +87,8 @@ fn a_compile_stops_on_request_and_on_a_panic() -> Result<()> {
     let error = compiler.cancel_if(|| stages.get() == 2).compile_file(MODEL).unwrap_err();
     assert_eq!((error.kind(), stages.get()), (ErrorKind::Cancelled, 2));
 
-    let panic = std::panic::catch_unwind(|| Compiler::new(&options).on_progress(|_, _| panic!("mine")).compile_file(MODEL));
+    let panic =
+        std::panic::catch_unwind(|| Compiler::new(&options).on_progress(|_, _| panic!("mine")).compile_file(MODEL));
     assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"mine"));
     Ok(())
 }
