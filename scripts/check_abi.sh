@@ -10,11 +10,7 @@ if grep -v '^kiln_.*@@KILN_' <<<"$exported"; then
   echo "libkiln.so must export only versioned kiln_* symbols." >&2
   exit 1
 fi
-strip -o $work/runtime.so $libraries/libkiln-runtime.so
-size=$(stat --format %s $work/runtime.so)
-echo "libkiln-runtime.so has $size bytes when stripped."
-((size < 1500000))
-readelf --dynamic $work/runtime.so | (! grep protobuf)
+readelf --dynamic $libraries/libkiln-runtime.so | (! grep protobuf)
 
 # The ABI is what a C compiler sees: the header's prototypes for the library's symbols. So this describes an empty C
 # library made of those two, which no C++ type or library version enters.

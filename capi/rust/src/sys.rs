@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int, c_void};
 macro_rules! opaque {
     ($($name:ident),*) => {$(
         #[repr(C)]
+        #[derive(Debug)]
         pub struct $name([u8; 0]);
     )*};
 }
