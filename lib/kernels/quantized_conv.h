@@ -50,7 +50,8 @@ class QuantizedConvolver {
     };
 
     // First the windows that can be read where they lie.
-    windows_ = {input_, window.y.size, PadTo(length, 4), std::ptrdiff_t{params_.input.row} * window.y.dilation};
+    const auto padded_length = static_cast<std::ptrdiff_t>(PadTo(length, 4));
+    windows_ = {input_, window.y.size, padded_length, std::ptrdiff_t{params_.input.row} * window.y.dilation};
     ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
       rectangle.y.end = in_place_end(rectangle);
       batch_.Add(params_, rectangle, region.rows.begin, kBatchPixels, [](int) {}, flush);
