@@ -1,6 +1,6 @@
 // Classifies a drawing with the demo model as generated source. It runs on a desktop, and bare-metal on a Cortex-M4.
-#include <stdio.h>
-#include <string.h>
+#include <cstdio>
+#include <cstring>
 
 #include "fashion.h"
 

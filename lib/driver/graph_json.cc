@@ -91,7 +91,7 @@ int64_t ToInteger(const Json& json) {
 
 const Json& List(const Json& json) {
   if (!json.is_array()) throw std::invalid_argument(Formatted("a list is expected, not a %s", json.type_name()));
-  return json;
+  return json;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass parts of a document.
 }
 
 const Json& ListIfPresent(const Json& json, const char* key) {

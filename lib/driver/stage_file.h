@@ -30,7 +30,7 @@ bool IsStageFile(ByteView file);
 StatusOr<Bytes> WriteStageFile(const Checkpoint& checkpoint);
 
 /// The graph has passed Verify.
-StatusOr<Checkpoint> ReadStageFile(ByteView file);
+StatusOr<Checkpoint> ReadStageFile(ByteView bytes);
 
 /// Each node is a step. No buffer is placed yet, so memory is the most that is live at once.
 StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint);

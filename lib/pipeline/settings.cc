@@ -291,9 +291,8 @@ StatusOr<Settings> Settings::Of(const OptionValues& values, const Fit& fit) {
     KILN_ASSIGN_OR_RETURN(const Option* option, Set(s, key, value));
     if (option->for_detectors && !values.contains("detect")) return BadUsage("--%s needs --detect", key);
   }
-  if (values.contains("resize") && (s.warp || !s.frame)) {
-    return BadUsage(s.warp ? "--warp is always bilinear; leave out --resize" : "--resize needs --frame");
-  }
+  if (values.contains("resize") && s.warp) return BadUsage("--warp is always bilinear; leave out --resize");
+  if (values.contains("resize") && !s.frame) return BadUsage("--resize needs --frame");
   if (!s.detects()) return s;
 
   if (const auto score = values.find("score"); score != values.end()) {

@@ -13,8 +13,9 @@ inline constexpr double kCyclesPerElement = 0.2;
 /// Of one call. Reading the weights costs about as much as two more pixels, or two more tiles in each batch of them.
 inline double Cycles(const kernels::ConvParams& p) {
   const int tile = RowGranule(p);
-  const auto tiles = static_cast<double>(kernels::PadTo(p.window.y.output, tile) / tile) *
-                     static_cast<double>(kernels::PadTo(p.window.x.output, tile) / tile) * p.window.batch;
+  const int64_t rows = kernels::PadTo(p.window.y.output, tile) / tile;
+  const int64_t columns = kernels::PadTo(p.window.x.output, tile) / tile;
+  const auto tiles = static_cast<double>(rows) * static_cast<double>(columns) * p.window.batch;
   const double batches = IsWinograd(p) ? std::ceil(tiles / p.winograd_tiles) : 1;
   const double per_panel = static_cast<double>(PanelSteps(p)) * (p.quantized != 0 ? 0.3 : 1) + 4.0 * tile * tile;
   return (tiles + 2 * batches) * static_cast<double>(TableColumns(p)) / kernels::kPanelWidth * per_panel;

@@ -113,7 +113,7 @@ std::string InputMembers(const Port& port) {
 }
 
 std::string OutputMembers(const Port& port) {
-  const std::string text = Constants(port) + Formatted("  const %s* get%s() const;\n", port.element(), port.stem);
+  std::string text = Constants(port) + Formatted("  const %s* get%s() const;\n", port.element(), port.stem);
   if (port.alias.empty()) return text;
   return text + Formatted("  const %s* getOutput() const { return get%s(); }\n", port.element(), port.stem);
 }
