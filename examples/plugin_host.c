@@ -11,12 +11,19 @@
 
 #include <kiln.h>
 
-#define FUNCTIONS(X)                                                                              \
-  X(kiln_abi_version)                                                                             \
-  X(kiln_options_create)                                                                          \
-  X(kiln_options_set)                                                                             \
-  X(kiln_options_destroy) X(kiln_compile_file) X(kiln_artifact_get_size) X(kiln_artifact_destroy) \
-      X(kiln_error_get_code) X(kiln_error_get_message) X(kiln_error_destroy)
+/* clang-format off */
+#define FUNCTIONS(X) \
+  X(kiln_abi_version) \
+  X(kiln_options_create) \
+  X(kiln_options_set) \
+  X(kiln_options_destroy) \
+  X(kiln_compile_file) \
+  X(kiln_artifact_get_size) \
+  X(kiln_artifact_destroy) \
+  X(kiln_error_get_code) \
+  X(kiln_error_get_message) \
+  X(kiln_error_destroy)
+/* clang-format on */
 
 typedef struct Library {
   void* handle;
