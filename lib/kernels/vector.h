@@ -31,6 +31,7 @@
 
 #include "kernels/params.h"
 
+// NOLINTBEGIN(readability-redundant-typename): generated source is C++17, which needs it.
 namespace kiln::kernels {
 
 template <class T>
@@ -171,3 +172,4 @@ void ForEachRun(const Loops& loops, const Body& body) {
 }
 
 }  // namespace kiln::kernels
+// NOLINTEND(readability-redundant-typename)
