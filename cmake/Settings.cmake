@@ -15,7 +15,12 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initial
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # When optimising, GCC 12 raises these falsely inside std::optional, std::string and std::vector.
   add_compile_options(-Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds)
+else()
+  # Clang raises this inside libstdc++ 12's own std::stable_sort.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
+# So that the linker can leave out of the runtime-only library what only the compiler calls.
+add_compile_options(-ffunction-sections -fdata-sections)
 # A fused multiply-add rounds once, so only kernels that ask for one by name may use it.
 add_compile_options(-ffp-contract=off)
 

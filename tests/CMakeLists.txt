@@ -36,7 +36,8 @@ add_test(NAME "a failed allocation is an error, and a run makes none"
 
 # Without libFuzzer it only replays files.
 add_executable(kiln_fuzz fuzz/fuzz.cc)
-target_link_libraries(kiln_fuzz PRIVATE kiln::compiler ZLIB::ZLIB)
+target_link_libraries(kiln_fuzz PRIVATE kiln::compiler)
+target_include_directories(kiln_fuzz SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   target_compile_definitions(kiln_fuzz PRIVATE KILN_LIBFUZZER)
   target_link_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)

@@ -26,7 +26,9 @@ std::string_view Name(Diagnostic::Severity severity) {
 
 Status Blame(Status error, std::string_view node, std::string_view message) {
   absl::Cord lines = error.GetPayload(kBlamed).value_or(absl::Cord());
-  lines.Append(Formatted("%s\t%s\n", Escape(node), Escape(message)));
+  // Not the overload for a temporary, which Clang 18 and later mangle otherwise than the GCC that built Abseil.
+  const std::string line = Formatted("%s\t%s\n", Escape(node), Escape(message));
+  lines.Append(line);
   error.SetPayload(kBlamed, std::move(lines));
   return error;
 }

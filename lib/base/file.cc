@@ -1,5 +1,6 @@
 #include "kiln/base/file.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -13,6 +14,7 @@
 
 #include <unistd.h>
 
+#include "base/large_bytes.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -90,11 +92,16 @@ StatusOr<Bytes> ReadFile(const std::string& path) {
     if (!file) return FileError(path, "read", errno);
 
     // A pipe has no size, so the size is only a first guess.
+    constexpr size_t kLeastRead = 4096;
     std::error_code unknown;
-    const uintmax_t expected = fs::file_size(path, unknown);
+    const uintmax_t size = fs::file_size(path, unknown);
+    const size_t expected = unknown ? 0 : size;
     Bytes bytes;
-    for (size_t want = unknown ? 4096 : expected + 1; bytes.size() + want <= kMaxFileBytes; want = bytes.size()) {
+    if (expected < kMaxFileBytes) bytes.reserve(expected + kLeastRead);
+    while (std::max(bytes.size(), expected) < kMaxFileBytes) {
+      CancellationPoint();
       const size_t start = bytes.size();
+      const size_t want = std::clamp(bytes.capacity() - start, kLeastRead, kBytesBetweenPolls);
       bytes.resize(start + want);
       bytes.resize(start + std::fread(bytes.data() + start, 1, want, file.get()));
       if (std::ferror(file.get()) != 0) return FileError(path, "read", errno);

@@ -180,7 +180,7 @@ static void to_json(Json& json, const PipelineInfo& pipeline) {
 static void from_json(const Json& json, PipelineInfo& pipeline) {
   json.at("steps").get_to(pipeline.steps);
   json.at("options").get_to(pipeline.options);
-  if (json.contains("detector")) pipeline.detector = json.at("detector").get<PipelineInfo::Detector>();
+  if (json.contains("detector")) from_json(json.at("detector"), pipeline.detector.emplace(PipelineInfo::Detector{}));
 }
 
 static void to_json(Json& json, const Tag& tag) { json = {{"name", tag.name}, {"consequence", tag.consequence}}; }

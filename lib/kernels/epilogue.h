@@ -83,8 +83,8 @@ class Finisher {
   void Stream(Interval rows, int width, int first_pixel, std::ptrdiff_t channel, Lanes lanes,
               const Produce& produce) const {
     if (!kForms.depthwise_tails || !has_tail_) {
-      return produce(rows, {0, width},
-                     OutputSink<W, Lanes>{this, channel, output_ + first_pixel * output_channels_ + channel, lanes});
+      T* const first = output_ + first_pixel * output_channels_ + channel;
+      return produce(rows, {0, width}, Sink<W, Lanes>{this, channel, lanes, first, nullptr});
     }
     constexpr int kMostPixels = 32;
     alignas(64) float values[kMostPixels * W::kLanes];
@@ -94,7 +94,7 @@ class Finisher {
       some.end = Least(some.begin + most_rows, rows.end);
       for (int column = 0; column < width; column += kMostPixels) {
         const Interval columns = {column, Least(column + kMostPixels, width)};
-        produce(some, columns, TailSink<W>{this, channel, values});
+        produce(some, columns, Sink<W, Lanes>{this, channel, lanes, nullptr, values});
         const int count = some.size() * columns.size();
         for (int i = 0; i < count; ++i) pixels[i] = first_pixel++;
         StoreWithTail<W>(values, pixels, count, channel, {lanes.count});
@@ -116,33 +116,29 @@ class Finisher {
     }
   }
 
-  // A sink is opened inside the kernel's loop function, so that what it needs stays in registers there.
+  // Sums go to the output or, before a tail, to `values`. One type for both halves the number of depthwise loops.
+  // It is opened inside the kernel's loop function, so that what it needs stays in registers there.
   template <class W, class Lanes>
-  struct OutputSink {
+  struct Sink {
     const Finisher* finisher;
     std::ptrdiff_t channel;
-    T* first;
     Lanes lanes;
-
-    auto Open() const {
-      return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), to = first,
-              stride = finisher->output_channels_, some = lanes](W sum) mutable {
-        some.Store(to, Stored(bound(sum), zero));
-        to += stride;
-      };
-    }
-  };
-
-  template <class W>
-  struct TailSink {
-    const Finisher* finisher;
-    std::ptrdiff_t channel;
+    T* output;
     float* values;
 
     auto Open() const {
-      return [bound = finisher->Bounder<W>(channel), to = values](W sum) mutable {
-        bound(sum).Store(to);
-        to += W::kLanes;
+      const bool buffers = kForms.depthwise_tails && values != nullptr;
+      return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
+              buffers, to = buffers ? reinterpret_cast<T*>(values) : output,
+              stride = buffers ? std::ptrdiff_t{sizeof(float) / sizeof(T) * W::kLanes}
+                               : finisher->output_channels_](W sum) mutable {
+        const W bounded = bound(sum);
+        if (buffers) {
+          bounded.Store(reinterpret_cast<float*>(to));
+        } else {
+          some.Store(to, Stored(bounded, zero));
+        }
+        to += stride;
       };
     }
   };

@@ -5,6 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/large_bytes.h"
+
 namespace kiln {
 namespace {
 
@@ -16,10 +18,10 @@ constexpr int64_t kBufferAlignment = 8;
 struct Header {
   char magic[8];
   uint32_t version;
-  uint32_t
-      checksum;  // The low half of the XXH3-64 of everything after the header, which takes less time than reading it.
+  uint32_t checksum;
 };
 
+// XXH3 takes less time than reading the file does.
 uint32_t Checksum(ByteView file) {
   const ByteView body = file.subspan(sizeof(Header));
   return static_cast<uint32_t>(XXH3_64bits(body.data(), body.size()));
@@ -74,7 +76,7 @@ Bytes WriteKilnFile(const Plan& plan) {
     Append(file, step.scratch);
   }
   PadTo(file, kAlignment);  // So that the constants can be used where they lie.
-  AppendBytes(file, plan.constants);
+  AppendLarge(file, plan.constants);
 
   Header header{{}, kVersion, Checksum(file)};
   std::ranges::copy(kMagic, header.magic);

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/large_bytes.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/blame.h"
@@ -187,7 +188,7 @@ class Assembler {
     if (first_use) {
       PadTo(plan_.constants, schedule_.memories.front().alignment);
       entry->second = {Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant.bytes())};
-      AppendBytes(plan_.constants, constant.bytes());
+      AppendLarge(plan_.constants, constant.bytes());
     }
     return entry->second;
   }

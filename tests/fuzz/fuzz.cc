@@ -3,7 +3,8 @@
 #include <cstring>
 #include <new>
 
-#include <zlib.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "kiln/base/file.h"
 #include "kiln/data/image_file.h"
@@ -45,7 +46,7 @@ void RunWithRightChecksum(ByteView bytes) {
   constexpr size_t kChecksumAt = 12, kHeaderBytes = 16;
   if (bytes.size() < kHeaderBytes) return;
   Bytes file(bytes.begin(), bytes.end());
-  const auto checksum = static_cast<uint32_t>(crc32_z(0, file.data() + kHeaderBytes, file.size() - kHeaderBytes));
+  const auto checksum = static_cast<uint32_t>(XXH3_64bits(file.data() + kHeaderBytes, file.size() - kHeaderBytes));
   std::memcpy(&file[kChecksumAt], &checksum, sizeof(checksum));
   Run(file);
 }

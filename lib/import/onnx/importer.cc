@@ -2,13 +2,13 @@
 // *_operators.cc files.
 #include "import/onnx/importer.h"
 
-#include <limits>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "import/cut.h"
 #include "import/onnx/element_types.h"
 #include "import/onnx/functions.h"
+#include "import/onnx/parse.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/values.h"
 #include "kiln/base/text.h"
@@ -354,9 +354,7 @@ class Importer {
 StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   kiln_onnx::ModelProto model;
   // The opsets follow the graph in the file, so a file that is cut between the two parses but has none.
-  if (bytes.size() > std::numeric_limits<int>::max() ||
-      !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph() ||
-      model.opset_import().empty()) {
+  if (!Parse(bytes, model) || !model.has_graph() || model.opset_import().empty()) {
     return Invalid("this is not a whole ONNX or TFLite model: it is truncated, damaged or of another format");
   }
   return Importer(model, options).Run();

@@ -6,12 +6,15 @@
 #include <numeric>
 
 #include "kernels/packing.h"
+#include "kiln/base/cancellation.h"
 
 namespace kiln::cpu {
 namespace {
 
 using kernels::ConvParams;
 using kernels::kPanelWidth;
+
+constexpr size_t kWeightsBetweenPolls = size_t{9} << 14;
 
 // The rows of G in G g G^T. Each evaluates a filter's polynomial at one point, and divides by the product of that
 // point's distances to the others.
@@ -32,7 +35,9 @@ std::vector<std::array<double, 3>> WinogradFilterTransform(int tile) {
 std::vector<float> WinogradWeights(std::span<const float> weights, int tile) {
   const std::vector<std::array<double, 3>> transform = WinogradFilterTransform(tile);
   std::vector<float> transformed;
+  transformed.reserve(weights.size() / 9 * transform.size() * transform.size());
   for (size_t first = 0; first < weights.size(); first += 9) {
+    if (first % kWeightsBetweenPolls == 0) CancellationPoint();
     const float* g = &weights[first];
     for (const std::array<double, 3>& y : transform) {
       const auto column = [&](int x) { return y[0] * g[x] + y[1] * g[3 + x] + y[2] * g[6 + x]; };
