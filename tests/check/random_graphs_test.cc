@@ -8,7 +8,7 @@ namespace {
 
 size_t Scaled(size_t count) {
   const char* scale = std::getenv("KILN_TEST_SCALE");
-  return scale == nullptr ? count : count * std::stoul(scale);
+  return scale == nullptr ? count : static_cast<size_t>(std::ceil(static_cast<double>(count) * std::stod(scale)));
 }
 
 }  // namespace
