@@ -1,7 +1,4 @@
-"""How compiling grows with ten times the model or the samples, and how soon it stops when cancelled.
-
-KILN_LIBRARY=build/release/lib/libkiln.so PYTHONPATH=capi/python python bench/scaling.py
-"""
+"""How compiling grows with ten times the model or the samples, and how soon it stops when cancelled."""
 
 import contextlib
 import itertools

@@ -14,6 +14,16 @@ kiln_add_layer(runtime USES base kernels)
 find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 
+# libkiln-runtime.so is to stay small, so its files that have no loop over values are built for size.
+target_compile_options(kiln_runtime PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
+set_source_files_properties(base/tensor.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+set_source_files_properties(
+  base/file.cc base/json.cc base/net_info.cc runtime/kiln_program.cc runtime/program.cc
+  runtime/cpu/axis_kernels.cc runtime/cpu/band_kernels.cc runtime/cpu/elementwise_kernels.cc
+  runtime/cpu/window_kernels.cc
+  runtime/k210/inspect.cc runtime/k210/kmodel.cc runtime/k210/kpu_encoding.cc runtime/k210/operation.cc
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # No layer uses a target: they are reached through the registry.
 kiln_add_layer(targets/cpu USES passes pipeline runtime schedule)
 file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.h)

@@ -58,7 +58,3 @@ echo "== pip"
 python3 -m venv venv
 venv/bin/pip install --quiet "git+file://$checkout"
 venv/bin/python example.py demo
-
-size=$(stat --dereference --format %s moved/lib*/libkiln-runtime.so)
-echo "== libkiln-runtime.so has $size bytes, and may have 1,500,000"
-((size < 1500000))

@@ -5,7 +5,7 @@ set_target_properties(kiln_kernels PROPERTIES CXX_STANDARD 17)
 target_compile_options(kiln_kernels PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(kiln_kernels PRIVATE avx2.cc avx512.cc)
-  # Here only processors from before 2013 take the portable path, so it is built for size.
+  # Here only processors without AVX2 take the portable path, so it is built for size.
   set_source_files_properties(portable.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
   set_source_files_properties(avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   # GCC 12's own intrinsics set off the warning. VNNI is written as assembly, so that it appears nowhere else.

@@ -4,7 +4,12 @@
 
 namespace kiln::kernels {
 
-constexpr KernelSet kAvx512Kernels = Instantiate<Avx512>("avx512");
+// Few processors have AVX-512 without VNNI, and a copy of this for them would be a twentieth of the runtime's size.
+static void Avx2Depthwise(const ConvParams& params, const ConvOperands& operands, Region region) {
+  kAvx2Kernels.quantized_conv[static_cast<int>(ConvMethod::kDepthwise)](params, operands, region);
+}
+
+constexpr KernelSet kAvx512Kernels = Instantiate<Avx512, Avx512, Avx2Depthwise>("avx512");
 constexpr KernelSet kAvx512VnniKernels = Instantiate<Avx512, Avx512Vnni>("avx512vnni");
 
 }  // namespace kiln::kernels

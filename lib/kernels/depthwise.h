@@ -78,6 +78,9 @@ class DepthwiseConvolver {
     for (T& element : padding_) element = Arithmetic<V>::Zero(params);
   }
 
+  /// Takes any window, in far less code than Compute.
+  void ComputeWithoutSliding() const { ComputeAs<kAny, kAny, kAny>(); }
+
   template <int kIndex = 0>
   void Compute() const {
     constexpr DepthwiseShape kShape = kDepthwiseShapes[kIndex];
@@ -93,7 +96,9 @@ class DepthwiseConvolver {
   // All channels of a few rows come before the next rows, while those are in the first-level cache.
   template <int kSize, int kStride, int kTerms>
   void ComputeAs() const {
-    using Half = typename V::Half;
+    // Each loop is kilobytes of code, so the rarer remainders share one. All add in the same order.
+    using Half = std::conditional_t<kSize == 3, typename V::Half, V>;
+    constexpr bool kSlidesRemainder = V::kLanes > 4;
     constexpr std::ptrdiff_t kCacheShare = 8192 / sizeof(T);
     const std::ptrdiff_t row_size = std::ptrdiff_t{params_.input.row} * params_.window.y.stride;
     const auto group = static_cast<int>(1 + kCacheShare / (1 + row_size));
@@ -105,8 +110,10 @@ class DepthwiseConvolver {
           Run<V, kSize, kStride, kTerms>(rows, channel, AllLanes<V>{});
         } else if (Half::kLanes < V::kLanes && rest == Half::kLanes) {
           Run<Half, kSize, kStride, kTerms>(rows, channel, AllLanes<Half>{});
-        } else {
+        } else if constexpr (kSlidesRemainder) {
           Run<V, kSize, kStride, kTerms>(rows, channel, FirstLanes<V>{rest});
+        } else {
+          Run<V, kAny, kAny, kAny>(rows, channel, FirstLanes<V>{rest});
         }
       }
     }
@@ -193,15 +200,15 @@ class DepthwiseConvolver {
                                                      Lanes lanes, Sink sink) const {
     using A = Arithmetic<W>;
     const WindowParams window = params_.window;
-    const int terms = A::Terms(params_);
+    const std::ptrdiff_t tap_size = std::ptrdiff_t{A::Terms(params_)} * kPanelWidth;
     auto emit = sink.Open();
     for (int row = rows.begin; row < rows.end; ++row) {
       for (int column = columns.begin; column < columns.end; ++column) {
         auto sum = A::Start(params_, finisher_, channel);
-        const Weight* weights = WeightsOf(channel);
-        for (int top = 0; top < window.y.size; top += kTapRows) {
-          for (int tap = 0; tap < window.x.size; ++tap) {
-            const std::ptrdiff_t x = FirstTap<V>(window.x, column, {tap, 1});
+        for (int tap = 0; tap < window.x.size; ++tap) {
+          const std::ptrdiff_t x = FirstTap<V>(window.x, column, {tap, 1});
+          const Weight* weights = WeightsOf(channel) + tap * tap_size;
+          for (int top = 0; top < window.y.size; top += kTapRows, weights += window.x.size * tap_size) {
             const T* at[kTapRows];
             Unrolled<kTapRows>([&](int i) {
               const std::ptrdiff_t y = FirstTap<V>(window.y, row, {top + i, 1});
@@ -209,8 +216,8 @@ class DepthwiseConvolver {
               at[i] = inside ? input_ + (y * params_.input.row + x * params_.input.pixel + channel) : padding_;
             });
             const auto inputs = A::LoadInputs(at, lanes);
-            for (int term = 0; term < terms; ++term, weights += kPanelWidth)
-              sum = A::Add(inputs, A::LoadWeights(weights), sum);
+            for (std::ptrdiff_t term = 0; term < tap_size; term += kPanelWidth)
+              sum = A::Add(inputs, A::LoadWeights(weights + term), sum);
           }
         }
         emit(A::Finish(sum));

@@ -13,11 +13,11 @@
 namespace kiln::kernels {
 
 /// `Dots` serves the convolutions of bytes, so that two sets that differ only there share the rest of their code.
-template <class V, class Dots = V>
+template <class V, class Dots = V, ConvKernel kByteDepthwise = Depthwise<Dots, QuantizedTaps>>
 constexpr KernelSet Instantiate(const char* name) {
   return {name,
           {Conv<V>, Depthwise<V, FloatTaps>, Winograd<V, 2>, Winograd<V, 4>},
-          {QuantizedConv<Dots>, Depthwise<Dots, QuantizedTaps>},
+          {QuantizedConv<Dots>, kByteDepthwise},
           Pool<V>,
           QuantizedPool<V>,
           Reduce<V>,

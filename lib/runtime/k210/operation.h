@@ -68,11 +68,12 @@ class Decoder {
   Tensor ReadTensor(TensorType type);
 
   /// Each gives the number of elements, which is 0 if the place is not inside its memory.
-  int64_t Input(Place place);
-  int64_t Output(Place place);
+  /// Being cold has the decoders that call them built for size, and the arithmetic that those return for speed.
+  [[gnu::cold]] int64_t Input(Place place);
+  [[gnu::cold]] int64_t Output(Place place);
 
   /// Gives whether all is well so far.
-  bool Require(bool condition, std::string_view fault);
+  [[gnu::cold]] bool Require(bool condition, std::string_view fault);
   void Expect(bool condition, std::string_view hazard);
   void Cost(CpuWork work, int64_t count);
 
