@@ -1,6 +1,7 @@
 // Runs a .kiln file: each step goes to the executor of its device.
 #include <algorithm>
 
+#include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
 #include "kiln/runtime/executor.h"
 #include "kiln/runtime/kiln_file.h"
@@ -75,6 +76,7 @@ class KilnSession final : public Session::Backend {
   Status RunSteps(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Body& run_step) {
     for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i], Writable(plan_.inputs[i]));
     for (size_t i = 0; i < functions_.size(); ++i) {
+      CancellationPoint();  // Calibration runs programs.
       if (const Status status = run_step(i); !status.ok())
         return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
     }

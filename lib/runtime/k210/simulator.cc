@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "kiln/base/cancellation.h"
 #include "kiln/runtime/executor.h"
 #include "runtime/k210/inspect.h"
 
@@ -25,6 +26,7 @@ class Simulation final : public Session::Backend {
     auto step = steps.begin();
     Feed(model_, inputs, board_);
     for (size_t i = 0; i < model_.operations.size(); ++i) {
+      CancellationPoint();
       if (!model_.operations[i].compute) return Unsupported("no K210 runtime executes %s", model_.Describe(i));
       const Operation& operation = model_.operations[i];
       operation.Run(board_);
