@@ -45,6 +45,19 @@ TargetSettings SettingsOf(const Job& job) {
   return settings;
 }
 
+// A layer includes its activation: the functions of one tensor that follow it. Rounding before those would undo the gain.
+bool IsInLayers(const Node& node, const std::vector<std::string>& layers) {
+  constexpr int kLongestLayer = 8;
+  const Node* at = &node;
+  for (int i = 0; i < kLongestLayer && std::ranges::count(layers, at->name) == 0; ++i) {
+    std::vector<const Value*> operands(at->inputs().begin(), at->inputs().end());
+    std::erase_if(operands, [](const Value* operand) { return operand->constant() != nullptr; });
+    if (!at->op().info().elementwise || operands.size() != 1) return false;
+    at = &operands[0]->producer();
+  }
+  return std::ranges::count(layers, at->name) > 0;
+}
+
 class Pipeline {
  public:
   Pipeline(Checkpoint start, const Job& job, StageRunner& stages)
@@ -56,7 +69,7 @@ class Pipeline {
         hooks_(stages.hooks()),
         settings_(SettingsOf(job)) {
     settings_.will_quantize = [this](const Node& node) {
-      return state_.quantizes && std::ranges::count(state_.float_layers, node.name) == 0;
+      return state_.quantizes && !IsInLayers(node, state_.float_layers);
     };
   }
 

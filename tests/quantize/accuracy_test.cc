@@ -229,6 +229,16 @@ TEST_CASE("layers stay in float by name, or as few as meet a bound on the error"
   ExpectError(Compile(graph.Clone(), {.target = target, .quantization = {.max_error = 0.1}}), {"--calibration"});
 }
 
+TEST_CASE("a layer that stays in float keeps its activation in float") {
+  TestGraph g;
+  Value* first = g.Conv(g.In({1, 2, 8, 8}, Layout::kNchw), 4, Same(3), "first");
+  g.Out(g.Conv(g.Add(Unary{Unary::Kind::kTanh}, {first}, "activation"), 4, Same(3), "last"), Layout::kNchw);
+  const Compiled compiled(g.graph, {.target = GENERATE("cpu", "k210"), .quantization = {.float_layers = {"first"}}},
+                          RandomSamples(g.graph, 16));
+  REQUIRE_FALSE(compiled.report.layers.empty());
+  for (const QuantizationReport::Layer& layer : compiled.report.layers) CHECK(layer.name == "last");
+}
+
 TEST_CASE("an already quantised network keeps its scales, and any that must change are reported") {
   TestGraph g;
   const TensorType input{DType::kInt8, {1, 4, 6, 6}, Quantization::PerTensor(0.01F, -7)};

@@ -105,3 +105,7 @@ class ByteReader {
 };
 
 }  // namespace kiln
+
+// With its own allocator a vector fills and frees byte by byte unless optimised. So the library supplies that code, or
+// the linker could take it from a host's debug build for all.
+extern template class std::vector<uint8_t, kiln::AlignedAllocator<uint8_t>>;
