@@ -49,7 +49,11 @@ endif()
 
 find_package(ONNX REQUIRED)
 add_executable(kiln_onnx_host capi/onnx_host.cc)
-target_link_libraries(kiln_onnx_host PRIVATE kiln::shared onnx onnx_proto protobuf::libprotobuf)
+set(onnx_libraries onnx onnx_proto)
+if(TARGET ONNX::onnx) # Newer packages give them a namespace.
+  list(TRANSFORM onnx_libraries PREPEND ONNX::)
+endif()
+target_link_libraries(kiln_onnx_host PRIVATE kiln::shared ${onnx_libraries} protobuf::libprotobuf)
 add_test(NAME "a host with its own libonnx compiles an ONNX model"
   COMMAND kiln_onnx_host ${PROJECT_SOURCE_DIR}/examples/demo/model.onnx)
 

@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <catch2/catch.hpp>
-
+#include "catch.h"
 #include "kiln/driver/compile.h"
 #include "kiln/ir/ops.h"
 #include "kiln/runtime/program.h"

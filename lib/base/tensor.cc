@@ -35,6 +35,7 @@ void ForEachScale(const TensorType& type, const Visit& visit) {
 template <class Visit>
 void ForEachRow(const Shape& shape, const Shape& strides, const Visit& visit) {
   if (shape.empty()) return visit(0, 1, 0);
+  if (shape.back() == 0) return;
   const Shape rows(shape.begin(), shape.end() - 1);
   ForEachIndex(rows, [&](const Shape& index) { visit(Offset(index, strides), shape.back(), strides[rows.size()]); });
 }

@@ -45,7 +45,8 @@ TargetSettings SettingsOf(const Job& job) {
   return settings;
 }
 
-// A layer includes its activation: the functions of one tensor that follow it. Rounding before those would undo the gain.
+// A layer includes its activation: the functions of one tensor that follow it. Rounding before those would undo the
+// gain.
 bool IsInLayers(const Node& node, const std::vector<std::string>& layers) {
   constexpr int kLongestLayer = 8;
   const Node* at = &node;

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <new>
 
+#include <absl/strings/str_replace.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -51,6 +53,10 @@ void RunWithRightChecksum(ByteView bytes) {
   Run(file);
 }
 
+void CompileWithoutChecksum(ByteView stage) {
+  CompileAndRun(AsBytes(absl::StrReplaceAll(AsText(stage), {{R"("checksum")", R"("unchecked")"}})));
+}
+
 // The reader that the bytes are meant for. The library decides for itself, so this only keeps the corpora apart.
 std::string_view KindOf(std::string_view text) {
   if (text.starts_with("\x89KILN")) return "kiln";
@@ -65,7 +71,8 @@ std::string_view KindOf(std::string_view text) {
 }
 
 void Read(std::string_view kind, ByteView bytes) {
-  if (kind == "onnx" || kind == "tflite" || kind == "stage") CompileAndRun(bytes);
+  if (kind == "onnx" || kind == "tflite") CompileAndRun(bytes);
+  if (kind == "stage") CompileWithoutChecksum(bytes);
   if (kind == "kiln") RunWithRightChecksum(bytes);
   if (kind == "kmodel") Run(bytes);
   if (kind == "npy") ParseNpy(bytes).IgnoreError();

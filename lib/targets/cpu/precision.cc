@@ -18,17 +18,16 @@ Status MakeUnsigned(Graph& graph, Value* value) {
   const bool recoded = TakesUnsigned(value->producer());
   if (recoded) KILN_RETURN_IF_ERROR(graph.SetEncoding(value, wanted.dtype, wanted.quantization));
 
-  Value* other = nullptr;
-  for (const Use use : std::vector(value->uses().begin(), value->uses().end())) {
+  std::vector<Use> mismatched;
+  for (const Use use : value->uses()) {
     const bool is_parameter = use.node->op().info().has_weights && (use.index == 1 || use.index == 2);
-    if ((TakesUnsigned(*use.node) && !is_parameter) == recoded) continue;
-    if (other == nullptr) {
-      const TensorType& type = recoded ? stored : wanted;
-      KILN_ASSIGN_OR_RETURN(other, graph.Add(Convert{}, {value}, value->producer().name));
-      KILN_RETURN_IF_ERROR(graph.SetEncoding(other, type.dtype, type.quantization));
-    }
-    graph.SetInput(use, other);
+    if ((TakesUnsigned(*use.node) && !is_parameter) != recoded) mismatched.push_back(use);
   }
+  if (mismatched.empty()) return OkStatus();
+  const TensorType& type = recoded ? stored : wanted;
+  KILN_ASSIGN_OR_RETURN(Value* other, graph.Add(Convert{}, {value}, value->producer().name));
+  KILN_RETURN_IF_ERROR(graph.SetEncoding(other, type.dtype, type.quantization));
+  for (const Use use : mismatched) graph.SetInput(use, other);
   return OkStatus();
 }
 
