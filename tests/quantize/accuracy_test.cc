@@ -235,8 +235,7 @@ TEST_CASE("a layer that stays in float keeps its activation in float") {
   g.Out(g.Conv(g.Add(Unary{Unary::Kind::kTanh}, {first}, "activation"), 4, Same(3), "last"), Layout::kNchw);
   const Compiled compiled(g.graph, {.target = GENERATE("cpu", "k210"), .quantization = {.float_layers = {"first"}}},
                           RandomSamples(g.graph, 16));
-  REQUIRE_FALSE(compiled.report.layers.empty());
-  for (const QuantizationReport::Layer& layer : compiled.report.layers) CHECK(layer.name == "last");
+  CHECK(compiled.report.layers.size() == 2);  // Only the last layer's input and result are rounded.
 }
 
 TEST_CASE("an already quantised network keeps its scales, and any that must change are reported") {
