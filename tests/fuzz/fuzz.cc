@@ -54,7 +54,7 @@ void RunWithRightChecksum(ByteView bytes) {
 }
 
 void CompileWithoutChecksum(ByteView stage) {
-  CompileAndRun(AsBytes(absl::StrReplaceAll(AsText(stage), {{R"("checksum")", R"("unchecked")"}})));
+  CompileAndRun(AsBytes(absl::StrReplaceAll(std::string(AsText(stage)), {{R"("checksum")", R"("unchecked")"}})));
 }
 
 // The reader that the bytes are meant for. The library decides for itself, so this only keeps the corpora apart.
