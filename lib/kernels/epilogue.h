@@ -130,7 +130,7 @@ class Finisher {
       const bool buffers = kForms.depthwise_tails && values != nullptr;
       return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
               buffers, to = buffers ? reinterpret_cast<T*>(values) : output,
-              stride = buffers ? std::ptrdiff_t{sizeof(float) / sizeof(T) * W::kLanes}
+              stride = buffers ? std::ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
                                : finisher->output_channels_](W sum) mutable {
         const W bounded = bound(sum);
         if (buffers) {
