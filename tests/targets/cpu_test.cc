@@ -208,7 +208,7 @@ TEST_CASE("a layer that is used many times has its weights stored once") {
   Value* state = g.In({1, 64});
   for (int step = 0; step < 10; ++step) state = g.Add(Dense{}, {state, weights, bias});
   g.Out(state);
-  CHECK(std::ssize(Must(Compile(std::move(g.graph))).bytes) < 2 * weights->type().byte_size());
+  CHECK(std::ssize(Must(Compile(g.graph.Clone())).bytes) < 2 * weights->type().byte_size());
 }
 
 TEST_CASE("a long transpose works in strips") {
