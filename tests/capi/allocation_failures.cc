@@ -44,6 +44,12 @@ int FailEach(const char* what, int stride, const std::function<kiln_error*()>& w
   }
 }
 
+// Each failure costs a compile up to that point, so only some are tried, and KILN_TEST_SCALE times as many.
+int CompilingStride() {
+  const char* scale = std::getenv("KILN_TEST_SCALE");
+  return static_cast<int>(37 / (scale == nullptr ? 1 : std::stod(scale))) | 1;
+}
+
 kiln_error* Run(kiln_session* session) {
   static unsigned char image[28 * 28];
   static float logits[10];
@@ -92,7 +98,7 @@ void Check(const std::string& demo, const std::string& target) {
       kiln_options_create(&options) == nullptr && kiln_options_set_json(options, json.c_str(), demo.c_str()) == nullptr,
       "options");
   only_tensors = true;
-  Require(FailEach("compiling", 37,
+  Require(FailEach("compiling", CompilingStride(),
                    [&] {
                      kiln_artifact_destroy(artifact);
                      return kiln_compile_file(model.c_str(), options, nullptr, &artifact);
