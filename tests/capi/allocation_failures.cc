@@ -123,6 +123,10 @@ void operator delete(void* data, size_t) noexcept { std::free(data); }
 void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }
 void operator delete(void* data, size_t, std::align_val_t) noexcept { std::free(data); }
 
+// Before 3.11.3, nlohmann's constructors drop a half-built value if an allocation fails.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() { return "leak:nlohmann"; }
+
 int main(int argc, char** argv) {
   Require(argc == 2, "usage: allocation_failures DEMO_FOLDER");
   Check(argv[1], "cpu");
