@@ -123,7 +123,7 @@ void operator delete(void* data, size_t) noexcept { std::free(data); }
 void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }
 void operator delete(void* data, size_t, std::align_val_t) noexcept { std::free(data); }
 
-// Before 3.11.3, nlohmann's constructors drop a half-built value if an allocation fails.
+// The constructors of nlohmann 3.11.2 drop a half-built value if an allocation fails.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() { return "leak:nlohmann"; }
 
