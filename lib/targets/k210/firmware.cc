@@ -1,7 +1,5 @@
 #include "targets/k210/firmware.h"
 
-#include <set>
-
 #include <absl/strings/numbers.h>
 
 #include "kiln/base/text.h"
@@ -36,20 +34,6 @@ StatusOr<int64_t> ParseBudget(const std::string& text) {
 
 // ---- What is known before calibration
 
-// Every weight is stored at least once, and every output is float32.
-int64_t LeastRam(const Graph& graph, const TargetSettings& settings) {
-  int64_t bytes = 0;
-  std::set<const Value*> counted;
-  for (const Node* node : graph.order()) {
-    if (node->is<Output>() && counted.insert(node->input()).second) bytes += node->input()->type().byte_size();
-    if (!node->op().info().has_weights || !counted.insert(node->input(1)).second) continue;
-    const int64_t each =
-        settings.will_quantize(*node) ? settings.weight_bits / 8 : SizeOf(node->input(1)->type().dtype);
-    bytes += node->input(1)->type().element_count() * each;
-  }
-  return bytes;
-}
-
 bool WillRunOnCpu(Node& node, const Machine& machine, const TargetSettings& settings) {
   const RegisteredConverter* kpu = machine.converter(kKpu.name, node.op().name());
   if (node.device == kCpu.name || kpu == nullptr) return true;
@@ -77,9 +61,6 @@ std::optional<std::string> LackedByV3(Node& node) {
 
 Status Check(const Graph& graph, const TargetSettings& settings) {
   KILN_ASSIGN_OR_RETURN(const Profile profile, Profile::Of(settings));
-  if (const int64_t bytes = LeastRam(graph, settings); bytes > profile.budget) {
-    return profile.OverBudget("its weights and outputs alone", bytes);
-  }
   if (profile.allows_v4) return OkStatus();
 
   KILN_ASSIGN_OR_RETURN(const Target* target, FindTarget(kCpu.target));
@@ -127,9 +108,6 @@ Status Profile::OverBudget(std::string_view purpose, int64_t bytes) const {
       bytes, purpose, firmware->name, budget);
 }
 
-int64_t FirmwareBudget(const TargetSettings& settings) {
-  return Profile::Of(settings).value_or(Profile{.budget = AllFirmware().front().budget}).budget;
-}
 bool WritesOnlyV3(const TargetSettings& settings) { return !Profile::Of(settings).value_or(Profile{}).allows_v4; }
 bool WritesOnlyV4(const TargetSettings& settings) { return !Profile::Of(settings).value_or(Profile{}).allows_v3; }
 

@@ -23,12 +23,11 @@ struct Profile {
   std::string way_to_v4;
 };
 
-/// These three give the defaults for settings that Profile::Of refuses, which the first pass reports.
-int64_t FirmwareBudget(const TargetSettings& settings);
+/// These two give the defaults for settings that Profile::Of refuses, which the first pass reports.
 bool WritesOnlyV3(const TargetSettings& settings);
 bool WritesOnlyV4(const TargetSettings& settings);
 
-/// Refuses, before calibration, a model that is sure to be too large or to need what its format lacks.
+/// Refuses, before calibration, a model that is sure to need what its format lacks.
 Pass CheckAgainstFirmware(const TargetSettings& settings);
 
 }  // namespace kiln::k210

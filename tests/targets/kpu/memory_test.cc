@@ -105,7 +105,7 @@ TEST_CASE("kpu memory: a kmodel runs in exactly the main memory that it states, 
 
 TEST_CASE("kpu memory: what cannot fit is refused before calibration, with the layer and the bytes") {
   TestGraph g;
-  std::vector<std::string> parts = {"'culprit'", "main memory", "5242880"};
+  std::vector<std::string> parts = {"'culprit'", "main RAM", "5242880"};
   SECTION("a result") {
     g.Out(g.Conv(g.In({1, 3, 240, 240}), 32, {Window::Square({3})}, "culprit"));
     parts.push_back(std::to_string(32 * 238 * 238 * 4));
@@ -117,6 +117,12 @@ TEST_CASE("kpu memory: what cannot fit is refused before calibration, with the l
   CompileHooks hooks{.sample_count = 1};
   hooks.sample = [](size_t) -> StatusOr<std::vector<Tensor>> { return Invalid("calibration began"); };
   ExpectError(Compile(std::move(g.graph), {.target = "k210"}, hooks), parts);
+}
+
+TEST_CASE("kpu memory: float weights that cannot fit are refused with their layer") {
+  TestGraph g;
+  g.Out(g.Conv(g.In({1, 400, 4, 4}), 400, Same(3), "culprit"));
+  ExpectError(Compile(std::move(g.graph), {.target = "k210"}), {"'culprit'", std::to_string(400 * 400 * 9 * 4)});
 }
 
 }  // namespace kiln::test

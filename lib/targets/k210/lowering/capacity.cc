@@ -33,7 +33,6 @@ Status Check(const Graph& graph, const TargetSettings& settings) {
   int64_t weights = 0;
   int64_t outputs = 0;
   std::set<const Value*> counted;
-  bool calibrates = false;
   for (const Node* node : graph.order()) {
     if (node->is<Output>() && node->input()->constant() == nullptr && counted.insert(node->input()).second) {
       outputs += node->input()->type().byte_size();
@@ -41,7 +40,6 @@ Status Check(const Graph& graph, const TargetSettings& settings) {
     }
     if (!NeedsDevice(*node)) continue;
     const bool is_quantized = settings.will_quantize(*node) || node->result()->type().quantization;
-    calibrates |= settings.will_quantize(*node);
     largest_map.Raise(node, MainBytes(*node, is_quantized ? 1 : 4));
     if (!node->op().info().has_weights || !HasConstantWeights(*node) || !counted.insert(node->input(1)).second)
       continue;
@@ -50,15 +48,12 @@ Status Check(const Graph& graph, const TargetSettings& settings) {
     largest_weights.Raise(node, bytes);
   }
 
-  const int64_t budget = FirmwareBudget(settings);
-  if (!calibrates || weights + largest_map.bytes <= budget) return OkStatus();
-  const bool blames_map = largest_map.bytes > weights;
-  const Need& cause = blames_map ? largest_map : largest_weights;
-  return TooLarge(
-      "the network needs at least %d bytes of main memory, and the firmware leaves %d: %d for weights and %d for "
-      "results. The most is for %s, with %d; %s",
-      weights + largest_map.bytes, budget, weights, largest_map.bytes, Describe(*cause.node), cause.bytes,
-      blames_map ? "use a smaller input or fewer channels there" : "use a smaller model");
+  KILN_ASSIGN_OR_RETURN(const Profile profile, Profile::Of(settings));
+  if (weights + largest_map.bytes <= profile.budget) return OkStatus();
+  const Need& cause = largest_map.bytes > weights ? largest_map : largest_weights;
+  return profile.OverBudget(
+      Formatted("its weights and largest results alone, %d of them for %s", cause.bytes, Describe(*cause.node)),
+      weights + largest_map.bytes);
 }
 
 }  // namespace
