@@ -30,6 +30,7 @@ catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 
 # It replaces operator new, so it is a program of its own.
 add_executable(kiln_allocation_failures capi/allocation_failures.cc)
+target_include_directories(kiln_allocation_failures PRIVATE .)
 target_link_libraries(kiln_allocation_failures PRIVATE kiln::shared)
 add_test(NAME "a failed allocation is an error, and a run makes none"
   COMMAND kiln_allocation_failures ${PROJECT_SOURCE_DIR}/examples/demo)

@@ -10,6 +10,8 @@
 
 #include <kiln.h>
 
+#include "scale.h"
+
 namespace {
 
 std::atomic<int64_t> allocations_left = -1;  // Below 0, none fails.
@@ -45,10 +47,7 @@ int FailEach(const char* what, int stride, const std::function<kiln_error*()>& w
 }
 
 // Each failure costs a compile up to that point, so only some are tried, and KILN_TEST_SCALE times as many.
-int CompilingStride() {
-  const char* scale = std::getenv("KILN_TEST_SCALE");
-  return static_cast<int>(37 / (scale == nullptr ? 1 : std::stod(scale))) | 1;
-}
+int CompilingStride() { return static_cast<int>(37 / kiln::test::Scale()) | 1; }
 
 kiln_error* Run(kiln_session* session) {
   static unsigned char image[28 * 28];

@@ -1,15 +1,13 @@
 // Every way of running a graph, on seeded random ones. KILN_TEST_SCALE multiplies their number.
 #include "generated_source.h"
 #include "kiln/check/check.h"
+#include "scale.h"
 #include "targets/cpu_check.h"
 
 namespace kiln::test {
 namespace {
 
-size_t Scaled(size_t count) {
-  const char* scale = std::getenv("KILN_TEST_SCALE");
-  return scale == nullptr ? count : static_cast<size_t>(std::ceil(static_cast<double>(count) * std::stod(scale)));
-}
+size_t Scaled(size_t count) { return static_cast<size_t>(std::ceil(static_cast<double>(count) * Scale())); }
 
 }  // namespace
 
