@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
 
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
@@ -45,18 +46,25 @@ TargetSettings SettingsOf(const Job& job) {
   return settings;
 }
 
+// The operand of an elementwise function of one tensor, or null for any other node.
+const Value* SoleOperand(const Node& node) {
+  if (!node.op().info().elementwise) return nullptr;
+  auto operands = node.inputs() | std::views::filter([](const Value* operand) { return !operand->constant(); });
+  return std::ranges::distance(operands) == 1 ? operands.front() : nullptr;
+}
+
 // A layer includes its activation: the functions of one tensor that follow it. Rounding before those would undo the
-// gain.
+// gain. This is asked while the target is still fusing, so it cannot go by what the target fuses.
 bool IsInLayers(const Node& node, const std::vector<std::string>& layers) {
-  constexpr int kLongestLayer = 8;
+  constexpr int kLongestActivation = 8;  // Keeps a long chain of such functions from costing quadratic time.
+  if (layers.empty()) return false;
   const Node* at = &node;
-  for (int i = 0; i < kLongestLayer && std::ranges::count(layers, at->name) == 0; ++i) {
-    std::vector<const Value*> operands(at->inputs().begin(), at->inputs().end());
-    std::erase_if(operands, [](const Value* operand) { return operand->constant() != nullptr; });
-    if (!at->op().info().elementwise || operands.size() != 1) return false;
-    at = &operands[0]->producer();
+  for (int i = 0; std::ranges::count(layers, at->name) == 0; ++i) {
+    const Value* operand = SoleOperand(*at);
+    if (operand == nullptr || i == kLongestActivation) return false;
+    at = &operand->producer();
   }
-  return std::ranges::count(layers, at->name) > 0;
+  return true;
 }
 
 class Pipeline {

@@ -50,7 +50,7 @@ Status Preprocess(Graph& graph, Node& node, const Normalization& normalization, 
     return Invalid("%s needs %d channels, but it has %d", normalization.bgr ? "--bgr" : "--channel-order", order.size(),
                    channels);
   }
-  const std::vector<Use> uses(node.result()->uses().begin(), node.result()->uses().end());
+  const std::vector<Use> uses = node.result()->CopyUses();
   StatusOr<Value*> value = node.result();
 
   if (!normalization.mean.empty()) {

@@ -34,7 +34,8 @@ StatusOr<bool> RewriteNode(Graph& graph, Node& node, std::span<const Pattern> pa
 
 // Nodes that an edit makes are visited next, so a chain of fusions, or a transpose sinking through the whole graph,
 // takes one sweep.
-Status RewriteToFixedPoint(Graph& graph, std::span<const Pattern> patterns, std::string_view pass_name) {
+Status RewriteToFixedPoint(Graph& graph, std::span<const Pattern> patterns, const NodePredicate& only,
+                           std::string_view pass_name) {
   size_t edits_left = kMaxEditsPerNode * (graph.order().size() + 1);
   for (bool changed = true; std::exchange(changed, false);) {
     std::vector<size_t> pending(graph.order().size());
@@ -42,7 +43,7 @@ Status RewriteToFixedPoint(Graph& graph, std::span<const Pattern> patterns, std:
     while (!pending.empty()) {
       Node* node = graph.node(pending.back());
       pending.pop_back();
-      if (node == nullptr) continue;
+      if (node == nullptr || (only && !only(*node))) continue;
       const size_t first_new_id = graph.id_limit();
       KILN_ASSIGN_OR_RETURN(const bool applied, RewriteNode(graph, *node, patterns));
       if (!applied) continue;
@@ -85,8 +86,10 @@ Status Rewriter::Replace(Node& node, const StatusOr<Value*>& replacement, size_t
   return OkStatus();
 }
 
-Pass RewritePass(std::string name, std::vector<Pattern> patterns) {
-  auto run = [name, list = std::move(patterns)](Graph& graph) { return RewriteToFixedPoint(graph, list, name); };
+Pass RewritePass(std::string name, std::vector<Pattern> patterns, NodePredicate only) {
+  auto run = [name, list = std::move(patterns), filter = std::move(only)](Graph& graph) {
+    return RewriteToFixedPoint(graph, list, filter, name);
+  };
   return {std::move(name), std::move(run)};
 }
 

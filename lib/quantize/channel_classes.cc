@@ -61,8 +61,7 @@ bool HasScalableWeights(const Node& node) {
   return (node.is<Conv2D>() || node.is<Dense>()) && HasConstantWeights(node) && !node.input(1)->type().quantization;
 }
 
-StatusOr<ChannelClasses> ChannelClasses::Trace(const Graph& graph,
-                                               const std::function<bool(const Node&)>& can_rescale) {
+StatusOr<ChannelClasses> ChannelClasses::Trace(const Graph& graph, const NodePredicate& can_rescale) {
   ChannelClasses traced;
   traced.NewClass();
   traced.NewClass();
@@ -70,7 +69,7 @@ StatusOr<ChannelClasses> ChannelClasses::Trace(const Graph& graph,
   return traced;
 }
 
-Status ChannelClasses::Visit(Node& node, const std::function<bool(const Node&)>& can_rescale) {
+Status ChannelClasses::Visit(Node& node, const NodePredicate& can_rescale) {
   const bool one_float_result = node.results().size() == 1 && node.result()->type().dtype == DType::kFloat32 &&
                                 node.result()->type().element_count() > 0;
   std::optional<Tensor> classes;

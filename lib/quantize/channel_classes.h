@@ -5,7 +5,6 @@
 // operands of an add are in one class, for example.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -25,7 +24,7 @@ class ChannelClasses {
 
   /// `can_rescale` is asked of nodes that no factor passes through. If it is true, the node's channels, along axis 1,
   /// start classes of their own, and the caller multiplies them. It must be false for a node with weights.
-  static StatusOr<ChannelClasses> Trace(const Graph& graph, const std::function<bool(const Node&)>& can_rescale);
+  static StatusOr<ChannelClasses> Trace(const Graph& graph, const NodePredicate& can_rescale);
 
   /// Every class is below this.
   size_t limit() const { return sets_.size(); }
@@ -46,7 +45,7 @@ class ChannelClasses {
   const std::vector<std::pair<const Value*, float>>& bounded() const { return bounded_; }
 
  private:
-  Status Visit(Node& node, const std::function<bool(const Node&)>& can_rescale);
+  Status Visit(Node& node, const NodePredicate& can_rescale);
   StatusOr<std::optional<Tensor>> PassThrough(Node& node);
   StatusOr<std::optional<Tensor>> PassThroughMove(const Node& node);
   std::optional<Tensor> PassThroughBinary(Node& node);

@@ -103,7 +103,7 @@ class Encoder {
                {weights.ViewAs({weights.dtype(), weights.shape(), new_filters}), Tensor::Of(bias.shape(), new_bias)});
 
     Value* levels = layer.result();
-    const std::vector<Use> uses(levels->uses().begin(), levels->uses().end());
+    const std::vector<Use> uses = levels->CopyUses();
     KILN_RETURN_IF_ERROR(graph_.SetEncoding(levels, decisions_.activations, Quantization::PerTensor(1, 0)));
     const Reinterpret by_channel{{decisions_.activations, levels->shape(), channels}};
     KILN_ASSIGN_OR_RETURN(Value* real,

@@ -191,7 +191,7 @@ class Equalizer {
     Shape shape(node.result()->shape().size(), 1);
     shape[1] = std::ssize(shifts);
 
-    const std::vector<Use> uses(node.result()->uses().begin(), node.result()->uses().end());
+    const std::vector<Use> uses = node.result()->CopyUses();
     Rewriter rewriter(graph_, node);
     StatusOr<Value*> value = node.result();
     const auto apply = [&](Binary::Kind kind, const std::vector<float>& numbers, float neutral) {

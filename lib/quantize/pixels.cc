@@ -102,7 +102,7 @@ Match FoldNormalize(NodeRef<Conv2D> conv, Rewriter& rewriter) {
                           rewriter.Rebuild(conv, folded, {map, rewriter.Constant(weights), rewriter.Constant(bias)}));
 }
 
-Status Apply(Graph& graph, const Machine& machine, const std::function<bool(const Node&)>& will_quantize) {
+Status Apply(Graph& graph, const Machine& machine, const NodePredicate& will_quantize) {
   // An edit erases only its node and nodes before it, so the rest of the list stays valid.
   for (Node* node : graph.Snapshot()) {
     if (!NeedsDevice(*node) || !NormalizedPixels(node->input())) continue;
@@ -119,7 +119,7 @@ Status Apply(Graph& graph, const Machine& machine, const std::function<bool(cons
 
 }  // namespace
 
-Pass ReadPixelsDirectly(const Machine& machine, std::function<bool(const Node&)> will_quantize) {
+Pass ReadPixelsDirectly(const Machine& machine, NodePredicate will_quantize) {
   return {"read-pixels-directly",
           [&machine, will = std::move(will_quantize)](Graph& graph) { return Apply(graph, machine, will); }};
 }

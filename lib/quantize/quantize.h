@@ -14,7 +14,7 @@ struct QuantizationRequest {
   QuantizationScheme scheme;
   QuantizationOptions options;
   Calibration calibration;
-  std::function<bool(const Node&)> will_quantize = [](const Node&) { return true; };
+  NodePredicate will_quantize = [](const Node&) { return true; };
   bool rank_layers = false;
 };
 

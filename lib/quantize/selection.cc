@@ -12,15 +12,13 @@
 namespace kiln {
 namespace {
 
-using Predicate = std::function<bool(const Node&)>;
-
 bool IsFiniteConstant(const Value* value) {
   Range range = kZeroRange;
   return value->constant() != nullptr && Widen(range, Dequantize(*value->constant()).values<float>());
 }
 
 // Nodes that could run on integers, given what comes before them.
-std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const Predicate& will_quantize) {
+std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const NodePredicate& will_quantize) {
   std::vector<bool> candidate(graph.id_limit());
   const auto arrives_quantized = [&](const Value* value) {
     return value->constant() == nullptr && (candidate[value->producer().id()] || value->type().quantization);
@@ -190,7 +188,7 @@ std::vector<size_t> StoredOperands(const Node& node, const Machine& machine) {
 }
 
 StatusOr<Selection> SelectNodes(const Graph& graph, const Machine& machine, const QuantizationScheme& scheme,
-                                const Predicate& will_quantize) {
+                                const NodePredicate& will_quantize) {
   std::vector<bool> chosen = Candidates(graph, machine, will_quantize);
   DropTrailingNodes(graph, machine, chosen);
   const std::vector<bool> final = Final(graph, chosen);

@@ -31,7 +31,7 @@ struct Selection {
 
 /// Nodes must have devices.
 StatusOr<Selection> SelectNodes(const Graph& graph, const Machine& machine, const QuantizationScheme& scheme,
-                                const std::function<bool(const Node&)>& will_quantize);
+                                const NodePredicate& will_quantize);
 
 /// The operands that a selected node reads as stored integers.
 std::vector<size_t> StoredOperands(const Node& node, const Machine& machine);

@@ -32,7 +32,7 @@ std::vector<Node*> FloatNodes(const Graph& graph, const Machine& machine) {
 // Moves the rounding of a quantised result into a node of its own.
 Status SplitOffEncoding(Graph& graph, Value* value) {
   const TensorType stored = value->type();
-  const std::vector<Use> uses(value->uses().begin(), value->uses().end());
+  const std::vector<Use> uses = value->CopyUses();
   KILN_RETURN_IF_ERROR(graph.SetEncoding(value, DType::kFloat32, std::nullopt));
   KILN_ASSIGN_OR_RETURN(Value* rounded, graph.Add(Convert{}, {value}, value->producer().name));
   for (const Use use : uses) graph.SetInput(use, rounded);

@@ -7,8 +7,6 @@
 namespace kiln {
 namespace {
 
-using Predicate = std::function<bool(const Node&)>;
-
 bool HasQuantizedResults(const Node& node, const Machine& machine) {
   return machine.LayerResult(node)->type().quantization.has_value();
 }
@@ -26,7 +24,7 @@ std::optional<std::string> Objection(const Machine& machine, std::string_view de
   return std::nullopt;
 }
 
-Status Assign(Graph& graph, const Machine& machine, const Predicate& is_to_be_quantized) {
+Status Assign(Graph& graph, const Machine& machine, const NodePredicate& is_to_be_quantized) {
   std::vector<const Node*> refused;
   std::vector<std::string> refusals;
   for (Node* node : graph.order()) {
@@ -57,7 +55,7 @@ Status Assign(Graph& graph, const Machine& machine, const Predicate& is_to_be_qu
 
 }  // namespace
 
-Pass AssignDevices(const Machine& machine, Predicate will_quantize) {
+Pass AssignDevices(const Machine& machine, NodePredicate will_quantize) {
   return {"assign-devices",
           [&machine, will = std::move(will_quantize)](Graph& graph) { return Assign(graph, machine, will); }};
 }

@@ -9,7 +9,7 @@ namespace kiln {
 /// Gives each node the first device whose converter takes it, and notes why earlier ones did not. A node keeps a device
 /// that still takes it. The error lists every node that no device takes. Devices that need quantised tensors are
 /// considered only for nodes that are quantised, or that `will_quantize`, if it is given, says will be.
-Pass AssignDevices(const Machine& machine, std::function<bool(const Node&)> will_quantize = nullptr);
+Pass AssignDevices(const Machine& machine, NodePredicate will_quantize = nullptr);
 
 /// Adds a conversion wherever a node that runs in float reads or writes a quantised tensor.
 Pass IsolateFloatNodes(const Machine& machine);

@@ -14,7 +14,7 @@ Graph Sandwich(bool rounds) {
   RandomGraph random(rounds);
   TestGraph& g = random.g;
   Value* input = g.graph.inputs()[0]->result();
-  const std::vector<Use> uses(input->uses().begin(), input->uses().end());
+  const std::vector<Use> uses = input->CopyUses();
   Value* uneven = UnevenConv(g, input, 3, Same(3), 0.4F);
   for (const Use use : uses) g.graph.SetInput(use, uneven);
   Node& last = *g.graph.outputs()[0];

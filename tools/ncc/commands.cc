@@ -108,7 +108,7 @@ class Compilation {
     }
     scaling_ = {std::round(scaling.mean), scaling.deviation};
     Node& input = *graph_.inputs()[0];
-    const std::vector<Use> uses(input.result()->uses().begin(), input.result()->uses().end());
+    const std::vector<Use> uses = input.result()->CopyUses();
     const auto encoding =
         Quantization::PerTensor(1 / scaling.deviation, static_cast<int32_t>(std::lround(scaling.mean)));
     KILN_RETURN_IF_ERROR(graph_.RedefineInput(input, {{DType::kUInt8, source_.type.shape, encoding}}));

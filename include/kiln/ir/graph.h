@@ -8,6 +8,7 @@
 // A failed operand fails the call that takes it, so nested calls need one check at the end.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -39,6 +40,8 @@ class Value {
   Node& producer() const { return *producer_; }
   /// In no particular order.
   std::span<const Use> uses() const { return uses_; }
+  /// The uses as they are now, to loop over while rewiring.
+  std::vector<Use> CopyUses() const { return uses_; }
   /// Null unless the value is a constant.
   const Tensor* constant() const;
 
@@ -87,6 +90,8 @@ class Node {
   std::vector<size_t> use_slots_;       // Where each input lists this node among its uses, for removal in O(1).
   mutable std::vector<Value> results_;  // Never resized, so a Value's address is stable.
 };
+
+using NodePredicate = std::function<bool(const Node&)>;
 
 /// Whether a device has to run the node: it is not an input, an output or a constant.
 bool NeedsDevice(const Node& node);

@@ -91,7 +91,7 @@ class Pattern {
 };
 
 /// Tries the patterns in order on each node, producers first, until none applies anywhere. Patterns that undo each
-/// other give an error, not a hang.
-Pass RewritePass(std::string name, std::vector<Pattern> patterns);
+/// other give an error, not a hang. With `only`, just the nodes for which it holds are roots.
+Pass RewritePass(std::string name, std::vector<Pattern> patterns, NodePredicate only = {});
 
 }  // namespace kiln

@@ -66,7 +66,7 @@ struct TargetSettings {
   std::map<std::string, std::string, std::less<>> options;
   int weight_bits = 8;
   /// False for every node of a float compile, and for layers that are to stay in float.
-  std::function<bool(const Node&)> will_quantize = [](const Node&) { return false; };
+  NodePredicate will_quantize = [](const Node&) { return false; };
 
   /// The output's name without its folder and suffix, for a format whose files refer to each other.
   std::string name = "net";

@@ -37,7 +37,7 @@ std::optional<float> ScalarOf(const Value* value) {
   return CastTo(Dequantize(*value->constant()), DType::kFloat32).values<float>()[0];
 }
 
-bool EveryReader(const Value* value, const std::function<bool(const Node&)>& accepts) {
+bool EveryReader(const Value* value, const NodePredicate& accepts) {
   std::set<const Value*> seen;
   for (std::vector pending = {value}; !pending.empty();) {
     const std::span<const Use> uses = pending.back()->uses();

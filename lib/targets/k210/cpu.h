@@ -77,7 +77,7 @@ bool HasKmodelElements(const Node& node);
 std::optional<float> ScalarOf(const Value* value);
 
 /// Whether every reader of a value passes `accepts`, looking through those that only move data.
-bool EveryReader(const Value* value, const std::function<bool(const Node&)>& accepts);
+bool EveryReader(const Value* value, const NodePredicate& accepts);
 
 /// A kmodel's shapes have four axes. More fit once axes of size 1 are dropped and neighbours that an op treats alike
 /// are merged.

@@ -6,7 +6,7 @@ namespace {
 
 Status MakeInputNchw(Graph& graph, Node& input) {
   Value* value = input.result();
-  const std::vector<Use> uses(value->uses().begin(), value->uses().end());
+  const std::vector<Use> uses = value->CopyUses();
   KILN_RETURN_IF_ERROR(graph.RedefineInput(input, {Transposed(value->type(), NhwcToNchw()), Layout::kNchw}));
   KILN_ASSIGN_OR_RETURN(Value* original, graph.Add(Transpose{NchwToNhwc()}, {value}, input.name));
   for (const Use use : uses) graph.SetInput(use, original);

@@ -110,8 +110,7 @@ class Lowering {
 
   // Readers elsewhere get a download. Reinterpretations that only the KPU reads are left to die with their readers.
   Status ServeOtherDevices(Value* value) {
-    const std::vector<Use> uses(value->uses().begin(), value->uses().end());
-    for (const Use use : uses) {
+    for (const Use use : value->CopyUses()) {
       if (IsOnKpu(*use.node)) continue;
       if (use.node->is<Reinterpret>() && IsMap(use.node->result())) {
         KILN_RETURN_IF_ERROR(ServeOtherDevices(use.node->result()));
@@ -212,7 +211,7 @@ class Lowering {
   // or a wider canvas, a copy goes first.
   Status LeadWithWholeInput() {
     Value* input = graph_.inputs()[0]->result();
-    const std::vector<Use> uses(input->uses().begin(), input->uses().end());
+    const std::vector<Use> uses = input->CopyUses();
     const auto reads_kpu_ram = [](Use use) { return IsOnKpu(*use.node) && !use.node->is<UploadOp>(); };
     if (graph_.inputs().size() > 1 || uses.empty() || !std::ranges::all_of(uses, reads_kpu_ram)) return OkStatus();
     const Node* first = *std::ranges::find_if(graph_.order(), [](const Node* node) { return node->is<LayerOp>(); });

@@ -11,29 +11,9 @@ namespace {
 // Applies the patterns until none does, to the nodes that are or will be quantised. Layers that stay in float keep the
 // form that suits the CPU.
 Pass RewriteQuantized(std::string name, const TargetSettings& settings, std::vector<Pattern> patterns) {
-  return {
-      std::move(name),
-      [will_quantize = settings.will_quantize, patterns = std::move(patterns)](Graph& graph) -> Status {
-        std::vector<size_t> pending;
-        for (const Node* node : graph.order()) pending.push_back(node->id());
-        std::ranges::reverse(pending);
-        while (!pending.empty()) {
-          Node* node = graph.node(pending.back());
-          pending.pop_back();
-          if (node == nullptr || !NeedsDevice(*node) || !(will_quantize(*node) || node->result()->type().quantization))
-            continue;
-          const std::string subject = Describe(*node);
-          const size_t first_new = graph.id_limit();
-          Rewriter rewriter(graph, *node);
-          for (const Pattern& pattern : patterns) {
-            const Match match = pattern(*node, rewriter);
-            KILN_RETURN_IF_ERROR(WithContext(match.status, subject));
-            if (match.declined.empty()) break;
-          }
-          for (size_t id = graph.id_limit(); id-- > first_new;) pending.push_back(id);
-        }
-        return OkStatus();
-      }};
+  return RewritePass(std::move(name), std::move(patterns), [will_quantize = settings.will_quantize](const Node& node) {
+    return NeedsDevice(node) && (will_quantize(node) || node.result()->type().quantization);
+  });
 }
 
 }  // namespace
