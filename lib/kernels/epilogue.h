@@ -126,12 +126,13 @@ class Finisher {
     T* output;
     float* values;
 
+    bool Buffers() const { return kForms.depthwise_tails && values != nullptr; }
+
     auto Open() const {
-      const bool buffers = kForms.depthwise_tails && values != nullptr;
       return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
-              buffers, to = buffers ? reinterpret_cast<T*>(values) : output,
-              stride = buffers ? std::ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
-                               : finisher->output_channels_](W sum) mutable {
+              buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
+              stride = Buffers() ? std::ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
+                                 : finisher->output_channels_](W sum) mutable {
         const W bounded = bound(sum);
         if (buffers) {
           bounded.Store(reinterpret_cast<float*>(to));

@@ -38,6 +38,16 @@ TEST_CASE("generated source rounds ties as the runtime does") {
     CHECK(GeneratedSource(g.graph, {}, {}, flag).Run(inputs) == outputs);
 }
 
+// Each model's source leaves out other forms of a kernel, which turns conditions into constants that compilers warn of.
+TEST_CASE("generated source has no warning with any form of the depthwise kernel") {
+  const auto [channels, has_tail] = GENERATE(std::pair(16, false), std::pair(5, true));
+  TestGraph g;
+  Value* map = g.Conv(g.In({1, channels, 6, 6}), channels, Same(3, 1, channels));
+  g.Out(has_tail ? g.Add(Unary{Unary::Kind::kSigmoid}, {map}) : map);
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  ExpectClose(GeneratedSource(g.graph, {}, {}, "-march=native").Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
+}
+
 TEST_CASE("any tensor name gives source that compiles, and stays text") {
   const std::vector<std::string> names = {"a.b",
                                           "a/b",
