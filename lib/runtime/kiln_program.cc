@@ -74,7 +74,9 @@ class KilnSession final : public Session::Backend {
  private:
   template <class Body>
   Status RunSteps(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Body& run_step) {
-    for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i], Writable(plan_.inputs[i]));
+    // Not ranges::copy: GCC 12's takes constant bytes one at a time where, as here, it is built for size.
+    for (size_t i = 0; i < inputs.size(); ++i)
+      std::copy_n(inputs[i].data(), inputs[i].size(), Writable(plan_.inputs[i]));
     for (size_t i = 0; i < functions_.size(); ++i) {
       CancellationPoint();  // Calibration runs programs.
       if (const Status status = run_step(i); !status.ok())
