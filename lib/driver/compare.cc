@@ -188,7 +188,10 @@ class Comparer {
   Comparer(const Run& earlier, const Run& later, std::optional<double> threshold_db)
       : earlier_(earlier), later_(later), may_rescale_(earlier.has_integers || later.has_integers) {
     result_.threshold_db = threshold_db.value_or(may_rescale_ ? kQuantizedDecibels : kFloatDecibels);
-    for (const Result& step : earlier.steps) by_size_[step.real.size()].push_back(&step);
+    for (const Result& step : earlier.steps) {
+      by_size_[step.real.size()].push_back(&step);
+      if (!step.name.empty()) final_by_name_[step.name] = &step;
+    }
   }
 
   StatusOr<Comparison> Finish() && {
@@ -212,6 +215,13 @@ class Comparer {
     return std::span(all).subspan(std::clamp<ptrdiff_t>(near - count / 2, 0, std::ssize(all) - count), count);
   }
 
+  // A partial sum may resemble its layer's input, but has not the size of its layer's result.
+  bool IsPartial(const Result& step, const Match& match) const {
+    const auto whole = final_by_name_.find(step.name);
+    return whole != final_by_name_.end() && match.expected <= whole->second &&
+           step.real.size() != whole->second->real.size() && match.agreement.sums.snr_db() < result_.threshold_db;
+  }
+
   void PairStep(const Result& step) {
     CancellationPoint();
     const std::span<const Result* const> candidates = Candidates(step);
@@ -222,7 +232,7 @@ class Comparer {
                            [&](const Result* other) { return !step.name.empty() && other->name == step.name; });
       match = BestMatch(step, namesakes, may_rescale_);
     }
-    if (match.expected == nullptr) {
+    if (match.expected == nullptr || IsPartial(step, match)) {
       ++result_.unpaired;
       return;
     }
@@ -275,6 +285,7 @@ class Comparer {
   const Run &earlier_, &later_;
   bool may_rescale_;
   std::map<int64_t, std::vector<const Result*>> by_size_;
+  std::map<std::string, const Result*> final_by_name_;
   std::map<const Result*, double> last_db_;
   const Result* last_ = nullptr;
   Comparison result_;
