@@ -32,7 +32,7 @@ void Print(const Comparison& comparison) {
   PrintTable(rows);
   absl::PrintF("\n");
   if (std::ranges::any_of(comparison.layers, &Comparison::Pair::rescaled)) {
-    absl::PrintF("* after fitting a scale to each channel, since quantisation changed those or the file has none\n");
+    absl::PrintF("* after fitting a scale and offset to each channel, which quantisation changed or the file lacks\n");
   }
   if (comparison.unpaired > 0) absl::PrintF("%d results have no counterpart, and are left out\n", comparison.unpaired);
 

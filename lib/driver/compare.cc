@@ -40,12 +40,11 @@ struct Channels {
   }
 };
 
-enum class Freedom : uint8_t { kNone, kScale, kScaleAndOffset };
-
 // One way to lay two results over each other.
 struct Alignment {
   Channels actual, expected;
-  Freedom freedom;
+  // Quantisation may scale and centre each channel, and a kmodel does not say how.
+  bool is_fitted;
 };
 
 struct Agreement {
@@ -58,7 +57,7 @@ struct Agreement {
 
 // Least squares for each channel. A rough look takes a few channels and positions only.
 Agreement Measure(const Alignment& pair, bool rough) {
-  const auto& [actual, expected, freedom] = pair;
+  const auto& [actual, expected, is_fitted] = pair;
   const int64_t channel_step = rough ? CeilDiv(actual.count(), 16) : 1;
   const int64_t step = rough ? (actual.positions() / 128) | 1 : 1;
   Agreement result;
@@ -75,8 +74,7 @@ Agreement Measure(const Alignment& pair, bool rough) {
     if (n == 0) continue;
 
     double scale = 1, offset = 0;
-    if (freedom == Freedom::kScale && xy > 0) scale = xy / xx;
-    if (freedom == Freedom::kScaleAndOffset) {
+    if (is_fitted) {
       scale = n * xx > sum_x * sum_x ? (n * xy - sum_x * sum_y) / (n * xx - sum_x * sum_x) : 0;
       offset = (sum_y - scale * sum_x) / n;
     }
@@ -95,12 +93,10 @@ Agreement Measure(const Alignment& pair, bool rough) {
 // The elements in the order in which they lie, and then each pairing of axes that might be the channels.
 std::vector<Alignment> Alignments(const Result& actual, const Result& expected, bool may_rescale) {
   const std::span<const float> x = actual.real.values<float>(), y = expected.real.values<float>();
-  const Freedom freedom = actual.is_raw || expected.is_raw ? Freedom::kScaleAndOffset
-                          : may_rescale                    ? Freedom::kScale
-                                                           : Freedom::kNone;
+  const bool is_raw = actual.is_raw || expected.is_raw;
   const AxisSplit whole{1, 1, actual.real.size()};
-  std::vector<Alignment> all = {{{x, whole}, {y, whole}, Freedom::kNone}};
-  if (freedom == Freedom::kScaleAndOffset && whole.inner > 2) all.push_back({{x, whole}, {y, whole}, freedom});
+  std::vector<Alignment> all = {{{x, whole}, {y, whole}, false}};
+  if (is_raw && whole.inner > 2) all.push_back({{x, whole}, {y, whole}, true});
 
   // A kmodel may not record a shape.
   const auto shape_of = [](const Result& one, const Result& other) {
@@ -112,8 +108,8 @@ std::vector<Alignment> Alignments(const Result& actual, const Result& expected, 
     for (const int64_t axis_b : {int64_t{1}, std::ssize(b) - 1}) {
       if (a[axis_a] != b[axis_b]) continue;
       const Channels from{x, SplitAtAxis(a, axis_a)}, to{y, SplitAtAxis(b, axis_b)};
-      all.push_back({from, to, Freedom::kNone});
-      if (freedom != Freedom::kNone && from.positions() >= kLeastToFit) all.push_back({from, to, freedom});
+      all.push_back({from, to, false});
+      if ((is_raw || may_rescale) && from.positions() >= kLeastToFit) all.push_back({from, to, true});
     }
   }
   return all;
@@ -128,7 +124,7 @@ struct Match {
 // A fit has to halve the noise to be worth its freedom.
 Match Align(const Result& actual, const Result& expected, bool may_rescale, bool rough) {
   const auto cost = [](const Match& match) {
-    return (match.alignment.freedom == Freedom::kNone ? 0 : 3) - match.agreement.sums.snr_db();
+    return (match.alignment.is_fitted ? 3 : 0) - match.agreement.sums.snr_db();
   };
   Match best;
   for (const Alignment& alignment : Alignments(actual, expected, may_rescale)) {
@@ -157,7 +153,7 @@ Comparison::Pair Describe(const Result& actual, const Match& match) {
           match.expected->name,
           match.agreement.sums.snr_db(),
           match.agreement.max_difference,
-          match.alignment.freedom != Freedom::kNone};
+          match.alignment.is_fitted};
 }
 
 struct Run {
@@ -245,13 +241,16 @@ class Comparer {
     seen->second = pair.snr_db;
   }
 
-  // A layer that became several steps is judged by the one that completes it.
+  // A layer that became several steps is judged by the one that completes it, which has its name or its result.
   void DropHelpers() {
     std::vector<Comparison::Pair> kept;
-    std::map<std::string, bool> ends_well;
+    std::map<std::string, bool> layers, results;
     for (const Comparison::Pair& pair : std::vector(result_.layers.rbegin(), result_.layers.rend())) {
-      const bool is_helper =
-          ends_well.try_emplace(pair.name, !IsLow(pair)).first->second && IsLow(pair) && !pair.name.empty();
+      const auto ends_well = [&](std::map<std::string, bool>& verdicts, const std::string& name) {
+        return verdicts.try_emplace(name, !IsLow(pair)).first->second && !name.empty();
+      };
+      const bool layer_ends_well = ends_well(layers, pair.name);
+      const bool is_helper = (ends_well(results, pair.counterpart) || layer_ends_well) && IsLow(pair);
       if (!is_helper) kept.push_back(pair);
     }
     result_.unpaired += result_.layers.size() - kept.size();

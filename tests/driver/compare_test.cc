@@ -3,6 +3,34 @@
 #include "support.h"
 
 namespace kiln::test {
+namespace {
+
+// The layer at which a compiled file parts from a float network.
+std::string Parting(const Graph& graph, const Artifact& artifact, Tensors inputs) {
+  const Program reference = Must(Program::Load(Must(Compile(graph.Clone(), Options({{"no-fusion", "true"}}))).bytes));
+  const Comparison comparison = Must(ComparePrograms(reference, inputs, Must(Program::Load(artifact.bytes)), inputs));
+  return comparison.parts_at ? comparison.layers[*comparison.parts_at].name : "nowhere";
+}
+
+}  // namespace
+
+TEST_CASE("a comparison allows for channels that quantisation has centred") {
+  TestGraph g;
+  Value* far_from_zero =
+      g.Add(Same(3, 1, 8), {g.In({1, 8, 16, 16}), g.RandomConst({8, 1, 3, 3}), g.RandomConst({8}, 20)}, "first");
+  g.Out(g.Conv(far_from_zero, 8, Same(1), "last"));
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  const Artifact artifact = Must(Compile(g.graph.Clone(), {}, CalibrateOn({inputs, RandomInputs(g.graph)})));
+  CHECK(Parting(g.graph, artifact, inputs) == "nowhere");
+}
+
+TEST_CASE("a comparison waits for a concat whose parts are written in place") {
+  TestGraph g;
+  Value* x = g.In({1, 8, 16, 16});
+  Value* first = g.Conv(x, 24, Same(1), "first");
+  g.Out(g.Conv(g.Add(Concat{1}, {first, g.Conv(first, 8, Same(3), "second")}, "both"), 8, Same(1), "last"));
+  CHECK(Parting(g.graph, Must(Compile(g.graph.Clone())), RandomInputs(g.graph)) == "nowhere");
+}
 
 TEST_CASE("a comparison blames a wrong layer, and not the partial sums of a sound one") {
   const Tensor weights = Random({.shape = {64, 64, 1, 1}}), bias({.shape = {64}});
@@ -19,15 +47,9 @@ TEST_CASE("a comparison blames a wrong layer, and not the partial sums of a soun
   const auto height = [](int at) { return static_cast<float>(at % 8 * (7 - at % 8)) / 4; };
   for (int i = 0; i < inputs[0].size(); ++i) inputs[0].mutable_values<float>()[i] += height(i) * height(i / 8);
 
-  const Program kmodel =
-      Must(Program::Load(Must(Compile(network(weights), {.target = "k210"}, CalibrateOn({inputs}))).bytes));
-  const auto parting = [&](Graph graph) {
-    const Program reference = Must(Program::Load(Must(Compile(std::move(graph))).bytes));
-    const Comparison comparison = Must(ComparePrograms(reference, inputs, kmodel, inputs));
-    return comparison.parts_at ? comparison.layers[*comparison.parts_at].name : "nowhere";
-  };
-  CHECK(parting(network(weights)) == "nowhere");
-  CHECK(parting(network(Random(weights.type()))) == "conv");
+  const Artifact kmodel = Must(Compile(network(weights), {.target = "k210"}, CalibrateOn({inputs})));
+  CHECK(Parting(network(weights), kmodel, inputs) == "nowhere");
+  CHECK(Parting(network(Random(weights.type())), kmodel, inputs) == "conv");
 }
 
 }  // namespace kiln::test

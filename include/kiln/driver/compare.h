@@ -19,7 +19,7 @@ struct Comparison {
     /// 200 if they are identical.
     double snr_db = 0;
     double max_difference = 0;
-    /// The figures are after fitting a scale to each channel, since quantisation changed those or the file has none.
+    /// The figures are after fitting a scale and offset to each channel, which quantisation changed or the file lacks.
     bool rescaled = false;
   };
 
