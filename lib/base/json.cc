@@ -1,6 +1,8 @@
 #include "base/json.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <vector>
 
 #include "kiln/base/text.h"
@@ -64,6 +66,21 @@ StatusOr<Json> ParseJson(std::string_view text) {
 }
 
 std::string Dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+
+int64_t ToInteger(const Json& json, int64_t least, int64_t most) {
+  std::optional<int64_t> whole;
+  if (json.is_number_unsigned()) {
+    if (const auto value = json.get_ref<const uint64_t&>(); value <= INT64_MAX) whole = value;
+  } else if (json.is_number_integer()) {
+    whole = json.get_ref<const int64_t&>();
+  } else if (json.is_number_float()) {
+    // Beyond 2^53 a double may not be the number that was written.
+    if (const auto value = json.get<double>(); std::abs(value) <= 0x1p53 && value == std::trunc(value)) whole = value;
+  }
+  if (whole && *whole >= least && *whole <= most) return *whole;
+  throw std::invalid_argument(whole ? Formatted("%d is not from %d to %d", *whole, least, most)
+                                    : "an integer of up to 64 bits is expected, not " + Dump(json));
+}
 
 Status JsonError(const std::exception& error) {
   constexpr size_t kLongest = 300;  // A syntax error quotes the token, which may be megabytes of weights.

@@ -1,6 +1,8 @@
 // JSON from outside, and the JSON forms of the basic types. This header is slow to compile, so few files include it.
 #pragma once
 
+#include <concepts>
+#include <limits>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -15,9 +17,22 @@
 
 namespace kiln {
 
-/// nlohmann::ordered_json but for the last argument, which keeps the specialisation below from reaching a host's own.
+template <class T, class = void>
+struct JsonSerializer : nlohmann::adl_serializer<T> {};
+
+/// The library casts any number to any integer type, which wraps, drops a fraction, or is undefined.
+template <std::integral T>
+  requires(!std::same_as<T, bool>)
+struct JsonSerializer<T> : nlohmann::adl_serializer<T> {
+  static void from_json(const auto& json, T& value) {
+    using Limits = std::numeric_limits<T>;
+    value = static_cast<T>(ToInteger(json, Limits::min(), std::min<uint64_t>(Limits::max(), INT64_MAX)));
+  }
+};
+
+/// Being a type of Kiln's own, it also keeps the specialisation below from reaching a host's nlohmann::ordered_json.
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t, uint64_t, double,
-                                  std::allocator, nlohmann::adl_serializer, Bytes>;
+                                  std::allocator, JsonSerializer>;
 
 }  // namespace kiln
 
@@ -32,6 +47,9 @@ StatusOr<Json> ParseJson(std::string_view text);
 
 /// One line, unless there is an indent. Bytes that are not UTF-8 become U+FFFD.
 std::string Dump(const Json& json, int indent = -1);
+
+/// Throws unless the value is a whole number from `least` to `most`.
+int64_t ToInteger(const Json& json, int64_t least = INT64_MIN, int64_t most = INT64_MAX);
 
 /// The library's own message for a fault, as an error of the input.
 Status JsonError(const std::exception& error);

@@ -84,11 +84,6 @@ class GraphWriter {
 
 // ---- Reading
 
-int64_t ToInteger(const Json& json) {
-  if (!json.is_number_integer()) throw std::invalid_argument("an integer is expected, not " + Dump(json));
-  return json.get<int64_t>();
-}
-
 const Json& List(const Json& json) {
   if (!json.is_array()) throw std::invalid_argument(Formatted("a list is expected, not a %s", json.type_name()));
   return json;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass parts of a document.

@@ -87,4 +87,16 @@ TEST_CASE("NetInfo has the documented JSON keys and reads back") {
   CHECK(Must(NetInfoFromJson(ToJson({.target = "\xff"}))).target == "\uFFFD");
 }
 
+TEST_CASE("a number in JSON is never cut down to fit an integer") {
+  const auto read = [](const std::string& bits, const std::string& size) {
+    return NetInfoFromJson(R"({"target":"","format":"","stage":"","inputs":[],"memory":[],"steps":[],"bits":)" + bits +
+                           R"(,"outputs":[{"name":"y","dtype":"float32","shape":[)" + size + "]}]}");
+  };
+  const NetInfo info = Must(read("8.0", "1e3"));
+  CHECK(info.bits == 8);
+  CHECK(info.outputs.at(0).type.shape == Shape{1000});
+  ExpectError(read("4294967304", "1"), {"4294967304 is not from"});
+  for (const char* size : {"2.5", "4e101", "9223372036854775808", "true"}) ExpectError(read("8", size), {"integer"});
+}
+
 }  // namespace kiln::test

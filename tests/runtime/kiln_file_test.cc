@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "kernels/typed.h"
 #include "support.h"
 
 namespace kiln::test {
@@ -80,6 +81,28 @@ TEST_CASE("a .kiln file with a right checksum still cannot reach outside its buf
     }
   }
   CHECK(kernels.size() == 25);
+}
+
+TEST_CASE("a step of a .kiln file cannot go over its buffers again and again") {
+  const Plan plan = Must(ReadKilnFile(EveryKernel().bytes));
+  const std::map<std::string, size_t> loops_at = {
+      {"binary", offsetof(kernels::BinaryParams, loops)},
+      {"compare", offsetof(kernels::TypedParams<kernels::CompareOp>, loops)},
+      {"copy", offsetof(kernels::CopyParams, loops)},
+      {"reduce", offsetof(kernels::ReduceParams, typed.loops)},
+      {"select", offsetof(kernels::MaskedCopyParams, loops)},
+  };
+  for (const auto& [kernel, at] : loops_at) {
+    CAPTURE(kernel);
+    Plan changed = plan;
+    const auto step = std::ranges::find(changed.steps, kernel, &Step::kernel);
+    REQUIRE(step != changed.steps.end());
+    auto loops = ByteReader(ByteView(step->arguments).subspan(at)).Read<kernels::Loops>();
+    loops.size[kernels::kMaxLoops - 1] = 10'000;
+    for (auto& strides : loops.stride) strides[kernels::kMaxLoops - 1] = 0;
+    std::memcpy(&step->arguments[at], &loops, sizeof(loops));
+    ExpectError(Program::Load(WriteKilnFile(changed)), {"do not fit"});
+  }
 }
 
 TEST_CASE("a session refuses wrong inputs, and an unknown instruction set is named") {

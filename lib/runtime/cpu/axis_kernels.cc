@@ -20,7 +20,7 @@ Prepared Reduce(const Step& step, const KernelSet& set) {
   if (!p || !IsSound(p->typed.element) || p->typed.op > kernels::ReduceOp::kMax) return std::nullopt;
   const Loops& loops = p->typed.loops;
   const int size = SizeOf(p->typed.element);
-  if (!StaysInside(loops, Loops::kA, step.inputs[0], size) || loops.stride[Loops::kA][0] != 1 ||
+  if (!VisitsOnce(loops, Loops::kA, step.inputs[0], size) || loops.stride[Loops::kA][0] != 1 ||
       !StaysInside(loops, Loops::kOut, step.outputs[0], size) || !InnermostIsDenseOrFixed(loops, Loops::kOut) ||
       !Holds(step.outputs[0], p->output_count, size) || p->input_count < p->output_count) {
     return std::nullopt;

@@ -51,15 +51,19 @@ bool Holds(const Buffer& buffer, Sizes... sizes) {
 inline bool StaysInside(const Loops& loops, Loops::Operand operand, const Buffer& buffer, int element_bytes) {
   double low = loops.first[operand];
   double high = low;
-  double iterations = 1;
   for (int loop = 0; loop < kernels::kMaxLoops; ++loop) {
     if (loops.size[loop] < 1) return false;
     const double travel = (loops.size[loop] - 1.0) * loops.stride[operand][loop];
     (travel < 0 ? low : high) += travel;
-    iterations *= loops.size[loop];
   }
   return buffer.offset % element_bytes == 0 && low >= 0 &&
-         (high + 1) * element_bytes <= static_cast<double>(buffer.bytes) && iterations <= kMaxTensorBytes;
+         (high + 1) * element_bytes <= static_cast<double>(buffer.bytes);
+}
+
+/// For the operand that has an element for each iteration. This keeps a step's time in proportion to its buffers.
+inline bool VisitsOnce(const Loops& loops, Loops::Operand operand, const Buffer& buffer, int element_bytes) {
+  return StaysInside(loops, operand, buffer, element_bytes) &&
+         Iterations(loops) * element_bytes <= static_cast<double>(std::min(buffer.bytes, kMaxTensorBytes));
 }
 
 inline bool InnermostIsDenseOrFixed(const Loops& loops, Loops::Operand operand) {

@@ -9,7 +9,7 @@ using Conversion = kernels::Quantized<int32_t, 1>;
 bool FitsLoops(const Loops& loops, const Step& step, int input_bytes, int output_bytes) {
   return StaysInside(loops, Loops::kA, step.inputs[0], input_bytes) &&
          StaysInside(loops, Loops::kB, step.inputs[1], input_bytes) &&
-         StaysInside(loops, Loops::kOut, step.outputs[0], output_bytes);
+         VisitsOnce(loops, Loops::kOut, step.outputs[0], output_bytes);
 }
 
 bool FitsBinary(const kernels::BinaryParams& p, const Step& step, int element) {
@@ -78,7 +78,7 @@ Prepared Select(const Step& step, const KernelSet&) {
     const auto& [loops, size, when] = (*p)[i];
     if (!IsElementSize(size) || !StaysInside(loops, Loops::kA, step.inputs[0], 1) ||
         !StaysInside(loops, Loops::kB, step.inputs[1 + i], size) ||
-        !StaysInside(loops, Loops::kOut, step.outputs[0], size)) {
+        !VisitsOnce(loops, Loops::kOut, step.outputs[0], size)) {
       return std::nullopt;
     }
   }
@@ -97,7 +97,7 @@ Prepared Copy(const Step& step, const KernelSet& set) {
   for (size_t i = 0; i < count; ++i) {
     const auto& [loops, size] = copies[i];
     if (!IsElementSize(size) || !StaysInside(loops, Loops::kA, step.inputs[first + i], size) ||
-        !StaysInside(loops, Loops::kOut, step.outputs[0], size)) {
+        !VisitsOnce(loops, Loops::kOut, step.outputs[0], size)) {
       return std::nullopt;
     }
   }
