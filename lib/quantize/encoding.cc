@@ -11,17 +11,17 @@ int32_t Lowest(DType dtype) { return dtype == DType::kInt8 ? -128 : 0; }
 
 }  // namespace
 
-// A span this small holds nothing but zeros, for which any scale will do. The bound keeps products and quotients of
-// two scales finite.
-float ScaleFor(double span, double steps) {
+// A span this small holds nothing but zeros. The bound keeps products and quotients of two scales finite.
+float ScaleFor(double span, double steps, float for_zeros) {
   constexpr double kSmallest = 1e-18;
-  return span / steps >= kSmallest ? static_cast<float>(span / steps) : 1;
+  return span / steps >= kSmallest ? static_cast<float>(span / steps) : for_zeros;
 }
 
 Quantization EncodeRange(Range range, DType dtype) {
   const double min = std::min(range.min, 0.0F);
   const double max = std::max(range.max, 0.0F);
-  const float scale = ScaleFor(max - min, 255);
+  // Zeros get a fine scale: a sum weighs its operands by their scales, and beside a coarse one the other would be lost.
+  const float scale = ScaleFor(max - min, 255, 0x1p-16F);
   return Quantization::PerTensor(scale, Lowest(dtype) + static_cast<int32_t>(std::lround(-min / scale)));
 }
 

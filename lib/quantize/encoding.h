@@ -9,7 +9,7 @@
 namespace kiln {
 
 /// The scale that spreads `span` over so many steps. It is always a positive, normal float.
-float ScaleFor(double span, double steps);
+float ScaleFor(double span, double steps, float for_zeros = 1);
 
 /// Spreads `range`, widened to include 0, over every value of the 8-bit `dtype`. Real 0 is exact, as padding needs.
 Quantization EncodeRange(Range range, DType dtype);

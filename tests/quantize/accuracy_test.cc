@@ -106,6 +106,21 @@ TEST_CASE("a dead filter keeps its bias, and a constant tensor its value") {
   }
 }
 
+TEST_CASE("adding a branch that calibration saw only as zeros keeps the other branch") {
+  const std::string target = GENERATE("cpu", "k210");
+  const float gain = GENERATE(0.01F, 0.2F, 100.0F);
+  CAPTURE(target, gain);
+  TestGraph g;
+  Value* input = g.In({1, 2, 4, 4});
+  Value* dead = g.Add(Clamp{Range::Relu()}, {Pointwise(g, input, {1, 0, 0, 1}, {-5, -5}, "dead")});
+  Value* live = g.Add(Unary{Unary::Kind::kTanh}, {input});
+  g.Out(g.Sum(Pointwise(g, g.Sum(live, live), {gain, 0, 0, gain}, {0, 0}, "live"), dead));
+  const SampleList samples = RandomSamples(g.graph, 4);
+  const Tensor output = RunFile(Compiled(g.graph, {.target = target}, samples).artifact.bytes, samples[0])[0];
+  const std::vector<float> expected = ToVector(Must(Evaluate(g.graph, samples[0]))[0]);
+  CHECK_THAT(ToVector(output), Catch::Approx(expected).margin(0.05 * gain));
+}
+
 TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what measures worse") {
   const std::string target = GENERATE("cpu", "k210");
   const std::string normalize = GENERATE("0to1", "n1to1", "imagenet");

@@ -42,7 +42,7 @@ TEST_CASE("a range is widened to hold zero, and never gives a zero scale") {
   CHECK(EncodeRange({-51, 204}, DType::kInt8) == Quantization::PerTensor(1, -77));
   CHECK(EncodeRange({100, 510}, DType::kUInt8) == Quantization::PerTensor(2, 0));
   CHECK(EncodeRange({-510, -100}, DType::kUInt8) == Quantization::PerTensor(2, 255));
-  CHECK(EncodeRange({0, 0}, DType::kUInt8) == Quantization::PerTensor(1, 0));
+  CHECK(EncodeRange({0, 0}, DType::kUInt8) == Quantization::PerTensor(0x1p-16F, 0));
 }
 
 TEST_CASE("calibration takes the extremes of all samples, and the graph's ends stay float") {
