@@ -50,9 +50,8 @@ class Trial {
     KILN_RETURN_IF_ERROR(artifact.status());
     KILN_RETURN_IF_ERROR(WithContext(CheckFile(artifact->bytes, quantized), "in the compiled file"));
     KILN_RETURN_IF_ERROR(CheckOnward(options, quantized, artifact->bytes));
-    if (const ByteView half = ByteView(artifact->bytes).first(artifact->bytes.size() / 2); Program::Load(half).ok()) {
-      KILN_RETURN_IF_ERROR(WithContext(CheckFile(half, quantized), "in the first half of the file, which loads"));
-    }
+    KILN_RETURN_IF_ERROR(
+        WithContext(CheckHalf(artifact->bytes, quantized), "in the first half of the file, which loads"));
     ++summary.agreed;
     for (const StepInfo& step : artifact->info.steps) ++summary.steps[step.device];
     return OkStatus();
@@ -65,9 +64,12 @@ class Trial {
   }
 
   // A target may take its input in another layout, or quantised.
-  std::vector<Tensor> InputsFor(std::span<const TensorInfo> infos) const {
+  StatusOr<std::vector<Tensor>> InputsFor(std::span<const TensorInfo> infos) const {
     std::vector<Tensor> inputs = samples_[0];
+    if (infos.size() != inputs.size()) return InternalError("there are %d inputs", infos.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
+      if (infos[i].type.element_count() != inputs[i].size())
+        return InternalError("input %d is %s", i, ToString(infos[i].type));
       if (infos[i].layout == Layout::kNhwc) inputs[i] = Transposed(inputs[i], NchwToNhwc());
       if (infos[i].type.quantization) inputs[i] = Quantize(inputs[i], infos[i].type);
     }
@@ -95,18 +97,27 @@ class Trial {
   }
 
   Status CheckGraph(const Graph& graph, bool quantized) const {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, Evaluate(graph, InputsFor(InputInfo(graph))));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, InputsFor(InputInfo(graph)));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, Evaluate(graph, inputs));
     return CheckOutputs(outputs, quantized);
   }
 
   Status CheckFile(ByteView file, bool quantized) const {
     KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(file));
     KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-    const std::vector<Tensor> inputs = InputsFor(program.info().inputs);
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, InputsFor(program.info().inputs));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, session.Run(inputs));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> again, session.Run(inputs));
     if (again != outputs) return InternalError("a second run in one session gave other outputs");
     return CheckOutputs(outputs, quantized);
+  }
+
+  // A cut may happen to remove exactly an optional part, but then a cut one byte sooner does not.
+  Status CheckHalf(ByteView file, bool quantized) const {
+    const ByteView half = file.first(file.size() / 2);
+    if (half.empty() || !Program::Load(half).ok() || !Program::Load(half.first(half.size() - 1)).ok())
+      return OkStatus();
+    return CheckFile(half, quantized);
   }
 
   // The seeds take turns with the four stages.

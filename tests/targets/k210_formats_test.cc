@@ -307,7 +307,10 @@ TEST_CASE("a damaged kmodel gives an error or a result, never a crash") {
   g.Out(g.Add(Unary{Unary::Kind::kSigmoid},
               {g.Add(Reduce{Reduce::Kind::kMean, {2}}, {g.Add(Take{3, {0, 0, 0}}, {pooled})})}));
   Bytes file = Must(Compile(g.graph.Clone(), K210(format), CalibrateOn({RandomInputs(g.graph)}))).bytes;
-  file.resize(file.size() - Must(k210::DecodeKmodel(file)).rest.size());
+  const size_t bare = file.size() - Must(k210::DecodeKmodel(file)).rest.size();
+  for (size_t size = bare + 1; size < bare + 24; ++size)
+    ExpectError(Program::Load(ByteView(file).first(size)), {"truncated"});
+  file.resize(bare);
   const std::vector inputs = {Random(Must(Program::Load(file)).info().inputs.at(0).type)};
 
   int refused = 0;

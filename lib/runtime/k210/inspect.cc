@@ -141,7 +141,10 @@ NetInfo DescribeBareModel(const Kmodel& model) {
 StatusOr<std::optional<NetInfo>> ReadTrailer(const Kmodel& model) {
   ByteReader reader(model.rest);
   const auto trailer = reader.Read<Trailer>();
-  if (!reader.ok() || trailer.magic != Trailer{}.magic || trailer.version > Trailer{}.version) return std::nullopt;
+  constexpr auto kMagic = Trailer{}.magic;
+  const std::string_view magic(kMagic.data(), kMagic.size());
+  if (model.rest.empty() || !magic.starts_with(AsText(model.rest).substr(0, magic.size()))) return std::nullopt;
+  if (reader.ok() && trailer.version > Trailer{}.version) return std::nullopt;
   const ByteView json = reader.Take(trailer.json_bytes);
   if (!reader.ok()) return Invalid("this kmodel is truncated");
   KILN_ASSIGN_OR_RETURN(NetInfo stated, NetInfoFromJson(AsText(json)));
