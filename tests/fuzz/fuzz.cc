@@ -1,6 +1,8 @@
 // Takes bytes through one of Kiln's readers, as far as they go. KILN_FUZZ names the reader, or else all are tried.
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <iostream>
 #include <new>
 
 #include <absl/strings/str_replace.h>
@@ -20,28 +22,62 @@ namespace {
 // A valid file may ask for much. Here it meets a host with little memory and little patience.
 constexpr size_t kMostBytes = 16 << 20;
 constexpr int64_t kMostMacs = 2'000'000;
-constexpr int kMostPolls = 50;
+constexpr int kMostPolls = 500;
+
+// Nothing if the network is too large to run.
+std::optional<std::vector<Tensor>> InputsFor(const NetInfo& info) {
+  int64_t macs = 0;
+  for (const StepInfo& step : info.steps) macs += std::clamp<int64_t>(step.macs, 0, kMostMacs);
+  if (macs >= kMostMacs) return std::nullopt;
+  std::vector<Tensor> inputs;
+  for (const TensorInfo& input : info.inputs) {
+    if (input.type.byte_size() > 1 << 18) return std::nullopt;
+    Tensor& tensor = inputs.emplace_back(input.type);
+    if (tensor.dtype() != DType::kFloat32) {
+      std::ranges::fill(tensor.mutable_bytes(), 1);
+      continue;
+    }
+    std::ranges::generate(tensor.mutable_values<float>(), [angle = 0.0F]() mutable { return std::sin(++angle); });
+  }
+  return inputs;
+}
 
 void Run(ByteView file) {
   const StatusOr<Program> program = Program::Load(file);
   if (!program.ok()) return;
-  int64_t macs = 0;
-  for (const StepInfo& step : program->info().steps) macs += std::clamp<int64_t>(step.macs, 0, kMostMacs);
   StatusOr<Session> session = program->CreateSession();
-  if (!session.ok() || macs >= kMostMacs) return;
-  std::vector<Tensor> inputs;
-  for (const TensorInfo& input : program->info().inputs) {
-    if (input.type.byte_size() > 1 << 18) return;
-    std::ranges::fill(inputs.emplace_back(input.type).mutable_bytes(), 1);
-  }
-  session->Run(inputs).IgnoreError();
+  if (!session.ok()) return;
+  if (const auto inputs = InputsFor(program->info())) session->Run(*inputs).IgnoreError();
 }
 
+// An internal error is a finding too: the compiler broke its own rules.
+StatusOr<Artifact> CompileBriefly(ByteView model, CompileOptions options, CompileHooks hooks) {
+  options.jobs = 1;
+  hooks.is_cancelled = [polls = 0]() mutable { return ++polls > kMostPolls; };
+  StatusOr<Artifact> artifact = CompileModel(model, options, hooks);
+  if (absl::IsInternal(artifact.status())) {
+    std::cerr << "SUMMARY: " << artifact.status() << '\n';
+    std::abort();
+  }
+  return artifact;
+}
+
+// For the CPU, and then in one other way that the model's length chooses.
 void CompileAndRun(ByteView model) {
-  int polls = 0;
-  const StatusOr<Artifact> artifact =
-      CompileModel(model, {.jobs = 1}, {.is_cancelled = [&] { return ++polls > kMostPolls; }});
-  if (artifact.ok()) Run(artifact->bytes);
+  const StatusOr<Artifact> plain = CompileBriefly(model, {}, {});
+  if (!plain.ok()) return;
+  Run(plain->bytes);
+
+  const std::optional<std::vector<Tensor>> sample = InputsFor(plain->info);
+  if (!sample || plain->info.memory.at(0).bytes > 1 << 18) return;
+  const CompileHooks calibrated{.sample_count = 1, .sample = [&](size_t) { return *sample; }};
+  const std::pair<CompileOptions, CompileHooks> ways[] = {
+      {{.least_memory = true}, {}},          {{.format = "cpp"}, {}},
+      {{.format = "kiln"}, calibrated},      {{.format = "kmodel-v3"}, calibrated},
+      {{.format = "kmodel-v4"}, calibrated},
+  };
+  const auto& [options, hooks] = ways[model.size() % std::size(ways)];
+  if (const StatusOr<Artifact> other = CompileBriefly(model, options, hooks); other.ok()) Run(other->bytes);
 }
 
 void RunWithRightChecksum(ByteView bytes) {
