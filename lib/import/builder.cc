@@ -119,10 +119,33 @@ StatusOr<Graph> ModelBuilder::Finish() {
   return std::move(graph_);
 }
 
+Value* ModelBuilder::Constant(Tensor tensor) {
+  constant_bytes_ += tensor.type().byte_size();
+  return graph_.AddConstant(std::move(tensor));
+}
+
 Built ModelBuilder::Fold(const Built& added) {
   if (!added.ok() || !IsConstantExpression((*added)->producer())) return added;
+  // A later node may read any result, so all are held until the end. A weight is widened and moved a few times.
+  const int64_t weight_bytes = constant_bytes_ - 8 * static_cast<int64_t>(table_entries_);
+  const int64_t bytes = (*added)->type().byte_size();
+  if (folded_bytes_ + bytes > (int64_t{1} << 30) + 32 * std::max<int64_t>(weight_bytes, 0)) {
+    return TooLarge("folding constants is limited to 1 GiB and 32 times the weights; simplify the model first");
+  }
   KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant(graph_, (*added)->producer()));
-  return Constant(results[0]);
+  folded_bytes_ += bytes;
+  return graph_.AddConstant(results[0]);
+}
+
+Status ModelBuilder::Afford(const Shape& table) {
+  constexpr double kMaxEntries = 1 << 26;
+  double entries = 1;
+  for (const int64_t size : table) entries *= static_cast<double>(std::max<int64_t>(size, 0));
+  if (!(entries <= kMaxEntries - table_entries_)) {
+    return TooLarge("index tables and sparse weights are limited to 2^26 entries in a model; simplify the model first");
+  }
+  table_entries_ += entries;
+  return OkStatus();
 }
 
 Built ModelBuilder::BiasOrZeros(const Built& bias, const Built& weights) {

@@ -47,7 +47,11 @@ class ModelBuilder {
   Built Add(Op op, Operands operands) { return Fold(graph_.Add(std::move(op), operands, node_name_)); }
   Built Add(Op op, std::span<Value* const> operands) { return Fold(graph_.Add(std::move(op), operands, node_name_)); }
 
-  Value* Constant(Tensor tensor) { return graph_.AddConstant(std::move(tensor)); }
+  /// Call it before making a table whose size the file only states, such as indices or the zeros of a sparse weight. A
+  /// small file can ask for any number of those, so their total is limited.
+  Status Afford(const Shape& table);
+
+  Value* Constant(Tensor tensor);
   Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }
   /// A scalar of the element type that `like` stands for.
   Built ScalarLike(double value, const Built& like);
@@ -85,6 +89,8 @@ class ModelBuilder {
   Layout usual_layout_;
   Graph graph_;
   std::string node_name_;
+  double table_entries_ = 0;
+  int64_t constant_bytes_ = 0, folded_bytes_ = 0;
   std::vector<std::string> refused_, refusals_;  // Nodes, and a sentence for each.
 };
 

@@ -7,8 +7,6 @@
 namespace kiln {
 namespace {
 
-constexpr double kMaxTaps = 1 << 24;
-
 // The triangle, or Keys's cubic.
 double FilterWeight(const ResizeAxis& resize, double distance) {
   const double d = std::abs(distance) / resize.stretch;
@@ -28,8 +26,8 @@ Built Resize(ModelBuilder& builder, const Built& value, const ResizeAxis& resize
       !(resize.stretch >= 1)) {
     return Invalid("an axis to resize is empty, or a position is not a number");
   }
-  if (2 * radius * static_cast<double>(resize.positions.size()) > kMaxTaps)
-    return TooLarge("resizing needs over %.0f taps", kMaxTaps);
+  const auto taps = static_cast<int64_t>(std::fmin(2 * radius, kMaxTensorBytes));
+  KILN_RETURN_IF_ERROR(builder.Afford({taps, std::ssize(resize.positions)}));
   const auto inside = [&](int64_t index) { return std::clamp<int64_t>(index, 0, size - 1); };
 
   const bool whole = std::ranges::all_of(resize.positions, [](double at) { return at == std::floor(at); });
@@ -39,7 +37,7 @@ Built Resize(ModelBuilder& builder, const Built& value, const ResizeAxis& resize
     return builder.Add(std::move(take), {value});
   }
 
-  Resample resample{resize.axis, 2 * std::llround(radius)};
+  Resample resample{resize.axis, taps};
   for (const double position : resize.positions) {
     const int64_t first = std::llround(std::floor(position) - radius) + 1;
     std::vector<double> weights;

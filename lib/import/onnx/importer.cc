@@ -34,7 +34,14 @@ constexpr std::string_view kChangedAtOldestOpset[] = {
 constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxNodes = 1 << 20;
 
-OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::string& directory) {
+StatusOr<Tensor> ReadSparse(const kiln_onnx::SparseTensorProto& proto, const std::string& directory,
+                            ModelBuilder& builder) {
+  KILN_RETURN_IF_ERROR(builder.Afford({proto.dims().begin(), proto.dims().end()}));
+  return ReadTensor(proto, directory);
+}
+
+OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::string& directory,
+                                       ModelBuilder& builder) {
   const auto or_error = [](const StatusOr<Tensor>& tensor) -> OnnxNode::AttributeValue {
     if (tensor.ok()) return *tensor;
     return tensor.status();
@@ -55,7 +62,7 @@ OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::s
     case AttributeProto::TENSOR:
       return or_error(ReadTensor(proto.t(), directory));
     case AttributeProto::SPARSE_TENSOR:
-      return or_error(ReadTensor(proto.sparse_tensor(), directory));
+      return or_error(ReadSparse(proto.sparse_tensor(), directory, builder));
     default:
       return Unsupported("attributes of type %s are not supported", AttributeProto::AttributeType_Name(proto.type()));
   }
@@ -188,7 +195,7 @@ class Importer {
       if (!scope->HasWeight(name)) continue;
       const StatusOr<Tensor> weight = scope->dense.contains(name)
                                           ? ReadTensor(*scope->dense[name], options_.directory)
-                                          : ReadTensor(*scope->sparse[name], options_.directory);
+                                          : ReadSparse(*scope->sparse[name], options_.directory, builder_);
       KILN_RETURN_IF_ERROR(WithContext(weight.status(), "weight " + Quoted(name)));
       return scope->values[name] = builder_.Constant(*weight);
     }
@@ -267,7 +274,8 @@ class Importer {
     if (entry == nullptr) return ImportIf(inputs, given, name, wanted.size(), scope);
 
     OnnxNode::Attributes attributes;
-    for (const auto& [key, attribute] : given) attributes[key] = ReadAttribute(*attribute, options_.directory);
+    for (const auto& [key, attribute] : given)
+      attributes[key] = ReadAttribute(*attribute, options_.directory, builder_);
     OnnxNode node(builder_, scope.opset, std::move(inputs), std::move(attributes), wanted);
     Values results(wanted.size());
     KILN_ASSIGN_OR_RETURN(results[0], entry->import(node, builder_));

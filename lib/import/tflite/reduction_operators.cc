@@ -72,15 +72,13 @@ Built L2Normalization(TfliteNode& node, ModelBuilder& builder) {
 
 // x * (bias + alpha * the sum of the squares within `radius` channels) ^ -beta
 Built LocalResponseNormalization(TfliteNode& node, ModelBuilder& builder) {
-  constexpr int64_t kMaxTaps = int64_t{1} << 24;
   const auto& options = node.options<schema::LocalResponseOptions>();
   KILN_ASSIGN_OR_RETURN(Value* input, OfRank(node.input(), 4, "input"));
   const int64_t channels = input->shape()[3];
   const int64_t radius = std::min<int64_t>(options.radius(), channels);
   Resample window{3, 2 * radius + 1};
-  if (radius < 0 || channels > kMaxTaps / window.taps) {
-    return Invalid("a radius of %d over %d channels is negative or too large", options.radius(), channels);
-  }
+  if (radius < 0) return Invalid("its radius of %d is negative", radius);
+  KILN_RETURN_IF_ERROR(builder.Afford({channels, window.taps}));
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t neighbour = channel - radius; neighbour <= channel + radius; ++neighbour) {
       window.indices.push_back(std::clamp<int64_t>(neighbour, 0, channels - 1));

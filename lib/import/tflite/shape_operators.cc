@@ -48,7 +48,6 @@ Built ZerosLike(TfliteNode& node, ModelBuilder& builder) {
 }
 
 Built RangeOperator(TfliteNode& node, ModelBuilder& builder) {
-  constexpr double kMaxCount = 1 << 26;
   KILN_ASSIGN_OR_RETURN(const Values inputs, node.all_inputs());
   KILN_ASSIGN_OR_RETURN(const Tensor known, builder.Known(Stack(builder, inputs, 0), "range"));
   if (known.size() != 3) return Invalid("it needs one start, one limit and one step");
@@ -57,9 +56,11 @@ Built RangeOperator(TfliteNode& node, ModelBuilder& builder) {
     using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, float>;
     const T start = known.values<T>()[0], limit = known.values<T>()[1], step = known.values<T>()[2];
     const Real count = (static_cast<Real>(limit) - static_cast<Real>(start)) / static_cast<Real>(step);
-    if (!(count >= 0 && count <= kMaxCount))
-      return Invalid("its step does not reach its limit in %.0f steps", kMaxCount);
-    Tensor range(TensorType{known.dtype(), {std::llround(std::ceil(count))}});
+    if (!(count >= 0 && count <= static_cast<Real>(kMaxTensorBytes)))
+      return Invalid("the range is endless or too long");
+    const Shape shape = {std::llround(std::ceil(count))};
+    KILN_RETURN_IF_ERROR(builder.Afford(shape));
+    Tensor range(TensorType{known.dtype(), shape});
     T next = start;
     for (T& element : range.mutable_values<T>())
       element = std::exchange(next, static_cast<T>(static_cast<Wrapping>(next) + static_cast<Wrapping>(step)));

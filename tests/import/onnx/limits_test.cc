@@ -60,6 +60,37 @@ TEST_CASE("folding constants is limited in memory and in work") {
   Refused(CompileUnderCaps(
               with_square(4000).Node("MatMul", {"square", "square"}, "product").Node("Add", {"x", "product"}, "y")),
           "folding constants is limited");
+  OnnxModel copies = with_square(9500);
+  copies.Node("Neg", {"square"}, "a").Node("Neg", {"a"}, "b").Node("Add", {"x", "b"}, "y");
+  Refused(CompileUnderCaps(copies), "limited to 1 GiB");
+}
+
+TEST_CASE("tables whose size a file only states are limited in total") {
+  const auto refused = [](OnnxModel& model) { Refused(CompileUnderCaps(model), "2^26 entries"); };
+  refused(OnnxModel(13, {1, 1, 1, 1})
+              .Weight("w", Tensor::Of<float>({1, 1, 1, 1}, {1}))
+              .Node("ConvTranspose", {"x", "w"}, "y")
+              .Ints("strides", {20'000, 20'000}));
+
+  OnnxModel sparse(13, {1});
+  kiln_onnx::SparseTensorProto& zeros = *sparse.Node("Constant", {}, "zeros")
+                                             .Attribute("sparse_value", AttributeProto::SPARSE_TENSOR)
+                                             .mutable_sparse_tensor();
+  zeros.add_dims(500'000'000);
+  refused(sparse.Node("Add", {"x", "zeros"}, "y"));
+
+  // Each of these alone is within the limit.
+  OnnxModel pads(13, {1});
+  pads.Weight("longer", Tensor::Of<int64_t>({2}, {0, (1 << 24) - 1}));
+  for (const char* name : {"a", "b", "c", "d", "e"}) pads.Node("Pad", {"x", "longer"}, name).String("mode", "edge");
+  refused(pads.Node("Sum", {"a", "b", "c", "d", "e"}, "y"));
+}
+
+TEST_CASE("the long axes of an empty tensor take no time") {
+  OnnxModel model(13, {1, 500'000'000, 0});
+  std::vector<std::string> all;
+  for (int i = 0; i < 100; ++i) model.Node("Softmax", {"x"}, all.emplace_back(std::to_string(i)));
+  Succeeded(CompileUnderCaps(model.Node("Sum", all, "y")));
 }
 
 TEST_CASE("a cycle and a dangling edge are errors") {
