@@ -98,6 +98,7 @@ def test_a_compile_stops_on_request_on_an_exception_and_on_ctrl_c():
     assert caught.value.code is kiln.ErrorCode.CANCELLED
     with pytest.raises(ZeroDivisionError):
         kiln.compile(MODEL, on_progress=lambda *_: 1 / 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     stages = []
     with pytest.raises(KeyboardInterrupt):
         kiln.compile(MODEL, on_progress=lambda stage, _: (stages.append(stage), os.kill(os.getpid(), signal.SIGINT)))
