@@ -1,28 +1,24 @@
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 
-# One library for each layer, lowest first. USES is the whole rule for which way includes may point.
-kiln_add_layer(base LINKS ${KILN_JSON})
+# One library for each layer, lowest first. USES is the whole rule for which way includes may point. A layer that loops
+# over values is vectorised, and one that runs once for a compile is hardly optimised. libkiln-runtime.so is to stay
+# small, so its files that have no such loop are built for size.
+set(vectorized -O2 -ftree-vectorize)
+kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE ${vectorized} FOR_SIZE file.cc json.cc net_info.cc)
 kiln_add_layer(ir USES base)
 add_subdirectory(import)
 kiln_add_layer(passes USES ir)
-kiln_add_layer(quantize USES ir)
+kiln_add_layer(quantize USES ir OPTIMIZE -O3)
 kiln_add_layer(schedule USES ir)
-kiln_add_layer(pipeline USES ir)
+kiln_add_layer(pipeline USES ir OPTIMIZE -O1)
 kiln_add_layer(data USES base LINKS JPEG::JPEG PNG::PNG)
 add_subdirectory(kernels)
-kiln_add_layer(runtime USES base kernels)
+kiln_add_layer(runtime USES base kernels OPTIMIZE ${vectorized} FOR_SIZE
+  kiln_program.cc program.cc
+  cpu/axis_kernels.cc cpu/band_kernels.cc cpu/elementwise_kernels.cc cpu/window_kernels.cc
+  k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc)
 find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
-
-# libkiln-runtime.so is to stay small, so its files that have no loop over values are built for size.
-target_compile_options(kiln_runtime PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
-set_source_files_properties(base/tensor.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
-set_source_files_properties(
-  base/file.cc base/json.cc base/net_info.cc runtime/kiln_program.cc runtime/program.cc
-  runtime/cpu/axis_kernels.cc runtime/cpu/band_kernels.cc runtime/cpu/elementwise_kernels.cc
-  runtime/cpu/window_kernels.cc
-  runtime/k210/inspect.cc runtime/k210/kmodel.cc runtime/k210/kpu_encoding.cc runtime/k210/operation.cc
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # No layer uses a target: they are reached through the registry.
 kiln_add_layer(targets/cpu USES passes pipeline runtime schedule)
@@ -31,10 +27,11 @@ kiln_embed_text(kernel_files KernelFiles ${kernel_headers} kernels/typed.cc)
 target_sources(kiln_targets_cpu PRIVATE ${kernel_files})
 kiln_add_layer(targets/k210 USES passes pipeline runtime)
 
-kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB)
+kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB
+  OPTIMIZE -O1)
 kiln_embed_text(report_files ReportFiles driver/report/page.html driver/report/page.css driver/report/page.js)
 target_sources(kiln_driver PRIVATE ${report_files})
-kiln_add_layer(check USES driver)
+kiln_add_layer(check USES driver OPTIMIZE -O1)
 
 get_property(layers GLOBAL PROPERTY KILN_LAYERS)
 kiln_add_api(kiln_compiler compiler ${layers})

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every source of a finished Ninja build, except those that have passed with the same contents."""
+"""Runs clang-tidy on every translation unit of a finished Ninja build, except those that have passed with the same contents."""
 
 import argparse
 import hashlib
@@ -13,7 +13,7 @@ from pathlib import Path
 CLANG_TIDY = "clang-tidy-22"
 CLANG_FLAGS = [
     "-Wno-unknown-warning-option",  # The build's flags are for GCC.
-    "-Wno-c2y-extensions",  # Catch2 names its tests with __COUNTER__.
+    "-Wno-c2y-extensions",  # Tests and registrations are named with __COUNTER__.
     "-Wno-deprecated-declarations",  # Clang finds one inside libstdc++ 12's stable_sort. GCC still reports ours.
 ]
 ROOT = Path(__file__).resolve().parent.parent
@@ -32,15 +32,23 @@ def files_read(build: Path) -> dict[Path, list[Path]]:
     return {files[0]: files for files in blocks if files}
 
 
-def fingerprint(source: Path, command: str, files: list[Path], version: str) -> str:
+def settings_for(files: list[Path], build: Path) -> list[Path]:
+    """The .clang-tidy files of a unit's sources, nearest first. It has none if all of its sources are generated."""
+    sources = [file for file in files if file.suffix in (".c", ".cc") and not file.is_relative_to(build)]
+    folders = sources[0].parents if sources else []
+    return [folder / ".clang-tidy" for folder in folders if (folder / ".clang-tidy").exists()]
+
+
+def fingerprint(command: str, files: list[Path], version: str) -> str:
     """Changes with anything that could change the findings, but not with where the checkout is."""
-    settings = [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
-    parts = [version, command.replace(str(ROOT), ""), *map(digest, settings + files)]
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+    # A unity source holds only the paths of the others.
+    contents = [digest(file) for file in files if file.suffix != ".cxx"]
+    return hashlib.sha256("\n".join([version, command.replace(str(ROOT), ""), *contents]).encode()).hexdigest()
 
 
-def check(source: Path, build: Path, stamp: Path) -> bool:
-    command = [CLANG_TIDY, "--quiet", f"-p={build}", *(f"--extra-arg={flag}" for flag in CLANG_FLAGS), str(source)]
+def check(unit: Path, settings: Path, build: Path, stamp: Path) -> bool:
+    flags = [f"--extra-arg={flag}" for flag in CLANG_FLAGS]
+    command = [CLANG_TIDY, "--quiet", f"-p={build}", f"--config-file={settings}", *flags, str(unit)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         stamp.touch()
@@ -59,16 +67,17 @@ def main() -> int:
 
     version = subprocess.check_output([CLANG_TIDY, "--version"], text=True)
     reads = files_read(build)
-    stamps: dict[Path, Path] = {}
+    units: list[tuple[Path, Path, Path, Path]] = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if not source.is_relative_to(build):
-            stamps[source] = arguments.cache / fingerprint(source, entry["command"], reads[source], version)
+        unit = Path(entry["file"]).resolve()
+        if settings := settings_for(reads[unit], build):
+            stamp = arguments.cache / fingerprint(entry["command"], settings + reads[unit], version)
+            units.append((unit, settings[0], build, stamp))
 
-    pending = [source for source, stamp in stamps.items() if not stamp.exists()]
-    print(f"clang-tidy: checking {len(pending)} of {len(stamps)} files; the rest are unchanged", flush=True)
+    pending = [job for job in units if not job[-1].exists()]
+    print(f"clang-tidy: checking {len(pending)} of {len(units)} units; the rest are unchanged", flush=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(lambda source: check(source, build, stamps[source]), pending))
+        passed = list(pool.map(lambda job: check(*job), pending))
     return 0 if all(passed) else 1
 
 

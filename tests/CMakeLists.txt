@@ -2,11 +2,8 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc)
-list(FILTER sources EXCLUDE REGEX "/tests/import/(onnx|tflite)/")
 add_executable(kiln_tests support.cc ${sources})
 add_subdirectory(kernels)
-add_subdirectory(import/onnx)
-add_subdirectory(import/tflite)
 target_include_directories(kiln_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib)
 target_include_directories(kiln_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/lib/import)
 target_link_libraries(kiln_tests PRIVATE
@@ -18,13 +15,14 @@ target_compile_definitions(kiln_tests PRIVATE
   KILN_COMMAND="$<TARGET_FILE:kiln_command>"
   KILN_CXX="${CMAKE_CXX_COMPILER}"
   KILN_DETECTORS_DIR="${PROJECT_SOURCE_DIR}/examples/detectors"
+  KILN_RELEASED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/released"
+  KILN_ONNX_PASSING_CASES="${CMAKE_CURRENT_SOURCE_DIR}/import/onnx/passing_cases.txt"
   KILN_DEMO_DIR="${PROJECT_SOURCE_DIR}/examples/demo"
   KILN_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   target_compile_definitions(kiln_tests PRIVATE KILN_SANITIZED)
 endif()
-set_source_files_properties(released/released_test.cc PROPERTIES
-  COMPILE_DEFINITIONS KILN_RELEASED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/released")
+kiln_unity_by_folder(kiln_tests)
 add_dependencies(kiln_tests kiln_command kiln_ncc)
 catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 

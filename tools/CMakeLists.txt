@@ -3,6 +3,8 @@ find_package(CLI11 REQUIRED)
 # The whole command, main() included, so that a vendor can link it with a target of their own.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(kiln_cli STATIC ${sources})
+# Apart, so that a program with a main() of its own can link the rest.
+set_source_files_properties(main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(kiln::cli ALIAS kiln_cli)
 set_target_properties(kiln_cli PROPERTIES EXPORT_NAME cli)
 target_link_libraries(kiln_cli PUBLIC kiln::compiler PRIVATE ${KILN_JSON} $<BUILD_INTERFACE:CLI11::CLI11>)
@@ -16,7 +18,11 @@ add_executable(kiln_ncc ncc/main.cc ncc/commands.cc ncc/samples.cc)
 set_target_properties(kiln_ncc PROPERTIES OUTPUT_NAME ncc EXPORT_NAME ncc)
 target_link_libraries(kiln_ncc PRIVATE kiln::cli CLI11::CLI11)
 
-set_property(SOURCE main.cc manual.cc ncc/main.cc APPEND PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${KILN_VERSION}")
+foreach(tool kiln_cli kiln_ncc)
+  target_compile_definitions(${tool} PRIVATE KILN_VERSION="${KILN_VERSION}")
+  kiln_optimize(${tool} -O1)
+  kiln_unity_by_folder(${tool})
+endforeach()
 
 if(KILN_INSTALL AND NOT CMAKE_CROSSCOMPILING)
   add_custom_command(OUTPUT kiln.1 kiln.bash

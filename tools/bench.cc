@@ -97,7 +97,7 @@ void PrintProfile(const NetInfo& info, std::vector<Times>& steps) {
   }
 }
 
-void PrintJson(const NetInfo& info, const Arguments& arguments, Times& times, std::vector<Times>& steps) {
+void PrintTimesAsJson(const NetInfo& info, const Arguments& arguments, Times& times, std::vector<Times>& steps) {
   nlohmann::ordered_json json = {{"median_us", times.Median()},
                                  {"min_us", times.Fastest()},
                                  {"runs", times.microseconds.size()},
@@ -115,7 +115,7 @@ void PrintJson(const NetInfo& info, const Arguments& arguments, Times& times, st
   absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
-Status Measure(const Program& program, std::shared_ptr<ThreadPool> pool, const Arguments& arguments) {
+Status TimeProgram(const Program& program, std::shared_ptr<ThreadPool> pool, const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
   KILN_RETURN_IF_ERROR(session.SetThreadPool(std::move(pool)));
   Bench bench(program.info(), std::move(session));
@@ -125,7 +125,7 @@ Status Measure(const Program& program, std::shared_ptr<ThreadPool> pool, const A
     KILN_ASSIGN_OR_RETURN(steps, bench.TimeSteps(times.microseconds.size()));
   }
   if (arguments.json) {
-    PrintJson(program.info(), arguments, times, steps);
+    PrintTimesAsJson(program.info(), arguments, times, steps);
     return OkStatus();
   }
   if (arguments.profile) PrintProfile(program.info(), steps);
@@ -141,7 +141,7 @@ Status BenchCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(std::shared_ptr<ThreadPool> pool,
                         WithContext(ThreadPool::Create(arguments.threads), "--threads"));
   KILN_ASSIGN_OR_RETURN(const Program program, OpenProgram(arguments));
-  return WithContext(Measure(program, std::move(pool), arguments), Printable(arguments.file));
+  return WithContext(TimeProgram(program, std::move(pool), arguments), Printable(arguments.file));
 }
 
 }  // namespace kiln::cli

@@ -18,11 +18,7 @@ add_custom_command(
   COMMAND flatbuffers::flatc --cpp --scoped-enums ${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs
   DEPENDS tflite/tflite.fbs)
 
-include(onnx/sources.cmake)
-include(tflite/sources.cmake)
-kiln_add_layer(import USES ir
-  LINKS protobuf::libprotobuf-lite
-  SOURCES builder.cc cut.cc decompose.cc foreign.cc import.cc resize.cc ${onnx_sources} ${tflite_sources})
+kiln_add_layer(import USES ir LINKS protobuf::libprotobuf-lite OPTIMIZE -O1)
 target_sources(kiln_import PRIVATE ${generated}/kiln_onnx.pb.cc ${generated}/tflite_generated.h)
 # Reading a FlatBuffer needs only the headers.
 target_include_directories(kiln_import SYSTEM PRIVATE

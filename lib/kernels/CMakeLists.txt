@@ -1,8 +1,7 @@
-kiln_add_layer(kernels SOURCES portable.cc typed.cc)
-# So that their text also suits the older compilers of firmware projects.
-set_target_properties(kiln_kernels PROPERTIES CXX_STANDARD 17)
 # The kernels unroll what they need to. At -O3 the rest unrolls too, which only makes them larger and slower to build.
-target_compile_options(kiln_kernels PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)
+kiln_add_layer(kernels SOURCES portable.cc typed.cc OPTIMIZE -O2 -ftree-vectorize)
+# C++17, so that their text also suits the older compilers of firmware projects. Each file is an instruction set.
+set_target_properties(kiln_kernels PROPERTIES CXX_STANDARD 17 UNITY_BUILD OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(kiln_kernels PRIVATE avx2.cc avx512.cc)
   # Here only processors without AVX2 take the portable path, so it is built for size.

@@ -10,7 +10,7 @@
 namespace kiln::pipeline {
 namespace {
 
-std::string ToString(const Frame& frame) { return Formatted("%dx%d", frame.width, frame.height); }
+std::string SizeText(const Frame& frame) { return Formatted("%dx%d", frame.width, frame.height); }
 
 // The matrix that stretches the frame over the result, as a resize would.
 Tensor StretchMatrix(NodeRef<WarpAffine> warp) {
@@ -33,14 +33,14 @@ void DescribeFront(const Graph& graph, const Settings& settings, const std::stri
     const Frame frame = source->FrameOf(node->input()->shape());
     const Shape& result = node->result()->shape();
     info.steps.push_back({"image_make", where,
-                          Formatted("%s frames of %s to %s pixels", ToString(frame), Name(frame.format),
+                          Formatted("%s frames of %s to %s pixels", SizeText(frame), Name(frame.format),
                                     source->channels == 1 ? "grey" : "RGB")});
     if (node->is<ImageMake>()) continue;
     const std::string how = node->is<Resize>()
-                                ? Formatted("%s, %s", kiln::ToString(settings.fit), Name(settings.filter))
+                                ? Formatted("%s, %s", ToString(settings.fit), Name(settings.filter))
                                 : "by a matrix that each run gives";
     info.steps.push_back({std::string(node->op().name()), where,
-                          Formatted("%s to %dx%d, %s", ToString(frame), result[2], result[1], how)});
+                          Formatted("%s to %dx%d, %s", SizeText(frame), result[2], result[1], how)});
   }
 }
 

@@ -63,7 +63,7 @@ Bytes Bmp(int32_t width, int32_t height, uint16_t bits, uint32_t compression, co
   return file;
 }
 
-Bytes Text(const std::string& text) { return {text.begin(), text.end()}; }
+Bytes FileOf(const std::string& text) { return {text.begin(), text.end()}; }
 
 Pixels Decoded(ByteView file) { return Must(DecodeImage(Seed(file))).pixels; }
 
@@ -87,7 +87,7 @@ TEST_CASE("a truncated image is an error, not a grey picture") {
   const Tensor noise = Random({DType::kUInt8, {64}});
   const Pixels row(noise.bytes().begin(), noise.bytes().end());
   for (const Bytes& file : {Jpeg(8, 8, JCS_GRAYSCALE, row), Bmp(4, 16, 8, 0, {}, row),
-                            Text("P5 8 8 255 " + std::string(64, 'x')), Png(8, 8, PNG_FORMAT_GRAY, row)}) {
+                            FileOf("P5 8 8 255 " + std::string(64, 'x')), Png(8, 8, PNG_FORMAT_GRAY, row)}) {
     ExpectError(DecodeImage(ByteView(file).first(file.size() - 40)), {"cannot decode"});
   }
   ExpectError(DecodeImage(AsBytes(std::string("GIF89a"))), {"not a JPEG, PNG, BMP or PPM"});
@@ -152,16 +152,16 @@ TEST_CASE("every usual kind of BMP and PPM gives the same picture") {
       Bmp(2, 2, 4, 0, palette, {0x22, 0, 0, 0, 0x01, 0, 0, 0}),
       Bmp(2, 2, 8, 1, palette, {2, 2, 0, 0, 0, 3, 0, 1, 1, 0, 0, 1}),
       Bmp(2, 2, 4, 2, palette, {2, 0x22, 0, 0, 2, 0x01, 0, 1}),
-      Text("P6\n# made by a test\n2 2\n255\n" + raw),
-      Text("P6\r\n2 2\r\n255\r\n" + raw),
-      Text("P6 2 2 65535 " + wide),
-      Text("P3 2 2 15\n15 0 0  0 15 0\n0 0 15  0 0 15"),
+      FileOf("P6\n# made by a test\n2 2\n255\n" + raw),
+      FileOf("P6\r\n2 2\r\n255\r\n" + raw),
+      FileOf("P6 2 2 65535 " + wide),
+      FileOf("P3 2 2 15\n15 0 0  0 15 0\n0 0 15  0 0 15"),
   };
   for (const Bytes& file : files) {
     INFO(&file - files);
     CHECK(Decoded(file) == picture);
   }
-  CHECK(Decoded(Text("P5 2 1 255 \n ")) == Pixels{10, 10, 10, 32, 32, 32});
+  CHECK(Decoded(FileOf("P5 2 1 255 \n ")) == Pixels{10, 10, 10, 32, 32, 32});
   ExpectError(DecodeImage(Bmp(1 << 30, 1 << 30, 24, 0, {}, {})), {"limit"});
   ExpectError(DecodeImage(Bmp(2, 2, 24, 4, {}, {})), {"uncompressed"});
 }

@@ -4,7 +4,7 @@
 namespace kiln::test {
 namespace {
 
-NetInfo Check(const TestGraph& g) { return CheckFloats(g).info; }
+NetInfo CheckedInfo(const TestGraph& g) { return CheckFloats(g).info; }
 
 // The padding may be wider than the window, which leaves some outputs without any tap.
 WindowAxis RandomAxis(int64_t input_size) {
@@ -33,7 +33,7 @@ TEST_CASE("dense layers of every tile height and remainder of channels") {
       TestGraph g;
       const int64_t depth = RandomInt(1, 40);
       g.Out(g.Add(Dense{{-2, 1.5}}, {g.In({rows, depth}), g.RandomConst({outputs, depth}), g.RandomConst({outputs})}));
-      Check(g);
+      CheckedInfo(g);
     }
   }
 }
@@ -50,7 +50,7 @@ TEST_CASE("convolutions with any window, groups and residual") {
     if (trial % 2 == 0)
       conv = g.Relu(g.Sum(conv, g.Add(Transpose{NhwcToNchw()}, {g.In(Permute(conv->shape(), NchwToNhwc()))})));
     g.Out(conv);
-    Check(g);
+    CheckedInfo(g);
   }
 }
 
@@ -61,7 +61,7 @@ TEST_CASE("pools with any window") {
                       {RandomAxis(shape[2]), RandomAxis(shape[3])}};
     TestGraph g;
     g.Out(g.Add(pool, {g.In(shape)}));
-    Check(g);
+    CheckedInfo(g);
   }
 }
 
@@ -72,7 +72,7 @@ TEST_CASE("arithmetic with any broadcast") {
     Value* a = g.In(WithSomeOnes(shape));
     Value* b = trial % 5 == 0 ? g.RandomConst(WithSomeOnes(shape)) : g.In(WithSomeOnes(shape));
     g.Out(g.Add(Binary{static_cast<Binary::Kind>(trial % 9), {-0.7, 50}}, {a, b}));
-    Check(g);
+    CheckedInfo(g);
   }
 }
 
@@ -108,7 +108,7 @@ TEST_CASE("reductions and softmax along any axes") {
       }
       for (const Op& op : std::vector<Op>{Softmax{axis}, LayerNorm{axis, 1e-3F}, resample}) g.Out(g.Add(op, {x}));
     }
-    Check(g);
+    CheckedInfo(g);
   }
 }
 
@@ -161,7 +161,7 @@ TEST_CASE("weights that are not constants, and batched products") {
     g.Out(g.Add(Dense{}, {g.In({3, depth}), g.RandomConst({outputs, depth}), g.In({outputs})}));
     g.Out(g.Add(MatMul{}, {g.In({trial % 3 == 0 ? 1 : 4, RandomInt(1, 8), depth}),
                            g.In({trial % 3 == 1 ? 1 : 4, depth, outputs})}));
-    Check(g);
+    CheckedInfo(g);
   }
 }
 
@@ -214,7 +214,7 @@ TEST_CASE("a layer that is used many times has its weights stored once") {
 TEST_CASE("a long transpose works in strips") {
   TestGraph g;
   g.Out(g.Add(Transpose{{0, 2, 1}}, {g.In({2, 3, 301})}));
-  Check(g);
+  CheckedInfo(g);
 }
 
 TEST_CASE("pixels are normalised in either layout") {
@@ -222,7 +222,7 @@ TEST_CASE("pixels are normalised in either layout") {
   TestGraph g;
   Value* image = Must(g.graph.AddInput("image", {DType::kUInt8, {2, 3, 5, 3}, Quantization::PerTensor(0.5, 7)}));
   g.Out(g.Add(Normalize{axis, {1, 20, 30}, {2, -3, 50}}, {image}));
-  Check(g);
+  CheckedInfo(g);
 }
 
 TEST_CASE("a residual block needs no transpose, and no step for its add") {
@@ -230,7 +230,7 @@ TEST_CASE("a residual block needs no transpose, and no step for its add") {
   Value* stem = g.Relu(g.Conv(g.In({1, 3, 8, 8}), 16, Same(3)));
   Value* block = g.Relu(g.Sum(stem, g.Conv(g.Relu(g.Conv(stem, 16, Same(3, 1, 16))), 16, Same(1))));
   g.Out(g.Add(Reshape{{1, 16}}, {g.Add(Reduce{Reduce::Kind::kMean, {2, 3}}, {block})}));
-  CHECK(StepsOf(Check(g)) == "cpu:conv2d cpu:conv2d cpu:conv2d cpu:reduce");
+  CHECK(StepsOf(CheckedInfo(g)) == "cpu:conv2d cpu:conv2d cpu:conv2d cpu:reduce");
 }
 
 TEST_CASE("contiguous slices and concats take no step") {
@@ -238,7 +238,7 @@ TEST_CASE("contiguous slices and concats take no step") {
   Value* x = g.In({4, 16});
   Value* joined = g.Add(Concat{0}, {g.Add(Unary{Unary::Kind::kExp}, {x}), g.Relu(x)});
   g.Out(g.Add(Slice{{3, 0}, {1, 1}, {2, 16}}, {joined}));
-  const NetInfo info = Check(g);
+  const NetInfo info = CheckedInfo(g);
   CHECK(StepsOf(info) == "cpu:unary cpu:clamp");
   CHECK(info.memory[0].bytes == 512);
 }
@@ -250,7 +250,7 @@ TEST_CASE("outputs may be inputs, constants, repeated, empty, or read again") {
   for (Value* output : {x, g.RandomConst({2}), relu, relu, g.Sum(relu, relu), g.Add(Slice{{0}, {1}, {0}}, {x})})
     g.Out(output);
   g.In({0, 2});
-  Check(g);
+  CheckedInfo(g);
 }
 
 }  // namespace kiln::test

@@ -25,4 +25,4 @@ bool Register(T entry) {
 
 /// At namespace scope, adds a value to the registry of its type.
 #define KILN_REGISTER(...) \
-  [[maybe_unused]] static const bool KILN_CONCAT(registered_, __LINE__) = ::kiln::Register(__VA_ARGS__)
+  [[maybe_unused]] static const bool KILN_CONCAT(registered_, __COUNTER__) = ::kiln::Register(__VA_ARGS__)

@@ -64,7 +64,7 @@ StatusOr<Bytes> ReadExternal(std::map<std::string, std::string>& entries, int64_
   return bytes;
 }
 
-StatusOr<Tensor> Decode(const TensorProto& proto, const TensorType& type, ByteView bytes) {
+StatusOr<Tensor> FromStored(const TensorProto& proto, const TensorType& type, ByteView bytes) {
   if (IsHalf(proto)) return FromHalves(type.shape, bytes, proto.data_type() == TensorProto::BFLOAT16);
   if (proto.data_type() == TensorProto::DOUBLE) {
     KILN_ASSIGN_OR_RETURN(const Tensor wide, Tensor::FromBytes({DType::kInt64, type.shape}, bytes));
@@ -90,15 +90,15 @@ StatusOr<Tensor> ReadTensor(const TensorProto& proto, const std::string& directo
     const std::string subject = "its data is in another file, " + Quoted(entries["location"]);
     KILN_ASSIGN_OR_RETURN(const Bytes bytes,
                           WithContext(ReadExternal(entries, StoredSize(proto, type), directory), subject));
-    return Decode(proto, type, bytes);
+    return FromStored(proto, type, bytes);
   }
-  if (proto.has_raw_data()) return Decode(proto, type, AsBytes(proto.raw_data()));
-  if (proto.data_type() == TensorProto::FLOAT) return Decode(proto, type, AsBytes(proto.float_data()));
-  if (proto.data_type() == TensorProto::DOUBLE) return Decode(proto, type, AsBytes(proto.double_data()));
-  if (dtype == DType::kInt64) return Decode(proto, type, AsBytes(proto.int64_data()));
+  if (proto.has_raw_data()) return FromStored(proto, type, AsBytes(proto.raw_data()));
+  if (proto.data_type() == TensorProto::FLOAT) return FromStored(proto, type, AsBytes(proto.float_data()));
+  if (proto.data_type() == TensorProto::DOUBLE) return FromStored(proto, type, AsBytes(proto.double_data()));
+  if (dtype == DType::kInt64) return FromStored(proto, type, AsBytes(proto.int64_data()));
   // Narrower integers, and the bits of halves, are listed one to an int32.
   KILN_ASSIGN_OR_RETURN(const Tensor wide, Tensor::FromBytes({DType::kInt32, type.shape}, AsBytes(proto.int32_data())));
-  return IsHalf(proto) ? Decode(proto, type, CastTo(wide, DType::kInt16).bytes()) : CastTo(wide, dtype);
+  return IsHalf(proto) ? FromStored(proto, type, CastTo(wide, DType::kInt16).bytes()) : CastTo(wide, dtype);
 }
 
 StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std::string& directory) {

@@ -216,7 +216,7 @@ Compute DecodeStackProgram(Decoder& decoder) {
   };
 }
 
-constexpr OperationType kOpcodes[] = {
+constexpr OperationType kElementwiseOpcodes[] = {
     Decodes(Opcode::kBinary, "binary", DecodeBinary),
     Decodes(Opcode::kQuantizedBinary, "quantized_binary", DecodeQuantizedBinary),
     Decodes(Opcode::kQuantize, "quantize", DecodeQuantize),
@@ -228,6 +228,6 @@ constexpr OperationType kOpcodes[] = {
 
 }  // namespace
 
-std::span<const OperationType> ElementwiseOpcodes() { return kOpcodes; }
+std::span<const OperationType> ElementwiseOpcodes() { return kElementwiseOpcodes; }
 
 }  // namespace kiln::k210::v4

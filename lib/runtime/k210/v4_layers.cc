@@ -258,7 +258,7 @@ Compute DecodeSoftmax(Decoder& decoder) {
   };
 }
 
-constexpr OperationType kOpcodes[] = {
+constexpr OperationType kLayerOpcodes[] = {
     Decodes(Opcode::kConv2D, "conv2d", DecodeConv<InFloat, ConvKind::kNchw>),
     Decodes(Opcode::kQuantizedConv2D, "quantized_conv2d", DecodeConv<InIntegers, ConvKind::kNchw>),
     Decodes(Opcode::kNhwcConv2D, "cpu_conv2d", DecodeConv<InFloat, ConvKind::kNhwc>),
@@ -277,6 +277,6 @@ constexpr OperationType kOpcodes[] = {
 
 }  // namespace
 
-std::span<const OperationType> LayerOpcodes() { return kOpcodes; }
+std::span<const OperationType> LayerOpcodes() { return kLayerOpcodes; }
 
 }  // namespace kiln::k210::v4

@@ -174,7 +174,7 @@ Compute DecodeKpuConv(Decoder& decoder) {
   return compute;
 }
 
-constexpr OperationType kOpcodes[] = {
+constexpr OperationType kMovementOpcodes[] = {
     Decodes(Opcode::kConcat, "concat", DecodeConcat),
     Decodes(Opcode::kMemoryCopy, "memory_copy", DecodeMemoryCopy),
     Decodes(Opcode::kPad, "pad", DecodePad),
@@ -187,6 +187,6 @@ constexpr OperationType kOpcodes[] = {
 
 }  // namespace
 
-std::span<const OperationType> MovementOpcodes() { return kOpcodes; }
+std::span<const OperationType> MovementOpcodes() { return kMovementOpcodes; }
 
 }  // namespace kiln::k210::v4

@@ -21,7 +21,7 @@ std::string Fill(std::string_view text, const std::vector<std::pair<std::string,
   return absl::StrReplaceAll(std::string(text), blanks);
 }
 
-std::string Pair(const float* numbers) { return FloatLiteral(numbers[0]) + ", " + FloatLiteral(numbers[1]); }
+std::string FloatPair(const float* numbers) { return FloatLiteral(numbers[0]) + ", " + FloatLiteral(numbers[1]); }
 
 StatusOr<std::string> Expression(const std::string& text) {
   using enum Formula::Code;
@@ -180,7 +180,7 @@ class Writer {
       }
       constexpr float kNoGeometry[DecodeBoxes::kHeadNumbers] = {};
       const float* numbers = decode ? &decode->heads[head * DecodeBoxes::kHeadNumbers] : kNoGeometry;
-      source_ += Formatted(", {%s}, %s, {%s}},\n", Pair(numbers), FloatLiteral(numbers[2]), Pair(numbers + 3));
+      source_ += Formatted(", {%s}, %s, {%s}},\n", FloatPair(numbers), FloatLiteral(numbers[2]), FloatPair(numbers + 3));
     }
     source_ += "};\n";
   }
@@ -216,9 +216,9 @@ class Writer {
     if (decode.bins > 1) Define(source_, {{"BINS", decode.bins}});
     source_ += decode.bins > 1 ? c::kBinnedBoxValue : c::kPlainBoxValue;
     source_ +=
-        Fill(c::kDecode, {{"$INPUT", Pair(decode.input.data())},
-                          {"$SCALE", Pair(decode.scale.data())},
-                          {"$OFFSET", Pair(decode.offset.data())},
+        Fill(c::kDecode, {{"$INPUT", FloatPair(decode.input.data())},
+                          {"$SCALE", FloatPair(decode.scale.data())},
+                          {"$OFFSET", FloatPair(decode.offset.data())},
                           {"$PLACE", decode.y_first ? "1 - axis" : "axis"},
                           {"$FIRST", first},
                           {"$SECOND", second},

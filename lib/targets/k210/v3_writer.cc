@@ -56,7 +56,7 @@ Tensor SourcesOf(const v4::PadArgs& args) {
   return sources;
 }
 
-Status AppendKpuBody(const Body& body, Bytes& file) {
+Status AppendKpuLayer(const Body& body, Bytes& file) {
   if (!body.kpu) return InternalError("it is not a KPU layer");
   KILN_ASSIGN_OR_RETURN(const KpuRegisters registers, EncodeRegisters(body.kpu->config));
   Append(file, body.copy ? v3::kSendsResult : 0);
@@ -100,7 +100,7 @@ class V3Writer {
                                     .main_bytes = Word(RoundUp(plan_.info.memory[kMainSpace].bytes, kBodyAlignment)),
                                     .outputs = Word(std::ssize(plan_.outputs))});
     for (const Buffer& output : plan_.outputs) Append(file, v3::ByteRange{At(output), Word(output.bytes)});
-    return AppendBodies(std::move(file), bodies_, AppendKpuBody);
+    return AppendBodies(std::move(file), bodies_, AppendKpuLayer);
   }
 
  private:

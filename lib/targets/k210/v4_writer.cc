@@ -40,7 +40,7 @@ StatusOr<v4::QuantizedBinaryArgs> InIntegers(const QuantizedBinaryArgs& args) {
 }
 
 // In the file, the three address registers hold the padding before each table.
-Status AppendKpuBody(const Body& body, Bytes& file) {
+Status AppendKpuNode(const Body& body, Bytes& file) {
   if (!body.kpu || body.kpu->config.weight_bytes != 1) return InternalError("kmodel v4 has only 8-bit weights");
   auto [config, tables] = *body.kpu;
   Append(file, v4::KpuConvArgs{body.copy ? Bytewise(*body.copy) : v4::MemoryRange{}});
@@ -69,7 +69,7 @@ class V4Writer {
       StepReader reader(plan_.steps[step_]);
       KILN_RETURN_IF_ERROR(WithContext(Spell(reader), "node " + Quoted(plan_.info.steps[step_].name)));
     }
-    return AppendBodies(Preamble(), bodies_, AppendKpuBody);
+    return AppendBodies(Preamble(), bodies_, AppendKpuNode);
   }
 
  private:

@@ -34,7 +34,7 @@ extern "C" {
 int $net_run(const void* const* inputs, void* const* outputs, void* arena);
 )";
 
-constexpr std::string_view kLoad = R"(
+constexpr std::string_view kLoadDeclaration = R"(
 // Checks the bytes of the .params file, which are aligned to 8, and notes in the arena where they are. They are not
 // copied, so they must stay there. Call it before the first run, and again if the arena has served something else.
 int $net_load(const void* file, size_t size, void* arena);
@@ -134,7 +134,7 @@ std::string WriteHeader(const Interface& interface, const NetInfo& info) {
   text += Macros(interface.Named("$NET_INPUT"), interface.inputs);
   text += Macros(interface.Named("$NET_OUTPUT"), interface.outputs);
   text += interface.Named(kRun);
-  if (interface.has_external_weights) text += interface.Named(kLoad);
+  if (interface.has_external_weights) text += interface.Named(kLoadDeclaration);
   text += interface.Named(kClass);
   if (interface.has_external_weights) {
     text += interface.Named("  int load(const void* file, size_t size) { return $net_load(file, size, arena_); }\n");

@@ -62,7 +62,7 @@ void Move(void* to, const void* from, std::size_t bytes) {
 }
 )";
 
-constexpr std::string_view kLoad = R"(
+constexpr std::string_view kLoadDefinition = R"(
 int $net_load(const void* file, size_t size, void* arena) {
   return kiln_model::Load(static_cast<const uint8_t*>(file), size, static_cast<uint8_t*>(arena));
 }
@@ -117,7 +117,7 @@ std::string EntryPoints(const Interface& interface) {
   std::string text =
       "int $net_run(const void* const* inputs, void* const* outputs, void* arena) {\n"
       "  return kiln_model::Run(inputs, outputs, arena);\n}\n";
-  if (interface.has_external_weights) text += kLoad;
+  if (interface.has_external_weights) text += kLoadDefinition;
   const auto address = [](const Port& port) {
     return "kiln_model::MemoryOf(arena_)" + AddressOf(port.buffer).substr(1);
   };
