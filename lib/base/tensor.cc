@@ -42,6 +42,9 @@ void ForEachRow(const Shape& shape, const Shape& strides, const Visit& visit) {
 
 }  // namespace
 
+// Not inline, so that no lightly optimised caller supplies the loops that fill and free the bytes.
+Tensor::Tensor(TensorType type) : type_(std::move(type)), bytes_(std::make_shared<Bytes>(type_.byte_size())) {}
+
 StatusOr<Tensor> Tensor::FromBytes(TensorType type, ByteView bytes) {
   KILN_RETURN_IF_ERROR(Validate(type));
   if (std::ssize(bytes) != type.byte_size()) {

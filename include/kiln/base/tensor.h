@@ -17,7 +17,7 @@ class Tensor {
   Tensor() : Tensor(TensorType{.shape = {0}}) {}
 
   /// Zeros. `type` must have passed Validate.
-  explicit Tensor(TensorType type) : type_(std::move(type)), bytes_(std::make_shared<Bytes>(type_.byte_size())) {}
+  explicit Tensor(TensorType type);
 
   /// The checked way in, for values from outside.
   static StatusOr<Tensor> FromBytes(TensorType type, ByteView bytes);
