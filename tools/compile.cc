@@ -35,23 +35,11 @@ CompileHooks StderrHooks(bool show_progress) {
   return hooks;
 }
 
-void PrintQuantization(const QuantizationReport& report, const NetInfo& info) {
-  absl::PrintF("\nquantised with %s ranges. Against the float network, on %d calibration samples%s:\n",
-               Name(report.ranges), report.samples, IsSimulated(info) ? " (simulated)" : "");
-  std::vector<std::vector<std::string>> rows;
-  for (const auto& [name, cosine, error] : report.outputs) {
-    rows.push_back({"output", Printable(name), Formatted("cosine %.4f, error %.4f", cosine, error)});
-  }
-  if (const auto worst = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
-      worst != report.layers.end()) {
-    rows.push_back({"worst layer", Printable(worst->name), Formatted("signal to noise %.1f dB", worst->snr_db)});
-  }
-  for (const std::string& name : report.float_layers) rows.push_back({"in float", Printable(name)});
-  PrintTable(rows);
-  if (report.float_layers.empty()) return;
-  int64_t macs = 0;
-  for (const StepInfo& step : info.steps) macs += step.macs;
-  absl::PrintF("the float layers have %d of the %d multiply-accumulates\n", FloatMacs(report, info), macs);
+void PrintWorstLayer(const QuantizationReport& report) {
+  const auto worst = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
+  if (worst == report.layers.end()) return;
+  absl::PrintF("ranges are %s, and the worst layer is %s, with a signal to noise of %.1f dB\n", Name(report.ranges),
+               Quoted(worst->name), worst->snr_db);
 }
 
 bool IsHtml(const std::string& name) {
@@ -151,7 +139,7 @@ Status CompileCommand(const Arguments& arguments) {
   KILN_RETURN_IF_ERROR(CheckDestinations(arguments, written));
   KILN_RETURN_IF_ERROR(WriteWithReports(artifact, arguments));
   PrintNetInfo(artifact.info);
-  if (artifact.quantization) PrintQuantization(*artifact.quantization, artifact.info);
+  if (artifact.quantization) PrintWorstLayer(*artifact.quantization);
   absl::PrintF("\nwrote %s (%s)\n", Printable(arguments.output), FormatBytes(std::ssize(artifact.bytes)));
   for (const Companion& companion : artifact.companions) {
     absl::PrintF("wrote %s (%s)\n", Printable(CompanionPath(arguments.output, companion)),

@@ -5,7 +5,9 @@
 
 #include <absl/strings/str_join.h>
 
+#include "commands.h"
 #include "kiln/base/text.h"
+#include "kiln/driver/report.h"
 
 namespace kiln::cli {
 namespace {
@@ -116,6 +118,28 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
   }
 }
 
+void PrintLoss(const QuantizationLoss& lost, const NetInfo& info) {
+  const std::string coverage =
+      lost.pixel_coverage ? Formatted(", which span %.0f%% of the pixels' range", 100 * *lost.pixel_coverage) : "";
+  absl::PrintF("\nquantised with %d samples%s. Against the float network, on %d %s%s:\n", lost.calibration_samples,
+               coverage, lost.samples, lost.held_out ? "others" : "of those", IsSimulated(info) ? " (simulated)" : "");
+  std::vector<Row> rows;
+  for (const auto& [name, cosine, error, loss, agreement] : lost.outputs) {
+    const std::string top = agreement ? Formatted("agreement %.1f%%, ", 100 * *agreement) : "";
+    rows.push_back({"output", Printable(name), Formatted("loss %.4f, %scosine %.4f, error %.4f", loss, top, cosine, error)});
+  }
+  if (const auto& boxes = lost.boxes) {
+    rows.push_back({"boxes", Formatted("%d confident", boxes->expected),
+                    Formatted("%d lost, %d invented", boxes->lost, boxes->invented)});
+  }
+  for (const std::string& name : lost.float_layers) rows.push_back({"in float", Printable(name)});
+  PrintTable(rows);
+  if (lost.float_layers.empty()) return;
+  int64_t macs = 0;
+  for (const StepInfo& step : info.steps) macs += step.macs;
+  absl::PrintF("the float layers have %d of the %d multiply-accumulates\n", FloatMacs(lost, info), macs);
+}
+
 }  // namespace
 
 // Converters join the names of everything that they fused with semicolons, and the end of a path tells the most.
@@ -169,6 +193,7 @@ void PrintNetInfo(const NetInfo& info) {
   PrintTable(rows);
   if (!info.notes.empty()) absl::PrintF("\n");
   for (const std::string& note : info.notes) absl::PrintF("%s\n", Printable(note));
+  if (info.quantization) PrintLoss(*info.quantization, info);
 }
 
 void PrintDiagnostic(const Diagnostic& diagnostic) {

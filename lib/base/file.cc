@@ -22,8 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxFileBytes = size_t{1} << 31;
-
 struct FileCloser {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };

@@ -83,6 +83,8 @@ void to_json(Json& json, const TensorType& type);
 void from_json(const Json& json, TensorType& type);
 void to_json(Json& json, const TensorInfo& tensor);
 void from_json(const Json& json, TensorInfo& tensor);
+void to_json(Json& json, const QuantizationLoss& loss);
+void from_json(const Json& json, QuantizationLoss& loss);
 void to_json(Json& json, const NetInfo& info);
 
 }  // namespace kiln

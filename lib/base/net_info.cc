@@ -187,6 +187,41 @@ static void to_json(Json& json, const Tag& tag) { json = {{"name", tag.name}, {"
 
 static void from_json(const Json& json, Tag& tag) { tag = {json.at("name"), json.at("consequence")}; }
 
+static void to_json(Json& json, const QuantizationLoss::Output& output) {
+  json = {{"name", output.name}, {"cosine", output.cosine}, {"error", output.error}, {"loss", output.loss}};
+  if (output.agreement) json["agreement"] = *output.agreement;
+}
+
+// A stage file of format version 1 may have only the error.
+static void from_json(const Json& json, QuantizationLoss::Output& output) {
+  output = {json.at("name"), json.at("cosine"), json.at("error"), json.at(json.contains("loss") ? "loss" : "error")};
+  if (json.contains("agreement")) output.agreement = json.at("agreement").get<double>();
+}
+
+void to_json(Json& json, const QuantizationLoss& loss) {
+  json = {{"samples", loss.samples},
+          {"calibration_samples", loss.calibration_samples},
+          {"held_out", loss.held_out},
+          {"outputs", loss.outputs},
+          {"float_layers", loss.float_layers}};
+  if (loss.pixel_coverage) json["pixel_coverage"] = *loss.pixel_coverage;
+  if (const auto& boxes = loss.boxes) {
+    json["boxes"] = {{"expected", boxes->expected}, {"lost", boxes->lost}, {"invented", boxes->invented}};
+  }
+}
+
+void from_json(const Json& json, QuantizationLoss& loss) {
+  json.at("samples").get_to(loss.samples);
+  loss.calibration_samples = json.value("calibration_samples", loss.samples);
+  loss.held_out = json.value("held_out", false);
+  json.at("outputs").get_to(loss.outputs);
+  json.at("float_layers").get_to(loss.float_layers);
+  if (json.contains("pixel_coverage")) loss.pixel_coverage = json.at("pixel_coverage").get<double>();
+  if (const auto boxes = json.find("boxes"); boxes != json.end()) {
+    loss.boxes = QuantizationLoss::Boxes{boxes->at("expected"), boxes->at("lost"), boxes->at("invented")};
+  }
+}
+
 void to_json(Json& json, const NetInfo& info) {
   json = {{"target", info.target},
           {"format", info.format},
@@ -202,6 +237,7 @@ void to_json(Json& json, const NetInfo& info) {
   if (info.accelerator_input) json["accelerator_input"] = *info.accelerator_input;
   if (!info.firmware.empty()) json["firmware"] = info.firmware;
   if (!info.notes.empty()) json["notes"] = info.notes;
+  if (info.quantization) json["quantization"] = *info.quantization;
 }
 
 std::string ToJson(const NetInfo& info) { return Dump(info); }
@@ -226,6 +262,8 @@ StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
                        GetIfPresent(json, "notes", info.notes);
                        if (json.contains("accelerator_input"))
                          info.accelerator_input = json.at("accelerator_input").get<Shape>();
+                       if (json.contains("quantization"))
+                         info.quantization = json.at("quantization").get<QuantizationLoss>();
                        return info;
                      }),
                      kContext);

@@ -36,6 +36,7 @@ class Trial {
 
   Status Check(CompileOptions options, bool quantized, CheckSummary& summary) const {
     options.jobs = 1;
+    options.quantization.check = false;  // A repair would hide a target's fault, and leave its integer code untried.
     Status passes;
     CompileHooks hooks = Calibration(quantized);
     hooks.on_pass = [&](const Pass& pass, const Graph& graph, std::chrono::nanoseconds) {

@@ -124,6 +124,15 @@ size_t Dataset::skipped() const {
   return total;
 }
 
+std::vector<std::string> Dataset::Files() const {
+  std::vector<std::string> files;
+  for (const Source& source : sources_) {
+    files.insert(files.end(), source.files.begin(), source.files.end());
+    if (source.files.empty() && !source.path.empty()) files.push_back(source.path);
+  }
+  return files;
+}
+
 StatusOr<std::vector<Tensor>> Dataset::Get(size_t index) const {
   return Guarded([&]() -> StatusOr<std::vector<Tensor>> {
     if (index >= size()) return BadUsage("there is no sample %d among %d", index, size());

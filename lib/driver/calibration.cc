@@ -10,6 +10,7 @@
 #include "kiln/data/dataset.h"
 #include "kiln/ir/evaluate.h"
 #include "kiln/runtime/kiln_file.h"
+#include "pipeline/pipeline.h"
 
 namespace kiln {
 namespace {
@@ -25,8 +26,9 @@ class SessionPool {
     std::vector<Bytes> inputs(program_.info().inputs.size());
     for (size_t i = 0; i < given.size(); ++i) {
       const TensorType& type = inputs_[i].type;
-      const bool converts = type.quantization && type != given[i].type();
-      const Tensor stored = converts ? Quantize(AsFloats(given[i]), type) : given[i];
+      const Tensor stored = type == given[i].type() ? given[i]
+                            : type.quantization     ? Quantize(AsFloats(given[i]), type)
+                                                    : CastTo(Dequantize(given[i]), type.dtype);
       AppendBytes(inputs[std::min(i, inputs.size() - 1)], stored.bytes());
     }
     std::vector<Tensor> outputs;
@@ -83,6 +85,30 @@ StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vec
 
 }  // namespace
 
+StatusOr<Detector> DetectorFor(const Graph& graph, const CompileOptions& options) {
+  KILN_ASSIGN_OR_RETURN(const auto settings, pipeline::Settings::Of(options.pipeline, options.fit));
+  if (!settings.detects() || !settings.decodes()) return Detector();
+  std::vector<TensorInfo> heads = OutputInfo(graph);
+  for (TensorInfo& head : heads) head.type = {DType::kFloat32, head.type.shape};
+  KILN_ASSIGN_OR_RETURN(pipeline::Ends ends, pipeline::Ends::For(settings, InputInfo(graph), heads));
+  std::vector<TensorInfo> inputs = InputInfo(ends.back);
+  pipeline::DescribeInputs(ends.back, settings, inputs);
+  KILN_ASSIGN_OR_RETURN(const GraphRunner decode, MakeRunner(std::move(ends.back)));
+
+  const float confident = settings.score_threshold + (1 - settings.score_threshold) / 5;
+  return [=](Tensors outputs) -> StatusOr<std::vector<DetectedBox>> {
+    std::vector<Tensor> given(outputs.begin(), outputs.end());
+    while (given.size() < inputs.size()) given.push_back(inputs[given.size()].default_value.value_or(Tensor()));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> decoded, decode(given));
+    std::vector<DetectedBox> boxes;
+    for (int64_t i = 0; i < decoded[1].values<int32_t>()[0]; ++i) {
+      const float* row = &decoded[0].values<float>()[i * decoded[0].shape()[1]];
+      boxes.push_back({{row[0], row[1], row[2], row[3]}, row[5], row[4] >= confident});
+    }
+    return boxes;
+  };
+}
+
 StatusOr<Program> ProgramOf(const Artifact& artifact) {
   if (Program::Recognizes(artifact.bytes) || !artifact.plan) return Program::Load(artifact.bytes);
   return Program::Load(WriteKilnFile(*artifact.plan));
@@ -96,7 +122,7 @@ StatusOr<GraphRunner> RunnerFor(const Artifact& artifact) {
   };
 }
 
-StatusOr<SampleSource> CalibrationData::OpenSource() const {
+StatusOr<SampleSource> CalibrationData::OpenSource() {
   if (hooks_.sample) {
     return SampleSource{hooks_.sample_count, [this](size_t index) -> StatusOr<std::vector<Tensor>> {
                           KILN_ASSIGN_OR_RETURN(std::vector<Tensor> sample, hooks_.sample(index));
@@ -108,7 +134,23 @@ StatusOr<SampleSource> CalibrationData::OpenSource() const {
     Note(hooks_, Formatted("skipped %d files in %s that are not samples", dataset.skipped(),
                            Printable(Join(options_.calibration, ", "))));
   }
+  files_ = dataset.Files();
   return SampleSource{dataset.size(), [dataset](size_t index) { return dataset.Get(index); }, true};
+}
+
+Status CalibrationData::Load(const Graph& graph, size_t threads) {
+  KILN_ASSIGN_OR_RETURN(SampleSource source, OpenSource());
+  KILN_ASSIGN_OR_RETURN(Samples samples, Samples::Load(std::move(source), threads));
+  KILN_ASSIGN_OR_RETURN(survey_, SurveySamples(samples, inputs_));
+  const auto needs_scale = [](const Node* node) {
+    return node->op().info().has_weights && !node->result()->type().quantization;
+  };
+  if (options_.quantization.check) {
+    if (std::ranges::any_of(graph.order(), needs_scale)) KILN_RETURN_IF_ERROR(survey_.usable);
+    KILN_ASSIGN_OR_RETURN(held_out_, HoldOutSamples(samples, inputs_));
+  }
+  samples_ = std::move(samples);
+  return OkStatus();
 }
 
 StatusOr<Calibration> CalibrationData::For(const Graph& graph) {
@@ -116,10 +158,8 @@ StatusOr<Calibration> CalibrationData::For(const Graph& graph) {
       .make_runner = MakeRunner,
       .threads = options_.jobs > 0 ? options_.jobs : std::max(std::thread::hardware_concurrency(), 1U)};
   if (!available()) return calibration;
-  if (!samples_) {
-    KILN_ASSIGN_OR_RETURN(SampleSource source, OpenSource());
-    KILN_ASSIGN_OR_RETURN(samples_, Samples::Load(std::move(source), calibration.threads));
-  }
+  if (!samples_) KILN_RETURN_IF_ERROR(Load(graph, calibration.threads));
+  calibration.held_out = held_out_;
   calibration.samples = samples_ ? &*samples_ : nullptr;
   calibration.adapt = [this, current = InputInfo(graph)](std::vector<Tensor> sample) {
     for (size_t i = 0; i < sample.size(); ++i)

@@ -3,9 +3,10 @@
 
 #include <optional>
 
+#include "driver/sample_review.h"
 #include "kiln/driver/compile.h"
 #include "kiln/runtime/program.h"
-#include "quantize/calibration.h"
+#include "quantize/judge.h"
 
 namespace kiln {
 
@@ -25,14 +26,25 @@ class CalibrationData {
   /// For a graph whose inputs a target may have given another layout. It refers to this object.
   StatusOr<Calibration> For(const Graph& graph);
 
+  /// These two are known after For.
+  std::optional<double> pixel_coverage() const { return survey_.pixel_coverage; }
+  const std::vector<std::string>& files() const { return files_; }
+
  private:
-  StatusOr<SampleSource> OpenSource() const;
+  StatusOr<SampleSource> OpenSource();
+  Status Load(const Graph& graph, size_t threads);
 
   std::vector<TensorInfo> inputs_;
   const CompileOptions& options_;
   const CompileHooks& hooks_;
   std::optional<Samples> samples_;
+  SampleSurvey survey_;
+  size_t held_out_ = 0;
+  std::vector<std::string> files_;
 };
+
+/// Decodes the graph's outputs as the options say. Empty if they ask for no boxes.
+StatusOr<Detector> DetectorFor(const Graph& graph, const CompileOptions& options);
 
 /// Source code cannot be loaded, so there its plan stands in.
 StatusOr<Program> ProgramOf(const Artifact& artifact);

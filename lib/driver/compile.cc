@@ -21,10 +21,12 @@ StatusOr<Artifact> Finish(Checkpoint start, const Destination& destination, cons
   const Job job{machine, *destination.format, options, calibration};
   if (start.stage == Stage::kParsed && options.stop_after != Stage::kParsed) {
     start.calibrated = calibration.available();
-    KILN_ASSIGN_OR_RETURN(start.float_layers, ChooseFloatLayers(start, job, stages.hooks()));
+    start.float_layers = options.quantization.float_layers;
   }
-  KILN_ASSIGN_OR_RETURN(Outcome outcome, RunPipeline(std::move(start), options.stop_after, job, stages));
-  return std::move(outcome.artifact);
+  KILN_ASSIGN_OR_RETURN(Artifact artifact, RunWithinLoss(std::move(start), options.stop_after, job, stages));
+  if (options.stop_after == Stage::kGenerated && stages.hooks().on_stage) stages.hooks().on_stage(Stage::kGenerated);
+  artifact.sources = calibration.files();
+  return artifact;
 }
 
 StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const CompileOptions& given,

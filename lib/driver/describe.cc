@@ -87,7 +87,8 @@ StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {
                .inputs = InputInfo(graph),
                .outputs = OutputInfo(graph),
                .memory = LiveBytes(graph),
-               .notes = {"no buffer is placed yet, so memory is the most that the graph's tensors hold at once"}};
+               .notes = {"no buffer is placed yet, so memory is the most that the graph's tensors hold at once"},
+.quantization = checkpoint.quantization};
   for (const Node* node : graph.order()) {
     if (NeedsDevice(*node)) info.steps.push_back(DescribeStep(*node));
   }

@@ -51,6 +51,7 @@ Status CheckQuantization(const CompileOptions& options, bool calibrated, const T
       !(asked.weight_bits == 16 && target.quantization && target.quantization->has_16_bit_weights)) {
     return BadUsage("target %s has no %d-bit weights; leave out --weights-bits", target.name, asked.weight_bits);
   }
+  if (asked.max_error && !asked.check) return BadUsage("give --max-error or --skip-method check, not both");
   if (!calibrated && (asked.max_error || asked.ranges != RangeMethod::kAuto)) {
     return BadUsage("--%s needs samples to measure on; give --calibration", asked.max_error ? "max-error" : "ranges");
   }

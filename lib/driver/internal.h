@@ -38,7 +38,4 @@ Pass AddPreprocessing(const CompileOptions& options);
 /// Completes the NetInfo of a graph of any stage, whose steps and memory are filled in already.
 Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options, NetInfo& info);
 
-/// Names the worst output and the layer where the loss begins, if quantisation lost much.
-std::optional<Diagnostic> PoorResultWarning(const QuantizationReport& report);
-
 }  // namespace kiln

@@ -1,5 +1,7 @@
-// Every trial is a whole compile, since a float layer changes devices and lowering, and is measured on its own file.
+// Keeps layers in float until a calibrated network is good enough. The search is on the graph, but a float layer
+// changes devices and lowering, so each set that it proposes is compiled, and judged on its own file.
 #include <algorithm>
+#include <cmath>
 
 #include "driver/pipeline.h"
 #include "kiln/base/text.h"
@@ -7,115 +9,137 @@
 namespace kiln {
 namespace {
 
-using Names = std::vector<std::string>;
+constexpr int kMostRepairs = 4;
+constexpr size_t kMostNamedLayers = 5;
 
-// Each costs a compile.
-constexpr size_t kMaxRemovals = 16;
-
-double WorstError(const Artifact& artifact) {
-  double worst = 0;
-  if (!artifact.quantization) return worst;
-  for (const QuantizationReport::Output& output : artifact.quantization->outputs) worst = std::max(worst, output.error);
-  return worst;
+Checkpoint CopyOf(const Checkpoint& checkpoint) {
+  return {checkpoint.stage,      checkpoint.graph.Clone(), checkpoint.options,      checkpoint.sample_inputs,
+          checkpoint.calibrated, checkpoint.quantizes,     checkpoint.float_layers, checkpoint.quantization};
 }
 
-class Search {
- public:
-  Search(const Checkpoint& parsed, const Job& job, const CompileHooks& hooks)
-      : parsed_(parsed), job_(job), hooks_(hooks), bound_(job.options.quantization.max_error.value_or(0)) {}
-
-  // Bisects for the fewest of the most harmful layers, and then drops any of those that is not needed after all.
-  StatusOr<Names> Run() {
-    KILN_ASSIGN_OR_RETURN(const Outcome plain, Try({}, true));
-    if (WorstError(plain.artifact) <= bound_) return WithNamed({});
-    const Names& ranked = plain.ranked_layers;
-    size_t too_few = 0;
-    for (size_t count = 1; kept_.empty(); count *= 2) {
-      KILN_ASSIGN_OR_RETURN(const bool enough, Suffices(First(ranked, count)));
-      if (enough) break;
-      if (count >= ranked.size()) {
-        return Unsupported(
-            "an output's error is above --max-error %g even with every layer in float; raise the bound, or leave out "
-            "--calibration",
-            bound_);
-      }
-      too_few = count;
-    }
-    while (too_few + 1 < kept_.size()) {
-      const size_t count = (too_few + kept_.size()) / 2;
-      KILN_ASSIGN_OR_RETURN(const bool enough, Suffices(First(ranked, count)));
-      if (!enough) too_few = count;
-    }
-    for (size_t i = kept_.size() - 1, left = kMaxRemovals; i-- > 0 && left-- > 0;) {
-      Names fewer = kept_;
-      fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(i));
-      KILN_RETURN_IF_ERROR(Suffices(fewer).status());
-    }
-    Note(hooks_, DescribeCost(plain.artifact, best_));
-    return WithNamed(kept_);
+std::string DescribeCost(const Outcome& before, const Outcome& after, size_t layers) {
+  const auto milliseconds = [](const Outcome& outcome) {
+    double total = 0;
+    for (const StepInfo& step : outcome.artifact.info.steps) total += step.estimated_us.value_or(0) / 1000;
+    return total;
+  };
+  const auto loss = [](const Outcome& outcome) { return outcome.verdict.value_or(Verdict{}).worst_loss(); };
+  std::string text = Formatted(
+      "keeping %d layer%s in float takes the loss from %.3g to %.3g, and the file from %d to %d bytes", layers,
+      layers == 1 ? "" : "s", loss(before), loss(after), before.artifact.bytes.size(), after.artifact.bytes.size());
+  if (milliseconds(before) > 0) {
+    text += Formatted(". The estimated time goes from %.1f to %.1f ms", milliseconds(before), milliseconds(after));
   }
+  return text;
+}
+
+class Repairer {
+ public:
+  Repairer(const Checkpoint& start, Stage end, const Job& job) : start_(start), end_(end), job_(job) {}
+
+  // `plain` is the outcome without a repair.
+  StatusOr<Artifact> Run(Outcome plain, StageRunner& stages) {
+    const Verdict verdict = plain.verdict.value_or(Verdict{});
+    if (!plain.calibrated || verdict.excess <= 1 || !job_.options.quantization.check) return std::move(plain.artifact);
+
+    RepairGoal goal = GoalFor(verdict, plain.artifact.info);
+    Outcome latest{.calibrated = std::move(plain.calibrated)};
+    Status obstacle;
+    for (int round = 0; round < kMostRepairs && latest.calibrated; ++round, goal.excess /= 2) {
+      KILN_ASSIGN_OR_RETURN(const Repair repair, FindRepair(*latest.calibrated, job_.machine, goal));
+      blamed_.insert(blamed_.end(), repair.layers.begin(), repair.layers.end());
+      // Devices are chosen on the way to the optimized stage.
+      if (!repair.suffices || start_.stage > Stage::kParsed) break;
+      if (repair.layers.empty()) continue;  // The device's own arithmetic loses more than the graph shows.
+
+      Checkpoint again = CopyOf(start_);
+      again.float_layers.insert(again.float_layers.end(), blamed_.begin(), blamed_.end());
+      const CompileHooks quiet{.on_pass = stages.hooks().on_pass};
+      StageRunner rerun = stages.With(quiet);
+      StatusOr<Outcome> outcome = RunPipeline(std::move(again), end_, job_, rerun);
+      obstacle = outcome.status();
+      if (absl::IsUnimplemented(obstacle) || absl::IsResourceExhausted(obstacle)) break;
+      KILN_ASSIGN_OR_RETURN(latest, std::move(outcome));
+      if (latest.verdict.value_or(Verdict{}).excess > 1) continue;
+      cost_ = DescribeCost(plain, latest, blamed_.size());
+      return std::move(latest.artifact);
+    }
+    if (verdict.fault.empty()) return std::move(plain.artifact);
+    return Refusal(verdict, obstacle);
+  }
+
+  // Empty if nothing was repaired.
+  const std::string& cost() const { return cost_; }
 
  private:
-  static Names First(Names names, size_t count) {
-    names.resize(std::min(count, names.size()));
-    return names;
-  }
-
-  Names WithNamed(const Names& chosen) const {
-    Names all = job_.options.quantization.float_layers;
-    all.insert(all.end(), chosen.begin(), chosen.end());
-    return all;
-  }
-
-  StatusOr<Outcome> Try(const Names& chosen, bool rank_layers) const {
-    const CompileHooks silent;
-    StageRunner stages(silent, "");
-    Checkpoint start{.graph = parsed_.graph.Clone(), .float_layers = WithNamed(chosen)};
-    StatusOr<Outcome> outcome = RunPipeline(std::move(start), Stage::kGenerated, job_, stages, rank_layers);
-    if (chosen.empty()) return outcome;
-    return WithContext(std::move(outcome), Formatted("with %d layers in float for --max-error", chosen.size()));
-  }
-
-  // Keeps the layers if they meet the bound.
-  StatusOr<bool> Suffices(const Names& chosen) {
-    KILN_ASSIGN_OR_RETURN(Outcome outcome, Try(chosen, false));
-    const double error = WorstError(outcome.artifact);
-    Note(hooks_, Formatted("with %d layers in float the error is %.4f", chosen.size(), error));
-    if (error > bound_) return false;
-    kept_ = chosen;
-    best_ = std::move(outcome.artifact);
-    return true;
-  }
-
-  std::string DescribeCost(const Artifact& before, const Artifact& after) const {
-    const auto milliseconds = [](const Artifact& artifact) {
-      double total = 0;
-      for (const StepInfo& step : artifact.info.steps) total += step.estimated_us.value_or(0) / 1000;
-      return total;
-    };
-    std::string text =
-        Formatted("%d layers in float take the error from %.4f to %.4f, and the file from %d to %d bytes", kept_.size(),
-                  WorstError(before), WorstError(after), before.bytes.size(), after.bytes.size());
-    if (milliseconds(before) > 0) {
-      text += Formatted(". The estimated time goes from %.1f to %.1f ms", milliseconds(before), milliseconds(after));
+  // Unasked, a repair may not give up an accelerator, nor spend much on a result that is already tolerable.
+  RepairGoal GoalFor(const Verdict& verdict, const NetInfo& info) const {
+    constexpr int64_t kFewMacs = 1 << 20, kMacsOfASlowSecond = 1 << 24;
+    if (job_.options.quantization.max_error) return {.takes_easy_gains = false};
+    int64_t macs = 0;
+    for (const StepInfo& step : info.steps) macs += step.macs;
+    RepairGoal goal{.excess = 0.8};
+    if (verdict.fault.empty()) {
+      goal.most_macs = std::max(macs / 10, kFewMacs);
+    } else if (job_.machine.devices().size() > 1) {
+      goal.most_macs = std::max(macs / 10, kMacsOfASlowSecond);
     }
-    return text;
+    return goal;
   }
 
-  const Checkpoint& parsed_;
+  Status Refusal(const Verdict& verdict, const Status& obstacle) const {
+    const std::span worst = std::span(blamed_).first(std::min(blamed_.size(), kMostNamedLayers));
+    std::vector<std::string> names(worst.size());
+    std::ranges::transform(worst, names.begin(), Quoted);
+    std::string text = Formatted("quantisation loses too much: on %d held-out sample%s, %s. ", verdict.figures.samples,
+                                 verdict.figures.samples == 1 ? "" : "s", verdict.fault);
+    if (!names.empty()) text += Formatted("The layers that lose most are %s. ", Join(names, ", "));
+    if (!obstacle.ok()) text += Formatted("With %d layers in float, %s. ", blamed_.size(), Message(obstacle));
+    if (start_.stage > Stage::kParsed) text += "Layers can be kept in float only from the model or its parsed stage. ";
+    Status error = Unsupported(
+        "%sCheck the samples and their normalisation, or state with --max-error what loss is acceptable: %.2f accepts "
+        "this result, and a lower figure keeps as many layers in float as it takes",
+        text, std::ceil(verdict.worst_loss() * 100 + 0.5) / 100);
+    for (const std::string& layer : worst) error = Blame(error, layer, Message(error));
+    return error;
+  }
+
+  const Checkpoint& start_;
+  Stage end_;
   const Job& job_;
-  const CompileHooks& hooks_;
-  double bound_;
-  Names kept_;
-  Artifact best_;
+  std::vector<std::string> blamed_;
+  std::string cost_;
 };
+
+StatusOr<Artifact> RunAndRepair(const Checkpoint& start, Stage end, const Job& job, StageRunner& stages,
+                                const CompileHooks& hooks) {
+  KILN_ASSIGN_OR_RETURN(Outcome plain, RunPipeline(CopyOf(start), end, job, stages));
+  Repairer repairer(start, end, job);
+  StatusOr<Artifact> artifact = repairer.Run(std::move(plain), stages);
+  if (!repairer.cost().empty()) Note(hooks, repairer.cost());
+  return artifact;
+}
 
 }  // namespace
 
-StatusOr<std::vector<std::string>> ChooseFloatLayers(const Checkpoint& parsed, const Job& job,
-                                                     const CompileHooks& hooks) {
-  if (!job.options.quantization.max_error) return job.options.quantization.float_layers;
-  return Search(parsed, job, hooks).Run();
+StatusOr<Artifact> RunWithinLoss(Checkpoint start, Stage end, const Job& job, StageRunner& stages) {
+  const bool calibrates = job.calibration.available() && start.stage < Stage::kQuantized && start.stage < end;
+  if (calibrates && end == Stage::kGenerated) return RunAndRepair(start, end, job, stages, stages.hooks());
+  if (calibrates) {
+    // A stage file must lead to the same bytes as the model does, so the finished file decides its float layers and
+    // gives its loss. If there can be no such file, the quantised graph does.
+    const CompileHooks silent;
+    StageRunner trial(silent, "");
+    StatusOr<Artifact> whole = RunAndRepair(start, Stage::kGenerated, job, trial, stages.hooks());
+    if (absl::IsUnimplemented(whole.status()) || absl::IsResourceExhausted(whole.status())) {
+      whole = RunAndRepair(start, Stage::kQuantized, job, trial, stages.hooks());
+    }
+    KILN_RETURN_IF_ERROR(whole.status());
+    if (whole->quantization) start.float_layers = whole->quantization->float_layers;
+    if (end >= Stage::kQuantized) start.quantization = whole->quantization;
+  }
+  KILN_ASSIGN_OR_RETURN(Outcome outcome, RunPipeline(std::move(start), end, job, stages));
+  return std::move(outcome.artifact);
 }
 
 }  // namespace kiln

@@ -143,7 +143,8 @@ constexpr std::pair<std::string_view, bool QuantizationOptions::*> kMethods[] = 
     {"equalization", &QuantizationOptions::equalize},
     {"rounding", &QuantizationOptions::compensate_rounding},
     {"bias-correction", &QuantizationOptions::correct_bias},
-    {"output-ranges", &QuantizationOptions::output_channel_ranges}};
+    {"output-ranges", &QuantizationOptions::output_channel_ranges},
+    {"check", &QuantizationOptions::check}};
 
 bool SkipMethod(CompileOptions& options, const std::string& text) {
   for (const auto& [name, is_on] : kMethods) options.quantization.*is_on &= name != text;
@@ -235,11 +236,11 @@ std::vector<Option> OptionsOfQuantization() {
        [](CompileOptions& options, const std::string& text) { return Parse(text, options.quantization.float_layers); },
        [](const CompileOptions& options) { return options.quantization.float_layers; }},
       {{"max-error", "FRACTION",
-        "Keeps the fewest layers in float that bring each output's relative error within this"},
+        "The acceptable loss: each output's error over its spread between samples. Layers stay in float until it is met"},
        Form::kNumber,
        SetMaxError,
        [](const CompileOptions& options) { return Show(options.quantization.max_error); }},
-      {{"skip-method", "equalization|rounding|bias-correction|output-ranges",
+      {{"skip-method", "equalization|rounding|bias-correction|output-ranges|check",
         "Quantises without one method, to find a fault; repeat it for several", true, kQuantized},
        Form::kText,
        SkipMethod,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <ranges>
 
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
@@ -33,6 +32,12 @@ Status CheckLayerNames(const Graph& graph, const std::vector<std::string>& names
   return OkStatus();
 }
 
+Status CheckReadable(ByteView file) {
+  if (file.size() < kMaxFileBytes) return OkStatus();
+  return TooLarge("the file would have %d bytes, and Kiln reads none of 2 GiB; quantise the model or cut it in two",
+                  file.size());
+}
+
 TargetSettings SettingsOf(const Job& job) {
   const CompileOptions& options = job.options;
   TargetSettings settings{.format = std::string(job.format.name),
@@ -44,27 +49,6 @@ TargetSettings SettingsOf(const Job& job) {
                           .share_memory = !options.no_memory_sharing};
   if (!options.output_name.empty()) settings.name = std::filesystem::path(options.output_name).stem();
   return settings;
-}
-
-// The operand of an elementwise function of one tensor, or null for any other node.
-const Value* SoleOperand(const Node& node) {
-  if (!node.op().info().elementwise) return nullptr;
-  auto operands = node.inputs() | std::views::filter([](const Value* operand) { return !operand->constant(); });
-  return std::ranges::distance(operands) == 1 ? operands.front() : nullptr;
-}
-
-// A layer includes its activation: the functions of one tensor that follow it. Rounding before those would undo the
-// gain. This is asked while the target is still fusing, so it cannot go by what the target fuses.
-bool IsInLayers(const Node& node, const std::vector<std::string>& layers) {
-  constexpr int kLongestActivation = 8;  // Keeps a long chain of such functions from costing quadratic time.
-  if (layers.empty()) return false;
-  const Node* at = &node;
-  for (int i = 0; std::ranges::count(layers, at->name) == 0; ++i) {
-    const Value* operand = SoleOperand(*at);
-    if (operand == nullptr || i == kLongestActivation) return false;
-    at = &operand->producer();
-  }
-  return true;
 }
 
 class Pipeline {
@@ -82,16 +66,14 @@ class Pipeline {
     };
   }
 
-  StatusOr<Outcome> Run(Stage end, bool rank_layers) {
+  StatusOr<Outcome> Run(Stage end) {
     const auto is_due = [&](Stage stage) { return state_.stage < stage && stage <= end; };
     if (is_due(Stage::kOptimized)) KILN_RETURN_IF_ERROR(Optimize());
-    if (is_due(Stage::kQuantized)) KILN_RETURN_IF_ERROR(Quantize(rank_layers));
+    if (is_due(Stage::kQuantized)) KILN_RETURN_IF_ERROR(Quantize());
     if (is_due(Stage::kAdapted)) KILN_RETURN_IF_ERROR(Adapt());
     KILN_ASSIGN_OR_RETURN(Artifact artifact, end == Stage::kGenerated ? Generate() : Save());
     artifact.quantization = state_.quantization;
-    KILN_RETURN_IF_ERROR(Measure(artifact));
-    if (end == Stage::kGenerated && hooks_.on_stage) hooks_.on_stage(end);
-    return Outcome{std::move(artifact), std::move(findings_.ranked_layers)};
+    return Outcome{std::move(artifact), std::move(verdict_), std::move(findings_.calibrated)};
   }
 
  private:
@@ -121,7 +103,7 @@ class Pipeline {
     return stages_.Run(Stage::kOptimized, passes, state_);
   }
 
-  Status Quantize(bool rank_layers) {
+  Status Quantize() {
     if (!state_.quantizes) {
       state_.stage = Stage::kQuantized;
       return OkStatus();
@@ -129,19 +111,19 @@ class Pipeline {
     KILN_ASSIGN_OR_RETURN(Calibration calibration, job_.calibration.For(graph_));
     // The samples are run several times over. Progress is told as if each were run once.
     if (hooks_.on_calibration) {
-      calibration.on_progress = [this, total = calibration.sample_count()](double done) {
+      calibration.on_progress = [this, total = calibration.WithHeldOut().sample_count()](double done) {
         while (static_cast<double>(progress_) + 0.5 < done * static_cast<double>(total))
           hooks_.on_calibration(++progress_, total);
       };
     }
+    KILN_ASSIGN_OR_RETURN(Detector detector, calibration.samples ? DetectorFor(graph_, job_.options) : Detector());
     const QuantizationRequest request{machine_.target().quantization.value_or(QuantizationScheme{}),
                                       job_.options.quantization, std::move(calibration), settings_.will_quantize,
-                                      rank_layers};
+std::move(detector)};
     KILN_RETURN_IF_ERROR(
         stages_.Run(Stage::kQuantized, stages_.NewPasses().Add(QuantizeGraph(machine_, request, findings_)), state_));
     for (const std::string& note : findings_.notes) Note(hooks_, note);
-    if (findings_.reference)
-      state_.quantization.emplace(std::move(findings_.report)).float_layers = state_.float_layers;
+    if (findings_.calibrated && !state_.quantization) unmeasured_ = graph_.Clone();
     return OkStatus();
   }
 
@@ -167,7 +149,17 @@ class Pipeline {
     KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_, settings_));
     plan.info.format = job_.format.name;
     KILN_RETURN_IF_ERROR(CompleteNetInfo(graph_, machine_, job_.options, plan.info));
+    if (unmeasured_) {  // The file holds its own loss, so it is written once to be measured.
+      KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(plan));
+      KILN_RETURN_IF_ERROR(Measure(is_surrounded_ ? nullptr : RunnerFor(draft).value_or(nullptr)));
+    }
+    plan.info.quantization = state_.quantization;
+    return Write(std::move(plan));
+  }
+
+  StatusOr<Artifact> Write(Plan plan) const {
     KILN_ASSIGN_OR_RETURN(Bytes bytes, job_.format.write(plan, settings_));
+    if (Program::Recognizes(bytes)) KILN_RETURN_IF_ERROR(CheckReadable(bytes));
     std::vector<Companion> companions;
     if (job_.format.write_companions) {
       KILN_ASSIGN_OR_RETURN(companions, job_.format.write_companions(plan, settings_));
@@ -180,25 +172,25 @@ class Pipeline {
   }
 
   StatusOr<Artifact> Save() {
+    KILN_RETURN_IF_ERROR(Measure(nullptr));
     state_.options = job_.options;
     if (state_.stage > Stage::kParsed) state_.options.target = machine_.target().name;
     KILN_ASSIGN_OR_RETURN(NetInfo info, DescribeCheckpoint(state_));
     KILN_ASSIGN_OR_RETURN(Bytes bytes, WriteStageFile(state_));
+    KILN_RETURN_IF_ERROR(CheckReadable(bytes));
     return Artifact{.info = std::move(info), .bytes = std::move(bytes)};
   }
 
-  // The outputs are measured on the file itself, so that the device's own arithmetic counts. The quantised graph's
-  // figures stand where nothing here runs such a file, where it has other inputs or outputs than the network, and
-  // where an earlier call did the quantising.
-  Status Measure(Artifact& artifact) const {
-    if (!artifact.quantization) return OkStatus();
-    if (findings_.reference && artifact.plan && !is_surrounded_) {
-      if (const StatusOr<GraphRunner> run = RunnerFor(artifact); run.ok()) {
-        KILN_ASSIGN_OR_RETURN(artifact.quantization->outputs, findings_.reference->Compare(*run));
-      }
-    }
-    const std::optional<Diagnostic> warning = PoorResultWarning(*artifact.quantization);
-    if (warning && hooks_.on_diagnostic) hooks_.on_diagnostic(*warning);
+  // `file` runs the file itself, so that the device's own arithmetic counts. It is empty where nothing here runs such a
+  // file, or where that has other inputs or outputs than the network, and then the quantised graph stands in.
+  Status Measure(const GraphRunner& file) {
+    if (!unmeasured_ || !findings_.calibrated) return OkStatus();
+    const Judge& judge = findings_.calibrated->judge;
+    KILN_ASSIGN_OR_RETURN(Verdict verdict, file ? judge.Assess(file) : judge.Assess(*unmeasured_));
+    verdict.figures.pixel_coverage = job_.calibration.pixel_coverage();
+    verdict.figures.float_layers = state_.float_layers;
+    state_.quantization = {verdict.figures, findings_.report.ranges, findings_.report.layers};
+    verdict_ = std::move(verdict);
     return OkStatus();
   }
 
@@ -212,6 +204,8 @@ class Pipeline {
   bool is_surrounded_ = false;
   size_t progress_ = 0;
   QuantizationFindings findings_;
+  std::optional<Graph> unmeasured_;  // The quantised graph, if its loss is still to be measured.
+  std::optional<Verdict> verdict_;
 };
 
 }  // namespace
@@ -226,7 +220,7 @@ PassManager StageRunner::NewPasses() {
 Status StageRunner::Dump(const Pass& pass, const Graph& graph) {
   std::error_code reported_by_write;
   std::filesystem::create_directories(dump_directory_, reported_by_write);
-  const std::string stem = Formatted("%s/%02d-%s", dump_directory_, dumps_++, pass.name);
+  const std::string stem = Formatted("%s/%02d-%s", dump_directory_, (*dumps_)++, pass.name);
   KILN_RETURN_IF_ERROR(WriteFile(stem + ".txt", AsBytes(ToText(graph))));
   return WriteFile(stem + ".dot", AsBytes(ToGraphviz(graph)));
 }
@@ -240,8 +234,8 @@ Status StageRunner::Run(Stage stage, const PassManager& passes, Checkpoint& chec
   return OkStatus();
 }
 
-StatusOr<Outcome> RunPipeline(Checkpoint start, Stage end, const Job& job, StageRunner& stages, bool rank_layers) {
-  return Pipeline(std::move(start), job, stages).Run(end, rank_layers);
+StatusOr<Outcome> RunPipeline(Checkpoint start, Stage end, const Job& job, StageRunner& stages) {
+  return Pipeline(std::move(start), job, stages).Run(end);
 }
 
 }  // namespace kiln

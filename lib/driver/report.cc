@@ -1,16 +1,13 @@
 #include "kiln/driver/report.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include <absl/strings/str_replace.h>
 
 #include "driver/dataflow.h"
-#include "driver/internal.h"
 #include "driver/report_json.h"
 #include "driver/stage_file.h"
-#include "kiln/base/text.h"
 
 namespace kiln {
 
@@ -18,10 +15,6 @@ namespace kiln {
 std::map<std::string_view, std::string_view> ReportFiles();
 
 namespace {
-
-// Sound 8-bit networks have a cosine above the first, and layers above the second.
-constexpr double kPoorCosine = 0.95;
-constexpr double kPoorDecibels = 15;
 
 Dataflow DataflowOf(const Artifact& artifact) {
   if (artifact.plan) return TraceDataflow(*artifact.plan);
@@ -79,29 +72,22 @@ std::string ForScript(const Json& json) { return absl::StrReplaceAll(Dump(json),
 }  // namespace
 
 void to_json(Json& json, const QuantizationReport& report) {
-  json = {{"samples", report.samples},
-          {"ranges", Name(report.ranges)},
-          {"outputs", Json::array()},
-          {"layers", Json::array()},
-          {"float_layers", report.float_layers}};
-  for (const auto& [name, cosine, error] : report.outputs)
-    json["outputs"].push_back({{"name", name}, {"cosine", cosine}, {"error", error}});
+  to_json(json, static_cast<const QuantizationLoss&>(report));
+  json["ranges"] = Name(report.ranges);
+  json["layers"] = Json::array();
   for (const auto& [name, op, snr_db] : report.layers)
     json["layers"].push_back({{"name", name}, {"op", op}, {"snr_db", snr_db}});
 }
 
 void from_json(const Json& json, QuantizationReport& report) {
   using enum RangeMethod;
-  report = {json.at("samples"), ParseEnum({kAuto, kMinMax, kPercentile, kKl, kMse}, json.at("ranges"))};
-  const auto number = [](const Json& value) { return value.is_null() ? NAN : value.get<double>(); };
-  for (const Json& output : json.at("outputs"))
-    report.outputs.push_back({output.at("name"), number(output.at("cosine")), number(output.at("error"))});
+  from_json(json, static_cast<QuantizationLoss&>(report));
+  report.ranges = ParseEnum({kAuto, kMinMax, kPercentile, kKl, kMse}, json.at("ranges"));
   for (const Json& layer : json.at("layers"))
-    report.layers.push_back({layer.at("name"), layer.at("op"), number(layer.at("snr_db"))});
-  json.at("float_layers").get_to(report.float_layers);
+    report.layers.push_back({layer.at("name"), layer.at("op"), layer.at("snr_db")});
 }
 
-int64_t FloatMacs(const QuantizationReport& report, const NetInfo& info) {
+int64_t FloatMacs(const QuantizationLoss& report, const NetInfo& info) {
   int64_t macs = 0;
   for (const StepInfo& step : info.steps)
     macs += std::ranges::count(report.float_layers, step.name) > 0 ? step.macs : 0;
@@ -118,22 +104,6 @@ std::string ReportHtml(const Artifact& artifact, std::span<const double> step_us
                                                  {"{{script}}", file("page.js")},
                                                  {"{{title}}", ForScript(title)},
                                                  {"{{data}}", ForScript(Report(artifact, step_us))}});
-}
-
-std::optional<Diagnostic> PoorResultWarning(const QuantizationReport& report) {
-  const auto output = std::ranges::min_element(report.outputs, {}, &QuantizationReport::Output::cosine);
-  if (output == report.outputs.end() || output->cosine >= kPoorCosine) return std::nullopt;
-  std::string text = Formatted("quantisation lost much: output %s has a cosine of %.3f with the float network. ",
-                               Quoted(output->name), output->cosine);
-  auto layer = std::ranges::find_if(report.layers, [](const auto& one) { return one.snr_db < kPoorDecibels; });
-  const bool is_bad = layer != report.layers.end();
-  if (!is_bad) layer = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
-  if (layer != report.layers.end()) {
-    text += Formatted("The %s layer is %s (%s), with a signal-to-noise ratio of %.1f dB. ",
-                      is_bad ? "first bad" : "worst", Quoted(layer->name), Printable(layer->op), layer->snr_db);
-  }
-  text += "Check the samples and their normalisation, or keep layers in float with --max-error or --float-layer";
-  return Diagnostic{Diagnostic::Severity::kWarning, text, layer != report.layers.end() ? layer->name : ""};
 }
 
 }  // namespace kiln

@@ -40,27 +40,31 @@ StatusOr<std::vector<std::vector<Tensor>>> ReadAll(const SampleSource& source, s
 
 StatusOr<Samples> Samples::Load(SampleSource source, size_t threads) {
   if (source.count == 0) return Invalid("calibration needs at least one sample");
-  using Key = std::pair<uint64_t, size_t>;
-  std::vector<Key> keys;
-  std::map<Key, std::vector<Tensor>> lowest;
-  while (keys.size() < source.count) {
+  std::map<uint64_t, size_t> first_with;  // By fingerprint.
+  std::map<uint64_t, std::vector<Tensor>> lowest;
+  for (size_t next = 0; next < source.count;) {
     std::vector<size_t> indices;
-    for (size_t i = keys.size(); i < std::min(keys.size() + 4 * threads, source.count); ++i) indices.push_back(i);
+    for (size_t i = next; i < std::min(next + 4 * threads, source.count); ++i) indices.push_back(i);
     KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> batch, ReadAll(source, indices, threads));
     for (std::vector<Tensor>& sample : batch) {
       const size_t room = std::min(kMaxKeptSamples, kMaxKeptBytes / (ByteSize(sample) + 1));
-      keys.emplace_back(Fingerprint(sample), keys.size());
-      lowest.emplace(keys.back(), std::move(sample));
+      const uint64_t fingerprint = Fingerprint(sample);
+      first_with.emplace(fingerprint, next++);
+      lowest.emplace(fingerprint, std::move(sample));
       if (lowest.size() > room) lowest.erase(std::prev(lowest.end()));
     }
   }
-  std::ranges::sort(keys);
 
   Samples samples;
   samples.source_ = std::move(source);
-  for (const Key& key : keys) samples.order_.push_back(key.second);
-  for (auto& [key, sample] : lowest) samples.kept_.push_back(std::move(sample));
+  for (const auto& [fingerprint, index] : first_with) samples.order_.push_back(index);
+  for (auto& [fingerprint, sample] : lowest) samples.kept_.push_back(std::move(sample));
   return samples;
+}
+
+void Samples::Prepend(std::vector<Tensor> variation) {
+  order_.insert(order_.begin(), order_.front());
+  kept_.insert(kept_.begin(), std::move(variation));
 }
 
 StatusOr<std::vector<std::vector<Tensor>>> Samples::Read(size_t first, size_t count, size_t threads) const {
@@ -72,6 +76,18 @@ Calibration Calibration::Step(double begin, double end) const {
   Calibration step = *this;
   if (on_progress) step.on_progress = [=, whole = on_progress](double done) { whole(begin + done * (end - begin)); };
   return step;
+}
+
+Calibration Calibration::WithHeldOut() const {
+  Calibration all = *this;
+  all.held_out = 0;
+  return all;
+}
+
+StatusOr<GraphRunner> RunnerOf(const Graph& graph, const Calibration& calibration) {
+  Graph copy = graph.Clone();
+  for (Node* node : copy.order()) node->device.clear();
+  return calibration.make_runner(std::move(copy));
 }
 
 StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration) {
@@ -95,7 +111,7 @@ Status Stream(const Calibration& calibration, size_t count, const GraphRunner& r
   const size_t threads = calibration.threads;
   for (size_t first = 0; first < count; first += threads) {
     KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> batch,
-                          calibration.samples->Read(first, std::min(threads, count - first), threads));
+                          calibration.samples->Read(calibration.held_out + first, std::min(threads, count - first), threads));
     KILN_RETURN_IF_ERROR(ParallelFor(batch.size(), threads, [&](size_t i) -> Status {
       if (calibration.adapt) {
         KILN_ASSIGN_OR_RETURN(batch[i], calibration.adapt(std::move(batch[i])));

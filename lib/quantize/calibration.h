@@ -21,12 +21,16 @@ struct SampleSource {
 };
 
 /// Samples in an order that follows from their contents alone, so that no result depends on how files are named. That
-/// also shuffles them, so the first few stand for all. A bounded number is kept in memory.
+/// also shuffles them, so the first few stand for all. Copies count once. A bounded number is kept in memory.
 class Samples {
  public:
   static StatusOr<Samples> Load(SampleSource source, size_t threads);
 
   size_t size() const { return order_.size(); }
+  /// With the copies.
+  size_t given() const { return source_.count; }
+  /// Puts a variation of the first sample before it.
+  void Prepend(std::vector<Tensor> variation);
   /// Where the source has the sample at `position`, counting from 1.
   size_t number(size_t position) const { return order_[position] + 1; }
   StatusOr<std::vector<std::vector<Tensor>>> Read(size_t first, size_t count, size_t threads) const;
@@ -47,15 +51,23 @@ struct Calibration {
   /// Optional. Called with the share of the work that is done, up to 1.
   std::function<void(double done)> on_progress;
 
+  /// So many of the first samples set no scale, and serve to judge the result.
+  size_t held_out = 0;
+
   /// The same, for a step that makes up the progress from `begin` to `end`.
   Calibration Step(double begin, double end) const;
-  size_t sample_count() const { return samples != nullptr ? samples->size() : 0; }
+  /// The same with every sample in use, the held-out ones first.
+  Calibration WithHeldOut() const;
+  size_t sample_count() const { return samples != nullptr ? samples->size() - held_out : 0; }
 };
+
+/// For a graph whose nodes have devices.
+StatusOr<GraphRunner> RunnerOf(const Graph& graph, const Calibration& calibration);
 
 /// A runner that gives the real numbers of `values`, in place of the graph's outputs.
 StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration);
 
-/// Runs the first `count` samples, and calls visit(task, position, results) for each sample and each task below
+/// Runs the first `count` samples that are not held out, and calls visit(task, position, results) for each sample and each task below
 /// `tasks`. Tasks run side by side, but each sees the samples in order, so its sums do not depend on the number of
 /// threads.
 Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,

@@ -21,6 +21,7 @@ class Encoder {
     KILN_RETURN_IF_ERROR(AdoptElementType());
     for (const Node* node : selection_.nodes) KILN_RETURN_IF_ERROR(AtNode(EncodeNode(*node), *node));
     for (size_t i = 0; i < decisions_.head_encodings.size(); ++i) {
+      if (std::ranges::count(selection_.nodes, selection_.heads[i]) == 0) continue;  // It is tried in float.
       KILN_RETURN_IF_ERROR(SpreadChannels(*selection_.heads[i], decisions_.head_encodings[i]));
     }
     KILN_RETURN_IF_ERROR(RestoreStoredValues());
@@ -109,7 +110,7 @@ class Encoder {
     KILN_ASSIGN_OR_RETURN(Value* real,
                           graph_.Add(Convert{}, {graph_.Add(by_channel, {levels}, layer.name)}, layer.name));
     for (const Use use : uses) graph_.SetInput(use, real);
-    std::ranges::find(results_, original.result(), &std::pair<const Value*, const Value*>::first)->second = real;
+    std::ranges::find(results_, original.result(), &ValuePair::first)->second = real;
     return OkStatus();
   }
 
@@ -131,7 +132,7 @@ class Encoder {
   const Selection& selection_;
   const Decisions& decisions_;
   Graph graph_;
-  std::vector<std::pair<const Value*, const Value*>> results_;
+  std::vector<ValuePair> results_;
   std::unordered_map<const Value*, Value*> conversions_;
 };
 

@@ -19,11 +19,13 @@ struct Decisions {
   std::unordered_map<const Node*, LayerWeights> weights;
 };
 
+using ValuePair = std::pair<const Value*, const Value*>;
+
 /// A quantised copy of a graph. Nodes keep their ids.
 struct EncodedGraph {
   Graph graph;
   /// For each value that is rounded, the value here that stands for the same real numbers.
-  std::vector<std::pair<const Value*, const Value*>> results;
+  std::vector<ValuePair> results;
 };
 
 /// The graph's inputs and outputs keep their types.

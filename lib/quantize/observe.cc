@@ -49,7 +49,7 @@ StatusOr<std::vector<std::vector<Range>>> ObserveRanges(const Graph& graph, std:
     const Node& node = values[i]->producer();
     const Status error =
         Invalid("%s is infinite or NaN on calibration sample %d; check that sample and the normalisation",
-                Describe(node), calibration.samples->number(position));
+                Describe(node), calibration.samples->number(calibration.held_out + position));
     return Blame(error, node.name, Message(error));
   };
   KILN_RETURN_IF_ERROR(Stream(calibration, calibration.sample_count(), run, values.size(), visit));

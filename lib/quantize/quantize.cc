@@ -6,14 +6,13 @@
 #include "kiln/ir/blame.h"
 #include "quantize/encoding.h"
 #include "quantize/equalize.h"
+#include "quantize/measure.h"
 #include "quantize/observe.h"
 #include "quantize/parallel.h"
 #include "quantize/statistics.h"
 
 namespace kiln {
 namespace {
-
-constexpr size_t kOutputSamples = 64;
 
 // Whether a target can use weights as the model has them.
 bool AreUsable(const Tensor& weights, const WeightFormat& format) {
@@ -26,11 +25,12 @@ bool AreUsable(const Tensor& weights, const WeightFormat& format) {
 
 // A channel gets half as much again as the range that it showed, within the whole tensor's, since the samples may lack
 // what it detects.
-Quantization EncodeChannels(const std::vector<Range>& channels, Range whole, DType dtype) {
+Quantization EncodeChannels(const std::vector<Range>& channels, Range whole, const ScoreRange& scores, DType dtype) {
   Quantization encoding{.axis = 1};
   for (const Range seen : channels) {
     const float margin = std::max((seen.max - seen.min) * 0.25F, (whole.max - whole.min) / 1024);
-    const Quantization one = EncodeRange({whole.Clamp(seen.min - margin), whole.Clamp(seen.max + margin)}, dtype);
+    const Range widened = {whole.Clamp(seen.min - margin), whole.Clamp(seen.max + margin)};
+    const Quantization one = EncodeRange(Union(widened, scores.Covering(seen)), dtype);
     encoding.scales.push_back(one.scale());
     encoding.zero_points.push_back(one.zero_point());
   }
@@ -53,8 +53,7 @@ class Quantizer {
     KILN_RETURN_IF_ERROR(Reselect());
     KILN_RETURN_IF_ERROR(ReleaseWeights());
     if (calibration_.samples != nullptr) {
-      KILN_ASSIGN_OR_RETURN(findings_.reference,
-                            ReferenceOutputs::Of(graph_, calibration_.Step(0, 0.05), kOutputSamples));
+      KILN_ASSIGN_OR_RETURN(judge_, Judge::Of(graph_, calibration_.Step(0, 0.05), request_.detector, request_.options.max_error));
     }
     if (calibration_.samples != nullptr && request_.options.equalize) {
       KILN_RETURN_IF_ERROR(Equalize(graph_, machine_, request_.scheme, selection_, calibration_.Step(0.05, 0.3)));
@@ -66,19 +65,18 @@ class Quantizer {
     for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
       const size_t group = selection_.group_of.at(selection_.heads[i]->result());
       const Range whole = Union(statistics_.ranges[group], selection_.groups[group].required);
-      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole, decisions_.activations));
+      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole, selection_.groups[group].scores, decisions_.activations));
     }
     KILN_RETURN_IF_ERROR(ChooseRanges());
     NoteChangedEncodings();
 
     KILN_ASSIGN_OR_RETURN(EncodedGraph encoded, Encode(graph_, machine_, selection_, decisions_));
-    if (calibration_.samples != nullptr) {
+    if (judge_) {
       KILN_ASSIGN_OR_RETURN(findings_.report.layers,
                             MeasureLayers(graph_, machine_, encoded, calibration_.Step(0.85, 1)));
-    }
-    if (request_.rank_layers) {
-      KILN_ASSIGN_OR_RETURN(findings_.ranked_layers,
-                            RankLayers(graph_, machine_, selection_, decisions_, calibration_.Step(1, 1)));
+      findings_.calibrated = {std::move(graph_), std::move(selection_), std::move(decisions_), calibration_,
+                              *std::move(judge_)};
+      findings_.calibrated->calibration.on_progress = nullptr;
     }
     graph_ = std::move(encoded.graph);
     return OkStatus();
@@ -150,6 +148,7 @@ class Quantizer {
     const EncodingGroup& group = selection_.groups[index];
     const std::optional<Histogram>& histogram = statistics_.histograms[index];
     Range range = Union(group.required, histogram ? histogram->Choose(method) : statistics_.ranges[index]);
+    if (group.given.empty()) range = group.scores.Covering(range);
     for (const Quantization& given : group.given) range = Union(range, RangeOf(given, decisions_.activations));
     for (const Quantization& given : group.given) {
       const Range held = RangeOf(given, decisions_.activations);
@@ -172,20 +171,19 @@ class Quantizer {
     using enum RangeMethod;
     const RangeMethod asked = request_.options.ranges;
     KILN_ASSIGN_OR_RETURN(decisions_.encodings, EncodingsBy(kMinMax));
-    if (!findings_.reference) return OkStatus();
+    if (!judge_ || asked == kMinMax) return OkStatus();
     QuantizationReport& report = findings_.report;
-    report.samples = findings_.reference->sample_count();
 
+    double least_error = 0;
     Decisions trial = decisions_;
     for (const RangeMethod method : {kMinMax, kPercentile, kKl, kMse}) {
       if (method != kMinMax && asked != kAuto && asked != method) continue;
       KILN_ASSIGN_OR_RETURN(trial.encodings, EncodingsBy(method));
       if (method != kMinMax && trial.encodings == decisions_.encodings) continue;
       KILN_ASSIGN_OR_RETURN(const EncodedGraph encoded, Encode(graph_, machine_, selection_, trial));
-      KILN_ASSIGN_OR_RETURN(std::vector<QuantizationReport::Output> outputs,
-                            findings_.reference->Compare(encoded.graph));
-      if (method != kMinMax && TotalError(outputs) >= TotalError(report.outputs)) continue;
-      std::tie(report.ranges, report.outputs, decisions_.encodings) = std::tie(method, outputs, trial.encodings);
+      KILN_ASSIGN_OR_RETURN(const double error, judge_->TotalError(encoded.graph));
+      if (method != kMinMax && error >= least_error) continue;
+      std::tie(report.ranges, least_error, decisions_.encodings) = std::tie(method, error, trial.encodings);
     }
     if (asked != kAuto && asked != report.ranges) {
       findings_.notes.push_back(
@@ -218,6 +216,7 @@ class Quantizer {
   WeightFormat format_;
   QuantizationFindings& findings_;
 
+  std::optional<Judge> judge_;
   Selection selection_;
   Statistics statistics_;
   Decisions decisions_;

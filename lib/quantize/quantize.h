@@ -6,7 +6,7 @@
 #include "kiln/ir/target.h"
 #include "kiln/quantize/quantization.h"
 #include "quantize/calibration.h"
-#include "quantize/measure.h"
+#include "quantize/repair.h"
 
 namespace kiln {
 
@@ -15,21 +15,20 @@ struct QuantizationRequest {
   QuantizationOptions options;
   Calibration calibration;
   NodePredicate will_quantize = [](const Node&) { return true; };
-  bool rank_layers = false;
+  /// Optional.
+  Detector detector;
 };
 
 /// What the quantiser found. Without samples it has only notes.
 struct QuantizationFindings {
+  /// The layers and the method of ranges. The loss is for the judge to measure.
   QuantizationReport report;
-  /// The outputs before quantisation.
-  std::optional<ReferenceOutputs> reference;
-  /// If they were asked for. See RankLayers.
-  std::vector<std::string> ranked_layers;
+  std::optional<CalibratedGraph> calibrated;
   std::vector<std::string> notes;
 };
 
 /// Quantises the nodes whose converters ask for it: it selects, equalises, collects statistics, rounds the weights,
-/// chooses ranges, and measures the result. Encodings and weights that the model came with are kept where they can be.
+/// chooses ranges, and measures each layer. Encodings and weights that the model came with are kept where they can be.
 /// Biases stay float, and the graph's inputs and outputs keep their types. Nodes must have devices. It keeps references
 /// to `machine` and `findings`.
 Pass QuantizeGraph(const Machine& machine, QuantizationRequest request, QuantizationFindings& findings);

@@ -17,8 +17,17 @@ bool IsFiniteConstant(const Value* value) {
   return value->constant() != nullptr && Widen(range, Dequantize(*value->constant()).values<float>());
 }
 
-// Nodes that could run on integers, given what comes before them.
-std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const NodePredicate& will_quantize) {
+// The operand of an elementwise function of one tensor, or null for any other node.
+const Value* SoleOperand(const Node& node) {
+  if (!node.op().info().elementwise) return nullptr;
+  auto operands = node.inputs() | std::views::filter([](const Value* operand) { return !operand->constant(); });
+  return std::ranges::distance(operands) == 1 ? operands.front() : nullptr;
+}
+
+// Nodes that could run on integers, given what comes before them. One on a device that has only integers is among them,
+// unless it is to leave that device.
+std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const NodePredicate& will_quantize,
+                             bool may_leave_device = false) {
   std::vector<bool> candidate(graph.id_limit());
   const auto arrives_quantized = [&](const Value* value) {
     return value->constant() == nullptr && (candidate[value->producer().id()] || value->type().quantization);
@@ -29,7 +38,7 @@ std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const N
       continue;
     if (node->result()->type().Real().dtype != DType::kFloat32) continue;
     if (converter->precision == Precision::kQuantized) {
-      candidate[node->id()] = true;
+      candidate[node->id()] = !may_leave_device || will_quantize(*node);
     } else if (machine.IsInternal(node->input())) {
       candidate[node->id()] = candidate[node->input()->producer().id()];
     } else if (will_quantize(*node) && (!converter->has_integer_form || converter->has_integer_form(*node))) {
@@ -93,7 +102,7 @@ std::unordered_map<const Value*, Range> InputRanges(const Graph& graph) {
 class Grouper {
  public:
   Grouper(const Graph& graph, const Machine& machine, DType dtype, Selection& selection)
-      : machine_(machine), dtype_(dtype), selection_(selection), input_ranges_(InputRanges(graph)) {}
+      : machine_(machine), dtype_(dtype), selection_(selection), input_ranges_(InputRanges(graph)), score_ranges_(FindScoreRanges(graph)) {}
 
   Status Run(const std::vector<bool>& chosen, const std::vector<bool>& final) {
     RangeFixes fixes;
@@ -149,6 +158,7 @@ class Grouper {
     } else if (const NodeRef<Pad> pad = Producer<Pad>(value); pad && std::abs(pad->value) < kStandsForInfinity) {
       Widen(group.required, {&pad->value, 1});
     }
+    if (!value->type().quantization) group.scores.Merge(score_ranges_[value]);
     if (const auto input = input_ranges_.find(value); input != input_ranges_.end()) {
       if (!value->type().quantization) group.required = Union(group.required, input->second);
       group.may_clip = false;
@@ -162,6 +172,7 @@ class Grouper {
   DType dtype_;
   Selection& selection_;
   std::unordered_map<const Value*, Range> input_ranges_;
+  std::unordered_map<const Value*, ScoreRange> score_ranges_;
   std::vector<const Value*> values_;
   std::unordered_map<const Value*, size_t> index_;
   DisjointSets sets_;
@@ -178,6 +189,36 @@ bool CanBeHead(Node& node, const Selection& selection) {
 }
 
 }  // namespace
+
+// Rounding before the activation would undo the gain. This is asked while the target is still fusing, so it cannot go
+// by what the target fuses.
+bool IsInLayers(const Node& node, std::span<const std::string> layers) {
+  constexpr int kLongestActivation = 8;  // Keeps a long chain of such functions from costing quadratic time.
+  if (layers.empty()) return false;
+  const Node* at = &node;
+  for (int i = 0; std::ranges::count(layers, at->name) == 0; ++i) {
+    const Value* operand = SoleOperand(*at);
+    if (operand == nullptr || i == kLongestActivation) return false;
+    at = &operand->producer();
+  }
+  return true;
+}
+
+const Node& FirstNodeOfLayer(const Node& node, const Machine& machine) {
+  const Node* first = &node;
+  while (NeedsDevice(*first) && machine.IsInternal(first->input())) first = &first->input()->producer();
+  return *first;
+}
+
+Selection WithoutLayers(const Graph& graph, const Machine& machine, Selection selection,
+                        std::span<const std::string> layers) {
+  std::vector<bool> stays(graph.id_limit());
+  for (const Node* node : selection.nodes) stays[node->id()] = !IsInLayers(*node, layers);
+  std::vector<bool> chosen = Candidates(graph, machine, [&](const Node& node) -> bool { return stays[node.id()]; }, true);
+  DropTrailingNodes(graph, machine, chosen);
+  std::erase_if(selection.nodes, [&](const Node* node) { return !chosen[node->id()]; });
+  return selection;
+}
 
 std::vector<size_t> StoredOperands(const Node& node, const Machine& machine) {
   std::vector<size_t> operands = ActivationOperands(node);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kiln/ir/target.h"
+#include "quantize/score_ranges.h"
 
 namespace kiln {
 
@@ -18,6 +19,7 @@ struct EncodingGroup {
   std::vector<Quantization> given;
   /// Not if it holds an input, or numbers that the caller reads.
   bool may_clip = true;
+  ScoreRange scores;
 };
 
 struct Selection {
@@ -32,6 +34,16 @@ struct Selection {
 /// Nodes must have devices.
 StatusOr<Selection> SelectNodes(const Graph& graph, const Machine& machine, const QuantizationScheme& scheme,
                                 const NodePredicate& will_quantize);
+
+/// The same groups and heads, with only the nodes that stay quantised when these layers are kept in float.
+Selection WithoutLayers(const Graph& graph, const Machine& machine, Selection selection,
+                        std::span<const std::string> layers);
+
+/// Whether the node is one of the named layers, or is the activation function of one.
+bool IsInLayers(const Node& node, std::span<const std::string> layers);
+
+/// The node that gives its name to the layer that `node` is a part of.
+const Node& FirstNodeOfLayer(const Node& node, const Machine& machine);
 
 /// The operands that a selected node reads as stored integers.
 std::vector<size_t> StoredOperands(const Node& node, const Machine& machine);

@@ -9,6 +9,9 @@
 
 namespace kiln {
 
+/// ReadFile refuses a file of this size.
+inline constexpr size_t kMaxFileBytes = size_t{1} << 31;
+
 /// Errors name the file.
 StatusOr<Bytes> ReadFile(const std::string& path);
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/base/quantization_loss.h"
 #include "kiln/base/tensor.h"
 
 namespace kiln {
@@ -167,6 +168,8 @@ struct NetInfo {
   std::optional<Shape> accelerator_input;
   PipelineInfo pipeline;
   std::vector<Tag> tags;
+  /// Present if the network was calibrated.
+  std::optional<QuantizationLoss> quantization;
 
   bool operator==(const NetInfo&) const = default;
 };

@@ -22,6 +22,8 @@ inline constexpr DType kAllDTypes[] = {DType::kFloat32, DType::kUInt8, DType::kI
 /// "float32", "uint8" and so on.
 std::string_view Name(DType dtype);
 
+constexpr bool IsFloat(DType dtype) { return dtype == DType::kFloat32; }
+
 /// Calls `visit` with a zero of the C++ type that holds one element. For a bool that is uint8_t.
 template <class Visit>
 constexpr decltype(auto) VisitDType(DType dtype, const Visit& visit) {

@@ -31,6 +31,9 @@ class Dataset {
   /// One tensor for each input. Errors name the file. Any number of threads may call it at once.
   StatusOr<std::vector<Tensor>> Get(size_t index) const;
 
+  /// Every file that samples come from.
+  std::vector<std::string> Files() const;
+
   /// The file that a sample of one input comes from. Empty for a default.
   const std::string& FileOf(size_t index, size_t input) const {
     return sources_[input].files.empty() ? sources_[input].path : sources_[input].files[index];

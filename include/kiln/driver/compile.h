@@ -25,6 +25,8 @@ struct Artifact {
   std::optional<QuantizationReport> quantization;
   /// What the format wrote, for reports. Null for a stage file.
   std::shared_ptr<const Plan> plan;
+  /// The files that it was made from, which WriteArtifact will not replace.
+  std::vector<std::string> sources;
 };
 
 /// Writes the artifact to `path`, its companions beside it, and any further files. After a failure none is written.

@@ -21,6 +21,6 @@ std::string ReportJson(const Artifact& artifact, std::span<const double> step_us
 std::string ReportHtml(const Artifact& artifact, std::span<const double> step_us = {}, const std::string& title = "");
 
 /// The multiply-accumulates of the layers that were kept in float.
-int64_t FloatMacs(const QuantizationReport& report, const NetInfo& info);
+int64_t FloatMacs(const QuantizationLoss& report, const NetInfo& info);
 
 }  // namespace kiln

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/base/quantization_loss.h"
+
 namespace kiln {
 
 /// How much of an activation's observed range is kept. kAuto tries the others and keeps what measures best.
@@ -23,34 +25,26 @@ struct QuantizationOptions {
   bool compensate_rounding = true;
   bool correct_bias = true;
   bool output_channel_ranges = true;
+  /// Without it every sample sets the scales, and a poor result is neither repaired nor refused.
+  bool check = true;
 
   /// The names of layers that stay in float.
   std::vector<std::string> float_layers;
-  /// More layers stay in float until no output's relative error is above this.
+  /// The loss that is acceptable for each output, in place of the default limits.
   std::optional<double> max_error;
 };
 
-/// What quantisation lost, on calibration samples.
-struct QuantizationReport {
+/// The loss, and where it arises.
+struct QuantizationReport : QuantizationLoss {
   struct Layer {
     std::string name, op;
     /// Of the layer's result, with the error of all layers before it.
     double snr_db = 0;
   };
-  struct Output {
-    std::string name;
-    /// The mean over the samples.
-    double cosine = 0;
-    /// |quantised - float| / |float|, over all the samples.
-    double error = 0;
-  };
 
-  size_t samples = 0;
   RangeMethod ranges = RangeMethod::kMinMax;
   /// In the order in which they run.
   std::vector<Layer> layers;
-  std::vector<Output> outputs;
-  std::vector<std::string> float_layers;
 };
 
 }  // namespace kiln

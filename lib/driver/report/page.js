@@ -241,15 +241,15 @@ function tiles() {
   const macs = sum(steps.map((step) => step.macs));
   const [preferred] = report.devices;
   const accelerated = sum(steps.filter((step) => step.device === preferred).map((step) => step.macs));
-  const worst = quantization?.outputs.reduce((a, b) => (b.cosine < a.cosine ? b : a), quantization.outputs[0]);
+  const worst = quantization?.outputs.reduce((a, b) => (b.loss > a.loss ? b : a), quantization.outputs[0]);
   return html("div", { class: "tiles" },
     totalTime > 0 && tile("Time", time(totalTime), timeKind === "measured" ? "measured, on one thread" : "estimated, not measured"),
     tile("Multiply-accumulates", count(macs), report.devices.length > 1 && macs > 0 && `${percent(accelerated, macs)} on the ${preferred}`),
     report.memory.map((memory) =>
       tile(`${memory.space} memory`, bytes(memory.bytes), "lower_bound" in memory && `lower bound ${bytes(memory.lower_bound)}`)),
     tile("File", bytes(report.file_bytes)),
-    worst && tile("Cosine with float", (worst.cosine ?? NaN).toFixed(4),
-      `worst output, ${plural(quantization.samples, "sample")}`, worst.cosine >= 0.95 ? "" : "bad"));
+    worst && tile("Loss against float", worst.loss.toFixed(3),
+      `worst output, ${plural(quantization.samples, "sample")}`, worst.loss <= 0.4 ? "" : "bad"));
 }
 
 function timeline() {
@@ -368,9 +368,9 @@ function errors() {
   const fixed = (number, digits) => (number ?? NaN).toFixed(digits);
   const worst = [...quantization.layers].sort((a, b) => a.snr_db - b.snr_db).slice(0, 5);
   return section("errors", "What quantisation lost",
-    html("p", { class: "faint" }, `Against the float network on ${plural(quantization.samples, "calibration sample")}, with ${quantization.ranges} ranges. ` +
+    html("p", { class: "faint" }, `Against the float network on ${plural(quantization.samples, quantization.held_out ? "held-out sample" : "calibration sample")}, with ${quantization.ranges} ranges. ` +
       "A layer's figure includes the error of those before it."),
-    table(["Output", "Cosine", "Relative error"], quantization.outputs.map((output) => [name(output.name), fixed(output.cosine, 4), fixed(output.error, 4)])),
+    table(["Output", "Loss", "Cosine", "Relative error"], quantization.outputs.map((output) => [name(output.name), fixed(output.loss, 4), fixed(output.cosine, 4), fixed(output.error, 4)])),
     table(["Noisiest layers", "Op", "Signal to noise"], worst.map((layer) => [name(layer.name), layer.op, `${fixed(layer.snr_db, 1)} dB`])),
     table(["Kept in float"], quantization.float_layers.map((layer) => [name(layer)])));
 }

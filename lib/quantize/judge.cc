@@ -1,0 +1,289 @@
+#include "quantize/judge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kiln/base/similarity.h"
+#include "kiln/base/text.h"
+#include "kiln/ir/ops.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kMostJudgedSamples = 64;
+constexpr int64_t kMostKeptValues = int64_t{1} << 25;
+constexpr int64_t kMostQuantities = 16;
+
+// Published 8-bit networks that work lose up to about 0.3. A detector's raw head, most of which is never decoded, loses
+// up to 0.45.
+constexpr double kPoorLoss = 0.4, kPoorLossOfFeatures = 0.6;
+// A loss that is not yet poor is repaired where that is cheap: in a few values, or in a small network.
+constexpr double kWantedLossOfQuantity = 0.1, kWantedLossOfSmallNetwork = 0.25;
+constexpr int64_t kMacsOfSmallNetwork = 1 << 24;
+// The share of clear decisions or of confident boxes that may change. One may always, since samples are few.
+constexpr double kPoorShareOfClasses = 0.1, kPoorShareOfBoxes = 0.25;
+// A class is clearly the wrong one if the float network gave it this much less probability than the best.
+constexpr double kClearMargin = 0.25;
+// Probabilities that hardly move, as a detector's on pictures without its objects, are judged against this instead.
+constexpr double kLeastSpreadOfProbability = 0.03;
+// Stands for a loss that is infinite, which JSON cannot hold.
+constexpr double kBoundlessLoss = 1e6;
+
+// How many values share a probability of 1, if the value holds nothing but probabilities.
+std::optional<int64_t> ValuesPerProbability(const Value* value) {
+  std::optional<int64_t> count;
+  std::vector<const Value*> open = {value};
+  for (int budget = 256; !open.empty(); --budget) {
+    Node& node = open.back()->producer();
+    open.pop_back();
+    if (const NodeRef<Softmax> softmax(node); softmax) {
+      count = node.input()->shape()[softmax->axis];
+    } else if (const NodeRef<Unary> unary(node); unary && unary->kind == Unary::Kind::kSigmoid) {
+      count = 1;
+    } else if (budget > 0 && (node.op().info().moves_data || node.is<Convert>() || node.is<Reinterpret>())) {
+      open.insert(open.end(), node.inputs().begin(), node.inputs().end());
+    } else {
+      return std::nullopt;
+    }
+  }
+  return count;
+}
+
+int64_t RowLength(const Shape& shape) {
+  if (shape.size() == 2 && shape[1] > 1) return shape[1];
+  return ElementCount(shape) > 1 && std::ranges::max(shape) == ElementCount(shape) ? ElementCount(shape) : 0;
+}
+
+// By how much less probable the float network holds `chosen` than `best`. Logits go through a softmax.
+double Margin(std::span<const float> scores, size_t best, size_t chosen, bool are_probabilities) {
+  if (are_probabilities) return scores[best] - scores[chosen];
+  double sum = 0;
+  for (const double score : scores) sum += std::exp(score - scores[best]);
+  return (1 - std::exp(double{scores[chosen]} - scores[best])) / sum;
+}
+
+double Overlap(const std::array<float, 4>& a, const std::array<float, 4>& b) {
+  const auto area = [](double left, double top, double right, double bottom) {
+    return std::max(right - left, 0.0) * std::max(bottom - top, 0.0);
+  };
+  const double common = area(std::max(a[0], b[0]), std::max(a[1], b[1]), std::min(a[2], b[2]), std::min(a[3], b[3]));
+  return common / (area(a[0], a[1], a[2], a[3]) + area(b[0], b[1], b[2], b[3]) - common);
+}
+
+int64_t CountUnmatched(std::span<const DetectedBox> boxes, std::span<const DetectedBox> others) {
+  return std::ranges::count_if(boxes, [&](const DetectedBox& box) {
+    return box.is_confident && std::ranges::none_of(others, [&](const DetectedBox& other) {
+             return other.class_index == box.class_index && !(Overlap(box.corners, other.corners) < 0.5);
+           });
+  });
+}
+
+std::vector<Tensor> AllAsFloats(Tensors tensors) {
+  std::vector<Tensor> floats(tensors.size());
+  std::ranges::transform(tensors, floats.begin(), AsFloats);
+  return floats;
+}
+
+// `changed` of `total` as a multiple of the share that is poor.
+double ExcessOfCount(int64_t changed, int64_t total, double poor_share) {
+  return static_cast<double>(changed) / std::max(poor_share * static_cast<double>(total), 1.5);
+}
+
+}  // namespace
+
+// One output's sums over the samples.
+struct Judge::Tally {
+  void Add(const Output& output, std::span<const float> actual, std::span<const float> expected) {
+    const Similarity sample = Similarity::Of(actual, expected);
+    sums += sample;
+    cosines += sample.cosine();
+    ++samples;
+    noise.resize(output.variances.size());
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const bool is_same = actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]));
+      const double difference = is_same ? 0 : double{actual[i]} - expected[i];
+      noise[output.kind == Kind::kQuantities ? i : 0] += difference * difference;
+      if (output.kind == Kind::kIntegers) Decide(is_same, true);
+    }
+    for (size_t first = 0; output.classes > 0 && first < actual.size(); first += output.classes) {
+      const std::span<const float> scores = expected.subspan(first, output.classes);
+      const std::span<const float> others = actual.subspan(first, output.classes);
+      const size_t best = std::ranges::max_element(scores) - scores.begin();
+      const size_t chosen = std::ranges::max_element(others) - others.begin();
+      Decide(chosen == best, Margin(scores, best, chosen, output.kind == Kind::kProbabilities) > kClearMargin);
+    }
+  }
+
+  void Decide(bool agrees, bool is_clear) {
+    ++decisions;
+    misses += agrees ? 0 : 1;
+    clear_misses += !agrees && is_clear ? 1 : 0;
+  }
+
+  double Loss(const Output& output) const {
+    if (output.kind == Kind::kIntegers) return static_cast<double>(misses) / std::max<double>(decisions, 1);
+    double worst = 0;
+    for (size_t i = 0; i < noise.size(); ++i) {
+      const double loss = noise[i] == 0 ? 0 : std::sqrt(noise[i] / samples / output.variances[i]);
+      worst = loss < kBoundlessLoss ? std::max(worst, loss) : kBoundlessLoss;
+    }
+    return worst;
+  }
+
+  Similarity sums;
+  double cosines = 0, samples = 0;
+  std::vector<double> noise;  // As Output::variances.
+  int64_t decisions = 0, misses = 0, clear_misses = 0;
+};
+
+double Verdict::worst_loss() const {
+  double worst = 0;
+  for (const QuantizationLoss::Output& output : figures.outputs) worst = std::max(worst, output.loss);
+  return worst;
+}
+
+StatusOr<Judge> Judge::Of(const Graph& graph, const Calibration& calibration, Detector detector,
+                          std::optional<double> max_loss) {
+  Judge judge;
+  judge.calibration_ = calibration;
+  judge.calibration_.on_progress = nullptr;
+  judge.detector_ = std::move(detector);
+  judge.max_loss_ = max_loss;
+
+  int64_t values = 1;
+  for (const Node* output : graph.outputs()) values += output->input()->type().element_count();
+  const size_t room = std::clamp<size_t>(kMostKeptValues / values, 1, kMostJudgedSamples);
+  KILN_ASSIGN_OR_RETURN(const GraphRunner run, RunnerOf(graph, calibration));
+  const auto keep = [&](const Calibration& samples, size_t count, Results& results) {
+    return Stream(samples, std::min(count, room), run, 1, [&](size_t, size_t, Tensors outputs) {
+      results.push_back(AllAsFloats(outputs));
+      return OkStatus();
+    });
+  };
+  KILN_RETURN_IF_ERROR(keep(calibration, calibration.sample_count(), judge.calibrating_));
+  KILN_RETURN_IF_ERROR(keep(judge.calibration_.WithHeldOut(), calibration.held_out, judge.held_out_));
+  for (const Node* output : graph.outputs()) judge.Describe(graph, *output, judge.outputs_.size());
+  int64_t macs = 0;
+  for (Node* node : graph.order()) macs += NeedsDevice(*node) ? DescribeStep(*node).macs : 0;
+  judge.is_small_ = macs < kMacsOfSmallNetwork;
+  return judge;
+}
+
+void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
+  const TensorType type = output.input()->type().Real();
+  const int64_t count = type.element_count();
+  const std::optional<int64_t> values_per_probability = ValuesPerProbability(output.input());
+  const Kind kind = !IsFloat(type.dtype)       ? Kind::kIntegers
+                    : values_per_probability   ? Kind::kProbabilities
+                    : count <= kMostQuantities ? Kind::kQuantities
+                                               : Kind::kFeatures;
+
+  // Welford's running mean and sum of squared deviations, for each value.
+  std::vector<double> means(count), variances(count);
+  double samples = 0;
+  for (const Results* results : {&calibrating_, &held_out_}) {
+    for (const std::vector<Tensor>& sample : *results) {
+      ++samples;
+      for (int64_t i = 0; const double value : sample[index].values<float>()) {
+        const double before = std::isfinite(value) ? value - means[i] : 0;
+        means[i] += before / samples;
+        variances[i++] += before * before * (samples - 1) / samples;
+      }
+    }
+  }
+  for (double& variance : variances) variance /= std::max(samples - 1, 1.0);
+
+  // What never moves is judged against its size.
+  double total = std::reduce(variances.begin(), variances.end());
+  if (total == 0) total = std::inner_product(means.begin(), means.end(), means.begin(), 0.0);
+  if (kind == Kind::kProbabilities) {
+    const int64_t probabilities = CeilDiv(count, std::max<int64_t>(values_per_probability.value_or(1), 1));
+    total = std::max(total, static_cast<double>(probabilities) * std::pow(kLeastSpreadOfProbability, 2));
+  }
+  std::ranges::replace(variances, 0.0, total);
+  // A long vector of an input's size is a reconstruction or a filtered signal, and its largest value is no class.
+  const bool is_signal = kind == Kind::kFeatures && std::ranges::any_of(graph.inputs(), [&](const Node* input) {
+                           return input->result()->type().element_count() == count;
+                         });
+  outputs_.push_back({output.name, kind, kind == Kind::kIntegers || is_signal ? 0 : RowLength(type.shape),
+                      kind == Kind::kQuantities ? variances : std::vector{total}});
+}
+
+void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict) const {
+  const double loss = tally.Loss(output);
+  QuantizationLoss::Output& figures = verdict.figures.outputs.emplace_back(QuantizationLoss::Output{
+      output.name, tally.cosines / tally.samples, std::pow(10, -tally.sums.snr_db() / 20), loss});
+  if (tally.decisions > 0) figures.agreement = 1 - static_cast<double>(tally.misses) / tally.decisions;
+
+  const double of_decisions = max_loss_ ? 0 : ExcessOfCount(tally.clear_misses, tally.decisions, kPoorShareOfClasses);
+  const double counted_loss = output.kind == Kind::kIntegers && !max_loss_ ? 0 : loss;
+  const double poor = max_loss_.value_or(output.kind == Kind::kFeatures ? kPoorLossOfFeatures : kPoorLoss);
+  const double wanted = max_loss_.value_or(output.kind == Kind::kQuantities ? kWantedLossOfQuantity
+                                           : is_small_                      ? kWantedLossOfSmallNetwork
+                                                                            : poor);
+  verdict.excess = std::max({verdict.excess, counted_loss / wanted, of_decisions});
+  if (counted_loss > poor) {
+    verdict.fault = Formatted("the error of output %s is %.3g times its spread between samples, and the limit is %g",
+                              Quoted(output.name), loss, poor);
+  } else if (of_decisions > 1) {
+    verdict.fault = Formatted("output %s gives another answer than in float for %d of %d", Quoted(output.name),
+                              tally.misses, tally.decisions);
+  }
+}
+
+Status Judge::Count(Tensors expected, Tensors actual, QuantizationLoss::Boxes& boxes) const {
+  KILN_ASSIGN_OR_RETURN(const std::vector<DetectedBox> wanted, detector_(expected));
+  KILN_ASSIGN_OR_RETURN(const std::vector<DetectedBox> found, detector_(actual));
+  boxes.expected += std::ranges::count(wanted, true, &DetectedBox::is_confident);
+  boxes.lost += CountUnmatched(wanted, found);
+  boxes.invented += CountUnmatched(found, wanted);
+  return OkStatus();
+}
+
+StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
+  const Results& expected = held_out_.empty() ? calibrating_ : held_out_;
+  std::vector<Tally> tallies(outputs_.size());
+  QuantizationLoss::Boxes boxes;
+  const auto visit = [&](size_t i, size_t position, Tensors results) {
+    if (i == tallies.size()) return Count(expected[position], AllAsFloats(results), boxes);
+    tallies[i].Add(outputs_[i], AsFloats(results[i]).values<float>(), expected[position][i].values<float>());
+    return OkStatus();
+  };
+  KILN_RETURN_IF_ERROR(
+      Stream(calibration_.WithHeldOut(), expected.size(), run, tallies.size() + (detector_ ? 1 : 0), visit));
+
+  Verdict verdict{{.samples = expected.size(),
+                   .calibration_samples = calibration_.sample_count(),
+                   .held_out = !held_out_.empty()}};
+  for (size_t i = 0; i < tallies.size(); ++i) Conclude(outputs_[i], tallies[i], verdict);
+  if (!detector_) return verdict;
+  verdict.figures.boxes = boxes;
+  const double of_boxes = max_loss_ ? 0 : ExcessOfCount(boxes.lost + boxes.invented, boxes.expected, kPoorShareOfBoxes);
+  verdict.excess = std::max(verdict.excess, of_boxes);
+  if (of_boxes > 1) {
+    verdict.fault =
+        Formatted("it loses %d of %d confident boxes, and invents %d", boxes.lost, boxes.expected, boxes.invented);
+  }
+  return verdict;
+}
+
+StatusOr<Verdict> Judge::Assess(const Graph& graph) const {
+  KILN_ASSIGN_OR_RETURN(const GraphRunner run, RunnerOf(graph, calibration_));
+  return Assess(run);
+}
+
+StatusOr<double> Judge::TotalError(const Graph& graph) const {
+  KILN_ASSIGN_OR_RETURN(const GraphRunner run, RunnerOf(graph, calibration_));
+  std::vector<Similarity> sums(outputs_.size());
+  KILN_RETURN_IF_ERROR(
+      Stream(calibration_, calibrating_.size(), run, sums.size(), [&](size_t i, size_t position, Tensors results) {
+        sums[i] += Similarity::Of(AsFloats(results[i]).values<float>(), calibrating_[position][i].values<float>());
+        return OkStatus();
+      }));
+  double total = 0;
+  for (const Similarity& sum : sums) total += std::pow(10, -sum.snr_db() / 10);
+  return total;
+}
+
+}  // namespace kiln

@@ -1,0 +1,26 @@
+// The samples may lack what a network detects, and then its scores never rise. Their ranges must allow for that.
+#pragma once
+
+#include <unordered_map>
+
+#include "kiln/ir/graph.h"
+#include "kiln/ir/ops/elementwise.h"
+
+namespace kiln {
+
+/// What a value at the network's end has to be able to hold.
+struct ScoreRange {
+  /// All that the sigmoid, softmax or threshold after it tells apart.
+  Range range = {0, 0};
+  /// The caller reads it as it is, and may apply such a function.
+  bool is_read_raw = false;
+
+  void Merge(const ScoreRange& other);
+  /// `seen`, with room for the scores that it lacks.
+  Range Covering(Range seen) const;
+};
+
+/// For the values from which only moves and elementwise functions lead to such a function or to an output.
+std::unordered_map<const Value*, ScoreRange> FindScoreRanges(const Graph& graph);
+
+}  // namespace kiln
