@@ -117,15 +117,20 @@ StatusOr<Program> OpenProgram(const Arguments& arguments) {
 }
 
 void AdoptPreprocessing(const NetInfo& other, CompileOptions& options) {
-  const bool normalizes =
-      !options.normalize.empty() || !options.mean.empty() || !options.deviation.empty() || options.bgr;
+  const bool normalizes = !options.normalize.empty() || !options.mean.empty() || !options.deviation.empty() ||
+                          !options.input_normalizations.empty() || options.bgr;
   for (const TensorInfo& input : other.inputs) {
-    if (input.layout == Layout::kNone) continue;
     if (options.fit == Fit{}) options.fit = input.fit;
-    if (normalizes) continue;
-    options.mean = input.normalization.mean;
-    options.deviation = input.normalization.deviation;
-    options.bgr = input.normalization.bgr;
+    const auto& [mean, deviation, bgr] = input.normalization;
+    if (normalizes || input.normalization == Normalization{}) continue;
+    options.bgr |= bgr;
+    // Another export of the network may call its only picture something else.
+    const auto maps = other.inputs.size() - std::ranges::count(other.inputs, Layout::kNone, &TensorInfo::layout);
+    if (maps == 1 && (input.channels() == 1 || input.channels() == 3)) {
+      std::tie(options.mean, options.deviation) = std::tie(mean, deviation);
+    } else {
+      options.input_normalizations[input.name] = {mean, deviation};
+    }
   }
 }
 

@@ -36,22 +36,17 @@ struct Subject {
 
 // A source model is compiled for the CPU without calibration, to take the pictures that `subject` takes.
 StatusOr<Program> OpenReferenceProgram(const Arguments& arguments, const NetInfo& subject) {
-  Arguments reference{.file = arguments.reference};
-  CompileOptions& options = reference.options;
-  options.input_shapes = arguments.options.input_shapes;
-  options.outputs = arguments.options.outputs;
-  for (const TensorInfo& input : subject.inputs) {
-    if (input.layout == Layout::kNone) continue;
-    options.mean = input.normalization.mean;
-    options.deviation = input.normalization.deviation;
-    options.bgr = input.normalization.bgr;
-  }
-  // The subject may not remember: it can be another compiler's.
   const CompileOptions& given = arguments.options;
-  if (!given.normalize.empty() || !given.mean.empty() || !given.deviation.empty() || given.bgr) {
-    std::tie(options.normalize, options.mean, options.deviation, options.bgr) =
-        std::tie(given.normalize, given.mean, given.deviation, given.bgr);
-  }
+  Arguments reference{.file = arguments.reference,
+                      .options = {.input_shapes = given.input_shapes,
+                                  .outputs = given.outputs,
+                                  .layouts = given.layouts,
+                                  .mean = given.mean,
+                                  .deviation = given.deviation,
+                                  .normalize = given.normalize,
+                                  .input_normalizations = given.input_normalizations,
+                                  .bgr = given.bgr}};
+  AdoptPreprocessing(subject, reference.options);
   return OpenProgram(reference);
 }
 

@@ -33,7 +33,7 @@ extern "C" {
 /* ---- Versions */
 
 /* It rises with each release that adds to this header. Such additions say which version brought them. */
-#define KILN_ABI_VERSION 1
+#define KILN_ABI_VERSION 2
 
 /* The library's KILN_ABI_VERSION. It has all that this header declares if that is no lower than the header's. */
 KILN_API uint32_t kiln_abi_version(void);
@@ -74,7 +74,8 @@ typedef enum kiln_dtype {
   KILN_INT16 = 3,
   KILN_INT32 = 4,
   KILN_INT64 = 5,
-  KILN_BOOL = 6 /* One byte, 0 or 1. */
+  KILN_BOOL = 6,   /* One byte, 0 or 1. */
+  KILN_FLOAT64 = 7 /* Since version 2. */
 } kiln_dtype;
 
 /* The order of axes in an image or feature map. */

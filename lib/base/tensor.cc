@@ -96,6 +96,22 @@ Tensor CastTo(const Tensor& tensor, DType dtype) {
   return result;
 }
 
+StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16) {
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, shape}));
+  KILN_ASSIGN_OR_RETURN(const Tensor halves, Tensor::FromBytes({DType::kInt16, shape}, bytes));
+  Tensor floats(TensorType{DType::kFloat32, shape});
+  std::ranges::transform(halves.values<uint16_t>(), floats.mutable_values<float>().begin(), [&](uint32_t bits) {
+    if (bfloat16) return std::bit_cast<float>(bits << 16);
+    const int exponent = static_cast<int>(bits >> 10 & 31);
+    const auto fraction = static_cast<float>(bits & 1023);
+    const float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
+                            : exponent == 0 ? std::ldexp(fraction, -24)
+                                            : std::ldexp(fraction + 1024, exponent - 25);
+    return bits >> 15 != 0 ? -magnitude : magnitude;
+  });
+  return floats;
+}
+
 Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& strides, int64_t first) {
   Tensor result(TensorType{source.dtype(), shape});
   VisitDType(source.dtype(), [&]<class T>(T) {

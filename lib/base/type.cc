@@ -8,7 +8,7 @@ namespace kiln {
 namespace {
 
 Status ValidateQuantization(const TensorType& type, const Quantization& quantization) {
-  if (type.dtype == DType::kFloat32 || type.dtype == DType::kBool)
+  if (IsFloat(type.dtype) || type.dtype == DType::kBool)
     return Invalid("a %s tensor cannot have a scale", Name(type.dtype));
   if (quantization.scales.size() != quantization.zero_points.size()) {
     return Invalid("%d scales do not pair with %d zero points", quantization.scales.size(),
@@ -32,7 +32,7 @@ Status ValidateQuantization(const TensorType& type, const Quantization& quantiza
 }  // namespace
 
 std::string_view Name(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool"};
+  constexpr std::string_view kNames[] = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool", "float64"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

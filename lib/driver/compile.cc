@@ -35,10 +35,9 @@ StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const 
   KILN_RETURN_IF_ERROR(Verify(graph));
   Checkpoint parsed{.graph = std::move(graph)};
   StageRunner stages(hooks, options.dump_directory);
-  KILN_RETURN_IF_ERROR(stages.Run(Stage::kParsed, stages.NewPasses().Add(AddPreprocessing(options)), parsed));
-  CheckNormalizationUnits(options, hooks);
-  parsed.sample_inputs = InputInfo(parsed.graph);
-  KILN_RETURN_IF_ERROR(DescribePreprocessing(options, parsed.sample_inputs));
+  KILN_RETURN_IF_ERROR(
+      stages.Run(Stage::kParsed, stages.NewPasses().Add(AddPreprocessing(options, parsed.sample_inputs)), parsed));
+  CheckNormalizationUnits(parsed.sample_inputs, hooks);
   // Steps that do not fit the network are refused now, rather than after calibration.
   NetInfo network{.inputs = parsed.sample_inputs, .outputs = OutputInfo(parsed.graph)};
   KILN_RETURN_IF_ERROR(pipeline::Describe(parsed.graph, options.pipeline, options.fit, network));

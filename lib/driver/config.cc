@@ -56,6 +56,13 @@ std::optional<std::string> ToText(const Json& value, Form form) {
   return Join(parts, ",");
 }
 
+// A list may be the parts of one value, or the values of an option that is repeated.
+bool IsOneValue(const Json& list, Form form) {
+  const auto has_name = [](const Json& one) { return Dump(one).find('=') != std::string::npos; };
+  if (form == Form::kNumbers) return std::ranges::none_of(list, has_name);
+  return form == Form::kShape && !list.empty() && list.front().is_number();
+}
+
 Status SetOption(const Option& option, const Json& value, const std::filesystem::path& directory,
                  CompileOptions& options) {
   const auto set = [&](const Json& one, const std::string& prefix) {
@@ -64,12 +71,11 @@ Status SetOption(const Option& option, const Json& value, const std::filesystem:
     if (option.form == Form::kPath && !text->empty()) text = directory / *text;
     return options.Set(option.key, prefix + *text);
   };
-  if (option.form == Form::kShape && value.is_object()) {
+  if (option.takes_names() && value.is_object()) {
     for (const auto& [name, shape] : value.items()) KILN_RETURN_IF_ERROR(set(shape, name + "="));
     return OkStatus();
   }
-  const bool is_one_shape = option.form == Form::kShape && !value.empty() && value.front().is_number();
-  if (!option.repeatable || !value.is_array() || is_one_shape) return set(value, "");
+  if (!option.repeatable || !value.is_array() || IsOneValue(value, option.form)) return set(value, "");
   options.explicit_keys.emplace(option.key);  // Even if the list is empty.
   for (const Json& one : value) KILN_RETURN_IF_ERROR(set(one, ""));
   return OkStatus();
@@ -95,9 +101,9 @@ Json SchemaOf(const Option& option) {
   } else if (option.form == Form::kAny) {
     one = any_of({one, type("number"), list_of(any_of({one, type("number")}))});
   } else if (option.form == Form::kShape) {
-    const Json shape = any_of({one, list_of({{"type", "integer"}, {"minimum", 1}})});
-    return any_of({shape, list_of(one), {{"type", "object"}, {"additionalProperties", shape}}});
+    one = any_of({one, list_of({{"type", "integer"}, {"minimum", 1}})});
   }
+  if (option.takes_names()) return any_of({one, list_of(type("string")), {{"type", "object"}, {"additionalProperties", one}}});
   return option.repeatable ? any_of({one, list_of(one)}) : one;
 }
 

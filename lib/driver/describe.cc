@@ -71,11 +71,14 @@ std::vector<MemoryUse> LiveBytes(const Graph& graph) {
 
 }  // namespace
 
-Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options, NetInfo& info) {
+Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options, std::span<const TensorInfo> sample_inputs, NetInfo& info) {
   DescribeWidths(graph, info);
   info.accelerator_input = AcceleratorInput(graph, machine);
   info.tags = Tags(options, info.stage);
-  KILN_RETURN_IF_ERROR(DescribePreprocessing(options, info.inputs));
+  for (size_t i = 0; i < std::min(sample_inputs.size(), info.inputs.size()); ++i) {
+    info.inputs[i].fit = sample_inputs[i].fit;
+    info.inputs[i].normalization = sample_inputs[i].normalization;
+  }
   return pipeline::Describe(graph, options.pipeline, options.fit, info);
 }
 
@@ -97,7 +100,7 @@ StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {
     KILN_ASSIGN_OR_RETURN(const Target* target, FindTarget(info.target));
     KILN_ASSIGN_OR_RETURN(machine, Machine::For(*target));
   }
-  KILN_RETURN_IF_ERROR(CompleteNetInfo(graph, machine, checkpoint.options, info));
+  KILN_RETURN_IF_ERROR(CompleteNetInfo(graph, machine, checkpoint.options, checkpoint.sample_inputs, info));
   return info;
 }
 

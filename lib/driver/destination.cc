@@ -35,11 +35,10 @@ StatusOr<std::vector<Destination>> Candidates(const CompileOptions& options) {
 }
 
 Status CheckNormalization(const CompileOptions& options) {
-  if (!options.normalize.empty() && !(options.mean.empty() && options.deviation.empty())) {
-    return BadUsage("give either --normalize, or --mean and --std");
+  for (const auto& [name, given] : options.input_normalizations) {
+    KILN_RETURN_IF_ERROR(WithContext(ChooseNormalization(given, false).status(), "input " + Quoted(name)));
   }
-  if (std::ranges::count(options.deviation, 0.0F) > 0) return BadUsage("--std cannot be zero");
-  return ChooseNormalization(options).status();
+  return ChooseNormalization({options.mean, options.deviation, options.normalize}, false).status();
 }
 
 Status CheckQuantization(const CompileOptions& options, bool calibrated, const Target& target) {

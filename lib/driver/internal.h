@@ -24,18 +24,19 @@ inline void Warn(const CompileHooks& hooks, std::string message) {
 /// With the names in --class-file in place of the file's own, so that nothing later needs the file.
 StatusOr<CompileOptions> WithClassNames(CompileOptions options);
 
-StatusOr<Normalization> ChooseNormalization(const CompileOptions& options);
+/// Also refuses a mean and deviation that are meant for pixels from 0 to 1.
+StatusOr<Normalization> ChooseNormalization(const InputNormalization& given, bool bgr);
 
-/// Warns of a mean or deviation that seems meant for pixels from 0 to 1.
-void CheckNormalizationUnits(const CompileOptions& options, const CompileHooks& hooks);
+/// Warns of a deviation that may be meant for such pixels.
+void CheckNormalizationUnits(std::span<const TensorInfo> inputs, const CompileHooks& hooks);
 
-/// Records in each image input how the options fit and normalise pictures.
-Status DescribePreprocessing(const CompileOptions& options, std::vector<TensorInfo>& inputs);
+/// Applies the options' layouts, finds the pictures among the inputs, and makes their normalisation and channel order
+/// explicit nodes. It sets `inputs` to what the graph then takes, with how each picture is fitted and normalised.
+Pass AddPreprocessing(const CompileOptions& options, std::vector<TensorInfo>& inputs);
 
-/// Makes the options' normalisation and channel order explicit nodes after each image input.
-Pass AddPreprocessing(const CompileOptions& options);
-
-/// Completes the NetInfo of a graph of any stage, whose steps and memory are filled in already.
-Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options, NetInfo& info);
+/// Completes the NetInfo of a graph of any stage, whose steps and memory are filled in already. `sample_inputs` are
+/// from AddPreprocessing.
+Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options,
+                       std::span<const TensorInfo> sample_inputs, NetInfo& info);
 
 }  // namespace kiln

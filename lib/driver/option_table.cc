@@ -40,14 +40,31 @@ bool Parse(const std::string& text, Fit& fit) {
   return parsed.has_value();
 }
 
-bool Parse(const std::string& text, std::map<std::string, Shape>& shapes) {
+// "[NAME=]VALUE". A name may hold an equals sign, and no value does.
+std::pair<std::string, std::string> SplitName(const std::string& text) {
   const size_t equals = text.rfind('=');
-  const bool named = equals != std::string::npos;
-  Shape& shape = shapes[named ? text.substr(0, equals) : ""] = {};
-  for (const absl::string_view part : absl::StrSplit(text.substr(named ? equals + 1 : 0), absl::ByAnyChar("x,"))) {
+  if (equals == std::string::npos) return {"", text};
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+bool Parse(const std::string& text, Shape& shape) {
+  shape.clear();
+  for (const absl::string_view part : absl::StrSplit(text, absl::ByAnyChar("x,"))) {
     if (!absl::SimpleAtoi(part, &shape.emplace_back()) || shape.back() < 1) return false;
   }
   return true;
+}
+
+bool Parse(const std::string& text, Layout& layout) {
+  const std::string name = absl::AsciiStrToUpper(text);
+  layout = name == "NCHW" ? Layout::kNchw : name == "NHWC" ? Layout::kNhwc : Layout::kNone;
+  return layout != Layout::kNone || name == "NONE";
+}
+
+template <class T>
+bool Parse(const std::string& text, std::map<std::string, T>& by_name) {
+  const auto [name, value] = SplitName(text);
+  return Parse(value, by_name[name]);
 }
 
 // The fewest digits that read back as the same number.
@@ -68,9 +85,13 @@ Values Show(const std::vector<float>& numbers) {
   return Show(Join(parts, ","));
 }
 
-Values Show(const std::map<std::string, Shape>& shapes) {
+Values Show(const Shape& shape) { return {ToString(shape)}; }
+Values Show(Layout layout) { return {layout == Layout::kNone ? "none" : std::string(Name(layout))}; }
+
+template <class T>
+Values Show(const std::map<std::string, T>& by_name) {
   Values values;
-  for (const auto& [name, shape] : shapes) values.push_back((name.empty() ? "" : name + "=") + ToString(shape));
+  for (const auto& [name, value] : by_name) values.push_back((name.empty() ? "" : name + "=") + Show(value).front());
   return values;
 }
 
@@ -85,6 +106,26 @@ template <class T>
 Option Member(const OptionInfo& info, Form form, T CompileOptions::* member) {
   return {info, form, [=](CompileOptions& options, const std::string& text) { return Parse(text, options.*member); },
           [=](const CompileOptions& options) { return Show(options.*member); }};
+}
+
+// A part of the normalisation, for the model's picture or for an input by name.
+template <class T>
+Option OfPictures(const OptionInfo& info, Form form, T CompileOptions::* general, T InputNormalization::* named) {
+  return {info, form,
+          [=](CompileOptions& options, const std::string& text) {
+            const auto [name, value] = SplitName(text);
+            if constexpr (std::is_same_v<T, std::string>) {
+              if (!ChooseNormalization({.normalize = value}, false).ok()) return false;
+            }
+            return Parse(value, name.empty() ? options.*general : options.input_normalizations[name].*named);
+          },
+          [=](const CompileOptions& options) {
+            Values values = Show(options.*general);
+            for (const auto& [name, normalization] : options.input_normalizations) {
+              for (const std::string& value : Show(normalization.*named)) values.push_back(Formatted("%s=%s", name, value));
+            }
+            return values;
+          }};
 }
 
 // The value name lists the words in the order of the member's values, from 0.
@@ -198,15 +239,20 @@ std::vector<Option> OptionsOfTheModel() {
               "Keeps this tensor of the model readable after a run, as a further output; repeat it for several", true,
               kParsed},
              Form::kText, &O::keep),
-      Member({"mean", "M[,M,M]",
-              "real = (pixel - mean) / std with pixels in 0..255; compiled in, so the input becomes uint8", false,
+      Member({"layout", "[NAME=]NCHW|NHWC|none",
+              "The layout of an input or output of rank 4, where the graph does not tell; repeat it for several", true,
               kParsed},
-             Form::kNumbers, &O::mean),
-      Member({"std", "S[,S,S]", "See --mean. Both are in the model's order of channels, and by default 0 and 1", false,
-              kParsed},
-             Form::kNumbers, &O::deviation),
-      Member({"normalize", "0to1|n1to1|imagenet", "A usual choice of mean and std", false, kParsed}, Form::kText,
-             &O::normalize),
+             Form::kText, &O::layouts),
+      OfPictures({"mean", "[NAME=]M[,M,M]",
+                  "real = (pixel - mean) / std with pixels in 0..255; compiled in, so the picture becomes uint8. Among "
+                  "several pictures, name the input",
+                  true, kParsed},
+                 Form::kNumbers, &O::mean, &InputNormalization::mean),
+      OfPictures({"std", "[NAME=]S[,S,S]", "See --mean. Both are in the model's order of channels, and by default 0 and 1",
+                  true, kParsed},
+                 Form::kNumbers, &O::deviation, &InputNormalization::deviation),
+      OfPictures({"normalize", "[NAME=]0to1|n1to1|imagenet", "A usual choice of mean and std", true, kParsed},
+                 Form::kText, &O::normalize, &InputNormalization::normalize),
       Member({"bgr", "", "The model wants BGR; the compiled network takes RGB and swaps the channels itself", false,
               kParsed},
              Form::kFlag, &O::bgr),

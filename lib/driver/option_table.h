@@ -23,6 +23,8 @@ struct Option : OptionInfo {
   /// False if it is about one call rather than the network, so that a stage file leaves it out.
   bool travels = true;
 
+  /// Whether a value may start with the name of a tensor and an equals sign.
+  bool takes_names() const { return value_name.starts_with("[NAME=]"); }
   /// The words of a value name such as "speed|memory". Empty if the value is not one of a list.
   Values Choices() const;
   /// What `get` gives, or nothing if that is the default.

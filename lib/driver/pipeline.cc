@@ -148,7 +148,7 @@ std::move(detector)};
   StatusOr<Artifact> Generate() {
     KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_, settings_));
     plan.info.format = job_.format.name;
-    KILN_RETURN_IF_ERROR(CompleteNetInfo(graph_, machine_, job_.options, plan.info));
+    KILN_RETURN_IF_ERROR(CompleteNetInfo(graph_, machine_, job_.options, state_.sample_inputs, plan.info));
     if (unmeasured_) {  // The file holds its own loss, so it is written once to be measured.
       KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(plan));
       KILN_RETURN_IF_ERROR(Measure(is_surrounded_ ? nullptr : RunnerFor(draft).value_or(nullptr)));

@@ -2,6 +2,7 @@
 
 #include "data/text_file.h"
 #include "driver/internal.h"
+#include "driver/pictures.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops.h"
 #include "pipeline/pipeline.h"
@@ -36,6 +37,7 @@ StatusOr<std::vector<float>> PerPixelChannel(std::vector<float> values, int64_t 
 StatusOr<Value*> AsTheModelTakesIt(Graph& graph, const StatusOr<Value*>& real, const TensorType& type,
                                    const std::string& name) {
   if (type.dtype == DType::kFloat32) return real;
+  if (type.dtype == DType::kFloat64) return graph.Add(Convert{type.dtype}, {real}, name);
   KILN_ASSIGN_OR_RETURN(Value* rounded, graph.Add(Convert{}, {real}, name));
   KILN_RETURN_IF_ERROR(
       graph.SetEncoding(rounded, type.dtype, type.quantization.value_or(Quantization::PerTensor(1, 0))));
@@ -71,24 +73,33 @@ Status Preprocess(Graph& graph, Node& node, const Normalization& normalization, 
   return OkStatus();
 }
 
-Status PreprocessImages(Graph& graph, const CompileOptions& options) {
-  KILN_ASSIGN_OR_RETURN(const Normalization normalization, ChooseNormalization(options));
+Status PreprocessImages(Graph& graph, const CompileOptions& options, std::vector<TensorInfo>& inputs) {
   KILN_ASSIGN_OR_RETURN(const auto settings, pipeline::Settings::Of(options.pipeline, options.fit));
   if (options.bgr && !settings.channel_order.empty()) return BadUsage("give --bgr or --channel-order, not both");
   const Permutation order = options.bgr ? Permutation{2, 1, 0} : settings.channel_order;
-  if (normalization == Normalization{} && options.fit == Fit{} && order.empty()) return OkStatus();
-  bool found = false;
-  for (Node* input : graph.inputs()) {
-    if (NodeRef<Input>(*input)->layout == Layout::kNone) continue;
-    found = true;
-    KILN_RETURN_IF_ERROR(WithContext(Preprocess(graph, *input, normalization, order), "input " + Quoted(input->name)));
+  const bool wants_picture = !order.empty() || options.fit != Fit{} || settings.takes_frames() || settings.detects();
+  KILN_RETURN_IF_ERROR(ApplyLayouts(graph, options));
+  KILN_ASSIGN_OR_RETURN(const auto pictures, FindPictures(graph, options, wants_picture));
+
+  inputs = InputInfo(graph);
+  const auto can_reorder = [&](size_t i) { return pictures[i] && inputs[i].channels() == std::ssize(order); };
+  bool any_can_reorder = false;
+  for (size_t i = 0; i < inputs.size(); ++i) any_can_reorder |= can_reorder(i);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!pictures[i]) continue;
+    const bool reorders = can_reorder(i) || !any_can_reorder;  // A grey picture beside a colour one stays as it is.
+    KILN_ASSIGN_OR_RETURN(inputs[i].normalization,
+                          ChooseNormalization(pictures[i].value_or(InputNormalization{}), options.bgr && reorders));
+    Node& input = *graph.inputs()[i];
+    KILN_RETURN_IF_ERROR(WithContext(Preprocess(graph, input, inputs[i].normalization, reorders ? order : Permutation()),
+                                     "input " + Quoted(input.name)));
+    inputs[i].type = input.result()->type();
+    inputs[i].fit = options.fit;
   }
-  return found ? OkStatus()
-               : Invalid(
-                     "--mean, --std, --normalize, --bgr, --channel-order and --fit need an image input, of rank 4, and "
-                     "the model has "
-                     "none");
+  return OkStatus();
 }
+
+bool IsFraction(float x) { return x > 0 && x < 1; }
 
 }  // namespace
 
@@ -102,43 +113,39 @@ StatusOr<CompileOptions> WithClassNames(CompileOptions options) {
   return options;
 }
 
-StatusOr<Normalization> ChooseNormalization(const CompileOptions& options) {
-  if (options.normalize == "0to1") return Normalization{{0}, {255}, options.bgr};
-  if (options.normalize == "n1to1") return Normalization{{127.5}, {127.5}, options.bgr};
-  if (options.normalize == "imagenet") {
-    Normalization imagenet{{123.675, 116.28, 103.53}, {58.395, 57.12, 57.375}, options.bgr};  // Red, green, blue.
-    if (options.bgr) {
+StatusOr<Normalization> ChooseNormalization(const InputNormalization& given, bool bgr) {
+  const auto& [mean, deviation, name] = given;
+  if (!name.empty() && !(mean.empty() && deviation.empty())) return BadUsage("give either --normalize, or --mean and --std");
+  if (name == "0to1") return Normalization{{0}, {255}, bgr};
+  if (name == "n1to1") return Normalization{{127.5}, {127.5}, bgr};
+  if (name == "imagenet") {
+    Normalization imagenet{{123.675, 116.28, 103.53}, {58.395, 57.12, 57.375}, bgr};  // Red, green, blue.
+    if (bgr) {
       std::ranges::reverse(imagenet.mean);
       std::ranges::reverse(imagenet.deviation);
     }
     return imagenet;
   }
-  if (!options.normalize.empty())
-    return BadUsage("--normalize takes 0to1, n1to1 or imagenet, not %s", Quoted(options.normalize));
-  if (options.mean.empty() && options.deviation.empty()) return Normalization{.bgr = options.bgr};
-  return Normalization{options.mean.empty() ? std::vector{0.0F} : options.mean,
-                       options.deviation.empty() ? std::vector{1.0F} : options.deviation, options.bgr};
-}
-
-void CheckNormalizationUnits(const CompileOptions& options, const CompileHooks& hooks) {
-  const auto is_fraction = [](float x) { return x > 0 && x < 1; };
-  if (std::ranges::none_of(options.mean, is_fraction) && std::ranges::none_of(options.deviation, is_fraction)) return;
-  Warn(hooks,
-       "--mean and --std look like values for pixels in 0..1, but Kiln's pixels are in 0..255. If they come from "
-       "torchvision's Normalize, multiply both by 255");
-}
-
-Status DescribePreprocessing(const CompileOptions& options, std::vector<TensorInfo>& inputs) {
-  for (TensorInfo& input : inputs) {
-    if (input.layout == Layout::kNone) continue;
-    input.fit = options.fit;
-    KILN_ASSIGN_OR_RETURN(input.normalization, ChooseNormalization(options));
+  if (!name.empty()) return BadUsage("--normalize takes 0to1, n1to1 or imagenet, not %s", Quoted(name));
+  if (mean.empty() && deviation.empty()) return Normalization{.bgr = bgr};
+  if (std::ranges::count(deviation, 0.0F) > 0) return BadUsage("--std cannot be zero");
+  if (std::ranges::any_of(mean, IsFraction) && std::ranges::all_of(deviation, [](float x) { return x <= 1; })) {
+    return BadUsage(
+        "--mean and --std are values for pixels in 0..1, but Kiln's pixels are in 0..255. If they come from "
+        "torchvision's Normalize, multiply both by 255");
   }
-  return OkStatus();
+  return Normalization{mean.empty() ? std::vector{0.0F} : mean, deviation.empty() ? std::vector{1.0F} : deviation, bgr};
 }
 
-Pass AddPreprocessing(const CompileOptions& options) {
-  return {"add-preprocessing", [options](Graph& graph) { return PreprocessImages(graph, options); }};
+void CheckNormalizationUnits(std::span<const TensorInfo> inputs, const CompileHooks& hooks) {
+  for (const TensorInfo& input : inputs) {
+    if (std::ranges::none_of(input.normalization.deviation, IsFraction)) continue;
+    Warn(hooks, Formatted("--std is a divisor of pixels in 0..255, so input %s spans more than 255", Quoted(input.name)));
+  }
+}
+
+Pass AddPreprocessing(const CompileOptions& options, std::vector<TensorInfo>& inputs) {
+  return {"add-preprocessing", [options, &inputs](Graph& graph) { return PreprocessImages(graph, options, inputs); }};
 }
 
 }  // namespace kiln

@@ -3,22 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/float64.h"
 #include "kiln/base/diagnostic.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/evaluate.h"
 
 namespace kiln {
 namespace {
-
-// Either format can hold images in either layout. A channel count on only one of the two candidate axes settles it.
-Layout GuessImageLayout(const Shape& shape, Layout usual) {
-  if (shape.size() != 4) return Layout::kNone;
-  const auto colours = [&](Layout layout) { return shape[ChannelAxis(layout)] == 3; };
-  const auto grey = [&](Layout layout) { return shape[ChannelAxis(layout)] == 1; };
-  const Layout other = usual == Layout::kNchw ? Layout::kNhwc : Layout::kNchw;
-  if (colours(usual) || grey(usual)) return usual;
-  return colours(other) || grey(other) ? other : usual;
-}
 
 Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
   Shape kept;
@@ -80,22 +71,16 @@ StatusOr<std::vector<Value*>> ModelBuilder::AddInputs(const std::vector<Declared
     const std::string subject = "input " + Quoted(input.name);
     KILN_ASSIGN_OR_RETURN(const Shape shape,
                           WithContext(ResolveShape(input, values.size(), inputs.size() == 1), subject));
-    const Layout layout = GuessImageLayout(shape, usual_layout_);
     KILN_ASSIGN_OR_RETURN(
         Value* value,
-        WithContext(graph_.AddInput(input.name, {input.dtype, shape, input.quantization}, layout), subject));
+        WithContext(graph_.AddInput(input.name, {input.dtype, shape, input.quantization}), subject));
     values.push_back(value);
   }
   return values;
 }
 
 Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept) {
-  // An output's shape says little about its layout, and a model that departs from its format's does so at both ends.
-  const std::vector<TensorInfo> inputs = InputInfo(graph_);
-  const auto image =
-      std::ranges::find_if(inputs, [](const TensorInfo& input) { return input.layout != Layout::kNone; });
-  const Layout layout = image != inputs.end() ? image->layout : usual_layout_;
-  return graph_.AddOutput(name, value, value->type().rank() == 4 ? layout : Layout::kNone, kept);
+  return graph_.AddOutput(name, value, Layout::kNone, kept);
 }
 
 void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {
@@ -115,8 +100,38 @@ Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
 
 StatusOr<Graph> ModelBuilder::Finish() {
   if (graph_.outputs().empty()) return Invalid("the model has no outputs");
+  KILN_RETURN_IF_ERROR(InferLayouts(graph_, maps_));
   graph_.EraseDeadNodes();
   return std::move(graph_);
+}
+
+Built ModelBuilder::Add(Op op, Operands operands) {
+  std::vector<Value*> values;
+  for (const Built& operand : operands) {
+    KILN_ASSIGN_OR_RETURN(values.emplace_back(), operand);
+  }
+  return Add(std::move(op), values);
+}
+
+Built ModelBuilder::Add(Op op, std::span<Value* const> operands) {
+  std::vector<Value*> values(operands.begin(), operands.end());
+  std::optional<Built> spelt;
+  if (std::ranges::any_of(values, [](const Value* value) { return value->type().dtype == DType::kFloat64; })) {
+    for (Value*& value : values) {
+      const bool is_narrow = value->constant() != nullptr && value->type().dtype == DType::kFloat32;
+      if (is_narrow) value = Constant(CastTo(*value->constant(), DType::kFloat64));
+    }
+    spelt = SpellInFloat64(*this, op, values);
+  }
+  const bool is_spatial = op.as<Conv2D>() != nullptr || op.as<Pool2D>() != nullptr;
+  Built result = spelt ? *spelt : Fold(graph_.Add(std::move(op), values, node_name_));
+  if (is_spatial && result.ok()) maps_.insert(maps_.end(), {{values[0], Layout::kNchw}, {*result, Layout::kNchw}});
+  return result;
+}
+
+Built ModelBuilder::AsMap(const Built& value, Layout layout) {
+  if (value.ok()) maps_.emplace_back(*value, layout);
+  return value;
 }
 
 Value* ModelBuilder::Constant(Tensor tensor) {
@@ -158,7 +173,7 @@ Built ModelBuilder::BiasOrZeros(const Built& bias, const Built& weights) {
 Built ModelBuilder::ScalarLike(double value, const Built& like) {
   KILN_RETURN_IF_ERROR(like.status());
   const DType dtype = (*like)->type().Real().dtype;
-  if (dtype == DType::kFloat32) return Scalar(static_cast<float>(value));
+  if (IsFloat(dtype)) return Constant(CastTo(Tensor::Of<double>({}, {value}), dtype));
   return Constant(CastTo(Tensor::Of<int64_t>({}, {static_cast<int64_t>(value)}), dtype));
 }
 
@@ -278,25 +293,9 @@ StatusOr<Tensor> ModelBuilder::Known(const Built& value, std::string_view role) 
 
 StatusOr<std::vector<int64_t>> ModelBuilder::KnownInts(const Built& value, std::string_view role) {
   KILN_ASSIGN_OR_RETURN(const Tensor tensor, Known(value, role));
-  if (tensor.dtype() == DType::kFloat32) return Invalid("the %s must hold integers", role);
+  if (IsFloat(tensor.dtype())) return Invalid("the %s must hold integers", role);
   const Tensor wide = CastTo(tensor, DType::kInt64);
   return std::vector<int64_t>(wide.values<int64_t>().begin(), wide.values<int64_t>().end());
-}
-
-StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16) {
-  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, shape}));
-  KILN_ASSIGN_OR_RETURN(const Tensor halves, Tensor::FromBytes({DType::kInt16, shape}, bytes));
-  Tensor floats(TensorType{DType::kFloat32, shape});
-  std::ranges::transform(halves.values<uint16_t>(), floats.mutable_values<float>().begin(), [&](uint32_t bits) {
-    if (bfloat16) return std::bit_cast<float>(bits << 16);
-    const int exponent = static_cast<int>(bits >> 10 & 31);
-    const auto fraction = static_cast<float>(bits & 1023);
-    const float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                            : exponent == 0 ? std::ldexp(fraction, -24)
-                                            : std::ldexp(fraction + 1024, exponent - 25);
-    return bits >> 15 != 0 ? -magnitude : magnitude;
-  });
-  return floats;
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "import/layouts.h"
 #include "kiln/import/import.h"
 #include "kiln/ir/graph.h"
 #include "kiln/ir/ops.h"
@@ -28,8 +29,7 @@ struct DeclaredInput {
 
 class ModelBuilder {
  public:
-  /// `usual_layout` is the format's convention, assumed for a tensor of rank 4 whose shape does not say otherwise.
-  ModelBuilder(const ImportOptions& options, Layout usual_layout) : options_(options), usual_layout_(usual_layout) {}
+  explicit ModelBuilder(const ImportOptions& options) : options_(options) {}
 
   StatusOr<std::vector<Value*>> AddInputs(const std::vector<DeclaredInput>& inputs);
   Status AddOutput(const std::string& name, Value* value, bool kept);
@@ -43,9 +43,12 @@ class ModelBuilder {
   Status CheckRefusals(const std::vector<std::string>& cut = {}) const;
   StatusOr<Graph> Finish();
 
-  /// Adds a node, or its result if every operand is a constant. That is how shape arithmetic is resolved.
-  Built Add(Op op, Operands operands) { return Fold(graph_.Add(std::move(op), operands, node_name_)); }
-  Built Add(Op op, std::span<Value* const> operands) { return Fold(graph_.Add(std::move(op), operands, node_name_)); }
+  /// Adds a node, or its result if every operand is a constant. That is how shape arithmetic is resolved. Beside a
+  /// float64 operand, float32 constants are widened.
+  Built Add(Op op, Operands operands);
+  Built Add(Op op, std::span<Value* const> operands);
+  /// Records what the source operator says of the value's axes, if it has four. Add does this for a convolution or pool.
+  Built AsMap(const Built& value, Layout layout);
 
   /// Call it before making a table whose size the file only states, such as indices or the zeros of a sparse weight. A
   /// small file can ask for any number of those, so their total is limited.
@@ -86,8 +89,8 @@ class ModelBuilder {
   StatusOr<Shape> ResolveShape(const DeclaredInput& input, size_t index, bool only_input) const;
 
   const ImportOptions& options_;
-  Layout usual_layout_;
   Graph graph_;
+  std::vector<KnownMap> maps_;
   std::string node_name_;
   double table_entries_ = 0;
   int64_t constant_bytes_ = 0, folded_bytes_ = 0;
@@ -97,8 +100,5 @@ class ModelBuilder {
 /// An axis that may count from the end, as an index below `rank`.
 StatusOr<int64_t> ResolveAxis(int64_t axis, int64_t rank);
 StatusOr<std::set<int64_t>> ResolveAxes(const std::vector<int64_t>& axes, int64_t rank);
-
-/// IEEE binary16 or bfloat16 values as float32.
-StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16 = false);
 
 }  // namespace kiln

@@ -15,14 +15,6 @@ StatusOr<Shape> ShapeOf(const Built& value) {
   return (*value)->shape();
 }
 
-StatusOr<Shape> MapShape(const Built& map) {
-  KILN_RETURN_IF_ERROR(map.status());
-  KILN_RETURN_IF_ERROR(ExpectRank((*map)->type(), 4, "map"));
-  return (*map)->shape();
-}
-
-int64_t Modulo(int64_t value, int64_t period) { return (value % period + period) % period; }
-
 int64_t IndexInside(int64_t index, int64_t size, Border border) {
   if (border == Border::kEdge || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
   if (border == Border::kWrap) return Modulo(index, size);
@@ -44,24 +36,15 @@ Built AsMatrices(ModelBuilder& builder, const Built& value, const Shape& shape, 
   return builder.ReshapeTo(BroadcastTo(builder, matrices, batch), {count, rows, columns});
 }
 
-// One axis of a transposed convolution as an ordinary one whose output channels hold the `stride` phases of the result.
-// Element stride * q + phase of the uncropped result is the sum over j of input[q - j] * weight[stride * j + phase].
-struct Phases {
-  explicit Phases(const WindowAxis& axis) : taps(CeilDiv(axis.extent(), axis.stride)) {
-    for (int64_t phase = 0; phase < axis.stride; ++phase) {
-      for (int64_t j = taps; j-- > 0;) {
-        const int64_t offset = axis.stride * j + phase;
-        const bool live = offset % axis.dilation == 0 && offset / axis.dilation < axis.size;
-        weights.push_back(live ? offset / axis.dilation : axis.size);
-      }
-    }
-  }
-
-  int64_t taps;
-  std::vector<int64_t> weights;  // For each phase and tap, the index in the kernel, or its size for a zero.
-};
-
 }  // namespace
+
+StatusOr<Shape> MapShape(const Built& map) {
+  KILN_RETURN_IF_ERROR(map.status());
+  KILN_RETURN_IF_ERROR(ExpectRank((*map)->type(), 4, "map"));
+  return (*map)->shape();
+}
+
+int64_t Modulo(int64_t value, int64_t period) { return (value % period + period) % period; }
 
 Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count) {
   KILN_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(value));
@@ -150,13 +133,14 @@ Built DepthToSpace(ModelBuilder& builder, const Built& map, int64_t block_y, int
   }
   // It works in NHWC, where whole pixels move. The transposes around it cancel those of an NHWC model or target.
   const int64_t channels = s[1] / (block_y * block_x);
-  const Built pixels = builder.Transposed(map, NchwToNhwc());
+  const Built pixels = builder.Transposed(builder.AsMap(map, Layout::kNchw), NchwToNhwc());
   const Built spread =
       blocks_first ? builder.Transposed(builder.ReshapeTo(pixels, {s[0] * s[2], s[3], block_y, block_x, channels}),
                                         {0, 2, 1, 3, 4})
                    : builder.Transposed(builder.ReshapeTo(pixels, {s[0] * s[2], s[3], channels, block_y, block_x}),
                                         {0, 3, 1, 4, 2});
-  return builder.Transposed(builder.ReshapeTo(spread, {s[0], s[2] * block_y, s[3] * block_x, channels}), NhwcToNchw());
+  const Built result = builder.ReshapeTo(spread, {s[0], s[2] * block_y, s[3] * block_x, channels});
+  return builder.Transposed(builder.AsMap(result, Layout::kNhwc), NhwcToNchw());
 }
 
 Built SpaceToDepth(ModelBuilder& builder, const Built& map, int64_t block) {
@@ -164,10 +148,11 @@ Built SpaceToDepth(ModelBuilder& builder, const Built& map, int64_t block) {
   if (block < 1 || block > std::min(s[2], s[3]) || s[2] % block != 0 || s[3] % block != 0) {
     return Invalid("a map of %s does not divide into blocks of %d", ToString(s), block);
   }
-  const Built blocks = builder.ReshapeTo(builder.Transposed(map, NchwToNhwc()),
+  const Built blocks = builder.ReshapeTo(builder.Transposed(builder.AsMap(map, Layout::kNchw), NchwToNhwc()),
                                          {s[0] * s[2] / block, block, s[3] / block, block * s[1]});
   const Shape pixels = {s[0], s[2] / block, s[3] / block, block * block * s[1]};
-  return builder.Transposed(builder.ReshapeTo(builder.Transposed(blocks, {0, 2, 1, 3}), pixels), NhwcToNchw());
+  const Built result = builder.ReshapeTo(builder.Transposed(blocks, {0, 2, 1, 3}), pixels);
+  return builder.Transposed(builder.AsMap(result, Layout::kNhwc), NhwcToNchw());
 }
 
 Built GatherNd(ModelBuilder& builder, const Built& data, const Built& indices, int64_t batch_axes) {
@@ -236,65 +221,6 @@ Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b) {
   }
   return builder.ReshapeTo(
       builder.Add(MatMul{}, {AsMatrices(builder, a, left, batch), AsMatrices(builder, b, right, batch)}), result);
-}
-
-Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weights, const Built& bias,
-                    const Window& window, int64_t groups, int64_t height, int64_t width) {
-  KILN_ASSIGN_OR_RETURN(const Shape input, MapShape(map));
-  KILN_ASSIGN_OR_RETURN(const Shape filter, MapShape(weights));
-  KILN_RETURN_IF_ERROR(bias.status());
-  const auto& [y, x] = window;
-  for (const WindowAxis& axis : {y, x}) {
-    KILN_RETURN_IF_ERROR(
-        WindowAxis{axis.size, axis.stride, axis.dilation, std::abs(std::max(axis.pad_before, -INT64_MAX))}.Validate());
-  }
-  if (groups < 1 || filter[0] % groups != 0 || filter != Shape{input[1], filter[1], y.size, x.size} ||
-      ElementCount(filter) == 0) {
-    return Invalid("weights %s do not fit input %s and %d groups", ToString(filter), ToString(input), groups);
-  }
-  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, {input[0], groups * filter[1], height, width}}));
-
-  // A stride or dilation beyond the kernel's size spreads the weights among zeros.
-  const Shape spread = {filter[0], filter[1], RoundUp(y.extent(), y.stride), RoundUp(x.extent(), x.stride)};
-  if (spread[2] * spread[3] > 4 * y.size * x.size) KILN_RETURN_IF_ERROR(builder.Afford(spread));
-
-  // The weights become [groups, phase y, phase x, O / groups] by [C / groups, taps y, taps x].
-  const Phases along_y(y), along_x(x);
-  const int64_t outputs = groups * filter[1];
-  Built w = builder.Add(Pad{{0, 0, 0, 0}, {0, 0, 1, 1}}, {weights});
-  KILN_ASSIGN_OR_RETURN(w, builder.Add(Take{3, along_x.weights}, {builder.Add(Take{2, along_y.weights}, {w})}));
-  w = builder.ReshapeTo(w, {groups, filter[0] / groups, filter[1], y.stride, along_y.taps, x.stride, along_x.taps});
-  const bool blocks_first = groups == 1;  // The faster order to unfold, but a group's channels must stay together.
-  w = builder.Transposed(w, blocks_first ? Permutation{0, 3, 5, 2, 1, 4, 6} : Permutation{0, 2, 3, 5, 1, 4, 6});
-  w = builder.ReshapeTo(w, {outputs * y.stride * x.stride, filter[0] / groups, along_y.taps, along_x.taps});
-  if (const TensorType& type = (*weights)->type(); w.ok() && type.quantization && type.quantization->axis == 1) {
-    // Moving the weights made them real. Rounding them again, by their own channels' scales, is exact.
-    Quantization rows;
-    for (int64_t row = 0; row < (*w)->shape()[0]; ++row) {
-      const size_t channel = (blocks_first ? row : row / (y.stride * x.stride)) % type.quantization->scales.size();
-      rows.scales.push_back(type.quantization->scales[channel]);
-      rows.zero_points.push_back(type.quantization->zero_points[channel]);
-    }
-    w = builder.Quantized(w, type.dtype, rows);
-  }
-  Built b = builder.BiasOrZeros(nullptr, w);
-  if (*bias != nullptr) {
-    const Shape each = blocks_first ? Shape{1, outputs} : Shape{outputs, 1};
-    const Shape all = blocks_first ? Shape{y.stride * x.stride, outputs} : Shape{outputs, y.stride * x.stride};
-    b = builder.ReshapeTo(BroadcastTo(builder, builder.ReshapeTo(bias, each), all), {-1});
-  }
-
-  // The convolution is padded to give every block of the result that is wanted, and any more are cropped.
-  Slice wanted{{0, 0, 0, 0}, {1, 1, 1, 1}, {input[0], outputs, height, width}};
-  const auto conv_axis = [&](const WindowAxis& axis, int64_t taps, size_t index) {
-    const int64_t first = std::min((axis.pad_before - Modulo(axis.pad_before, axis.stride)) / axis.stride, taps - 1);
-    const int64_t end =
-        std::max({CeilDiv(axis.pad_before + wanted.shape[index], axis.stride), first + 1, input[index]});
-    wanted.start[index] = axis.pad_before - first * axis.stride;
-    return WindowAxis{.size = taps, .pad_before = taps - 1 - first, .pad_after = end - input[index]};
-  };
-  const Conv2D conv{{conv_axis(y, along_y.taps, 2), conv_axis(x, along_x.taps, 3)}, groups};
-  return builder.Add(wanted, {DepthToSpace(builder, builder.Add(conv, {map, w, b}), y.stride, x.stride, blocks_first)});
 }
 
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis) {

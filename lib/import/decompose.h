@@ -8,6 +8,12 @@
 
 namespace kiln {
 
+/// The shape of a value of rank 4.
+StatusOr<Shape> MapShape(const Built& map);
+
+/// From 0 up to `period`, also for a negative value.
+int64_t Modulo(int64_t value, int64_t period);
+
 /// `count` elements from `start` along one axis.
 Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count);
 

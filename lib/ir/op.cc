@@ -66,6 +66,11 @@ Status ExpectFloat(Types inputs) {
   return OkStatus();
 }
 
+Status ExpectAnyFloat(Types inputs) {
+  const bool all_wide = std::ranges::count(inputs, DType::kFloat64, &TensorType::dtype) == std::ssize(inputs);
+  return all_wide ? OkStatus() : ExpectFloat(inputs);
+}
+
 Status ExpectRank(const TensorType& type, int64_t rank, std::string_view role) {
   if (type.rank() == rank) return OkStatus();
   return Invalid("the %s must have rank %d, but has shape %s", role, rank, ToString(type.shape));

@@ -25,14 +25,23 @@ struct Functions {
     }
   }
 
-  /// e^x = 2^(n - 1) * 2 e^r with |r| <= ln(2) / 2. Results below 2^-125 become 0.
-  static V Exp(V x) {
-    x = Clamper<V>({-87.5F, 89})(x);
+  /// e^x * 2^lift = 2^(n - 1 + lift) * 2 e^r with |r| <= ln(2) / 2.
+  static V LiftedExp(V x, V lift) {
     const V shifted = MulAdd(x, 0x1.715476p0F, kRounder);
     const V n = shifted - V::Splat(kRounder);
     // ln(2) in two parts, of which the first has few enough bits for an exact product.
     const V r = MulAdd(n, V::Splat(-0x1.7f7d1cp-20F), MulAdd(n, V::Splat(-0x1.62e4p-1F), x));
-    return Polynomial(r, 2.0F, 2.0F, 1.0F, 2.0F / 6, 2.0F / 24, 2.0F / 120, 2.0F / 720) * V::ToExponent(shifted);
+    return Polynomial(r, 2.0F, 2.0F, 1.0F, 2.0F / 6, 2.0F / 24, 2.0F / 120, 2.0F / 720) * V::ToExponent(shifted + lift);
+  }
+
+  /// Results below 2^-125 become 0.
+  static V Exp(V x) { return LiftedExp(Clamper<V>({-87.5F, 89})(x), V::Splat(-0.0F)); }
+
+  /// With subnormal results, which a logarithm may tell apart. Making one is slow, so a masked value makes none.
+  static V GradualExp(V x) {
+    const V low = x + V::Splat(80);
+    const V lifted = LiftedExp(Clamper<V>({-104, 89})(x), V::IfNegative(low, V::Splat(64), V::Splat(0)));
+    return lifted * V::IfNegative(low, V::IfNegative(x + V::Splat(104), V::Splat(0), V::Splat(0x1p-64F)), V::Splat(1));
   }
 
   /// 1 + e^-x. The 1 hides the error that a large |x| brings, so this does with less care than Exp: the power is split

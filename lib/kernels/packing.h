@@ -7,7 +7,7 @@
 //   floats      each channel's weight
 //   quantised   for each four steps, each channel's four int8. Each kernel row is padded with the zero point to a
 //               multiple of four steps
-//   Winograd    as for floats, where the kernel is the transformed one of 4x4 or 6x6
+//   Winograd    as for floats, where the kernel is the transformed one of 4x4 or 6x6. A .kiln file has the 3x3 one
 //
 // A quantised depthwise panel holds, for each three kernel rows, each kernel column and each of `weight_terms`, each
 // channel's three int8 and a zero. The terms add up to the weight less its zero point.

@@ -9,6 +9,15 @@
 
 namespace kiln::kernels {
 
+/// For a window so large that one running total would drift.
+template <class V, class Tap>
+V SumOfWindow(int height, int width, const Tap& tap) {
+  const auto add = [](V a, V b) { return a + b; };
+  return TotalInBlocks(height, 1, V::Splat(0), add, [&](std::ptrdiff_t y, std::ptrdiff_t) {
+    return TotalInBlocks(width, 1, V::Splat(0), add, [&](std::ptrdiff_t x, std::ptrdiff_t) { return tap(y, x); });
+  });
+}
+
 template <class V, bool kMean, class Storage, class T>
 void PoolIn(Storage from, Storage to, const PoolParams& params, const T* input, T* output, Interval rows) {
   const WindowParams& window = params.window;
@@ -26,11 +35,15 @@ void PoolIn(Storage from, Storage to, const PoolParams& params, const T* input, 
             channels;
         T* const out = output + (std::ptrdiff_t{y - rows.begin} * window.x.output + x) * channels;
         ForEachVector<V>(channels, [&](std::ptrdiff_t c, auto lanes) {
+          const auto tap = [&](std::ptrdiff_t ky, std::ptrdiff_t kx) {
+            return from.Load(input + (first + ky * row_step + kx * column_step + c), lanes);
+          };
           V total = V::Splat(kMean ? 0 : -INFINITY);
-          for (int ky = 0; ky < height; ++ky) {
-            for (int kx = 0; kx < width; ++kx) {
-              const V value = from.Load(input + (first + ky * row_step + kx * column_step + c), lanes);
-              total = kMean ? value + total : V::Max(value, total);
+          if (kMean && std::ptrdiff_t{height} * width > 1024) {
+            total = SumOfWindow<V>(height, width, tap);
+          } else {
+            for (int ky = 0; ky < height; ++ky) {
+              for (int kx = 0; kx < width; ++kx) total = kMean ? tap(ky, kx) + total : V::Max(tap(ky, kx), total);
             }
           }
           to.Store(out + c, kMean ? total / count : total, lanes);

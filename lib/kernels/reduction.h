@@ -12,13 +12,13 @@ namespace kiln::kernels {
 
 /// Combines what term(offset, lanes) gives for `count` elements, into every lane. There are always 16 running totals.
 template <class V, class Combine, class Term>
-V TotalOfRun(std::ptrdiff_t count, V identity, const Combine& combine, const Term& term) {
+V TotalOfBlock(std::ptrdiff_t first, std::ptrdiff_t count, V identity, const Combine& combine, const Term& term) {
   constexpr int kVectors = 16 / V::kLanes;
   V totals[kVectors];
   for (V& total : totals) total = identity;
   ForEachVector<V>(count, [&](std::ptrdiff_t i, auto lanes) {
     V& total = totals[i / V::kLanes % kVectors];
-    total = combine(lanes.Keep(term(i, lanes), identity), total);
+    total = combine(lanes.Keep(term(first + i, lanes), identity), total);
   });
   for (int left = kVectors; left > 1; left /= 2) {
     for (int v = 0; v < left; v += 2) {
@@ -28,6 +28,13 @@ V TotalOfRun(std::ptrdiff_t count, V identity, const Combine& combine, const Ter
   V total = totals[0];
   for (int left = V::kLanes; left > 1; left /= 2) total = combine(V::Evens(total, total), V::Odds(total, total));
   return total;
+}
+
+template <class V, class Combine, class Term>
+V TotalOfRun(std::ptrdiff_t size, V identity, const Combine& combine, const Term& term) {
+  return TotalInBlocks(size, 16 * 256, identity, combine, [&](std::ptrdiff_t first, std::ptrdiff_t count) {
+    return TotalOfBlock(first, count, identity, combine, term);
+  });
 }
 
 template <class V, class Combine>
@@ -48,14 +55,17 @@ void ReduceWith(const ReduceParams& params, const float* input, float* output, f
   const std::ptrdiff_t step = loops.stride[Loops::kA][1];
   ForEachOuterIndex<V>(loops, next_is_reduced ? 2 : 1, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
     ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
-      const auto row = [&](std::ptrdiff_t index) { return lanes.Load(input + from + i + index * step); };
-      V even = lanes.Load(output + to + i), odd = start;
-      for (std::ptrdiff_t r = 0; r + 1 < rows; r += 2) {
-        even = combine(row(r), even);
-        odd = combine(row(r + 1), odd);
-      }
-      if (rows % 2 != 0) even = combine(row(rows - 1), even);
-      lanes.Store(output + to + i, combine(odd, even));
+      const V total = TotalInBlocks(rows, 2 * 256, start, combine, [&](std::ptrdiff_t first, std::ptrdiff_t count) {
+        const auto row = [&](std::ptrdiff_t r) { return lanes.Load(input + from + i + (first + r) * step); };
+        V even = start, odd = start;
+        for (std::ptrdiff_t r = 0; r + 1 < count; r += 2) {
+          even = combine(row(r), even);
+          odd = combine(row(r + 1), odd);
+        }
+        if (count % 2 != 0) even = combine(row(count - 1), even);
+        return combine(odd, even);
+      });
+      lanes.Store(output + to + i, combine(total, lanes.Load(output + to + i)));
     });
   });
 }
@@ -124,9 +134,12 @@ struct ParallelLines {
     for (std::ptrdiff_t i = 0; i < size; ++i) body(i * step, lanes);
   }
   template <class Combine, class Term>
-  V Total(V total, const Combine& combine, const Term& term) const {
-    ForEach([&](std::ptrdiff_t i, auto some) { total = combine(term(i, some), total); });
-    return total;
+  V Total(V identity, const Combine& combine, const Term& term) const {
+    return TotalInBlocks(size, 256, identity, combine, [&](std::ptrdiff_t first, std::ptrdiff_t count) {
+      V total = identity;
+      for (std::ptrdiff_t i = first; i < first + count; ++i) total = combine(term(i * step, lanes), total);
+      return total;
+    });
   }
 };
 
@@ -189,7 +202,7 @@ void Softmax(const AxisParams& params, const float* input, float* output) {
     const V sum = lines.Total(
         V::Splat(0), [](V a, V b) { return a + b; },
         [&](std::ptrdiff_t i, auto lanes) {
-          const V power = Functions<V, true>::Exp(lanes.Load(in + i) - largest);
+          const V power = Functions<V, true>::GradualExp(lanes.Load(in + i) - largest);
           lanes.Store(out + i, power);
           return power;
         });

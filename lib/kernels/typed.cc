@@ -14,6 +14,7 @@ namespace {
 template <class Body>
 void WithType(Element element, const Body& body) {
   if (element == Element::kFloat32) return body(float{});
+  if (element == Element::kFloat64) return body(double{});
   if (element == Element::kInt8) return body(int8_t{});
   if (element == Element::kInt16) return body(int16_t{});
   if (element == Element::kInt32) return body(int32_t{});
@@ -66,6 +67,47 @@ int64_t Apply(BinaryOp op, int64_t a, int64_t b) {
   if (op == BinaryOp::kRemainder) return b == -1 ? 0 : a % b;
   if (op == BinaryOp::kDiv) return b == -1 ? static_cast<int64_t>(-x) : a / b;
   return static_cast<int64_t>(op == BinaryOp::kAdd ? x + y : op == BinaryOp::kSub ? x - y : x * y);
+}
+
+double Combined(BinaryOp op, double a, double b) {
+  if (op == BinaryOp::kMin) return std::isnan(b) || b < a ? b : a;
+  if (op == BinaryOp::kMax) return std::isnan(b) || b > a ? b : a;
+  if (op == BinaryOp::kPRelu) return a < 0 ? a * b : a;
+  if (op == BinaryOp::kRemainder) return fmod(a, b);
+  if (op == BinaryOp::kPow) return pow(a, b);
+  return op == BinaryOp::kAdd ? a + b : op == BinaryOp::kSub ? a - b : op == BinaryOp::kMul ? a * b : a / b;
+}
+
+double Mapped(UnaryOp op, double x) {
+  if (op == UnaryOp::kAbs) return fabs(x);
+  if (op == UnaryOp::kNeg) return -x;
+  if (op == UnaryOp::kSign) return x > 0 ? 1 : x < 0 ? -1 : x;
+  if (op == UnaryOp::kFloor) return floor(x);
+  if (op == UnaryOp::kCeil) return ceil(x);
+  if (op == UnaryOp::kRound) return nearbyint(x);
+  if (op == UnaryOp::kExp) return exp(x);
+  if (op == UnaryOp::kLog) return log(x);
+  if (op == UnaryOp::kSqrt) return sqrt(x);
+  if (op == UnaryOp::kErf) return erf(x);
+  if (op == UnaryOp::kSin) return sin(x);
+  if (op == UnaryOp::kCos) return cos(x);
+  if (op == UnaryOp::kTan) return tan(x);
+  if (op == UnaryOp::kAsin) return asin(x);
+  if (op == UnaryOp::kAcos) return acos(x);
+  if (op == UnaryOp::kAtan) return atan(x);
+  if (op == UnaryOp::kSinh) return sinh(x);
+  if (op == UnaryOp::kCosh) return cosh(x);
+  if (op == UnaryOp::kTanh) return tanh(x);
+  if (op == UnaryOp::kAsinh) return asinh(x);
+  if (op == UnaryOp::kAcosh) return acosh(x);
+  if (op == UnaryOp::kAtanh) return atanh(x);
+  if (op == UnaryOp::kSigmoid) return 1 / (1 + exp(-x));
+  if (op == UnaryOp::kSoftplus) return fmax(x, 0) + log1p(exp(-fabs(x)));
+  if (op == UnaryOp::kSilu) return x / (1 + exp(-x));
+  if (op == UnaryOp::kHardSwish) return x * fmin(fmax(x / 6 + 0.5, 0), 1);
+  if (op == UnaryOp::kGelu) return x * (1 + erf(x / sqrt(2.0))) / 2;
+  if (op == UnaryOp::kGeluTanh) return x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2;
+  return x;
 }
 
 template <std::size_t kRun, class Index>
@@ -145,6 +187,44 @@ void IntegerReduce(const ReduceParams& params, const void* input, void* output) 
       totals[i] = static_cast<T>(totals[i] / (params.input_count / params.output_count));
     }
   });
+}
+
+void Float64Binary(const TypedParams<BinaryOp>& params, const double* a, const double* b, double* output) {
+  ForEachElement(params.loops, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
+    output[to] = Combined(params.op, a[at_a], b[at_b]);
+  });
+}
+
+void Float64Unary(const UnaryParams& params, const double* input, double* output) {
+  for (int i = 0; i < params.count; ++i) output[i] = Mapped(params.op, input[i]);
+}
+
+void Float64Reduce(const ReduceParams& params, const double* input, double* output) {
+  const ReduceOp op = params.typed.op;
+  const double identity = op == ReduceOp::kMin ? HUGE_VAL : op == ReduceOp::kMax ? -HUGE_VAL : op == ReduceOp::kProduct;
+  for (int i = 0; i < params.output_count; ++i) output[i] = identity;
+  ForEachElement(params.typed.loops, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+    const double total = output[to], x = input[from];
+    output[to] = op == ReduceOp::kMin       ? fmin(total, x)
+                 : op == ReduceOp::kMax     ? fmax(total, x)
+                 : op == ReduceOp::kProduct ? total * x
+                                            : total + x;
+  });
+  const int count = params.input_count / params.output_count;
+  for (int i = 0; op == ReduceOp::kMean && i < params.output_count; ++i) output[i] /= count;
+}
+
+void Float64MatMul(const MatMulParams& params, const double* a, const double* b, double* output) {
+  for (std::ptrdiff_t batch = 0; batch < params.batches; ++batch) {
+    for (std::ptrdiff_t row = 0; row < params.rows; ++row, output += params.columns) {
+      for (int column = 0; column < params.columns; ++column) output[column] = 0;
+      for (std::ptrdiff_t k = 0; k < params.depth; ++k) {
+        const double factor = a[batch * params.a_step + row * params.depth + k];
+        const double* line = b + batch * params.b_step + k * params.columns;
+        for (int column = 0; column < params.columns; ++column) output[column] += factor * line[column];
+      }
+    }
+  }
 }
 
 void Compare(const TypedParams<CompareOp>& params, const void* a, const void* b, uint8_t* output) {

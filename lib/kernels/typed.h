@@ -1,5 +1,4 @@
-// Kernels for every element type. They serve indices, masks and shapes, which are small, so they are plain scalar code
-// that is compiled once for all instruction sets.
+// Kernels for every element type. They serve indices, masks, shapes and float64, which are small or rare, so they are plain scalar code that is compiled once for all instruction sets.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +8,7 @@
 namespace kiln::kernels {
 
 constexpr int SizeOf(Element element) {
-  return element == Element::kInt64                                   ? 8
+  return element == Element::kInt64 || element == Element::kFloat64                                 ? 8
          : element == Element::kInt16                                 ? 2
          : element == Element::kFloat32 || element == Element::kInt32 ? 4
                                                                       : 1;
@@ -18,6 +17,11 @@ constexpr int SizeOf(Element element) {
 /// Wraps on overflow. False if a divisor is zero.
 bool IntegerBinary(const TypedParams<BinaryOp>& params, const void* a, const void* b, void* output);
 void IntegerReduce(const ReduceParams& params, const void* input, void* output);
+void Float64Binary(const TypedParams<BinaryOp>& params, const double* a, const double* b, double* output);
+/// It has no clamp.
+void Float64Unary(const UnaryParams& params, const double* input, double* output);
+void Float64Reduce(const ReduceParams& params, const double* input, double* output);
+void Float64MatMul(const MatMulParams& params, const double* a, const double* b, double* output);
 void Compare(const TypedParams<CompareOp>& params, const void* a, const void* b, uint8_t* output);
 void MaskedCopy(const MaskedCopyParams& params, const uint8_t* mask, const uint8_t* input, uint8_t* output);
 

@@ -74,6 +74,21 @@ template <class V, class Body>
   if (i < count) body(i, FirstLanes<V>{static_cast<int>(count - i)});
 }
 
+/// Combines what part(first, count) gives for `size` terms, `block` at a time. A float total that takes thousands of
+/// terms one by one drifts, so no total here takes more than 256.
+template <class V, class Combine, class Part>
+[[gnu::always_inline]] inline V TotalInBlocks(std::ptrdiff_t size, std::ptrdiff_t block, V identity,
+                                              const Combine& combine, const Part& part) {
+  V outer = identity, inner = identity;
+  for (std::ptrdiff_t first = 0, blocks = 1; first < size; first += block, ++blocks) {
+    inner = combine(part(first, size - first < block ? size - first : block), inner);
+    if (blocks % 256 != 0) continue;
+    outer = combine(inner, outer);
+    inner = identity;
+  }
+  return combine(inner, outer);
+}
+
 // These two are for functions marked `flatten`. They are not `always_inline`, since GCC would then leave their bodies
 // out of line.
 

@@ -4,6 +4,7 @@
 // transformed tile is then one matrix product.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 
 #include "kernels/blocks.h"
@@ -32,9 +33,13 @@ class WinogradConvolver {
     for (int y = region.rows.begin; y < region.rows.end; y += kTile) {
       for (int x = 0; x < params_.window.x.output; x += kTile) {
         corners[count] = {y, x};
-        TransformInput(corners[count], transformed_ + count * input_tile_);
+        if (TransformInput(corners[count], transformed_ + count * input_tile_)) {
+          ++count;
+        } else {
+          ComputeDirectly({y, x}, region);
+        }
         const bool is_last = y + kTile >= region.rows.end && x + kTile >= params_.window.x.output;
-        if (++count < params_.winograd_tiles && !is_last) continue;
+        if (count < (is_last ? 1 : params_.winograd_tiles)) continue;
         Blocks<V, V::kTileRows, V::kTileVectors>::Cover(*this, count, region.channels);
         for (int tile = 0; tile < count; ++tile)
           TransformOutput(corners[tile], products_ + tile * output_tile_, region);
@@ -113,13 +118,15 @@ class WinogradConvolver {
     }
   }
 
-  [[gnu::noinline, gnu::flatten]] void TransformInput(Corner corner, float* tile) const {
+  // False if an input is NaN, infinite or beyond about 1e19, which the transforms would spread over the whole tile.
+  [[gnu::noinline, gnu::flatten]] bool TransformInput(Corner corner, float* tile) const {
     const WindowParams& window = params_.window;
     const int top = corner.y - window.y.pad_before;
     const int left = corner.x - window.x.pad_before;
     const std::ptrdiff_t row = params_.input.row, pixel = params_.input.pixel, stride = inputs_;
     const Interval rows = {-top, window.y.input - top}, columns = {-left, window.x.input - left};
     const float* const input = input_;
+    V squares = V::Splat(0);  // Of the transformed corners, each input being a term of one of those.
     for (int channel = 0, end = params_.group_inputs; channel < end; channel += V::kLanes) {
       const FirstLanes<V> lanes{Least(V::kLanes, end - channel)};
       V across[kSide][kSide];
@@ -139,12 +146,57 @@ class WinogradConvolver {
         Unrolled<kSide>([&](int y) { line[y] = across[y][x]; });
         InputLine(line);
         Unrolled<kSide>([&](int y) { line[y].Store(tile + (y * kSide + x) * stride + channel); });
+        if (x == 0 || x == kSide - 1)
+          squares = V::MulAdd(line[0], line[0], V::MulAdd(line[kSide - 1], line[kSide - 1], squares));
       });
+    }
+    for (int left = V::kLanes; left > 1; left /= 2) squares = V::Evens(squares, squares) + V::Odds(squares, squares);
+    float total = 0;
+    squares.StoreFirst(&total, 1);
+    return total < INFINITY;
+  }
+
+  // Tap `index` of a filter of 3, from its transform along one axis, whose element i is at(i).
+  template <class At>
+  static V FilterTap(int index, const At& at) {
+    if (index == 0) return at(0) * V::Splat(kTile == 2 ? 1 : kA * kA * kB * kB);
+    return index == 1 ? (at(1) - at(2)) * V::Splat(kTile == 2 ? 1 : kA * (kA * kA - kB * kB)) : at(kSide - 1);
+  }
+
+  // One tile as a direct convolution. Only the transformed weights are at hand, so it works the filters out from those.
+  [[gnu::noinline, gnu::cold]] void ComputeDirectly(Corner corner, Region region) const {
+    const WindowParams& window = params_.window;
+    const std::ptrdiff_t depth = params_.group_inputs;
+    for (int channel = region.channels.begin; channel < region.channels.end; channel += V::kLanes) {
+      const float* const panel =
+          weights_ + channel / kPanelWidth * (kSide * kSide * depth * kPanelWidth) + channel % kPanelWidth;
+      V sums[kTile][kTile][1];
+      for (int i = 0; i < kTile * kTile; ++i) sums[i / kTile][i % kTile][0] = V::Load(finisher_.Row(kBias) + channel);
+      for (std::ptrdiff_t step = 0; step < 9 * depth; ++step) {
+        const int tap = static_cast<int>(step % 9);
+        const V weight = FilterTap(tap / 3, [&](int y) {
+          return FilterTap(tap % 3,
+                           [&](int x) { return V::Load(panel + ((y * kSide + x) * depth + step / 9) * kPanelWidth); });
+        });
+        for (int i = 0; i < kTile * kTile; ++i) {
+          const std::ptrdiff_t y = corner.y + i / kTile + tap / 3 - window.y.pad_before;
+          const std::ptrdiff_t x = corner.x + i % kTile + tap % 3 - window.x.pad_before;
+          if (y < 0 || y >= window.y.input || x < 0 || x >= window.x.input) continue;
+          V& sum = sums[i / kTile][i % kTile][0];
+          sum = Plus(sum, input_[y * params_.input.row + x * params_.input.pixel + step / 9], weight);
+        }
+      }
+      for (int y = 0; y < kTile && corner.y + y < region.rows.end; ++y) StoreRow(sums[y], {corner.y + y, corner.x}, channel, region);
     }
   }
 
-  [[gnu::noinline, gnu::flatten]] void TransformOutput(Corner corner, const float* tile, Region region) const {
+  void StoreRow(V (&sums)[kTile][1], Corner first, int channel, Region region) const {
     const int width = params_.window.x.output;
+    finisher_.Store(sums, ConsecutivePixels<V>{(first.y - region.rows.begin) * width + first.x}, width - first.x, channel,
+                    FirstLanes<V>{Least(V::kLanes, region.channels.end - channel)});
+  }
+
+  [[gnu::noinline, gnu::flatten]] void TransformOutput(Corner corner, const float* tile, Region region) const {
     const int rows = Least(kTile, region.rows.end - corner.y);
     const std::ptrdiff_t stride = outputs_;
     for (int channel = region.channels.begin; channel < region.channels.end; channel += V::kLanes) {
@@ -160,8 +212,7 @@ class WinogradConvolver {
         OutputLine(down[y]);
         V sums[kTile][1];
         ForEachSum(sums, [&](V& sum, int x, int) { sum = down[y][x] + V::Load(finisher_.Row(kBias) + channel); });
-        finisher_.Store(sums, ConsecutivePixels<V>{(corner.y + y - region.rows.begin) * width + corner.x},
-                        width - corner.x, channel, FirstLanes<V>{Least(V::kLanes, region.channels.end - channel)});
+        StoreRow(sums, {corner.y + y, corner.x}, channel, region);
       });
     }
   }

@@ -53,6 +53,12 @@ std::optional<ChannelAffine> AsChannelAffine(NodeRef<Binary> binary, size_t side
   return affine;
 }
 
+float LargestMagnitude(std::span<const float> values) {
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
 bool HasFloatWeights(const Node& layer) { return HasConstantWeights(layer) && !layer.input(1)->type().quantization; }
 
 // layer(x, w, b) * s + t => layer(x, w * s, b * s + t). A batch norm is imported as such a multiply and add.
@@ -64,6 +70,9 @@ Match FoldAffineInto(NodeRef<Binary> binary, Rewriter& rewriter) {
   if (!HasConstantWeights(layer)) return NoMatch("the weights are not constants");
   const std::optional<ChannelAffine> affine = AsChannelAffine(binary, kSide);
   if (!affine) return NoMatch("not a scale or shift for each channel");
+  // Sums start from the bias, so each of their terms would be rounded at the size of the shift.
+  constexpr float kLargestShift = 4096;
+  if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would swamp the sums");
   const bool scales = std::ranges::any_of(affine->scale, [](float scale) { return scale != 1; });
   if (scales && !HasFloatWeights(layer)) return NoMatch("the weights are quantised");
 
@@ -89,8 +98,18 @@ bool Pads(const Conv2D& conv) {
   return y.pad_before + y.pad_after + x.pad_before + x.pad_after > 0;
 }
 
+// Whether the scales level features of very different sizes, which one 8-bit scale could not hold before them.
+bool LevelsRawFeatures(const Value* x, std::span<const float> scales) {
+  constexpr float kMostRatio = 8;
+  const NodeRef<Binary> shifted = Producer<Binary>(x);
+  if (!(shifted ? shifted.input() : x)->producer().is<Input>()) return false;
+  const float largest = LargestMagnitude(scales);
+  return std::ranges::any_of(scales, [&](float scale) { return std::abs(scale) * kMostRatio < largest; });
+}
+
 // layer(x * s + t, w, b) => layer(x, w * s, b + w t). A shift stays out of a padded convolution, whose zeros it would
-// not reach.
+// not reach. So does one that is larger than a pixel's mean or than the terms that it makes: x + t is exact where the
+// two nearly cancel, but w x + w t is not.
 template <class T, size_t kSide>
 Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
   const NodeRef<Binary> binary = FusibleProducer<Binary>(layer.input());
@@ -101,6 +120,9 @@ Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
   if (!affine) return NoMatch("not a scale or shift for each channel");
   if (Pads(*layer) && std::ranges::any_of(affine->shift, [](float shift) { return shift != 0; }))
     return NoMatch("it pads a shifted input");
+  constexpr float kLargestShift = 256, kLargestTerm = 32;
+  if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would cancel the signal");
+  if (LevelsRawFeatures(binary.input(kSide), affine->scale)) return NoMatch("it levels the input's features");
 
   const Tensor& weights = *layer.weights()->constant();
   const Tensor bias = Dequantize(*layer.bias()->constant());
@@ -112,7 +134,9 @@ Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
     const int64_t filter = i / (split.size * split.inner);
     const int64_t channel = filter / group_outputs * split.size + i / split.inner % split.size;
     new_weights[i] = weights.values<float>()[i] * affine->scale[channel];
-    new_bias[filter] += double{weights.values<float>()[i]} * affine->shift[channel];
+    const double term = double{weights.values<float>()[i]} * affine->shift[channel];
+    if (!(std::abs(term) <= kLargestTerm) || !std::isfinite(new_weights[i])) return NoMatch("its terms are too large");
+    new_bias[filter] += term;
   }
   return rewriter.Replace(
       layer,
@@ -131,8 +155,8 @@ Match DropNeutralOperand(NodeRef<Binary> binary, Rewriter& rewriter) {
   const bool adds = binary->kind == kAdd || (binary->kind == kSub && kSide == 0);
   if (!adds && binary->kind != kMul && !(binary->kind == kDiv && kSide == 0))
     return NoMatch("the op has no neutral operand there");
-  const Tensor real = CastTo(Dequantize(*constant), DType::kFloat32);
-  if (std::ranges::count(real.values<float>(), adds ? 0.0F : 1.0F) != real.size())
+  const Tensor real = CastTo(Dequantize(*constant), DType::kFloat64);
+  if (std::ranges::count(real.values<double>(), adds ? 0.0 : 1.0) != real.size())
     return NoMatch("the constant is not neutral");
   Value* x = binary.input(kSide);
   return rewriter.Replace(binary, binary->clamp.is_everything() ? x : rewriter.Add(Clamp{binary->clamp}, {x}));

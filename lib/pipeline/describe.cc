@@ -124,9 +124,9 @@ Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, 
   }
   const std::string where = has_ops ? "network" : "caller";
   DescribeFront(has_ops ? graph : ends.front, settings, where, info.pipeline);
-  const auto image =
-      std::ranges::find_if(info.inputs, [](const TensorInfo& one) { return one.layout != Layout::kNone; });
-  if (image != info.inputs.end()) DescribeNormalization(graph, settings, image->normalization, info.pipeline);
+  for (const TensorInfo& input : info.inputs) {
+    if (input.layout != Layout::kNone) DescribeNormalization(graph, settings, input.normalization, info.pipeline);
+  }
   DescribeBack(has_ops ? graph : ends.back, settings, where, info.pipeline);
 
   info.pipeline.options = values;

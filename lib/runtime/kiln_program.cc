@@ -14,8 +14,8 @@ using Clock = std::chrono::steady_clock;
 
 class KilnSession final : public Session::Backend {
  public:
-  KilnSession(const Plan& plan, ByteView constants, std::span<const StepFunction> functions)
-      : plan_(plan), constants_(constants), functions_(functions) {
+  KilnSession(const Plan& plan, ByteView constants, ByteView derived, std::span<const StepFunction> functions)
+      : plan_(plan), constants_(constants), derived_(derived), functions_(functions) {
     for (const MemoryUse& memory : plan.info.memory) arenas_.emplace_back(memory.bytes);
     for (const Step& step : plan.steps) {
       Addresses& addresses = addresses_.emplace_back();
@@ -99,11 +99,12 @@ class KilnSession final : public Session::Backend {
 
   uint8_t* Writable(const Buffer& buffer) { return arenas_[buffer.space].data() + buffer.offset; }
   const uint8_t* Readable(const Buffer& buffer) {
+    if (buffer.space == Buffer::kDerived) return derived_.data() + buffer.offset;
     return buffer.space == Buffer::kConstants ? constants_.data() + buffer.offset : Writable(buffer);
   }
 
   const Plan& plan_;
-  ByteView constants_;
+  ByteView constants_, derived_;
   std::span<const StepFunction> functions_;
   std::vector<Bytes> arenas_;  // One for each memory space.
   std::vector<Addresses> addresses_;
@@ -116,8 +117,8 @@ class KilnSession final : public Session::Backend {
 class KilnProgram final : public Program::Backend {
  public:
   /// The constants are copied unless something keeps them alive, at the start of a cache line.
-  KilnProgram(Plan plan, ByteView constants, std::shared_ptr<const void> owner, std::vector<StepFunction> functions)
-      : plan_(std::move(plan)), constants_(constants), owner_(std::move(owner)), functions_(std::move(functions)) {
+  KilnProgram(Plan plan, ByteView constants, Bytes derived, std::shared_ptr<const void> owner, std::vector<StepFunction> functions)
+      : plan_(std::move(plan)), constants_(constants), derived_(std::move(derived)), owner_(std::move(owner)), functions_(std::move(functions)) {
     if (owner_ != nullptr && reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) return;
     AppendBytes(plan_.constants, constants);
     constants_ = plan_.constants;
@@ -126,12 +127,13 @@ class KilnProgram final : public Program::Backend {
 
   const NetInfo& info() const override { return plan_.info; }
   std::unique_ptr<Session::Backend> CreateSession() const override {
-    return std::make_unique<KilnSession>(plan_, constants_, functions_);
+    return std::make_unique<KilnSession>(plan_, constants_, derived_, functions_);
   }
 
  private:
   Plan plan_;
   ByteView constants_;
+  Bytes derived_;
   std::shared_ptr<const void> owner_;
   std::vector<StepFunction> functions_;
 };
@@ -140,6 +142,10 @@ StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOption
   ByteView constants;
   KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file, constants));
   const auto& executors = Registry<Executor>();
+  Bytes derived;
+  for (const Executor& executor : executors) {
+    if (executor.derive_constants) executor.derive_constants(StepsOn(plan, executor.device), constants, derived);
+  }
   std::vector<StepFunction> functions;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const StepInfo& info = plan.info.steps[i];
@@ -152,7 +158,7 @@ StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOption
     if (!function.ok()) return WithContext(function.status(), "step " + Quoted(info.name));
     functions.push_back(*std::move(function));
   }
-  return std::make_unique<KilnProgram>(std::move(plan), constants, options.owner, std::move(functions));
+  return std::make_unique<KilnProgram>(std::move(plan), constants, std::move(derived), options.owner, std::move(functions));
 }
 
 KILN_REGISTER(ProgramLoader{IsKilnFile, Load});

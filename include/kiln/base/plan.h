@@ -12,8 +12,10 @@ namespace kiln {
 
 struct Buffer {
   static constexpr int64_t kConstants = -1;
+  /// Constants that an executor works out on loading. No file has such a buffer.
+  static constexpr int64_t kDerived = -2;
 
-  /// An index into NetInfo::memory, or kConstants.
+  /// An index into NetInfo::memory, or one of those two.
   int64_t space = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
@@ -43,5 +45,13 @@ struct Plan {
 
   bool operator==(const Plan&) const = default;
 };
+
+inline std::vector<Step*> StepsOn(Plan& plan, std::string_view device) {
+  std::vector<Step*> steps;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    if (plan.info.steps[i].device == device) steps.push_back(&plan.steps[i]);
+  }
+  return steps;
+}
 
 }  // namespace kiln

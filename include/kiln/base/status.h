@@ -1,6 +1,7 @@
 // Errors. Every fallible call returns a Status whose message names the subject, the cause and the way out.
 #pragma once
 
+#include <cfenv>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,6 +28,19 @@ class FormatSink {
  private:
   std::string text_;
   bool failed_ = false;
+};
+
+// While it lives, this thread rounds to nearest, keeps subnormals and traps nothing, whatever the host has set.
+class DefaultFloatEnvironment {
+ public:
+  DefaultFloatEnvironment();
+  ~DefaultFloatEnvironment();
+  DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
+  DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
+
+ private:
+  bool is_changed_;
+  std::fenv_t hosts_;
 };
 
 }  // namespace internal
@@ -83,9 +97,11 @@ StatusOr<T> WithContext(StatusOr<T> result, std::string_view context) {
 /// The exception being handled, as a Status. Call it only inside a catch block.
 Status CurrentExceptionStatus();
 
-/// Calls `body`, which returns a Status or StatusOr, and lets no exception out. Every API entry point runs in one.
+/// Calls `body`, which returns a Status or StatusOr, in the default floating-point environment, and lets no exception
+/// out. Every API entry point runs in one.
 template <class Body>
 auto Guarded(const Body& body) -> decltype(body()) {
+  const internal::DefaultFloatEnvironment environment;
   try {
     return body();
   } catch (...) {

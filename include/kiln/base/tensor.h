@@ -74,6 +74,9 @@ Tensor Quantize(const Tensor& real, const TensorType& type);
 /// Between integers it wraps. As a bool, anything but 0 is 1.
 Tensor CastTo(const Tensor& tensor, DType dtype);
 
+/// IEEE binary16 or bfloat16 values as float32.
+StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16 = false);
+
 /// A tensor of `shape` whose element at an index is the source's element number first + Offset(index, strides).
 Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& strides, int64_t first = 0);
 

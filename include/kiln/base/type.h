@@ -14,15 +14,15 @@
 namespace kiln {
 
 /// A bool is one byte, 0 or 1.
-enum class DType : uint8_t { kFloat32, kUInt8, kInt8, kInt16, kInt32, kInt64, kBool };
+enum class DType : uint8_t { kFloat32, kUInt8, kInt8, kInt16, kInt32, kInt64, kBool, kFloat64 };
 
 inline constexpr DType kAllDTypes[] = {DType::kFloat32, DType::kUInt8, DType::kInt8, DType::kInt16,
-                                       DType::kInt32,   DType::kInt64, DType::kBool};
+                                       DType::kInt32,   DType::kInt64, DType::kBool, DType::kFloat64};
 
 /// "float32", "uint8" and so on.
 std::string_view Name(DType dtype);
 
-constexpr bool IsFloat(DType dtype) { return dtype == DType::kFloat32; }
+constexpr bool IsFloat(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
 
 /// Calls `visit` with a zero of the C++ type that holds one element. For a bool that is uint8_t.
 template <class Visit>
@@ -39,6 +39,8 @@ constexpr decltype(auto) VisitDType(DType dtype, const Visit& visit) {
       return visit(int32_t{});
     case DType::kInt64:
       return visit(int64_t{});
+    case DType::kFloat64:
+      return visit(double{});
     case DType::kFloat32:
       break;
   }

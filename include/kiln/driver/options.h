@@ -11,6 +11,16 @@
 
 namespace kiln {
 
+/// real = (pixel - mean) / deviation, with one value or one for each of the model's channels. `normalize` names a usual
+/// choice of both.
+struct InputNormalization {
+  std::vector<float> mean;
+  std::vector<float> deviation;
+  std::string normalize;
+
+  bool operator==(const InputNormalization&) const = default;
+};
+
 /// docs/options.md describes each option under its key.
 struct CompileOptions {
   /// With neither, the native target and its first format.
@@ -23,11 +33,15 @@ struct CompileOptions {
   /// Tensors of the source model to give in place of its own outputs.
   std::vector<std::string> outputs;
 
-  /// real = (pixel - mean) / deviation, with one value or one for each of the model's channels. `normalize` names a
-  /// usual choice of both.
+  /// By the name of an input or output. The empty name stands for those whose layout the graph does not tell.
+  std::map<std::string, Layout> layouts;
+
+  /// As in InputNormalization, for the model's one picture.
   std::vector<float> mean;
   std::vector<float> deviation;
   std::string normalize;
+  /// The same for inputs by name.
+  std::map<std::string, InputNormalization> input_normalizations;
   bool bgr = false;
 
   /// It is remembered in the artifact, for whoever reads pictures for it.

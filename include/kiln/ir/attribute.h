@@ -29,7 +29,7 @@ struct Attribute {
   bool operator==(const Attribute&) const = default;
 };
 
-constexpr DType Last(DType) { return DType::kBool; }
+constexpr DType Last(DType) { return DType::kFloat64; }
 constexpr Layout Last(Layout) { return Layout::kNhwc; }
 
 /// A field is an integer, an alternative of Attribute::value, a struct with Fields(), or an enum that counts from 0 and

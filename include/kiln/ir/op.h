@@ -181,6 +181,8 @@ bool ShareOneEncoding(Types types);
 // Checks that type rules share.
 
 Status ExpectFloat(Types inputs);
+/// All float32, or all float64.
+Status ExpectAnyFloat(Types inputs);
 Status ExpectRank(const TensorType& type, int64_t rank, std::string_view role);
 Status ExpectAxis(const TensorType& type, int64_t axis);
 Status ExpectIndices(std::span<const int64_t> indices, int64_t size);

@@ -34,6 +34,8 @@ struct Device {
   std::string_view name;
   /// Where its results are. If that is not main memory, the device has a converter for Copy, to move tensors both ways.
   std::string_view memory = kMainMemory;
+  /// If not, its converters never see a float64 tensor.
+  bool has_float64 = false;
 };
 
 /// All that the quantiser knows of a target, beside its converters. An activation has one scale and zero point. Weights

@@ -31,6 +31,9 @@ struct Executor {
   /// Called once for each step, on loading. The buffers are known to lie inside their memories and to be aligned to 8.
   /// The rest comes from a file, so this must check that the arguments keep within the buffers.
   std::function<StatusOr<StepFunction>(const Step&, const LoadOptions&)> prepare;
+  /// Optional. Called once before that, with all of the device's steps, which are not checked yet. It may append to
+  /// `derived` what is too large to store but follows from the constants, and point steps at it with Buffer::kDerived.
+  std::function<void(std::span<Step* const> steps, ByteView constants, Bytes& derived)> derive_constants;
 };
 
 /// Reads a file format.

@@ -20,7 +20,7 @@ Built Clip(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* low, node.ScalarMovedToInput("min", 11, 1));
   KILN_ASSIGN_OR_RETURN(Value* high, node.ScalarMovedToInput("max", 11, 2));
   const auto fixed = [](const Value* bound) { return bound == nullptr || bound->constant() != nullptr; };
-  if (IsFloat(x) && fixed(low) && fixed(high)) {
+  if (RealType(x) == DType::kFloat32 && fixed(low) && fixed(high)) {
     const float min = low != nullptr ? RealValues(*low->constant())[0] : -INFINITY;
     const float max = high != nullptr ? RealValues(*high->constant())[0] : INFINITY;
     return builder.Add(Clamp{{std::min(min, max), max}}, {x});
@@ -99,7 +99,7 @@ Built SoftmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) { return
 Built HardmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) {
   KILN_ASSIGN_OR_RETURN(Value* first, builder.Add(TopIndices{axis}, {x}));
   const Built positions = Iota(builder, AlongAxis(first->type().rank(), axis, (*x)->shape()[axis]));
-  return builder.Cast(Equal(builder, positions, first), DType::kFloat32);
+  return builder.Cast(Equal(builder, positions, first), RealType(*x));
 }
 
 template <Built (*kAlong)(ModelBuilder&, const Built&, int64_t)>

@@ -25,7 +25,7 @@ constexpr ElementType kTypes[] = {
     {"STRING"},
     {"BOOL", kBool},
     {"FLOAT16", kFloat32},
-    {"DOUBLE", kFloat32},
+    {"DOUBLE", kFloat64},
     {"UINT32"},
     {"UINT64"},
     {"COMPLEX64"},

@@ -5,7 +5,7 @@
 
 namespace kiln::onnx_import {
 
-/// Whether it is float16, bfloat16 or double, all of which are held and computed as float32.
+/// Whether it is float16 or bfloat16, which are held and computed as float32.
 bool StandsAsFloat32(int64_t element_type);
 
 /// "FLOAT16" and so on.

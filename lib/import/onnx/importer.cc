@@ -123,7 +123,7 @@ struct Scope {
 class Importer {
  public:
   Importer(const kiln_onnx::ModelProto& model, const ImportOptions& options)
-      : model_(model), options_(options), functions_(model), builder_(options, Layout::kNchw) {}
+      : model_(model), options_(options), functions_(model), builder_(options) {}
 
   StatusOr<Graph> Run() {
     const GraphProto& graph = model_.graph();

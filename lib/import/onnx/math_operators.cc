@@ -47,6 +47,7 @@ Built Neg(OnnxNode& node, ModelBuilder& builder) {
 
 Built Sign(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* x, node.input());
+  if (IsFloat(x)) return builder.Apply(Unary::Kind::kSign, x);
   return builder.Cast(builder.Apply(Unary::Kind::kSign, builder.Cast(x, DType::kFloat32)), RealType(x));
 }
 
@@ -61,13 +62,14 @@ Built Mod(OnnxNode& node, ModelBuilder& builder) {
 Built Pow(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* base, node.input(0));
   KILN_ASSIGN_OR_RETURN(Value* exponent, node.input(1));
-  Built rounded = builder.Cast(
-      builder.Arithmetic(kPow, builder.Cast(base, DType::kFloat32), builder.Cast(exponent, DType::kFloat32)),
-      RealType(base));
-  if (IsFloat(base) || IsFloat(exponent)) return rounded;
+  const DType working = RealType(base) == DType::kFloat32 && RealType(exponent) != DType::kFloat64 ? DType::kFloat32
+                                                                                                   : DType::kFloat64;
+  const Built power = builder.Cast(exponent, working);
+  Built rounded = builder.Cast(builder.Arithmetic(kPow, builder.Cast(base, working), power), RealType(base));
+  if (IsFloat(base)) return rounded;
 
-  // Float32 holds only 24 bits, so integers are squared and multiplied. With an exponent that is negative or has more
-  // bits than these, any result that fits is 0, 1 or -1.
+  // Float64 holds only 53 bits, so integers are squared and multiplied for a whole exponent. With one that is negative
+  // or has more bits than these, any result that fits is 0, 1 or -1.
   constexpr int kExponentBits = 6;
   const Built wide = builder.Cast(exponent, DType::kInt64);
   const auto number = [&](double value) { return builder.ScalarLike(value, wide); };
@@ -78,8 +80,9 @@ Built Pow(OnnxNode& node, ModelBuilder& builder) {
     square = builder.Arithmetic(kMul, square, square);
     rest = builder.Arithmetic(kDiv, rest, number(2));
   }
-  return Where(builder, builder.Arithmetic(kMin, Less(builder, number(-1), wide), Equal(builder, rest, number(0))),
-               exact, rounded);
+  const Built is_small = builder.Arithmetic(kMin, Less(builder, number(-1), wide), Equal(builder, rest, number(0)));
+  return Where(builder, builder.Arithmetic(kMin, is_small, Equal(builder, builder.Cast(wide, working), power)), exact,
+               rounded);
 }
 
 Built Not(OnnxNode& node, ModelBuilder& builder) {
@@ -135,8 +138,8 @@ OperatorTable MathOperators() {
       {"Asinh", UnaryOperator<Unary::Kind::kAsinh>},
       {"Atan", UnaryOperator<Unary::Kind::kAtan>},
       {"Atanh", UnaryOperator<Unary::Kind::kAtanh>},
-      {"Cast", Cast, "Float16 and double are held as float32. No cast to bfloat16."},
-      {"CastLike", CastLike, "Float16, bfloat16 and double are held as float32."},
+      {"Cast", Cast, "Float16 is held as float32. No cast to bfloat16."},
+      {"CastLike", CastLike, "Float16 and bfloat16 are held as float32."},
       {"Ceil", UnaryOperator<Unary::Kind::kCeil>},
       {"Cos", UnaryOperator<Unary::Kind::kCos>},
       {"Cosh", UnaryOperator<Unary::Kind::kCosh>},

@@ -9,10 +9,11 @@ using enum Binary::Kind;
 // x * scale + shift, where both have `shape` once reshaped.
 Built Affine(ModelBuilder& builder, const Built& x, const Built& scale, const Built& shift, const Shape& shape) {
   const Built scaled = builder.Arithmetic(kMul, x, builder.ReshapeTo(scale, shape));
-  return builder.Arithmetic(kAdd, scaled, builder.ReshapeTo(shift, shape));
+  return builder.AsMap(builder.Arithmetic(kAdd, scaled, builder.ReshapeTo(shift, shape)), Layout::kNchw);
 }
 
-StatusOr<Shape> PerChannel(const Value* input) {
+StatusOr<Shape> PerChannel(ModelBuilder& builder, Value* input) {
+  KILN_RETURN_IF_ERROR(builder.AsMap(input, Layout::kNchw).status());
   KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 1));
   return AlongAxis(input->type().rank(), 1, input->shape()[1]);
 }
@@ -34,30 +35,40 @@ Built Standardized(ModelBuilder& builder, Value* x, int64_t length, float epsilo
 
 int64_t CountFrom(const Value* x, int64_t axis) { return ElementCount(std::span(x->shape()).subspan(axis)); }
 
-// x * s + (bias - mean * s), with s = scale / sqrt(variance + epsilon).
+bool IsSmallConstant(const Built& value) {
+  constexpr float kLargest = 16;
+  return value.ok() && (*value)->constant() != nullptr &&
+         std::ranges::all_of(RealValues(*(*value)->constant()), [](float x) { return std::abs(x) <= kLargest; });
+}
+
+// x * s + (bias - mean * s), with s = scale / sqrt(variance + epsilon). Where the mean is many deviations from zero,
+// those terms would cancel, and it is subtracted first.
 Built BatchNormalization(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(Shape shape, PerChannel(input));
+  KILN_ASSIGN_OR_RETURN(Shape shape, PerChannel(builder, input));
   node.Ignore("momentum");
   if (node.Flag("training_mode")) return Unsupported("it is in training mode; export the model for inference");
   if (!node.Flag("spatial", true)) shape.assign(input->shape().begin() + 1, input->shape().end());
 
   const Built variance = WithNumber(builder, kAdd, node.input(4), node.Float("epsilon", 1e-5F));
   const Built scale = builder.Arithmetic(kDiv, node.input(1), builder.Apply(Unary::Kind::kSqrt, variance));
-  const Built shift = builder.Arithmetic(kSub, node.input(2), builder.Arithmetic(kMul, node.input(3), scale));
-  return Affine(builder, input, scale, shift, shape);
+  const Built scaled_mean = builder.Arithmetic(kMul, node.input(3), scale);
+  if (IsSmallConstant(scaled_mean))
+    return Affine(builder, input, scale, builder.Arithmetic(kSub, node.input(2), scaled_mean), shape);
+  const Built centred = builder.Arithmetic(kSub, input, builder.ReshapeTo(node.input(3), shape));
+  return Affine(builder, centred, scale, node.input(2), shape);
 }
 
 Built InstanceNormalization(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(const Shape shape, PerChannel(input));
+  KILN_ASSIGN_OR_RETURN(const Shape shape, PerChannel(builder, input));
   return Affine(builder, Standardized(builder, input, CountFrom(input, 2), node.Float("epsilon", 1e-5F)), node.input(1),
                 node.input(2), shape);
 }
 
 Built GroupNormalization(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(const Shape shape, PerChannel(input));
+  KILN_ASSIGN_OR_RETURN(const Shape shape, PerChannel(builder, input));
   node.Ignore("stash_type");
   const int64_t groups = node.Int("num_groups", 0), channels = shape[1];
   if (groups < 1 || channels % groups != 0)

@@ -80,7 +80,7 @@ Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding
 Built Encode(ModelBuilder& builder, const Built& input, const Encoding& encoding, DType dtype) {
   KILN_ASSIGN_OR_RETURN(Value* real, input);
   if (encoding.zero_point != nullptr) dtype = RealType(encoding.zero_point);
-  if (dtype == DType::kFloat32 || dtype == DType::kBool) return Invalid("cannot quantise to %s", Name(dtype));
+  if (IsFloat(dtype) || dtype == DType::kBool) return Invalid("cannot quantise to %s", Name(dtype));
   KILN_ASSIGN_OR_RETURN(real, builder.Cast(real, DType::kFloat32));
   if (const std::optional<Quantization> quantization = AsQuantization(encoding, real, dtype)) {
     return builder.Reinterpreted(builder.Quantized(real, dtype, *quantization), std::nullopt);

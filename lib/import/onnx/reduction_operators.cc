@@ -56,7 +56,7 @@ template <Reducer kReduce>
 Built GlobalPool(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
   KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
-  return kReduce(builder, input, Sequence(2, input->type().rank()));
+  return builder.AsMap(kReduce(builder, input, Sequence(2, input->type().rank())), Layout::kNchw);
 }
 
 Built GlobalLpPool(OnnxNode& node, ModelBuilder& builder) {

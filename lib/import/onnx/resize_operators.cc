@@ -125,6 +125,7 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
                           .exclude_outside = node.Flag("exclude_outside")};
   KILN_ASSIGN_OR_RETURN(const std::vector<AxisPlan> plans, PlanAxes(node, builder, value, crops));
 
+  Ints resized;
   for (const AxisPlan& plan : plans) {
     if (!(plan.output >= 1 && plan.output <= kMaxLength && plan.input >= 1)) {
       return Invalid("axis %d cannot be resized from %g to %g elements", plan.axis, plan.input, plan.output);
@@ -150,13 +151,17 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
       }
       resize.positions.push_back(position);
     }
+    resized.push_back(plan.axis);
     KILN_ASSIGN_OR_RETURN(value, Resize(builder, value, resize));
     if (std::ranges::count(within, 0) == 0) continue;
     const Built mask = builder.Constant(
         CastTo(Tensor::Of(AlongAxis(value->type().rank(), plan.axis, std::ssize(within)), within), DType::kBool));
     KILN_ASSIGN_OR_RETURN(value, Where(builder, mask, value, builder.Cast(builder.Scalar(outside), RealType(value))));
   }
-  return value;
+  // The two axes that change are the height and the width.
+  std::ranges::sort(resized);
+  if (resized == Ints{1, 2}) return builder.AsMap(value, Layout::kNhwc);
+  return resized == Ints{2, 3} ? builder.AsMap(value, Layout::kNchw) : value;
 }
 
 }  // namespace

@@ -185,7 +185,7 @@ Built PadWith(ModelBuilder& builder, Value* input, const Pad& pad, Value* fill) 
   if (fill->constant() != nullptr) {
     const float value = RealValues(*fill->constant())[0];
     constexpr float kExactIntegers = 1 << 24;
-    if (IsFloat(input) || std::abs(value) < kExactIntegers)
+    if (RealType(input) == DType::kFloat32 || (!IsFloat(input) && std::abs(value) < kExactIntegers))
       return builder.Add(Pad{pad.before, pad.after, value}, {input});
   }
   const Built inside = BroadcastTo(builder, builder.Cast(builder.Scalar(1), DType::kBool), input->shape());

@@ -19,7 +19,7 @@ bool IsHalf(const TensorProto& proto) {
 }
 
 int64_t StoredSize(const TensorProto& proto, const TensorType& type) {
-  return type.element_count() * (IsHalf(proto) ? 2 : proto.data_type() == TensorProto::DOUBLE ? 8 : SizeOf(type.dtype));
+  return type.element_count() * (IsHalf(proto) ? 2 : SizeOf(type.dtype));
 }
 
 // A model is not trusted, so it must not be able to pull just any file into the program that is compiled from it.
@@ -66,13 +66,6 @@ StatusOr<Bytes> ReadExternal(std::map<std::string, std::string>& entries, int64_
 
 StatusOr<Tensor> FromStored(const TensorProto& proto, const TensorType& type, ByteView bytes) {
   if (IsHalf(proto)) return FromHalves(type.shape, bytes, proto.data_type() == TensorProto::BFLOAT16);
-  if (proto.data_type() == TensorProto::DOUBLE) {
-    KILN_ASSIGN_OR_RETURN(const Tensor wide, Tensor::FromBytes({DType::kInt64, type.shape}, bytes));
-    Tensor narrow(type);
-    std::ranges::transform(wide.values<int64_t>(), narrow.mutable_values<float>().begin(),
-                           [](int64_t bits) { return static_cast<float>(std::bit_cast<double>(bits)); });
-    return narrow;
-  }
   if (type.dtype != DType::kBool) return Tensor::FromBytes(type, bytes);
   KILN_ASSIGN_OR_RETURN(const Tensor stored, Tensor::FromBytes({DType::kUInt8, type.shape}, bytes));
   return CastTo(stored, DType::kBool);

@@ -25,7 +25,9 @@ std::vector<float> RealValues(const Tensor& tensor) {
 
 Built WithNumber(ModelBuilder& builder, Binary::Kind kind, const Built& value, double number) {
   if (((kind == kAdd || kind == kSub) && number == 0) || ((kind == kMul || kind == kDiv) && number == 1)) return value;
-  return builder.Arithmetic(kind, value, builder.Scalar(static_cast<float>(number)));
+  const bool is_wide = value.ok() && RealType(*value) == DType::kFloat64;
+  return builder.Arithmetic(kind, value,
+                            is_wide ? builder.ScalarLike(number, value) : builder.Scalar(static_cast<float>(number)));
 }
 
 Built Less(ModelBuilder& builder, const Built& a, const Built& b) {

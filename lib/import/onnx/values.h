@@ -17,7 +17,7 @@ Tensor Vector(const std::vector<T>& values) {
 Shape AlongAxis(int64_t rank, int64_t axis, int64_t size);
 
 inline DType RealType(const Value* value) { return value->type().Real().dtype; }
-inline bool IsFloat(const Value* value) { return RealType(value) == DType::kFloat32; }
+inline bool IsFloat(const Value* value) { return IsFloat(RealType(value)); }
 
 /// The real values of a tensor, as float32.
 std::vector<float> RealValues(const Tensor& tensor);

@@ -50,7 +50,7 @@ class Importer final : public ModelScope {
       : file_(file),
         model_(*schema::GetModel(file.data())),
         options_(options),
-        builder_(options, Layout::kNhwc),
+        builder_(options),
         main_{main},
         names_(UniqueNames(main)) {}
 

@@ -179,7 +179,7 @@ Built ResizeOperator(TfliteNode& node, ModelBuilder& builder) {
       const float nearest = options.align_corners() ? std::round(at) : std::floor(at);
       resize.positions.push_back(kFilter == ResizeAxis::Filter::kNearest ? nearest : at - centre);
     }
-    KILN_ASSIGN_OR_RETURN(map, Resize(builder, map, resize));
+    KILN_ASSIGN_OR_RETURN(map, Resize(builder, builder.AsMap(map, Layout::kNhwc), resize));
   }
   return map;
 }

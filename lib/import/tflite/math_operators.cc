@@ -12,7 +12,7 @@ using enum Binary::Kind;
 using enum Compare::Kind;
 using enum Unary::Kind;
 
-bool IsFloat(const Value* value) { return value->type().Real().dtype == DType::kFloat32; }
+bool IsFloat(const Value* value) { return IsFloat(value->type().Real().dtype); }
 
 template <Binary::Kind kKind>
 Built Arithmetic(TfliteNode& node, ModelBuilder& builder) {
@@ -43,7 +43,10 @@ Built FloorModOperator(TfliteNode& node, ModelBuilder& builder) {
 
 Built FloorDiv(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* dividend, node.input());
-  if (IsFloat(dividend)) return builder.Apply(kFloor, Arithmetic<kDiv>(node, builder));
+  if (IsFloat(dividend)) {  // TFLite divides in float64, where 1 / 0.1F is still below 10.
+    const auto wide = [&](size_t i) { return builder.Cast(node.input(i), DType::kFloat64); };
+    return builder.Cast(builder.Apply(kFloor, builder.Arithmetic(kDiv, wide(0), wide(1))), dividend->type().Real().dtype);
+  }
   return builder.Arithmetic(kDiv, builder.Arithmetic(kSub, dividend, FloorModOperator(node, builder)), node.input(1));
 }
 
@@ -146,7 +149,7 @@ OperatorRows MathOperators() {
       {ADD, Activated<kAdd, schema::AddOptions>},
       {ADD_N, AddAll},
       {ATAN2, Atan2, "Negative zero counts as zero."},
-      {CAST, CastOperator, "Only between float32, bool, uint8 and signed integers."},
+      {CAST, CastOperator, "Only between float32, float64, bool, uint8 and signed integers."},
       {CEIL, Function<kCeil>},
       {COS, Function<kCos>},
       {DENSIFY, Reencode},

@@ -12,6 +12,8 @@ StatusOr<DType> ReadDType(schema::TensorType type) {
   switch (type) {
     case FLOAT32:
       return DType::kFloat32;
+    case FLOAT64:
+      return DType::kFloat64;
     case UINT8:
       return DType::kUInt8;
     case INT8:
@@ -32,7 +34,7 @@ StatusOr<DType> ReadDType(schema::TensorType type) {
 
 StatusOr<std::optional<Quantization>> ReadQuantization(const schema::Tensor& tensor, DType dtype) {
   const schema::QuantizationParameters* stated = tensor.quantization();
-  if (stated == nullptr || dtype == DType::kFloat32 || dtype == DType::kBool) return std::nullopt;
+  if (stated == nullptr || IsFloat(dtype) || dtype == DType::kBool) return std::nullopt;
   if (stated->other_scheme() != 0) return Unsupported("only one scale, or one for each channel, is supported");
   // Converters write no scale, or a scale of 0, for plain integers.
   const size_t count = flatbuffers::VectorLength(stated->scale());

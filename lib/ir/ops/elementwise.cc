@@ -111,13 +111,15 @@ void Clamp::Evaluate(Tensors inputs, Tensor& result) const {
 std::string_view Name(Unary::Kind kind) { return FunctionOf(kind).name; }
 
 StatusOr<TensorType> Unary::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  KILN_RETURN_IF_ERROR(ExpectAnyFloat(inputs));
   return inputs[0];
 }
 
 void Unary::Evaluate(Tensors inputs, Tensor& result) const {
-  std::ranges::transform(inputs[0].values<float>(), result.mutable_values<float>().begin(),
-                         [apply = FunctionOf(kind).apply](float x) { return static_cast<float>(apply(x)); });
+  Tensor wide(TensorType{DType::kFloat64, result.shape()});
+  std::ranges::transform(CastTo(inputs[0], DType::kFloat64).values<double>(), wide.mutable_values<double>().begin(),
+                         FunctionOf(kind).apply);
+  result = CastTo(wide, result.dtype());
 }
 
 std::string_view Name(Binary::Kind kind) {
@@ -131,7 +133,8 @@ StatusOr<TensorType> Binary::InferType(Types inputs) const {
   if (!shape || dtype != inputs[1].dtype || (dtype == DType::kBool && kind != Kind::kMin && kind != Kind::kMax)) {
     return Invalid("cannot %s %s and %s", Name(kind), ToString(inputs[0]), ToString(inputs[1]));
   }
-  if (!clamp.is_everything() || kind == Kind::kPow || kind == Kind::kPRelu) KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  if (!clamp.is_everything()) KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  if (kind == Kind::kPow || kind == Kind::kPRelu) KILN_RETURN_IF_ERROR(ExpectAnyFloat(inputs));
   KILN_RETURN_IF_ERROR(clamp.Validate());
   return TensorType{dtype, *shape};
 }
@@ -145,7 +148,7 @@ Status Binary::Evaluate(Tensors inputs, Tensor& result) const {
       return Invalid("an integer is divided by zero");
     }
     std::ranges::transform(a.values<T>(), b.values<T>(), result.mutable_values<T>().begin(), [&](T x, T y) {
-      if constexpr (std::is_floating_point_v<T>) return clamp.Clamp(Apply(kind, x, y));
+      if constexpr (std::is_same_v<T, float>) return clamp.Clamp(Apply(kind, x, y));
       return Apply(kind, x, y);
     });
     return OkStatus();

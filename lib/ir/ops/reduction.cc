@@ -84,7 +84,7 @@ void Dense::Evaluate(Tensors inputs, Tensor& result) const {
 }
 
 StatusOr<TensorType> MatMul::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectFloat(inputs));
+  KILN_RETURN_IF_ERROR(ExpectAnyFloat(inputs));
   const Shape& a = inputs[0].shape;
   const Shape& b = inputs[1].shape;
   if (a.size() != 3 || b.size() != 3 || a[2] != b[1] || a[2] == 0 || (a[0] != b[0] && a[0] != 1 && b[0] != 1)) {
@@ -96,15 +96,18 @@ StatusOr<TensorType> MatMul::InferType(Types inputs) const {
 void MatMul::Evaluate(Tensors inputs, Tensor& result) const {
   const Shape a_strides = BroadcastStrides(inputs[0].shape());
   const Shape b_strides = BroadcastStrides(inputs[1].shape());
-  float* out = result.mutable_values<float>().data();
+  const Tensor a = CastTo(inputs[0], DType::kFloat64), b = CastTo(inputs[1], DType::kFloat64);
+  Tensor sums(TensorType{DType::kFloat64, result.shape()});
+  double* out = sums.mutable_values<double>().data();
   ForEachIndex(result.shape(), [&](const Shape& index) {
     CancellationPoint();
-    const float* row = &inputs[0].values<float>()[index[0] * a_strides[0] + index[1] * a_strides[1]];
-    const float* column = &inputs[1].values<float>()[index[0] * b_strides[0] + index[2]];
+    const double* row = &a.values<double>()[index[0] * a_strides[0] + index[1] * a_strides[1]];
+    const double* column = &b.values<double>()[index[0] * b_strides[0] + index[2]];
     double sum = 0;
-    for (int64_t k = 0; k < inputs[0].shape()[2]; ++k) sum += double{row[k]} * column[k * b_strides[1]];
-    *out++ = static_cast<float>(sum);
+    for (int64_t k = 0; k < a.shape()[2]; ++k) sum += row[k] * column[k * b_strides[1]];
+    *out++ = sum;
   });
+  result = CastTo(sums, result.dtype());
 }
 
 std::string_view Name(Reduce::Kind kind) {

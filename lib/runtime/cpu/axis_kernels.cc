@@ -25,7 +25,21 @@ Prepared Reduce(const Step& step, const KernelSet& set) {
       !Holds(step.outputs[0], p->output_count, size) || p->input_count < p->output_count) {
     return std::nullopt;
   }
+  if (p->typed.element == Element::kFloat64) return Bind(kernels::Float64Reduce, *p);
   return p->typed.element == Element::kFloat32 ? Bind(set.reduce, *p) : Bind(kernels::IntegerReduce, *p);
+}
+
+Prepared Float64MatMul(const Step& step, const KernelSet&) {
+  const auto p = Arguments<kernels::MatMulParams>(step, 2);
+  const auto holds = [&](const Buffer& operand, int32_t batch_step, int32_t rows, int32_t columns) {
+    return (batch_step == 0 || batch_step == int64_t{rows} * columns) &&
+           Holds(operand, batch_step == 0 ? 1 : p->batches, rows, columns, kDouble);
+  };
+  const bool sound = p && std::min({p->batches, p->rows, p->depth, p->columns}) >= 1 &&
+                     holds(step.inputs[0], p->a_step, p->rows, p->depth) &&
+                     holds(step.inputs[1], p->b_step, p->depth, p->columns) &&
+                     Holds(step.outputs[0], p->batches, p->rows, p->columns, kDouble);
+  return sound ? Bind(kernels::Float64MatMul, *p) : std::nullopt;
 }
 
 // For a kernel that works on each line along the middle axis by itself.
@@ -114,6 +128,7 @@ Prepared TopIndices(const Step& step, const KernelSet&) {
 KernelTable AxisKernels() {
   return {
       {"dequantize_along_axis", AlongAxis<false>},
+      {"float64_matmul", Float64MatMul},
       {"gather", Gather},
       {"layer_norm", LayerNorm},
       {"normalize", Normalize},

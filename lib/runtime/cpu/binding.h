@@ -30,7 +30,7 @@ KernelTable AxisKernels();
 KernelTable PipelineKernels();
 Prepared Bands(const Step& step, const KernelSet& set);
 
-inline constexpr int kFloat = sizeof(float);
+inline constexpr int kFloat = sizeof(float), kDouble = sizeof(double);
 
 template <class T = float>
 const T* In(const StepBuffers& buffers, size_t index = 0) {
@@ -73,7 +73,7 @@ inline bool InnermostIsDenseOrFixed(const Loops& loops, Loops::Operand operand) 
 inline bool IsElementSize(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
 /// After this, the sizes in packing.h cannot overflow.
 bool IsSound(const kernels::ConvParams& p);
-inline bool IsSound(kernels::Element element) { return element <= kernels::Element::kBool; }
+inline bool IsSound(kernels::Element element) { return element <= kernels::Element::kFloat64; }
 inline bool IsSound(const kernels::ByteEncoding& encoding) {
   return encoding.zero_point >= 0 && encoding.zero_point <= UINT8_MAX;
 }

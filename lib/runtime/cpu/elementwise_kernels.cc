@@ -63,6 +63,16 @@ Prepared IntegerBinary(const Step& step, const KernelSet&) {
   return sound ? Bind(kernels::IntegerBinary, *p, "an integer is divided by zero") : std::nullopt;
 }
 
+Prepared Float64Binary(const Step& step, const KernelSet&) {
+  const auto p = Arguments<kernels::TypedParams<BinaryOp>>(step, 2);
+  return p && FitsLoops(p->loops, step, kDouble, kDouble) ? Bind(kernels::Float64Binary, *p) : std::nullopt;
+}
+
+Prepared Float64Unary(const Step& step, const KernelSet&) {
+  const auto p = Arguments<kernels::UnaryParams>(step, 1);
+  return p && FitsCount(p->count, step, kDouble, kDouble) ? Bind(kernels::Float64Unary, *p) : std::nullopt;
+}
+
 Prepared Compare(const Step& step, const KernelSet&) {
   const auto p = Arguments<kernels::TypedParams<kernels::CompareOp>>(step, 2);
   const bool sound = p && p->op <= kernels::CompareOp::kLessOrEqual && IsSound(p->element) &&
@@ -158,6 +168,8 @@ KernelTable ElementwiseKernels() {
       {"copy", Copy},
       {"dequantize", Dequantize},
       {"flip_sign", FlipSign},
+      {"float64_binary", Float64Binary},
+      {"float64_unary", Float64Unary},
       {"integer_binary", IntegerBinary},
       {"look_up", LookUp},
       {"quantize", Quantize},

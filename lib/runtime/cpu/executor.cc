@@ -1,6 +1,7 @@
 #include "kiln/base/text.h"
 #include "runtime/cpu/binding.h"
 #include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/winograd_weights.h"
 
 namespace kiln::cpu {
 namespace {
@@ -33,7 +34,7 @@ StatusOr<StepFunction> Prepare(const Step& step, const LoadOptions& options) {
   return *std::move(prepared);
 }
 
-KILN_REGISTER(Executor{"cpu", Prepare});
+KILN_REGISTER(Executor{"cpu", Prepare, TransformWinogradWeights});
 
 }  // namespace
 }  // namespace kiln::cpu

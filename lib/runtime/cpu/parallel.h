@@ -33,6 +33,7 @@ void InParts(const StepBuffers& buffers, double cycles, const Body& body) {
   if (count <= 1) return body(Part{0, 1, buffers.scratch});
   // The caller's own part is the last, so that it is the one that keeps the step's own scratch memory.
   auto task = [&](int index) {
+    const internal::DefaultFloatEnvironment environment;  // The thread may be the host's.
     body(Part{index, count, index == count - 1 ? buffers.scratch : buffers.more_scratch[index]});
   };
   buffers.pool->Run(count, [](void* context, int index) { (*static_cast<decltype(task)*>(context))(index); }, &task);

@@ -24,8 +24,7 @@ ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, ConvMethod 
           .input = {Narrow(input.first), Narrow(input.strides[0]), Narrow(input.strides[1]), Narrow(input.strides[2]),
                     Narrow(channel_stride)},
           .first_output = Narrow(conv.placement.first),
-          .output_channels = Narrow(std::max(conv.placement.size, result[3])),
-          .winograd_tiles = method >= ConvMethod::kWinograd2 ? kernels::kWinogradTiles : 0};
+          .output_channels = Narrow(std::max(conv.placement.size, result[3]))};
 }
 
 // A product of matrices is a 1x1 window over one column of pixels.
@@ -52,12 +51,17 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
   }
   const Tensor& weights = *node.input(1)->constant();
   const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
-  ConvParams params = ToParams(conv, weights.type(), ChooseMethod(conv, weights.type()));
+  const ConvMethod method = ChooseMethod(conv, weights.type());
+  ConvParams params = ToParams(conv, weights.type(), method == ConvMethod::kDepthwise ? method : ConvMethod::kDirect);
   KILN_ASSIGN_OR_RETURN(
       Tensor constants,
       PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
                      residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
                     params));
+  if (method >= ConvMethod::kWinograd2 && SuitsWinograd(weights)) {  // The weights are transformed on loading.
+    params.method = method;
+    params.winograd_tiles = kernels::kWinogradTiles;
+  }
   Layer layer{.kernel = "conv",
               .arguments = ToBytes(params),
               .inputs = {node.input(), std::move(constants)},
@@ -77,6 +81,11 @@ StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
   const Shape& a = product.input(0)->shape();
   const Shape& b = product.input(1)->shape();
+  if (IsFloat64(product)) {
+    const kernels::MatMulParams params{Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]), Narrow(b[2]),
+                                       Narrow(BroadcastStrides(a)[0]), Narrow(BroadcastStrides(b)[0])};
+    return Layer{.kernel = "float64_matmul", .arguments = ToBytes(params), .inputs = {product.input(0), product.input(1)}};
+  }
   return UnpackedLayer(product,
                        {.conv = ToParams(AsConv(a[1], a[2]), {.shape = {b[2], b[1]}}, ConvMethod::kDirect),
                         .output_stride = 1,

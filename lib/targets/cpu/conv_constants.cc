@@ -1,53 +1,16 @@
 #include "targets/cpu/conv_constants.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 
 #include "kernels/packing.h"
-#include "kiln/base/cancellation.h"
 
 namespace kiln::cpu {
 namespace {
 
 using kernels::ConvParams;
 using kernels::kPanelWidth;
-
-constexpr size_t kWeightsBetweenPolls = size_t{9} << 14;
-
-// The rows of G in G g G^T. Each evaluates a filter's polynomial at one point, and divides by the product of that
-// point's distances to the others.
-std::vector<std::array<double, 3>> WinogradFilterTransform(int tile) {
-  if (tile == 2) return {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
-  const auto [a, b] = kernels::kWinogradPoints;
-  const std::array<double, 5> points = {0, a, -a, b, -b};
-  std::vector<std::array<double, 3>> rows;
-  for (const double point : points) {
-    double product = 1;
-    for (const double other : points) product *= other == point ? 1 : point - other;
-    rows.push_back({1 / product, point / product, point * point / product});
-  }
-  rows.push_back({0, 0, 1});
-  return rows;
-}
-
-std::vector<float> WinogradWeights(std::span<const float> weights, int tile) {
-  const std::vector<std::array<double, 3>> transform = WinogradFilterTransform(tile);
-  std::vector<float> transformed;
-  transformed.reserve(weights.size() / 9 * transform.size() * transform.size());
-  for (size_t first = 0; first < weights.size(); first += 9) {
-    if (first % kWeightsBetweenPolls == 0) CancellationPoint();
-    const float* g = &weights[first];
-    for (const std::array<double, 3>& y : transform) {
-      const auto column = [&](int x) { return y[0] * g[x] + y[1] * g[3 + x] + y[2] * g[6 + x]; };
-      for (const std::array<double, 3>& x : transform) {
-        transformed.push_back(static_cast<float>(x[0] * column(0) + x[1] * column(1) + x[2] * column(2)));
-      }
-    }
-  }
-  return transformed;
-}
 
 class Packer {
  public:
@@ -94,16 +57,12 @@ class Packer {
     SetTailRow(kernels::kScale, [&](int64_t o) { return Scale(o) / unit; });
     SetTailRow(kernels::kShift, [&](int64_t o) { return Shift(o) / unit; });
   }
-  void SetFloatPanels(std::span<const float> weights) {
-    const int64_t depth = std::ssize(weights) / filters_;
-    PackPanels(params_, weights.data(), depth, depth / parts_.weights.shape()[1], 1, panels());
-  }
 
   void PackFloats() {
     SetRow(kernels::kBias, [&](int64_t o) { return parts_.bias.values<float>()[o]; });
     SetRescaling(1);
-    const std::span<const float> weights = parts_.weights.values<float>();
-    IsWinograd(params_) ? SetFloatPanels(WinogradWeights(weights, RowGranule(params_))) : SetFloatPanels(weights);
+    const int64_t depth = parts_.weights.size() / filters_;
+    PackPanels(params_, parts_.weights.values<float>().data(), depth, depth / parts_.weights.shape()[1], 1, panels());
   }
 
   void PackQuantized() {

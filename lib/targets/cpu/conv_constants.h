@@ -14,7 +14,8 @@ struct ConvParts {
   TensorType input, residual, output;
 };
 
-/// Packs the constants as kernels/packing.h describes, and fills in the epilogue and requantisation of `params`.
+/// Packs the constants as kernels/packing.h describes, and fills in the epilogue and requantisation of `params`, whose
+/// method is not Winograd.
 StatusOr<Tensor> PackConstants(const ConvParts& parts, kernels::ConvParams& params);
 
 }  // namespace kiln::cpu

@@ -1,5 +1,7 @@
 #include "targets/cpu/conv_method.h"
 
+#include <cmath>
+
 #include "kernels/packing.h"
 
 namespace kiln::cpu {
@@ -31,6 +33,25 @@ ConvMethod ChooseMethod(const ConvNhwc& conv, const TensorType& weights) {
   return std::ranges::min(
       {ConvMethod::kDirect, ConvMethod::kWinograd2, ConvMethod::kWinograd4}, {},
       [&](ConvMethod method) { return Cost(method, conv.ResultShape(weights.shape), weights.shape[1]); });
+}
+
+bool SuitsWinograd(const Tensor& weights) {
+  const std::span<const float> values = weights.values<float>();
+  return weights.type().byte_size() < kMaxTensorBytes / 8 &&  // So that the transformed ones fit a tensor too.
+         std::ranges::all_of(values, [](float weight) { return std::isfinite(weight); }) &&
+         std::ranges::any_of(values, [](float weight) { return weight != std::trunc(weight); });
+}
+
+void AvoidWinograd(Schedule& schedule) {
+  for (auto& [layer, results, info] : schedule.layers) {
+    if (info.device != kCpu.name || layer.kernel != "conv") continue;
+    auto params = ByteReader(layer.arguments).Read<kernels::ConvParams>();
+    if (!IsWinograd(params)) continue;
+    params.method = ConvMethod::kDirect;
+    params.winograd_tiles = 0;
+    layer.arguments = ToBytes(params);
+    layer.scratch_bytes = ScratchBytes(params);
+  }
 }
 
 }  // namespace kiln::cpu

@@ -29,6 +29,8 @@ inline kernels::Element ElementOf(const TensorType& type) {
   return CodeOf<kernels::Element>(kernels::kElementNames, Name(type.dtype));
 }
 
+inline bool IsFloat64(const Node& node) { return node.result()->type().dtype == DType::kFloat64; }
+
 template <class T>
 Tensor Vector(const std::vector<T>& values) {
   return Tensor::Of({std::ssize(values)}, values);

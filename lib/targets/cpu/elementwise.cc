@@ -18,7 +18,7 @@ StatusOr<Layer> TableLayer(const Node& node) {
 
 StatusOr<Layer> UnaryLayer(const Node& node, std::string_view function, Range clamp = {}) {
   if (node.result()->type().quantization) return TableLayer(node);
-  return InPlaceLayer(node, "unary",
+  return InPlaceLayer(node, IsFloat64(node) ? "float64_unary" : "unary",
                       kernels::UnaryParams{Narrow(node.input()->type().element_count()),
                                            CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, function), ToBounds(clamp)});
 }
@@ -41,7 +41,7 @@ StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
       IsRealValued(binary)
           ? RealValuedLayer<2>(binary, "binary",
                                kernels::BinaryParams{BroadcastLoops(binary, 0, 1), op, ToBounds(binary->clamp)})
-          : TypedLayer(binary, "integer_binary", op);
+          : TypedLayer(binary, IsFloat64(binary) ? "float64_binary" : "integer_binary", op);
   layer.sharing = Sharing::kInPlace;
   return layer;
 }

@@ -21,4 +21,8 @@ Pass SeparatePrecisions();
 /// Lets convolutions read slices and transposes where they lie, and write their parts of a concat in place.
 Pass FuseMovement();
 
+/// These two keep long sums from drifting or wrapping. Reductions wait until their axes are in their final order.
+Pass SplitDeepProducts();
+Pass GuardReductions();
+
 }  // namespace kiln::cpu

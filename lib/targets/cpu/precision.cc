@@ -48,7 +48,7 @@ Match RunInFloat(Node& node, Rewriter& rewriter) {
   return rewriter.Replace(node, node.result()->type().quantization ? rewriter.Add(Convert{}, {result}) : result);
 }
 
-// A scale applies only to or from floats, so any other conversion with one passes through them.
+// A scale applies only to or from float32, so any other conversion with one passes through that.
 Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
   const TensorType& from = convert.input()->type();
   const TensorType& to = convert.result()->type();

@@ -27,11 +27,6 @@ StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
   return Layer{.kernel = "reduce", .arguments = ToBytes(params), .inputs = {reduce.input()}};
 }
 
-// The kernel sums in the elements' own type.
-bool SumFitsItsType(NodeRef<Reduce> reduce) {
-  return reduce->kind != Reduce::Kind::kMean || SizeOf(reduce.input()->type().Real().dtype) >= 4;
-}
-
 StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
   return InPlaceLayer(softmax, "softmax", ToAxisParams(softmax.input()->shape(), softmax->axis));
 }
@@ -62,9 +57,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.precision = Precision::kEither,
                                                 .fix_ranges = FixPoolRanges,
                                                 .lower = LowerPool});
 KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<PoolNhwc>(AllAreBytes, ConvertPool));
-KILN_REGISTER_CONVERTER(kCpu,
-                        Converter<Reduce>{.limits = {{"a mean of plain integers has at least 32 bits", SumFitsItsType}},
-                                          .convert = ConvertReduce});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Reduce>{.convert = ConvertReduce});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{.convert = ConvertSoftmax});
 KILN_REGISTER_CONVERTER(kCpu, Converter<LayerNorm>{.convert = ConvertLayerNorm});
 KILN_REGISTER_CONVERTER(kCpu, Converter<TopIndices>{.convert = ConvertTopIndices});

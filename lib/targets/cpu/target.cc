@@ -4,6 +4,7 @@
 #include "kiln/runtime/kiln_file.h"
 #include "pipeline/pipeline.h"
 #include "targets/cpu/bands/choice.h"
+#include "targets/cpu/conv_method.h"
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/source/source.h"
 
@@ -11,13 +12,19 @@ namespace kiln::cpu {
 namespace {
 
 void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes) {
+  if (stage == Stage::kOptimized) passes.Add(SplitDeepProducts()).Add(FoldConstants());
   if (stage != Stage::kAdapted) return;
   passes.Add(UseUnsignedBytes());
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
-  passes.Add(SimplifyLayout());
+  passes.Add(SimplifyLayout()).Add(GuardReductions());
   passes.Add(pipeline::ReadHeadsAtSource());
   passes.Add(FuseTails()).Add(SeparatePrecisions());
   if (settings.fuse) passes.Add(FuseMovement());
+}
+
+Status ArrangeLayers(Schedule& schedule, const TargetSettings& settings) {
+  if (settings.least_memory) AvoidWinograd(schedule);
+  return RunLayersInBands(schedule, settings);
 }
 
 StatusOr<Bytes> WriteProgram(const Plan& plan, const TargetSettings& settings) {
@@ -28,12 +35,12 @@ StatusOr<Bytes> WriteProgram(const Plan& plan, const TargetSettings& settings) {
 KILN_REGISTER(Target{
     .name = kCpu.target,
     .summary = "Kiln's own runtime or standalone C++: float and int8, with AVX-512, AVX2, NEON or portable C++",
-    .devices = {{kCpu.name}},
+    .devices = {{.name = kCpu.name, .has_float64 = true}},
     .quantization = QuantizationScheme{.activations = DType::kUInt8, .rescales_after_activation = true},
     .formats = {{"kiln", ".kiln", WriteProgram}, {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
     .options = {kExternalWeights},
     .add_passes = AddPasses,
-    .merge_layers = RunLayersInBands,
+    .merge_layers = ArrangeLayers,
     .native = true,
 });
 

@@ -39,6 +39,19 @@ struct Memory {
   Source weights(std::size_t offset) const { return {weights_start + offset}; }
 };
 
+// The steps need rounding to nearest. Where the C library cannot be relied on to set that, another mode fails the run.
+struct FloatEnvironment {
+#ifdef KILN_HAS_FENV
+  FloatEnvironment() { fegetenv(&callers), fesetenv(FE_DFL_ENV); }
+  ~FloatEnvironment() { fesetenv(&callers); }
+  fenv_t callers;
+#endif
+  bool rounds_to_nearest() const {
+    const volatile float tiny = 1e-10F;
+    return 1 + tiny == 1 - tiny;
+  }
+};
+
 )";
 
 // A step, or a layer of a step that runs in bands. Its buffers are expressions.
@@ -80,6 +93,9 @@ class BodyWriter {
         {"dequantize_along_axis", KILN_PLAIN("DequantizeAlongAxis", ScaleParams)},
         {"det_post", KILN_SPECIAL(DetPost)},
         {"flip_sign", KILN_PLAIN("FlipSign<Vector>", int32_t)},
+        {"float64_binary", KILN_PLAIN("Float64Binary", TypedParams<BinaryOp>)},
+        {"float64_matmul", KILN_PLAIN("Float64MatMul", MatMulParams)},
+        {"float64_unary", KILN_PLAIN("Float64Unary", UnaryParams)},
         {"gather", KILN_FALLIBLE("Gather", GatherParams)},
         {"image_make", KILN_PLAIN("MakeImage", FrameParams)},
         {"integer_binary", KILN_FALLIBLE("IntegerBinary", TypedParams<BinaryOp>)},
@@ -204,8 +220,10 @@ class BodyWriter {
   }
 
   void Reduce(const Call& call) {
-    const bool is_float = Declare<ReduceParams>(call, "ReduceParams").typed.element == Element::kFloat32;
-    Do("%s(p, %s)", is_float ? "Reduce<Vector>" : "IntegerReduce", call.Buffers());
+    const Element element = Declare<ReduceParams>(call, "ReduceParams").typed.element;
+    Do("%s(p, %s)",
+       element == Element::kFloat32 ? "Reduce<Vector>" : element == Element::kFloat64 ? "Float64Reduce" : "IntegerReduce",
+       call.Buffers());
   }
 
   void Resample(const Call& call) {
@@ -307,7 +325,8 @@ StatusOr<StepCode> WriteSteps(const Plan& plan) {
     calls +=
         body.can_fail() ? Formatted("  if (!Step%d(m)) return false;\n", index) : Formatted("  Step%d(m);\n", index);
   }
-  return StepCode{Formatted("%sbool RunSteps([[maybe_unused]] Memory m) {\n%s  return true;\n}\n", functions, calls),
+  return StepCode{Formatted("%sbool RunSteps([[maybe_unused]] Memory m) {\n  const FloatEnvironment environment{};\n"
+"  if (!environment.rounds_to_nearest()) return false;\n%s  return true;\n}\n", functions, calls),
                   Initializer(forms)};
 }
 

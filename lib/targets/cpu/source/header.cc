@@ -15,7 +15,7 @@ constexpr std::string_view kTop = R"(// A neural network, compiled by Kiln. It u
 
 #define $NET_OK 0
 #define $NET_BAD_ARGUMENT 1  // A pointer is null or not aligned.
-#define $NET_BAD_VALUE 2     // An index is outside its axis, or an integer is divided by zero.
+#define $NET_BAD_VALUE 2     // An index is outside its axis, an integer is divided by zero, or rounding is not to nearest.
 )";
 
 constexpr std::string_view kLoadErrors = R"(#define $NET_NOT_LOADED 3    // The arena has not been given the weights.

@@ -73,6 +73,8 @@ std::string_view Port::element() const {
       return "int32_t";
     case DType::kInt64:
       return "int64_t";
+    case DType::kFloat64:
+      return "double";
     case DType::kFloat32:
       break;
   }

@@ -20,11 +20,20 @@ namespace {
 
 constexpr std::string_view kPreamble =
     R"(// Integer results are the same on every processor only if each float operation is rounded as it is written.
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(_M_FP_FAST)
 #error "compile this file without -ffast-math, -Ofast and -ffinite-math-only"
+#elif defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error "compile this file without -funsafe-math-optimizations, -fassociative-math, -freciprocal-math and -fno-signed-zeros"
+#elif defined(__FLT_EVAL_METHOD__) && (__FLT_EVAL_METHOD__ == 2 || __FLT_EVAL_METHOD__ < 0)
+#error "x87 arithmetic keeps more bits than a float has; compile this file with -msse2 -mfpmath=sse"
 #endif
+static_assert(sizeof(1.0) == sizeof(double), "compile this file without -fsingle-precision-constant");
 #if defined(__clang__)
-#pragma clang fp contract(off)
+// Clang does not reveal its other unsafe-math flags, but lets a file undo them.
+#if defined(__x86_64__) || defined(__aarch64__)
+#pragma float_control(precise, on)
+#endif
+#pragma clang fp reassociate(off) contract(off)
 #pragma clang diagnostic ignored "-Woverlength-strings"
 #else
 #pragma GCC optimize("fp-contract=off", "tree-vectorize")
@@ -59,6 +68,11 @@ constexpr std::string_view kPreamble =
 #pragma GCC diagnostic pop
 #elif defined(KILN_NEON)
 #include <arm_neon.h>
+#endif
+
+#if defined(__unix__) || defined(__APPLE__) || defined(_WIN32)
+#define KILN_HAS_FENV
+#include <fenv.h>
 #endif
 
 #include <cmath>

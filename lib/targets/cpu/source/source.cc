@@ -1,11 +1,15 @@
 #include "targets/cpu/source/source.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "base/source_text.h"
 #include "kernels/parameter_file.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
+#include "runtime/cpu/winograd_weights.h"
+#include "targets/cpu/cpu.h"
 #include "targets/cpu/source/calls.h"
 #include "targets/cpu/source/interface.h"
 #include "targets/cpu/source/kernel_text.h"
@@ -67,6 +71,29 @@ int $net_load(const void* file, size_t size, void* arena) {
   return kiln_model::Load(static_cast<const uint8_t*>(file), size, static_cast<uint8_t*>(arena));
 }
 )";
+
+// Source has no loading, and no memory to load into, so it holds Winograd's weights in place of the plain ones.
+void StoreDerivedConstants(Plan& plan) {
+  Bytes derived;
+  TransformWinogradWeights(StepsOn(plan, kCpu.name), plan.constants, derived);
+  if (derived.empty()) return;
+  Bytes stored;
+  std::map<std::array<int64_t, 3>, int64_t> offsets;
+  const auto store = [&](Buffer& buffer) {
+    if (buffer.space >= 0) return;
+    const auto [entry, is_new] =
+        offsets.try_emplace({buffer.space, buffer.offset, buffer.bytes}, RoundUp(std::ssize(stored), kAlignment));
+    if (is_new) {
+      PadTo(stored, kAlignment);
+      const ByteView source = buffer.space == Buffer::kDerived ? derived : plan.constants;
+      AppendBytes(stored, source.subspan(buffer.offset, buffer.bytes));
+    }
+    buffer = {Buffer::kConstants, entry->second, buffer.bytes};
+  };
+  for (Step& step : plan.steps) std::ranges::for_each(step.inputs, store);
+  std::ranges::for_each(plan.outputs, store);
+  plan.constants = std::move(stored);
+}
 
 // Weights that suit one list of steps suit no other, so both count.
 uint64_t ModelHash(const Plan& plan) {
@@ -167,6 +194,7 @@ StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
   if (Printable(settings.name) != settings.name || settings.name.find_first_of("\"\\?") != std::string::npos) {
     return BadUsage("%s cannot stand in an #include; give the output a plainer name", Quoted(settings.name + ".h"));
   }
+  StoreDerivedConstants(plan);
   const Interface interface(plan, settings);
   KILN_ASSIGN_OR_RETURN(const StepCode steps, WriteSteps(plan));
   const std::string model = steps.text + std::string(kHelpers) + WeightAccess(plan, interface) + RunFunction(interface);
