@@ -27,7 +27,7 @@ def main() -> None:
     try:
         while True:
             image = sensor.snapshot()
-            scores = kpu.forward(task, image)[:]
+            scores = kpu.forward(task, image, dma=1)[:]
             best = max(scores)
             image.draw_string(0, 0, str(scores.index(best)) + ": " + str(best), scale=2)
             lcd.display(image)

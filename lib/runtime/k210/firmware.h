@@ -1,4 +1,4 @@
-// The kinds of firmware that K210 owners run, and which kmodels each can take.
+// The kinds of firmware that K210 owners run, and which kmodels each gets right.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "kiln/base/net_info.h"
 #include "runtime/k210/kmodel.h"
 
 namespace kiln::k210 {
@@ -24,12 +25,28 @@ struct Firmware {
   V4 v4;
   /// Whether a v3 model may start with a dense layer. All of them run v3 otherwise.
   bool v3_takes_floats = true;
+  /// Whether it ignores the activation of a v3 dense layer.
+  bool drops_dense_activation = false;
+  /// Whether it has MaixPy's own v3 runtime, and its ways to feed a model.
+  bool is_maixpy = false;
 
-  /// Why it cannot run the model, memory apart, as in "does not load kmodel v4".
-  std::optional<std::string> Objection(const Kmodel& model) const;
+  /// Why it cannot run the model as the simulator does, memory apart, as in "does not load kmodel v4".
+  std::optional<std::string> Objection(const Kmodel& model, const NetInfo& info) const;
+  /// What it would get wrong in a v3 file that it runs.
+  std::optional<std::string> V3Fault(const Kmodel& model, const NetInfo& info) const;
 };
 
 /// The first is the default.
 std::span<const Firmware> AllFirmware();
+
+/// MaixPy feeds bytes only as an image, which has one channel or three.
+bool IsImage(const Shape& shape);
+
+/// The map that MaixPy's `run_yolo2` could be asked to decode: a lone output with several cells, and channels enough
+/// for a box and one class.
+std::optional<MapShape> YoloGrid(std::span<const TensorInfo> outputs);
+
+/// Unless a script asks for DMA, MaixPy copies a v3 layer's result itself, and with such rows it stops one byte short.
+inline bool MaixPyDropsLastByte(int64_t width) { return width % kLineBytes == 0; }
 
 }  // namespace kiln::k210

@@ -178,14 +178,14 @@ StatusOr<NetInfo> Inspect(const Kmodel& model) {
   if (stated && !hazards.empty()) return Invalid("this kmodel would fail on a board: %s", Join(hazards, "; "));
   for (const std::string& hazard : hazards) info.notes.push_back("warning: may fail on a board: " + hazard);
 
-  info.firmware = SuitableFirmware(model);
+  info.firmware = SuitableFirmware(model, info);
   return info;
 }
 
-std::vector<std::string> SuitableFirmware(const Kmodel& model) {
+std::vector<std::string> SuitableFirmware(const Kmodel& model, const NetInfo& info) {
   std::vector<std::string> names;
   for (const Firmware& firmware : AllFirmware()) {
-    if (!firmware.Objection(model) && model.ram_bytes() <= firmware.budget) names.emplace_back(firmware.name);
+    if (!firmware.Objection(model, info) && model.ram_bytes() <= firmware.budget) names.emplace_back(firmware.name);
   }
   return names;
 }

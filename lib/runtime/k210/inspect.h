@@ -17,8 +17,8 @@ std::vector<std::string> FindHazards(const Kmodel& model, std::span<const Tensor
 /// note that starts with "warning" in any other.
 StatusOr<NetInfo> Inspect(const Kmodel& model);
 
-/// The names of the firmware that can run the model and has room for it.
-std::vector<std::string> SuitableFirmware(const Kmodel& model);
+/// The names of the firmware that runs the model as the simulator does, and has room for it.
+std::vector<std::string> SuitableFirmware(const Kmodel& model, const NetInfo& info);
 
 /// Puts the caller's inputs on the board. Several may lie end to end in the one that firmware feeds.
 void Feed(const Kmodel& model, std::span<const ByteView> inputs, Board& board);

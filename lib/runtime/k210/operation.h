@@ -32,6 +32,8 @@ struct Operation {
   std::shared_ptr<const KpuLayer> kpu_layer;
   /// Whether the result may take the place of an input of the same type.
   bool works_in_place = false;
+  /// Whether it is a v3 dense layer with a ReLU, which some firmware leaves out.
+  bool has_dense_activation = false;
   /// What the runtime allocates while it runs.
   int64_t heap_bytes = 0;
 

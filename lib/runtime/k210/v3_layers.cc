@@ -222,6 +222,7 @@ Compute DecodeFullyConnected(Decoder& decoder) {
   decoder.Output(At(args.out, Floats({1, args.outputs})));
   decoder.Cost(CpuWork::kMultiplyAdd, weights.size());
   decoder.operation().heap_bytes = std::ssize(weights.bytes()) + std::ssize(bias.bytes());  // It copies both.
+  decoder.operation().has_dense_activation = args.activation != Activation::kNone;
   return [activation = args.activation, weights, bias](Operands inputs, Tensor& result) {
     const float* w = weights.values<float>().data();
     const float* b = bias.values<float>().data();

@@ -19,6 +19,9 @@ Pass UseUnsignedBytes();
 /// Leaves it to the caller to quantise a float input that is read only as uint8.
 Pass TakeQuantizedInputs();
 
+/// Gives an input of bytes that is not an image its real values instead, as floats.
+Pass TakeFloatsUnlessImages();
+
 /// Restates what is on the CPU in the kernels that the chosen firmware has.
 Pass LegalizeForCpu(const TargetSettings& settings);
 

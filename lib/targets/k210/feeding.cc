@@ -1,4 +1,4 @@
-// Steps that bring the inputs from where firmware can put them to where the plan wants them.
+// Steps that are there only for firmware: they bring the inputs from where it can put them, or show it a shape.
 #include "targets/k210/writer.h"
 
 namespace kiln::k210 {
@@ -23,12 +23,17 @@ bool CanFeedFirstStep(const Plan& plan, const Firmware& firmware) {
   return layer.ok() && layer->config.input == ToMapShape(plan.info.inputs[0].type.shape);
 }
 
+// Whether KPU RAM holds the map twice, and a layer can copy it.
+bool IsCopyable(const MapShape& map) {
+  return map.channels <= 1024 && std::min(map.height, map.width) >= 4 && map.height <= 256 && map.width <= 512 &&
+         2 * map.ram_bytes() <= kKpuRamBytes;
+}
+
 // The input's own shape if the KPU takes it, or else the smallest map of exactly as many bytes.
-std::optional<MapShape> MapOfBytes(int64_t bytes, const Shape& own) {
+std::optional<MapShape> MapOfBytes(int64_t bytes, const Shape& own, bool for_maixpy) {
   const auto is_legal = [&](const MapShape& map) {
-    return map.element_count() == bytes && map.channels <= 1024 && std::min(map.height, map.width) >= 4 &&
-           map.height <= 256 && map.width <= 512 && map.height * map.width <= 65536 &&
-           2 * map.ram_bytes() <= kKpuRamBytes;
+    return map.element_count() == bytes && IsCopyable(map) && map.height * map.width <= 65536 &&
+           !(for_maixpy && MaixPyDropsLastByte(map.width));
   };
   if (own.size() == 4 && is_legal(ToMapShape(own))) return ToMapShape(own);
   std::optional<MapShape> best;
@@ -56,18 +61,23 @@ KpuLayer IdentityLayer(const MapShape& map, int64_t weight_bytes) {
   return layer;
 }
 
-// The runtime feeds bytes, so any tensor can pass through the KPU unchanged. Nothing else is in KPU RAM yet.
-Status LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
+// A layer that copies the map at the start of KPU RAM, for a time when nothing else is in there.
+StatusOr<Step> CopyOnKpu(Plan& plan, const MapShape& map) {
   const Buffer source{kKpuSpace, 0, map.ram_bytes()};
-  const Buffer result = Part(source, source.bytes, source.bytes);
   KILN_ASSIGN_OR_RETURN(Layer layer, MakeKpuLayer(IdentityLayer(map, plan.info.bits == 16 ? 2 : 1), nullptr));
-  const TensorInfo& input = plan.info.inputs[0];
-  Prepend(plan, {{}, StepArguments(Kernel::kDownload, DType::kUInt8, DType::kUInt8, map), {result}, plan.inputs},
-          Describe(input, "copy", kKpu, note));
-  Prepend(plan, {{}, std::move(layer.arguments), {source}, {result}}, Describe(input, "conv2d", kKpu, note));
-  plan.inputs = {source};
   int64_t& used = plan.info.memory[kKpuSpace].bytes;
   used = std::max(used, 2 * source.bytes);
+  return Step{{}, std::move(layer.arguments), {source}, {Part(source, source.bytes, source.bytes)}};
+}
+
+// The runtime feeds bytes, so any tensor can pass through the KPU unchanged.
+Status LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
+  KILN_ASSIGN_OR_RETURN(Step copy, CopyOnKpu(plan, map));
+  const TensorInfo& input = plan.info.inputs[0];
+  Prepend(plan, {{}, StepArguments(Kernel::kDownload, DType::kUInt8, DType::kUInt8, map), copy.outputs, plan.inputs},
+          Describe(input, "copy", kKpu, note));
+  plan.inputs = copy.inputs;
+  Prepend(plan, std::move(copy), Describe(input, "conv2d", kKpu, note));
   return OkStatus();
 }
 
@@ -108,11 +118,12 @@ void StageInputs(Plan& plan) {
   plan.inputs = {staged};
 }
 
-Status LeadInForV3(Plan& plan, const Firmware& firmware, bool only_ordinary) {
+Status LeadInForV3(Plan& plan, const Profile& profile) {
   constexpr int64_t kLargestIdentityMatrix = 128;
   const std::string rule = "v3 can feed only a KPU layer or a dense one";
+  const Firmware& firmware = *profile.firmware;
   if (CanFeedFirstStep(plan, firmware)) return OkStatus();
-  if (only_ordinary) return Unsupported("%s", rule);
+  if (profile.allows_v4) return Unsupported("%s", rule);
 
   if (plan.inputs[0].space == kKpuSpace) StageInputs(plan);
   const std::string note = "it passes the input on, since " + rule;
@@ -123,9 +134,27 @@ Status LeadInForV3(Plan& plan, const Firmware& firmware, bool only_ordinary) {
     LeadInThroughDense(plan, bytes / 4, note);
     return OkStatus();
   }
-  const std::optional<MapShape> map = MapOfBytes(bytes, plan.info.inputs[0].type.shape);
+  const std::optional<MapShape> map = 
+      MapOfBytes(bytes, plan.info.inputs[0].type.shape, firmware.is_maixpy);
   if (!map) return Unsupported("%s, and no KPU map has the input's size of %d bytes", rule, bytes);
   return LeadInThroughKpu(plan, *map, note);
+}
+
+Status ShowYoloGrid(Plan& plan) {
+  const std::optional<MapShape> grid = YoloGrid(plan.info.outputs);
+  const auto is_layer = [](const Step& step) { return StepReader(step).kernel == Kernel::kKpuConv; };
+  const auto last = std::find_if(plan.steps.rbegin(), plan.steps.rend(), is_layer);
+  if (!grid || !IsCopyable(*grid) || last == plan.steps.rend()) return OkStatus();
+  KILN_ASSIGN_OR_RETURN(const KpuStep layer, KpuStep::Read(*last));
+  if (layer.config.output() == *grid) return OkStatus();
+
+  ptrdiff_t after = last.base() - plan.steps.begin();
+  if (IsPartOfKpuLayer(plan, after)) ++after;
+  KILN_ASSIGN_OR_RETURN(Step copy, CopyOnKpu(plan, *grid));
+  plan.steps.insert(plan.steps.begin() + after, std::move(copy));
+  plan.info.steps.insert(plan.info.steps.begin() + after,
+                         Describe(plan.info.outputs[0], "conv2d", kKpu, "it shows MaixPy's run_yolo2 the grid"));
+  return OkStatus();
 }
 
 }  // namespace kiln::k210

@@ -80,9 +80,10 @@ Status Check(const Graph& graph, const TargetSettings& settings) {
 }  // namespace
 
 StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
-  Profile profile{.firmware = &AllFirmware().front(), .allows_v3 = settings.format != v4::kFormatName};
+  Profile profile{.firmware = &AllFirmware().front(), .readers = AllFirmware(), .allows_v3 = settings.format != v4::kFormatName};
   if (const auto name = settings.options.find("firmware"); name != settings.options.end()) {
     KILN_ASSIGN_OR_RETURN(profile.firmware, FindFirmware(name->second));
+    profile.readers = {profile.firmware, 1};
   }
   profile.budget = profile.firmware->budget;
   if (const auto budget = settings.options.find("ram-budget"); budget != settings.options.end()) {
@@ -110,6 +111,16 @@ Status Profile::OverBudget(std::string_view purpose, int64_t bytes) const {
 
 bool WritesOnlyV3(const TargetSettings& settings) { return !Profile::Of(settings).value_or(Profile{}).allows_v4; }
 bool WritesOnlyV4(const TargetSettings& settings) { return !Profile::Of(settings).value_or(Profile{}).allows_v3; }
+bool WritesV3ForMaixPy(const TargetSettings& settings) {
+  return WritesOnlyV3(settings) && Profile::Of(settings).value_or(Profile{}).Any(&Firmware::is_maixpy);
+}
+
+bool FeedsOnlyImagesAsBytes(const TargetSettings& settings) {
+  const Profile profile = Profile::Of(settings).value_or(Profile{});
+  if (settings.options.contains("quantize-input") || !profile.Any(&Firmware::is_maixpy)) return false;
+  // v3 takes floats only by a detour, which is not made unless MaixPy is named.
+  return profile.allows_v4 || profile.firmware->is_maixpy;
+}
 
 Pass CheckAgainstFirmware(const TargetSettings& settings) {
   return {"k210-check-firmware", [&settings](Graph& graph) { return Check(graph, settings); }};

@@ -1,6 +1,8 @@
 // What the user's choice of firmware and format allows.
 #pragma once
 
+#include <algorithm>
+
 #include "kiln/ir/target.h"
 #include "runtime/k210/firmware.h"
 
@@ -15,7 +17,12 @@ struct Profile {
   /// The error for a model that needs `bytes` for `purpose`, such as "its weights".
   Status OverBudget(std::string_view purpose, int64_t bytes) const;
 
+  /// Whether any of `readers` has a property.
+  bool Any(bool Firmware::* property) const { return std::ranges::any_of(readers, property); }
+
   const Firmware* firmware = nullptr;
+  /// Those on which the file must be right if they load it: the one that was named, or else all.
+  std::span<const Firmware> readers;
   /// For the file and its working memory.
   int64_t budget = 0;
   bool allows_v3 = true, allows_v4 = true;
@@ -23,9 +30,13 @@ struct Profile {
   std::string way_to_v4;
 };
 
-/// These two give the defaults for settings that Profile::Of refuses, which the first pass reports.
+/// These three give the defaults for settings that Profile::Of refuses, which the first pass reports.
 bool WritesOnlyV3(const TargetSettings& settings);
 bool WritesOnlyV4(const TargetSettings& settings);
+bool WritesV3ForMaixPy(const TargetSettings& settings);
+
+/// Whether an input that is not an image must be floats, which is all that MaixPy could feed it.
+bool FeedsOnlyImagesAsBytes(const TargetSettings& settings);
 
 /// Refuses, before calibration, a model that is sure to need what its format lacks.
 Pass CheckAgainstFirmware(const TargetSettings& settings);

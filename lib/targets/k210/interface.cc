@@ -1,5 +1,6 @@
 #include "kiln/base/text.h"
 #include "targets/k210/cpu.h"
+#include "targets/k210/firmware.h"
 
 namespace kiln::k210 {
 namespace {
@@ -83,6 +84,23 @@ Status TakeQuantized(Graph& graph, Node& input) {
   return OkStatus();
 }
 
+// input => quantize(input), with the input in floats.
+Status TakeFloats(Graph& graph, Node& input) {
+  const TensorType stored = input.result()->type();
+  const std::vector<Use> uses = input.result()->CopyUses();
+  KILN_RETURN_IF_ERROR(graph.RedefineInput(input, {{DType::kFloat32, stored.shape}, NodeRef<Input>(input)->layout}));
+  KILN_ASSIGN_OR_RETURN(Value* bytes, graph.Add(Convert{stored.dtype}, {input.result()}, input.name));
+  bytes->producer().device = kCpu.name;
+  KILN_RETURN_IF_ERROR(
+      graph.SetEncoding(bytes, stored.dtype, stored.quantization.value_or(Quantization::PerTensor(1, 0))));
+  if (!stored.quantization) {
+    KILN_ASSIGN_OR_RETURN(bytes, graph.Add(Reinterpret{stored}, {bytes}, input.name));
+    bytes->producer().device = kCpu.name;
+  }
+  for (const Use use : uses) graph.SetInput(use, bytes);
+  return OkStatus();
+}
+
 }  // namespace
 
 Pass UseFirmwareInterface() { return {"k210-firmware-interface", Apply}; }
@@ -98,6 +116,16 @@ Pass UseUnsignedBytes() {
 Pass TakeQuantizedInputs() {
   return {"k210-take-quantized-inputs", [](Graph& graph) -> Status {
             for (Node* input : graph.inputs()) KILN_RETURN_IF_ERROR(TakeQuantized(graph, *input));
+            return OkStatus();
+          }};
+}
+
+Pass TakeFloatsUnlessImages() {
+  return {"k210-take-floats", [](Graph& graph) -> Status {
+            for (Node* input : graph.inputs()) {
+              const TensorType& type = input->result()->type();
+              if (type.dtype == DType::kUInt8 && !IsImage(type.shape)) KILN_RETURN_IF_ERROR(TakeFloats(graph, *input));
+            }
             return OkStatus();
           }};
 }

@@ -17,6 +17,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
     passes.Add(UseUnsignedBytes());
     // The v3 runtime can feed the KPU only bytes.
     if (WritesOnlyV3(settings) || settings.options.contains("quantize-input")) passes.Add(TakeQuantizedInputs());
+    if (FeedsOnlyImagesAsBytes(settings)) passes.Add(TakeFloatsUnlessImages());
     AddKpuPasses(stage, settings, passes);
     passes.Add(LegalizeForCpu(settings));
   }

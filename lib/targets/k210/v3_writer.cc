@@ -78,7 +78,10 @@ Status AppendKpuLayer(const Body& body, Bytes& file) {
 
 class V3Writer {
  public:
-  V3Writer(Plan& plan, bool only_ordinary) : plan_(plan), only_ordinary_(only_ordinary) {}
+  V3Writer(Plan& plan, const Profile& profile)
+      : plan_(plan),
+        only_ordinary_(profile.allows_v4),
+        spells_out_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)) {}
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
@@ -292,6 +295,20 @@ class V3Writer {
     return OkStatus();
   }
 
+  // A clamp out of layers that have none, since quantising saturates. It takes the base-256 digits of how far each value
+  // lies past `bound` in `direction`, from 2^32 down to 2^-24, and moves the value back by each. The rest stay exact.
+  void EmitBound(const Buffer& values, float bound, float direction) {
+    const uint32_t count = Word(values.bytes / 4);
+    const uint32_t digits = At(AddMainMemory(plan_, count));
+    const uint32_t moves = At(AddMainMemory(plan_, values.bytes));
+    for (int exponent = 24; exponent >= -24; exponent -= 8) {
+      const float unit = std::ldexp(direction, exponent);
+      Emit(LayerType::kQuantize, v3::VectorArgs{At(values), digits, count}, v3::Affine{unit, bound + unit / 2});
+      Emit(LayerType::kDequantize, v3::VectorArgs{digits, moves, count}, v3::Affine{-unit, 0});
+      Emit(LayerType::kAdd, v3::AddArgs{At(values), moves, At(values), count});
+    }
+  }
+
   Status SpellDense(StepReader& reader) {
     using Activation = v3::FullyConnectedArgs::Activation;
     const auto [each, batches] = reader.Read<MatMulArgs>();
@@ -312,11 +329,13 @@ class V3Writer {
       Bytes& body =
           Emit(LayerType::kFullyConnected, v3::FullyConnectedArgs{At(step.inputs[0]) + Word(4 * row * each.depth),
                                                                   At(step.outputs[0]) + Word(4 * row * each.columns),
-                                                                  Word(each.depth), Word(each.columns), activation});
+                                                                  Word(each.depth), Word(each.columns), spells_out_relu_ ? Activation::kNone : activation});
       AppendBytes(body, by_output.bytes());
       AppendBytes(body, reader.arguments.rest());
       if (cpu_run_ > v3::kLongestCpuRun) break;
     }
+    if (spells_out_relu_ && activation != Activation::kNone) EmitBound(step.outputs[0], 0, -1);
+    if (spells_out_relu_ && activation == Activation::kRelu6) EmitBound(step.outputs[0], 6, 1);
     return OkStatus();
   }
 
@@ -424,7 +443,7 @@ class V3Writer {
   }
 
   Plan& plan_;
-  bool only_ordinary_;
+  bool only_ordinary_, spells_out_relu_;
   size_t step_ = 0;
   std::vector<Body> bodies_;
   int64_t weight_bytes_ = 0;
@@ -434,9 +453,10 @@ class V3Writer {
 
 }  // namespace
 
-StatusOr<Written> WriteV3(Plan& plan, const Firmware& firmware, bool only_ordinary) {
-  KILN_RETURN_IF_ERROR(LeadInForV3(plan, firmware, only_ordinary));
-  return V3Writer(plan, only_ordinary).Run();
+StatusOr<Written> WriteV3(Plan& plan, const Profile& profile) {
+  KILN_RETURN_IF_ERROR(LeadInForV3(plan, profile));
+  if (!profile.allows_v4 && profile.Any(&Firmware::is_maixpy)) KILN_RETURN_IF_ERROR(ShowYoloGrid(plan));
+  return V3Writer(plan, profile).Run();
 }
 
 }  // namespace kiln::k210

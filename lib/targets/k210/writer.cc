@@ -21,9 +21,12 @@ void Estimate(const Kmodel& model, std::span<const size_t> owners, std::vector<S
 // Reads the file back as the simulator will, so that nothing is written that the firmware or a board would fail on.
 StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, bool strip) {
   KILN_ASSIGN_OR_RETURN(Kmodel model, DecodeKmodel(written.file));
-  if (const std::optional<std::string> objection = profile.firmware->Objection(model)) {
-    return Unsupported("firmware %s %s, which the model needs; choose another --firmware", profile.firmware->name,
-                       *objection);
+  if (const std::optional<std::string> objection = profile.firmware->Objection(model, info)) {
+    return Unsupported("firmware %s %s; choose another --firmware", profile.firmware->name, *objection);
+  }
+  for (const Firmware& reader : profile.readers) {
+    const std::optional<std::string> fault = reader.V3Fault(model, info);
+    if (fault && profile.allows_v4) return Unsupported("firmware %s %s", reader.name, *fault);
   }
   if (const std::vector<std::string> hazards = FindHazards(model, info.inputs); !hazards.empty()) {
     return InternalError("the kmodel would fail on a board: %s", Join(hazards, "; "));
@@ -50,7 +53,7 @@ StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, b
                   fits_stripped ? " (it would fit with --strip)" : ""),
         model.ram_bytes());
   }
-  info.firmware = SuitableFirmware(model);
+  info.firmware = SuitableFirmware(model, info);
   AppendBytes(written.file, trailer);
   return std::move(written.file);
 }
@@ -59,7 +62,7 @@ StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, b
 StatusOr<Bytes> TryV3(Plan& plan, const Profile& profile, bool strip) {
   Plan trial = plan;
   if (profile.allows_v4) trial.info.notes.emplace_back("written as kmodel v3, which leaves the KPU fastest");
-  KILN_ASSIGN_OR_RETURN(Written written, WriteV3(trial, *profile.firmware, profile.allows_v4));
+  KILN_ASSIGN_OR_RETURN(Written written, WriteV3(trial, profile));
   KILN_ASSIGN_OR_RETURN(Bytes file, Finish(std::move(written), trial.info, profile, strip));
   plan = std::move(trial);
   return file;

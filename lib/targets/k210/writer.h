@@ -67,11 +67,15 @@ Buffer AddMainMemory(Plan& plan, int64_t bytes);
 /// steps that move each to its place.
 void StageInputs(Plan& plan);
 
-/// `only_ordinary` refuses what the vendor's own v3 models never do, for when v4 can be written instead.
-StatusOr<Written> WriteV3(Plan& plan, const Firmware& firmware, bool only_ordinary);
+/// If the profile allows v4, this refuses what the vendor's own v3 models never do.
+StatusOr<Written> WriteV3(Plan& plan, const Profile& profile);
 StatusOr<Written> WriteV4(Plan& plan);
 
 /// Makes the first step one that the v3 runtime can feed.
-Status LeadInForV3(Plan& plan, const Firmware& firmware, bool only_ordinary);
+Status LeadInForV3(Plan& plan, const Profile& profile);
+
+/// MaixPy's `run_yolo2` takes its grid from the registers of a v3 file's last KPU layer. If that layer has another shape
+/// than the output, this adds one that has it, and whose result nothing reads.
+Status ShowYoloGrid(Plan& plan);
 
 }  // namespace kiln::k210

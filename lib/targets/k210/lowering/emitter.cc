@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "targets/k210/firmware.h"
 #include "targets/k210/lowering/ops.h"
 
 namespace kiln::k210::lowering {
@@ -62,6 +63,9 @@ bool IsSource(const Sequence& sequence, const Value* value) {
 }
 
 }  // namespace
+
+Emitter::Emitter(Graph& graph, const TargetSettings& settings)
+    : graph_(graph), sequence_(settings.weight_bits / 8), writes_v3_for_maixpy_(WritesV3ForMaixPy(settings)) {}
 
 StatusOr<Value*> Emitter::OnKpu(Op op, std::span<Value* const> inputs) {
   KILN_ASSIGN_OR_RETURN(Value* value, graph_.Add(std::move(op), inputs, name_));
@@ -135,10 +139,10 @@ StatusOr<Map> Emitter::Upload(Value* value) {
   return map;
 }
 
-StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type) {
+StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type, int64_t most_rows) {
   std::vector<Value*> bands;
-  for (int64_t top = 0; top < map.extents[0].size; top += kMaxHeight) {
-    const int64_t rows = std::min(kMaxHeight, map.extents[0].size - top);
+  for (int64_t top = 0; top < map.extents[0].size; top += most_rows) {
+    const int64_t rows = std::min(most_rows, map.extents[0].size - top);
     KILN_ASSIGN_OR_RETURN(Map band, Pick(sequence_, map, {Sweep{rows, top}, Sweep{map.extents[1].size}}));
     KILN_ASSIGN_OR_RETURN(bands.emplace_back(),
                           Download(WithHeight(sequence_, std::move(band), std::max(rows, kMinSide)), type));
@@ -158,7 +162,14 @@ StatusOr<Value*> Emitter::DownloadInParts(const Map& map, const TensorType& type
 }
 
 StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
-  if (map.canvas.size[0] > kMaxHeight) return DownloadInBands(map, type);
+  // MaixPy may lose a layer's last byte, which then has to lie in a spare row.
+  const auto [height, width] = map.canvas.size;
+  const bool guards_end = writes_v3_for_maixpy_ && MaixPyDropsLastByte(width);
+  const bool needs_row = guards_end && map.extents[0].begin + map.extents[0].size == height &&
+                         map.extents[1].begin + map.extents[1].size == width;
+  if (height + (needs_row ? 1 : 0) > kMaxHeight) return DownloadInBands(map, type, kMaxHeight - (guards_end ? 1 : 0));
+  if (needs_row) map = WithHeight(sequence_, std::move(map), height + 1);
+
   std::optional<std::vector<Run>> runs = AsWholeLayers(sequence_, map.canvas);
   // Copies that put the channels in order leave one at a time, so that they need little room.
   const int64_t line_bytes = map.canvas.Shape(1).ram_bytes();

@@ -10,7 +10,7 @@ inline constexpr int64_t kDownloadBytes = kMaxHeight * kMaxWidth;
 
 class Emitter {
  public:
-  Emitter(Graph& graph, int64_t weight_bytes) : graph_(graph), sequence_(weight_bytes) {}
+  Emitter(Graph& graph, const TargetSettings& settings);
 
   Sequence& sequence() { return sequence_; }
   /// New nodes are named after this one.
@@ -36,11 +36,12 @@ class Emitter {
  private:
   StatusOr<Value*> OnKpu(Op op, std::span<Value* const> inputs);
   StatusOr<Value*> Emit(const Block& block, int64_t macs);
-  StatusOr<Value*> DownloadInBands(const Map& map, const TensorType& type);
+  StatusOr<Value*> DownloadInBands(const Map& map, const TensorType& type, int64_t most_rows);
   StatusOr<Value*> DownloadInParts(const Map& map, const TensorType& type, int64_t channels);
 
   Graph& graph_;
   Sequence sequence_;
+  bool writes_v3_for_maixpy_;
   std::vector<Value*> values_;  // Of the blocks that are committed.
   std::string name_;
 };

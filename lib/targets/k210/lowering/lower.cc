@@ -49,7 +49,7 @@ std::optional<Slice> SplitOffStride(Operation& operation) {
 
 class Lowering {
  public:
-  Lowering(Graph& graph, int64_t weight_bytes) : graph_(graph), emitter_(graph, weight_bytes) {}
+  Lowering(Graph& graph, const TargetSettings& settings) : graph_(graph), emitter_(graph, settings) {}
 
   Status Run() {
     TakeConversions(graph_);
@@ -235,8 +235,7 @@ class Lowering {
 }  // namespace
 
 Pass LowerToKpu(const TargetSettings& settings) {
-  return {"k210-lower-to-kpu",
-          [bytes = settings.weight_bits / 8](Graph& graph) { return Lowering(graph, bytes).Run(); }};
+  return {"k210-lower-to-kpu", [&settings](Graph& graph) { return Lowering(graph, settings).Run(); }};
 }
 
 }  // namespace kiln::k210::lowering
