@@ -18,6 +18,7 @@ include(cmake/Layers.cmake)
 include(cmake/AddModel.cmake)
 kiln_find_dependencies(REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_path(KILN_UTF8_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 # A parent project, or pip, builds only what it asks for.
 set(on_demand EXCLUDE_FROM_ALL)

@@ -11,7 +11,8 @@ kiln_add_layer(passes USES ir)
 kiln_add_layer(quantize USES ir OPTIMIZE -O3)
 kiln_add_layer(schedule USES ir)
 kiln_add_layer(pipeline USES ir OPTIMIZE -O1)
-kiln_add_layer(data USES base LINKS JPEG::JPEG PNG::PNG)
+kiln_add_layer(data USES base LINKS JPEG::JPEG PNG::PNG kiln_webp)
+target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 add_subdirectory(kernels)
 kiln_add_layer(runtime USES base kernels OPTIMIZE ${vectorized} FOR_SIZE
   kiln_program.cc program.cc

@@ -60,6 +60,7 @@ def compile_options(folder: Path, data: Path, calibration: Path | None) -> list[
     if facts["inputs"][0]["dtype"] != "float32":
         return options
     samples = next((path for word, path in CALIBRATION.items() if word in folder.name), "imagenet/calib")
+    options += ["--max-error", "1000"]  # As in nncase's files, no layer stays in float for accuracy's sake.
     return [*options, "--calibration", str(calibration if calibration and "mean" in preprocessing else data / samples)]
 
 

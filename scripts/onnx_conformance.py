@@ -23,8 +23,8 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
 # Kiln holds these as float32, and says so.
-HELD_AS_FLOAT32 = {"float16", "bfloat16", "float64"}
-NATIVE = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool"}
+HELD_AS_FLOAT32 = {"float16", "bfloat16"}
+NATIVE = {"float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"}
 VERDICTS = ["passed", "refused", "disputed", "wrong"]
 NAMES_ITS_SUBJECT = re.compile(r"(node|input) '")
 

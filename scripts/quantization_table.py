@@ -54,7 +54,9 @@ class Bench:
         """Gives the seconds that it took."""
         start = time.perf_counter()
         calibration = ["--calibration", str(model.samples("calib"))]
-        self.run("compile", model.file, *model.preprocessing(), *calibration, *options, "-o", self.network)
+        # The table is of the methods alone, so no loss is repaired or refused.
+        accepting = [*options, "--max-error", "1000"]
+        self.run("compile", model.file, *model.preprocessing(), *calibration, *accepting, "-o", self.network)
         return time.perf_counter() - start
 
     def evaluate(self, model: Model, samples: Path) -> dict[str, Any]:

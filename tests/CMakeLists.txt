@@ -8,7 +8,7 @@ target_include_directories(kiln_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib)
 target_include_directories(kiln_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/lib/import)
 target_link_libraries(kiln_tests PRIVATE
   kiln::compiler kiln::shared Catch2::Catch2WithMain
-  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite PNG::PNG JPEG::JPEG ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite PNG::PNG JPEG::JPEG kiln_webp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # The time goes into the library, so optimising the tests themselves would only slow the build.
 target_compile_options(kiln_tests PRIVATE -O0)
 target_compile_definitions(kiln_tests PRIVATE

@@ -14,7 +14,7 @@ add_executable(kiln::command ALIAS kiln_command)
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln EXPORT_NAME command)
 target_link_libraries(kiln_command PRIVATE kiln::cli)
 
-add_executable(kiln_ncc ncc/main.cc ncc/commands.cc ncc/samples.cc)
+add_executable(kiln_ncc ncc/main.cc ncc/compile.cc ncc/infer.cc ncc/samples.cc)
 set_target_properties(kiln_ncc PROPERTIES OUTPUT_NAME ncc EXPORT_NAME ncc)
 target_link_libraries(kiln_ncc PRIVATE kiln::cli CLI11::CLI11)
 

@@ -19,12 +19,11 @@ struct Arguments {
   std::vector<std::string> data_sets;
   std::string reference;
   std::vector<std::string> reports;
-  std::string config;
   std::string labels;
   std::string draw;
   LoadOptions load;
   std::vector<std::string> settings;
-  int64_t label_offset = 0;
+  std::optional<int64_t> label_offset;
   std::optional<double> threshold_db;
   uint64_t seed = 1;
   size_t graphs = 200;
@@ -49,8 +48,8 @@ Status CheckCommand(const Arguments& arguments);
 Status BenchCommand(const Arguments& arguments);
 
 /// The file as a program. A source model is compiled first, by default for the CPU. So is a stage file if there are
-/// options; without any it runs as it is, on the reference evaluator.
-StatusOr<Program> OpenProgram(const Arguments& arguments);
+/// options; without any it runs as it is, on the reference evaluator. `sources` is given the files that were read.
+StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::string>* sources = nullptr);
 
 /// Makes a source model take pictures as `other` does, where the options do not say how.
 void AdoptPreprocessing(const NetInfo& other, CompileOptions& options);

@@ -62,6 +62,10 @@ StatusOr<Program> Open(Arguments arguments, const std::string& file, const NetIn
 StatusOr<std::vector<Tensor>> ReadSample(const Arguments& arguments, const std::string& file, const Program& program) {
   KILN_ASSIGN_OR_RETURN(const Dataset dataset,
                         WithContext(Dataset::Open(arguments.inputs, program.info().inputs), "for " + Printable(file)));
+  if (file == arguments.file && dataset.is_folder()) {
+    NoteSkipped(dataset.skipped());
+    absl::FPrintF(stderr, "note: comparing on %s, the first of %d\n", Printable(dataset.FileOf(0, 0)), dataset.size());
+  }
   return WithContext(dataset.Get(0), "for " + Printable(file));
 }
 

@@ -46,20 +46,17 @@ bool IsHtml(const std::string& name) {
   return absl::EndsWithIgnoreCase(name, ".html") || absl::EndsWithIgnoreCase(name, ".htm");
 }
 
-// No file that is written may be another of them, or one that was read.
+// No file that is written may be another of them.
 Status CheckDestinations(const Arguments& arguments, std::vector<std::string> written) {
   const auto same = [](const std::string& a, const std::string& b) {
     namespace fs = std::filesystem;
     std::error_code missing;
-    return !b.empty() && (fs::equivalent(a, b, missing) ||
-                          fs::absolute(a, missing).lexically_normal() == fs::absolute(b, missing).lexically_normal());
+    return fs::equivalent(a, b, missing) || fs::weakly_canonical(fs::absolute(a, missing), missing) ==
+                                                fs::weakly_canonical(fs::absolute(b, missing), missing);
   };
   written.insert(written.end(), arguments.reports.begin(), arguments.reports.end());
   for (size_t i = 0; i < written.size(); ++i) {
-    for (const auto& [role, path] : {std::pair{"model", arguments.file}, {"config", arguments.config}}) {
-      if (same(written[i], path))
-        return BadUsage("the output would replace the %s, %s; choose another name", role, Quoted(path));
-    }
+    KILN_RETURN_IF_ERROR(CheckNotAnInput(written[i], {&arguments.file, 1}));  // Before the time is spent.
     for (size_t j = 0; j < i; ++j) {
       if (same(written[i], written[j]))
         return BadUsage("two files would be written to %s; choose another name", Quoted(written[i]));
@@ -92,20 +89,23 @@ std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
   return array.ok() ? std::optional(*array) : std::nullopt;
 }
 
-StatusOr<Program> CompileToRun(const Arguments& arguments) {
+StatusOr<Program> CompileToRun(const Arguments& arguments, std::vector<std::string>* sources) {
   CompileHooks hooks = StderrHooks(false);
   if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
+  if (sources != nullptr) *sources = artifact.sources;
   return Program::Load(artifact.bytes, arguments.load);
 }
 
 }  // namespace
 
-StatusOr<Program> OpenProgram(const Arguments& arguments) {
+StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::string>* sources) {
+  if (sources != nullptr) *sources = {arguments.file};
   KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.file));
   if (Program::Recognizes(file)) {
     KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file, arguments.load), Printable(arguments.file)));
-    if (arguments.has_options && program.info().stage != Name(Stage::kGenerated)) return CompileToRun(arguments);
+    if (arguments.has_options && program.info().stage != Name(Stage::kGenerated))
+      return CompileToRun(arguments, sources);
     if (arguments.has_options)
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
     for (const std::string& note : program.info().notes) {
@@ -113,7 +113,7 @@ StatusOr<Program> OpenProgram(const Arguments& arguments) {
     }
     return program;
   }
-  return CompileToRun(arguments);
+  return CompileToRun(arguments, sources);
 }
 
 void AdoptPreprocessing(const NetInfo& other, CompileOptions& options) {

@@ -126,7 +126,8 @@ void PrintLoss(const QuantizationLoss& lost, const NetInfo& info) {
   std::vector<Row> rows;
   for (const auto& [name, cosine, error, loss, agreement] : lost.outputs) {
     const std::string top = agreement ? Formatted("agreement %.1f%%, ", 100 * *agreement) : "";
-    rows.push_back({"output", Printable(name), Formatted("loss %.4f, %scosine %.4f, error %.4f", loss, top, cosine, error)});
+    rows.push_back(
+        {"output", Printable(name), Formatted("loss %.4f, %scosine %.4f, error %.4f", loss, top, cosine, error)});
   }
   if (const auto& boxes = lost.boxes) {
     rows.push_back({"boxes", Formatted("%d confident", boxes->expected),
@@ -188,12 +189,18 @@ void PrintNetInfo(const NetInfo& info) {
     rows.push_back({"memory", Printable(memory.space), FormatBytes(memory.bytes) + bound});
   }
   if (HasEstimates(info.steps)) rows.push_back({"time", "estimated", DescribeTime(info.steps)});
+  if (info.format == "kmodel-v3")
+    rows.push_back({"time", "assumes", "output DMA, which MaixPy uses only if a script passes dma=1"});
   if (!info.firmware.empty()) rows.push_back({"firmware", "runs on and fits", Printable(Join(info.firmware, ", "))});
   for (const Tag& tag : info.tags) rows.push_back({"tag", Printable(tag.name), Printable(tag.consequence)});
   PrintTable(rows);
   if (!info.notes.empty()) absl::PrintF("\n");
   for (const std::string& note : info.notes) absl::PrintF("%s\n", Printable(note));
   if (info.quantization) PrintLoss(*info.quantization, info);
+}
+
+void NoteSkipped(size_t count) {
+  if (count > 0) absl::FPrintF(stderr, "note: skipped %d files that are not samples\n", count);
 }
 
 void PrintDiagnostic(const Diagnostic& diagnostic) {

@@ -20,6 +20,9 @@ void PrintNetInfo(const NetInfo& info);
 /// To stderr.
 void PrintDiagnostic(const Diagnostic& diagnostic);
 
+/// Says on stderr how many files of a folder were passed over, if any were.
+void NoteSkipped(size_t count);
+
 /// "812 B", "48.0 KiB" or "1.6 MiB".
 std::string FormatBytes(int64_t bytes);
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
+#include "console.h"
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
@@ -91,7 +92,8 @@ StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const Subj
         "%s is not a classifier, whose one output is a vector of scores; give --reference, and no labels",
         Printable(subject.file));
   }
-  StatusOr<std::vector<int64_t>> labels = subject.dataset.Labels(arguments.labels);
+  StatusOr<std::vector<int64_t>> labels =
+      subject.dataset.Labels(arguments.labels, ClassScores{outputs[0].type.element_count(), arguments.label_offset});
   return labels.ok() || !optional ? labels : std::vector<int64_t>();
 }
 
@@ -113,7 +115,8 @@ StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::opti
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, subject.Run(sample));
     if (!labels.empty()) {
       const std::vector<int64_t> top = TopIndices(outputs[0].values<float>(), 5);
-      const auto hit = std::ranges::find(top, labels[sample], [&](int64_t i) { return i - arguments.label_offset; });
+      const auto hit =
+          std::ranges::find(top, labels[sample], [&](int64_t i) { return i - arguments.label_offset.value_or(0); });
       among_five += hit != top.end() ? 1 : 0;
       first += hit != top.end() && hit == top.begin() ? 1 : 0;
     }
@@ -164,9 +167,7 @@ void PrintText(const Subject& subject, const Scores& scores) {
 
 Status EvalCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(Subject subject, OpenSubject(arguments));
-  if (const size_t skipped = subject.dataset.skipped(); skipped > 0) {
-    absl::FPrintF(stderr, "note: skipped %d files that are not samples\n", skipped);
-  }
+  NoteSkipped(subject.dataset.skipped());
   std::optional<Subject> reference;
   if (!arguments.reference.empty()) {
     KILN_ASSIGN_OR_RETURN(reference, OpenReference(arguments, subject));

@@ -143,7 +143,6 @@ class CommandLine {
       for (const std::string& value : option->results()) {
         KILN_RETURN_IF_ERROR(arguments_.options.Set(info.key, value));
         arguments_.has_options = true;
-        if (info.key == "config") arguments_.config = value;
       }
     }
     KILN_RETURN_IF_ERROR(commands_.at(&app)(arguments_));

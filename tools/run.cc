@@ -1,7 +1,6 @@
 // kiln run.
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <numeric>
 
 #include <absl/strings/numbers.h>
@@ -9,13 +8,14 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
+#include "console.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/detections.h"
 #include "kiln/data/image_file.h"
-#include "kiln/data/npy.h"
 #include "kiln/driver/caller_steps.h"
+#include "result_folder.h"
 
 namespace kiln::cli {
 namespace {
@@ -34,26 +34,6 @@ void PrintSummary(const TensorInfo& info, const Tensor& output) {
     const double mean = std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
     absl::PrintF(": min %g, max %g, mean %g\n", min, max, mean);
   }
-}
-
-// Several samples take the place of a batch of 1, or else get an axis of their own.
-Shape Stacked(Shape shape, int64_t samples) {
-  if (samples == 1) return shape;
-  if (shape.empty() || shape[0] != 1) shape.insert(shape.begin(), 1);
-  shape[0] = samples;
-  return shape;
-}
-
-Status WriteOutputs(const std::string& directory, const std::vector<TensorInfo>& infos, const std::vector<Bytes>& data,
-                    int64_t samples) {
-  std::error_code reported_by_write;
-  std::filesystem::create_directories(directory, reported_by_write);
-  for (size_t i = 0; i < infos.size(); ++i) {
-    KILN_ASSIGN_OR_RETURN(const Tensor output,
-                          Tensor::FromBytes({infos[i].type.dtype, Stacked(infos[i].type.shape, samples)}, data[i]));
-    KILN_RETURN_IF_ERROR(WriteFile(Formatted("%s/output_%d.npy", directory, i), ToNpy(output)));
-  }
-  return OkStatus();
 }
 
 // NAME=V[,V...]. One value serves for every element.
@@ -117,12 +97,16 @@ nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::v
   return {{"outputs", list}};
 }
 
-void PrintLine(const nlohmann::ordered_json& json) {
+// `file` is empty unless the sample is one of a folder's.
+void PrintLine(const std::string& file, const nlohmann::ordered_json& results) {
+  auto json = nlohmann::ordered_json::object();
+  if (!file.empty()) json["file"] = file;
+  json.update(results);
   absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
-Status ShowDetections(const Arguments& arguments, const NetInfo& info, const std::string& path, const Tensor& input,
-                      const std::vector<Tensor>& outputs) {
+Status ShowDetections(const Arguments& arguments, const NetInfo& info, const std::string& path, const std::string& name,
+                      const Tensor& input, const std::vector<Tensor>& outputs) {
   KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(info, outputs));
   const StatusOr<Image> picture = PictureOf(path, info.inputs[0], input);
   if (picture.ok()) detections.MapToPicture(info.inputs[0], picture->width, picture->height);
@@ -130,7 +114,7 @@ Status ShowDetections(const Arguments& arguments, const NetInfo& info, const std
     absl::FPrintF(stderr, "warning: more cells passed the threshold than --capacity allows; the best were kept\n");
   }
   if (arguments.json) {
-    PrintLine(ToJson(detections));
+    PrintLine(name, ToJson(detections));
   } else {
     PrintDetections(detections);
   }
@@ -155,11 +139,15 @@ std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count) {
 }
 
 Status RunCommand(const Arguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(const Program network, OpenProgram(arguments));
+  std::vector<std::string> sources;
+  KILN_ASSIGN_OR_RETURN(const Program network, OpenProgram(arguments, &sources));
   KILN_ASSIGN_OR_RETURN(const Program program, WithCallerSteps(network));
   NetInfo info = program.info();
   for (const std::string& setting : arguments.settings) KILN_RETURN_IF_ERROR(ApplySetting(setting, info.inputs));
   KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(arguments.inputs, info.inputs));
+  NoteSkipped(dataset.skipped());
+  std::ranges::copy(dataset.Files(), std::back_inserter(sources));
+  KILN_RETURN_IF_ERROR(CheckNotAnInput(arguments.draw, sources));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
   const size_t samples = dataset.size();
   const bool detects = Detections::AreGivenBy(info);
@@ -167,27 +155,28 @@ Status RunCommand(const Arguments& arguments) {
     return BadUsage("--draw needs one picture, and a network that was compiled with --detect and a box decoding");
   }
 
-  std::vector<Bytes> collected(info.outputs.size());
+  ResultFolder results(info.outputs);
   for (size_t sample = 0; sample < samples; ++sample) {
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, dataset.Get(sample));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
                           WithContext(session.Run(inputs), Printable(arguments.file)));
+    const std::string name = dataset.is_folder() ? dataset.FileOf(sample, 0) : "";
     if (!arguments.output.empty()) {
-      for (size_t i = 0; i < outputs.size(); ++i) AppendBytes(collected[i], outputs[i].bytes());
+      results.Add(name, outputs);
       if (arguments.draw.empty() && !arguments.json) continue;
     }
-    if (samples > 1 && !arguments.json) absl::PrintF("sample %d\n", sample);
+    if ((samples > 1 || !name.empty()) && !arguments.json) {
+      absl::PrintF("sample %d%s\n", sample, name.empty() ? "" : ": " + Printable(name));
+    }
     if (detects) {
-      KILN_RETURN_IF_ERROR(ShowDetections(arguments, info, dataset.FileOf(sample, 0), inputs[0], outputs));
+      KILN_RETURN_IF_ERROR(ShowDetections(arguments, info, dataset.FileOf(sample, 0), name, inputs[0], outputs));
     } else if (arguments.json) {
-      PrintLine(ToJson(info.outputs, outputs));
+      PrintLine(name, ToJson(info.outputs, outputs));
     } else {
       for (size_t i = 0; i < outputs.size(); ++i) PrintSummary(info.outputs[i], outputs[i]);
     }
   }
-  return arguments.output.empty()
-             ? OkStatus()
-             : WriteOutputs(arguments.output, info.outputs, collected, static_cast<int64_t>(samples));
+  return arguments.output.empty() ? OkStatus() : results.Write(arguments.output, sources);
 }
 
 }  // namespace kiln::cli

@@ -3,8 +3,10 @@ package kiln
 /*
 #include <kiln.h>
 
-kiln_error* go_kiln_compile(const char* path, const void* model, size_t size, const kiln_options* options,
+kiln_error* go_kiln_compile(const char* path, const char* model, size_t size, const kiln_options* options,
                             uintptr_t job, _Bool has_samples, size_t sample_count, kiln_artifact** out_artifact);
+kiln_error* go_kiln_sample_add(kiln_sample* sample, kiln_dtype dtype, const int64_t* shape, size_t rank,
+                               const char* data, size_t size);
 */
 import "C"
 
@@ -84,7 +86,7 @@ func (j *job) run(path *C.char, model []byte) (*Artifact, error) {
 	id := cgo.NewHandle(j)
 	defer id.Delete()
 	var artifact *C.kiln_artifact
-	err := check(C.go_kiln_compile(path, first(model), C.size_t(len(model)), options, C.uintptr_t(id),
+	err := check(C.go_kiln_compile(path, (*C.char)(first(model)), C.size_t(len(model)), options, C.uintptr_t(id),
 		j.Sample != nil, C.size_t(j.SampleCount), &artifact))
 	if j.panicked != nil {
 		C.kiln_artifact_destroy(artifact)
@@ -149,7 +151,7 @@ func kilnReadSample(id C.uintptr_t, index C.size_t, sample *C.kiln_sample) C.int
 			var m memory
 			if m, err = memoryOf(tensors[i].Values); err == nil {
 				shape, rank := (*C.int64_t)(first(tensors[i].Shape)), C.size_t(len(tensors[i].Shape))
-				err = check(C.kiln_sample_add(sample, C.kiln_dtype(m.dtype), shape, rank, m.data, m.size))
+				err = check(C.go_kiln_sample_add(sample, C.kiln_dtype(m.dtype), shape, rank, (*C.char)(m.data), m.size))
 			}
 		}
 		return err

@@ -161,3 +161,26 @@ func TestACompileStopsWithItsContextAndOnAPanic(t *testing.T) {
 	}()
 	kiln.CompileFile(background, model, kiln.Config{OnProgress: func(string, float64) { panic("mine") }})
 }
+
+func TestSlicesMayLieBesidePointers(t *testing.T) {
+	name := strings.Repeat("a", 2)
+	holder := &struct {
+		name   *string
+		values [8][28 * 28]float32
+		file   [1 << 18]byte
+	}{name: &name}
+	for i := range holder.values {
+		for j := range holder.values[i] {
+			holder.values[i][j] = float32((i+1)*j%29) / 29
+		}
+	}
+	lend := func(file []byte) []byte { return holder.file[:copy(holder.file[:], file)] }
+	artifact := must(kiln.Compile(background, lend(must(os.ReadFile(model))), kiln.Config{
+		SampleCount: len(holder.values),
+		Sample: func(index int) ([]kiln.Tensor, error) {
+			return []kiln.Tensor{{Shape: []int64{1, 1, 28, 28}, Values: holder.values[index][:]}}, nil
+		}}))
+	if inputs := must(kiln.Load(lend(must(artifact.Bytes())))).Inputs(); inputs[0].Len() != 28*28 {
+		t.Errorf("the input is %v", inputs[0])
+	}
+}

@@ -1,6 +1,10 @@
 package kiln
 
-// #include <kiln.h>
+/*
+#include <kiln.h>
+
+kiln_error* go_kiln_load(const char* file, size_t size, kiln_program** out_program);
+*/
 import "C"
 
 import (
@@ -26,7 +30,7 @@ func LoadFile(path string) (*Program, error) {
 // Load loads a copy of a file's bytes.
 func Load(file []byte) (*Program, error) {
 	var program *C.kiln_program
-	err := check(C.kiln_program_load_memory(first(file), C.size_t(len(file)), &program))
+	err := check(C.go_kiln_load((*C.char)(first(file)), C.size_t(len(file)), &program))
 	return newProgram(program, err)
 }
 

@@ -19,6 +19,7 @@ const (
 	Int32   DType = C.KILN_INT32
 	Int64   DType = C.KILN_INT64
 	Bool    DType = C.KILN_BOOL
+	Float64 DType = C.KILN_FLOAT64
 )
 
 // Layout is the order of axes in an image or feature map.
@@ -80,6 +81,8 @@ func memoryOf(values any) (memory, error) {
 	switch values := values.(type) {
 	case []float32:
 		return memoryOfSlice(Float32, values)
+	case []float64:
+		return memoryOfSlice(Float64, values)
 	case []uint8:
 		return memoryOfSlice(Uint8, values)
 	case []int8:

@@ -66,6 +66,9 @@ class PendingFile {
     const File file(std::fopen(temporary.c_str(), "wbx"));
     if (!file) return FileError(path_, "write", errno);
     temporary_ = std::move(temporary);
+    if (const fs::file_status old = fs::status(destination_, ignored); fs::exists(old)) {
+      fs::permissions(temporary_, old.permissions(), ignored);  // FAT, as on a board's card, has none.
+    }
     return WriteAll(file.get(), bytes_) && fsync(fileno(file.get())) == 0 ? OkStatus()
                                                                           : FileError(path_, "write", errno);
   }
@@ -120,6 +123,17 @@ Status WriteFiles(std::span<const std::pair<std::string, ByteView>> files) {
     for (PendingFile& file : pending) KILN_RETURN_IF_ERROR(file.Commit());
     return OkStatus();
   });
+}
+
+Status CheckNotAnInput(const std::string& output, std::span<const std::string> inputs) {
+  std::error_code missing;
+  if (!fs::is_regular_file(output, missing)) return OkStatus();
+  for (const std::string& input : inputs) {
+    if (!fs::equivalent(output, input, missing)) continue;
+    return BadUsage("writing %s would replace %s, which is one of the inputs; choose another name", Quoted(output),
+                    Quoted(input));
+  }
+  return OkStatus();
 }
 
 }  // namespace kiln

@@ -110,12 +110,25 @@ bool ReadRows(const Bitmap& bitmap, Image& image) {
   return true;
 }
 
+// Pixels of 32 bits have it in the byte that the colours leave, if in any.
+std::vector<uint8_t> AlphaOf(const Bitmap& bitmap) {
+  std::vector<uint8_t> alpha;
+  const uint32_t mask = ~(bitmap.masks[0] | bitmap.masks[1] | bitmap.masks[2]);
+  for (int64_t y = 0; bitmap.bits == 32 && y < bitmap.height; ++y) {
+    const ByteView row = bitmap.data.subspan((bitmap.top_down ? y : bitmap.height - 1 - y) * bitmap.row_bytes());
+    for (int64_t x = 0; x < bitmap.width; ++x)
+      alpha.push_back(uint64_t{Unpack(row, x, 32) & mask} * 255 / std::max(mask, 1U));
+  }
+  return alpha;
+}
+
 }  // namespace
 
 StatusOr<Image> DecodeBmp(ByteView file) {
   KILN_ASSIGN_OR_RETURN(const Bitmap bitmap, ReadHeaders(file));
   KILN_ASSIGN_OR_RETURN(Image image, NewImage(bitmap.width, bitmap.height));
   if (!(bitmap.has_runs() ? ReadRuns(bitmap, image) : ReadRows(bitmap, image))) return Invalid("the file ends early");
+  KILN_RETURN_IF_ERROR(CheckVisibleWithout(AlphaOf(bitmap), image));
   return image;
 }
 

@@ -2,40 +2,50 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 
 #include "data/labels.h"
 #include "data/npy_stack.h"
 #include "data/sample.h"
 #include "kiln/base/text.h"
+#include "kiln/data/folder.h"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
 
-Status CannotRead(const std::string& path, std::error_code error) {
-  return absl::NotFoundError(Formatted("%s: cannot read: %s", Printable(path), error.message()));
-}
-
-StatusOr<std::vector<std::string>> ListSamples(const std::string& folder, size_t& skipped) {
-  std::vector<std::string> files;
-  std::error_code error;
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink, error);
-  for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
-    // Hidden files include the "._name.jpg" companions that macOS leaves, and hidden folders hold thumbnails.
-    const bool hidden = entry->path().filename().string().starts_with('.');
-    if (hidden) entry.disable_recursion_pending();
-    if (std::error_code ignored; entry->is_directory(ignored)) continue;
-    if (hidden || KindOf(entry->path()) == SampleKind::kOther) {
-      ++skipped;
-    } else {
-      files.push_back(entry->path().string());
+// The positions of the files when the numbers in their names are compared by value, so that 2 comes before 10.
+std::vector<size_t> NumericOrder(const std::vector<std::string>& files, size_t count) {
+  constexpr size_t kDigits = 24;
+  std::vector<std::string> keys;
+  for (const std::string& file : files) {
+    std::string& key = keys.emplace_back();
+    for (size_t i = 0; i < file.size();) {
+      const size_t digits = std::min(file.find_first_not_of("0123456789", i), file.size()) - i;
+      if (digits > 0) key.append(kDigits - std::min(digits, kDigits), '0');
+      key.append(file, i, std::max<size_t>(digits, 1));
+      i += std::max<size_t>(digits, 1);
     }
   }
-  if (error) return CannotRead(folder, error);
-  if (files.empty()) return Invalid("%s: the folder has no %s file", Printable(folder), kSampleKinds);
-  std::ranges::sort(files);
-  return files;
+  std::vector<size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  if (!keys.empty()) std::ranges::stable_sort(order, {}, [&](size_t i) -> const std::string& { return keys[i]; });
+  return order;
+}
+
+// Samples are paired by position, which must not depend on how names are sorted. A list or a stack has no files.
+Status CheckPairing(const std::vector<std::string>& a, const std::vector<std::string>& b, size_t count,
+                    const std::string& other) {
+  const std::vector<size_t> order = NumericOrder(a, count), other_order = NumericOrder(b, count);
+  if (order == other_order) return OkStatus();
+  const bool is_a = !std::ranges::is_sorted(order);
+  const auto early = std::ranges::is_sorted_until(is_a ? order : other_order);
+  const std::vector<std::string>& files = is_a ? a : b;
+  return Invalid(
+      "%s comes before %s as text but after it by number, so it is unclear what in %s goes with each; pad the numbers "
+      "in the names with zeros",
+      Printable(files[early[0]]), Printable(files[early[-1]]), Printable(other));
 }
 
 // The entry of `folder` that holds one input's samples.
@@ -73,12 +83,16 @@ StatusOr<Dataset::Source> Dataset::OpenSource(const std::string& path, const Ten
   Source source{.path = path, .size = 1, .read = [path, input](size_t) { return ReadSample(path, input); }};
   std::error_code error;
   if (fs::is_directory(path, error)) {
-    KILN_ASSIGN_OR_RETURN(source.files, ListSamples(path, source.skipped));
+    const auto is_sample = [](const std::string& file) { return KindOf(file) != SampleKind::kOther; };
+    KILN_ASSIGN_OR_RETURN(FolderListing listing, ListFolder(path, is_sample));
+    if (listing.files.empty()) return Invalid("%s: the folder has no %s file", Printable(path), kSampleKinds);
+    source.files = std::move(listing.files);
+    source.skipped = listing.skipped;
     source.size = source.files.size();
     source.read = [files = source.files, input](size_t index) { return ReadSample(files[index], input); };
     return source;
   }
-  if (error) return CannotRead(path, error);
+  if (error) return absl::NotFoundError(Formatted("%s: cannot read: %s", Printable(path), error.message()));
   if (KindOf(path) == SampleKind::kOther)
     return Invalid("%s: a sample must be an %s file", Printable(path), kSampleKinds);
   if (KindOf(path) != SampleKind::kNpy) return source;
@@ -109,6 +123,8 @@ StatusOr<Dataset> Dataset::Open(std::span<const std::string> paths, std::span<co
         return Invalid("%s has %d samples, but %s has %d", Printable(parts[i]), dataset.sources_[i].size,
                        Printable(parts[0]), dataset.size());
       }
+      KILN_RETURN_IF_ERROR(
+          CheckPairing(dataset.sources_[0].files, dataset.sources_[i].files, dataset.size(), parts[i]));
     }
     for (const TensorInfo& input : inputs.subspan(given)) {
       const auto read = [value = input.default_value.value_or(Tensor())](size_t) { return value; };
@@ -144,15 +160,26 @@ StatusOr<std::vector<Tensor>> Dataset::Get(size_t index) const {
   });
 }
 
-StatusOr<std::vector<int64_t>> Dataset::Labels(const std::string& labels) const {
+StatusOr<std::vector<int64_t>> Dataset::Labels(const std::string& labels, std::optional<ClassScores> scores) const {
   return Guarded([&]() -> StatusOr<std::vector<int64_t>> {
     if (sources_.empty()) return Invalid("a network without inputs has no labelled samples");
     const Source& source = sources_.front();
-    if (KindOf(labels) == SampleKind::kNpy || (source.files.empty() && !labels.empty())) {
-      return ReadClassList(labels, size());
+    if (!is_folder() && labels.empty())
+      return Invalid("%s: give --labels, with each sample's class", Printable(source.path));
+    const bool is_list = KindOf(labels) == SampleKind::kNpy || !is_folder();
+    if (is_list) KILN_RETURN_IF_ERROR(CheckPairing(source.files, {}, size(), labels));
+    KILN_ASSIGN_OR_RETURN(
+        std::vector<int64_t> classes,
+        is_list ? ReadClassList(labels, size()) : ClassesOfFolders(source.path, source.files, labels, scores));
+    for (size_t i = 0; scores && i < classes.size(); ++i) {
+      const int64_t first = -scores->offset.value_or(0), last = first + scores->count - 1;
+      if (classes[i] >= first && classes[i] <= last) continue;
+      return Invalid(
+          "%s: class %d is out of range, since the network scores classes %d to %d; if the labels count from "
+          "another number, give --label-offset",
+          Printable(is_list ? labels : source.files[i]), classes[i], first, last);
     }
-    if (source.files.empty()) return Invalid("%s: give --labels, with each sample's class", Printable(source.path));
-    return ClassesOfFolders(source.path, source.files, labels);
+    return classes;
   });
 }
 

@@ -1,6 +1,11 @@
 #include "data/decoders.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include <absl/strings/ascii.h>
 
 namespace kiln {
 namespace {
@@ -36,6 +41,44 @@ StatusOr<Image> NewImage(int64_t width, int64_t height) {
   return Image{width, height, 3, std::vector<uint8_t>(width * height * 3)};
 }
 
+uint8_t DepthReducer::operator()(int64_t sample) {
+  sample = std::min(sample, white_);
+  const int64_t level = (sample * 255 + white_ / 2) / white_;
+  samples_.set(sample);
+  levels_.set(level);
+  return static_cast<uint8_t>(level);
+}
+
+Status DepthReducer::Check() const {
+  constexpr size_t kFewestLevels = 64;
+  if (levels_.count() >= kFewestLevels || samples_.count() < 2 * levels_.count()) return OkStatus();
+  return Unsupported(
+      "its %d different 16-bit values would become %d levels of 8 bits; stretch it to the whole range, or give the "
+      "values as a .npy",
+      samples_.count(), levels_.count());
+}
+
+Status CheckVisibleWithout(std::span<const uint8_t> alpha, const Image& image) {
+  constexpr int kFaintestInk = 64, kSameColour = 8;
+  if (alpha.empty()) return OkStatus();
+  const auto [clearest, densest] = std::ranges::minmax(alpha);
+  if (densest - clearest < kFaintestInk) return OkStatus();
+
+  std::array<double, 3> ground{};
+  const auto clear_pixels = static_cast<double>(std::ranges::count(alpha, clearest));
+  for (size_t i = 0; i < image.pixels.size(); ++i)
+    ground[i % 3] += alpha[i / 3] == clearest ? image.pixels[i] / clear_pixels : 0;
+  int64_t inked = 0, lost = 0;
+  for (size_t i = 0; i < alpha.size(); ++i) {
+    if (2 * alpha[i] <= clearest + densest) continue;
+    const auto is_like = [](double a, double b) { return std::abs(a - b) <= kSameColour; };
+    ++inked;
+    lost += std::equal(ground.begin(), ground.end(), &image.pixels[3 * i], is_like) ? 1 : 0;
+  }
+  if (4 * lost <= 3 * inked) return OkStatus();
+  return Unsupported("what it shows is only in its alpha channel, which is dropped; save it on an opaque background");
+}
+
 Image Upright(Image image, ByteView exif) {
   const uint32_t orientation = Orientation(exif);
   if (orientation == 1) return image;
@@ -56,15 +99,22 @@ Image Upright(Image image, ByteView exif) {
   return turned;
 }
 
+bool IsPictureFile(const std::string& path) {
+  constexpr std::string_view kSuffixes[] = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png", ".webp", ".bmp", ".dib",
+                                            ".ppm",  ".pgm",  ".pnm",  ".pbm",  ".pam", ".gif",  ".tif", ".tiff",
+                                            ".heic", ".heif", ".avif", ".jxl",  ".jp2", ".tga",  ".exr", ".dng"};
+  return std::ranges::count(kSuffixes, absl::AsciiStrToLower(std::filesystem::path(path).extension().string())) > 0;
+}
+
 StatusOr<Image> DecodeImage(ByteView file) {
   using Decoder = StatusOr<Image> (*)(ByteView);
   constexpr std::pair<std::string_view, Decoder> kSignatures[] = {
-      {"\xFF\xD8", DecodeJpeg}, {"\x89PNG", DecodePng}, {"BM", DecodeBmp}, {"P2", DecodePnm},
-      {"P3", DecodePnm},        {"P5", DecodePnm},      {"P6", DecodePnm}};
+      {"\xFF\xD8", DecodeJpeg}, {"\x89PNG", DecodePng}, {"RIFF", DecodeWebp}, {"BM", DecodeBmp},
+      {"P2", DecodePnm},        {"P3", DecodePnm},      {"P5", DecodePnm},    {"P6", DecodePnm}};
   for (const auto& [signature, decode] : kSignatures) {
     if (AsText(file).starts_with(signature)) return WithContext(decode(file), "cannot decode the image");
   }
-  return Invalid("this is not a JPEG, PNG, BMP or PPM image; convert it to one of those");
+  return Invalid("this is not a JPEG, PNG, WebP, BMP or PPM image; convert it to one of those");
 }
 
 }  // namespace kiln

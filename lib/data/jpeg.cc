@@ -1,4 +1,5 @@
 // The library reports errors by longjmp. So that it skips no destructor, the functions that call setjmp own nothing.
+#include <algorithm>
 #include <csetjmp>
 #include <cstdio>
 #include <string>
@@ -12,6 +13,9 @@
 namespace kiln {
 namespace {
 
+// Oddities of the headers, after which every pixel is still decoded.
+constexpr int kHarmlessWarnings[] = {JWRN_EXTRANEOUS_DATA, JWRN_ADOBE_XFORM, JWRN_JFIF_MAJOR, JWRN_NOT_SEQUENTIAL};
+
 class JpegDecoder {
  public:
   JpegDecoder() {
@@ -20,7 +24,7 @@ class JpegDecoder {
     errors_.error_exit = Fail;
     // A truncated or corrupt stream is only a warning to the library, which would fill in grey.
     errors_.emit_message = [](j_common_ptr state, int level) {
-      if (level < 0 && state->err->msg_code != JWRN_EXTRANEOUS_DATA) Fail(state);
+      if (level < 0 && std::ranges::count(kHarmlessWarnings, state->err->msg_code) == 0) Fail(state);
     };
   }
   JpegDecoder(const JpegDecoder&) = delete;
@@ -70,10 +74,9 @@ class JpegDecoder {
   }
 
   ByteView Exif() const {
-    constexpr std::string_view kPrefix("Exif\0\0", 6);
     for (jpeg_saved_marker_ptr marker = state_.marker_list; marker != nullptr; marker = marker->next) {
       const ByteView data(marker->data, marker->data_length);
-      if (AsText(data).starts_with(kPrefix)) return data.subspan(kPrefix.size());
+      if (AsText(data).starts_with(kExifPrefix)) return data.subspan(kExifPrefix.size());
     }
     return {};
   }

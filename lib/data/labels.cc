@@ -30,15 +30,27 @@ std::string Key(std::string name) {
 
 using ClassNames = std::map<std::string, int64_t>;
 
+// Where a line's position is its class, one line more or fewer shifts every class after it.
+Status CheckLineCount(const std::string& path, const std::vector<std::string>& lines, const ClassScores& scores) {
+  const int64_t surplus = std::ssize(lines) + scores.offset.value_or(0) - scores.count;
+  if (surplus == 0 || (surplus < 0 && scores.offset)) return OkStatus();
+  return Invalid(
+      "%s names %d classes, from %s on, but the network has %d scores; %s, or give --label-offset: %d if the "
+      "difference lies at the start",
+      Printable(path), lines.size(), Quoted(lines.empty() ? "" : lines[0]), scores.count,
+      surplus > 0 ? "delete any header line" : "name every class", scores.count - std::ssize(lines));
+}
+
 // A line is a name ("tabby cat"), a number and a name ("3 cat", "3: cat"), or an identifier and names
 // ("n02123045 tabby, tabby cat"). Whole lines take precedence over parts of lines.
-StatusOr<ClassNames> ReadClassNames(const std::string& path) {
+StatusOr<ClassNames> ReadClassNames(const std::string& path, std::optional<ClassScores> scores) {
   KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
   ClassNames names;
   for (int64_t i = 0; i < std::ssize(lines); ++i) names.emplace(Key(lines[i]), i);
   const auto first_word = [](const std::string& line) { return line.substr(0, line.find_first_of(" \t:,")); };
   const bool numbered = std::ranges::all_of(
       lines, [&](const std::string& line) { return line != first_word(line) && ToClass(first_word(line)); });
+  if (scores && !numbered) KILN_RETURN_IF_ERROR(CheckLineCount(path, lines, *scores));
   for (int64_t i = 0; i < std::ssize(lines); ++i) {
     const std::string word = first_word(lines[i]);
     const std::string rest = lines[i].substr(std::min(word.size() + 1, lines[i].size()));
@@ -78,6 +90,7 @@ StatusOr<std::vector<int64_t>> ReadClassList(const std::string& path, size_t sam
   if (KindOf(path) == SampleKind::kNpy) {
     KILN_ASSIGN_OR_RETURN(const Tensor array, ReadNpy(path));
     const Tensor numbers = CastTo(array, DType::kInt64);
+    if (CastTo(numbers, array.dtype()) != array) return Invalid("%s: a class is not a whole number", Printable(path));
     classes.assign(numbers.values<int64_t>().begin(), numbers.values<int64_t>().end());
   } else {
     KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
@@ -93,12 +106,12 @@ StatusOr<std::vector<int64_t>> ReadClassList(const std::string& path, size_t sam
 }
 
 StatusOr<std::vector<int64_t>> ClassesOfFolders(const std::string& root, std::span<const std::string> files,
-                                                const std::string& names) {
+                                                const std::string& names, std::optional<ClassScores> scores) {
   const bool by_number = names.empty() && std::ranges::all_of(files, [&](const std::string& file) {
                            return ClassOf(file, root, {}).has_value();
                          });
   const std::string names_file = by_number || !names.empty() ? names : FindNamesFile(root);
-  KILN_ASSIGN_OR_RETURN(const ClassNames known, names_file.empty() ? ClassNames() : ReadClassNames(names_file));
+  KILN_ASSIGN_OR_RETURN(const ClassNames known, names_file.empty() ? ClassNames() : ReadClassNames(names_file, scores));
 
   std::vector<int64_t> classes;
   for (const std::string& file : files) {

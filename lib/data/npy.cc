@@ -52,12 +52,12 @@ StatusOr<NpyHeader> ParseHeader(ByteView file) {
                    std::ssize(file) - std::ssize(reader.rest())};
 }
 
-bool IsFloat64(std::string_view descriptor) { return descriptor.ends_with("f8"); }
+bool HoldsHalves(std::string_view descriptor) { return descriptor.ends_with("f2"); }
 
 // A type as wide as the elements in the file.
 StatusOr<DType> StoredType(const std::string& descriptor) {
   const std::string code = descriptor.substr(std::min<size_t>(descriptor.size(), 1));
-  const DType* dtype = std::ranges::find(kAllDTypes, IsFloat64(descriptor) ? "i8" : code, TypeCode);
+  const DType* dtype = std::ranges::find(kAllDTypes, HoldsHalves(descriptor) ? "i2" : code, TypeCode);
   if (dtype != std::end(kAllDTypes)) return *dtype;
   return Unsupported("element type %s is not supported; save the array as float32", Quoted(descriptor));
 }
@@ -68,11 +68,7 @@ StatusOr<Tensor> ReadElements(const std::string& descriptor, const Shape& shape,
   for (int64_t i = 0; descriptor[0] == '>' && i < tensor.size(); ++i) {
     std::ranges::reverse(tensor.mutable_bytes().subspan(i * SizeOf(dtype), SizeOf(dtype)));
   }
-  if (!IsFloat64(descriptor)) return tensor;
-  Tensor narrow(TensorType{DType::kFloat32, shape});
-  std::ranges::transform(tensor.values<int64_t>(), narrow.mutable_values<float>().begin(),
-                         [](int64_t bits) { return static_cast<float>(std::bit_cast<double>(bits)); });
-  return narrow;
+  return HoldsHalves(descriptor) ? FromHalves(shape, tensor.bytes()) : tensor;
 }
 
 // Shorter if the file ends first.

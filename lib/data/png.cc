@@ -24,7 +24,9 @@ class PngDecoder {
     if (info_ == nullptr) throw std::bad_alloc();
     if (!ReadHeader()) return Invalid("%s", Printable(error_));
     KILN_ASSIGN_OR_RETURN(Image image, NewImage(png_get_image_width(png_, info_), png_get_image_height(png_, info_)));
-    if (!ReadRows(image)) return Invalid("%s", Printable(error_));
+    std::vector<uint8_t> samples(image.height * png_get_rowbytes(png_, info_));
+    if (!ReadRows(samples.data())) return Invalid("%s", Printable(error_));
+    KILN_RETURN_IF_ERROR(Reduce(std::move(samples), image));
     png_uint_32 exif_bytes = 0;
     png_bytep exif = nullptr;
     png_get_eXIf_1(png_, info_, &exif_bytes, &exif);
@@ -48,25 +50,46 @@ class PngDecoder {
     if (setjmp(png_jmpbuf(png_)) != 0) return false;
     png_set_read_fn(png_, &reader_, Read);
     png_read_info(png_, info_);
+    png_set_expand(png_);
+    png_set_gray_to_rgb(png_);
+    passes_ = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
     return true;
   }
 
-  bool ReadRows(Image& image) {
+  bool ReadRows(uint8_t* samples) {
     if (setjmp(png_jmpbuf(png_)) != 0) return false;
-    png_set_expand(png_);
-    png_set_scale_16(png_);
-    png_set_strip_alpha(png_);
-    png_set_gray_to_rgb(png_);
-    const int passes = png_set_interlace_handling(png_);
-    png_read_update_info(png_, info_);
-    for (int64_t row = 0; row < passes * image.height; ++row)
-      png_read_row(png_, image.at(0, row % image.height), nullptr);
+    const size_t height = png_get_image_height(png_, info_);
+    for (size_t row = 0; row < passes_ * height; ++row) {
+      png_read_row(png_, samples + row % height * png_get_rowbytes(png_, info_), nullptr);
+    }
     return true;
+  }
+
+  // From RGB or RGBA, of one byte or of two with the high one first.
+  Status Reduce(std::vector<uint8_t> samples, Image& image) const {
+    const size_t channels = png_get_channels(png_, info_), size = png_get_bit_depth(png_, info_) / 8;
+    if (channels == 3 && size == 1) {
+      image.pixels = std::move(samples);
+      return OkStatus();
+    }
+    DepthReducer reduce(0xFFFF);
+    std::vector<uint8_t> alpha;
+    for (size_t pixel = 0; pixel < image.pixels.size() / 3; ++pixel) {
+      const uint8_t* sample = &samples[pixel * channels * size];
+      for (size_t c = 0; c < 3; ++c, sample += size) {
+        image.pixels[3 * pixel + c] = size == 1 ? *sample : reduce(sample[0] << 8 | sample[1]);
+      }
+      if (channels == 4) alpha.push_back(*sample);
+    }
+    KILN_RETURN_IF_ERROR(reduce.Check());
+    return CheckVisibleWithout(alpha, image);
   }
 
   png_structp png_;
   png_infop info_;
   ByteReader reader_;
+  size_t passes_ = 1;
   std::string error_;
 };
 

@@ -45,11 +45,13 @@ StatusOr<Image> DecodePnm(ByteView file) {
   // A header that was written as text on Windows ends in two characters.
   const bool crlf = text.starts_with('\n') && file[file.size() - text.size() - 1] == '\r';
   if (crlf && text.size() > image.pixels.size() / copies * sample_bytes) text.remove_prefix(1);
+  DepthReducer reduce(white);
   for (size_t i = 0; i < image.pixels.size(); i += copies) {
     const int64_t sample = plain ? TakeNumber(text) : TakeBytes(text, sample_bytes);
     if (sample < 0) return Invalid("the file ends early");
-    std::fill_n(&image.pixels[i], copies, (std::min(sample, white) * 255 + white / 2) / white);
+    std::fill_n(&image.pixels[i], copies, reduce(sample));
   }
+  KILN_RETURN_IF_ERROR(reduce.Check());
   return image;
 }
 

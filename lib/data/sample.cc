@@ -33,17 +33,19 @@ StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
   return Tensor::FromBytes(input.type, frame->Pack(FitTo(image, frame->width, frame->height, input.fit)));
 }
 
-// Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise every value must survive
-// the change of element type.
+// Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise, unless both types are
+// floats, every value must survive the change. Bytes are pixels or quantised, so they are not taken for real values.
 StatusOr<Tensor> WithDTypeOf(const TensorInfo& input, const Tensor& array) {
   const bool takes_pixels =
       input.type.dtype == DType::kUInt8 && input.type.quantization == Quantization::PerTensor(1, 0);
-  if (array.dtype() == DType::kFloat32 && input.type.has_one_scale() && !takes_pixels) {
-    return Quantize(array, input.type);
+  if (IsFloat(array.dtype()) && input.type.has_one_scale() && !takes_pixels) {
+    return Quantize(CastTo(array, DType::kFloat32), input.type);
   }
   const Tensor cast = CastTo(array, input.type.dtype);
-  const bool pixels_for_reals = array.dtype() == DType::kUInt8 && input.type.dtype == DType::kFloat32;
-  if (!pixels_for_reals && CastTo(cast, array.dtype()) == array) return cast.ViewAs(input.type);
+  if (IsFloat(array.dtype()) && IsFloat(input.type.dtype)) return cast;
+  const bool holds_bytes = array.dtype() == DType::kUInt8 || array.dtype() == DType::kInt8;
+  if (!(holds_bytes && IsFloat(input.type.dtype)) && CastTo(cast, array.dtype()) == array)
+    return cast.ViewAs(input.type);
   return Invalid(
       "the array holds %s, but %s. With --mean, --std or --normalize an input takes pixels, and without them "
       "real values",
@@ -73,9 +75,8 @@ StatusOr<Tensor> ParseSample(SampleKind kind, ByteView file, const TensorInfo& i
 }  // namespace
 
 SampleKind KindOf(const std::filesystem::path& path) {
-  constexpr std::string_view kImages[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".pnm"};
+  if (IsPictureFile(path)) return SampleKind::kImage;
   const std::string suffix = absl::AsciiStrToLower(path.extension().string());
-  if (std::ranges::count(kImages, suffix) > 0) return SampleKind::kImage;
   if (suffix == ".npy") return SampleKind::kNpy;
   return suffix == ".bin" ? SampleKind::kRaw : SampleKind::kOther;
 }

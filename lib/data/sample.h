@@ -11,7 +11,7 @@ namespace kiln {
 
 enum class SampleKind : uint8_t { kOther, kImage, kNpy, kRaw };
 
-inline constexpr std::string_view kSampleKinds = "image (JPEG, PNG, BMP or PPM), .npy or .bin";
+inline constexpr std::string_view kSampleKinds = "image (JPEG, PNG, WebP, BMP or PPM), .npy or .bin";
 
 /// By the file's suffix, in any letter case.
 SampleKind KindOf(const std::filesystem::path& path);

@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-/// As UTF-8 without a byte order mark. The file is UTF-8, UTF-16 or Latin-1, with or without one.
+/// As UTF-8 without a byte order mark. The file is UTF-8, or UTF-16 with the mark.
 StatusOr<std::string> ReadText(const std::string& path);
 
 /// The lines of that text that are not blank, trimmed. They end in LF, CRLF or CR.

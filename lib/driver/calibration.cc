@@ -74,6 +74,8 @@ StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vec
     return BadUsage("a calibration sample has %d tensors for %d inputs", sample.size(), inputs.size());
   }
   for (size_t i = 0; i < sample.size(); ++i) {
+    if (IsFloat(sample[i].dtype()) && IsFloat(inputs[i].type.dtype))
+      sample[i] = CastTo(sample[i], inputs[i].type.dtype);
     if (sample[i].dtype() != inputs[i].type.dtype || sample[i].shape() != inputs[i].type.shape) {
       return BadUsage("a calibration sample is %s, but input %s takes %s", ToString(sample[i].type()),
                       Quoted(inputs[i].name), ToString(inputs[i].type));

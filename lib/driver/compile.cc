@@ -67,8 +67,9 @@ StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOpti
   return options;
 }
 
-StatusOr<Artifact> FromStageFile(ByteView file, const CompileOptions& given, const CompileHooks& hooks) {
-  KILN_ASSIGN_OR_RETURN(Checkpoint start, ReadStageFile(file));
+StatusOr<Artifact> FromStageFile(ByteView file, const std::string& directory, const CompileOptions& given,
+                                 const CompileHooks& hooks) {
+  KILN_ASSIGN_OR_RETURN(Checkpoint start, ReadStageFile(file, directory));
   KILN_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOnward(start, given, hooks));
   const bool is_parsed = start.stage == Stage::kParsed;
   const StatusOr<Destination> destination =
@@ -81,13 +82,30 @@ StatusOr<Artifact> FromStageFile(ByteView file, const CompileOptions& given, con
   return Finish(std::move(start), *destination, options, stages);
 }
 
+// Adds the files that the options name, and `others`, to what the artifact was made from.
+StatusOr<Artifact> WithSources(StatusOr<Artifact> artifact, const CompileOptions& options,
+                               std::span<const std::string> others) {
+  if (!artifact.ok()) return artifact;
+  std::vector<std::string>& sources = artifact->sources;
+  sources.insert(sources.end(), others.begin(), others.end());
+  sources.insert(sources.end(), options.config_files.begin(), options.config_files.end());
+  if (const auto file = options.pipeline.find("class-file"); file != options.pipeline.end()) {
+    sources.push_back(file->second);
+  }
+  return artifact;
+}
+
 // `path` is empty for bytes from memory.
 StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const CompileOptions& options,
                              const CompileHooks& hooks) {
+  const std::string directory = path.empty() ? "" : std::filesystem::absolute(path).parent_path();
+  std::vector<std::string> sources;
   const auto named = [&](StatusOr<Artifact> result) {
+    if (!path.empty()) sources.push_back(path);
+    result = WithSources(std::move(result), options, sources);
     return path.empty() ? std::move(result) : WithContext(std::move(result), Printable(path));
   };
-  if (IsStageFile(model)) return named(FromStageFile(model, options, hooks));
+  if (IsStageFile(model)) return named(FromStageFile(model, directory, options, hooks));
   KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
   if (Program::Recognizes(model))
     return named(Invalid("this is already a compiled network; give the ONNX or TFLite model"));
@@ -95,10 +113,11 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
   StatusOr<Graph> graph =
       ImportModel(model, {.input_shapes = options.input_shapes,
                           .outputs = options.outputs,
-                          .directory = path.empty() ? "" : std::filesystem::absolute(path).parent_path(),
+                          .directory = directory,
                           .known_input = hooks.known_input,
                           .on_note = [&](const std::string& message) { Note(hooks, message); },
-                          .kept = options.keep});
+                          .kept = options.keep,
+                          .on_data_file = [&](const std::string& file) { sources.push_back(file); }});
   return named(graph.ok() ? FromGraph(*std::move(graph), destination, options, hooks) : graph.status());
 }
 
@@ -107,7 +126,7 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const CompileHooks& hooks) {
   return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
     KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
-    return FromGraph(std::move(graph), destination, options, hooks);
+    return WithSources(FromGraph(std::move(graph), destination, options, hooks), options, {});
   });
 }
 
@@ -119,21 +138,6 @@ StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& op
   return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
     KILN_ASSIGN_OR_RETURN(const Bytes model, ReadFile(path));
     return FromBytes(model, path, options, hooks);
-  });
-}
-
-std::string CompanionPath(const std::string& path, const Companion& companion) {
-  return std::filesystem::path(path).replace_extension().string() + companion.suffix;
-}
-
-Status WriteArtifact(const Artifact& artifact, const std::string& path,
-                     std::span<const std::pair<std::string, ByteView>> further) {
-  return Guarded([&] {
-    std::vector<std::pair<std::string, ByteView>> files(further.begin(), further.end());
-    for (const Companion& companion : artifact.companions)
-      files.emplace_back(CompanionPath(path, companion), companion.bytes);
-    files.emplace_back(path, artifact.bytes);
-    return WriteFiles(files);
   });
 }
 

@@ -103,7 +103,8 @@ Json SchemaOf(const Option& option) {
   } else if (option.form == Form::kShape) {
     one = any_of({one, list_of({{"type", "integer"}, {"minimum", 1}})});
   }
-  if (option.takes_names()) return any_of({one, list_of(type("string")), {{"type", "object"}, {"additionalProperties", one}}});
+  if (option.takes_names())
+    return any_of({one, list_of(type("string")), {{"type", "object"}, {"additionalProperties", one}}});
   return option.repeatable ? any_of({one, list_of(one)}) : one;
 }
 

@@ -71,7 +71,8 @@ std::vector<MemoryUse> LiveBytes(const Graph& graph) {
 
 }  // namespace
 
-Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options, std::span<const TensorInfo> sample_inputs, NetInfo& info) {
+Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options,
+                       std::span<const TensorInfo> sample_inputs, NetInfo& info) {
   DescribeWidths(graph, info);
   info.accelerator_input = AcceleratorInput(graph, machine);
   info.tags = Tags(options, info.stage);
@@ -91,7 +92,7 @@ StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {
                .outputs = OutputInfo(graph),
                .memory = LiveBytes(graph),
                .notes = {"no buffer is placed yet, so memory is the most that the graph's tensors hold at once"},
-.quantization = checkpoint.quantization};
+               .quantization = checkpoint.quantization};
   for (const Node* node : graph.order()) {
     if (NeedsDevice(*node)) info.steps.push_back(DescribeStep(*node));
   }

@@ -122,7 +122,8 @@ Option OfPictures(const OptionInfo& info, Form form, T CompileOptions::* general
           [=](const CompileOptions& options) {
             Values values = Show(options.*general);
             for (const auto& [name, normalization] : options.input_normalizations) {
-              for (const std::string& value : Show(normalization.*named)) values.push_back(Formatted("%s=%s", name, value));
+              for (const std::string& value : Show(normalization.*named))
+                values.push_back(Formatted("%s=%s", name, value));
             }
             return values;
           }};
@@ -248,8 +249,8 @@ std::vector<Option> OptionsOfTheModel() {
                   "several pictures, name the input",
                   true, kParsed},
                  Form::kNumbers, &O::mean, &InputNormalization::mean),
-      OfPictures({"std", "[NAME=]S[,S,S]", "See --mean. Both are in the model's order of channels, and by default 0 and 1",
-                  true, kParsed},
+      OfPictures({"std", "[NAME=]S[,S,S]",
+                  "See --mean. Both are in the model's order of channels, and by default 0 and 1", true, kParsed},
                  Form::kNumbers, &O::deviation, &InputNormalization::deviation),
       OfPictures({"normalize", "[NAME=]0to1|n1to1|imagenet", "A usual choice of mean and std", true, kParsed},
                  Form::kText, &O::normalize, &InputNormalization::normalize),
@@ -282,7 +283,8 @@ std::vector<Option> OptionsOfQuantization() {
        [](CompileOptions& options, const std::string& text) { return Parse(text, options.quantization.float_layers); },
        [](const CompileOptions& options) { return options.quantization.float_layers; }},
       {{"max-error", "FRACTION",
-        "The acceptable loss: each output's error over its spread between samples. Layers stay in float until it is met"},
+        "The acceptable loss: each output's error over its spread between samples. Layers stay in float until it is "
+        "met"},
        Form::kNumber,
        SetMaxError,
        [](const CompileOptions& options) { return Show(options.quantization.max_error); }},

@@ -77,7 +77,10 @@ Status CompileOptions::Set(std::string_view key, std::string_view value) {
   return Guarded([&]() -> Status {
     if (key == "config") {
       KILN_ASSIGN_OR_RETURN(const CompileOptions config, ReadConfig(std::string(value)));
+      std::vector<std::string> files = config_files;
+      files.emplace_back(value);
       KILN_ASSIGN_OR_RETURN(*this, Override(config, *this));
+      config_files = std::move(files);
       return OkStatus();
     }
     KILN_ASSIGN_OR_RETURN(const Option option, FindOption(key));

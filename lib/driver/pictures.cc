@@ -13,7 +13,8 @@ Layout LayoutOfEnd(Node& end) { return end.is<Input>() ? NodeRef<Input>(end)->la
 
 Status SetLayout(Graph& graph, Node& end, Layout layout) {
   if (layout != Layout::kNone && TensorOf(end)->type().rank() != 4) {
-    return Invalid("--layout needs a tensor of rank 4, but %s is %s", Quoted(end.name), ToString(TensorOf(end)->shape()));
+    return Invalid("--layout needs a tensor of rank 4, but %s is %s", Quoted(end.name),
+                   ToString(TensorOf(end)->shape()));
   }
   if (end.is<Input>()) return graph.RedefineInput(end, {end.result()->type(), layout});
   graph.RedefineOutput(end, end.input(), layout);
@@ -22,7 +23,8 @@ Status SetLayout(Graph& graph, Node& end, Layout layout) {
 
 std::string ListOf(std::span<Node* const> ends) {
   std::vector<std::string> parts;
-  for (const Node* end : ends) parts.push_back(Formatted("%s (%s)", Quoted(end->name), ToString(TensorOf(*end)->shape())));
+  for (const Node* end : ends)
+    parts.push_back(Formatted("%s (%s)", Quoted(end->name), ToString(TensorOf(*end)->shape())));
   return Join(parts, ", ");
 }
 
@@ -37,7 +39,8 @@ std::vector<Layout> PictureLayouts(Node& input, const CompileOptions& options, c
   for (const Layout layout : {Layout::kNchw, Layout::kNhwc}) {
     const int64_t channels = shape[ChannelAxis(layout)];
     const bool has_colours = channels == 1 || channels == 3 || channels == std::ssize(given.mean);
-    if (layout == known ? has_colours || channels == 4 : known == Layout::kNone && has_colours) layouts.push_back(layout);
+    if (layout == known ? has_colours || channels == 4 : known == Layout::kNone && has_colours)
+      layouts.push_back(layout);
   }
   return layouts;
 }
@@ -47,7 +50,8 @@ Status SettleLayout(Graph& graph, Node& input, const CompileOptions& options, co
   if (LayoutOfEnd(input) != Layout::kNone) return OkStatus();
   const Shape& shape = input.result()->shape();
   if (shape.size() != 4) {
-    return Invalid("input %s is %s, and only a picture, of rank 4, can be normalised", Quoted(input.name), ToString(shape));
+    return Invalid("input %s is %s, and only a picture, of rank 4, can be normalised", Quoted(input.name),
+                   ToString(shape));
   }
   const std::vector<Layout> layouts = PictureLayouts(input, options, given);
   if (layouts.size() == 1) return SetLayout(graph, input, layouts[0]);
@@ -67,7 +71,8 @@ Status ApplyLayouts(Graph& graph, const CompileOptions& options) {
     });
     if (meant.empty()) {
       return Invalid("--layout needs %s; the inputs and outputs are %s",
-                     name.empty() ? "a tensor of rank 4" : "the name of one of them, not " + Quoted(name), ListOf(ends));
+                     name.empty() ? "a tensor of rank 4" : "the name of one of them, not " + Quoted(name),
+                     ListOf(ends));
     }
     const auto is_known = [](Node* end) { return LayoutOfEnd(*end) != Layout::kNone; };
     if (name.empty() && !std::ranges::all_of(meant, is_known)) std::erase_if(meant, is_known);
@@ -83,7 +88,8 @@ StatusOr<std::vector<std::optional<InputNormalization>>> FindPictures(Graph& gra
   std::vector<std::optional<InputNormalization>> pictures(inputs.size());
   for (const auto& [name, given] : options.input_normalizations) {
     const auto input = std::ranges::find(inputs, name, &Node::name);
-    if (input == inputs.end()) return Invalid("there is no input %s to normalise, only %s", Quoted(name), ListOf(inputs));
+    if (input == inputs.end())
+      return Invalid("there is no input %s to normalise, only %s", Quoted(name), ListOf(inputs));
     KILN_RETURN_IF_ERROR(SettleLayout(graph, **input, options, given));
     pictures[index_of(*input)] = given;
   }
@@ -97,13 +103,15 @@ StatusOr<std::vector<std::optional<InputNormalization>>> FindPictures(Graph& gra
   });
   if (candidates.empty()) {
     return Invalid(
-        "--mean, --std, --normalize, --bgr, --fit and the like need an image input, of rank 4 with 1 or 3 channels, and "
+        "--mean, --std, --normalize, --bgr, --fit and the like need an image input, of rank 4 with 1 or 3 channels, "
+        "and "
         "the model has none among %s; for a map with other channels, name it, as in --mean NAME=0",
         ListOf(inputs));
   }
   if (candidates.size() > 1 && (normalizes || options.bgr || options.pipeline.contains("channel-order"))) {
-    return Invalid("any of the inputs %s could be a picture; name each one that is, as in --normalize NAME=0to1 or --mean NAME=0",
-                   ListOf(candidates));
+    return Invalid(
+        "any of the inputs %s could be a picture; name each one that is, as in --normalize NAME=0to1 or --mean NAME=0",
+        ListOf(candidates));
   }
   for (Node* input : candidates) {
     KILN_RETURN_IF_ERROR(SettleLayout(graph, *input, options, general));

@@ -38,6 +38,22 @@ Status CheckReadable(ByteView file) {
                   file.size());
 }
 
+// An earlier compile's, which may have had other passes. They are known by their names, and by coming in pairs.
+void RemoveDumps(const std::filesystem::path& directory) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const std::vector<fs::path> entries(fs::directory_iterator(directory, ignored), {});
+  for (const fs::path& drawing : entries) {
+    const std::string name = drawing.filename();
+    const size_t digits = name.find_first_not_of("0123456789");
+    const fs::path text = fs::path(drawing).replace_extension(".txt");
+    if (!name.ends_with(".dot") || digits < 2 || name[digits] != '-' || !fs::exists(text, ignored)) continue;
+    if (!AsText(ReadFile(drawing).value_or(Bytes())).starts_with("digraph")) continue;
+    fs::remove(drawing, ignored);
+    fs::remove(text, ignored);
+  }
+}
+
 TargetSettings SettingsOf(const Job& job) {
   const CompileOptions& options = job.options;
   TargetSettings settings{.format = std::string(job.format.name),
@@ -119,7 +135,7 @@ class Pipeline {
     KILN_ASSIGN_OR_RETURN(Detector detector, calibration.samples ? DetectorFor(graph_, job_.options) : Detector());
     const QuantizationRequest request{machine_.target().quantization.value_or(QuantizationScheme{}),
                                       job_.options.quantization, std::move(calibration), settings_.will_quantize,
-std::move(detector)};
+                                      std::move(detector)};
     KILN_RETURN_IF_ERROR(
         stages_.Run(Stage::kQuantized, stages_.NewPasses().Add(QuantizeGraph(machine_, request, findings_)), state_));
     for (const std::string& note : findings_.notes) Note(hooks_, note);
@@ -220,6 +236,7 @@ PassManager StageRunner::NewPasses() {
 Status StageRunner::Dump(const Pass& pass, const Graph& graph) {
   std::error_code reported_by_write;
   std::filesystem::create_directories(dump_directory_, reported_by_write);
+  if (*dumps_ == 0) RemoveDumps(dump_directory_);
   const std::string stem = Formatted("%s/%02d-%s", dump_directory_, (*dumps_)++, pass.name);
   KILN_RETURN_IF_ERROR(WriteFile(stem + ".txt", AsBytes(ToText(graph))));
   return WriteFile(stem + ".dot", AsBytes(ToGraphviz(graph)));

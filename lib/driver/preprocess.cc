@@ -91,8 +91,9 @@ Status PreprocessImages(Graph& graph, const CompileOptions& options, std::vector
     KILN_ASSIGN_OR_RETURN(inputs[i].normalization,
                           ChooseNormalization(pictures[i].value_or(InputNormalization{}), options.bgr && reorders));
     Node& input = *graph.inputs()[i];
-    KILN_RETURN_IF_ERROR(WithContext(Preprocess(graph, input, inputs[i].normalization, reorders ? order : Permutation()),
-                                     "input " + Quoted(input.name)));
+    KILN_RETURN_IF_ERROR(
+        WithContext(Preprocess(graph, input, inputs[i].normalization, reorders ? order : Permutation()),
+                    "input " + Quoted(input.name)));
     inputs[i].type = input.result()->type();
     inputs[i].fit = options.fit;
   }
@@ -115,7 +116,8 @@ StatusOr<CompileOptions> WithClassNames(CompileOptions options) {
 
 StatusOr<Normalization> ChooseNormalization(const InputNormalization& given, bool bgr) {
   const auto& [mean, deviation, name] = given;
-  if (!name.empty() && !(mean.empty() && deviation.empty())) return BadUsage("give either --normalize, or --mean and --std");
+  if (!name.empty() && !(mean.empty() && deviation.empty()))
+    return BadUsage("give either --normalize, or --mean and --std");
   if (name == "0to1") return Normalization{{0}, {255}, bgr};
   if (name == "n1to1") return Normalization{{127.5}, {127.5}, bgr};
   if (name == "imagenet") {
@@ -140,7 +142,8 @@ StatusOr<Normalization> ChooseNormalization(const InputNormalization& given, boo
 void CheckNormalizationUnits(std::span<const TensorInfo> inputs, const CompileHooks& hooks) {
   for (const TensorInfo& input : inputs) {
     if (std::ranges::none_of(input.normalization.deviation, IsFraction)) continue;
-    Warn(hooks, Formatted("--std is a divisor of pixels in 0..255, so input %s spans more than 255", Quoted(input.name)));
+    Warn(hooks,
+         Formatted("--std is a divisor of pixels in 0..255, so input %s spans more than 255", Quoted(input.name)));
   }
 }
 

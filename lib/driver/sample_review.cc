@@ -74,7 +74,8 @@ StatusOr<SampleSurvey> SurveySamples(const Samples& samples, std::span<const Ten
   SampleSurvey survey;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (TakesPixels(inputs[i])) {
-      survey.pixel_coverage = std::min(survey.pixel_coverage.value_or(1), (seen[i].range.max - seen[i].range.min) / 255.0);
+      survey.pixel_coverage =
+          std::min(survey.pixel_coverage.value_or(1), (seen[i].range.max - seen[i].range.min) / 255.0);
     }
     // Among several inputs, a map that is not a picture may well be constant.
     if (seen[i].has_contrast || !(TakesPixels(inputs[i]) || (HasExtent(inputs[i]) && inputs.size() == 1))) continue;
@@ -97,7 +98,8 @@ StatusOr<size_t> HoldOutSamples(Samples& samples, std::span<const TensorInfo> in
   for (const int64_t axis : {0, 1}) {
     std::vector<Tensor> variation = only[0];
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (HasExtent(inputs[i])) variation[i] = Mirrored(variation[i], (inputs[i].layout == Layout::kNhwc ? 1 : 2) + axis);
+      if (HasExtent(inputs[i]))
+        variation[i] = Mirrored(variation[i], (inputs[i].layout == Layout::kNhwc ? 1 : 2) + axis);
     }
     samples.Prepend(std::move(variation));
   }

@@ -1,6 +1,7 @@
 #include "driver/stage_file.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include <zlib.h>
 
@@ -56,32 +57,39 @@ Json TextsToJson(const std::vector<std::string>& texts) {
   return list;
 }
 
+// Paths are relative to the file's own folder, so that a project can move.
 Json OptionsToJson(const CompileOptions& options) {
+  const std::filesystem::path folder =
+      std::filesystem::absolute(std::filesystem::path(".") / options.output_name).parent_path();
   Json json = Json::object();
   for (const Option& option : OptionTable()) {
-    const Option::Values values = option.Portable(options);
+    Option::Values values = option.Portable(options);
     if (!option.travels || values.empty()) continue;
+    for (std::string& value : values) {
+      if (option.form == Option::Form::kPath) value = std::filesystem::proximate(value, folder).generic_string();
+    }
     json[std::string(option.key)] = option.repeatable ? TextsToJson(values) : TextToJson(values.back());
   }
   return json;
 }
 
-StatusOr<CompileOptions> OptionsFromJson(const Json& json) {
+StatusOr<CompileOptions> OptionsFromJson(const Json& json, const std::filesystem::path& folder) {
   CompileOptions options;
   for (const auto& [key, values] : json.items()) {
     KILN_ASSIGN_OR_RETURN(const Option option, FindOption(key));
     if (!option.travels) return Invalid("--%s cannot be among its options", key);
     for (const Json& value : values.is_array() ? values : Json::array({values})) {
-      KILN_RETURN_IF_ERROR(options.Set(key, TextFromJson(value)));
+      const std::string text = TextFromJson(value);
+      KILN_RETURN_IF_ERROR(options.Set(key, option.form == Option::Form::kPath ? (folder / text).string() : text));
     }
   }
   return options;
 }
 
-StatusOr<Checkpoint> Read(const Json& file) {
+StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
   using enum Stage;
   Checkpoint checkpoint{.stage = ParseEnum({kParsed, kOptimized, kQuantized, kAdapted}, file.at("stage"))};
-  KILN_ASSIGN_OR_RETURN(checkpoint.options, OptionsFromJson(file.at("options")));
+  KILN_ASSIGN_OR_RETURN(checkpoint.options, OptionsFromJson(file.at("options"), folder));
   file.at("sample_inputs").get_to(checkpoint.sample_inputs);
   if (checkpoint.stage > kParsed) {
     file.at("calibrated").get_to(checkpoint.calibrated);
@@ -121,7 +129,7 @@ StatusOr<Bytes> WriteStageFile(const Checkpoint& checkpoint) {
   return LayOut(file);
 }
 
-StatusOr<Checkpoint> ReadStageFile(ByteView bytes) {
+StatusOr<Checkpoint> ReadStageFile(ByteView bytes, const std::string& folder) {
   const auto damaged = [](const Status& why) {
     if (absl::IsUnimplemented(why)) return why;
     return Invalid("this stage file is damaged: %s. Write it again from the model", why.message());
@@ -143,7 +151,7 @@ StatusOr<Checkpoint> ReadStageFile(ByteView bytes) {
     return Invalid(
         R"(this stage file is damaged or was edited. Write it again, or to keep an edit, delete its "checksum")");
   }
-  StatusOr<Checkpoint> checkpoint = ReadingJson([&] { return Read(*file); });
+  StatusOr<Checkpoint> checkpoint = ReadingJson([&] { return Read(*file, folder); });
   if (!checkpoint.ok()) return damaged(checkpoint.status());
   return checkpoint;
 }

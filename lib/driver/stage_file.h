@@ -29,8 +29,8 @@ bool IsStageFile(ByteView file);
 
 StatusOr<Bytes> WriteStageFile(const Checkpoint& checkpoint);
 
-/// The graph has passed Verify.
-StatusOr<Checkpoint> ReadStageFile(ByteView bytes);
+/// The graph has passed Verify. The paths in the file start from `folder`.
+StatusOr<Checkpoint> ReadStageFile(ByteView bytes, const std::string& folder = "");
 
 /// Each node is a step. No buffer is placed yet, so memory is the most that is live at once.
 StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint);

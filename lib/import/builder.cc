@@ -71,9 +71,8 @@ StatusOr<std::vector<Value*>> ModelBuilder::AddInputs(const std::vector<Declared
     const std::string subject = "input " + Quoted(input.name);
     KILN_ASSIGN_OR_RETURN(const Shape shape,
                           WithContext(ResolveShape(input, values.size(), inputs.size() == 1), subject));
-    KILN_ASSIGN_OR_RETURN(
-        Value* value,
-        WithContext(graph_.AddInput(input.name, {input.dtype, shape, input.quantization}), subject));
+    KILN_ASSIGN_OR_RETURN(Value* value,
+                          WithContext(graph_.AddInput(input.name, {input.dtype, shape, input.quantization}), subject));
     values.push_back(value);
   }
   return values;

@@ -47,7 +47,8 @@ class ModelBuilder {
   /// float64 operand, float32 constants are widened.
   Built Add(Op op, Operands operands);
   Built Add(Op op, std::span<Value* const> operands);
-  /// Records what the source operator says of the value's axes, if it has four. Add does this for a convolution or pool.
+  /// Records what the source operator says of the value's axes, if it has four. Add does this for a convolution or
+  /// pool.
   Built AsMap(const Built& value, Layout layout);
 
   /// Call it before making a table whose size the file only states, such as indices or the zeros of a sparse weight. A

@@ -23,7 +23,8 @@ StatusOr<std::vector<Value*>> TapsOf(ModelBuilder& builder, const Built& map, co
   const auto& [y, x] = window;
   KILN_RETURN_IF_ERROR(builder.Afford({y.size, x.size, 1024}));  // A node costs as much as so many indices.
   KILN_ASSIGN_OR_RETURN(
-      Value* padded, builder.Add(Pad{{0, 0, y.pad_before, x.pad_before}, {0, 0, y.pad_after, x.pad_after}, padding}, {map}));
+      Value* padded,
+      builder.Add(Pad{{0, 0, y.pad_before, x.pad_before}, {0, 0, y.pad_after, x.pad_after}, padding}, {map}));
   const Shape& input = (*map)->shape();
   const Shape shape = {input[0], input[1], y.OutputSize(input[2]), x.OutputSize(input[3])};
   std::vector<Value*> taps;
@@ -40,7 +41,8 @@ Built Convolved(ModelBuilder& builder, const Conv2D& conv, std::span<Value* cons
   const Shape filters = {conv.groups, result[1] / conv.groups, SplitAtAxis(operands[1]->shape(), 0).inner};
   const Built columns =
       builder.ReshapeTo(Stack(builder, taps, 2), {result[0], conv.groups, filters[2], result[2] * result[3]});
-  const Built sums = builder.ReshapeTo(MatrixProduct(builder, builder.ReshapeTo(operands[1], filters), columns), result);
+  const Built sums =
+      builder.ReshapeTo(MatrixProduct(builder, builder.ReshapeTo(operands[1], filters), columns), result);
   return Clamped(builder, builder.Arithmetic(kAdd, sums, builder.ReshapeTo(operands[2], {1, -1, 1, 1})), conv.clamp);
 }
 

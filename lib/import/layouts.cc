@@ -36,7 +36,8 @@ std::optional<AxisRoles> ThroughReshape(const AxisRoles& roles, const Shape& fro
 class AxisTracer {
  public:
   explicit AxisTracer(std::span<const KnownMap> maps) {
-    for (const auto& [value, layout] : maps) Reach(value, layout == Layout::kNhwc ? NchwToNhwc() : AxisRoles{0, 1, 2, 3});
+    for (const auto& [value, layout] : maps)
+      Reach(value, layout == Layout::kNhwc ? NchwToNhwc() : AxisRoles{0, 1, 2, 3});
     for (; !open_.empty(); open_.pop_front()) {
       const Value* value = open_.front();
       Node& producer = value->producer();

@@ -9,7 +9,8 @@ namespace {
 // One axis of a transposed convolution as an ordinary one whose output channels hold the `stride` phases of the result.
 // Element stride * q + phase of the uncropped result is the sum over j of input[q - j] * weight[stride * j + phase].
 struct Phases {
-  explicit Phases(const WindowAxis& axis) : count(axis.stride), taps(CeilDiv(axis.extent(), axis.stride)), size(axis.size) {
+  explicit Phases(const WindowAxis& axis)
+      : count(axis.stride), taps(CeilDiv(axis.extent(), axis.stride)), size(axis.size) {
     for (int64_t phase = 0; phase < axis.stride; ++phase) {
       for (int64_t j = taps; j-- > 0;) {
         const int64_t offset = axis.stride * j + phase;
@@ -93,7 +94,8 @@ Built PhasesApart(ModelBuilder& builder, const Conv2D& conv, Value* map, Value* 
     const Phases::Live rows = y.LiveTaps(phase / x.count, conv.window.y);
     const Phases::Live columns = x.LiveTaps(phase % x.count, conv.window.x);
     if (rows.weights.empty() || columns.weights.empty()) {
-      KILN_ASSIGN_OR_RETURN(parts.emplace_back(), BroadcastTo(builder, builder.ReshapeTo(b, {1, outputs, 1, 1}), shape));
+      KILN_ASSIGN_OR_RETURN(parts.emplace_back(),
+                            BroadcastTo(builder, builder.ReshapeTo(b, {1, outputs, 1, 1}), shape));
       continue;
     }
     const Built taps = builder.Add(Take{3, columns.weights}, {builder.Add(Take{2, rows.weights}, {w})});

@@ -70,7 +70,8 @@ template <class V>
                      [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, function(lanes.Load(input + i))); });
   };
   if (params.op == UnaryOp::kClamp) return vectors(Clamper<V>(params.clamp));
-  if (kHasUnary<UnaryOp::kExp> && params.op == UnaryOp::kExp) return vectors([](V x) { return Functions<V>::GradualExp(x); });
+  if (kHasUnary<UnaryOp::kExp> && params.op == UnaryOp::kExp)
+    return vectors([](V x) { return Functions<V>::GradualExp(x); });
   if (IsActivation(params.op)) return Functions<V>::WithActivation(params.op, vectors);
   float (*function)(float) = nullptr;
   const auto offer = [&](UnaryOp op, float (*scalar)(float)) {

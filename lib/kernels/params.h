@@ -51,7 +51,8 @@ struct CopyParams {
 // Codes are stored, so a new one goes last. The names are those of the IR's kinds, in the order of the codes.
 // NOLINTBEGIN(performance-enum-size)
 enum class Element : uint32_t { kFloat32, kUInt8, kInt8, kInt16, kInt32, kInt64, kBool, kFloat64 };
-inline constexpr const char* kElementNames[] = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool", "float64"};
+inline constexpr const char* kElementNames[] = {"float32", "uint8", "int8", "int16",
+                                                "int32",   "int64", "bool", "float64"};
 
 enum class BinaryOp : uint32_t { kAdd, kSub, kMul, kDiv, kMin, kMax, kPRelu, kRemainder, kPow };
 inline constexpr const char* kBinaryNames[] = {"add", "sub", "mul", "div", "min", "max", "prelu", "remainder", "pow"};

@@ -1,4 +1,5 @@
-// Kernels for every element type. They serve indices, masks, shapes and float64, which are small or rare, so they are plain scalar code that is compiled once for all instruction sets.
+// Kernels for every element type. They serve indices, masks, shapes and float64, which are small or rare, so they are
+// plain scalar code that is compiled once for all instruction sets.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 namespace kiln::kernels {
 
 constexpr int SizeOf(Element element) {
-  return element == Element::kInt64 || element == Element::kFloat64                                 ? 8
+  return element == Element::kInt64 || element == Element::kFloat64   ? 8
          : element == Element::kInt16                                 ? 2
          : element == Element::kFloat32 || element == Element::kInt32 ? 4
                                                                       : 1;

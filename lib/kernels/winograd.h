@@ -150,7 +150,7 @@ class WinogradConvolver {
           squares = V::MulAdd(line[0], line[0], V::MulAdd(line[kSide - 1], line[kSide - 1], squares));
       });
     }
-    for (int left = V::kLanes; left > 1; left /= 2) squares = V::Evens(squares, squares) + V::Odds(squares, squares);
+    for (int width = V::kLanes; width > 1; width /= 2) squares = V::Evens(squares, squares) + V::Odds(squares, squares);
     float total = 0;
     squares.StoreFirst(&total, 1);
     return total < INFINITY;
@@ -186,14 +186,15 @@ class WinogradConvolver {
           sum = Plus(sum, input_[y * params_.input.row + x * params_.input.pixel + step / 9], weight);
         }
       }
-      for (int y = 0; y < kTile && corner.y + y < region.rows.end; ++y) StoreRow(sums[y], {corner.y + y, corner.x}, channel, region);
+      for (int y = 0; y < kTile && corner.y + y < region.rows.end; ++y)
+        StoreRow(sums[y], {corner.y + y, corner.x}, channel, region);
     }
   }
 
   void StoreRow(V (&sums)[kTile][1], Corner first, int channel, Region region) const {
     const int width = params_.window.x.output;
-    finisher_.Store(sums, ConsecutivePixels<V>{(first.y - region.rows.begin) * width + first.x}, width - first.x, channel,
-                    FirstLanes<V>{Least(V::kLanes, region.channels.end - channel)});
+    finisher_.Store(sums, ConsecutivePixels<V>{(first.y - region.rows.begin) * width + first.x}, width - first.x,
+                    channel, FirstLanes<V>{Least(V::kLanes, region.channels.end - channel)});
   }
 
   [[gnu::noinline, gnu::flatten]] void TransformOutput(Corner corner, const float* tile, Region region) const {

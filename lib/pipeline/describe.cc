@@ -36,9 +36,8 @@ void DescribeFront(const Graph& graph, const Settings& settings, const std::stri
                           Formatted("%s frames of %s to %s pixels", SizeText(frame), Name(frame.format),
                                     source->channels == 1 ? "grey" : "RGB")});
     if (node->is<ImageMake>()) continue;
-    const std::string how = node->is<Resize>()
-                                ? Formatted("%s, %s", ToString(settings.fit), Name(settings.filter))
-                                : "by a matrix that each run gives";
+    const std::string how = node->is<Resize>() ? Formatted("%s, %s", ToString(settings.fit), Name(settings.filter))
+                                               : "by a matrix that each run gives";
     info.steps.push_back({std::string(node->op().name()), where,
                           Formatted("%s to %dx%d, %s", SizeText(frame), result[2], result[1], how)});
   }

@@ -110,8 +110,9 @@ Status Stream(const Calibration& calibration, size_t count, const GraphRunner& r
               const std::function<Status(size_t task, size_t position, Tensors results)>& visit) {
   const size_t threads = calibration.threads;
   for (size_t first = 0; first < count; first += threads) {
-    KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> batch,
-                          calibration.samples->Read(calibration.held_out + first, std::min(threads, count - first), threads));
+    KILN_ASSIGN_OR_RETURN(
+        std::vector<std::vector<Tensor>> batch,
+        calibration.samples->Read(calibration.held_out + first, std::min(threads, count - first), threads));
     KILN_RETURN_IF_ERROR(ParallelFor(batch.size(), threads, [&](size_t i) -> Status {
       if (calibration.adapt) {
         KILN_ASSIGN_OR_RETURN(batch[i], calibration.adapt(std::move(batch[i])));

@@ -67,9 +67,9 @@ StatusOr<GraphRunner> RunnerOf(const Graph& graph, const Calibration& calibratio
 /// A runner that gives the real numbers of `values`, in place of the graph's outputs.
 StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration);
 
-/// Runs the first `count` samples that are not held out, and calls visit(task, position, results) for each sample and each task below
-/// `tasks`. Tasks run side by side, but each sees the samples in order, so its sums do not depend on the number of
-/// threads.
+/// Runs the first `count` samples that are not held out, and calls visit(task, position, results) for each sample and
+/// each task below `tasks`. Tasks run side by side, but each sees the samples in order, so its sums do not depend on
+/// the number of threads.
 Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
               const std::function<Status(size_t task, size_t position, Tensors results)>& visit);
 

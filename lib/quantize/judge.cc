@@ -253,9 +253,8 @@ StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
   KILN_RETURN_IF_ERROR(
       Stream(calibration_.WithHeldOut(), expected.size(), run, tallies.size() + (detector_ ? 1 : 0), visit));
 
-  Verdict verdict{{.samples = expected.size(),
-                   .calibration_samples = calibration_.sample_count(),
-                   .held_out = !held_out_.empty()}};
+  Verdict verdict{
+      {.samples = expected.size(), .calibration_samples = calibration_.sample_count(), .held_out = !held_out_.empty()}};
   for (size_t i = 0; i < tallies.size(); ++i) Conclude(outputs_[i], tallies[i], verdict);
   if (!detector_) return verdict;
   verdict.figures.boxes = boxes;

@@ -53,7 +53,8 @@ class Quantizer {
     KILN_RETURN_IF_ERROR(Reselect());
     KILN_RETURN_IF_ERROR(ReleaseWeights());
     if (calibration_.samples != nullptr) {
-      KILN_ASSIGN_OR_RETURN(judge_, Judge::Of(graph_, calibration_.Step(0, 0.05), request_.detector, request_.options.max_error));
+      KILN_ASSIGN_OR_RETURN(
+          judge_, Judge::Of(graph_, calibration_.Step(0, 0.05), request_.detector, request_.options.max_error));
     }
     if (calibration_.samples != nullptr && request_.options.equalize) {
       KILN_RETURN_IF_ERROR(Equalize(graph_, machine_, request_.scheme, selection_, calibration_.Step(0.05, 0.3)));
@@ -65,7 +66,8 @@ class Quantizer {
     for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
       const size_t group = selection_.group_of.at(selection_.heads[i]->result());
       const Range whole = Union(statistics_.ranges[group], selection_.groups[group].required);
-      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole, selection_.groups[group].scores, decisions_.activations));
+      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole,
+                                                         selection_.groups[group].scores, decisions_.activations));
     }
     KILN_RETURN_IF_ERROR(ChooseRanges());
     NoteChangedEncodings();

@@ -160,7 +160,8 @@ class RepairSearch {
 
   int64_t MacsOf(const LayerNames& layers) const {
     int64_t macs = 0;
-    for (const Node* node : calibrated_.selection.nodes) macs += IsInLayers(*node, layers) ? DescribeStep(*node).macs : 0;
+    for (const Node* node : calibrated_.selection.nodes)
+      macs += IsInLayers(*node, layers) ? DescribeStep(*node).macs : 0;
     return macs;
   }
 

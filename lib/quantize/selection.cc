@@ -102,7 +102,11 @@ std::unordered_map<const Value*, Range> InputRanges(const Graph& graph) {
 class Grouper {
  public:
   Grouper(const Graph& graph, const Machine& machine, DType dtype, Selection& selection)
-      : machine_(machine), dtype_(dtype), selection_(selection), input_ranges_(InputRanges(graph)), score_ranges_(FindScoreRanges(graph)) {}
+      : machine_(machine),
+        dtype_(dtype),
+        selection_(selection),
+        input_ranges_(InputRanges(graph)),
+        score_ranges_(FindScoreRanges(graph)) {}
 
   Status Run(const std::vector<bool>& chosen, const std::vector<bool>& final) {
     RangeFixes fixes;
@@ -214,7 +218,8 @@ Selection WithoutLayers(const Graph& graph, const Machine& machine, Selection se
                         std::span<const std::string> layers) {
   std::vector<bool> stays(graph.id_limit());
   for (const Node* node : selection.nodes) stays[node->id()] = !IsInLayers(*node, layers);
-  std::vector<bool> chosen = Candidates(graph, machine, [&](const Node& node) -> bool { return stays[node.id()]; }, true);
+  std::vector<bool> chosen =
+      Candidates(graph, machine, [&](const Node& node) -> bool { return stays[node.id()]; }, true);
   DropTrailingNodes(graph, machine, chosen);
   std::erase_if(selection.nodes, [&](const Node* node) { return !chosen[node->id()]; });
   return selection;

@@ -117,8 +117,13 @@ class KilnSession final : public Session::Backend {
 class KilnProgram final : public Program::Backend {
  public:
   /// The constants are copied unless something keeps them alive, at the start of a cache line.
-  KilnProgram(Plan plan, ByteView constants, Bytes derived, std::shared_ptr<const void> owner, std::vector<StepFunction> functions)
-      : plan_(std::move(plan)), constants_(constants), derived_(std::move(derived)), owner_(std::move(owner)), functions_(std::move(functions)) {
+  KilnProgram(Plan plan, ByteView constants, Bytes derived, std::shared_ptr<const void> owner,
+              std::vector<StepFunction> functions)
+      : plan_(std::move(plan)),
+        constants_(constants),
+        derived_(std::move(derived)),
+        owner_(std::move(owner)),
+        functions_(std::move(functions)) {
     if (owner_ != nullptr && reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) return;
     AppendBytes(plan_.constants, constants);
     constants_ = plan_.constants;
@@ -158,7 +163,8 @@ StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOption
     if (!function.ok()) return WithContext(function.status(), "step " + Quoted(info.name));
     functions.push_back(*std::move(function));
   }
-  return std::make_unique<KilnProgram>(std::move(plan), constants, std::move(derived), options.owner, std::move(functions));
+  return std::make_unique<KilnProgram>(std::move(plan), constants, std::move(derived), options.owner,
+                                       std::move(functions));
 }
 
 KILN_REGISTER(ProgramLoader{IsKilnFile, Load});

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <mutex>
 #include <thread>
-#include <vector>
+#include <tuple>
+
+#include <unistd.h>
 
 #include "kiln/base/bytes.h"
 
@@ -79,9 +81,13 @@ class alignas(kAlignment) Worker {
 
 class SpinningPool final : public ThreadPool {
  public:
-  explicit SpinningPool(int threads) : workers_(threads - 1) {}
+  explicit SpinningPool(int threads) : size_(threads), workers_(std::make_unique<Worker[]>(threads - 1)) {}
+  // A forked child has none of the threads, and would wait for ever to join them.
+  ~SpinningPool() override {
+    if (getpid() != process_) std::ignore = workers_.release();
+  }
 
-  int size() const override { return static_cast<int>(workers_.size()) + 1; }
+  int size() const override { return size_; }
 
   void Run(int count, Task task, void* context) override {
     const std::unique_lock lock(busy_, std::try_to_lock);
@@ -93,7 +99,9 @@ class SpinningPool final : public ThreadPool {
   }
 
  private:
-  std::vector<Worker> workers_;
+  int size_;
+  pid_t process_ = getpid();
+  std::unique_ptr<Worker[]> workers_;
   std::mutex busy_;
 };
 

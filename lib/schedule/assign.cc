@@ -15,7 +15,9 @@ bool HasQuantizedResults(const Node& node, const Machine& machine) {
 std::optional<std::string> Objection(const Machine& machine, std::string_view device, Node& node, bool will_quantize) {
   const RegisteredConverter* converter = machine.converter(device, node.op().name());
   if (converter == nullptr) return Formatted("the %s has no %s", device, node.op().name());
-  const auto has_float64 = [](Types types) { return std::ranges::count(types, DType::kFloat64, &TensorType::dtype) > 0; };
+  const auto has_float64 = [](Types types) {
+    return std::ranges::count(types, DType::kFloat64, &TensorType::dtype) > 0;
+  };
   if (!machine.device(device)->has_float64 && (has_float64(node.input_types()) || has_float64(node.result_types()))) {
     return Formatted("the %s has no float64", device);
   }

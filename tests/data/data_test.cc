@@ -1,3 +1,4 @@
+#include "data/text_file.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/npy.h"
 #include "support.h"
@@ -27,13 +28,16 @@ ByteView Text(std::string_view text) { return AsBytes(text); }
 
 }  // namespace
 
-TEST_CASE(".npy files of any element order, byte order and float width give the same tensor") {
+TEST_CASE(".npy files of any element order, byte order and float width give the same values") {
   const Tensor expected = Floats({2, 3}, {1, 2, 3, 4, 5, 6});
   const Pixels big_endian = {0x3F, 0x80, 0, 0, 0x40, 0,    0, 0, 0x40, 0x40, 0, 0,
                              0x40, 0x80, 0, 0, 0x40, 0xA0, 0, 0, 0x40, 0xC0, 0, 0};
   CHECK(Must(ParseNpy(Npy("{'descr': '>f4', 'fortran_order': False, 'shape': (2, 3), }", big_endian))) == expected);
   CHECK(Must(ParseNpy(Npy("{'shape':(2,3),'fortran_order':True,'descr':'<f8'}",
-                          AsBytes(std::array{1., 4., 2., 5., 3., 6.})))) == expected);
+                          AsBytes(std::array{1., 4., 2., 5., 3., 6.})))) == CastTo(expected, DType::kFloat64));
+  CHECK(Must(ParseNpy(Npy("{'descr': '<f2', 'fortran_order': False, 'shape': (2, 3), }",
+                          AsBytes(std::array<uint16_t, 6>{0x3C00, 0x4000, 0x4200, 0x4400, 0x4500, 0x4600})))) ==
+        expected);
   for (const Tensor& tensor :
        {expected, Floats({}, {7}), Tensor::Of<int8_t>({1}, {-1}), Tensor::Of<int64_t>({0, 2}, {})}) {
     CHECK(Must(ParseNpy(ToNpy(tensor))) == tensor);
@@ -155,6 +159,55 @@ TEST_CASE("a sample that does not fit is named, with both sizes") {
   std::filesystem::create_directory(dir / "empty");
   ExpectError(Open(dir / "empty", kVector), {"empty: the folder has no"});
   ExpectError(Open(dir / "absent", kVector), {"absent: cannot read"});
+}
+
+TEST_CASE("a loop of links counts nothing twice, and a picture that cannot be read is not passed over") {
+  const TempDir dir;
+  const std::string sample = dir.Write("set/b/1.npy", ToNpy(Floats({2}, {1, 2})));
+  dir.Write("outside.npy", ToNpy(Floats({2}, {3, 4})));
+  dir.WriteText("set/.thumbnails/1.npy", "");
+  for (const auto& [link, target] : {std::pair{"set/b/up", ".."}, {"set/a", "b"}, {"set/out", ".."}}) {
+    std::filesystem::create_directory_symlink(target, dir / link);
+  }
+  const Dataset dataset = Must(Open(dir / "set", kVector));
+  CHECK(dataset.Files() == std::vector{sample});
+  CHECK(dataset.skipped() == 1);
+
+  dir.WriteText("photos/a.HEIC", "not a picture that Kiln knows");
+  ExpectError(Must(Open(dir / "photos", kImage)).Get(0), {"a.HEIC", "convert it"});
+}
+
+TEST_CASE("labels that cannot be the network's are an error that names the cause") {
+  const TempDir dir;
+  for (const char* name :
+       {"named/cat/a.npy", "named/dog/a.npy", "numbered/1/a.npy", "numbered/2/a.npy", "flat/9.npy", "flat/10.npy"}) {
+    dir.Write(name, ToNpy(Floats({2}, {1, 2})));
+  }
+  const std::string headed = dir.WriteText("headed.txt", "class\ncat\ndog\n");
+  const Dataset named = Must(Open(dir / "named", kVector));
+  ExpectError(named.Labels(headed, ClassScores{2}), {"headed.txt", "3 classes", "'class'", "header"});
+  CHECK(Must(named.Labels(headed, ClassScores{2, -1})) == std::vector<int64_t>{1, 2});
+  ExpectError(Must(Open(dir / "numbered", kVector)).Labels("", ClassScores{2}), {"2/a.npy", "out of range"});
+
+  const std::string list = dir.Write("y.npy", ToNpy(Tensor::Of<int64_t>({2}, {0, 1})));
+  ExpectError(Must(Open(dir / "flat", kVector)).Labels(list), {"10.npy comes before", "9.npy", "zeros"});
+  const std::string stack = dir.Write("stack.npy", ToNpy(Floats({2, 2}, {})));
+  ExpectError(Dataset::Open(std::vector{dir / "flat", stack}, std::vector{kVector, kVector}), {"10.npy comes before"});
+  CHECK(Dataset::Open(std::vector{dir / "flat", dir / "flat"}, std::vector{kVector, kVector}).ok());
+}
+
+TEST_CASE("text is UTF-8, or UTF-16 with a mark, and anything else is an error that names the line") {
+  using namespace std::string_view_literals;
+  const TempDir dir;
+  for (const std::string_view text : {"\xEF\xBB\xBF\xC3\xA9\xF0\x9F\x90\x88"sv, "\xFF\xFE\xE9\0\x3D\xD8\x08\xDC"sv,
+                                      "\xFE\xFF\0\xE9\xD8\x3D\xDC\x08"sv}) {
+    CHECK(Must(ReadText(dir.WriteText("good.txt", text))) == "\u00E9\U0001F408");
+  }
+  // Latin-1, GBK, UTF-16 without its mark, and half a surrogate pair.
+  for (const std::string_view text :
+       {"a\r\ncaf\xE9"sv, "a\n\xC3\xA8\xB9\xB7"sv, "\n\0b\0"sv, "\xFF\xFE\n\0\x3D\xD8"sv}) {
+    ExpectError(ReadText(dir.WriteText("bad.txt", text)), {"bad.txt", "line 2", "save the file as UTF-8"});
+  }
 }
 
 }  // namespace kiln::test

@@ -2,6 +2,7 @@
 
 #include <jpeglib.h>
 #include <png.h>
+#include <webp/encode.h>
 
 #include "kiln/data/image_file.h"
 #include "support.h"
@@ -53,6 +54,14 @@ Bytes Jpeg(uint32_t width, uint32_t height, J_COLOR_SPACE space, Pixels pixels, 
   return file;
 }
 
+Bytes LosslessWebp(int width, int height, const Pixels& rgba) {
+  uint8_t* data = nullptr;
+  const size_t size = WebPEncodeLosslessRGBA(rgba.data(), width, height, 4 * width, &data);
+  Bytes file(data, data + size);
+  WebPFree(data);
+  return file;
+}
+
 // `table` is a palette or bit masks.
 Bytes Bmp(int32_t width, int32_t height, uint16_t bits, uint32_t compression, const std::vector<uint32_t>& table,
           const Pixels& data) {
@@ -77,7 +86,8 @@ Pixels Repeated(const Pixels& pixel, int count) {
 
 TEST_CASE("grey, palette and RGBA images all decode to RGB") {
   CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_GRAY, {7, 200}))).pixels == Pixels{7, 7, 7, 200, 200, 200});
-  CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_RGBA, {1, 2, 3, 0, 4, 5, 6, 99}))).pixels == Pixels{1, 2, 3, 4, 5, 6});
+  CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_RGBA, {1, 2, 3, 0, 40, 50, 60, 99}))).pixels ==
+        Pixels{1, 2, 3, 40, 50, 60});
   CHECK(Must(DecodeImage(Png(2, 1, PNG_FORMAT_RGB_COLORMAP, {1, 0}, {1, 2, 3, 4, 5, 6}))).pixels ==
         Pixels{4, 5, 6, 1, 2, 3});
   CHECK(Must(DecodeImage(Jpeg(8, 8, JCS_GRAYSCALE, Pixels(64, 90)))).pixels == Pixels(192, 90));
@@ -90,7 +100,7 @@ TEST_CASE("a truncated image is an error, not a grey picture") {
                             FileOf("P5 8 8 255 " + std::string(64, 'x')), Png(8, 8, PNG_FORMAT_GRAY, row)}) {
     ExpectError(DecodeImage(ByteView(file).first(file.size() - 40)), {"cannot decode"});
   }
-  ExpectError(DecodeImage(AsBytes(std::string("GIF89a"))), {"not a JPEG, PNG, BMP or PPM"});
+  ExpectError(DecodeImage(AsBytes(std::string("GIF89a"))), {"not a JPEG, PNG, WebP, BMP or PPM"});
 }
 
 // The expected values are Pillow's.
@@ -174,6 +184,40 @@ TEST_CASE("a picture is cropped to its centre, or letterboxed at the top left") 
   const Image flat{7, 4, 1, Pixels(28, 9)};
   CHECK(FitTo(flat, 3, 2, {Fit::Kind::kLetterbox, 114}).pixels == Pixels{9, 9, 9, 114, 114, 114});
   CHECK(FitTo(flat, 4, 2, {Fit::Kind::kLetterbox, 0}).pixels == Pixels{9, 9, 9, 0, 9, 9, 9, 0});
+}
+
+TEST_CASE("WebP is read") {
+  const Bytes file = LosslessWebp(2, 1, {1, 2, 3, 255, 200, 100, 50, 255});
+  CHECK(Decoded(file) == Pixels{1, 2, 3, 200, 100, 50});
+  ExpectError(DecodeImage(ByteView(file).first(file.size() - 8)), {"cannot decode"});
+}
+
+TEST_CASE("a JPEG with an odd header gives the same pixels") {
+  const Bytes clean = Jpeg(8, 8, JCS_RGB, Repeated({200, 100, 50}, 64));
+  Bytes newer = clean;
+  newer[AsText(clean).find("JFIF") + 5] = 2;
+  Bytes zero_scan = clean;
+  zero_scan[AsText(clean).find("\xFF\xDA") + 12] = 0;  // The last coefficient, which a baseline scan does not use.
+  CHECK(Decoded(newer) == Decoded(clean));
+  CHECK(Decoded(zero_scan) == Decoded(clean));
+}
+
+TEST_CASE("a picture that reading would empty is an error that names the cause") {
+  std::vector<uint16_t> depths;
+  std::string text = "P2 37 1 65535";
+  for (uint16_t millimetres = 400; millimetres <= 4000; millimetres += 100) {
+    depths.push_back(millimetres);
+    text += Formatted(" %d", millimetres);
+  }
+  const ByteView stored = AsBytes(depths);
+  ExpectError(DecodeImage(Png(37, 1, PNG_FORMAT_LINEAR_Y, {stored.begin(), stored.end()})), {"16-bit", "15 levels"});
+  ExpectError(DecodeImage(FileOf(text + "\n")), {"16-bit", "15 levels"});
+
+  const Pixels ink = {0, 0, 0, 0, 0, 0, 0, 255};
+  for (const Bytes& file : {Png(2, 1, PNG_FORMAT_RGBA, ink), Bmp(2, 1, 32, 0, {}, ink), LosslessWebp(2, 1, ink)}) {
+    ExpectError(DecodeImage(file), {"alpha channel"});
+  }
+  CHECK(Decoded(Png(2, 1, PNG_FORMAT_RGBA, {0, 0, 0, 0, 90, 0, 0, 255})) == Pixels{0, 0, 0, 90, 0, 0});
 }
 
 }  // namespace kiln::test

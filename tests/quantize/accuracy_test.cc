@@ -207,20 +207,73 @@ TEST_CASE("each channel of an output has a range of its own") {
   for (size_t i = 0; i < input.size(); ++i) REQUIRE(got[2 * i + 1] == Approx(input[i] + 1).margin(0.015));
 }
 
-TEST_CASE("a poor result is measured, and the warning names the first bad layer") {
+TEST_CASE("a poor result is repaired unasked, and the file keeps its measured loss") {
   const std::string target = GENERATE("cpu", "k210");
   const Graph graph = FragileGraph();
-  const SampleList samples = RandomSamples(graph, 16);
-  const Compiled compiled(graph, {.target = target}, samples);
-  CHECK_THAT(compiled.warnings,
-             Contains("output 'y0'") && Contains("first bad layer is 'recover'") && Contains("--max-error"));
-  const Similarity actual = compiled.On(graph, samples);
-  CHECK(compiled.report.outputs[0].error == Approx(std::sqrt(actual.noise / actual.signal)).epsilon(1e-3));
+  const SampleList samples = RandomSamples(graph, 20);
+  const SampleList others = RandomSamples(graph, 8);
+  const Compiled unchecked(graph, {.target = target, .quantization = {.check = false}}, samples);
+  REQUIRE(unchecked.On(graph, others).snr_db() < 6);
 
-  const auto json = nlohmann::json::parse(ReportJson(compiled.artifact));
-  CHECK(json["target"] == target);
-  CHECK(json["quantization"]["outputs"][0]["cosine"] == compiled.report.outputs[0].cosine);
-  CHECK(json["quantization"]["layers"][1]["name"] == "first");
+  const Compiled compiled(graph, {.target = target}, samples);
+  CHECK(compiled.On(graph, others).snr_db() > 30);
+  CHECK_THAT(compiled.report.float_layers, Catch::VectorContains(std::string("recover")));
+  CHECK_THAT(compiled.notes, Contains("in float takes the loss from"));
+  const auto json = nlohmann::json::parse(ToJson(Must(Program::Load(compiled.artifact.bytes)).info()))["quantization"];
+  CHECK(json["outputs"][0]["loss"].get<double>() == Approx(compiled.report.outputs[0].loss));
+  CHECK(json["samples"] == 4);
+  CHECK(json["calibration_samples"] == 16);
+}
+
+TEST_CASE("a poor result that cannot be repaired is refused, unless --max-error accepts it") {
+  const Graph graph = FragileGraph();
+  const CompileHooks hooks = CalibrateOn(RandomSamples(graph, 20));
+  // v3 has no convolution on the CPU.
+  CompileOptions options{.target = "k210", .format = "kmodel-v3"};
+  ExpectError(Compile(graph.Clone(), options, hooks), {"4 held-out samples", "'y0'", "'recover'", "--max-error"});
+  options.quantization.max_error = 100;
+  CHECK(Must(Compile(graph.Clone(), options, hooks)).quantization.value_or(QuantizationReport{}).outputs[0].loss > 0.6);
+}
+
+TEST_CASE("a result that varies little beside its size does not become a constant") {
+  const std::string target = GENERATE("cpu", "k210");
+  TestGraph g;
+  Value* hidden = g.Add(Dense{}, {g.In({1, 6}), g.RandomConst({8, 6}), g.Const(Floats({8}, {}))});
+  g.Out(g.Add(Dense{}, {g.Relu(hidden), g.RandomConst({1, 8}), g.Const(Floats({1}, {5000}))}));
+  const Compiled compiled(g.graph, {.target = target}, RandomSamples(g.graph, 100));
+  Similarity centred;
+  for (const std::vector<Tensor>& sample : RandomSamples(g.graph, 20)) {
+    centred += Similarity::Of(std::array{ToVector(RunFile(compiled.artifact.bytes, sample)[0])[0] - 5000},
+                              std::array{ToVector(Must(Evaluate(g.graph, sample))[0])[0] - 5000});
+  }
+  CHECK(centred.snr_db() > 20);
+}
+
+TEST_CASE("scores can pass their threshold, though no sample did") {
+  const std::string target = GENERATE("cpu", "k210");
+  // The object is a pixel that is bright in one channel and dark in the other. The samples are grey.
+  TestGraph g;
+  g.Out(g.Add(Unary{Unary::Kind::kSigmoid}, {Pointwise(g, g.In({1, 2, 8, 8}), {6, -6}, {-8}, "score")}));
+  SampleList grey;
+  for (int i = 0; i < 20; ++i) {
+    std::vector<float> planes = ToVector(Random({.shape = {128}}));
+    std::copy_n(planes.begin(), 64, planes.begin() + 64);
+    grey.push_back({Floats({1, 2, 8, 8}, planes)});
+  }
+  std::vector<float> object(128, 0.95F);
+  object[64] = -0.95F;
+  const Compiled compiled(g.graph, {.target = target}, grey);
+  CHECK(ToVector(RunFile(compiled.artifact.bytes, std::vector{Floats({1, 2, 8, 8}, object)})[0])[0] ==
+        Approx(1 / (1 + std::exp(8 - 12 * 0.95))).margin(0.02));
+}
+
+TEST_CASE("samples that cannot calibrate are refused") {
+  TestGraph g;
+  g.Out(g.Conv(g.In({1, 3, 8, 8}, Layout::kNchw), 4, Same(3)));
+  SampleList blank;
+  for (const uint8_t level : {0, 1, 2, 255}) blank.push_back({Tensor::Of({1, 3, 8, 8}, std::vector(192, level))});
+  ExpectError(Compile(g.graph.Clone(), {.normalize = "0to1"}, CalibrateOn(blank)), {"blank"});
+  ExpectError(Compile(g.graph.Clone(), {}, CalibrateOn(SampleList(10, RandomInputs(g.graph)))), {"alike"});
 }
 
 TEST_CASE("layers stay in float by name, or as few as meet a bound on the error") {
@@ -235,7 +288,7 @@ TEST_CASE("layers stay in float by name, or as few as meet a bound on the error"
   const Compiled bounded(graph, {.target = target, .quantization = {.max_error = 0.03}}, samples);
   CHECK_THAT(bounded.report.float_layers, Catch::UnorderedEquals(named.report.float_layers));
   CHECK(bounded.On(graph, samples).snr_db() > 30);
-  CHECK_THAT(bounded.notes, Contains("2 layers in float take the error from"));
+  CHECK_THAT(bounded.notes, Contains("2 layers in float takes the loss from"));
   CHECK(Compiled(graph, {.target = target, .quantization = {.max_error = 100}}, samples).report.float_layers.empty());
 
   ExpectError(

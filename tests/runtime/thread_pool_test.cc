@@ -2,6 +2,9 @@
 
 #include <thread>
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "support.h"
 
 namespace kiln::test {
@@ -33,6 +36,21 @@ TEST_CASE("a pool's size is checked") {
   CHECK(Must(ThreadPool::Create(1))->size() == 1);
   ExpectError(ThreadPool::Create(0), {"1 to 256"});
   ExpectError(ThreadPool::Create(257), {"257"});
+}
+
+TEST_CASE("a forked child can use and drop an inherited pool") {
+  std::shared_ptr<ThreadPool> pool = Must(ThreadPool::Create(4));
+  const std::array<int, 4> expected = CountRuns(*pool);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);  // Ends a hang.
+    const bool is_right = CountRuns(*pool) == expected;
+    pool.reset();
+    _exit(is_right ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 }  // namespace kiln::test

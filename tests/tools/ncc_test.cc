@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <sys/wait.h>
 
+#include "import/tflite/tflite_model.h"
 #include "kiln/base/file.h"
 #include "kiln/data/dataset.h"
 #include "support.h"
@@ -128,6 +129,38 @@ TEST_CASE("ncc refuses what it cannot do by name, and leaves no file") {
   CHECK(shell.Ncc(arguments) == status);
   CHECK_THAT(shell.log, Contains(message));
   CHECK(shell.dir.List() == std::vector<std::string>{"log"});
+}
+
+TEST_CASE("ncc's files are NCHW for every TFLite tensor of rank 4, whatever its sizes") {
+  Shell shell;
+  TfliteModel model({1, 1, 2, 3});
+  model.Add(schema::BuiltinOperator::ADD, {0, model.Constant(Floats({3}, {10, 20, 30}))}, {{1, 1, 2, 3}});
+  shell.dir.Write("m.tflite", model.File());
+  shell.dir.Write("raw/a.bin", Floats({6}, {1, 2, 3, 4, 5, 6}).bytes());
+  REQUIRE(shell.Ncc("compile m.tflite m.kmodel -i tflite --inference-type float") == 0);
+  REQUIRE(shell.Ncc("infer m.kmodel out --dataset-format raw --dataset raw") == 0);
+  CHECK(Must(Tensor::FromBytes({.shape = {6}}, Must(ReadFile(shell.dir / "out/a.bin")))) ==
+        Floats({6}, {11, 12, 23, 24, 35, 36}));
+}
+
+TEST_CASE("ncc gives a grey model the channel that nncase does, and each sample a result of its own") {
+  Shell shell;
+  TfliteModel model({1, 1, 1, 1});
+  model.Add(schema::BuiltinOperator::MUL, {0, model.Constant(Floats({1}, {255}))}, {{1, 1, 1, 1}});
+  shell.dir.Write("m.tflite", model.File());
+  shell.dir.WriteText("set/a/0.ppm", "P3 1 1 255 250 120 10\n");
+  shell.dir.WriteText("set/b/0.ppm", "P3 1 1 255 30 60 90\n");
+  const auto result = [&](const std::string& name) {
+    return ByteReader(Must(ReadFile(shell.dir / name))).Read<float>();
+  };
+  REQUIRE(shell.Ncc("compile m.tflite m.kmodel -i tflite --inference-type float") == 0);
+  REQUIRE(shell.Ncc("-i k210model -o inference --dataset set m.kmodel red") == 0);
+  CHECK(result("red/a/0.ppm.bin") == Approx(250));
+  CHECK(result("red/b/0.ppm.bin") == Approx(30));
+  REQUIRE(shell.Ncc("infer m.kmodel blue --dataset set/a") == 0);
+  CHECK(result("blue/0.bin") == Approx(10));
+  CHECK(shell.Ncc("infer m.kmodel blue --dataset set") == 2);
+  CHECK_THAT(shell.log, Contains("0.bin") && Contains("not from these samples"));
 }
 
 }  // namespace kiln::test

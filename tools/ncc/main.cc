@@ -34,6 +34,7 @@ class CommandLine {
     app_.add_option("--postprocess", postprocess_, "The input's scaling: 0to1, n1to1 or mean:M,std:S");
     Choice("--calibrate-method", calibrate_method_, {"no_clip", "l2"}, "By default, whichever measures best");
     app_.add_option("--weights-bits", arguments_.weight_bits, "8, or for 0.1 also 16");
+    app_.add_option("--max-error", arguments_.max_error, "Kiln's own: the loss that is acceptable");
     app_.add_flag("--float-fc", arguments_.float_dense_layers, "Keep fully connected layers in float");
     app_.add_flag("--dump-ir", arguments_.dump_ir, "Write the graph after each pass into the current folder");
 
@@ -77,7 +78,8 @@ class CommandLine {
     arguments_.output = words_.back();
     arguments_.raw_dataset = dataset_format_ == "raw";
     KILN_RETURN_IF_ERROR(ReadScaling());
-    if (has_command ? words_[0] == "infer" : output_format_ == "inference") return Infer(arguments_);
+    arguments_.infers = has_command ? words_[0] == "infer" : output_format_ == "inference";
+    if (arguments_.infers) return Infer(arguments_);
 
     KILN_RETURN_IF_ERROR(CheckFormats(has_command ? "kmodel" : "k210model"));
     arguments_.quantize = inference_type_ == "uint8" && target_ == "k210";

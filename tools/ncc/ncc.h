@@ -21,9 +21,11 @@ struct Arguments {
   float mean = 0, deviation = 1;
   bool scaling_given = false;
 
+  bool infers = false;
   bool quantize = true;
   bool takes_bytes = true;
   std::string ranges = "auto";
+  std::string max_error;
   int weight_bits = 8;
   bool float_dense_layers = false;
   bool dump_ir = false;

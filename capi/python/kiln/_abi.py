@@ -6,6 +6,7 @@ import os
 import weakref
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 StrPath = str | os.PathLike[str]
 
 # In the order of their enumerations.
-DTYPES = tuple(np.dtype(name) for name in ("float32", "uint8", "int8", "int16", "int32", "int64", "bool"))
+DTYPES = tuple(np.dtype(name) for name in ("float32", "uint8", "int8", "int16", "int32", "int64", "bool", "float64"))
 LAYOUTS = (None, "NCHW", "NHWC")
 
 
@@ -100,7 +101,9 @@ def _raise_if_error(error: int | None, *_: object) -> None:
     raise Error(ErrorCode(code if code <= max(ErrorCode) else ErrorCode.INTERNAL), message.decode(errors="replace"))
 
 
-def _declare(loaded: ctypes.CDLL) -> ctypes.CDLL:
+def _declare(loaded: ctypes.CDLL) -> SimpleNamespace:
+    """Only these functions can be called, since ctypes would drop the error of any other."""
+    declared = {"kiln_version": loaded.kiln_version}
     pointer, size, text = c_void_p, c_size_t, c_char_p
     run = (pointer, pointer, size, pointer, size)
     fallible = {
@@ -117,6 +120,7 @@ def _declare(loaded: ctypes.CDLL) -> ctypes.CDLL:
         "describe_compiler": (pointer,),
         "describe_options": (pointer,),
         "options_create": (pointer,),
+        "options_set": (pointer, text, text),
         "options_set_json": (pointer, text, text),
         "program_describe": (pointer, pointer),
         "program_get_input": (pointer, size, pointer),
@@ -131,7 +135,7 @@ def _declare(loaded: ctypes.CDLL) -> ctypes.CDLL:
         "thread_pool_create": (size, pointer),
     }
     for name, arguments in fallible.items():
-        function = getattr(loaded, f"kiln_{name}")
+        function = declared[f"kiln_{name}"] = getattr(loaded, f"kiln_{name}")
         function.argtypes, function.restype, function.errcheck = arguments, pointer, _raise_if_error
 
     getters = {
@@ -147,10 +151,10 @@ def _declare(loaded: ctypes.CDLL) -> ctypes.CDLL:
     }
     kinds = ("artifact", "dataset", "error", "options", "program", "session", "string", "thread_pool")
     for name, result in (getters | {f"{kind}_destroy": None for kind in kinds}).items():
-        function = getattr(loaded, f"kiln_{name}")
+        function = declared[f"kiln_{name}"] = getattr(loaded, f"kiln_{name}")
         function.argtypes, function.restype = (pointer,), result
     loaded.kiln_version.restype = text
-    return loaded
+    return SimpleNamespace(**declared)
 
 
 # KILN_LIBRARY names another build of it, such as a vendor's with a target of their own.

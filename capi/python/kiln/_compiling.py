@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class _Failures(list[BaseException]):
 def _add_sample(sample: Array | Sequence[Array], destination: int) -> None:
     for value in [sample] if isinstance(sample, np.ndarray) else sample:
         array = np.require(value, requirements="C")
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        array = array.astype(np.float32) if array.dtype.kind == "f" and array.dtype != np.float64 else array
         if array.dtype not in _abi.DTYPES:
             raise Error(ErrorCode.USAGE, f"a calibration sample is {array.dtype}, which no input takes")
         dtype, shape = _abi.DTYPES.index(array.dtype), (ctypes.c_int64 * array.ndim)(*array.shape)
@@ -130,7 +130,7 @@ def compile(
     config = dict(options or {})
     for key in ("config", "output-name"):  # A config file cannot hold these.
         if key in config:
-            library.kiln_options_set(chosen, key.encode(), str(config.pop(key)).encode())
+            library.kiln_options_set(chosen, key.encode(), c_path(cast(StrPath, config.pop(key))))
     library.kiln_options_set_json(chosen, json.dumps(config, default=_as_json).encode(), None)
 
     def tell(told: Any) -> None:

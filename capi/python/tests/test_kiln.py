@@ -109,3 +109,17 @@ def test_a_compile_stops_on_request_on_an_exception_and_on_ctrl_c():
 def test_the_compiler_describes_itself():
     assert {"cpu", "k210"} <= {target["name"] for target in kiln.describe_compiler()["targets"]}
     assert "calibration" in kiln.describe_options()["properties"]
+
+
+def test_a_bad_config_file_is_an_error(tmp_path):
+    with pytest.raises(kiln.Error, match=r"missing\.json"):
+        kiln.compile(MODEL, {"config": tmp_path / "missing.json"})
+
+
+def test_float64_keeps_its_type():
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, [2]) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Neg", ["x"], ["y"])], "negate", [x], [y])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)])
+    values = np.array([1e300, 1 + 1e-12])
+    (result,) = kiln.Session(kiln.compile(model.SerializeToString()).load()).run(values)
+    assert result.tolist() == (-values).tolist()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,9 +11,16 @@
 
 namespace kiln {
 
+/// A classifier's output.
+struct ClassScores {
+  int64_t count;
+  /// The class is the index of the top score minus this, if the user has said so.
+  std::optional<int64_t> offset;
+};
+
 /// Samples for a network, read on demand and brought to its inputs' exact types.
 ///
-/// An image (JPEG, PNG, BMP or PPM) is fitted to the input as its TensorInfo says, and needs an input that takes
+/// An image (JPEG, PNG, WebP, BMP or PPM) is fitted to the input as its TensorInfo says, and needs an input that takes
 /// pixels. A .npy has the input's shape, give or take axes of size 1, in either layout if the shape tells which. A .bin
 /// is the input's bytes.
 class Dataset {
@@ -27,6 +35,8 @@ class Dataset {
   size_t size() const { return sources_.empty() ? 1 : sources_.front().size; }
   /// Files in the folders that are not samples.
   size_t skipped() const;
+  /// Whether each sample of the first input has a file of its own in a folder.
+  bool is_folder() const { return !sources_.empty() && !sources_.front().files.empty(); }
 
   /// One tensor for each input. Errors name the file. Any number of threads may call it at once.
   StatusOr<std::vector<Tensor>> Get(size_t index) const;
@@ -40,8 +50,9 @@ class Dataset {
   }
 
   /// Each sample's class, from the name of its folder: a number, or a line of the text file `labels`. If that is empty,
-  /// a labels.txt in or beside the data is used. `labels` may also be a .npy that lists the classes.
-  StatusOr<std::vector<int64_t>> Labels(const std::string& labels) const;
+  /// a labels.txt in or beside the data is used. `labels` may also be a .npy that lists the classes. With
+  /// `scores`, labels that cannot be that network's are an error.
+  StatusOr<std::vector<int64_t>> Labels(const std::string& labels, std::optional<ClassScores> scores = {}) const;
 
  private:
   // The samples of one input.

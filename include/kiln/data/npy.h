@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-/// Reads either element order and byte order. float64 becomes float32.
+/// Reads either element order and byte order. float16 becomes float32.
 StatusOr<Tensor> ParseNpy(ByteView file);
 
 /// The same from a file. Errors name it.

@@ -78,6 +78,8 @@ struct CompileOptions {
 
   /// The keys that were set from text. Even at their defaults, these win over a config file or a stage file.
   std::set<std::string, std::less<>> explicit_keys;
+  /// The files that they were read from, which no output may replace.
+  std::vector<std::string> config_files;
 
   /// Sets an option from text, as the command line and the C API do. A flag takes "true" or "false". The key "config"
   /// reads a file, whose values give way to those that are set already. After an error nothing has changed.

@@ -24,6 +24,8 @@ struct ImportOptions {
   std::function<void(const std::string& message)> on_note;
   /// Further tensors to give after the outputs, marked as kept. One that is an output already stays just that.
   std::vector<std::string> kept;
+  /// Optional. Told of each file that holds data of the model.
+  std::function<void(const std::string& path)> on_data_file;
 };
 
 /// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.

@@ -84,6 +84,9 @@ struct TargetSettings {
 struct Companion {
   std::string suffix;
   Bytes bytes;
+  /// How many of the first bytes are the same in every such file. One that starts otherwise is the user's own, and is
+  /// not replaced.
+  size_t signature_bytes = 0;
 };
 
 struct Format {

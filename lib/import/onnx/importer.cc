@@ -365,6 +365,10 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   if (!Parse(bytes, model) || !model.has_graph() || model.opset_import().empty()) {
     return Invalid("this is not a whole ONNX or TFLite model: it is truncated, damaged or of another format");
   }
+  if (options.on_data_file) {
+    for (const std::string& location : DataFiles(model.graph()))
+      options.on_data_file(options.directory + "/" + location);
+  }
   return Importer(model, options).Run();
 }
 

@@ -62,8 +62,8 @@ Built Mod(OnnxNode& node, ModelBuilder& builder) {
 Built Pow(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* base, node.input(0));
   KILN_ASSIGN_OR_RETURN(Value* exponent, node.input(1));
-  const DType working = RealType(base) == DType::kFloat32 && RealType(exponent) != DType::kFloat64 ? DType::kFloat32
-                                                                                                   : DType::kFloat64;
+  const DType working =
+      RealType(base) == DType::kFloat32 && RealType(exponent) != DType::kFloat64 ? DType::kFloat32 : DType::kFloat64;
   const Built power = builder.Cast(exponent, working);
   Built rounded = builder.Cast(builder.Arithmetic(kPow, builder.Cast(base, working), power), RealType(base));
   if (IsFloat(base)) return rounded;

@@ -118,4 +118,25 @@ StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std
   return dense;
 }
 
+std::set<std::string> DataFiles(const kiln_onnx::GraphProto& graph) {
+  std::set<std::string> files;
+  const auto add = [&](const TensorProto& tensor) {
+    for (const auto& entry : tensor.external_data()) {
+      if (entry.key() == "location") files.insert(entry.value());
+    }
+  };
+  std::ranges::for_each(graph.initializer(), add);
+  for (const kiln_onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
+    add(sparse.values());
+    add(sparse.indices());
+  }
+  for (const kiln_onnx::NodeProto& node : graph.node()) {
+    for (const kiln_onnx::AttributeProto& attribute : node.attribute()) {
+      add(attribute.t());
+      if (attribute.has_g()) files.merge(DataFiles(attribute.g()));
+    }
+  }
+  return files;
+}
+
 }  // namespace kiln::onnx_import

@@ -45,7 +45,8 @@ Built FloorDiv(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* dividend, node.input());
   if (IsFloat(dividend)) {  // TFLite divides in float64, where 1 / 0.1F is still below 10.
     const auto wide = [&](size_t i) { return builder.Cast(node.input(i), DType::kFloat64); };
-    return builder.Cast(builder.Apply(kFloor, builder.Arithmetic(kDiv, wide(0), wide(1))), dividend->type().Real().dtype);
+    return builder.Cast(builder.Apply(kFloor, builder.Arithmetic(kDiv, wide(0), wide(1))),
+                        dividend->type().Real().dtype);
   }
   return builder.Arithmetic(kDiv, builder.Arithmetic(kSub, dividend, FloorModOperator(node, builder)), node.input(1));
 }

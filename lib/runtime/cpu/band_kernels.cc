@@ -91,7 +91,7 @@ std::optional<BoundLayer> BindConv(const BandLayer& layer, Step row, int64_t scr
 
 template <class Params, class T>
 std::optional<BoundLayer> BindPoolRows(const BandLayer& layer, Step row, const KernelSet& set,
-                                   void (*kernel)(const Params&, const T*, T*, Interval)) {
+                                       void (*kernel)(const Params&, const T*, T*, Interval)) {
   auto p = WindowArguments<Params>(layer, row);
   if (!p || layer.windowed != 0 || !WindowKernels().at(row.kernel)(row, set) ||
       row.inputs[0].offset != row.inputs[0].bytes) {
@@ -133,7 +133,8 @@ std::optional<BoundLayer> BindLayer(const BandStep& bands, int index, const Step
     case RowKind::kConv:
       return BindConv(layer, row, step.scratch.bytes, set);
     case RowKind::kPool:
-      return row.kernel == "pool" ? BindPoolRows(layer, row, set, set.pool) : BindPoolRows(layer, row, set, set.quantized_pool);
+      return row.kernel == "pool" ? BindPoolRows(layer, row, set, set.pool)
+                                  : BindPoolRows(layer, row, set, set.quantized_pool);
     case RowKind::kCounted:
     case RowKind::kLoops:
       return BindRow(layer, row, set);

@@ -97,7 +97,8 @@ class WeightTransformer {
     const Buffer place{Buffer::kDerived, RoundUp(bytes_, kAlignment), ConstantBytes(params)};
     if (place.bytes > kMaxTensorBytes) return stored;
     const auto [job, is_new] = jobs_.try_emplace(
-        {stored.offset, RowGranule(params), params.group_inputs, TableColumns(params), TableSize(params)}, params, place);
+        {stored.offset, RowGranule(params), params.group_inputs, TableColumns(params), TableSize(params)}, params,
+        place);
     if (is_new) bytes_ = place.offset + place.bytes;
     return job->second.second;
   }
@@ -108,7 +109,8 @@ class WeightTransformer {
     if (!bands || !std::ranges::all_of(bands->layers, HasSoundRows)) return;
     std::vector<Buffer> inputs;
     for (size_t index = 0; index < bands->layers.size(); ++index) {
-      const std::optional<ConvParams> params = WinogradParams(bands->calls[index].kernel, bands->calls[index].arguments);
+      const std::optional<ConvParams> params =
+          WinogradParams(bands->calls[index].kernel, bands->calls[index].arguments);
       for (size_t i = 0; i < static_cast<size_t>(bands->layers[index].operand_count); ++i) {
         kernels::BandOperand& operand = bands->layers[index].operands[i];
         if (operand.is_rolling != 0) continue;

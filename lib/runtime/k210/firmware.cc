@@ -23,7 +23,11 @@ constexpr Firmware kFirmware[] = {
      .is_maixpy = true},
     {"canmv", 2 * kMiB, V4::kWhole},
     {"early-v4", 5 * kMiB, V4::kEarly},
-    {.name = "sdk-0.5.6", .budget = 5 * kMiB, .v4 = V4::kNone, .v3_takes_floats = false, .drops_dense_activation = true},
+    {.name = "sdk-0.5.6",
+     .budget = 5 * kMiB,
+     .v4 = V4::kNone,
+     .v3_takes_floats = false,
+     .drops_dense_activation = true},
 };
 
 // Whether anything reads a byte of main memory after operation `writer`, before it is written again.

@@ -82,9 +82,11 @@ StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
   const Shape& a = product.input(0)->shape();
   const Shape& b = product.input(1)->shape();
   if (IsFloat64(product)) {
-    const kernels::MatMulParams params{Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]), Narrow(b[2]),
-                                       Narrow(BroadcastStrides(a)[0]), Narrow(BroadcastStrides(b)[0])};
-    return Layer{.kernel = "float64_matmul", .arguments = ToBytes(params), .inputs = {product.input(0), product.input(1)}};
+    const kernels::MatMulParams params{
+        Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]), Narrow(b[2]), Narrow(BroadcastStrides(a)[0]),
+        Narrow(BroadcastStrides(b)[0])};
+    return Layer{
+        .kernel = "float64_matmul", .arguments = ToBytes(params), .inputs = {product.input(0), product.input(1)}};
   }
   return UnpackedLayer(product,
                        {.conv = ToParams(AsConv(a[1], a[2]), {.shape = {b[2], b[1]}}, ConvMethod::kDirect),

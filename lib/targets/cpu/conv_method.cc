@@ -38,7 +38,8 @@ ConvMethod ChooseMethod(const ConvNhwc& conv, const TensorType& weights) {
 bool SuitsWinograd(const Tensor& weights) {
   const std::span<const float> values = weights.values<float>();
   return weights.type().byte_size() < kMaxTensorBytes / 8 &&  // So that the transformed ones fit a tensor too.
-         std::ranges::all_of(values, [](float weight) { return std::isfinite(weight); }) &&
+         std::ranges::all_of(
+             values, [](float weight) { return std::isfinite(weight); }) &&
          std::ranges::any_of(values, [](float weight) { return weight != std::trunc(weight); });
 }
 

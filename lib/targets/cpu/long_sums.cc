@@ -36,7 +36,8 @@ Match SplitDeepProduct(Node& node, Rewriter& rewriter) {
   constexpr int64_t kPartDepth = 4096;
   const NodeRef<Dense> dense(node);
   const auto is_float32 = [](const Value* value) { return value->type().dtype == DType::kFloat32; };
-  if ((!dense && !node.is<MatMul>()) || !std::ranges::all_of(node.inputs(), is_float32)) return NoMatch("not a product of floats");
+  if ((!dense && !node.is<MatMul>()) || !std::ranges::all_of(node.inputs(), is_float32))
+    return NoMatch("not a product of floats");
   const int64_t depth = node.input()->shape().back();
   if (depth <= kernels::kMaxQuantizedDepth) return NoMatch("the sums are short");
 
@@ -50,11 +51,13 @@ Match SplitDeepProduct(Node& node, Rewriter& rewriter) {
     };
     const StatusOr<Value*> a = part(node.input(0), dense ? 1 : 2), b = part(node.input(1), 1);
     const StatusOr<Value*> product =
-        dense ? rewriter.Rebuild(node, Dense{}, {a, b, first == 0 ? dense.bias() : rewriter.Constant(Tensor(dense.bias()->type()))})
+        dense ? rewriter.Rebuild(node, Dense{},
+                                 {a, b, first == 0 ? dense.bias() : rewriter.Constant(Tensor(dense.bias()->type()))})
               : rewriter.Rebuild(node, MatMul{}, {a, b});
     sum = first == 0 ? product : rewriter.Rebuild(node, Binary{Binary::Kind::kAdd}, {sum, product});
   }
-  return rewriter.Replace(node, dense && !dense->clamp.is_everything() ? rewriter.Add(Clamp{dense->clamp}, {sum}) : sum);
+  return rewriter.Replace(node,
+                          dense && !dense->clamp.is_everything() ? rewriter.Add(Clamp{dense->clamp}, {sum}) : sum);
 }
 
 bool IsOnCpu(const Node& node) { return node.device == kCpu.name; }

@@ -95,7 +95,8 @@ class Writer {
     const bool is_plain = Printable(stem) == stem && stem.find_first_of("\"'\\?") == std::string::npos;
     const std::string source = (is_plain ? Formatted("#include \"%s_pipeline.h\"\n", stem) : header) +
                                named("\n#include <math.h>\n#include <string.h>\n" + source_) + Labels(name);
-    std::vector<Companion> files = {{"_pipeline.h"}, {"_pipeline.c"}};
+    std::vector<Companion> files = {{"_pipeline.h", {}, header.find('\n')},
+                                    {"_pipeline.c", {}, is_plain ? source.find("<string.h>") : header.find('\n')}};
     AppendBytes(files[0].bytes, AsBytes(header));
     AppendBytes(files[1].bytes, AsBytes(source));
     return files;
@@ -180,7 +181,8 @@ class Writer {
       }
       constexpr float kNoGeometry[DecodeBoxes::kHeadNumbers] = {};
       const float* numbers = decode ? &decode->heads[head * DecodeBoxes::kHeadNumbers] : kNoGeometry;
-      source_ += Formatted(", {%s}, %s, {%s}},\n", FloatPair(numbers), FloatLiteral(numbers[2]), FloatPair(numbers + 3));
+      source_ +=
+          Formatted(", {%s}, %s, {%s}},\n", FloatPair(numbers), FloatLiteral(numbers[2]), FloatPair(numbers + 3));
     }
     source_ += "};\n";
   }

@@ -134,8 +134,7 @@ Status LeadInForV3(Plan& plan, const Profile& profile) {
     LeadInThroughDense(plan, bytes / 4, note);
     return OkStatus();
   }
-  const std::optional<MapShape> map = 
-      MapOfBytes(bytes, plan.info.inputs[0].type.shape, firmware.is_maixpy);
+  const std::optional<MapShape> map = MapOfBytes(bytes, plan.info.inputs[0].type.shape, firmware.is_maixpy);
   if (!map) return Unsupported("%s, and no KPU map has the input's size of %d bytes", rule, bytes);
   return LeadInThroughKpu(plan, *map, note);
 }

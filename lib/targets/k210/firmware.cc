@@ -80,7 +80,8 @@ Status Check(const Graph& graph, const TargetSettings& settings) {
 }  // namespace
 
 StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
-  Profile profile{.firmware = &AllFirmware().front(), .readers = AllFirmware(), .allows_v3 = settings.format != v4::kFormatName};
+  Profile profile{
+      .firmware = &AllFirmware().front(), .readers = AllFirmware(), .allows_v3 = settings.format != v4::kFormatName};
   if (const auto name = settings.options.find("firmware"); name != settings.options.end()) {
     KILN_ASSIGN_OR_RETURN(profile.firmware, FindFirmware(name->second));
     profile.readers = {profile.firmware, 1};

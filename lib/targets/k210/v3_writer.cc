@@ -295,8 +295,9 @@ class V3Writer {
     return OkStatus();
   }
 
-  // A clamp out of layers that have none, since quantising saturates. It takes the base-256 digits of how far each value
-  // lies past `bound` in `direction`, from 2^32 down to 2^-24, and moves the value back by each. The rest stay exact.
+  // A clamp out of layers that have none, since quantising saturates. It takes the base-256 digits of how far each
+  // value lies past `bound` in `direction`, from 2^32 down to 2^-24, and moves the value back by each. The rest stay
+  // exact.
   void EmitBound(const Buffer& values, float bound, float direction) {
     const uint32_t count = Word(values.bytes / 4);
     const uint32_t digits = At(AddMainMemory(plan_, count));
@@ -326,10 +327,10 @@ class V3Writer {
                           Tensor::FromBytes({.shape = {each.depth, each.columns}}, Constant(step.inputs[1])));
     const Tensor by_output = Transposed(weights, {1, 0});
     for (int64_t row = 0; row < each.rows; ++row) {
-      Bytes& body =
-          Emit(LayerType::kFullyConnected, v3::FullyConnectedArgs{At(step.inputs[0]) + Word(4 * row * each.depth),
-                                                                  At(step.outputs[0]) + Word(4 * row * each.columns),
-                                                                  Word(each.depth), Word(each.columns), spells_out_relu_ ? Activation::kNone : activation});
+      Bytes& body = Emit(LayerType::kFullyConnected,
+                         v3::FullyConnectedArgs{At(step.inputs[0]) + Word(4 * row * each.depth),
+                                                At(step.outputs[0]) + Word(4 * row * each.columns), Word(each.depth),
+                                                Word(each.columns), spells_out_relu_ ? Activation::kNone : activation});
       AppendBytes(body, by_output.bytes());
       AppendBytes(body, reader.arguments.rest());
       if (cpu_run_ > v3::kLongestCpuRun) break;

@@ -74,8 +74,8 @@ StatusOr<Written> WriteV4(Plan& plan);
 /// Makes the first step one that the v3 runtime can feed.
 Status LeadInForV3(Plan& plan, const Profile& profile);
 
-/// MaixPy's `run_yolo2` takes its grid from the registers of a v3 file's last KPU layer. If that layer has another shape
-/// than the output, this adds one that has it, and whose result nothing reads.
+/// MaixPy's `run_yolo2` takes its grid from the registers of a v3 file's last KPU layer. If that layer has another
+/// shape than the output, this adds one that has it, and whose result nothing reads.
 Status ShowYoloGrid(Plan& plan);
 
 }  // namespace kiln::k210

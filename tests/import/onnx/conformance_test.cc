@@ -32,11 +32,12 @@ StatusOr<Tensor> ReadData(const fs::path& folder, std::string_view role, size_t 
 }
 
 bool Matches(const Tensor& actual, const Tensor& expected) {
-  if (actual.type() != expected.type() || expected.dtype() != DType::kFloat32) return actual == expected;
-  return std::ranges::equal(actual.values<float>(), expected.values<float>(), [](double got, double want) {
-    if (!std::isfinite(want)) return got == want || (std::isnan(got) && std::isnan(want));
-    return std::abs(got - want) <= kAbsoluteTolerance + kRelativeTolerance * std::abs(want);
-  });
+  if (actual.type() != expected.type() || !IsFloat(expected.dtype())) return actual == expected;
+  return std::ranges::equal(CastTo(actual, DType::kFloat64).values<double>(),
+                            CastTo(expected, DType::kFloat64).values<double>(), [](double got, double want) {
+                              if (!std::isfinite(want)) return got == want || (std::isnan(got) && std::isnan(want));
+                              return std::abs(got - want) <= kAbsoluteTolerance + kRelativeTolerance * std::abs(want);
+                            });
 }
 
 void CheckOutputs(const fs::path& folder, Tensors outputs) {

@@ -11,17 +11,17 @@ namespace kiln::test {
 using kiln_onnx::AttributeProto;
 using kiln_onnx::TensorProto;
 
-/// A model with float input "x" and output "y".
+/// A model with input "x" and output "y".
 class OnnxModel {
  public:
   /// A negative dimension is open, and named "open".
-  OnnxModel(int64_t opset, const Shape& input) {
+  OnnxModel(int64_t opset, const Shape& input, TensorProto::DataType element = TensorProto::FLOAT) {
     proto_.add_opset_import()->set_version(opset);
     graph().add_output()->set_name("y");
     kiln_onnx::ValueInfoProto& x = *graph().add_input();
     x.set_name("x");
     auto& type = *x.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(TensorProto::FLOAT);
+    type.set_elem_type(element);
     for (const int64_t size : input) {
       auto& dimension = *type.mutable_shape()->add_dim();
       size < 0 ? dimension.set_dim_param("open") : dimension.set_dim_value(size);
@@ -75,7 +75,7 @@ class OnnxModel {
   OnnxModel& Weight(const std::string& name, const Tensor& value) {
     constexpr TensorProto::DataType kTypes[] = {TensorProto::FLOAT, TensorProto::UINT8, TensorProto::INT8,
                                                 TensorProto::INT16, TensorProto::INT32, TensorProto::INT64,
-                                                TensorProto::BOOL};
+                                                TensorProto::BOOL,  TensorProto::DOUBLE};
     Weight(name, kTypes[static_cast<size_t>(value.dtype())], value.shape())
         .set_raw_data(std::string(AsText(value.bytes())));
     return *this;

@@ -77,7 +77,8 @@ std::string_view Name(Unary::Kind kind);
 constexpr Unary::Kind Last(Unary::Kind) { return Unary::Kind::kTanh; }
 
 /// clamp(a op b). The operands have one rank and one element type, and an axis of size 1 is repeated to match the other
-/// operand's. Min and max give NaN if either operand is NaN. Integers wrap and divide towards zero. Only float32 takes a clamp.
+/// operand's. Min and max give NaN if either operand is NaN. Integers wrap and divide towards zero. Only float32 takes
+/// a clamp.
 struct Binary {
   static constexpr OpInfo kInfo = {.name = "binary", .inputs = 2, .elementwise = true};
   enum class Kind : uint8_t {

@@ -222,7 +222,9 @@ class BodyWriter {
   void Reduce(const Call& call) {
     const Element element = Declare<ReduceParams>(call, "ReduceParams").typed.element;
     Do("%s(p, %s)",
-       element == Element::kFloat32 ? "Reduce<Vector>" : element == Element::kFloat64 ? "Float64Reduce" : "IntegerReduce",
+       element == Element::kFloat32   ? "Reduce<Vector>"
+       : element == Element::kFloat64 ? "Float64Reduce"
+                                      : "IntegerReduce",
        call.Buffers());
   }
 
@@ -326,7 +328,8 @@ StatusOr<StepCode> WriteSteps(const Plan& plan) {
         body.can_fail() ? Formatted("  if (!Step%d(m)) return false;\n", index) : Formatted("  Step%d(m);\n", index);
   }
   return StepCode{Formatted("%sbool RunSteps([[maybe_unused]] Memory m) {\n  const FloatEnvironment environment{};\n"
-"  if (!environment.rounds_to_nearest()) return false;\n%s  return true;\n}\n", functions, calls),
+                            "  if (!environment.rounds_to_nearest()) return false;\n%s  return true;\n}\n",
+                            functions, calls),
                   Initializer(forms)};
 }
 

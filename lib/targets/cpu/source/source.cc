@@ -213,9 +213,10 @@ StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
 
 StatusOr<std::vector<Companion>> WriteSourceCompanions(const Plan& plan, const TargetSettings& settings) {
   const Interface interface(plan, settings);
-  std::vector<Companion> files = {{".h", {}}};
+  std::vector<Companion> files = {{".h", {}, sizeof("// A neural network, compiled by Kiln") - 1}};
   AppendBytes(files[0].bytes, AsBytes(WriteHeader(interface, plan.info)));
-  if (interface.has_external_weights) files.push_back({".params", ParameterFile(plan)});
+  if (interface.has_external_weights)
+    files.push_back({".params", ParameterFile(plan), sizeof(kernels::ParameterHeader::magic)});
   return files;
 }
 

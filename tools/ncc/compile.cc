@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
-#include <map>
 
 #include "../console.h"
 #include "kiln/base/file.h"
@@ -19,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 void Note(const std::string& message) { absl::FPrintF(stderr, "note: %s\n", message); }
-void Warn(const std::string& message) { absl::FPrintF(stderr, "warning: %s\n", message); }
 
 // real = (byte - mean) / deviation
 struct ByteScaling {
@@ -40,6 +38,8 @@ class Compilation {
 
   StatusOr<Artifact> Run() {
     options_.format = Formatted("kmodel-v%d", arguments_.kmodel_version);
+    // Scripts for nncase 0.2 feed bytes to any input, which only the SDK can do.
+    if (arguments_.kmodel_version == 4) options_.target_options["firmware"] = "sdk";
     if (arguments_.dump_ir) options_.dump_directory = ".";
     CompileHooks hooks{.on_diagnostic = cli::PrintDiagnostic};
     if (arguments_.quantize) {
@@ -49,13 +49,16 @@ class Compilation {
       hooks.sample = [this](size_t index) { return Sample(index); };
     }
     if (arguments_.takes_bytes) KILN_RETURN_IF_ERROR(TakeBytes());
-    return kiln::Compile(std::move(graph_), options_, hooks);
+    KILN_ASSIGN_OR_RETURN(Artifact artifact, kiln::Compile(std::move(graph_), options_, hooks));
+    artifact.sources = files_;
+    return artifact;
   }
 
  private:
   Status ChooseQuantization() {
     KILN_RETURN_IF_ERROR(options_.Set("ranges", arguments_.ranges));
     KILN_RETURN_IF_ERROR(options_.Set("weights-bits", std::to_string(arguments_.weight_bits)));
+    if (!arguments_.max_error.empty()) KILN_RETURN_IF_ERROR(options_.Set("max-error", arguments_.max_error));
     for (const Node* node : graph_.order()) {
       if (arguments_.float_dense_layers && node->is<Dense>()) options_.quantization.float_layers.push_back(node->name);
     }
@@ -101,8 +104,8 @@ class Compilation {
     if (!is_image && source_.type.dtype != DType::kFloat32) return OkStatus();
     KILN_ASSIGN_OR_RETURN(ByteScaling scaling, ChooseScaling());
     if (is_image) {
-      options_.mean = {scaling.mean};
-      options_.deviation = {scaling.deviation};
+      if (std::abs(scaling.mean) < 1 && scaling.deviation <= 1) scaling.mean = 0;  // Less than a step.
+      options_.input_normalizations[source_.name] = {{scaling.mean}, {scaling.deviation}};
       scaling_ = scaling;
       return OkStatus();
     }
@@ -125,65 +128,49 @@ class Compilation {
   std::optional<ByteScaling> scaling_;
 };
 
+// nncase goes by the format alone: at rank 4, TFLite is NHWC and ONNX is NCHW. It has no use for an ONNX model that
+// takes NHWC images, so that keeps the layout that its operators show.
+Status SetLayouts(Graph& graph, bool is_tflite, const Arguments& arguments) {
+  const auto layout_of = [&](const TensorType& type) {
+    return type.rank() != 4 ? Layout::kNone : is_tflite ? Layout::kNhwc : Layout::kNchw;
+  };
+  for (Node* output : graph.outputs())
+    graph.RedefineOutput(*output, output->input(), layout_of(output->input()->type()));
+  Node& input = *graph.inputs()[0];
+  const TensorType type = input.result()->type();
+  if (NodeRef<Input>(input)->layout == Layout::kNhwc && !arguments.raw_dataset && !arguments.dataset.empty())
+    return OkStatus();
+  return graph.RedefineInput(input, {type, layout_of(type)});
+}
+
 StatusOr<Artifact> CompileBytes(ByteView model, const Arguments& arguments) {
   if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the TFLite or ONNX model");
+  std::vector<std::string> sources = {arguments.input};
   KILN_ASSIGN_OR_RETURN(
-      Graph graph, ImportModel(model, {.directory = fs::absolute(arguments.input).parent_path(), .on_note = Note}));
+      Graph graph, ImportModel(model, {.directory = fs::absolute(arguments.input).parent_path(),
+                                       .on_note = Note,
+                                       .on_data_file = [&](const std::string& file) { sources.push_back(file); }}));
   if (graph.inputs().size() != 1) {
     return Unsupported("ncc feeds one input, and the model has %d; use `kiln compile`", graph.inputs().size());
   }
-  return Compilation(arguments, std::move(graph)).Run();
+  KILN_RETURN_IF_ERROR(SetLayouts(graph, AsText(model).substr(4).starts_with("TFL3"), arguments));
+  KILN_ASSIGN_OR_RETURN(Artifact artifact, Compilation(arguments, std::move(graph)).Run());
+  artifact.sources.insert(artifact.sources.end(), sources.begin(), sources.end());
+  return artifact;
 }
 
 }  // namespace
 
 Status Compile(const Arguments& arguments) {
-  if (std::error_code missing; fs::equivalent(arguments.input, arguments.output, missing)) {
-    return BadUsage("the output would replace the model, %s; choose another name", Quoted(arguments.input));
-  }
   if (arguments.quantize && arguments.dataset.empty()) {
     return BadUsage("quantising needs samples; give --dataset, or --inference-type float");
   }
   KILN_ASSIGN_OR_RETURN(const Bytes model, ReadFile(arguments.input));
   KILN_ASSIGN_OR_RETURN(const Artifact artifact,
                         WithContext(CompileBytes(model, arguments), Printable(arguments.input)));
-  KILN_RETURN_IF_ERROR(WriteFile(arguments.output, artifact.bytes));
+  KILN_RETURN_IF_ERROR(WriteArtifact(artifact, arguments.output));
   cli::PrintNetInfo(artifact.info);
   absl::PrintF("\nwrote %s (%s)\n", Printable(arguments.output), cli::FormatBytes(std::ssize(artifact.bytes)));
-  return OkStatus();
-}
-
-Status Infer(const Arguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListSamples(arguments));
-  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.input));
-  KILN_ASSIGN_OR_RETURN(const Program program, WithContext(Program::Load(file), Printable(arguments.input)));
-  const NetInfo& info = program.info();
-  if (info.inputs.size() != 1)
-    return Unsupported("ncc feeds one input, and the model has %d; use `kiln run`", info.inputs.size());
-  const TensorType& type = info.inputs[0].type;
-  KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-
-  std::error_code reported_by_write;
-  fs::create_directories(arguments.output, reported_by_write);
-  std::map<fs::path, std::string> written;
-  for (const std::string& path : files) {
-    const fs::path result = fs::path(arguments.output) / fs::path(path).filename().replace_extension(".bin");
-    if (std::error_code missing; fs::equivalent(path, result, missing)) {
-      return BadUsage("the results would replace the samples, such as %s; choose another folder", Quoted(path));
-    }
-    if (const auto [earlier, is_new] = written.try_emplace(result, path); !is_new) {
-      Warn(Formatted("the result for %s replaces that for %s", Quoted(path), Quoted(earlier->second)));
-    }
-    KILN_ASSIGN_OR_RETURN(const Tensor sample, ReadSample(path, arguments, type.shape, type.dtype));
-    const Tensor input = type.dtype == DType::kFloat32 ? ToReal(sample, arguments) : sample;
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, session.Run(std::span(&input, 1)));
-    Bytes joined;
-    for (const Tensor& output : outputs) AppendBytes(joined, output.bytes());
-    KILN_RETURN_IF_ERROR(WriteFile(result.string(), joined));
-  }
-  cli::PrintNetInfo(info);
-  absl::PrintF("\nsimulated %d sample%s into %s\n", files.size(), files.size() == 1 ? "" : "s",
-               Printable(arguments.output));
   return OkStatus();
 }
 

@@ -1,0 +1,55 @@
+#include "kiln/data/folder.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The order is that of the visits. A folder that has several names gets a visible one, and its own before a link's.
+struct OpenFolder {
+  bool is_hidden, is_linked;
+  fs::path path;
+
+  auto operator<=>(const OpenFolder&) const = default;
+};
+
+}  // namespace
+
+StatusOr<FolderListing> ListFolder(const std::string& folder,
+                                   const std::function<bool(const std::string&)>& is_wanted) {
+  std::error_code error, ignored;
+  // A link to a folder above is a loop too.
+  std::set<fs::path> seen;
+  for (fs::path above = fs::canonical(folder, ignored); above.has_relative_path();)
+    seen.insert(above = above.parent_path());
+
+  FolderListing listing;
+  for (std::set<OpenFolder> open = {{false, false, folder}}; !open.empty();) {
+    const OpenFolder current = open.extract(open.begin()).value();
+    if (!seen.insert(fs::canonical(current.path, ignored)).second) continue;
+    for (fs::directory_iterator entry(current.path, error), end; !error && entry != end; entry.increment(error)) {
+      // Hidden files include the "._name.jpg" companions that macOS leaves, and hidden folders hold thumbnails.
+      const bool is_hidden = current.is_hidden || entry->path().filename().string().starts_with('.');
+      if (entry->is_directory(ignored)) {
+        open.insert({is_hidden, current.is_linked || entry->is_symlink(ignored), entry->path()});
+      } else if (is_hidden || entry->is_other(ignored) || !is_wanted(entry->path())) {
+        ++listing.skipped;
+      } else {
+        listing.files.push_back(entry->path());
+      }
+    }
+    if (error && !current.is_hidden) {
+      return absl::NotFoundError(Formatted("%s: cannot read: %s", Printable(current.path.string()), error.message()));
+    }
+  }
+  std::ranges::sort(listing.files);
+  return listing;
+}
+
+}  // namespace kiln

@@ -1,0 +1,45 @@
+// Puts an artifact on disk, at the cost of no file of the user's.
+#include <filesystem>
+
+#include "kiln/base/file.h"
+#include "kiln/base/text.h"
+#include "kiln/driver/compile.h"
+
+namespace kiln {
+namespace {
+
+// Nobody named a companion's path, so it may well be taken.
+Status CheckWrittenByKiln(const std::string& path, const Companion& companion) {
+  if (std::error_code missing; !std::filesystem::is_regular_file(path, missing)) return OkStatus();
+  KILN_ASSIGN_OR_RETURN(const Bytes old, ReadFile(path));
+  const std::string_view signature = AsText(companion.bytes).substr(0, companion.signature_bytes);
+  if (old.empty() || AsText(old).starts_with(signature)) return OkStatus();
+  return BadUsage(
+      "%s goes with the output, and would replace a file that Kiln did not write; move that file, or choose "
+      "another name for the output",
+      Quoted(path));
+}
+
+}  // namespace
+
+std::string CompanionPath(const std::string& path, const Companion& companion) {
+  return std::filesystem::path(path).replace_extension().string() + companion.suffix;
+}
+
+Status WriteArtifact(const Artifact& artifact, const std::string& path,
+                     std::span<const std::pair<std::string, ByteView>> further) {
+  return Guarded([&]() -> Status {
+    std::vector<std::pair<std::string, ByteView>> files(further.begin(), further.end());
+    for (const Companion& companion : artifact.companions) {
+      files.emplace_back(CompanionPath(path, companion), companion.bytes);
+    }
+    files.emplace_back(path, artifact.bytes);
+    for (const auto& [name, bytes] : files) KILN_RETURN_IF_ERROR(CheckNotAnInput(name, artifact.sources));
+    for (const Companion& companion : artifact.companions) {
+      KILN_RETURN_IF_ERROR(CheckWrittenByKiln(CompanionPath(path, companion), companion));
+    }
+    return WriteFiles(files);
+  });
+}
+
+}  // namespace kiln

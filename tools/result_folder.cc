@@ -1,0 +1,60 @@
+#include "result_folder.h"
+
+#include <filesystem>
+
+#include "kiln/base/file.h"
+#include "kiln/base/text.h"
+#include "kiln/data/npy.h"
+
+namespace kiln::cli {
+namespace {
+
+// Several samples take the place of a batch of 1, or else get an axis of their own.
+Shape Stacked(Shape shape, int64_t samples) {
+  if (samples == 1) return shape;
+  if (shape.empty() || shape[0] != 1) shape.insert(shape.begin(), 1);
+  shape[0] = samples;
+  return shape;
+}
+
+}  // namespace
+
+void ResultFolder::Add(const std::string& file, std::span<const Tensor> results) {
+  for (size_t i = 0; i < results.size(); ++i) AppendBytes(data_[i], results[i].bytes());
+  if (!file.empty()) names_ += Printable(file) + "\n";
+  ++samples_;
+}
+
+Status ResultFolder::Write(const std::string& directory, std::span<const std::string> sources) const {
+  const auto path_of = [&](size_t output) { return Formatted("%s/output_%d.npy", directory, output); };
+  std::vector<Bytes> arrays(outputs_.size());
+  std::vector<std::pair<std::string, ByteView>> files;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const TensorType type{outputs_[i].type.dtype, Stacked(outputs_[i].type.shape, samples_)};
+    KILN_ASSIGN_OR_RETURN(const Tensor output, Tensor::FromBytes(type, data_[i]));
+    files.emplace_back(path_of(i), arrays[i] = ToNpy(output));
+  }
+
+  std::error_code error;
+  std::vector<std::string> stale;
+  for (size_t i = outputs_.size(); std::filesystem::exists(path_of(i), error); ++i) stale.push_back(path_of(i));
+  if (const std::string list = directory + "/output_files.txt"; names_.empty()) {
+    stale.push_back(list);
+  } else {
+    files.emplace_back(list, AsBytes(names_));
+  }
+  for (const auto& [path, bytes] : files) KILN_RETURN_IF_ERROR(CheckNotAnInput(path, sources));
+  for (const std::string& path : stale) KILN_RETURN_IF_ERROR(CheckNotAnInput(path, sources));
+
+  std::filesystem::create_directories(directory, error);  // Writing reports a failure.
+  KILN_RETURN_IF_ERROR(WriteFiles(files));
+  for (const std::string& path : stale) {
+    std::filesystem::remove(path, error);
+    if (error)
+      return absl::NotFoundError(
+          Formatted("%s: cannot remove this earlier result: %s", Printable(path), error.message()));
+  }
+  return OkStatus();
+}
+
+}  // namespace kiln::cli
