@@ -97,9 +97,9 @@ kiln_error* kiln_artifact_get_companion(const kiln_artifact* artifact, size_t in
   return Call([&]() -> Status {
     KILN_RETURN_IF_ERROR(NotNull(artifact, "artifact"));
     KILN_RETURN_IF_ERROR(kiln::capi::Below(index, artifact->artifact.companions.size()));
-    const auto& [suffix, bytes] = artifact->artifact.companions[index];
+    const kiln::Companion& file = artifact->artifact.companions[index];
     return kiln::capi::Fill(companion, "companion",
-                            {.suffix = suffix.c_str(), .data = bytes.data(), .size = bytes.size()});
+                            {.suffix = file.suffix.c_str(), .data = file.bytes.data(), .size = file.bytes.size()});
   });
 }
 

@@ -51,7 +51,7 @@ uint8_t DepthReducer::operator()(int64_t sample) {
 
 Status DepthReducer::Check() const {
   constexpr size_t kFewestLevels = 64;
-  if (levels_.count() >= kFewestLevels || samples_.count() < 2 * levels_.count()) return OkStatus();
+  if (levels_.none() || levels_.count() >= kFewestLevels || samples_.count() < 2 * levels_.count()) return OkStatus();
   return Unsupported(
       "its %d different 16-bit values would become %d levels of 8 bits; stretch it to the whole range, or give the "
       "values as a .npy",

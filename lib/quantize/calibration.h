@@ -53,6 +53,8 @@ struct Calibration {
 
   /// So many of the first samples set no scale, and serve to judge the result.
   size_t held_out = 0;
+  /// Whether the network detected nothing in them, so that real inputs will take its values further.
+  bool lacks_objects = false;
 
   /// The same, for a step that makes up the progress from `begin` to `end`.
   Calibration Step(double begin, double end) const;

@@ -19,12 +19,13 @@ double Magnitude(Range range) { return std::max(-range.min, range.max); }
 
 // The factor for a channel that could be `room` times larger. Other samples will take it beyond what these did, and the
 // quieter it was here the further, so it is given only a part of that room. With little evidence it is given none.
-double FactorFor(double room, double evidence) {
-  constexpr double kPower = 0.8;
+// If the samples lack what the network detects, the channels that would respond to it have hardly been seen.
+double FactorFor(double room, double evidence, bool lacks_objects) {
+  const double power = lacks_objects ? 0.25 : 0.8;
   constexpr double kHalfTrust = 32;
   constexpr double kLargest = 256;
   const double trust = 1 / (1 + std::pow(kHalfTrust / evidence, 2));
-  return std::clamp(std::pow(room, kPower * trust), 1.0, kLargest);
+  return std::clamp(std::pow(room, power * trust), 1.0, kLargest);
 }
 
 // What a channel's range is worth, in samples of a vector. A map's pixels are far from independent.
@@ -144,7 +145,7 @@ class Equalizer {
       for (const size_t id : ClassesOf(one))
         evidence[id] = std::min(evidence[id], Evidence(one, calibration.sample_count()));
     }
-    std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_), FactorFor);
+    std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_), [&](double room, double seen) { return FactorFor(room, seen, calibration.lacks_objects); });
     return OkStatus();
   }
 

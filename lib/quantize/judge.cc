@@ -7,6 +7,8 @@
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops.h"
+#include "quantize/observe.h"
+#include "quantize/score_ranges.h"
 
 namespace kiln {
 namespace {
@@ -18,9 +20,7 @@ constexpr int64_t kMostQuantities = 16;
 // Published 8-bit networks that work lose up to about 0.3. A detector's raw head, most of which is never decoded, loses
 // up to 0.45.
 constexpr double kPoorLoss = 0.4, kPoorLossOfFeatures = 0.6;
-// A loss that is not yet poor is repaired where that is cheap: in a few values, or in a small network.
-constexpr double kWantedLossOfQuantity = 0.1, kWantedLossOfSmallNetwork = 0.25;
-constexpr int64_t kMacsOfSmallNetwork = 1 << 24;
+constexpr int64_t kMacsOfTinyNetwork = 1 << 17, kMacsOfSmallNetwork = 1 << 24;
 // The share of clear decisions or of confident boxes that may change. One may always, since samples are few.
 constexpr double kPoorShareOfClasses = 0.1, kPoorShareOfBoxes = 0.25;
 // A class is clearly the wrong one if the float network gave it this much less probability than the best.
@@ -83,6 +83,12 @@ std::vector<Tensor> AllAsFloats(Tensors tensors) {
   std::vector<Tensor> floats(tensors.size());
   std::ranges::transform(tensors, floats.begin(), AsFloats);
   return floats;
+}
+
+// A loss that is not yet poor is repaired where that is cheap: in a few values, or in a small network.
+double WantedLoss(bool of_quantities, int64_t macs) {
+  if (of_quantities) return macs < kMacsOfTinyNetwork ? 0.04 : 0.1;
+  return macs < kMacsOfSmallNetwork ? 0.25 : INFINITY;
 }
 
 // `changed` of `total` as a multiple of the share that is poor.
@@ -164,9 +170,7 @@ StatusOr<Judge> Judge::Of(const Graph& graph, const Calibration& calibration, De
   KILN_RETURN_IF_ERROR(keep(calibration, calibration.sample_count(), judge.calibrating_));
   KILN_RETURN_IF_ERROR(keep(judge.calibration_.WithHeldOut(), calibration.held_out, judge.held_out_));
   for (const Node* output : graph.outputs()) judge.Describe(graph, *output, judge.outputs_.size());
-  int64_t macs = 0;
-  for (Node* node : graph.order()) macs += NeedsDevice(*node) ? DescribeStep(*node).macs : 0;
-  judge.is_small_ = macs < kMacsOfSmallNetwork;
+  for (Node* node : graph.order()) judge.macs_ += NeedsDevice(*node) ? DescribeStep(*node).macs : 0;
   return judge;
 }
 
@@ -207,7 +211,26 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
                            return input->result()->type().element_count() == count;
                          });
   outputs_.push_back({output.name, kind, kind == Kind::kIntegers || is_signal ? 0 : RowLength(type.shape),
-                      kind == Kind::kQuantities ? variances : std::vector{total}});
+                      kind == Kind::kQuantities ? variances : std::vector{total}, is_signal});
+}
+
+bool Judge::SawNothingDetected() const {
+  constexpr float kDecisiveSwing = 0.75;
+  bool has_idle_scores = false;
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    std::vector<Range> values(calibrating_[0][index].size(), {Range{}.max, Range{}.min});
+    Range all = {Range{}.max, Range{}.min};
+    for (const std::vector<Tensor>& sample : calibrating_) {
+      const std::span<const float> given = sample[index].values<float>();
+      for (size_t i = 0; i < given.size(); ++i) values[i] = Union(values[i], {given[i], given[i]});
+      Widen(all, given);
+    }
+    const bool are_probabilities = outputs_[index].kind == Kind::kProbabilities;
+    const auto swings = [](Range value) { return value.max - value.min >= kDecisiveSwing; };
+    if (are_probabilities && std::ranges::any_of(values, swings)) return false;
+    has_idle_scores |= are_probabilities || (!outputs_[index].is_signal && LooksLikeIdleLogits(all));
+  }
+  return has_idle_scores;
 }
 
 void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict) const {
@@ -219,9 +242,7 @@ void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict)
   const double of_decisions = max_loss_ ? 0 : ExcessOfCount(tally.clear_misses, tally.decisions, kPoorShareOfClasses);
   const double counted_loss = output.kind == Kind::kIntegers && !max_loss_ ? 0 : loss;
   const double poor = max_loss_.value_or(output.kind == Kind::kFeatures ? kPoorLossOfFeatures : kPoorLoss);
-  const double wanted = max_loss_.value_or(output.kind == Kind::kQuantities ? kWantedLossOfQuantity
-                                           : is_small_                      ? kWantedLossOfSmallNetwork
-                                                                            : poor);
+  const double wanted = max_loss_.value_or(std::min(WantedLoss(output.kind == Kind::kQuantities, macs_), poor));
   verdict.excess = std::max({verdict.excess, counted_loss / wanted, of_decisions});
   if (counted_loss > poor) {
     verdict.fault = Formatted("the error of output %s is %.3g times its spread between samples, and the limit is %g",

@@ -48,6 +48,9 @@ class Judge {
   /// set the scales.
   StatusOr<double> TotalError(const Graph& graph) const;
 
+  /// Whether the network has scores, and no sample made one rise.
+  bool SawNothingDetected() const;
+
  private:
   enum class Kind : uint8_t {
     /// A short vector, each of whose values is a quantity of its own.
@@ -64,6 +67,7 @@ class Judge {
     int64_t classes;
     /// The variance between samples: of each value for quantities, and otherwise their sum.
     std::vector<double> variances;
+    bool is_signal;
   };
   struct Tally;
   using Results = std::vector<std::vector<Tensor>>;  // By sample, then by output.
@@ -75,7 +79,7 @@ class Judge {
   Calibration calibration_;
   Detector detector_;
   std::optional<double> max_loss_;
-  bool is_small_ = false;
+  int64_t macs_ = 0;
   std::vector<Output> outputs_;
   Results calibrating_, held_out_;
 };

@@ -55,6 +55,7 @@ class Quantizer {
     if (calibration_.samples != nullptr) {
       KILN_ASSIGN_OR_RETURN(
           judge_, Judge::Of(graph_, calibration_.Step(0, 0.05), request_.detector, request_.options.max_error));
+      calibration_.lacks_objects = judge_->SawNothingDetected();
     }
     if (calibration_.samples != nullptr && request_.options.equalize) {
       KILN_RETURN_IF_ERROR(Equalize(graph_, machine_, request_.scheme, selection_, calibration_.Step(0.05, 0.3)));
@@ -173,7 +174,7 @@ class Quantizer {
     using enum RangeMethod;
     const RangeMethod asked = request_.options.ranges;
     KILN_ASSIGN_OR_RETURN(decisions_.encodings, EncodingsBy(kMinMax));
-    if (!judge_ || asked == kMinMax) return OkStatus();
+    if (!judge_ || asked == kMinMax || (asked == kAuto && calibration_.lacks_objects)) return OkStatus();
     QuantizationReport& report = findings_.report;
 
     double least_error = 0;
@@ -214,7 +215,7 @@ class Quantizer {
   Graph& graph_;
   const Machine& machine_;
   const QuantizationRequest& request_;
-  const Calibration& calibration_;
+  Calibration calibration_;
   WeightFormat format_;
   QuantizationFindings& findings_;
 

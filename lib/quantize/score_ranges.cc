@@ -77,9 +77,10 @@ void ScoreRange::Merge(const ScoreRange& other) {
   is_read_raw |= other.is_read_raw;
 }
 
-// An output that stays far below zero looks like a logit that never fired. If it is not one, this costs it about a bit.
+bool LooksLikeIdleLogits(Range seen) { return seen.min < kSoftmaxLogits.min && seen.max < 1; }
+
 Range ScoreRange::Covering(Range seen) const {
-  if (is_read_raw && seen.min < kSoftmaxLogits.min && seen.max < 1) seen.max = kSigmoidLogits.max;
+  if (is_read_raw && LooksLikeIdleLogits(seen)) seen.max = kSigmoidLogits.max;  // If it is no logit, this costs a bit.
   return range == kZeroRange ? seen : Union(seen, range);
 }
 

@@ -20,6 +20,9 @@ struct ScoreRange {
   Range Covering(Range seen) const;
 };
 
+/// Whether values that stayed in this range look like logits that never fired.
+bool LooksLikeIdleLogits(Range seen);
+
 /// For the values from which only moves and elementwise functions lead to such a function or to an output.
 std::unordered_map<const Value*, ScoreRange> FindScoreRanges(const Graph& graph);
 

@@ -21,12 +21,12 @@ void Estimate(const Kmodel& model, std::span<const size_t> owners, std::vector<S
 // Reads the file back as the simulator will, so that nothing is written that the firmware or a board would fail on.
 StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, bool strip) {
   KILN_ASSIGN_OR_RETURN(Kmodel model, DecodeKmodel(written.file));
-  if (const std::optional<std::string> objection = profile.firmware->Objection(model, info)) {
-    return Unsupported("firmware %s %s; choose another --firmware", profile.firmware->name, *objection);
-  }
   for (const Firmware& reader : profile.readers) {
     const std::optional<std::string> fault = reader.V3Fault(model, info);
     if (fault && profile.allows_v4) return Unsupported("firmware %s %s", reader.name, *fault);
+  }
+  if (const std::optional<std::string> objection = profile.firmware->Objection(model, info)) {
+    return Unsupported("firmware %s %s; choose another --firmware", profile.firmware->name, *objection);
   }
   if (const std::vector<std::string> hazards = FindHazards(model, info.inputs); !hazards.empty()) {
     return InternalError("the kmodel would fail on a board: %s", Join(hazards, "; "));
