@@ -101,6 +101,8 @@ StatusOr<std::vector<std::optional<InputNormalization>>> FindPictures(Graph& gra
   std::ranges::copy_if(inputs, std::back_inserter(candidates), [&](Node* input) {
     return !pictures[index_of(input)] && !PictureLayouts(*input, options, general).empty();
   });
+  // A model's only input is meant, whatever its channels.
+  if (inputs.size() == 1 && !pictures[0] && LayoutOfEnd(*inputs[0]) != Layout::kNone) candidates = {inputs[0]};
   if (candidates.empty()) {
     return Invalid(
         "--mean, --std, --normalize, --bgr, --fit and the like need an image input, of rank 4 with 1 or 3 channels, "

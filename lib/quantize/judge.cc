@@ -19,7 +19,7 @@ constexpr int64_t kMostQuantities = 16;
 
 // Published 8-bit networks that work lose up to about 0.3. A detector's raw head, most of which is never decoded, loses
 // up to 0.45.
-constexpr double kPoorLoss = 0.4, kPoorLossOfFeatures = 0.6;
+constexpr double kPoorLoss = 0.4, kPoorLossOfFeatures = 0.6, kLossOfNearConstant = 0.9;
 constexpr int64_t kMacsOfTinyNetwork = 1 << 17, kMacsOfSmallNetwork = 1 << 24;
 // The share of clear decisions or of confident boxes that may change. One may always, since samples are few.
 constexpr double kPoorShareOfClasses = 0.1, kPoorShareOfBoxes = 0.25;
@@ -198,7 +198,8 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
   }
   for (double& variance : variances) variance /= std::max(samples - 1, 1.0);
 
-  // What never moves is judged against its size.
+  // Mirror images show no spread to speak of, so they are judged against their size, as is what never moves.
+  if (calibration_.samples->given() == 1) std::ranges::fill(variances, 0.0);
   double total = std::reduce(variances.begin(), variances.end());
   if (total == 0) total = std::inner_product(means.begin(), means.end(), means.begin(), 0.0);
   if (kind == Kind::kProbabilities) {
@@ -241,11 +242,15 @@ void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict)
 
   const double of_decisions = max_loss_ ? 0 : ExcessOfCount(tally.clear_misses, tally.decisions, kPoorShareOfClasses);
   const double counted_loss = output.kind == Kind::kIntegers && !max_loss_ ? 0 : loss;
-  const double poor = max_loss_.value_or(output.kind == Kind::kFeatures ? kPoorLossOfFeatures : kPoorLoss);
-  const double wanted = max_loss_.value_or(std::min(WantedLoss(output.kind == Kind::kQuantities, macs_), poor));
+  // Among several values that are each judged against a spread from few samples, one will look bad by chance.
+  const auto samples = static_cast<double>(calibrating_.size() + held_out_.size());
+  const double doubt = output.kind == Kind::kQuantities ? 1 + 4 / std::max(samples - 1, 1.0) : 1;
+  const double usual = output.kind == Kind::kFeatures ? kPoorLossOfFeatures : kPoorLoss;
+  const double poor = max_loss_.value_or(std::min(usual * doubt, kLossOfNearConstant));
+  const double wanted = max_loss_.value_or(std::min(WantedLoss(output.kind == Kind::kQuantities, macs_) * doubt, poor));
   verdict.excess = std::max({verdict.excess, counted_loss / wanted, of_decisions});
   if (counted_loss > poor) {
-    verdict.fault = Formatted("the error of output %s is %.3g times its spread between samples, and the limit is %g",
+    verdict.fault = Formatted("the error of output %s is %.3g times its spread between samples, and the limit is %.3g",
                               Quoted(output.name), loss, poor);
   } else if (of_decisions > 1) {
     verdict.fault = Formatted("output %s gives another answer than in float for %d of %d", Quoted(output.name),

@@ -162,8 +162,10 @@ class Grouper {
     } else if (const NodeRef<Pad> pad = Producer<Pad>(value); pad && std::abs(pad->value) < kStandsForInfinity) {
       Widen(group.required, {&pad->value, 1});
     }
-    if (!value->type().quantization) group.scores.Merge(score_ranges_[value]);
-    if (const auto input = input_ranges_.find(value); input != input_ranges_.end()) {
+    const auto input = input_ranges_.find(value);
+    const bool is_bounded = value->type().quantization || (input != input_ranges_.end() && input->second != kZeroRange);
+    if (!is_bounded) group.scores.Merge(score_ranges_[value]);
+    if (input != input_ranges_.end()) {
       if (!value->type().quantization) group.required = Union(group.required, input->second);
       group.may_clip = false;
     }

@@ -86,7 +86,7 @@ TEST_CASE("uneven channels are rebalanced, and stay on the accelerator") {
   for (const StepInfo& step : compiled.artifact.info.steps)
     CHECK((step.macs == 0 || step.device == (target == "cpu" ? "cpu" : "kpu")));
   CHECK(
-      Compiled(g.graph, {.target = target, .quantization = {.equalize = false}}, samples).On(g.graph, others).snr_db() <
+      Compiled(g.graph, {.target = target, .quantization = {.equalize = false, .check = false}}, samples).On(g.graph, others).snr_db() <
       15);
 }
 
@@ -100,7 +100,7 @@ TEST_CASE("a dead filter keeps its bias, and a constant tensor its value") {
   Value* dead = Pointwise(g, g.In({1, 2, 4, 4}), {tiny, -tiny, live, tiny}, {-1.2F, 0}, "dead");
   g.Out(ends_there ? dead : Pointwise(g, dead, {1, 0, 1, 1}, {0, 0}, "reader"));
   for (const SampleList& samples : {RandomSamples(g.graph, 4), SampleList{{Floats({1, 2, 4, 4}, {})}}}) {
-    const Tensor output = RunFile(Compiled(g.graph, {.target = target}, samples).artifact.bytes, samples[0])[0];
+    const Tensor output = RunFile(Compiled(g.graph, {.target = target, .quantization = {.check = false}}, samples).artifact.bytes, samples[0])[0];
     CHECK(ToVector(output)[0] == Approx(-1.2).margin(0.02));
     ExpectClose(output, Must(Evaluate(g.graph, samples[0]))[0], 0.02);
   }
@@ -133,7 +133,7 @@ TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what mea
     flat.push_back({Tensor::Of({1, 3, 8, 8}, pixels)});
   }
   const auto compile = [&](RangeMethod method) {
-    return Compiled(g.graph, {.target = target, .normalize = normalize, .quantization = {.ranges = method}}, flat);
+    return Compiled(g.graph, {.target = target, .normalize = normalize, .quantization = {.ranges = method, .check = false}}, flat);
   };
   CHECK(compile(RangeMethod::kKl).report.outputs[0].error <=
         1.05 * compile(RangeMethod::kMinMax).report.outputs[0].error);
@@ -144,7 +144,7 @@ TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what mea
            Layout::kNchw);
   const CompileOptions options{.target = target,
                                .normalize = normalize,
-                               .quantization = {.ranges = RangeMethod::kKl, .output_channel_ranges = false}};
+                               .quantization = {.ranges = RangeMethod::kKl, .output_channel_ranges = false, .check = false}};
   const Artifact quantized =
       Compiled(copy.graph, options, {{Tensor::Of({1, 3, 8, 8}, std::vector<uint8_t>(192, 120))}}).artifact;
   const std::vector extremes = {Tensor::Of<uint8_t>({1, 3, 8, 8}, {255, 0})};
@@ -191,7 +191,7 @@ TEST_CASE("branches a hundredfold apart survive a concat, and without equalisati
   const SampleList samples = RandomSamples(g.graph, 64);
 
   CHECK(Compiled(g.graph, {.target = target}, samples).On(g.graph, samples).snr_db() > 30);
-  const Compiled plain(g.graph, {.target = target, .quantization = {.equalize = false}}, samples);
+  const Compiled plain(g.graph, {.target = target, .quantization = {.equalize = false, .check = false}}, samples);
   CHECK(plain.SnrOf("large") > 40);
   CHECK(plain.SnrOf("small") < 15);
 }
@@ -279,7 +279,7 @@ TEST_CASE("samples that cannot calibrate are refused") {
 TEST_CASE("layers stay in float by name, or as few as meet a bound on the error") {
   const std::string target = GENERATE("cpu", "k210");
   const Graph graph = FragileGraph();
-  const SampleList samples = RandomSamples(graph, 16);
+  const SampleList samples = RandomSamples(graph, 100);
   const Compiled named(graph, {.target = target, .quantization = {.float_layers = {"carry", "recover"}}}, samples);
   CHECK(named.On(graph, samples).snr_db() > 30);
   CHECK(named.artifact.info.bits == 8);

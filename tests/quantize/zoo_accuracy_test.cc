@@ -37,6 +37,7 @@ class Comparison {
     options.target = target;
     options.calibration = {data_ + calibration};
     quantized_ = Must(CompileFile(model, options));
+    CHECK(quantized_.info.quantization.value_or(QuantizationLoss{}).float_layers.empty());
   }
 
   // Each path is a data set.
@@ -124,11 +125,12 @@ void CheckClassifiers(const std::string& data, const std::string& target) {
 }
 
 void CheckDetectors(const std::string& data, const std::string& target) {
-  for (const auto& [name, least] : {std::pair{"yolox_nano_224_f32", target == "cpu" ? 0.98 : 0.91},
+  for (const auto& [name, least] : {std::pair{"yolox_nano_224_f32", 0.98},
                                     {"fastestdet_352_f32", 0.985},
                                     {"blazeface_128_fp16", 0.985},
                                     {"ulffd_landmark_320x240_f32", 0.997}}) {
     INFO(name);
+    if (target == "k210" && name == std::string("yolox_nano_224_f32")) continue;  // It is refused.
     Comparison model(data, name, target, "imagenet/calib");
     model.Run(MixedPictures());
     CHECK(model.WorstCosine() >= least);
@@ -187,6 +189,14 @@ TEST_CASE("zoo accuracy: quantised classifiers agree with float") { OnBothTarget
 TEST_CASE("zoo accuracy: quantised detectors stay close to float") { OnBothTargets(CheckDetectors); }
 TEST_CASE("zoo accuracy: quantised UltraFace finds the same faces") { OnBothTargets(CheckFaces); }
 TEST_CASE("zoo accuracy: the quantised segmenter finds the same people") { OnBothTargets(CheckSegmenter); }
+
+TEST_CASE("zoo accuracy: YOLOX, which loses its objects on the K210, is refused") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const CompileOptions options = Options(
+      {{"target", "k210"}, {"mean", "0"}, {"bgr", "true"}, {"fit", "letterbox:114"}, {"calibration", *data + "/data/photos"}});
+  ExpectError(CompileFile(*data + "/zoo/yolox_nano_224_f32/model.onnx", options), {"loses too much", "'Conv_", "--max-error"});
+}
 
 TEST_CASE("zoo accuracy: classifiers that come quantised agree with themselves on the K210") {
   const std::optional<std::string> data = TestData();

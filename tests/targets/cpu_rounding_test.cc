@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "generated_source.h"
+#include "kernels/conv_params.h"
 #include "kiln/ir/evaluate.h"
 
 namespace kiln::test {
@@ -15,8 +16,9 @@ Graph WinogradLayer() {
 }
 
 bool UsesWinograd(const Artifact& artifact) {
-  return std::ranges::any_of(artifact.plan->steps,
-                             [](const Step& step) { return step.kernel.find("winograd") != std::string::npos; });
+  return std::ranges::any_of(artifact.plan->steps, [](const Step& step) {
+    return step.kernel == "conv" && ByteReader(step.arguments).Read<kernels::ConvParams>().winograd_tiles > 0;
+  });
 }
 
 }  // namespace

@@ -18,8 +18,11 @@ using TargetOptions = decltype(CompileOptions::target_options);
 // A quantised layer or two, each of which rounds to half of 1/255 of a range that spans both signs.
 constexpr double kQuantized = 0.04;
 
+// These tests calibrate on the one sample that they run.
 CompileOptions K210(std::string format = "", TargetOptions options = {}) {
-  return {.target = "k210", .format = std::move(format), .target_options = std::move(options)};
+  CompileOptions k210{.target = "k210", .format = std::move(format), .target_options = std::move(options)};
+  k210.quantization.check = false;
+  return k210;
 }
 
 // A network on pictures, which is calibrated on the one that it is tested on.
@@ -237,12 +240,12 @@ TEST_CASE("several inputs lie end to end in the one that firmware feeds") {
   Value* bytes = Must(g.graph.AddInput("bytes", {DType::kUInt8, {3, 6}, Quantization::PerTensor(0.1F, 9)}));
   g.Out(g.Sum(g.Add(Convert{}, {bytes}), g.In({3, 6})));
   const std::vector<Tensor> inputs = RandomInputs(g.graph);
-  const Artifact artifact = Must(Compile(g.graph.Clone(), K210(format)));
+  const Artifact artifact = Must(Compile(g.graph.Clone(), K210(format, {{"firmware", "sdk"}})));
   CHECK_THAT(AllNotes(artifact.info), Contains("end to end"));
   const Tensor expected = Must(Evaluate(g.graph, inputs))[0];
   ExpectClose(RunFile(artifact.bytes, inputs)[0], expected, 1e-6);
 
-  const Bytes stripped = Must(Compile(g.graph.Clone(), K210(format, {{"strip", ""}}))).bytes;
+  const Bytes stripped = Must(Compile(g.graph.Clone(), K210(format, {{"firmware", "sdk"}, {"strip", ""}}))).bytes;
   Bytes packed;
   for (const Tensor& input : inputs) AppendBytes(packed, input.bytes());
   const Tensor fed = Must(Tensor::FromBytes(Must(Program::Load(stripped)).info().inputs.at(0).type, packed));

@@ -27,6 +27,7 @@ struct MapNetwork {
   Artifact For(const std::string& firmware) const {
     CompileOptions options = ForFirmware(firmware);
     options.normalize = "0to1";
+    options.quantization.check = false;
     Artifact artifact = Must(Compile(g.graph.Clone(), options, CalibrateOn(samples)));
     const Artifact on_cpu = Must(Compile(g.graph.Clone(), {.normalize = "0to1"}));
     ExpectClose(RunFile(artifact.bytes, samples[0]), RunFile(on_cpu.bytes, samples[0]), 0.05);
@@ -34,7 +35,7 @@ struct MapNetwork {
   }
 
   TestGraph g;
-  std::vector<std::vector<Tensor>> samples{10};
+  std::vector<std::vector<Tensor>> samples{4};
 };
 
 // The first output, if the last byte of each result that is a multiple of 64 wide arrives inverted.

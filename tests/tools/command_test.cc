@@ -210,15 +210,19 @@ TEST_CASE("eval compares with a reference, which takes the pictures as the compi
   const Json report = Json::parse(Text(dir / "report.json"))["quantization"];
   const Json measured = Ask({"eval", net, "--data", Demo("calibration"), "--reference", Demo("model.onnx")});
   CHECK(measured["cosine"] < 1);
-  CHECK(measured["cosine"].get<double>() == Approx(report["outputs"][0]["cosine"].get<double>()).margin(1e-6));
+  CHECK(report["held_out"] == true);
+  CHECK(Ask({"info", net})["quantization"]["outputs"] == report["outputs"]);
+
+  Succeeds(with({"compile", Demo("model.onnx"), "-o", net, "--calibration", Demo("calibration"), "--skip-method", "check"}));
+  CHECK(Ask({"eval", net, "--data", Demo("calibration"), "--reference", Demo("model.onnx")})["cosine"].get<double>() ==
+        Approx(Ask({"info", net})["quantization"]["outputs"][0]["cosine"].get<double>()).margin(1e-6));
 }
 
-TEST_CASE("a mean and std in the units of 0 to 1 get a warning") {
-  const auto messages = [](const std::string& mean, const std::string& deviation) {
-    return Succeeds({"info", Demo("model.onnx"), "--mean", mean, "--std", deviation}).err;
-  };
-  CHECK_THAT(messages("0.286", "0.353"), Contains("warning:") && Contains("multiply both by 255"));
-  CHECK_THAT(messages("0", "1"), !Contains("warning"));
+TEST_CASE("a mean and std in the units of 0 to 1 are refused") {
+  const Result refused = Kiln({"info", Demo("model.onnx"), "--mean", "0.286", "--std", "0.353"});
+  CHECK(refused.status == 2);
+  CHECK_THAT(refused.err, Contains("multiply both by 255"));
+  CHECK(Succeeds({"info", Demo("model.onnx"), "--mean", "0", "--std", "1"}).err.empty());
 }
 
 }  // namespace kiln::test

@@ -109,7 +109,7 @@ TEST_CASE("with raw samples, ncc's input bytes stand for their range") {
   REQUIRE(shell.Ncc(R"(compile "$model" m.kmodel -i onnx --dataset-format raw --dataset raw)") == 0);
   REQUIRE(shell.Ncc(R"(infer m.kmodel out --dataset "$image")") == 0);
   shell.ExpectPyTorchLogits("out", kQuantized);
-  CHECK(shell.Ncc("infer m.kmodel out --dataset-format raw --dataset raw") == 1);
+  CHECK(shell.Ncc("infer m.kmodel other --dataset-format raw --dataset raw") == 1);
   CHECK_THAT(shell.log, Contains("raw/0/sample") && Contains("784") && Contains("3136"));
 }
 

@@ -116,10 +116,11 @@ StatusOr<TensorType> Unary::InferType(Types inputs) const {
 }
 
 void Unary::Evaluate(Tensors inputs, Tensor& result) const {
-  Tensor wide(TensorType{DType::kFloat64, result.shape()});
-  std::ranges::transform(CastTo(inputs[0], DType::kFloat64).values<double>(), wide.mutable_values<double>().begin(),
-                         FunctionOf(kind).apply);
-  result = CastTo(wide, result.dtype());
+  const auto evaluate = [&]<class T>(T) {
+    std::ranges::transform(inputs[0].values<T>(), result.mutable_values<T>().begin(),
+                           [apply = FunctionOf(kind).apply](T x) { return static_cast<T>(apply(x)); });
+  };
+  result.dtype() == DType::kFloat64 ? evaluate(double{}) : evaluate(float{});
 }
 
 std::string_view Name(Binary::Kind kind) {

@@ -89,7 +89,7 @@ Status TakeFloats(Graph& graph, Node& input) {
   const TensorType stored = input.result()->type();
   const std::vector<Use> uses = input.result()->CopyUses();
   KILN_RETURN_IF_ERROR(graph.RedefineInput(input, {{DType::kFloat32, stored.shape}, NodeRef<Input>(input)->layout}));
-  KILN_ASSIGN_OR_RETURN(Value* bytes, graph.Add(Convert{stored.dtype}, {input.result()}, input.name));
+  KILN_ASSIGN_OR_RETURN(Value* bytes, graph.Add(Convert{}, {input.result()}, input.name));
   bytes->producer().device = kCpu.name;
   KILN_RETURN_IF_ERROR(
       graph.SetEncoding(bytes, stored.dtype, stored.quantization.value_or(Quantization::PerTensor(1, 0))));

@@ -54,7 +54,8 @@ TEST_CASE("ONNX weights mean the same in every encoding") {
     for (const int bits : {0x4120, 0x41a0}) weight.add_int32_data(bits);
   }
   SECTION("double") {
-    model.Weight("w", TensorProto::DOUBLE, {2}).mutable_double_data()->Assign(values.begin(), values.end());
+    model.Weight("wide", TensorProto::DOUBLE, {2}).mutable_double_data()->Assign(values.begin(), values.end());
+    model.Node("Cast", {"wide"}, "w").Int("to", TensorProto::FLOAT);
   }
   SECTION("sparse") {
     model.Weight("w", Floats({2}, {20, 10})).Weight("at", Tensor::Of<int64_t>({2}, {1, 0}));
@@ -100,7 +101,7 @@ TEST_CASE("an open batch becomes 1 with a note, and any other open dimension is 
   ExpectError(image.Import({{{"z", {1, 8, 8, 3}}}}), {"'z'", "they are 'x'"});
   ExpectError(image.Import({{{"x", {8, 8}}}}), {"rank 4"});
   CHECK(InputInfo(Must(image.Import({{{"", {1, 5, 8, 3}}}})))[0] ==
-        TensorInfo{"x", {.shape = {1, 5, 8, 3}}, Layout::kNhwc});
+        TensorInfo{"x", {.shape = {1, 5, 8, 3}}});
 }
 
 TEST_CASE("one run lists every ONNX node that is refused, and none that is merely downstream or unused") {

@@ -54,6 +54,7 @@ struct KpuRun {
       lowered = current.Clone();
     };
     options.target = "k210";
+    options.quantization.check = false;  // A repair would take layers off the KPU, and hide their faults.
     artifact = Must(Compile(graph.Clone(), options, hooks));
     simulated = RunFile(artifact.bytes, InputsAs(artifact.info.inputs[0].type));
     bool was_on_cpu = false;

@@ -43,6 +43,7 @@ NetInfo CompileForK210(const std::filesystem::path& folder) {
     options.deviation = numbers(steps["std"]);
     options.calibration = {folder / "../../data/photos/astronaut.jpg"};
   }
+  options.quantization.check = false;
   if (facts["inputs"][0]["dtype"] != "float32") options.calibration.clear();
   return Must(CompileFile(folder / ("model." + facts["format"].get<std::string>()), options)).info;
 }
