@@ -17,6 +17,13 @@ Shape Stacked(Shape shape, int64_t samples) {
   return shape;
 }
 
+// NumPy leaves no space before the end of a shape, and Kiln does.
+bool IsWrittenByKiln(const std::string& path) {
+  const Bytes file = ReadFile(path).value_or(Bytes());
+  const std::string_view header = AsText(file).substr(0, AsText(file).find('}'));
+  return header.ends_with(", ), ") || header.ends_with("(), ");
+}
+
 }  // namespace
 
 void ResultFolder::Add(const std::string& file, std::span<const Tensor> results) {
@@ -38,9 +45,15 @@ Status ResultFolder::Write(const std::string& directory, std::span<const std::st
   std::error_code error;
   std::vector<std::string> stale;
   for (size_t i = outputs_.size(); std::filesystem::exists(path_of(i), error); ++i) stale.push_back(path_of(i));
-  if (const std::string list = directory + "/output_files.txt"; names_.empty()) {
-    stale.push_back(list);
-  } else {
+  const std::string list = directory + "/output_files.txt";
+  if (std::filesystem::exists(list, error)) stale.push_back(list);
+  for (const std::string& path : stale) {
+    if (IsWrittenByKiln(path == list ? path_of(0) : path)) continue;
+    return BadUsage("%s is not from Kiln, and would pass for a result; move it, or choose another folder",
+                    Quoted(path));
+  }
+  if (!names_.empty()) {
+    std::erase(stale, list);
     files.emplace_back(list, AsBytes(names_));
   }
   for (const auto& [path, bytes] : files) KILN_RETURN_IF_ERROR(CheckNotAnInput(path, sources));

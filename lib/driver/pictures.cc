@@ -16,6 +16,9 @@ Status SetLayout(Graph& graph, Node& end, Layout layout) {
     return Invalid("--layout needs a tensor of rank 4, but %s is %s", Quoted(end.name),
                    ToString(TensorOf(end)->shape()));
   }
+  if (const Layout known = LayoutOfEnd(end); known != Layout::kNone && layout != Layout::kNone && layout != known) {
+    return Invalid("the model's operators use %s as %s; leave out its --layout", Quoted(end.name), Name(known));
+  }
   if (end.is<Input>()) return graph.RedefineInput(end, {end.result()->type(), layout});
   graph.RedefineOutput(end, end.input(), layout);
   return OkStatus();
@@ -103,6 +106,9 @@ StatusOr<std::vector<std::optional<InputNormalization>>> FindPictures(Graph& gra
   });
   // A model's only input is meant, whatever its channels.
   if (inputs.size() == 1 && !pictures[0] && LayoutOfEnd(*inputs[0]) != Layout::kNone) candidates = {inputs[0]};
+  if (candidates.empty() && !options.input_normalizations.empty()) {
+    return BadUsage("every picture has a normalisation by name, so one without a name applies to none; add the name");
+  }
   if (candidates.empty()) {
     return Invalid(
         "--mean, --std, --normalize, --bgr, --fit and the like need an image input, of rank 4 with 1 or 3 channels, "

@@ -79,8 +79,9 @@ StatusOr<SampleSurvey> SurveySamples(const Samples& samples, std::span<const Ten
     }
     // Among several inputs, a map that is not a picture may well be constant.
     if (seen[i].has_contrast || !(TakesPixels(inputs[i]) || (HasExtent(inputs[i]) && inputs.size() == 1))) continue;
-    survey.usable.Update(Invalid("every calibration sample of input %s is blank, with values from %g to %g; %s",
-                                 Quoted(inputs[i].name), seen[i].range.min, seen[i].range.max, kWayOut));
+    survey.usable.Update(
+        Invalid("every calibration sample of input %s is blank, of one colour somewhere from %g to %g; %s",
+                Quoted(inputs[i].name), seen[i].range.min, seen[i].range.max, kWayOut));
   }
   if (samples.given() > 1 && std::ranges::none_of(seen, &InputSurvey::varies)) {
     survey.usable.Update(Invalid("the %d calibration samples are all alike; %s", samples.given(), kWayOut));

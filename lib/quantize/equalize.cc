@@ -145,7 +145,8 @@ class Equalizer {
       for (const size_t id : ClassesOf(one))
         evidence[id] = std::min(evidence[id], Evidence(one, calibration.sample_count()));
     }
-    std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_), [&](double room, double seen) { return FactorFor(room, seen, calibration.lacks_objects); });
+    std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_),
+                           [&](double room, double seen) { return FactorFor(room, seen, calibration.lacks_objects); });
     return OkStatus();
   }
 

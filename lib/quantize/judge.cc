@@ -27,6 +27,8 @@ constexpr double kPoorShareOfClasses = 0.1, kPoorShareOfBoxes = 0.25;
 constexpr double kClearMargin = 0.25;
 // Probabilities that hardly move, as a detector's on pictures without its objects, are judged against this instead.
 constexpr double kLeastSpreadOfProbability = 0.03;
+// A spread that is a smaller share of the mean is below what a float network itself resolves.
+constexpr double kNoiseOfFloats = 1e-5;
 // Stands for a loss that is infinite, which JSON cannot hold.
 constexpr double kBoundlessLoss = 1e6;
 
@@ -109,7 +111,7 @@ struct Judge::Tally {
     for (size_t i = 0; i < actual.size(); ++i) {
       const bool is_same = actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]));
       const double difference = is_same ? 0 : double{actual[i]} - expected[i];
-      noise[output.kind == Kind::kQuantities ? i : 0] += difference * difference;
+      noise[i / output.groups.inner % output.groups.size] += difference * difference;
       if (output.kind == Kind::kIntegers) Decide(is_same, true);
     }
     for (size_t first = 0; output.classes > 0 && first < actual.size(); first += output.classes) {
@@ -129,12 +131,16 @@ struct Judge::Tally {
 
   double Loss(const Output& output) const {
     if (output.kind == Kind::kIntegers) return static_cast<double>(misses) / std::max<double>(decisions, 1);
-    double worst = 0;
-    for (size_t i = 0; i < noise.size(); ++i) {
-      const double loss = noise[i] == 0 ? 0 : std::sqrt(noise[i] / samples / output.variances[i]);
-      worst = loss < kBoundlessLoss ? std::max(worst, loss) : kBoundlessLoss;
-    }
-    return worst;
+    const auto loss = [&](double squares, double variance) {
+      const double ratio = squares == 0 ? 0 : std::sqrt(squares / samples / variance);
+      return ratio < kBoundlessLoss ? ratio : kBoundlessLoss;
+    };
+    std::vector<double> losses(noise.size());
+    std::ranges::transform(noise, output.variances, losses.begin(), loss);
+    std::ranges::sort(losses);
+    if (output.kind == Kind::kQuantities) return losses.back();
+    // A few large groups could hide the loss of all the others. The median, unlike the worst, ignores idle ones.
+    return std::max(loss(std::reduce(noise.begin(), noise.end()), output.total_variance), losses[losses.size() / 2]);
   }
 
   Similarity sums;
@@ -196,7 +202,9 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
       }
     }
   }
-  for (double& variance : variances) variance /= std::max(samples - 1, 1.0);
+  for (int64_t i = 0; i < count; ++i) {
+    if (variances[i] > 0) variances[i] = std::max(variances[i] / (samples - 1), std::pow(means[i] * kNoiseOfFloats, 2));
+  }
 
   // Mirror images show no spread to speak of, so they are judged against their size, as is what never moves.
   if (calibration_.samples->given() == 1) std::ranges::fill(variances, 0.0);
@@ -206,13 +214,24 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
     const int64_t probabilities = CeilDiv(count, std::max<int64_t>(values_per_probability.value_or(1), 1));
     total = std::max(total, static_cast<double>(probabilities) * std::pow(kLeastSpreadOfProbability, 2));
   }
-  std::ranges::replace(variances, 0.0, total);
+
+  AxisSplit groups{1, 1, std::max<int64_t>(count, 1)};
+  const Layout layout = OutputInfo(graph)[index].layout;
+  if (kind == Kind::kFeatures && layout != Layout::kNone) groups = SplitAtAxis(type.shape, ChannelAxis(layout));
+  if (kind == Kind::kFeatures && layout == Layout::kNone && RowLength(type.shape) > 0)
+    groups = {1, RowLength(type.shape), 1};
+  if (kind == Kind::kQuantities && count > 0) groups = {1, count, 1};
+  std::vector<double> of_groups(groups.size);
+  for (int64_t i = 0; i < count; ++i) of_groups[i / groups.inner % groups.size] += variances[i];
+  if (groups.size == 1) of_groups = {total};
+  std::ranges::replace(of_groups, 0.0, total);
+
   // A long vector of an input's size is a reconstruction or a filtered signal, and its largest value is no class.
   const bool is_signal = kind == Kind::kFeatures && std::ranges::any_of(graph.inputs(), [&](const Node* input) {
                            return input->result()->type().element_count() == count;
                          });
-  outputs_.push_back({output.name, kind, kind == Kind::kIntegers || is_signal ? 0 : RowLength(type.shape),
-                      kind == Kind::kQuantities ? variances : std::vector{total}, is_signal});
+  outputs_.push_back({output.name, kind, kind == Kind::kIntegers || is_signal ? 0 : RowLength(type.shape), groups,
+                      std::move(of_groups), total, is_signal});
 }
 
 bool Judge::SawNothingDetected() const {

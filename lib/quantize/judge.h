@@ -65,8 +65,11 @@ class Judge {
     Kind kind;
     /// The length of a row that may be class scores, or 0.
     int64_t classes;
-    /// The variance between samples: of each value for quantities, and otherwise their sum.
+    /// Its values fall into groups that may each have a scale of their own: a vector's values, or a map's channels.
+    AxisSplit groups;
+    /// The variance between samples, summed over each group and over all values.
     std::vector<double> variances;
+    double total_variance;
     bool is_signal;
   };
   struct Tally;

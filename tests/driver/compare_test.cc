@@ -47,7 +47,8 @@ TEST_CASE("a comparison blames a wrong layer, and not the partial sums of a soun
   const auto height = [](int at) { return static_cast<float>(at % 8 * (7 - at % 8)) / 4; };
   for (int i = 0; i < inputs[0].size(); ++i) inputs[0].mutable_values<float>()[i] += height(i) * height(i / 8);
 
-  const Artifact kmodel = Must(Compile(network(weights), {.target = "k210", .quantization = {.check = false}}, CalibrateOn({inputs})));
+  const Artifact kmodel =
+      Must(Compile(network(weights), {.target = "k210", .quantization = {.check = false}}, CalibrateOn({inputs})));
   CHECK(Parting(network(weights), kmodel, inputs) == "nowhere");
   CHECK(Parting(network(Random(weights.type())), kmodel, inputs) == "conv");
 }

@@ -108,7 +108,8 @@ TEST_CASE("the graph keeps its meaning through every pass of either target") {
     if (!previous.empty()) ExpectClose(outputs, previous, tolerance);
     previous = outputs;
   };
-  const Artifact artifact = Must(CompileFile(Demo("model.onnx"), {.target = target, .normalize = "0to1", .quantization = {.check = false}}, hooks));
+  const Artifact artifact = Must(CompileFile(
+      Demo("model.onnx"), {.target = target, .normalize = "0to1", .quantization = {.check = false}}, hooks));
   ExpectClose(RunFile(artifact.bytes, pixels), previous, 1e-5);
 }
 

@@ -159,7 +159,8 @@ TEST_CASE("a scale folds into the layer after it, and so does a shift unless tha
   const int64_t size = GENERATE(1, 3);
   TestGraph g;
   Value* shifted = g.Add(Binary{kSub}, {g.In({1, 4, 5, 5}), g.RandomConst({1, 4, 1, 1})});
-  g.Out(g.Conv(g.Add(Binary{kMul}, {g.Const(Floats({1, 4, 1, 1}, {0.5, -1, 2, 0.75})), shifted}), 8, Same(size, 1, groups)));
+  g.Out(g.Conv(g.Add(Binary{kMul}, {g.Const(Floats({1, 4, 1, 1}, {0.5, -1, 2, 0.75})), shifted}), 8,
+               Same(size, 1, groups)));
   CHECK(After(Optimize(), g) == (size == 1 ? "conv2d" : "binary conv2d"));
 }
 

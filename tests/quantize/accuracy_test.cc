@@ -85,9 +85,9 @@ TEST_CASE("uneven channels are rebalanced, and stay on the accelerator") {
   CHECK(compiled.report.float_layers.empty());
   for (const StepInfo& step : compiled.artifact.info.steps)
     CHECK((step.macs == 0 || step.device == (target == "cpu" ? "cpu" : "kpu")));
-  CHECK(
-      Compiled(g.graph, {.target = target, .quantization = {.equalize = false, .check = false}}, samples).On(g.graph, others).snr_db() <
-      15);
+  CHECK(Compiled(g.graph, {.target = target, .quantization = {.equalize = false, .check = false}}, samples)
+            .On(g.graph, others)
+            .snr_db() < 15);
 }
 
 TEST_CASE("a dead filter keeps its bias, and a constant tensor its value") {
@@ -100,7 +100,8 @@ TEST_CASE("a dead filter keeps its bias, and a constant tensor its value") {
   Value* dead = Pointwise(g, g.In({1, 2, 4, 4}), {tiny, -tiny, live, tiny}, {-1.2F, 0}, "dead");
   g.Out(ends_there ? dead : Pointwise(g, dead, {1, 0, 1, 1}, {0, 0}, "reader"));
   for (const SampleList& samples : {RandomSamples(g.graph, 4), SampleList{{Floats({1, 2, 4, 4}, {})}}}) {
-    const Tensor output = RunFile(Compiled(g.graph, {.target = target, .quantization = {.check = false}}, samples).artifact.bytes, samples[0])[0];
+    const Tensor output = RunFile(
+        Compiled(g.graph, {.target = target, .quantization = {.check = false}}, samples).artifact.bytes, samples[0])[0];
     CHECK(ToVector(output)[0] == Approx(-1.2).margin(0.02));
     ExpectClose(output, Must(Evaluate(g.graph, samples[0]))[0], 0.02);
   }
@@ -133,7 +134,8 @@ TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what mea
     flat.push_back({Tensor::Of({1, 3, 8, 8}, pixels)});
   }
   const auto compile = [&](RangeMethod method) {
-    return Compiled(g.graph, {.target = target, .normalize = normalize, .quantization = {.ranges = method, .check = false}}, flat);
+    return Compiled(
+        g.graph, {.target = target, .normalize = normalize, .quantization = {.ranges = method, .check = false}}, flat);
   };
   CHECK(compile(RangeMethod::kKl).report.outputs[0].error <=
         1.05 * compile(RangeMethod::kMinMax).report.outputs[0].error);
@@ -142,9 +144,10 @@ TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what mea
   TestGraph copy;
   copy.Out(Pointwise(copy, copy.In({1, 3, 8, 8}, Layout::kNchw), {1, 0, 0, 0, 0, 0, 0, 0, 0}, {0, 3, -3}, "copy"),
            Layout::kNchw);
-  const CompileOptions options{.target = target,
-                               .normalize = normalize,
-                               .quantization = {.ranges = RangeMethod::kKl, .output_channel_ranges = false, .check = false}};
+  const CompileOptions options{
+      .target = target,
+      .normalize = normalize,
+      .quantization = {.ranges = RangeMethod::kKl, .output_channel_ranges = false, .check = false}};
   const Artifact quantized =
       Compiled(copy.graph, options, {{Tensor::Of({1, 3, 8, 8}, std::vector<uint8_t>(192, 120))}}).artifact;
   const std::vector extremes = {Tensor::Of<uint8_t>({1, 3, 8, 8}, {255, 0})};
@@ -247,6 +250,19 @@ TEST_CASE("a result that varies little beside its size does not become a constan
                               std::array{ToVector(Must(Evaluate(g.graph, sample))[0])[0] - 5000});
   }
   CHECK(centred.snr_db() > 20);
+}
+
+TEST_CASE("one large feature does not hide the loss of many small ones") {
+  constexpr int64_t kFeatures = 20;
+  std::vector<float> identity(kFeatures * kFeatures);
+  for (int64_t i = 0; i < kFeatures; ++i) identity[i * kFeatures + i] = 1;
+  TestGraph g;
+  g.Out(g.Add(Dense{}, {g.In({1, kFeatures}), g.Const(Floats({kFeatures, kFeatures}, identity)),
+                        g.Const(Floats({kFeatures}, {}))}));
+  SampleList samples = RandomSamples(g.graph, 50);
+  for (std::vector<Tensor>& sample : samples) sample[0].mutable_values<float>()[0] *= 1000;
+  const std::vector<float> got = ToVector(RunFile(Compiled(g.graph, {}, samples).artifact.bytes, samples[0])[0]);
+  for (int64_t i = 1; i < kFeatures; ++i) CHECK(got[i] == Approx(ToVector(samples[0][0])[i]).margin(0.05));
 }
 
 TEST_CASE("scores can pass their threshold, though no sample did") {

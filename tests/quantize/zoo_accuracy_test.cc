@@ -193,9 +193,13 @@ TEST_CASE("zoo accuracy: the quantised segmenter finds the same people") { OnBot
 TEST_CASE("zoo accuracy: YOLOX, which loses its objects on the K210, is refused") {
   const std::optional<std::string> data = TestData();
   if (!data) return;
-  const CompileOptions options = Options(
-      {{"target", "k210"}, {"mean", "0"}, {"bgr", "true"}, {"fit", "letterbox:114"}, {"calibration", *data + "/data/photos"}});
-  ExpectError(CompileFile(*data + "/zoo/yolox_nano_224_f32/model.onnx", options), {"loses too much", "'Conv_", "--max-error"});
+  const CompileOptions options = Options({{"target", "k210"},
+                                          {"mean", "0"},
+                                          {"bgr", "true"},
+                                          {"fit", "letterbox:114"},
+                                          {"calibration", *data + "/data/photos"}});
+  ExpectError(CompileFile(*data + "/zoo/yolox_nano_224_f32/model.onnx", options),
+              {"loses too much", "'Conv_", "--max-error"});
 }
 
 TEST_CASE("zoo accuracy: classifiers that come quantised agree with themselves on the K210") {

@@ -86,8 +86,7 @@ TEST_CASE("one run lists every node that no device takes, with each device's rea
   g.Out(g.Add(Exotic{}, {bytes}, "odd"));
   g.Out(g.Add(Exotic{}, {g.In({2})}, "other"));
   ExpectError(Compile(std::move(g.graph), {.target = "toy"}),
-              {"node 'other' (exotic)",
-               "node 'odd' (exotic): the npu has no exotic; the cpu has no exotic"});
+              {"node 'other' (exotic)", "node 'odd' (exotic): the npu has no exotic; the cpu has no exotic"});
 }
 
 }  // namespace kiln::test

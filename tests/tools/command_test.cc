@@ -213,7 +213,8 @@ TEST_CASE("eval compares with a reference, which takes the pictures as the compi
   CHECK(report["held_out"] == true);
   CHECK(Ask({"info", net})["quantization"]["outputs"] == report["outputs"]);
 
-  Succeeds(with({"compile", Demo("model.onnx"), "-o", net, "--calibration", Demo("calibration"), "--skip-method", "check"}));
+  Succeeds(
+      with({"compile", Demo("model.onnx"), "-o", net, "--calibration", Demo("calibration"), "--skip-method", "check"}));
   CHECK(Ask({"eval", net, "--data", Demo("calibration"), "--reference", Demo("model.onnx")})["cosine"].get<double>() ==
         Approx(Ask({"info", net})["quantization"]["outputs"][0]["cosine"].get<double>()).margin(1e-6));
 }

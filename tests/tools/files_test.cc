@@ -84,6 +84,8 @@ TEST_CASE("results for a folder are named by file, and replace all of an earlier
   CHECK(Text(dir / "out/output_files.txt") == a + "\n" + b + "\n");
   Succeeds({"run", model, "--output", "y", a, "-o", dir / "out"});
   CHECK(std::distance(fs::directory_iterator(dir / "out"), {}) == 1);
+  ExpectRefusedAndWhole({"run", model, "--output", "y", a, "-o", dir / "out"},
+                        dir.WriteText("out/output_1.npy", "mine"), "not from Kiln");
 }
 
 TEST_CASE("dumps replace those of an earlier compile, and nothing else") {

@@ -82,6 +82,35 @@ StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
   return MakeLayer(Kernel::kReduce, reduce, args);
 }
 
+// The firmware keeps one running total in float, which drifts. So a long sum goes axis by axis, and a long axis in
+// blocks.
+Match SplitLongSum(NodeRef<Reduce> reduce, Rewriter& rewriter) {
+  constexpr int64_t kMostTerms = 4096, kLargestBlock = 1024, kSmallestBlock = 32;
+  const Shape& shape = reduce.input()->shape();
+  const bool is_mean = reduce->kind == Reduce::Kind::kMean;
+  const int64_t terms = ElementCount(Permute(shape, reduce->axes));
+  if ((!is_mean && reduce->kind != Reduce::Kind::kSum) || terms <= kMostTerms) return NoMatch("not a long sum");
+  if (reduce.input()->type().dtype != DType::kFloat32) return NoMatch("not of floats");
+
+  CpuBuilder cpu(reduce, rewriter);
+  const auto along = [&](int64_t axis, const CpuBuilder::Result& x) {
+    return cpu.Add(Reduce{reduce->kind, {axis}}, {x});
+  };
+  const int64_t axis = std::ranges::max(reduce->axes, {}, [&](int64_t one) { return shape[one]; });
+  if (shape[axis] < terms) return cpu.Replace(cpu.Add(*reduce, {along(axis, reduce.input())}));
+
+  int64_t block = kLargestBlock;
+  while (block > kSmallestBlock && terms % block != 0) --block;
+  const int64_t padded = RoundUp(terms, block);
+  const AxisSplit split = SplitAtAxis(shape, axis);
+  CpuBuilder::Result x = cpu.Add(Reshape{{split.outer, terms, split.inner}}, {reduce.input()});
+  if (padded > terms) x = cpu.Add(Pad{{0, 0, 0}, {0, padded - terms, 0}}, {x});
+  x = along(1, along(2, cpu.Add(Reshape{{split.outer, padded / block, block, split.inner}}, {x})));
+  x = cpu.Add(Reshape{reduce.result()->shape()}, {x});
+  const float correction = static_cast<float>(padded) / static_cast<float>(terms);
+  return cpu.Replace(is_mean && padded > terms ? cpu.Apply(Binary::Kind::kMul, x, cpu.Scalar(correction)) : x);
+}
+
 StatusOr<Value*> LowerLayerNorm(NodeRef<LayerNorm> norm, Rewriter& rewriter) {
   using enum Binary::Kind;
   CpuBuilder cpu(norm, rewriter);
@@ -153,6 +182,6 @@ Match AnchorLogits(NodeRef<Softmax> softmax, Rewriter& rewriter) {
 
 }  // namespace
 
-std::vector<Pattern> LayerPatterns() { return {TurnSoftmax, AnchorLogits}; }
+std::vector<Pattern> LayerPatterns() { return {SplitLongSum, TurnSoftmax, AnchorLogits}; }
 
 }  // namespace kiln::k210

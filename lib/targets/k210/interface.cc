@@ -19,7 +19,9 @@ Status Apply(Graph& graph) {
   for (Node* input : graph.inputs()) {
     const DType dtype = input->result()->type().dtype;
     if (dtype != DType::kFloat32 && dtype != DType::kUInt8 && dtype != DType::kInt8) {
-      return Unsupported("input %s is %s, but a kmodel takes floats or bytes", Quoted(input->name), Name(dtype));
+      return Unsupported(
+          "input %s is %s, but a kmodel takes float32, uint8 or int8; export the model with one of those",
+          Quoted(input->name), Name(dtype));
     }
     if (NodeRef<Input>(*input)->layout == Layout::kNhwc) KILN_RETURN_IF_ERROR(MakeInputNchw(graph, *input));
   }

@@ -49,6 +49,15 @@ TEST_CASE("a long sum does not drift") {
   CHECK(ToVector(model.Run(x))[0] == Approx(0.7F).epsilon(1e-5));
 }
 
+TEST_CASE("nor does a long sum drift in a kmodel, whatever its length") {
+  const Shape shape = GENERATE(Shape{1, 400, 400}, Shape{1, 160'000}, Shape{1, 100'003});
+  OnnxModel model(13, shape);
+  model.Node("ReduceMean", {"x"}, "y");
+  const Tensor x = Floats(shape, std::vector(ElementCount(shape), 1000.1F));
+  const Artifact kmodel = Must(Compile(Must(model.Import()), {.target = "k210"}));
+  CHECK(ToVector(RunFile(kmodel.bytes, {&x, 1})[0])[0] == Approx(1000.1F).epsilon(5e-5));
+}
+
 TEST_CASE("a large mean is subtracted before the weights, not folded into the bias") {
   OnnxModel model(13, {1, 3});
   model.Weight("mean", Floats({3}, {1e6, 2e6, 3e6})).Weight("w", Floats({3, 1}, {0.3F, 0.7F, -0.9F}));
@@ -72,6 +81,8 @@ TEST_CASE("a layout follows from the operators, whatever the sizes") {
   OnnxModel latent(13, {1, 4, 8, 3});
   latent.Weight("w", Random({.shape = {5, 4, 1, 1}})).Node("Conv", {"x", "w"}, "y");
   CHECK(layouts(latent) == std::pair(Layout::kNchw, Layout::kNchw));
+
+  ExpectError(Compile(Must(latent.Import()), Options({{"layout", "x=NHWC"}})), {"'x'", "NCHW"});
 
   OnnxModel mixed(13, {1, 3, 3, 3});
   mixed.Weight("w", Random({.shape = {3, 3, 1, 1}})).Node("Transpose", {"x"}, "planes").Ints("perm", {0, 3, 1, 2});

@@ -100,8 +100,7 @@ TEST_CASE("an open batch becomes 1 with a note, and any other open dimension is 
   ExpectError(image.Import(), {"input 'x'", "dimension 1 ('open')", "--input-shape x="});
   ExpectError(image.Import({{{"z", {1, 8, 8, 3}}}}), {"'z'", "they are 'x'"});
   ExpectError(image.Import({{{"x", {8, 8}}}}), {"rank 4"});
-  CHECK(InputInfo(Must(image.Import({{{"", {1, 5, 8, 3}}}})))[0] ==
-        TensorInfo{"x", {.shape = {1, 5, 8, 3}}});
+  CHECK(InputInfo(Must(image.Import({{{"", {1, 5, 8, 3}}}})))[0] == TensorInfo{"x", {.shape = {1, 5, 8, 3}}});
 }
 
 TEST_CASE("one run lists every ONNX node that is refused, and none that is merely downstream or unused") {

@@ -10,7 +10,7 @@ const CompileOptions kPixels = {.normalize = "0to1"};
 KpuRun CheckOnPixels(const TestGraph& g) {
   const std::vector pixels = {
       Random({DType::kUInt8, g.graph.inputs()[0]->result()->shape(), Quantization::PerTensor(1, 0)})};
-  KpuRun run(g.graph, kPixels, pixels);
+  KpuRun run(g.graph, {.normalize = "0to1", .target_options = {{"firmware", "sdk"}}}, pixels);
   CHECK(Error(run.simulated, RunFile(Must(Compile(g.graph.Clone(), kPixels)).bytes, pixels)).rms < 3 * kStep);
   return run;
 }
