@@ -126,6 +126,7 @@ class RepairSearch {
                             HarmTracer(calibrated_, machine_, trial.selection).Rank(trial.encoded));
       const size_t count = std::min(1 + kept.size() / 2, ranked.size());
       kept.insert(kept.end(), ranked.begin(), ranked.begin() + static_cast<ptrdiff_t>(count));
+      if (count == 0 && !best) return Repair{kept, true};  // What is left is the float network's own rounding.
       if (count == 0 || kept.size() > most_layers || MacsOf(kept) > goal_.most_macs) break;
     }
     if (!best) return Repair{kept, false};
