@@ -93,8 +93,11 @@ StatusOr<SampleSurvey> SurveySamples(const Samples& samples, std::span<const Ten
 }
 
 StatusOr<size_t> HoldOutSamples(Samples& samples, std::span<const TensorInfo> inputs) {
-  if (samples.size() > 1) return samples.size() < 4 ? 1 : std::clamp<size_t>(samples.size() / 5, 2, 64);
-  if (std::ranges::none_of(inputs, HasExtent)) return 0;
+  // A map exercises each layer at every pixel, so fewer of them tell as much.
+  const bool has_maps = std::ranges::any_of(inputs, HasExtent);
+  const size_t count = samples.size(), share = has_maps ? std::min(count / 5, 5 + count / 20) : count / 5;
+  if (count > 1) return count < 4 ? 1 : std::clamp<size_t>(share, 2, 64);
+  if (!has_maps) return 0;
   KILN_ASSIGN_OR_RETURN(const std::vector<std::vector<Tensor>> only, samples.Read(0, 1, 1));
   for (const int64_t axis : {0, 1}) {
     std::vector<Tensor> variation = only[0];
