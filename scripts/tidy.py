@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every translation unit of a finished Ninja build, except those that have passed with the same contents."""
+"""Runs clang-tidy on each unit of a finished Ninja build, except those that have passed with the same contents."""
 
 import argparse
 import hashlib

@@ -41,7 +41,7 @@ StatusOr<Tensor> WithDTypeOf(const TensorInfo& input, const Tensor& array) {
   if (IsFloat(array.dtype()) && input.type.has_one_scale() && !takes_pixels) {
     return Quantize(CastTo(array, DType::kFloat32), input.type);
   }
-  const Tensor cast = CastTo(array, input.type.dtype);
+  Tensor cast = CastTo(array, input.type.dtype);
   if (IsFloat(array.dtype()) && IsFloat(input.type.dtype)) return cast;
   const bool holds_bytes = array.dtype() == DType::kUInt8 || array.dtype() == DType::kInt8;
   if (!(holds_bytes && IsFloat(input.type.dtype)) && CastTo(cast, array.dtype()) == array)

@@ -1,4 +1,6 @@
 // Steps that are there only for firmware: they bring the inputs from where it can put them, or show it a shape.
+#include <ranges>
+
 #include "targets/k210/writer.h"
 
 namespace kiln::k210 {
@@ -142,7 +144,7 @@ Status LeadInForV3(Plan& plan, const Profile& profile) {
 Status ShowYoloGrid(Plan& plan) {
   const std::optional<MapShape> grid = YoloGrid(plan.info.outputs);
   const auto is_layer = [](const Step& step) { return StepReader(step).kernel == Kernel::kKpuConv; };
-  const auto last = std::find_if(plan.steps.rbegin(), plan.steps.rend(), is_layer);
+  const auto last = std::ranges::find_if(std::views::reverse(plan.steps), is_layer);
   if (!grid || !IsCopyable(*grid) || last == plan.steps.rend()) return OkStatus();
   KILN_ASSIGN_OR_RETURN(const KpuStep layer, KpuStep::Read(*last));
   if (layer.config.output() == *grid) return OkStatus();
