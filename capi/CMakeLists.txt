@@ -5,7 +5,7 @@ target_compile_definitions(kiln_capi_running PRIVATE KILN_VERSION="${KILN_VERSIO
 foreach(part kiln_capi_running kiln_capi_compiling)
   target_include_directories(${part} PRIVATE include ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${part} PRIVATE ${KILN_PUBLIC_DEPENDENCIES} ${KILN_JSON})
-  kiln_optimize(${part} -O2)
+  kiln_optimize(${part} -Os)
   kiln_unity_by_folder(${part})
 endforeach()
 set(running $<TARGET_OBJECTS:kiln_capi_running>)

@@ -4,7 +4,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 # over values is vectorised, and one that runs once for a compile is hardly optimised. libkiln-runtime.so is to stay
 # small, so its files that have no such loop are built for size.
 set(vectorized -O2 -ftree-vectorize)
-kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE ${vectorized} FOR_SIZE file.cc json.cc net_info.cc)
+kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE ${vectorized} FOR_SIZE diagnostic.cc file.cc json.cc net_info.cc text.cc)
 kiln_add_layer(ir USES base)
 add_subdirectory(import)
 kiln_add_layer(passes USES ir)
@@ -16,8 +16,8 @@ target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 add_subdirectory(kernels)
 kiln_add_layer(runtime USES base kernels OPTIMIZE ${vectorized} FOR_SIZE
   kiln_program.cc program.cc
-  cpu/axis_kernels.cc cpu/band_kernels.cc cpu/elementwise_kernels.cc cpu/window_kernels.cc
-  k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc)
+  cpu/axis_kernels.cc cpu/band_kernels.cc cpu/elementwise_kernels.cc cpu/executor.cc cpu/window_kernels.cc
+  k210/firmware.cc k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc k210/simulator.cc)
 find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 

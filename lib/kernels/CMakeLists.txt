@@ -1,5 +1,7 @@
 # The kernels unroll what they need to. At -O3 the rest unrolls too, which only makes them larger and slower to build.
-kiln_add_layer(kernels SOURCES portable.cc typed.cc OPTIMIZE -O2 -ftree-vectorize)
+# No exception passes through them, so they need no unwind tables.
+kiln_add_layer(kernels SOURCES portable.cc typed.cc
+  OPTIMIZE -O2 -ftree-vectorize -fno-exceptions -fno-asynchronous-unwind-tables)
 # C++17, so that their text also suits the older compilers of firmware projects. Each file is an instruction set.
 set_target_properties(kiln_kernels PROPERTIES CXX_STANDARD 17 UNITY_BUILD OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
