@@ -5,7 +5,7 @@
 
 #include <kiln/runtime/program.h>
 
-#include "runtime/cpu/instruction_sets.h"
+#include "kernels/instruction_sets.h"
 #include "support.h"
 
 namespace kiln {
@@ -81,13 +81,12 @@ Status TimeLayer(benchmark::State& state, const Case& layer, bool quantized, con
 }
 
 [[maybe_unused]] const bool kRegistered = [] {
-  for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
+  for (const kernels::InstructionSet& set : kernels::UsableInstructionSets()) {
     for (const bool quantized : {false, true}) {
       for (const Case& layer : Cases()) {
-        const std::string name = Formatted("%s/%s/%s", set->name, quantized ? "int8" : "float", layer.name);
+        const std::string name = Formatted("%s/%s/%s", set.name, quantized ? "int8" : "float", layer.name);
         benchmark::RegisterBenchmark(
-            name.c_str(),
-            [=](benchmark::State& state) { Report(state, TimeLayer(state, layer, quantized, set->name)); })
+            name.c_str(), [=](benchmark::State& state) { Report(state, TimeLayer(state, layer, quantized, set.name)); })
             ->UseManualTime()
             ->MinTime(0.1)
             ->Unit(benchmark::kMicrosecond);

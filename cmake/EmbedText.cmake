@@ -4,7 +4,8 @@
 #
 #   std::map<std::string_view, std::string_view> kiln::<function>()
 #
-# which holds the text of each file by its name without the folder. The source is made again when a file changes.
+# which holds the text of each file by its name and the folder above it, as in "report/page.js".
+# The source is made again when a file changes.
 function(kiln_embed_text output function)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded/${function}.cc)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
@@ -21,7 +22,7 @@ if(CMAKE_SCRIPT_MODE_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)
   string(APPEND code "std::map<std::string_view, std::string_view> ${FUNCTION}() {\n  return {\n")
   foreach(file IN LISTS FILES)
     file(READ ${file} text)
-    cmake_path(GET file FILENAME name)
+    string(REGEX MATCH "[^/]+/[^/]+$" name ${file})
     string(APPEND code "      {\"${name}\", R\"embedded(${text})embedded\"},\n")
   endforeach()
   file(WRITE ${OUTPUT} "${code}  };\n}\n\n}  // namespace kiln\n")

@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 template <class T>
-struct Three {
+struct Chained {
   T front, network, back;
 };
 
@@ -35,36 +35,40 @@ class Outputs {
 
 class ChainSession final : public Session::Backend {
  public:
-  explicit ChainSession(const Three<Program>& programs)
-      : sessions_{programs.front.CreateSession(), programs.network.CreateSession(), programs.back.CreateSession()},
+  ChainSession(const Chained<Program>& programs, Chained<Session> sessions)
+      : sessions_(std::move(sessions)),
         front_inputs_(programs.front.info().inputs.size()),
         pixels_(programs.front),
         heads_(programs.network) {}
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
-    for (const Status& created : {sessions_.front.status(), sessions_.network.status(), sessions_.back.status()})
-      KILN_RETURN_IF_ERROR(created);
-    KILN_RETURN_IF_ERROR(sessions_.front->Run(inputs.first(front_inputs_), pixels_.writable));
-    KILN_RETURN_IF_ERROR(sessions_.network->Run(pixels_.readable, heads_.writable));
+    KILN_RETURN_IF_ERROR(sessions_.front.Run(inputs.first(front_inputs_), pixels_.writable));
+    KILN_RETURN_IF_ERROR(sessions_.network.Run(pixels_.readable, heads_.writable));
     heads_.readable.resize(heads_.writable.size());
     std::ranges::copy(inputs.subspan(front_inputs_), std::back_inserter(heads_.readable));
-    return sessions_.back->Run(heads_.readable, outputs);
+    return sessions_.back.Run(heads_.readable, outputs);
   }
 
  private:
-  Three<StatusOr<Session>> sessions_;
+  Chained<Session> sessions_;
   size_t front_inputs_;
   Outputs pixels_, heads_;
 };
 
 class Chain final : public Program::Backend {
  public:
-  Chain(Three<Program> programs, NetInfo info) : programs_(std::move(programs)), info_(std::move(info)) {}
+  Chain(Chained<Program> programs, NetInfo info) : programs_(std::move(programs)), info_(std::move(info)) {}
   const NetInfo& info() const override { return info_; }
-  std::unique_ptr<Session::Backend> CreateSession() const override { return std::make_unique<ChainSession>(programs_); }
+  StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const override {
+    KILN_ASSIGN_OR_RETURN(Session front, programs_.front.CreateSession());
+    KILN_ASSIGN_OR_RETURN(Session network, programs_.network.CreateSession());
+    KILN_ASSIGN_OR_RETURN(Session back, programs_.back.CreateSession());
+    return std::make_unique<ChainSession>(programs_,
+                                          Chained<Session>{std::move(front), std::move(network), std::move(back)});
+  }
 
  private:
-  Three<Program> programs_;
+  Chained<Program> programs_;
   NetInfo info_;
 };
 
@@ -99,7 +103,8 @@ StatusOr<Program> Surrounded(const Program& program) {
   NetInfo info = DescribeChain(network, settings, ends);
   KILN_ASSIGN_OR_RETURN(Program front, CompileEnd(std::move(ends.front)));
   KILN_ASSIGN_OR_RETURN(Program back, CompileEnd(std::move(ends.back)));
-  return Program(std::make_shared<Chain>(Three<Program>{std::move(front), program, std::move(back)}, std::move(info)));
+  return Program(
+      std::make_shared<Chain>(Chained<Program>{std::move(front), program, std::move(back)}, std::move(info)));
 }
 
 }  // namespace

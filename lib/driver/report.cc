@@ -99,7 +99,9 @@ std::string ReportJson(const Artifact& artifact, std::span<const double> step_us
 }
 
 std::string ReportHtml(const Artifact& artifact, std::span<const double> step_us, const std::string& title) {
-  const auto file = [files = ReportFiles()](std::string_view name) { return std::string(files.at(name)); };
+  const auto file = [files = ReportFiles()](std::string_view name) {
+    return std::string(files.at("report/" + std::string(name)));
+  };
   return absl::StrReplaceAll(file("page.html"), {{"{{style}}", file("page.css")},
                                                  {"{{script}}", file("page.js")},
                                                  {"{{title}}", ForScript(title)},

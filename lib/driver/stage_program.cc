@@ -51,7 +51,7 @@ class Evaluation final : public Session::Backend {
 
 struct LoadedStage final : Program::Backend {
   const NetInfo& info() const override { return description; }
-  std::unique_ptr<Session::Backend> CreateSession() const override {
+  StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const override {
     return std::make_unique<Evaluation>(graph.Clone());
   }
 

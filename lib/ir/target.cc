@@ -69,6 +69,11 @@ StatusOr<Machine> Machine::For(const Target& target) {
   return machine;
 }
 
+const Target& Machine::OwnerOf(std::string_view device) const {
+  return **std::ranges::find_if(
+      targets_, [&](const Target* target) { return std::ranges::count(target->devices, device, &Device::name) > 0; });
+}
+
 const Device* Machine::device(std::string_view name) const { return FindNamed(devices_, name); }
 
 const MemorySpace* Machine::memory(std::string_view name) const { return FindNamed(target().memories, name); }

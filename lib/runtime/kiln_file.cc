@@ -6,12 +6,13 @@
 #include <xxhash.h>
 
 #include "base/large_bytes.h"
+#include "runtime/upgrade.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::string_view kMagic = "\x89KILN\r\n\x1A";  // As in PNG, a transfer in text mode would change it.
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr int64_t kMaxMemoryBytes = int64_t{1} << 40;
 constexpr int64_t kBufferAlignment = 8;
 
@@ -69,8 +70,9 @@ Bytes WriteKilnFile(const Plan& plan) {
   AppendList(file, plan.inputs);
   AppendList(file, plan.outputs);
   for (const Step& step : plan.steps) {
+    AppendList(file, step.target);
     AppendList(file, step.kernel);
-    AppendList(file, step.arguments);
+    AppendList(file, step.command != nullptr ? step.command->Encode() : step.arguments);
     AppendList(file, step.inputs);
     AppendList(file, step.outputs);
     Append(file, step.scratch);
@@ -87,7 +89,7 @@ Bytes WriteKilnFile(const Plan& plan) {
 StatusOr<Plan> ReadKilnFile(ByteView file) {
   ByteView constants;
   KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file, constants));
-  AppendBytes(plan.constants, constants);
+  if (plan.constants.empty()) AppendBytes(plan.constants, constants);
   return plan;
 }
 
@@ -108,6 +110,7 @@ StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants) {
   plan.outputs = ReadBuffers(reader);
   plan.steps.resize(plan.info.steps.size());
   for (Step& step : plan.steps) {
+    if (header.version > 1) step.target = AsText(ReadBlob(reader));
     step.kernel = AsText(ReadBlob(reader));
     AppendBytes(step.arguments, ReadBlob(reader));
     step.inputs = ReadBuffers(reader);
@@ -118,6 +121,7 @@ StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants) {
   reader.Take(RoundUp(position, kAlignment) - position);
   constants = reader.rest();
   if (!reader.ok() || !HoldsTogether(plan, constants)) return damaged();
+  if (header.version == 1 && !UpgradeVersion1(plan, constants)) return damaged();
   return plan;
 }
 

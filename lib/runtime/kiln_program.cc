@@ -12,15 +12,26 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+// What all sessions share.
+struct LoadedPlan {
+  Plan plan;
+  std::shared_ptr<const void> owner;  // Of the constants, unless the plan has them.
+  ByteView constants;
+  std::vector<std::unique_ptr<OpenDevice>> devices;
+  // For each step: its function, and its place among the devices.
+  std::vector<StepFunction> functions;
+  std::vector<size_t> device_of;
+};
+
 class KilnSession final : public Session::Backend {
  public:
-  KilnSession(const Plan& plan, ByteView constants, ByteView derived, std::span<const StepFunction> functions)
-      : plan_(plan), constants_(constants), derived_(derived), functions_(functions) {
-    for (const MemoryUse& memory : plan.info.memory) arenas_.emplace_back(memory.bytes);
-    for (const Step& step : plan.steps) {
-      Addresses& addresses = addresses_.emplace_back();
-      for (const Buffer& buffer : step.inputs) addresses.inputs.push_back(Readable(buffer));
-      for (const Buffer& buffer : step.outputs) addresses.outputs.push_back(Writable(buffer));
+  KilnSession(const LoadedPlan& loaded, std::vector<std::unique_ptr<DeviceSession>> devices)
+      : plan_(loaded.plan), constants_(loaded.constants), functions_(loaded.functions), devices_(std::move(devices)) {
+    for (const MemoryUse& memory : plan_.info.memory) spaces_.push_back(Provide(memory));
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      Addresses& addresses = addresses_.emplace_back(Addresses{.session = devices_[loaded.device_of[i]].get()});
+      for (const Buffer& buffer : plan_.steps[i].inputs) addresses.inputs.push_back(Readable(buffer));
+      for (const Buffer& buffer : plan_.steps[i].outputs) addresses.outputs.push_back(Writable(buffer));
     }
   }
 
@@ -88,25 +99,34 @@ class KilnSession final : public Session::Backend {
   }
 
   Status RunStep(size_t i, ThreadPool* pool) {
-    return functions_[i](
-        {addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool, more_scratch_addresses_});
+    return functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool,
+                          more_scratch_addresses_, addresses_[i].session});
   }
 
   struct Addresses {
     std::vector<const uint8_t*> inputs;
     std::vector<uint8_t*> outputs;
+    DeviceSession* session;
   };
 
-  uint8_t* Writable(const Buffer& buffer) { return arenas_[buffer.space].data() + buffer.offset; }
+  uint8_t* Provide(const MemoryUse& memory) {
+    for (const std::unique_ptr<DeviceSession>& device : devices_) {
+      if (uint8_t* own = device != nullptr ? device->Memory(memory.space) : nullptr) return own;
+    }
+    return arenas_.emplace_back(memory.bytes).data();
+  }
+
+  uint8_t* Writable(const Buffer& buffer) { return spaces_[buffer.space] + buffer.offset; }
   const uint8_t* Readable(const Buffer& buffer) {
-    if (buffer.space == Buffer::kDerived) return derived_.data() + buffer.offset;
     return buffer.space == Buffer::kConstants ? constants_.data() + buffer.offset : Writable(buffer);
   }
 
   const Plan& plan_;
-  ByteView constants_, derived_;
+  ByteView constants_;
   std::span<const StepFunction> functions_;
-  std::vector<Bytes> arenas_;  // One for each memory space.
+  std::vector<Bytes> arenas_;
+  std::vector<std::unique_ptr<DeviceSession>> devices_;
+  std::vector<uint8_t*> spaces_;
   std::vector<Addresses> addresses_;
   ThreadPool* pool_ = nullptr;
   ThreadChoice thread_choice_;
@@ -114,57 +134,83 @@ class KilnSession final : public Session::Backend {
   std::vector<uint8_t*> more_scratch_addresses_;
 };
 
+class StatelessDevice final : public OpenDevice {
+ public:
+  StatelessDevice(const Executor& executor, LoadOptions options) : executor_(executor), options_(std::move(options)) {
+    options_.owner = nullptr;
+  }
+  StatusOr<StepFunction> Prepare(const Step& step) override { return executor_.prepare(step, options_); }
+
+ private:
+  const Executor& executor_;
+  LoadOptions options_;
+};
+
+// Where the step or the executor names no target, the device's name has to do.
+const Executor* FindExecutor(const Step& step, std::string_view device) {
+  const Executor* found = nullptr;
+  for (const Executor& executor : Registry<Executor>()) {
+    if (executor.device != device) continue;
+    if (executor.target == step.target) return &executor;
+    if (executor.target.empty() || step.target.empty()) found = &executor;
+  }
+  return found;
+}
+
 class KilnProgram final : public Program::Backend {
  public:
-  /// The constants are copied unless something keeps them alive, at the start of a cache line.
-  KilnProgram(Plan plan, ByteView constants, Bytes derived, std::shared_ptr<const void> owner,
-              std::vector<StepFunction> functions)
-      : plan_(std::move(plan)),
-        constants_(constants),
-        derived_(std::move(derived)),
-        owner_(std::move(owner)),
-        functions_(std::move(functions)) {
-    if (owner_ != nullptr && reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) return;
-    AppendBytes(plan_.constants, constants);
-    constants_ = plan_.constants;
-    owner_ = nullptr;
+  Status Load(ByteView file, const LoadOptions& options) {
+    ByteView& constants = loaded_.constants;
+    KILN_ASSIGN_OR_RETURN(loaded_.plan, ReadKilnFile(file, constants));
+    // The constants are copied unless something keeps them alive, at the start of a cache line.
+    if (Bytes& own = loaded_.plan.constants; own.empty()) {
+      if (reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) loaded_.owner = options.owner;
+      if (loaded_.owner == nullptr) AppendBytes(own, constants), constants = own;
+    }
+    for (size_t i = 0; i < loaded_.plan.steps.size(); ++i)
+      KILN_RETURN_IF_ERROR(WithContext(Prepare(i, options), "step " + Quoted(info().steps[i].name)));
+    return OkStatus();
   }
 
-  const NetInfo& info() const override { return plan_.info; }
-  std::unique_ptr<Session::Backend> CreateSession() const override {
-    return std::make_unique<KilnSession>(plan_, constants_, derived_, functions_);
+  const NetInfo& info() const override { return loaded_.plan.info; }
+
+  StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const override {
+    std::vector<std::unique_ptr<DeviceSession>> sessions;
+    for (const std::unique_ptr<OpenDevice>& device : loaded_.devices) {
+      KILN_ASSIGN_OR_RETURN(sessions.emplace_back(), device->CreateSession(info().memory));
+    }
+    return std::make_unique<KilnSession>(loaded_, std::move(sessions));
   }
 
  private:
-  Plan plan_;
-  ByteView constants_;
-  Bytes derived_;
-  std::shared_ptr<const void> owner_;
-  std::vector<StepFunction> functions_;
+  Status Prepare(size_t index, const LoadOptions& options) {
+    const Step& step = loaded_.plan.steps[index];
+    const Executor* executor = FindExecutor(step, info().steps[index].device);
+    if (executor == nullptr)
+      return Unsupported("it runs on device %s, which this build of Kiln lacks", Quoted(info().steps[index].device));
+    const size_t device = std::ranges::find(executors_, executor) - executors_.begin();
+    if (device == executors_.size()) {
+      executors_.push_back(executor);
+      KILN_ASSIGN_OR_RETURN(loaded_.devices.emplace_back(), Open(*executor, options));
+    }
+    loaded_.device_of.push_back(device);
+    KILN_ASSIGN_OR_RETURN(loaded_.functions.emplace_back(), loaded_.devices[device]->Prepare(step));
+    return OkStatus();
+  }
+
+  StatusOr<std::unique_ptr<OpenDevice>> Open(const Executor& executor, const LoadOptions& options) const {
+    if (executor.open) return executor.open(loaded_.constants, options);
+    return std::make_unique<StatelessDevice>(executor, options);
+  }
+
+  LoadedPlan loaded_;
+  std::vector<const Executor*> executors_;  // Of the devices.
 };
 
 StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOptions& options) {
-  ByteView constants;
-  KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file, constants));
-  const auto& executors = Registry<Executor>();
-  Bytes derived;
-  for (const Executor& executor : executors) {
-    if (executor.derive_constants) executor.derive_constants(StepsOn(plan, executor.device), constants, derived);
-  }
-  std::vector<StepFunction> functions;
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    const StepInfo& info = plan.info.steps[i];
-    const auto executor = std::ranges::find(executors, info.device, &Executor::device);
-    if (executor == executors.end()) {
-      return Unsupported("step %s runs on device %s, which this build of Kiln lacks", Quoted(info.name),
-                         Quoted(info.device));
-    }
-    StatusOr<StepFunction> function = executor->prepare(plan.steps[i], options);
-    if (!function.ok()) return WithContext(function.status(), "step " + Quoted(info.name));
-    functions.push_back(*std::move(function));
-  }
-  return std::make_unique<KilnProgram>(std::move(plan), constants, std::move(derived), options.owner,
-                                       std::move(functions));
+  auto program = std::make_unique<KilnProgram>();
+  KILN_RETURN_IF_ERROR(program->Load(file, options));
+  return program;
 }
 
 KILN_REGISTER(ProgramLoader{IsKilnFile, Load});

@@ -70,7 +70,8 @@ StatusOr<Program> Program::LoadFile(const std::string& path, const LoadOptions& 
 
 StatusOr<Session> Program::CreateSession() const {
   return Guarded([&]() -> StatusOr<Session> {
-    Session session(std::shared_ptr<const NetInfo>(backend_, &info()), backend_->CreateSession());
+    KILN_ASSIGN_OR_RETURN(std::unique_ptr<Session::Backend> running, backend_->CreateSession());
+    Session session(std::shared_ptr<const NetInfo>(backend_, &info()), std::move(running));
     session.inputs_.reserve(info().inputs.size());
     return session;
   });

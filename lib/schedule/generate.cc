@@ -120,8 +120,8 @@ std::string NameOf(const ScheduledLayer& scheduled) {
 
 class Assembler {
  public:
-  explicit Assembler(const Schedule& schedule)
-      : schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
+  Assembler(const Schedule& schedule, const Machine& machine)
+      : machine_(machine), schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
 
   StatusOr<Plan> Run(const Graph& graph, std::optional<int64_t> limit) {
     KILN_RETURN_IF_ERROR(CheckMemory(problem_, layout_));
@@ -200,7 +200,10 @@ class Assembler {
   void AddStep(size_t index) {
     CancellationPoint();
     const auto& [layer, results, info] = schedule_.layers[index];
-    Step& step = plan_.steps.emplace_back(Step{layer.kernel, layer.arguments});
+    Step& step = plan_.steps.emplace_back(Step{.kernel = layer.kernel,
+                                               .arguments = layer.arguments,
+                                               .command = layer.command,
+                                               .target = std::string(machine_.OwnerOf(info.device).name)});
     for (const auto& input : layer.inputs) {
       step.inputs.push_back(std::visit([&](const auto& operand) { return BufferOf(operand); }, input));
     }
@@ -209,6 +212,7 @@ class Assembler {
     plan_.info.steps.push_back(info);
   }
 
+  const Machine& machine_;
   const Schedule& schedule_;
   ScheduleProblem problem_;
   MemoryLayout layout_;
@@ -223,7 +227,7 @@ StatusOr<Plan> Generate(const Graph& graph, const Machine& machine, const Target
   for (const Target* target : machine.targets()) {
     if (target->merge_layers) KILN_RETURN_IF_ERROR(target->merge_layers(schedule, settings));
   }
-  KILN_ASSIGN_OR_RETURN(Plan plan, Assembler(schedule).Run(graph, settings.memory_limit));
+  KILN_ASSIGN_OR_RETURN(Plan plan, Assembler(schedule, machine).Run(graph, settings.memory_limit));
   plan.info.target = machine.target().name;
   return plan;
 }

@@ -37,9 +37,9 @@ TEST_CASE("random graphs give the same on every instruction set and on threads",
       for (const float value : results[0].values<float>()) largest = std::max(largest, std::abs(value));
     }));
     const Artifact artifact = Must(Compile(graph.Clone()));
-    for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
-      INFO(set->name);
-      const std::vector<Tensor> outputs = RunFile(artifact.bytes, inputs, {set->name});
+    for (const kernels::InstructionSet& set : kernels::UsableInstructionSets()) {
+      INFO(set.name);
+      const std::vector<Tensor> outputs = RunFile(artifact.bytes, inputs, {set.name});
       for (size_t i = 0; i < outputs.size(); ++i) {
         REQUIRE(std::ranges::equal(outputs[i].values<float>(), expected[i].values<float>(),
                                    [&](float a, float b) { return std::abs(a - b) <= 1e-4F * largest; }));

@@ -1,11 +1,13 @@
-// Every kernel of every instruction set against the portable one, which the target's tests hold to the reference
-// evaluator. It needs only the kernels, so it also builds for other architectures. Each buffer has its exact size and
-// lies against an inaccessible page, which catches the masked and assembly accesses that AddressSanitizer does not see.
+// Every vectorised kernel of every instruction set against the portable one, which the target's tests hold to the
+// reference evaluator. It needs only the kernels, so it also builds for other architectures. Each buffer has just the
+// size that the kernel's definition states, and lies against an inaccessible page. That catches the masked and assembly
+// accesses that AddressSanitizer does not see.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <map>
 #include <random>
@@ -15,14 +17,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/packing.h"
-#include "runtime/cpu/instruction_sets.h"
+#include "kernels/all.h"
+#include "kernels/bound_kernel.h"
 
 namespace kiln::kernels {
 namespace {
 
 std::mt19937 generator;
-std::map<std::string, int> cases;
+std::map<std::string_view, int> cases;
 int failures = 0;
 
 int Int(int low, int high) { return low + static_cast<int>(generator() % static_cast<uint32_t>(high - low + 1)); }
@@ -71,27 +73,40 @@ bool Agree(const Fenced& actual, const Fenced& expected, Match match) {
                     [&](float a, float b) { return a == b || std::abs(a - b) <= 1e-5F * largest; });
 }
 
-/// `run` is also told whether to do its work in one call. Whatever it does not write must stay as it was.
-void Compare(const std::string& kernel, int64_t count, int element_bytes, Match match,
-             const std::function<void(const KernelSet&, const Fenced& output, bool at_once)>& run) {
-  const Fenced before(count, element_bytes), expected(count, element_bytes), actual(count, element_bytes);
-  std::memcpy(expected.bytes(), before.bytes(), before.size());
-  run(kPortableKernels, expected, true);
-  for (const KernelSet* set : cpu::UsableKernelSets()) {
-    std::memcpy(actual.bytes(), before.bytes(), before.size());
-    run(*set, actual, false);
-    if (Agree(actual, expected, match)) continue;
-    std::printf("%s differs on %s in its case %d\n", kernel.c_str(), set->name, cases[kernel]);
+using Buffers = std::deque<Fenced>;
+
+/// Runs it whole on the portable path, and in a random number of parts on each path. What it does not write must stay
+/// as it was. `mend` may change the random inputs.
+void Sweep(const Kernel& kernel, Match match, const std::function<void(const Buffers& inputs)>& mend = nullptr) {
+  if (!kernel.IsSound()) std::abort();
+  Buffers inputs, outputs;
+  std::vector<const uint8_t*> addresses;
+  const Fenced scratch(kernel.ScratchBytes(), 1);
+  for (const Operand& operand : kernel.Operands()) {
+    const int64_t count = static_cast<int64_t>(operand.bytes) / operand.alignment;
+    if (operand.is_read()) addresses.push_back(inputs.emplace_back(count, operand.alignment).bytes());
+    for (int copy = 0; operand.role == Operand::Role::kOutput && copy < 3; ++copy)
+      outputs.emplace_back(count, operand.alignment);
+  }
+  if (mend) mend(inputs);
+  const auto run = [&](std::span<const InstructionSet> sets, const Fenced& output, int parts) {
+    uint8_t* const to = output.bytes();
+    std::memcpy(to, outputs[0].bytes(), output.size());
+    const BoundKernel bound(kernel, sets);
+    for (int index = parts; index-- > 0;) {
+      if (!bound.Run({addresses.data(), &to, scratch.bytes()}, {index, parts})) std::abort();
+    }
+  };
+  const std::vector<InstructionSet> sets = UsableInstructionSets();
+  run(std::span(sets).last(1), outputs[1], 1);
+  for (size_t first = 0; first < sets.size(); ++first) {
+    run(std::span(sets).subspan(first), outputs[2], Int(1, 4));
+    if (Agree(outputs[2], outputs[1], match)) continue;
+    std::printf("%s differs on %s in its case %d\n", std::string(kernel.name()).c_str(), sets[first].name,
+                cases[kernel.name()]);
     ++failures;
   }
-  ++cases[kernel];
-}
-
-/// Calls body(interval) for the whole of `size`, or for its two sides of a random cut.
-void InPieces(int size, int granule, bool at_once, const std::function<void(Interval)>& body) {
-  const int cut = at_once ? 0 : Int(0, size / granule) * granule;
-  if (cut < size) body({cut, size});
-  if (cut > 0) body({0, cut});
+  ++cases[kernel.name()];
 }
 
 WindowAxis RandomAxis(int most, int size, int stride, int dilation) {
@@ -102,16 +117,18 @@ WindowAxis RandomAxis(int most, int size, int stride, int dilation) {
 
 WindowAxis AnyAxis(int most) { return RandomAxis(most, Int(1, 5), Int(1, 2), Int(0, 3) == 0 ? 2 : 1); }
 
-ConvParams RandomConv(ConvMethod method, bool quantized) {
-  ConvParams p{.method = method, .quantized = quantized, .window = {1, AnyAxis(6), AnyAxis(20)}, .groups = 1};
+ConvParams RandomConv(ConvParams p) {
+  const bool quantized = IsQuantized(p);
+  p.window = {1, AnyAxis(6), AnyAxis(20)};
+  p.groups = 1;
   if (IsWinograd(p)) {
     p.window = {1, RandomAxis(14, 3, 1, 1), RandomAxis(20, 3, 1, 1)};
     p.winograd_tiles = Int(1, kWinogradTiles);
   }
-  if (method == ConvMethod::kDirect) p.groups = Int(0, 3) == 0 ? 2 : 1;
+  if (p.packing == Packing::kPanels) p.groups = Int(0, 3) == 0 ? 2 : 1;
   p.group_outputs = EdgeSize(Int(0, 5) == 0 ? 130 : 50);
-  p.group_inputs = method == ConvMethod::kDepthwise ? p.group_outputs : EdgeSize(Int(0, 5) == 0 ? 70 : 9);
-  const int channel = method == ConvMethod::kDirect && !quantized ? Int(1, 2) : 1;
+  p.group_inputs = p.packing == Packing::kDepthwise ? p.group_outputs : EdgeSize(Int(0, 5) == 0 ? 70 : 9);
+  const int channel = p.packing == Packing::kPanels && !quantized ? Int(1, 2) : 1;
   const int pixel = p.groups * p.group_inputs * channel + (Int(0, 2) == 0 ? 3 : 0);
   p.input = {0, 0, pixel * p.window.x.input, pixel, channel};
   p.output_channels = p.groups * p.group_outputs + (Int(0, 2) == 0 ? 5 : 0);
@@ -123,7 +140,7 @@ ConvParams RandomConv(ConvMethod method, bool quantized) {
   p.epilogue = {{-4, 5},  tail < 6 ? kActivations[tail] : UnaryOp::kClamp,           tail == 6,
                 tail < 8, Int(0, 2) > 0 ? 0 : quantized ? outputs : Int(1, outputs), {-60, 60}};
   p.bytes = {Int(0, UINT8_MAX),
-             method == ConvMethod::kDirect && Int(0, 1) == 0 ? Int(INT8_MIN, INT8_MAX) : 0,
+             p.packing == Packing::kPanels && Int(0, 1) == 0 ? Int(INT8_MIN, INT8_MAX) : 0,
              Int(64, 192),
              Int(1, 2),
              Int(0, UINT8_MAX),
@@ -137,7 +154,7 @@ ConvParams RandomConv(ConvMethod method, bool quantized) {
 void MendQuantizedConstants(const ConvParams& p, const Fenced& constants) {
   const int64_t columns = TableColumns(p), steps = PanelSteps(p), row_steps = steps / p.window.y.size;
   const auto is_padding = [&](int64_t step) {
-    if (p.method == ConvMethod::kDirect) return step % row_steps >= int64_t{p.window.x.size} * p.group_inputs;
+    if (p.packing == Packing::kPanels) return step % row_steps >= int64_t{p.window.x.size} * p.group_inputs;
     return step % 4 == 3 || step / 4 / p.bytes.weight_terms / p.window.x.size * 3 + step % 4 >= p.window.y.size;
   };
   float* const table = constants.floats();
@@ -152,61 +169,44 @@ void MendQuantizedConstants(const ConvParams& p, const Fenced& constants) {
     }
     std::memcpy(&table[kWeightSum * columns + column], &sum, sizeof(sum));
     table[kMultiplier * columns + column] *=
-        (p.epilogue.rescales != 0 ? 1e-4F : 2e-3F) / std::sqrt(static_cast<float>(steps));
+        (p.epilogue.rescales ? 1e-4F : 2e-3F) / std::sqrt(static_cast<float>(steps));
     table[kLow * columns + column] = -60;
     table[kHigh * columns + column] = 60;
-    if (p.epilogue.rescales != 0) table[(FirstTailRow(p) + kScale) * columns + column] *= 20;
+    if (p.epilogue.rescales) table[(FirstTailRow(p) + kScale) * columns + column] *= 20;
   }
 }
 
-void SweepConv(const std::string& name, ConvMethod method, bool quantized) {
-  const ConvParams p = RandomConv(method, quantized);
-  const int element = quantized ? 1 : 4;
-  const int64_t width = p.window.x.output, pixels = width * p.window.y.output;
-  const Fenced input(
-      (p.window.y.input * p.window.x.input - 1) * p.input.pixel + (p.groups * p.group_inputs - 1) * p.input.channel + 1,
-      element);
-  const Fenced constants(ConstantBytes(p) / 4, 4), scratch(ScratchBytes(p) / 4, 4);
-  const Fenced residual(pixels * p.epilogue.residual_channels, element);
-  if (quantized) MendQuantizedConstants(p, constants);
-  // Keeps float sums near 1, where the tolerance is stated. Winograd's transforms amplify.
-  const float scale = (IsWinograd(p) ? 0.02F : 0.3F) / std::sqrt(static_cast<float>(PanelSteps(p)));
-  for (int64_t i = TableSize(p); !quantized && i < ConstantBytes(p) / 4; ++i) constants.floats()[i] *= scale;
+void SweepConv(Kernel kernel) {
+  const ConvParams p = *kernel.conv() = RandomConv(*kernel.conv());
+  Sweep(kernel, IsQuantized(p) ? Match::kBytes : Match::kFloats, [&](const Buffers& inputs) {
+    if (IsQuantized(p)) return MendQuantizedConstants(p, inputs[1]);
+    // Keeps float sums near 1, where the tolerance is stated. Winograd's transforms amplify.
+    const float scale = (IsWinograd(p) ? 0.02F : 0.3F) / std::sqrt(static_cast<float>(PanelSteps(p)));
+    for (int64_t i = TableSize(p); i < ConstantBytes(p) / 4; ++i) inputs[1].floats()[i] *= scale;
+  });
+}
 
-  const int64_t count = (pixels - 1) * p.output_channels + int64_t{p.groups} * p.group_outputs;
-  Compare(name, count, element, quantized ? Match::kBytes : Match::kFloats,
-          [&](const KernelSet& set, const Fenced& output, bool at_once) {
-            InPieces(p.window.y.output, RowGranule(p), at_once, [&](Interval rows) {
-              const int64_t skipped = rows.begin * width * element;
-              const ConvOperands operands = {input.bytes(), constants.bytes(),
-                                             residual.bytes() + skipped * p.epilogue.residual_channels,
-                                             output.bytes() + skipped * p.output_channels, scratch.bytes()};
-              InPieces(p.group_outputs, kPanelWidth, at_once,
-                       [&](Interval channels) { set.For(p)(p, operands, {rows, channels}); });
-            });
-          });
+void SweepProduct() {
+  const int rows = Int(1, 9), depth = EdgeSize(9), columns = EdgeSize(50);
+  const ConvParams conv = {.window = {1, {rows, rows, 1, 1, 1, 0}, {1, 1, 1, 1, 1, 0}},
+                           .groups = 1,
+                           .group_inputs = depth,
+                           .group_outputs = columns,
+                           .input = {0, rows * depth, depth, depth, 1},
+                           .output_channels = columns,
+                           .epilogue = {.clamp = {-9, 9}}};
+  Sweep(UnpackedConv{conv, 1, columns, 0, Int(1, 3), rows * depth, Int(0, 1) * depth * columns, Int(0, 1) == 0},
+        Match::kFloats);
 }
 
 ByteEncoding RandomEncoding() { return {0.03F + Real(0.02F), Int(0, UINT8_MAX)}; }
 
 void SweepPool() {
-  const Quantized<PoolParams, 1> q = {
-      {{1, AnyAxis(5), AnyAxis(7)}, EdgeSize(40), 0}, {RandomEncoding()}, RandomEncoding()};
-  Quantized<PoolParams, 1> mean = q;
-  mean.params.mean = 1;
-  const WindowParams& window = q.params.window;
-  const int64_t inputs = int64_t{window.y.input} * window.x.input * q.params.channels,
-                row = int64_t{window.x.output} * q.params.channels;
-  const Fenced floats(inputs, 4), bytes(inputs, 1);
+  PoolParams pool = {{Int(1, 2), AnyAxis(5), AnyAxis(7)}, EdgeSize(40), false};
   // No multiply-add is involved, so even floats agree exactly. Only the sign of a NaN, from an empty mean, may not.
-  Compare("pool", row * window.y.output, 4, Match::kBytes, [&](const KernelSet& set, const Fenced& out, bool at_once) {
-    InPieces(window.y.output, 1, at_once,
-             [&](Interval rows) { set.pool(q.params, floats.floats(), out.floats() + rows.begin * row, rows); });
-  });
-  Compare("quantized_pool", row * window.y.output, 1, Match::kBytes,
-          [&](const KernelSet& set, const Fenced& out, bool) {
-            set.quantized_pool(inputs % 2 == 0 ? q : mean, bytes.bytes(), out.bytes(), {0, window.y.output});
-          });
+  Sweep(Pool{pool}, Match::kBytes);
+  pool.mean = Int(0, 1) == 0;
+  Sweep(QuantizedPool{pool, RandomEncoding(), RandomEncoding()}, Match::kBytes);
 }
 
 /// Two loops, with each operand's inner and outer stride.
@@ -218,73 +218,43 @@ Loops TwoLoops(int inner, int outer, const std::vector<std::pair<int, int>>& str
 
 void SweepElementwise() {
   const int size = EdgeSize(70), rows = Int(1, 3), count = size * rows;
-  const Fenced a(count, 4), b(size, 4), a_bytes(count, 1), b_bytes(size, 1);
-  const auto floats = [&](const std::string& name, const auto& run) {
-    Compare(name, count, 4, Match::kFloats,
-            [&](const KernelSet& set, const Fenced& out, bool) { run(set, out.floats()); });
-  };
-  const auto bytes = [&](const std::string& name, const auto& run) {
-    Compare(name, count, 1, Match::kBytes,
-            [&](const KernelSet& set, const Fenced& out, bool) { run(set, out.bytes()); });
-  };
   const BinaryParams binary = {TwoLoops(size, rows, {{1, size}, {Int(0, 1), 0}, {1, size}}),
                                static_cast<BinaryOp>(Int(0, static_cast<int>(BinaryOp::kPRelu))),
                                {-2, 5}};
-  const Quantized<BinaryParams, 2> quantized = {binary, {RandomEncoding(), RandomEncoding()}, RandomEncoding()};
-  floats("binary", [&](const KernelSet& set, float* out) { set.binary(binary, a.floats(), b.floats(), out); });
-  bytes("quantized_binary", [&](const KernelSet& set, uint8_t* out) {
-    set.quantized_binary(quantized, a_bytes.bytes(), b_bytes.bytes(), out);
-  });
+  Sweep(Binary{binary}, Match::kFloats);
+  Sweep(QuantizedBinary{binary, {RandomEncoding(), RandomEncoding()}, RandomEncoding()}, Match::kBytes);
   for (const UnaryOp op : {UnaryOp::kClamp, UnaryOp::kAbs, UnaryOp::kExp, UnaryOp::kTanh, UnaryOp::kSigmoid,
                            UnaryOp::kSilu, UnaryOp::kHardSwish, UnaryOp::kGelu, UnaryOp::kGeluTanh}) {
-    floats("unary", [&](const KernelSet& set, float* out) { set.unary({count, op, {-1, 2}}, a.floats(), out); });
+    Sweep(Unary{count, op, {-1, 2}}, Match::kFloats);
   }
-  const Quantized<int32_t, 1> conversion = {count, {RandomEncoding()}, RandomEncoding()};
-  floats("dequantize", [&](const KernelSet& set, float* out) { set.dequantize(conversion, a_bytes.bytes(), out); });
-  bytes("quantize", [&](const KernelSet& set, uint8_t* out) { set.quantize(conversion, a.floats(), out); });
-  bytes("flip_sign", [&](const KernelSet& set, uint8_t* out) { set.flip_sign(count, a_bytes.bytes(), out); });
+  Sweep(Dequantize{count, RandomEncoding()}, Match::kFloats);
+  Sweep(Quantize{count, RandomEncoding()}, Match::kBytes);
+  Sweep(FlipSign{count}, Match::kBytes);
 }
 
 void SweepAxes() {
-  const AxisParams axes = {Int(1, 20), EdgeSize(Int(0, 1) == 0 ? 9 : 40), Int(0, 1) == 0 ? 1 : EdgeSize(20)};
-  const int count = axes.outer * axes.size * axes.inner;
-  const Fenced input(count, 4), table(2 * axes.size, 4);
-  const auto floats = [](const std::string& name, int outputs, const auto& run) {
-    Compare(name, outputs, 4, Match::kFloats,
-            [&](const KernelSet& set, const Fenced& out, bool) { run(set, out.floats()); });
-  };
-  floats("softmax", count, [&](const KernelSet& set, float* out) { set.softmax(axes, input.floats(), out); });
-  floats("layer_norm", count,
-         [&](const KernelSet& set, float* out) { set.layer_norm({axes, 0.1F}, input.floats(), out); });
-  floats("normalize", count,
-         [&](const KernelSet& set, float* out) { set.normalize(axes, input.floats(), table.floats(), out); });
-  std::vector<int32_t> indices(2 * axes.size);
-  std::ranges::generate(indices, [&] { return Int(0, axes.size - 1); });
-  Compare("resample", count, 4, Match::kFloats, [&](const KernelSet& set, const Fenced& out, bool at_once) {
-    InPieces(axes.outer * axes.size, 1, at_once, [&](Interval rows) {
-      set.resample({axes, axes.size, 2}, input.floats(), indices.data(), table.floats(), out.floats(), rows);
-    });
+  const Axes axes = {Int(1, 20), EdgeSize(Int(0, 1) == 0 ? 9 : 40), Int(0, 1) == 0 ? 1 : EdgeSize(20)};
+  Sweep(Softmax{axes}, Match::kFloats);
+  Sweep(LayerNorm{axes, 0.1F}, Match::kFloats);
+  Sweep(Normalize{axes}, Match::kFloats);
+  Sweep(Resample{axes, axes.size, 2}, Match::kFloats, [&](const Buffers& inputs) {
+    std::generate_n(reinterpret_cast<int32_t*>(inputs[2].bytes()), 2 * axes.size,
+                    [&] { return Int(0, axes.size - 1); });
   });
   const int columns = axes.size * axes.inner;
   for (const bool along_rows : {false, true}) {
     const Loops loops = TwoLoops(columns, axes.outer, {{1, columns}, {0, 0}, {along_rows ? 0 : 1, along_rows ? 1 : 0}});
-    const ReduceParams reduce = {{loops, Int(0, 1) == 0 ? ReduceOp::kMean : ReduceOp::kMax, Element::kFloat32},
-                                 count,
-                                 along_rows ? axes.outer : columns};
-    floats("reduce", reduce.output_count,
-           [&](const KernelSet& set, float* out) { set.reduce(reduce, input.floats(), out); });
+    const ReduceOp op = Int(0, 1) == 0 ? ReduceOp::kMean : ReduceOp::kMax;
+    Sweep(Reduce{{loops, op, axes.outer * columns, along_rows ? axes.outer : columns}}, Match::kFloats);
   }
 }
 
 void SweepCopy() {
-  const int element = 1 << Int(0, 3), columns = EdgeSize(150), rows = Int(1, 4), step = Int(0, 3);
-  const int source_row = (columns - 1) * step + 1;
-  const Loops loops = TwoLoops(
-      columns, rows, {{step, source_row}, {0, 0}, Int(0, 2) == 0 ? std::pair{rows, 1} : std::pair{1, columns}});
-  const Fenced input(source_row * rows, element);
-  Compare("copy", columns * rows, element, Match::kBytes, [&](const KernelSet& set, const Fenced& out, bool) {
-    set.copy({loops, element}, input.bytes(), out.bytes());
-  });
+  const int columns = EdgeSize(150), rows = Int(1, 4), step = Int(0, 3);
+  const Loops loops =
+      TwoLoops(columns, rows,
+               {{step, (columns - 1) * step + 1}, {0, 0}, Int(0, 2) == 0 ? std::pair{rows, 1} : std::pair{1, columns}});
+  Sweep(Copy{loops, 1 << Int(0, 3)}, Match::kBytes);
 }
 
 }  // namespace
@@ -294,22 +264,26 @@ void SweepCopy() {
 int main(int argc, char** argv) {
   using namespace kiln::kernels;
   for (int round = 0; round < 400; ++round) {
-    SweepConv("conv", ConvMethod::kDirect, false);
-    SweepConv("quantized_conv", ConvMethod::kDirect, true);
-    SweepConv("depthwise", ConvMethod::kDepthwise, false);
-    SweepConv("quantized_depthwise", ConvMethod::kDepthwise, true);
-    SweepConv("winograd", round % 2 == 0 ? ConvMethod::kWinograd2 : ConvMethod::kWinograd4, false);
+    for (const Kernel& kernel : Kernel::All()) {
+      if (kernel.conv() != nullptr) SweepConv(kernel);
+    }
+    SweepProduct();
     SweepPool();
     SweepElementwise();
     SweepAxes();
     SweepCopy();
   }
+  for (const Kernel& kernel : Kernel::All()) {
+    if (!kernel.is_vectorized() || cases.contains(kernel.name())) continue;
+    std::printf("%s has no case here\n", std::string(kernel.name()).c_str());
+    ++failures;
+  }
   std::vector<std::string> missing(argv + 1, argv + argc);
   int total = 0;
   for (const auto& [kernel, count] : cases) total += count;
-  for (const KernelSet* set : kiln::cpu::UsableKernelSets()) {
-    std::printf("%s: %d cases of %zu kernels\n", set->name, total, cases.size());
-    std::erase(missing, set->name);
+  for (const InstructionSet& set : UsableInstructionSets()) {
+    std::printf("%s: %d cases of %zu kernels\n", set.name, total, cases.size());
+    std::erase(missing, set.name);
   }
   for (const std::string& name : missing) std::printf("this processor does not run %s\n", name.c_str());
   std::printf("%d differ\n", failures);

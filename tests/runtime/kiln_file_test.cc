@@ -3,8 +3,8 @@
 #include <set>
 #include <thread>
 
-#include "kernels/typed.h"
-#include "support.h"
+#include "command.h"
+#include "runtime/cpu/command.h"
 
 namespace kiln::test {
 namespace {
@@ -31,6 +31,35 @@ Artifact EveryKernel() {
   return Must(Compile(std::move(g.graph), {.normalize = "0to1"}));
 }
 
+// Calls change(fields, object) for each record of a step.
+void ChangeRecords(Step& step, const std::function<void(std::span<const kernels::Field>, void*)>& change) {
+  cpu::KernelCommand command = Must(cpu::KernelCommand::Decode(step.arguments));
+  for (kernels::Kernel& kernel : command.kernels) change(kernel.fields(), kernel.parameters());
+  for (cpu::BandedKernels& band : command.bands) {
+    change(kernels::FieldsOf<kernels::BandLayer>(), &band.rows);
+    for (kernels::Kernel& kernel : band.kernels) change(kernel.fields(), kernel.parameters());
+  }
+  step.arguments = command.Encode();
+}
+
+// Whatever arguments pass the checks must be safe to run, which the sanitizers confirm.
+void RunWithEachFieldChanged(const Plan& plan, size_t index) {
+  const std::vector inputs = {Random(plan.info.inputs[0].type)};
+  for (size_t number = 0, count = 1; number < count; ++number) {
+    for (const int32_t value : {0, -1, 7, INT32_MAX, INT32_MIN}) {
+      Plan changed = plan;
+      count = 0;
+      ChangeRecords(changed.steps[index], [&](std::span<const kernels::Field> fields, void* object) {
+        for (const kernels::Field& field : fields) {
+          if (count++ == number) field.Write(object, value);
+        }
+      });
+      const StatusOr<Program> program = Program::Load(WriteKilnFile(changed));
+      if (program.ok()) REQUIRE_FALSE(absl::IsInternal(Must(program->CreateSession()).Run(inputs).status()));
+    }
+  }
+}
+
 }  // namespace
 
 TEST_CASE("a .kiln file reads back as the plan that was written") {
@@ -50,8 +79,8 @@ TEST_CASE("a truncation or a changed byte anywhere in a .kiln file is detected")
     REQUIRE_FALSE(Program::Load(ByteView(file).first(i)).ok());
   }
   Bytes newer = file;
-  newer[8] = 2;
-  ExpectError(Program::Load(newer), {"version 2", "newer Kiln"});
+  newer[8] = 3;
+  ExpectError(Program::Load(newer), {"version 3", "newer Kiln"});
 }
 
 TEST_CASE("a .kiln file with a right checksum still cannot reach outside its buffers") {
@@ -63,44 +92,43 @@ TEST_CASE("a .kiln file with a right checksum still cannot reach outside its buf
   };
   ExpectError(load_with([](Plan& p) { p.info.memory[0].bytes -= 4; }), {"damaged"});
   ExpectError(load_with([](Plan& p) { p.steps[0].outputs[0].space = Buffer::kConstants; }), {"damaged"});
-  ExpectError(load_with([](Plan& p) { p.steps[0].kernel = "other"; }), {"kernel 'other'"});
+  ExpectError(load_with([](Plan& p) { p.steps[0].arguments = {1, 'x', 0}; }), {"kernel 'x'", "newer Kiln"});
+  ExpectError(load_with([](Plan& p) { p.steps[0].arguments = {3, 'n', 'm', 's', 1, 1, 'x', 1, 0, 0, 0}; }),
+              {"'x' = 1", "newer Kiln"});
+  ExpectError(load_with([](Plan& p) { p.steps[0].target = "other"; }), {"device 'cpu'"});
   ExpectError(load_with([](Plan& p) { p.info.steps[0].device = "other"; }), {"device 'other'"});
 
   std::set<std::string> kernels;
-  const std::vector inputs = {Random(plan.info.inputs[0].type)};
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     kernels.insert(plan.steps[i].kernel);
     ExpectError(load_with([&](Plan& p) { p.steps[i].outputs[0].bytes -= 4; }), {"do not fit"});
     ExpectError(load_with([&](Plan& p) { p.steps[i].inputs[0].bytes -= 1; }), {"do not fit"});
-    // Whatever arguments pass the checks must be safe to run, which the sanitizers confirm.
-    for (size_t at = 0; at < plan.steps[i].arguments.size(); at += 4) {
-      for (const int32_t value : {0, -1, 7, INT32_MAX, INT32_MIN}) {
-        const auto program = load_with([&](Plan& p) { std::memcpy(&p.steps[i].arguments[at], &value, 4); });
-        if (program.ok()) REQUIRE_FALSE(absl::IsInternal(Must(program->CreateSession()).Run(inputs).status()));
-      }
-    }
+    RunWithEachFieldChanged(plan, i);
   }
-  CHECK(kernels.size() == 25);
+  CHECK(kernels.size() == 28);
+}
+
+TEST_CASE("a step that runs in bands cannot reach outside its buffers") {
+  TestGraph g;
+  Value* map = g.Conv(g.Conv(g.In({1, 3, 24, 6}), 16, Same(3)), 16, Same(3, 1, 16));
+  g.Out(g.Conv(g.Add(Pool2D{Pool2D::Kind::kMax, Same(3, 2).window}, {g.Add(Unary{Unary::Kind::kExp}, {map})}), 1,
+               Same(1)));
+  const Plan plan = Must(ReadKilnFile(Must(Compile(std::move(g.graph), Options({{"optimize", "memory"}}))).bytes));
+  const auto step = std::ranges::find(plan.steps, "bands", &Step::kernel);
+  REQUIRE(step != plan.steps.end());
+  RunWithEachFieldChanged(plan, step - plan.steps.begin());
 }
 
 TEST_CASE("a step of a .kiln file cannot go over its buffers again and again") {
   const Plan plan = Must(ReadKilnFile(EveryKernel().bytes));
-  const std::map<std::string, size_t> loops_at = {
-      {"binary", offsetof(kernels::BinaryParams, loops)},
-      {"compare", offsetof(kernels::TypedParams<kernels::CompareOp>, loops)},
-      {"copy", offsetof(kernels::CopyParams, loops)},
-      {"reduce", offsetof(kernels::ReduceParams, typed.loops)},
-      {"select", offsetof(kernels::MaskedCopyParams, loops)},
-  };
-  for (const auto& [kernel, at] : loops_at) {
+  for (const std::string kernel : {"binary", "compare", "copy", "reduce", "select"}) {
     CAPTURE(kernel);
     Plan changed = plan;
     const auto step = std::ranges::find(changed.steps, kernel, &Step::kernel);
     REQUIRE(step != changed.steps.end());
-    auto loops = ByteReader(ByteView(step->arguments).subspan(at)).Read<kernels::Loops>();
-    loops.size[kernels::kMaxLoops - 1] = 10'000;
-    for (auto& strides : loops.stride) strides[kernels::kMaxLoops - 1] = 0;
-    std::memcpy(&step->arguments[at], &loops, sizeof(loops));
+    ChangeRecords(*step, [&](std::span<const kernels::Field> fields, void* object) {
+      REQUIRE(SetField(fields, object, kernel == "select" ? "if_true.size[7]" : "loops.size[7]", 10'000));
+    });
     ExpectError(Program::Load(WriteKilnFile(changed)), {"do not fit"});
   }
 }

@@ -3,10 +3,11 @@
 
 #include <cmath>
 
+#include "kernels/instruction_sets.h"
 #include "kiln/ir/evaluate.h"
 #include "kiln/ir/print.h"
 #include "kiln/runtime/kiln_file.h"
-#include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/command.h"
 #include "support.h"
 
 namespace kiln::test {
@@ -49,9 +50,9 @@ inline Artifact CheckFloatsOn(const Graph& graph, const std::vector<Tensor>& inp
   INFO(ToText(graph));
   Artifact artifact = Must(Compile(graph.Clone()));
   const std::vector<Tensor> expected = Must(Evaluate(graph, inputs));
-  for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
-    INFO(set->name);
-    ExpectClose(RunFile(artifact.bytes, inputs, {set->name}), expected, kTolerance);
+  for (const kernels::InstructionSet& set : kernels::UsableInstructionSets()) {
+    INFO(set.name);
+    ExpectClose(RunFile(artifact.bytes, inputs, {set.name}), expected, kTolerance);
   }
   ExpectSameOnThreads(artifact.bytes, inputs);
   return artifact;
@@ -67,8 +68,8 @@ inline Artifact CheckBytes(const TestGraph& g) {
   for (const TensorInfo& input : InputInfo(g.graph)) inputs.push_back(Random(input.type, 128));
   Artifact artifact = Must(Compile(g.graph.Clone()));
   const std::vector<Tensor> outputs = RunFile(artifact.bytes, inputs);
-  for (const kernels::KernelSet* set : cpu::UsableKernelSets())
-    REQUIRE(RunFile(artifact.bytes, inputs, {set->name}) == outputs);
+  for (const kernels::InstructionSet& set : kernels::UsableInstructionSets())
+    REQUIRE(RunFile(artifact.bytes, inputs, {set.name}) == outputs);
   ExpectSameOnThreads(artifact.bytes, inputs);
 
   const std::vector<Tensor> expected = Must(Evaluate(g.graph, inputs));

@@ -1,5 +1,4 @@
 // What the CPU target joins into one step, and that the results stay those of the reference.
-#include "kernels/conv_params.h"
 #include "targets/cpu_check.h"
 
 namespace kiln::test {
@@ -69,7 +68,8 @@ TEST_CASE("a quantised layer runs its activation, scale and shift before its one
     // The first rounding is finer than the second, so that a near tie moves the result by one step at most.
     BytesOut(g, trial % 7 < 3 ? g.Add(Binary{Binary::Kind::kAdd, {-1, 9}}, {g.Rounded(y, 0.009F, -20), x}) : y);
     const Artifact artifact = CheckBytes(g);
-    CHECK(CountOf(artifact, "conv") + CountOf(artifact, "flip_sign") + CountOf(artifact, "copy") ==
+    CHECK(CountOf(artifact, "quantized_conv") + CountOf(artifact, "quantized_depthwise_conv") +
+              CountOf(artifact, "flip_sign") + CountOf(artifact, "copy") ==
           std::ssize(artifact.info.steps));
   }
 }
@@ -87,7 +87,7 @@ TEST_CASE("a residual with zeros for its last channels is never padded") {
 }
 
 TEST_CASE("Winograd's convolutions of any size and padding") {
-  std::map<kernels::ConvMethod, int> chosen;
+  std::map<std::string, int> chosen;
   for (int trial = 0; trial < 60; ++trial) {
     const auto axis = [] { return WindowAxis{3, 1, 1, RandomInt(0, 3), RandomInt(0, 3)}; };
     const int64_t largest = trial % 2 == 0 ? 7 : 22;
@@ -95,10 +95,10 @@ TEST_CASE("Winograd's convolutions of any size and padding") {
     Value* x = Nchw(g, g.In({RandomInt(1, 2), RandomInt(3, largest), RandomInt(3, largest), RandomInt(12, 50)}));
     g.Out(Nhwc(g, g.Conv(x, RandomInt(12, 70), {{axis(), axis()}, 1, {-0.5, 3}})));
     const Plan plan = Must(ReadKilnFile(CheckFloats(g).bytes));
-    ++chosen[ByteReader(plan.steps.at(0).arguments).Read<kernels::ConvParams>().method];
+    ++chosen[plan.steps.at(0).kernel];
   }
-  CHECK(chosen[kernels::ConvMethod::kWinograd2] >= 3);
-  CHECK(chosen[kernels::ConvMethod::kWinograd4] >= 3);
+  CHECK(chosen["winograd2_conv"] >= 3);
+  CHECK(chosen["winograd4_conv"] >= 3);
 }
 
 TEST_CASE("depthwise windows slide over rows of every width, and past both edges") {

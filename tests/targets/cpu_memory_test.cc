@@ -31,8 +31,8 @@ TEST_CASE("row bands need far less memory, and change no bit") {
     const Artifact small = Must(Compile(graph.Clone(), Options({{"optimize", "memory"}}), hooks));
     CHECK(MainBytes(small) < MainBytes(fast));
     CHECK(std::ranges::count(KernelsOf(small), "bands") > 0);
-    for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
-      CHECK(RunFile(small.bytes, inputs, {set->name}) == RunFile(fast.bytes, inputs, {set->name}));
+    for (const kernels::InstructionSet& set : kernels::UsableInstructionSets()) {
+      CHECK(RunFile(small.bytes, inputs, {set.name}) == RunFile(fast.bytes, inputs, {set.name}));
     }
     ExpectSameOnThreads(small.bytes, inputs);
   }

@@ -34,9 +34,9 @@ TEST_CASE("an integer sum that lands on a tie rounds to even, above and below ze
       Tensor::Of<int8_t>({2}, {1, 1}).ViewAs({DType::kInt8, {2, 1}, Quantization{{0.5, 0.25}, {0, 0}}});
   g.Out(g.Rounded(g.Add(Dense{}, {x, g.Const(weights), g.Const(Floats({2}, {0, 0.25}))}), 1, 1));
   const Artifact artifact = Must(Compile(std::move(g.graph)));
-  for (const kernels::KernelSet* set : cpu::UsableKernelSets()) {
+  for (const kernels::InstructionSet& set : kernels::UsableInstructionSets()) {
     const std::vector inputs = {Tensor::Of<int8_t>({6, 1}, {1, 3, 5, -1, -3, -7})};
-    CHECK(ToVector(RunFile(artifact.bytes, inputs, {set->name})[0]) ==
+    CHECK(ToVector(RunFile(artifact.bytes, inputs, {set.name})[0]) ==
           std::vector<float>{0, 0, 2, 1, 2, 2, 0, 0, -2, 0, -4, -2});
   }
 }

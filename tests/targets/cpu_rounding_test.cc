@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "generated_source.h"
-#include "kernels/conv_params.h"
 #include "kiln/ir/evaluate.h"
 
 namespace kiln::test {
@@ -16,9 +15,8 @@ Graph WinogradLayer() {
 }
 
 bool UsesWinograd(const Artifact& artifact) {
-  return std::ranges::any_of(artifact.plan->steps, [](const Step& step) {
-    return step.kernel == "conv" && ByteReader(step.arguments).Read<kernels::ConvParams>().winograd_tiles > 0;
-  });
+  return std::ranges::any_of(artifact.plan->steps,
+                             [](const Step& step) { return step.kernel.starts_with("winograd"); });
 }
 
 }  // namespace

@@ -70,7 +70,10 @@ fn samples_come_through_a_callback_whose_error_comes_back() -> Result<()> {
     let mut options = Options::new()?;
     options.set("output-name", "net.kmodel")?;
     let artifact = Compiler::new(&options)
-        .samples(4, |index, mut sample| sample.add(&[1, 1, 28, 28], &[index as f32 / 4.0; 784]))
+        .samples(4, |index, mut sample| {
+            let stripes: Vec<f32> = (0..784).map(|pixel| (pixel / (index + 2) % 2) as f32).collect();
+            sample.add(&[1, 1, 28, 28], &stripes)
+        })
         .compile_file(MODEL)?;
     assert!(artifact.describe()?.contains(r#""device":"kpu""#));
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,15 +13,22 @@ namespace kiln {
 
 struct Buffer {
   static constexpr int64_t kConstants = -1;
-  /// Constants that an executor works out on loading. No file has such a buffer.
-  static constexpr int64_t kDerived = -2;
 
-  /// An index into NetInfo::memory, or one of those two.
+  /// An index into NetInfo::memory, or kConstants.
   int64_t space = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
 
   bool operator==(const Buffer&) const = default;
+};
+
+/// What a step does, in a type of its device's own. A target whose later stages or writers look into their steps
+/// derives from this, so that nothing is bytes before the file is.
+class Command {
+ public:
+  virtual ~Command() = default;
+  /// The step's arguments in a .kiln file, for a device that has an executor.
+  virtual Bytes Encode() const { return {}; }
 };
 
 struct Step {
@@ -31,6 +39,11 @@ struct Step {
   std::vector<Buffer> inputs;
   std::vector<Buffer> outputs;
   Buffer scratch;
+
+  /// If set, it stands in place of `arguments`. A step that was read from a file has none.
+  std::shared_ptr<const Command> command;
+  /// The target that the step's device belongs to, which may be a fallback of the plan's own. Empty if it is not known.
+  std::string target;
 
   bool operator==(const Step&) const = default;
 };
@@ -45,13 +58,5 @@ struct Plan {
 
   bool operator==(const Plan&) const = default;
 };
-
-inline std::vector<Step*> StepsOn(Plan& plan, std::string_view device) {
-  std::vector<Step*> steps;
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    if (plan.info.steps[i].device == device) steps.push_back(&plan.steps[i]);
-  }
-  return steps;
-}
 
 }  // namespace kiln

@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "kiln/base/plan.h"
 #include "kiln/base/registry.h"
 #include "kiln/ir/graph.h"
 #include "kiln/ir/ops/elementwise.h"
@@ -62,7 +63,9 @@ enum class Sharing : uint8_t {
 /// A node as its device runs it. Addresses are not known yet: the scheduler makes this a Step with buffers.
 struct Layer {
   std::string kernel;
+  /// Its parameters: as bytes, or in a type of the device's own.
   Bytes arguments;
+  std::shared_ptr<const Command> command;
   /// What the kernel reads: values of the graph, and tensors that the converter made, such as packed weights.
   std::vector<std::variant<const Value*, Tensor>> inputs;
   Sharing sharing = Sharing::kNone;

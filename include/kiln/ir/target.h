@@ -139,6 +139,9 @@ class Machine {
   /// In order of preference.
   std::span<const Device> devices() const { return devices_; }
 
+  /// The target that has this device, which must be one of devices().
+  const Target& OwnerOf(std::string_view device) const;
+
   /// Each is null if there is none.
   const Device* device(std::string_view name) const;
   const MemorySpace* memory(std::string_view name) const;

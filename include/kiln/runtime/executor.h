@@ -12,6 +12,14 @@
 
 namespace kiln {
 
+/// What one session keeps on a device between runs, such as a queue or memory. It is destroyed with the session.
+class DeviceSession {
+ public:
+  virtual ~DeviceSession() = default;
+  /// Where a memory space lies, if this provides it. The address is a multiple of 8, and the host can reach it.
+  virtual uint8_t* Memory(std::string_view /*space*/) { return nullptr; }
+};
+
 /// The addresses of a Step's buffers in one session.
 struct StepBuffers {
   std::span<const uint8_t* const> inputs;
@@ -20,20 +28,35 @@ struct StepBuffers {
   /// Null, or threads that the step may use, with further scratch memory for all but one of them.
   ThreadPool* pool;
   std::span<uint8_t* const> more_scratch;
+  /// What the step's device gave for this session. It may be null.
+  DeviceSession* session;
 };
 
 /// Many sessions may call one at once.
 using StepFunction = std::function<Status(const StepBuffers&)>;
 
-/// Runs the steps of a .kiln file that belong to one device.
-struct Executor {
-  std::string_view device;
+/// A device that has been opened for one program. It outlives the program's step functions and sessions.
+class OpenDevice {
+ public:
+  virtual ~OpenDevice() = default;
   /// Called once for each step, on loading. The buffers are known to lie inside their memories and to be aligned to 8.
   /// The rest comes from a file, so this must check that the arguments keep within the buffers.
+  virtual StatusOr<StepFunction> Prepare(const Step& step) = 0;
+  /// It is told the size of each memory. Several threads may call it at once.
+  virtual StatusOr<std::unique_ptr<DeviceSession>> CreateSession(std::span<const MemoryUse> /*memories*/) const {
+    return nullptr;
+  }
+};
+
+/// Runs the steps of a .kiln file that belong to one device. It has either `prepare` or `open`.
+struct Executor {
+  std::string_view device;
+  /// OpenDevice::Prepare, for a device that keeps nothing.
   std::function<StatusOr<StepFunction>(const Step&, const LoadOptions&)> prepare;
-  /// Optional. Called once before that, with all of the device's steps, which are not checked yet. It may append to
-  /// `derived` what is too large to store but follows from the constants, and point steps at it with Buffer::kDerived.
-  std::function<void(std::span<Step* const> steps, ByteView constants, Bytes& derived)> derive_constants;
+  /// The target that the device belongs to. Without one, it serves any device of its name that has no executor.
+  std::string_view target;
+  /// The constants last as long as the device does.
+  std::function<StatusOr<std::unique_ptr<OpenDevice>>(ByteView constants, const LoadOptions&)> open;
 };
 
 /// Reads a file format.

@@ -62,12 +62,18 @@ class Session {
 
  private:
   friend class Program;
-  Session(std::shared_ptr<const NetInfo> info, std::unique_ptr<Backend> backend)
-      : info_(std::move(info)), backend_(std::move(backend)) {}
+  // Holds the whole program until the backend, which refers to it, is gone. That is so on assignment too.
+  struct Release {
+    std::shared_ptr<const NetInfo> program;
+    void operator()(Backend* backend) const { delete backend; }
+  };
 
-  std::shared_ptr<const NetInfo> info_;  // Owns the whole program, which backend_ refers to.
+  Session(std::shared_ptr<const NetInfo> info, std::unique_ptr<Backend> backend)
+      : info_(info.get()), backend_(backend.release(), Release{std::move(info)}) {}
+
+  const NetInfo* info_;
   std::shared_ptr<ThreadPool> pool_;
-  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Backend, Release> backend_;
   std::vector<ByteView> inputs_;  // The caller's, and defaults for those left out.
 };
 
@@ -80,7 +86,7 @@ class Program {
    public:
     virtual ~Backend() = default;
     virtual const NetInfo& info() const = 0;
-    virtual std::unique_ptr<Session::Backend> CreateSession() const = 0;
+    virtual StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const = 0;
   };
 
   explicit Program(std::shared_ptr<const Backend> backend) : backend_(std::move(backend)) {}

@@ -1,12 +1,9 @@
 #include "runtime/cpu/winograd_weights.h"
 
-#include <array>
-#include <map>
+#include <algorithm>
 
-#include "kernels/packing.h"
+#include "kernels/common/packing.h"
 #include "kiln/base/cancellation.h"
-#include "runtime/cpu/band_step.h"
-#include "runtime/cpu/binding.h"
 
 namespace kiln::cpu {
 namespace {
@@ -51,95 +48,43 @@ void TransformPanel(std::span<const std::array<double, 3>> transform, const floa
   }
 }
 
-class WeightTransformer {
- public:
-  explicit WeightTransformer(Bytes& derived) : derived_(derived), bytes_(std::ssize(derived)) {}
-
-  void Redirect(Step& step) {
-    if (step.kernel == BandStep::kKernel) return RedirectBands(step);
-    const std::optional<ConvParams> params = WinogradParams(step.kernel, step.arguments);
-    if (!params || step.inputs.size() <= WeightsOperand(*params)) return;
-    Buffer& weights = step.inputs[WeightsOperand(*params)];
-    weights = Reserve(*params, weights);
-  }
-
-  void Fill(ByteView constants) {
-    derived_.resize(bytes_);
-    for (const auto& [key, job] : jobs_) {
-      const auto& [params, to] = job;
-      const auto* plain = reinterpret_cast<const float*>(&constants[key[0]]);
-      auto* out = reinterpret_cast<float*>(&derived_[to.offset]);
-      const int64_t table = TableSize(params), size = int64_t{params.group_inputs} * kPanelWidth;
-      const std::vector<std::array<double, 3>> transform = FilterTransform(RowGranule(params));
-      std::copy_n(plain, table, out);
-      for (int64_t panel = 0; panel < TableColumns(params) / kPanelWidth; ++panel) {
-        CancellationPoint();
-        TransformPanel(transform, plain + table + panel * 9 * size, size,
-                       out + table + panel * PanelSteps(params) * kPanelWidth);
-      }
-    }
-  }
-
- private:
-  static size_t WeightsOperand(const ConvParams& params) { return params.first_output > 0 ? 2 : 1; }
-
-  static std::optional<ConvParams> WinogradParams(std::string_view kernel, ByteView arguments) {
-    if (kernel != "conv" || arguments.size() != sizeof(ConvParams)) return std::nullopt;
-    const auto params = ByteReader(arguments).Read<ConvParams>();
-    return IsWinograd(params) && IsSound(params) ? std::optional(params) : std::nullopt;
-  }
-
-  // Where the transformed weights will be. Steps that share weights, as those of an unrolled loop do, share these too.
-  Buffer Reserve(const ConvParams& params, const Buffer& stored) {
-    ConvParams direct = params;
-    direct.method = kernels::ConvMethod::kDirect;
-    if (stored.space != Buffer::kConstants || stored.bytes != ConstantBytes(direct)) return stored;
-    const Buffer place{Buffer::kDerived, RoundUp(bytes_, kAlignment), ConstantBytes(params)};
-    if (place.bytes > kMaxTensorBytes) return stored;
-    const auto [job, is_new] = jobs_.try_emplace(
-        {stored.offset, RowGranule(params), params.group_inputs, TableColumns(params), TableSize(params)}, params,
-        place);
-    if (is_new) bytes_ = place.offset + place.bytes;
-    return job->second.second;
-  }
-
-  // Layers may share an input, so the step's inputs are listed anew.
-  void RedirectBands(Step& step) {
-    std::optional<BandStep> bands = BandStep::Read(step.arguments);
-    if (!bands || !std::ranges::all_of(bands->layers, HasSoundRows)) return;
-    std::vector<Buffer> inputs;
-    for (size_t index = 0; index < bands->layers.size(); ++index) {
-      const std::optional<ConvParams> params =
-          WinogradParams(bands->calls[index].kernel, bands->calls[index].arguments);
-      for (size_t i = 0; i < static_cast<size_t>(bands->layers[index].operand_count); ++i) {
-        kernels::BandOperand& operand = bands->layers[index].operands[i];
-        if (operand.is_rolling != 0) continue;
-        if (operand.source < 0 || operand.source >= std::ssize(step.inputs)) return;
-        Buffer input = step.inputs[operand.source];
-        if (params && i == WeightsOperand(*params)) {
-          input = Reserve(*params, input);
-          operand.row_bytes = Narrow(input.bytes);
-        }
-        operand.source = Narrow(std::ranges::find(inputs, input) - inputs.begin());
-        if (operand.source == std::ssize(inputs)) inputs.push_back(input);
-      }
-    }
-    step.arguments = bands->Write();
-    step.inputs = std::move(inputs);
-  }
-
-  Bytes& derived_;
-  int64_t bytes_;
-  // By the offset of the plain weights, and all that decides how they are read.
-  std::map<std::array<int64_t, 5>, std::pair<ConvParams, Buffer>> jobs_;
-};
-
 }  // namespace
 
-void TransformWinogradWeights(std::span<Step* const> steps, ByteView constants, Bytes& derived) {
-  WeightTransformer transformer(derived);
-  for (Step* step : steps) transformer.Redirect(*step);
-  transformer.Fill(constants);
+void ForEachWithPlainFilters(KernelCommand& command, const Step& step,
+                             const std::function<void(kernels::Kernel&, int)>& visit) {
+  const auto each = [&](std::vector<kernels::Kernel>& list, size_t inputs, const auto& source_of) {
+    size_t first = inputs - InputCount(list);
+    for (kernels::Kernel& kernel : list) {
+      if (kernel.conv() != nullptr && kernel.conv()->has_plain_filters) visit(kernel, source_of(first + kFiltersInput));
+      first += kernel.InputCount();
+    }
+  };
+  each(command.kernels, step.inputs.size(), [](size_t input) { return static_cast<int>(input); });
+  for (BandedKernels& band : command.bands) {
+    each(band.kernels, band.rows.operand_count, [&](size_t input) {
+      const kernels::BandOperand& operand = band.rows.operands[input];
+      return operand.is_rolling ? -1 : operand.source;
+    });
+  }
+}
+
+Bytes TransformFilters(const ConvParams& params, const uint8_t* constants) {
+  Bytes transformed(ConstantBytes(params));
+  const auto* plain = reinterpret_cast<const float*>(constants);
+  auto* out = reinterpret_cast<float*>(transformed.data());
+  const int64_t table = TableSize(params), size = int64_t{params.group_inputs} * kPanelWidth;
+  const std::vector<std::array<double, 3>> transform = FilterTransform(RowGranule(params));
+  std::copy_n(plain, table, out);
+  for (int64_t panel = 0; panel < TableColumns(params) / kPanelWidth; ++panel) {
+    CancellationPoint();
+    TransformPanel(transform, plain + table + panel * 9 * size, size,
+                   out + table + panel * PanelSteps(params) * kPanelWidth);
+  }
+  return transformed;
+}
+
+FilterKey KeyOf(const ConvParams& params, const Buffer& constants) {
+  return {constants.offset, RowGranule(params), params.group_inputs, TableColumns(params), TableSize(params)};
 }
 
 }  // namespace kiln::cpu

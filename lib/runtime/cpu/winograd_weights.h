@@ -1,13 +1,26 @@
 // Winograd's transformed filters are up to four times the size of the plain ones, so files hold the plain ones.
 #pragma once
 
-#include <span>
+#include <array>
+#include <functional>
 
-#include "kiln/base/plan.h"
+#include "runtime/cpu/command.h"
 
 namespace kiln::cpu {
 
-/// An Executor's derive_constants. A step whose weights are transformed already, or are damaged, is left as it is.
-void TransformWinogradWeights(std::span<Step* const> steps, ByteView constants, Bytes& derived);
+/// Which of a convolution's inputs holds its filters.
+inline constexpr size_t kFiltersInput = 1;
+
+/// Calls visit(kernel, input) for each kernel of a sound command that has plain filters. `input` is the number of the
+/// step's input that holds them, or -1 if an earlier layer of its bands makes them.
+void ForEachWithPlainFilters(KernelCommand& command, const Step& step,
+                             const std::function<void(kernels::Kernel& kernel, int input)>& visit);
+
+/// The constants that the kernel of `params` reads, from those with plain filters.
+Bytes TransformFilters(const kernels::ConvParams& params, const uint8_t* constants);
+
+/// Equal for two kernels that make the same of the same constants.
+using FilterKey = std::array<int64_t, 5>;
+FilterKey KeyOf(const kernels::ConvParams& params, const Buffer& constants);
 
 }  // namespace kiln::cpu

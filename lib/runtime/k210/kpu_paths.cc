@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/processor.h"
+
 namespace kiln::k210 {
 namespace {
 
@@ -77,8 +79,8 @@ Curve::Curve(const ActivationTable& table) {
 std::vector<const KpuPath*> UsableKpuPaths() {
   std::vector<const KpuPath*> paths;
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl")) paths.push_back(&kAvx512Kpu);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) paths.push_back(&kAvx2Kpu);
+  if (KILN_PROCESSOR_HAS(avx512vnni) && KILN_PROCESSOR_HAS(avx512vl)) paths.push_back(&kAvx512Kpu);
+  if (KILN_PROCESSOR_HAS(avx2) && KILN_PROCESSOR_HAS(fma)) paths.push_back(&kAvx2Kpu);
 #endif
   paths.push_back(&kPortableKpu);
   return paths;

@@ -49,7 +49,7 @@ class Simulation final : public Session::Backend {
 
 struct LoadedKmodel final : Program::Backend {
   const NetInfo& info() const override { return description; }
-  std::unique_ptr<Session::Backend> CreateSession() const override {
+  StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const override {
     return std::make_unique<Simulation>(model, description);
   }
 

@@ -1,22 +1,24 @@
 // Convolutions, dense layers and matrix products, which share their kernels and their packing of weights.
-#include "kernels/packing.h"
+#include "kernels/common/packing.h"
+#include "kernels/definitions/float64_matmul.h"
+#include "kernels/definitions/unpacked_conv.h"
+#include "targets/cpu/conv_choice.h"
 #include "targets/cpu/conv_constants.h"
-#include "targets/cpu/conv_method.h"
 
 namespace kiln::cpu {
 namespace {
 
-using kernels::ConvMethod;
 using kernels::ConvParams;
+using kernels::Packing;
 
 // With no epilogue yet. `weights` is [O, inputs, taps...].
-ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, ConvMethod method) {
+ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, Packing packing) {
   const StridedView& input = conv.input;
   const Shape result = conv.ResultShape(weights.shape);
-  const int64_t groups = method == ConvMethod::kDepthwise ? 1 : conv.layer.groups;
+  const int64_t groups = packing == Packing::kDepthwise ? 1 : conv.layer.groups;
   const int64_t channel_stride = input.shape[3] == 1 ? 1 : input.strides[3];
-  return {.method = method,
-          .quantized = weights.quantization.has_value(),
+  return {.packing = packing,
+          .requantization = ChooseRequantization(weights),
           .window = ToWindowParams(conv.layer.window, input.shape, result),
           .groups = Narrow(groups),
           .group_inputs = Narrow(input.shape[3] / groups),
@@ -32,13 +34,11 @@ ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
   return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
 }
 
-StatusOr<Layer> UnpackedLayer(const Node& node, kernels::UnpackedConvParams params, Range clamp) {
-  params.conv.epilogue.clamp = ToBounds(clamp);
-  KILN_RETURN_IF_ERROR(Validate({DType::kUInt8, {ConstantBytes(params.conv)}}));
-  return Layer{.kernel = "unpacked_conv",
-               .arguments = ToBytes(params),
-               .inputs = {node.inputs().begin(), node.inputs().end()},
-               .scratch_bytes = ConstantBytes(params.conv)};
+StatusOr<Layer> UnpackedLayer(const Node& node, kernels::UnpackedConv kernel, Range clamp) {
+  kernel.conv.epilogue.clamp = ToBounds(clamp);
+  kernel.has_bias = node.inputs().size() > 2;
+  KILN_RETURN_IF_ERROR(Validate({DType::kUInt8, {ConstantBytes(kernel.conv)}}));
+  return LayerOf(kernel, InputsOf(node));
 }
 
 StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
@@ -46,26 +46,20 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
     const TensorType& weights = node.input(1)->type();
     const Shape strides = Strides(weights.shape);
     return UnpackedLayer(
-        node, {ToParams(conv, weights, ConvMethod::kDirect), Narrow(strides[0]), Narrow(strides[1]), 1, 1, 0, 0},
+        node, {ToParams(conv, weights, Packing::kPanels), Narrow(strides[0]), Narrow(strides[1]), 1, 1, 0, 0},
         conv.layer.clamp);
   }
   const Tensor& weights = *node.input(1)->constant();
   const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
-  const ConvMethod method = ChooseMethod(conv, weights.type());
-  ConvParams params = ToParams(conv, weights.type(), method == ConvMethod::kDepthwise ? method : ConvMethod::kDirect);
+  ConvParams params = ToParams(conv, weights.type(), ChoosePacking(conv, weights.type()));
+  if (IsWinograd(params) && !SuitsWinograd(weights)) params.packing = Packing::kPanels;
+  if (IsWinograd(params)) params.winograd_tiles = kernels::kWinogradTiles;
   KILN_ASSIGN_OR_RETURN(
       Tensor constants,
       PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
                      residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
                     params));
-  if (method >= ConvMethod::kWinograd2 && SuitsWinograd(weights)) {  // The weights are transformed on loading.
-    params.method = method;
-    params.winograd_tiles = kernels::kWinogradTiles;
-  }
-  Layer layer{.kernel = "conv",
-              .arguments = ToBytes(params),
-              .inputs = {node.input(), std::move(constants)},
-              .scratch_bytes = ScratchBytes(params)};
+  Layer layer = LayerOf(kernels::Kernel::ForConv(params).value(), {node.input(), std::move(constants)});
   if (residual != nullptr) layer.inputs.emplace_back(residual);
   conv.placement.AddTo(layer, node);
   return layer;
@@ -82,14 +76,12 @@ StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
   const Shape& a = product.input(0)->shape();
   const Shape& b = product.input(1)->shape();
   if (IsFloat64(product)) {
-    const kernels::MatMulParams params{
-        Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]), Narrow(b[2]), Narrow(BroadcastStrides(a)[0]),
-        Narrow(BroadcastStrides(b)[0])};
-    return Layer{
-        .kernel = "float64_matmul", .arguments = ToBytes(params), .inputs = {product.input(0), product.input(1)}};
+    return LayerOf(kernels::Float64Matmul{Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]),
+                                          Narrow(b[2]), Narrow(BroadcastStrides(a)[0]), Narrow(BroadcastStrides(b)[0])},
+                   InputsOf(product));
   }
   return UnpackedLayer(product,
-                       {.conv = ToParams(AsConv(a[1], a[2]), {.shape = {b[2], b[1]}}, ConvMethod::kDirect),
+                       {.conv = ToParams(AsConv(a[1], a[2]), {.shape = {b[2], b[1]}}, Packing::kPanels),
                         .output_stride = 1,
                         .input_stride = Narrow(b[2]),
                         .tap_stride = 0,

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/packing.h"
+#include "kernels/common/packing.h"
 
 namespace kiln::cpu {
 namespace {
@@ -20,20 +20,20 @@ class Packer {
   StatusOr<Tensor> Pack() {
     const bool has_function = tail_.activates || !tail_.slopes.empty();
     const bool has_affine = !tail_.scales.empty() || !tail_.shifts.empty();
+    KILN_ASSIGN_OR_RETURN(const auto activation,
+                          tail_.activates ? CodeOf<kernels::UnaryOp>(tail_.activation) : kernels::UnaryOp::kClamp);
     params_.epilogue = {.clamp = ToBounds(parts_.clamp),
-                        .activation = tail_.activates
-                                          ? CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, Name(tail_.activation))
-                                          : kernels::UnaryOp::kClamp,
+                        .activation = activation,
                         .has_slopes = !tail_.slopes.empty(),
-                        .rescales = params_.quantized != 0 ? has_function : has_affine,
+                        .rescales = IsQuantized(params_) ? has_function : has_affine,
                         .residual_channels = tail_.adds_residual ? Narrow(parts_.residual.shape.back()) : 0,
                         .residual_clamp = ToBounds(tail_.residual_clamp)};
-    if (params_.quantized != 0) ReadIntegerWeights();
+    if (IsQuantized(params_)) ReadIntegerWeights();
     const TensorType type{DType::kUInt8, {ConstantBytes(params_)}};
     KILN_RETURN_IF_ERROR(Validate(type));
     packed_ = Tensor(type);
     if (!tail_.slopes.empty()) SetTailRow(kernels::kSlope, [&](int64_t o) { return tail_.slopes[o]; });
-    params_.quantized != 0 ? PackQuantized() : PackFloats();
+    IsQuantized(params_) ? PackQuantized() : PackFloats();
     return packed_;
   }
 
@@ -53,7 +53,7 @@ class Packer {
     SetRow(FirstTailRow(params_) + row, of_filter);
   }
   void SetRescaling(double unit) {
-    if (params_.epilogue.rescales == 0) return;
+    if (!params_.epilogue.rescales) return;
     SetTailRow(kernels::kScale, [&](int64_t o) { return Scale(o) / unit; });
     SetTailRow(kernels::kShift, [&](int64_t o) { return Shift(o) / unit; });
   }
@@ -72,7 +72,7 @@ class Packer {
     if (tail_.adds_residual) SetResidual(result);
     SetRequantization(result);
     SetRescaling(result.scale);
-    params_.method == kernels::ConvMethod::kDepthwise ? SetDepthwisePanels() : SetBytePanels();
+    params_.packing == kernels::Packing::kDepthwise ? SetDepthwisePanels() : SetBytePanels();
     const int64_t depth = std::ssize(integers_) / filters_;
     SetRow<int32_t>(kernels::kWeightSum, [&](int64_t o) {
       return std::accumulate(&integers_[o * depth], &integers_[o * depth] + depth, 0);
@@ -89,7 +89,7 @@ class Packer {
     });
     const auto [least, most] = std::ranges::minmax(integers_);
     const bool fit = least >= INT8_MIN && most <= INT8_MAX;
-    if (params_.method != kernels::ConvMethod::kDepthwise) {
+    if (params_.packing != kernels::Packing::kDepthwise) {
       params_.bytes.weight_zero = fit ? 0 : is_signed ? zero : zero + INT8_MIN;
       return;
     }
@@ -118,7 +118,7 @@ class Packer {
   // An activation function needs real values. Without one, the tail's scale and shift and the division into steps move
   // ahead of the clamp, whose bounds follow them.
   void SetRequantization(kernels::ByteEncoding result) {
-    const bool stays_real = params_.epilogue.rescales != 0;
+    const bool stays_real = params_.epilogue.rescales;
     const Tensor bias = Dequantize(parts_.bias);
     const std::vector<float> scales = parts_.weights.type().quantization.value_or(Quantization{}).scales;
     const double input_scale = ToByteEncoding(parts_.input).scale;
@@ -194,6 +194,13 @@ class Packer {
 
 }  // namespace
 
-StatusOr<Tensor> PackConstants(const ConvParts& parts, ConvParams& params) { return Packer(parts, params).Pack(); }
+StatusOr<Tensor> PackConstants(const ConvParts& parts, ConvParams& params) {
+  const kernels::Packing packing = params.packing;
+  params.has_plain_filters = IsWinograd(params);
+  if (params.has_plain_filters) params.packing = kernels::Packing::kPanels;
+  StatusOr<Tensor> packed = Packer(parts, params).Pack();
+  params.packing = packing;
+  return packed;
+}
 
 }  // namespace kiln::cpu

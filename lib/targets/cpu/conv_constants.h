@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/conv_params.h"
+#include "kernels/common/conv_params.h"
 #include "targets/cpu/layers.h"
 
 namespace kiln::cpu {
@@ -14,8 +14,8 @@ struct ConvParts {
   TensorType input, residual, output;
 };
 
-/// Packs the constants as kernels/packing.h describes, and fills in the epilogue and requantisation of `params`, whose
-/// method is not Winograd.
+/// Packs the constants as kernels/common/packing.h describes for the packing and requantisation of `params`, and fills
+/// in the rest that depends on them. Winograd's filters stay plain.
 StatusOr<Tensor> PackConstants(const ConvParts& parts, kernels::ConvParams& params);
 
 }  // namespace kiln::cpu

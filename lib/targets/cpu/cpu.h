@@ -4,30 +4,34 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/params.h"
+#include "kernels/common/axes.h"
+#include "kernels/common/codes.h"
 #include "kiln/ir/converter.h"
 #include "kiln/ir/ops.h"
+#include "runtime/cpu/command.h"
 
 namespace kiln::cpu {
 
-inline constexpr DeviceId kCpu = {"cpu", "cpu"};
+inline constexpr DeviceId kCpu = {kTargetName, kDeviceName};
 
 inline kernels::Bounds ToBounds(Range range) { return {range.min, range.max}; }
 
-inline kernels::AxisParams ToAxisParams(const Shape& shape, int64_t axis) {
+inline kernels::Axes ToAxes(const Shape& shape, int64_t axis) {
   const AxisSplit split = SplitAtAxis(shape, axis);
   return {Narrow(split.outer), Narrow(split.size), Narrow(split.inner)};
 }
 
-/// The kernels' code for the kind that has this name in the IR.
-template <class Code, size_t N>
-Code CodeOf(const char* const (&names)[N], std::string_view name) {
-  return static_cast<Code>(std::ranges::find(names, name) - names);
+/// The number of the enumerator that is spelt as the IR's `name`, but for case and underscores.
+StatusOr<uint32_t> FindEnumerator(kernels::EnumSpelling spelling, std::string_view name);
+
+/// The kernels' code for one of the IR's kinds.
+template <class Code, class Kind>
+StatusOr<Code> CodeOf(Kind kind) {
+  KILN_ASSIGN_OR_RETURN(const uint32_t code, FindEnumerator(SpellingOf(Code{}), Name(kind)));
+  return static_cast<Code>(code);
 }
 
-inline kernels::Element ElementOf(const TensorType& type) {
-  return CodeOf<kernels::Element>(kernels::kElementNames, Name(type.dtype));
-}
+inline kernels::Element ElementOf(const TensorType& type) { return CodeOf<kernels::Element>(type.dtype).value(); }
 
 inline bool IsFloat64(const Node& node) { return node.result()->type().dtype == DType::kFloat64; }
 
@@ -69,22 +73,20 @@ Converter<T> EitherPrecision(std::function<bool(NodeRef<T>)> has_integer_form,
       .precision = Precision::kEither, .has_integer_form = std::move(has_integer_form), .convert = std::move(convert)};
 }
 
-/// A layer over the node's operands, for a float kernel or, if the result is quantised, for its twin.
-template <int kInputs, class Params>
-Layer RealValuedLayer(const Node& node, const std::string& kernel, const Params& params) {
-  Layer layer{.kernel = kernel, .arguments = ToBytes(params), .inputs = {node.inputs().begin(), node.inputs().end()}};
-  if (!node.result()->type().quantization) return layer;
-  kernels::Quantized<Params, kInputs> quantized{params, {}, ToByteEncoding(node.result()->type())};
-  std::ranges::transform(node.input_types(), quantized.inputs, ToByteEncoding);
-  layer.kernel = "quantized_" + kernel;
-  layer.arguments = ToBytes(quantized);
-  return layer;
+using LayerInputs = decltype(Layer::inputs);
+
+inline LayerInputs InputsOf(const Node& node) { return {node.inputs().begin(), node.inputs().end()}; }
+
+/// Its scratch memory, and whether it may run in place, follow from the kernels' definitions.
+Layer LayerOf(std::vector<kernels::Kernel> list, LayerInputs inputs);
+inline Layer LayerOf(const kernels::Kernel& kernel, LayerInputs inputs) {
+  return LayerOf(std::vector{kernel}, std::move(inputs));
 }
 
-template <class Params>
-Layer InPlaceLayer(const Node& node, const std::string& kernel, const Params& params) {
-  return {.kernel = kernel, .arguments = ToBytes(params), .inputs = {node.input()}, .sharing = Sharing::kInPlace};
-}
+/// Gives a layer other kernels, and the scratch memory that those need.
+void SetKernels(Layer& layer, std::vector<kernels::Kernel> list);
+/// Empty for a layer of another device, or one that runs nothing.
+std::span<const kernels::Kernel> KernelsOf(const Layer& layer);
 
 /// How one operand is walked: its strides along the axes of the loop nest, and its first element.
 struct Walk {

@@ -1,9 +1,27 @@
 #include <numeric>
 
+#include "kernels/definitions/binary.h"
+#include "kernels/definitions/cast.h"
+#include "kernels/definitions/compare.h"
+#include "kernels/definitions/dequantize.h"
+#include "kernels/definitions/dequantize_along_axis.h"
+#include "kernels/definitions/flip_sign.h"
+#include "kernels/definitions/float64_binary.h"
+#include "kernels/definitions/float64_unary.h"
+#include "kernels/definitions/integer_binary.h"
+#include "kernels/definitions/look_up.h"
+#include "kernels/definitions/normalize.h"
+#include "kernels/definitions/quantize.h"
+#include "kernels/definitions/quantize_along_axis.h"
+#include "kernels/definitions/quantized_binary.h"
+#include "kernels/definitions/select.h"
+#include "kernels/definitions/unary.h"
 #include "targets/cpu/fusion.h"
 
 namespace kiln::cpu {
 namespace {
+
+int32_t CountOf(const Node& node) { return Narrow(node.input()->type().element_count()); }
 
 // Any function from bytes to bytes is a table of what the reference gives.
 StatusOr<Layer> TableLayer(const Node& node) {
@@ -11,16 +29,20 @@ StatusOr<Layer> TableLayer(const Node& node) {
   std::iota(every_byte.mutable_bytes().begin(), every_byte.mutable_bytes().end(), uint8_t{0});
   KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> table,
                         node.op().Evaluate({&every_byte, 1}, std::array{node.result()->type().WithShape({256})}));
-  Layer layer = InPlaceLayer(node, "look_up", Narrow(node.input()->type().element_count()));
-  layer.inputs.emplace_back(table[0]);
-  return layer;
+  return LayerOf(kernels::LookUp{CountOf(node)}, {node.input(), table[0]});
 }
 
-StatusOr<Layer> UnaryLayer(const Node& node, std::string_view function, Range clamp = {}) {
+StatusOr<Layer> UnaryLayer(const Node& node, kernels::UnaryOp op, Range clamp = {}) {
   if (node.result()->type().quantization) return TableLayer(node);
-  return InPlaceLayer(node, IsFloat64(node) ? "float64_unary" : "unary",
-                      kernels::UnaryParams{Narrow(node.input()->type().element_count()),
-                                           CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, function), ToBounds(clamp)});
+  if (IsFloat64(node)) return LayerOf(kernels::Float64Unary{CountOf(node), op}, {node.input()});
+  return LayerOf(kernels::Unary{CountOf(node), op, ToBounds(clamp)}, {node.input()});
+}
+
+StatusOr<Layer> ConvertClamp(NodeRef<Clamp> clamp) { return UnaryLayer(clamp, kernels::UnaryOp::kClamp, clamp->range); }
+
+StatusOr<Layer> ConvertUnary(NodeRef<Unary> unary) {
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::UnaryOp>(unary->kind));
+  return UnaryLayer(unary, op);
 }
 
 kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b) {
@@ -29,57 +51,45 @@ kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b) {
                    {Strides(shape)});
 }
 
-template <class Code>
-Layer TypedLayer(const Node& node, const std::string& kernel, Code op) {
-  const kernels::TypedParams<Code> params{BroadcastLoops(node, 0, 1), op, ElementOf(node.input()->type())};
-  return {.kernel = kernel, .arguments = ToBytes(params), .inputs = {node.input(0), node.input(1)}};
-}
-
 StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
-  const auto op = CodeOf<kernels::BinaryOp>(kernels::kBinaryNames, Name(binary->kind));
-  Layer layer =
-      IsRealValued(binary)
-          ? RealValuedLayer<2>(binary, "binary",
-                               kernels::BinaryParams{BroadcastLoops(binary, 0, 1), op, ToBounds(binary->clamp)})
-          : TypedLayer(binary, IsFloat64(binary) ? "float64_binary" : "integer_binary", op);
-  layer.sharing = Sharing::kInPlace;
-  return layer;
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::BinaryOp>(binary->kind));
+  const kernels::Loops loops = BroadcastLoops(binary, 0, 1);
+  const TensorType &a = binary.input(0)->type(), &b = binary.input(1)->type(), &result = binary.result()->type();
+  if (IsFloat64(binary)) return LayerOf(kernels::Float64Binary{loops, op}, InputsOf(binary));
+  if (!IsRealValued(binary)) return LayerOf(kernels::IntegerBinary{loops, op, ElementOf(a)}, InputsOf(binary));
+  const kernels::BinaryParams params{loops, op, ToBounds(binary->clamp)};
+  if (!result.quantization) return LayerOf(kernels::Binary{params}, InputsOf(binary));
+  return LayerOf(kernels::QuantizedBinary{params, {ToByteEncoding(a), ToByteEncoding(b)}, ToByteEncoding(result)},
+                 InputsOf(binary));
 }
 
 StatusOr<Layer> ConvertCompare(NodeRef<Compare> compare) {
-  return TypedLayer(compare, "compare", CodeOf<kernels::CompareOp>(kernels::kCompareNames, Name(compare->kind)));
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::CompareOp>(compare->kind));
+  return LayerOf(kernels::Compare{BroadcastLoops(compare, 0, 1), op, ElementOf(compare.input()->type())},
+                 InputsOf(compare));
 }
 
 StatusOr<Layer> ConvertSelect(NodeRef<Select> select) {
   const int32_t size = Narrow(SizeOf(select.result()->type().dtype));
-  return Layer{.kernel = "select",
-               .arguments = ToBytes(kernels::MaskedCopyParams{BroadcastLoops(select, 0, 1), size, 1},
-                                    kernels::MaskedCopyParams{BroadcastLoops(select, 0, 2), size, 0}),
-               .inputs = {select.input(0), select.input(1), select.input(2)}};
+  return LayerOf(kernels::Select{BroadcastLoops(select, 0, 1), BroadcastLoops(select, 0, 2), size}, InputsOf(select));
 }
 
 StatusOr<Layer> ConvertNormalize(NodeRef<Normalize> normalize) {
   std::vector<float> table = normalize->mean;
   for (const float deviation : normalize->deviation) table.push_back(1 / deviation);
-  Layer layer = InPlaceLayer(normalize, "normalize", ToAxisParams(normalize.input()->shape(), normalize->axis));
-  layer.inputs.emplace_back(Vector(table));
-  return layer;
+  return LayerOf(kernels::Normalize{ToAxes(normalize.input()->shape(), normalize->axis)},
+                 {normalize.input(), Vector(table)});
 }
 
 // Between floats and `stored`, which has `quantization`.
-Layer ScalingLayer(const Node& node, std::string kernel, const TensorType& stored, const Quantization& quantization) {
-  const int32_t count = Narrow(stored.element_count());
-  if (IsBytes(stored) && stored.dtype == DType::kUInt8) {
-    const kernels::ByteEncoding encoding = ToByteEncoding(stored);
-    return {.kernel = std::move(kernel),
-            .arguments = ToBytes(kernels::Quantized<int32_t, 1>{count, {encoding}, encoding}),
-            .inputs = {node.input()}};
-  }
-  const kernels::AxisParams axes =
-      quantization.per_axis() ? ToAxisParams(stored.shape, quantization.axis) : kernels::AxisParams{1, 1, count};
-  return {.kernel = kernel + "_along_axis",
-          .arguments = ToBytes(kernels::ScaleParams{axes, ElementOf(stored)}),
-          .inputs = {node.input(), Vector(quantization.scales), Vector(quantization.zero_points)}};
+template <class OfBytes, class AlongAxis>
+Layer ScalingLayer(const Node& node, const TensorType& stored, const Quantization& quantization) {
+  if (IsBytes(stored) && stored.dtype == DType::kUInt8)
+    return LayerOf(OfBytes{CountOf(node), ToByteEncoding(stored)}, {node.input()});
+  const kernels::Axes axes =
+      quantization.per_axis() ? ToAxes(stored.shape, quantization.axis) : kernels::Axes{1, 1, CountOf(node)};
+  return LayerOf(AlongAxis{axes, ElementOf(stored)},
+                 {node.input(), Vector(quantization.scales), Vector(quantization.zero_points)});
 }
 
 StatusOr<Layer> ConvertConversion(NodeRef<Convert> convert) {
@@ -87,12 +97,13 @@ StatusOr<Layer> ConvertConversion(NodeRef<Convert> convert) {
   const TensorType& to = convert.result()->type();
   if (AllAreBytes(convert)) {
     const bool flips = from.dtype != to.dtype && AsUnsigned(from) == AsUnsigned(to);
-    return flips ? InPlaceLayer(convert, "flip_sign", Narrow(from.element_count())) : TableLayer(convert);
+    return flips ? LayerOf(kernels::FlipSign{CountOf(convert)}, {convert.input()}) : TableLayer(convert);
   }
-  if (from.quantization) return ScalingLayer(convert, "dequantize", from, *from.quantization);
-  if (to.quantization) return ScalingLayer(convert, "quantize", to, *to.quantization);
-  const kernels::CastParams params{Narrow(from.element_count()), ElementOf(from), ElementOf(to)};
-  return Layer{.kernel = "cast", .arguments = ToBytes(params), .inputs = {convert.input()}};
+  if (from.quantization)
+    return ScalingLayer<kernels::Dequantize, kernels::DequantizeAlongAxis>(convert, from, *from.quantization);
+  if (to.quantization)
+    return ScalingLayer<kernels::Quantize, kernels::QuantizeAlongAxis>(convert, to, *to.quantization);
+  return LayerOf(kernels::Cast{CountOf(convert), ElementOf(from), ElementOf(to)}, {convert.input()});
 }
 
 template <class T>
@@ -102,11 +113,8 @@ Converter<T> Arithmetic(std::function<StatusOr<Layer>(NodeRef<T>)> convert) {
   return converter;
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Clamp>([](NodeRef<Clamp> clamp) {
-                          return UnaryLayer(clamp, "clamp", clamp->range);
-                        }));
-KILN_REGISTER_CONVERTER(kCpu,
-                        Arithmetic<Unary>([](NodeRef<Unary> unary) { return UnaryLayer(unary, Name(unary->kind)); }));
+KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Clamp>(ConvertClamp));
+KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Unary>(ConvertUnary));
 KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Binary>(ConvertBinary));
 KILN_REGISTER_CONVERTER(kCpu, Converter<Compare>{.convert = ConvertCompare});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Select>{.convert = ConvertSelect});

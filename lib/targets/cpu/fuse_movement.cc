@@ -1,4 +1,4 @@
-#include "targets/cpu/conv_method.h"
+#include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/layers.h"
 
@@ -10,7 +10,7 @@ bool CanRead(NodeRef<ConvNhwc> conv, const StridedView& view) {
   if (std::ranges::min(view.strides) < 0) return false;
   if (view.strides[3] == 1 || view.shape[3] == 1) return true;
   return (view.strides[3] == 2 || view.shape[3] <= 4) && !IsBytes(conv.input()->type()) &&
-         ChooseMethod(*conv, conv.weights()->type()) == kernels::ConvMethod::kDirect;
+         ChoosePacking(*conv, conv.weights()->type()) == kernels::Packing::kPanels;
 }
 
 // conv(slice(transpose(x))) => conv(x) with other strides.

@@ -12,8 +12,8 @@ enum class Place : uint8_t { kNone, kClamp, kActivation, kScale, kShift, kResidu
 Place PlaceOf(const Node& node, size_t side, int64_t channel_axis) {
   if (node.is<Clamp>()) return Place::kClamp;
   if (const auto* unary = node.op().as<Unary>()) {
-    return IsActivation(CodeOf<kernels::UnaryOp>(kernels::kUnaryNames, Name(unary->kind))) ? Place::kActivation
-                                                                                           : Place::kNone;
+    const StatusOr<kernels::UnaryOp> op = CodeOf<kernels::UnaryOp>(unary->kind);
+    return op.ok() && IsActivation(*op) ? Place::kActivation : Place::kNone;
   }
   const auto* binary = node.op().as<Binary>();
   const Tensor* constant = binary != nullptr ? node.input(1 - side)->constant() : nullptr;

@@ -1,5 +1,5 @@
 // Sums that one running total would let drift or wrap. The kernels see to those along neighbouring axes.
-#include "kernels/packing.h"
+#include "kernels/common/packing.h"
 #include "targets/cpu/fusion.h"
 
 namespace kiln::cpu {

@@ -1,6 +1,8 @@
 // Data movement: a view where the bytes are already in order, and otherwise strided copies.
 #include <algorithm>
 
+#include "kernels/definitions/copy.h"
+#include "kernels/definitions/gather.h"
 #include "targets/cpu/layers.h"
 
 namespace kiln::cpu {
@@ -8,7 +10,21 @@ namespace {
 
 using kernels::Loops;
 
-void AddCopy(Layer& layer, std::variant<const Value*, Tensor> source, DType dtype, Loops loops) {
+// Copies into one result, each from a source of its own.
+struct Copies {
+  std::vector<kernels::Kernel> list;
+  LayerInputs sources;
+
+  void Add(LayerInputs::value_type source, DType dtype, Loops loops);
+  // Copies all of `source` to a place in the result.
+  void AddWhole(const Value* source, const Walk& destination) {
+    if (source->type().element_count() == 0) return;
+    Add(source, source->type().dtype, MakeLoops(source->shape(), {Strides(source->shape())}, {}, destination));
+  }
+  Layer layer() const { return LayerOf(list, sources); }
+};
+
+void Copies::Add(LayerInputs::value_type source, DType dtype, Loops loops) {
   // An element-by-element copy wants its longer loop innermost, as when three colour planes are interleaved.
   const int32_t step = loops.stride[Loops::kA][0];
   const bool in_vectors =
@@ -17,15 +33,8 @@ void AddCopy(Layer& layer, std::variant<const Value*, Tensor> source, DType dtyp
     std::swap(loops.size[0], loops.size[1]);
     for (auto& strides : loops.stride) std::swap(strides[0], strides[1]);
   }
-  layer.kernel = "copy";
-  layer.inputs.push_back(std::move(source));
-  Append(layer.arguments, kernels::CopyParams{loops, Narrow(SizeOf(dtype))});
-}
-
-// Copies all of `source` to a place in the result.
-void AddPart(Layer& layer, const Value* source, const Walk& destination) {
-  if (source->type().element_count() == 0) return;
-  AddCopy(layer, source, source->type().dtype, MakeLoops(source->shape(), {Strides(source->shape())}, {}, destination));
+  sources.push_back(std::move(source));
+  list.emplace_back(kernels::Copy{loops, Narrow(SizeOf(dtype))});
 }
 
 // Fills the result from a walk over the operand.
@@ -36,9 +45,9 @@ Layer Gathering(const Node& node, const Walk& source) {
   if (loops.size[1] == 1 && loops.stride[Loops::kA][0] == 1 && first_byte % kAlignment == 0) {
     return {.inputs = {node.input()}, .sharing = Sharing::kView, .view_offset = first_byte};
   }
-  Layer layer;
-  AddCopy(layer, node.input(), type.dtype, loops);
-  return layer;
+  Copies copies;
+  copies.Add(node.input(), type.dtype, loops);
+  return copies.layer();
 }
 
 StatusOr<Layer> ConvertTranspose(NodeRef<Transpose> transpose) {
@@ -52,21 +61,25 @@ StatusOr<Layer> ConvertSlice(NodeRef<Slice> slice) {
 
 StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
   const Shape& shape = concat.result()->shape();
-  Layer layer{.sharing = SplitAtAxis(shape, concat->axis).outer == 1 ? Sharing::kConcat : Sharing::kNone};
+  Copies copies;
   Walk destination{Strides(shape)};
   for (const Value* input : concat.node().inputs()) {
-    AddPart(layer, input, destination);
+    copies.AddWhole(input, destination);
     destination.first += input->shape()[concat->axis] * destination.strides[concat->axis];
   }
+  Layer layer = copies.layer();
+  if (SplitAtAxis(shape, concat->axis).outer == 1) layer.sharing = Sharing::kConcat;
   return layer;
 }
 
 StatusOr<Layer> ConvertConcatPart(NodeRef<ConcatPart> part) {
   const auto& [view, placement] = *part;
   const Shape strides = Strides(part.result()->shape());
-  Layer layer;
-  AddCopy(layer, part.input(), part.input()->type().dtype,
-          MakeLoops(view.shape, {view.strides, view.first}, {}, {strides, placement.first * strides[placement.axis]}));
+  Copies copies;
+  copies.Add(
+      part.input(), part.input()->type().dtype,
+      MakeLoops(view.shape, {view.strides, view.first}, {}, {strides, placement.first * strides[placement.axis]}));
+  Layer layer = copies.layer();
   placement.AddTo(layer, part);
   return layer;
 }
@@ -74,12 +87,12 @@ StatusOr<Layer> ConvertConcatPart(NodeRef<ConcatPart> part) {
 StatusOr<Layer> ConvertPad(NodeRef<Pad> pad) {
   const TensorType& type = pad.result()->type();
   const Shape strides = Strides(type.shape);
-  Layer layer;
+  Copies copies;
   const Tensor value = Tensor::Of<float>({}, {pad->value});
-  AddCopy(layer, type.quantization ? Quantize(value, type.WithShape({})) : CastTo(value, type.dtype), type.dtype,
-          MakeLoops(type.shape, {}, {}, {strides}));
-  AddPart(layer, pad.input(), {strides, Offset(pad->before, strides)});
-  return layer;
+  copies.Add(type.quantization ? Quantize(value, type.WithShape({})) : CastTo(value, type.dtype), type.dtype,
+             MakeLoops(type.shape, {}, {}, {strides}));
+  copies.AddWhole(pad.input(), {strides, Offset(pad->before, strides)});
+  return copies.layer();
 }
 
 StatusOr<Layer> ConvertExpand(NodeRef<Expand> expand) {
@@ -89,10 +102,9 @@ StatusOr<Layer> ConvertExpand(NodeRef<Expand> expand) {
 Layer GatherLayer(const Node& node, int64_t axis, std::variant<const Value*, Tensor> indices,
                   const TensorType& index_type) {
   const TensorType& type = node.input()->type();
-  kernels::GatherParams params{ToAxisParams(type.shape, axis), Narrow(index_type.element_count()),
-                               ElementOf(index_type)};
-  params.axes.inner *= Narrow(SizeOf(type.dtype));
-  return {.kernel = "gather", .arguments = ToBytes(params), .inputs = {node.input(), std::move(indices)}};
+  kernels::Gather gather{ToAxes(type.shape, axis), Narrow(index_type.element_count()), ElementOf(index_type)};
+  gather.axes.inner *= Narrow(SizeOf(type.dtype));
+  return LayerOf(gather, {node.input(), std::move(indices)});
 }
 
 StatusOr<Layer> ConvertTake(NodeRef<Take> take) {

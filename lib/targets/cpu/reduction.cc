@@ -1,3 +1,12 @@
+#include "kernels/definitions/float64_reduce.h"
+#include "kernels/definitions/integer_reduce.h"
+#include "kernels/definitions/layer_norm.h"
+#include "kernels/definitions/pool.h"
+#include "kernels/definitions/quantized_pool.h"
+#include "kernels/definitions/reduce.h"
+#include "kernels/definitions/resample.h"
+#include "kernels/definitions/softmax.h"
+#include "kernels/definitions/top_indices.h"
 #include "targets/cpu/layers.h"
 
 namespace kiln::cpu {
@@ -11,45 +20,44 @@ void FixPoolRanges(NodeRef<Pool2D> pool, RangeFixes& fixes) {
 
 StatusOr<Layer> ConvertPool(NodeRef<PoolNhwc> node) {
   const Shape& input = node.input()->shape();
-  return RealValuedLayer<1>(node, "pool",
-                            kernels::PoolParams{ToWindowParams(node->pool.window, input, node.result()->shape()),
-                                                Narrow(input[3]), node->pool.kind == Pool2D::Kind::kMean});
+  const TensorType& result = node.result()->type();
+  const kernels::PoolParams params{ToWindowParams(node->pool.window, input, result.shape), Narrow(input[3]),
+                                   node->pool.kind == Pool2D::Kind::kMean};
+  if (!result.quantization) return LayerOf(kernels::Pool{params}, {node.input()});
+  return LayerOf(kernels::QuantizedPool{params, ToByteEncoding(node.input()->type()), ToByteEncoding(result)},
+                 {node.input()});
 }
 
 StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
   const TensorType& input = reduce.input()->type();
   const Shape& output = reduce.result()->shape();
-  const kernels::ReduceParams params{
-      {MakeLoops(input.shape, {Strides(input.shape)}, {}, {BroadcastStrides(output)}),
-       CodeOf<kernels::ReduceOp>(kernels::kReduceNames, Name(reduce->kind)), ElementOf(input)},
-      Narrow(input.element_count()),
-      Narrow(ElementCount(output))};
-  return Layer{.kernel = "reduce", .arguments = ToBytes(params), .inputs = {reduce.input()}};
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::ReduceOp>(reduce->kind));
+  const kernels::ReduceParams params{MakeLoops(input.shape, {Strides(input.shape)}, {}, {BroadcastStrides(output)}), op,
+                                     Narrow(input.element_count()), Narrow(ElementCount(output))};
+  if (input.dtype == DType::kFloat32) return LayerOf(kernels::Reduce{params}, {reduce.input()});
+  if (input.dtype == DType::kFloat64) return LayerOf(kernels::Float64Reduce{params}, {reduce.input()});
+  return LayerOf(kernels::IntegerReduce{params, ElementOf(input)}, {reduce.input()});
 }
 
 StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
-  return InPlaceLayer(softmax, "softmax", ToAxisParams(softmax.input()->shape(), softmax->axis));
+  return LayerOf(kernels::Softmax{ToAxes(softmax.input()->shape(), softmax->axis)}, {softmax.input()});
 }
 
 StatusOr<Layer> ConvertLayerNorm(NodeRef<LayerNorm> norm) {
-  return InPlaceLayer(norm, "layer_norm",
-                      kernels::LayerNormParams{ToAxisParams(norm.input()->shape(), norm->axis), norm->epsilon});
+  return LayerOf(kernels::LayerNorm{ToAxes(norm.input()->shape(), norm->axis), norm->epsilon}, {norm.input()});
 }
 
 StatusOr<Layer> ConvertTopIndices(NodeRef<TopIndices> top) {
   const TensorType& input = top.input()->type();
-  const kernels::TopIndicesParams params{ToAxisParams(input.shape, top->axis), Narrow(top->count), top->largest,
-                                         ElementOf(input)};
-  return Layer{.kernel = "top_indices", .arguments = ToBytes(params), .inputs = {top.input()}};
+  return LayerOf(
+      kernels::TopIndices{ToAxes(input.shape, top->axis), Narrow(top->count), top->largest, ElementOf(input)},
+      {top.input()});
 }
 
 StatusOr<Layer> ConvertResample(NodeRef<Resample> resample) {
-  const kernels::ResampleParams params{ToAxisParams(resample.input()->shape(), resample->axis),
-                                       Narrow(resample.result()->shape()[resample->axis]), Narrow(resample->taps)};
-  Layer layer{
-      .kernel = "resample", .arguments = ToBytes(params), .inputs = {resample.input(), Vector(resample->weights)}};
-  for (const int64_t index : resample->indices) Append(layer.arguments, Narrow(index));
-  return layer;
+  return LayerOf(kernels::Resample{ToAxes(resample.input()->shape(), resample->axis),
+                                   Narrow(resample.result()->shape()[resample->axis]), Narrow(resample->taps)},
+                 {resample.input(), Vector(resample->weights), CastTo(Vector(resample->indices), DType::kInt32)});
 }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.precision = Precision::kEither,

@@ -4,7 +4,7 @@
 #include "kiln/runtime/kiln_file.h"
 #include "pipeline/pipeline.h"
 #include "targets/cpu/bands/choice.h"
-#include "targets/cpu/conv_method.h"
+#include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/source/source.h"
 

@@ -1,6 +1,6 @@
 #include "kiln/passes/passes.h"
+#include "pipeline/caller_source.h"
 #include "runtime/k210/kmodel_v3.h"
-#include "targets/k210/caller_source.h"
 #include "targets/k210/cpu.h"
 #include "targets/k210/writer.h"
 
@@ -36,9 +36,9 @@ KILN_REGISTER(Target{
     .quantization = QuantizationScheme{.activations = DType::kUInt8,
                                        .has_16_bit_weights = true,
                                        .accumulator_bits = 36},
-    .formats = {{kEitherVersion, ".kmodel", WriteKmodel, WriteCallerSource},
-                {v3::kFormatName, ".kmodel", WriteKmodel, WriteCallerSource},
-                {v4::kFormatName, ".kmodel", WriteKmodel, WriteCallerSource}},
+    .formats = {{kEitherVersion, ".kmodel", WriteKmodel, pipeline::WriteCallerSource},
+                {v3::kFormatName, ".kmodel", WriteKmodel, pipeline::WriteCallerSource},
+                {v4::kFormatName, ".kmodel", WriteKmodel, pipeline::WriteCallerSource}},
     .options = {{"firmware", "NAME",
                  "What a kmodel is for: sdk (the default), maixpy, maixpy-minimum, canmv, early-v4 or sdk-0.5.6"},
                 {"ram-budget", "SIZE",

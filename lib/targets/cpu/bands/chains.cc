@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "kernels/common/packing.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
 #include "schedule/problem.h"
+#include "targets/cpu/cpu.h"
 
 namespace kiln::cpu {
 namespace {
@@ -117,10 +119,9 @@ RowLayer Chains::CutFor(int link, int pixels) const {
   const int granule = cut.rows.granule;
   const int64_t rows = cut.width > 0 ? CeilDiv(pixels, cut.width) : 1;
   cut.rows.band_rows = Narrow(RoundUp(std::min<int64_t>(rows, cut.rows.y.output), granule));
-  if (cut.conv && IsWinograd(*cut.conv)) {
-    cut.conv->winograd_tiles = std::clamp(pixels / (granule * granule), 1, kernels::kWinogradTiles);
-    cut.call.arguments = ToBytes(*cut.conv);
-  }
+  kernels::ConvParams* conv = cut.kernels.empty() ? nullptr : cut.kernels[0].conv();
+  if (conv != nullptr && IsWinograd(*conv))
+    conv->winograd_tiles = std::clamp(pixels / (granule * granule), 1, kernels::kWinogradTiles);
   return cut;
 }
 
@@ -132,26 +133,26 @@ std::vector<BandLayer> Chains::LayersOf(const Chain& chain) const {
     for (int i = 0; i < layer.operand_count; ++i) {
       const int source = links_[link].sources[i] - chain.first;
       if (source < 0) continue;
-      layer.operands[i].is_rolling = 1;
+      layer.operands[i].is_rolling = true;
       layer.operands[i].source = source;
     }
   }
   for (int link = chain.last; link > chain.first; --link) {
     const BandLayer& layer = layers[link - chain.first];
-    if (Continues(link) && layer.operands[0].is_rolling != 0) layers[layer.operands[0].source].home = layer.home;
+    if (Continues(link) && layer.operands[0].is_rolling) layers[layer.operands[0].source].home = layer.home;
   }
   return layers;
 }
 
 int64_t Chains::PlaceBuffers(const Chain& chain, std::vector<BandLayer>& layers, bool for_threads) const {
   const int height = layers.back().y.output;
-  const int granule = std::ranges::max(layers, {}, &BandLayer::granule).granule;
+  const int granule = GranuleOf(layers);
   for (int row = 0; row < (for_threads ? height : 1); row += granule) Widen(layers, {row, height});
   layers.back().capacity = 0;
 
   int64_t bytes = 0;
   for (int link = chain.first; link <= chain.last; ++link) {
-    if (const auto conv = CutFor(link, chain.pixels).conv) bytes = std::max(bytes, ScratchBytes(*conv));
+    bytes = std::max(bytes, CutFor(link, chain.pixels).ScratchBytes());
   }
   for (BandLayer& layer : layers) {
     if (layer.capacity == 0) continue;
@@ -167,9 +168,8 @@ int64_t Chains::Bytes(const Chain& chain) const {
     return BytesAround(chain.first, chain.last) + PlaceBuffers(chain, layers, false);
   }
   const Link& link = links_[chain.first];
-  if (!link.cut || !link.cut->conv) return link.use.during;
-  return link.use.during - link.scheduled->layer.scratch_bytes +
-         ScratchBytes(CutFor(chain.first, chain.pixels).conv.value_or(kernels::ConvParams{}));
+  if (!link.cut) return link.use.during;
+  return link.use.during - link.scheduled->layer.scratch_bytes + CutFor(chain.first, chain.pixels).ScratchBytes();
 }
 
 double Chains::Cycles(const Chain& chain) const {
@@ -192,17 +192,14 @@ double Chains::Cycles(const Chain& chain) const {
 ScheduledLayer Chains::Merge(const Chain& chain) const {
   ScheduledLayer merged = *links_[chain.last].scheduled;
   if (chain.first == chain.last) {
-    if (!links_[chain.first].cut) return merged;
-    if (const auto conv = CutFor(chain.first, chain.pixels).conv) {
-      merged.layer.arguments = ToBytes(*conv);
-      merged.layer.scratch_bytes = ScratchBytes(*conv);
-    }
+    const std::optional<RowLayer>& whole = links_[chain.first].cut;
+    if (whole && whole->width > 0) SetKernels(merged.layer, CutFor(chain.first, chain.pixels).kernels);
     return merged;
   }
 
-  BandStep step{LayersOf(chain)};
-  Layer& layer = merged.layer = {.kernel = std::string(BandStep::kKernel)};
-  layer.scratch_bytes = PlaceBuffers(chain, step.layers, true);
+  std::vector<BandLayer> layers = LayersOf(chain);
+  const auto command = std::make_shared<KernelCommand>();
+  Layer& layer = merged.layer = {.command = command, .scratch_bytes = PlaceBuffers(chain, layers, true)};
   StepInfo& info = merged.info;
   info.op = "bands";
   info.input_shapes = links_[chain.first].scheduled->info.input_shapes;
@@ -216,10 +213,10 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
   }
   for (int link = chain.first; link <= chain.last; ++link) {
     const ScheduledLayer& part = *links_[link].scheduled;
-    step.calls.push_back(CutFor(link, chain.pixels).call);
+    command->bands.push_back({layers[link - chain.first], CutFor(link, chain.pixels).kernels});
     for (size_t i = 0; i < part.layer.inputs.size(); ++i) {
-      BandOperand& operand = step.layers[link - chain.first].operands[i];
-      if (operand.is_rolling != 0) continue;
+      BandOperand& operand = command->bands.back().rows.operands[i];
+      if (operand.is_rolling) continue;
       operand.source = i == 0 && Continues(link) ? 0 : Narrow(std::ssize(layer.inputs));
       layer.inputs.resize(std::max<size_t>(layer.inputs.size(), operand.source + 1));
       const Value* variable = VariableOf(part.layer.inputs[i]);
@@ -230,7 +227,7 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
     names.push_back(Formatted("%s %s", part.info.op, Quoted(part.info.name)));
   }
   info.notes.push_back("in bands of rows: " + Join(names, ", "));
-  layer.arguments = step.Write();
+  layer.kernel = command->name();
   return merged;
 }
 

@@ -4,26 +4,21 @@
 #include <vector>
 
 #include "kiln/ir/schedule.h"
-#include "runtime/cpu/band_step.h"
+#include "runtime/cpu/command.h"
 
 namespace kiln::cpu {
 
 /// A layer restated so that it can compute any of its rows alone. Its place among other layers is not filled in.
-struct RowLayer {
-  kernels::BandLayer rows;
-  BandStep::Call call;
-  /// Present for a convolution.
-  std::optional<kernels::ConvParams> conv;
-  /// For any other kernel, of one row.
-  double row_cycles = 0;
+struct RowLayer : BandedKernels {
   /// The pixels of a row, or 0 if only whole rows are known.
   int width = 0;
 
   /// Of one call that computes this many rows.
   double Cycles(int count) const;
+  int64_t ScratchBytes() const { return kernels.empty() ? 0 : kernels[0].ScratchBytes(); }
 };
 
-/// Absent if the layer's kernel cannot be cut into `height` rows. A window knows its own height.
+/// Absent if the layer's kernels cannot be cut into `height` rows. A window knows its own height.
 std::optional<RowLayer> AsRows(const ScheduledLayer& scheduled, int64_t height);
 
 }  // namespace kiln::cpu

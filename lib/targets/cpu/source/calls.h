@@ -1,20 +1,16 @@
-// Turns steps into calls of the kernels: the same calls that lib/runtime/cpu binds.
+// Turns steps into calls of their kernels.
 #pragma once
 
 #include <string>
 
 #include "kiln/base/plan.h"
+#include "source/kernel_text.h"
 
 namespace kiln::cpu {
 
-struct StepCode {
-  /// A function for each step, and `bool RunSteps(Memory)`, which calls them in order.
-  std::string text;
-  /// The initialiser of kForms.
-  std::string forms;
-};
-
-StatusOr<StepCode> WriteSteps(const Plan& plan);
+/// Gives a function for each step, and `bool RunSteps(Memory)`, which calls them in order. The files that those need
+/// are added to `kernels`.
+StatusOr<std::string> WriteSteps(const Plan& plan, KernelText& kernels);
 
 /// Where a buffer is, as an expression on the Memory `m` that converts to any pointer.
 std::string AddressOf(const Buffer& buffer);

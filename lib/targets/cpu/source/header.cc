@@ -1,6 +1,5 @@
 // Writes a model's header, which serves both C and C++. Text from the model never passes through Interface::Named.
-#include "base/source_text.h"
-#include "targets/cpu/source/initializer.h"
+#include "source/literals.h"
 #include "targets/cpu/source/interface.h"
 
 namespace kiln::cpu {
@@ -91,15 +90,15 @@ std::string Constants(const Port& port) {
   const auto add = [&](std::string_view kind, std::string_view suffix, const std::string& value) {
     text += Formatted("  static constexpr %s k%s%s = %s;\n", kind, port.stem, suffix, value);
   };
-  add("size_t", "Count", Initializer(type.element_count()));
-  if (type.rank() > 0) add("int32_t", "Shape[]", Initializer(type.shape));
+  add("size_t", "Count", std::to_string(type.element_count()));
+  if (type.rank() > 0) add("int32_t", "Shape[]", ListLiteral(type.shape));
   if (port.info.layout != Layout::kNone) add("char", "Layout[]", StringLiteral(Name(port.info.layout)));
   if (const auto& quantization = type.quantization; quantization && quantization->per_axis()) {
-    add("float", "Scales[]", Initializer(quantization->scales));
-    add("int32_t", "ZeroPoints[]", Initializer(quantization->zero_points));
+    add("float", "Scales[]", ListLiteral(quantization->scales));
+    add("int32_t", "ZeroPoints[]", ListLiteral(quantization->zero_points));
   } else if (quantization) {
-    add("float", "Scale", Initializer(quantization->scale()));
-    add("int32_t", "ZeroPoint", Initializer(quantization->zero_point()));
+    add("float", "Scale", FloatLiteral(quantization->scale()));
+    add("int32_t", "ZeroPoint", std::to_string(quantization->zero_point()));
   }
   return text;
 }
@@ -153,8 +152,8 @@ std::string WriteHeader(const Interface& interface, const NetInfo& info) {
 
 std::string DefaultOf(const Port& input) {
   const Tensor values = input.info.default_value.value_or(Tensor());
-  return input.info.type.dtype == DType::kFloat32 ? Initializer(values.values<float>())
-                                                  : Initializer(values.values<int32_t>());
+  return input.info.type.dtype == DType::kFloat32 ? ListLiteral(values.values<float>())
+                                                  : ListLiteral(values.values<int32_t>());
 }
 
 }  // namespace kiln::cpu

@@ -7,7 +7,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
-#include "base/source_text.h"
+#include "source/literals.h"
 #include "targets/cpu/source/source.h"
 
 namespace kiln::cpu {
@@ -26,12 +26,6 @@ std::vector<std::string> Words(std::string_view name) {
   }
   std::erase(words, "");
   return words;
-}
-
-std::string CamelCase(std::string_view name) {
-  std::string text;
-  for (const std::string& word : Words(name)) text += absl::ascii_toupper(word[0]) + word.substr(1);
-  return text;
 }
 
 std::string PrefixFor(std::string_view file) {
@@ -59,6 +53,12 @@ std::vector<Port> PortsOf(const std::vector<TensorInfo>& tensors, const std::vec
 }
 
 }  // namespace
+
+std::string CamelCase(std::string_view name) {
+  std::string text;
+  for (const std::string& word : Words(name)) text += absl::ascii_toupper(word[0]) + word.substr(1);
+  return text;
+}
 
 std::string_view Port::element() const {
   switch (info.type.dtype) {

@@ -34,6 +34,9 @@ struct Interface {
   int64_t tensor_bytes, arena_bytes;
 };
 
+/// "layer_norm" as "LayerNorm", with only its ASCII letters and digits.
+std::string CamelCase(std::string_view name);
+
 /// What the caller has to know of a tensor, for a comment.
 std::string Summary(const TensorInfo& tensor);
 

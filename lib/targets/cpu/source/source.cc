@@ -4,15 +4,16 @@
 #include <array>
 #include <map>
 
-#include "base/source_text.h"
-#include "kernels/parameter_file.h"
+#include <absl/strings/str_replace.h>
+
+#include "kernels/common/parameter_file.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
 #include "runtime/cpu/winograd_weights.h"
+#include "source/literals.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/source/calls.h"
 #include "targets/cpu/source/interface.h"
-#include "targets/cpu/source/kernel_text.h"
 
 namespace kiln::cpu {
 namespace {
@@ -72,35 +73,56 @@ int $net_load(const void* file, size_t size, void* arena) {
 }
 )";
 
-// Source has no loading, and no memory to load into, so it holds Winograd's weights in place of the plain ones.
-void StoreDerivedConstants(Plan& plan) {
-  Bytes derived;
-  TransformWinogradWeights(StepsOn(plan, kCpu.name), plan.constants, derived);
-  if (derived.empty()) return;
+// Source has no loading, and no memory to load into, so it holds Winograd's filters in place of the plain ones.
+void StoreTransformedFilters(Plan& plan) {
   Bytes stored;
-  std::map<std::array<int64_t, 3>, int64_t> offsets;
-  const auto store = [&](Buffer& buffer) {
-    if (buffer.space >= 0) return;
-    const auto [entry, is_new] =
-        offsets.try_emplace({buffer.space, buffer.offset, buffer.bytes}, RoundUp(std::ssize(stored), kAlignment));
-    if (is_new) {
-      PadTo(stored, kAlignment);
-      const ByteView source = buffer.space == Buffer::kDerived ? derived : plan.constants;
-      AppendBytes(stored, source.subspan(buffer.offset, buffer.bytes));
-    }
-    buffer = {Buffer::kConstants, entry->second, buffer.bytes};
+  std::map<FilterKey, Buffer> places;
+  const auto store = [&](const FilterKey& key, const auto& make) {
+    const auto [place, is_new] = places.try_emplace(key);
+    if (!is_new) return place->second;
+    PadTo(stored, kAlignment);
+    const int64_t offset = std::ssize(stored);
+    AppendBytes(stored, make());
+    return place->second = {Buffer::kConstants, offset, std::ssize(stored) - offset};
   };
-  for (Step& step : plan.steps) std::ranges::for_each(step.inputs, store);
-  std::ranges::for_each(plan.outputs, store);
+  const auto keep = [&](Buffer& buffer) {
+    if (buffer.space != Buffer::kConstants) return;
+    buffer = store({buffer.offset, 0, buffer.bytes},
+                   [&] { return ByteView(plan.constants).subspan(buffer.offset, buffer.bytes); });
+  };
+  for (Step& step : plan.steps) {
+    std::vector<bool> is_transformed(step.inputs.size());
+    if (const auto* original = dynamic_cast<const KernelCommand*>(step.command.get())) {
+      const auto command = std::make_shared<KernelCommand>(*original);
+      ForEachWithPlainFilters(*command, step, [&](kernels::Kernel& kernel, int input) {
+        kernels::ConvParams& params = *kernel.conv();
+        Buffer& filters = step.inputs[input];
+        filters =
+            store(KeyOf(params, filters), [&] { return TransformFilters(params, &plan.constants[filters.offset]); });
+        params.has_plain_filters = false;
+        is_transformed[input] = true;
+      });
+      step.command = command;
+    }
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (!is_transformed[i]) keep(step.inputs[i]);
+    }
+  }
+  std::ranges::for_each(plan.outputs, keep);
   plan.constants = std::move(stored);
+}
+
+// Each model has its own copy of the kernels, with its own forms, so they must not be linked together.
+std::string InModelNamespace(const std::string& text) {
+  return absl::StrReplaceAll(text, {{"namespace kiln::kernels {", "namespace {\nnamespace kiln_model {"},
+                                    {"}  // namespace kiln::kernels", "}  // namespace kiln_model\n}  // namespace"}});
 }
 
 // Weights that suit one list of steps suit no other, so both count.
 uint64_t ModelHash(const Plan& plan) {
   Bytes all = plan.constants;
   for (const Step& step : plan.steps) {
-    AppendBytes(all, AsBytes(step.kernel));
-    AppendBytes(all, step.arguments);
+    AppendBytes(all, step.command->Encode());
     for (const Buffer& input : step.inputs) Append(all, input.offset);
   }
   return kernels::HashBytes(all.data(), all.size()) | 1;  // An arena of zeros holds no weights.
@@ -194,16 +216,19 @@ StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
   if (Printable(settings.name) != settings.name || settings.name.find_first_of("\"\\?") != std::string::npos) {
     return BadUsage("%s cannot stand in an #include; give the output a plainer name", Quoted(settings.name + ".h"));
   }
-  StoreDerivedConstants(plan);
+  StoreTransformedFilters(plan);
   const Interface interface(plan, settings);
-  KILN_ASSIGN_OR_RETURN(const StepCode steps, WriteSteps(plan));
-  const std::string model = steps.text + std::string(kHelpers) + WeightAccess(plan, interface) + RunFunction(interface);
+  KernelText kernels;
+  kernels.Include("common/standalone.h");
+  if (interface.has_external_weights) kernels.Include("common/parameter_file.h");
+  KILN_ASSIGN_OR_RETURN(const std::string steps, WriteSteps(plan, kernels));
   Bytes text;
   for (const std::string& part :
        {"// A neural network, compiled by Kiln: its kernels, then its steps, its entry points and its weights.\n\n" +
-            std::string(KernelPreamble()),
-        Formatted("\n#include \"%s.h\"\n\nnamespace {\nnamespace kiln_model {\n\n", settings.name),
-        KernelsFor(model, steps.forms), model + "\n}  // namespace kiln_model\n}  // namespace\n\n",
+            InModelNamespace(kernels.text()),
+        Formatted("#include \"%s.h\"\n\nnamespace {\nnamespace kiln_model {\n\n", settings.name),
+        steps + std::string(kHelpers) + WeightAccess(plan, interface) + RunFunction(interface) +
+            "\n}  // namespace kiln_model\n}  // namespace\n\n",
         EntryPoints(interface)}) {
     AppendBytes(text, AsBytes(part));
   }

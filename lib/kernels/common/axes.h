@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/definition.h"
+
+namespace kiln::kernels {
+
+/// A tensor seen as three axes, of which a kernel works along the middle one.
+struct Axes {
+  int32_t outer, size, inner;
+  KILN_FIELDS(outer, size, inner)
+
+  bool IsSound() const { return AtLeast(1, outer, size, inner); }
+  double Count() const { return 1.0 * outer * size * inner; }
+  /// The same once the middle axis has another size.
+  double CountWith(int32_t new_size) const { return 1.0 * outer * new_size * inner; }
+};
+
+}  // namespace kiln::kernels

@@ -1,0 +1,81 @@
+// How a product of pixels and output channels is cut into blocks whose sums stay in registers.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/common/packing.h"
+#include "kernels/common/vector.h"
+
+namespace kiln::kernels {
+
+/// Where vector `v` of a block lies, from the block's start, if a panel's channels are `width` apart.
+template <class W>
+constexpr std::ptrdiff_t VectorOffset(int v, std::ptrdiff_t panel_size, int width = 1) {
+  return v * W::kLanes / kPanelWidth * panel_size + v * W::kLanes % kPanelWidth * width;
+}
+
+/// Covers `pixels` by `channels` with calls of kernel.Run<W, kRows, kVectors>(pixels, channel, last). That takes kRows
+/// pixels at a time, of which the last group may be short, and kVectors vectors of type W, of which `last` covers the
+/// last. A block's weights serve all the pixels while they are in the first-level cache.
+template <class V, int kMaxRows, int kMaxVectors>
+struct Blocks {
+  template <class Kernel>
+  static void Cover(const Kernel& kernel, int pixels, Interval channels) {
+    // A lone pixel takes more channels at a time, to keep enough independent sums in flight.
+    constexpr int kWide = V::kLanes == kPanelWidth ? 4 : 8;
+    for (; pixels == 1 && channels.size() >= kWide * V::kLanes; channels.begin += kWide * V::kLanes) {
+      kernel.template Run<V, 1, kWide>({0, 1}, channels.begin, {V::kLanes});
+    }
+    using Half = typename V::Half;
+    if constexpr (Half::kLanes < V::kLanes) {
+      if (const int rest = channels.size() % V::kLanes; rest > 0 && rest <= Half::kLanes) {
+        channels.end -= rest;
+        CoverPixels<Half, 1>(kernel, pixels, channels.end, rest);
+      }
+    }
+    while (channels.size() > 0) {
+      int vectors = (channels.size() + V::kLanes - 1) / V::kLanes;
+      vectors = kMaxVectors == 3 && vectors == 4 ? 2 : Least(vectors, kMaxVectors);  // One alone waits for its loads.
+      const int width = Least(vectors * V::kLanes, channels.size());
+      CoverVectors<kMaxVectors>(kernel, pixels, channels.begin, width);
+      channels.begin += width;
+    }
+  }
+
+ private:
+  template <int kVectors, class Kernel>
+  static void CoverVectors(const Kernel& kernel, int pixels, int channel, int width) {
+    if constexpr (kVectors > 1) {
+      if (width <= (kVectors - 1) * V::kLanes) return CoverVectors<kVectors - 1>(kernel, pixels, channel, width);
+    }
+    CoverPixels<V, kVectors>(kernel, pixels, channel, width - (kVectors - 1) * V::kLanes);
+  }
+
+  template <class W, int kVectors, class Kernel>
+  static void CoverPixels(const Kernel& kernel, int pixels, int channel, int last) {
+    constexpr int kHalfRows = kMaxRows / 2;
+    const int rest = pixels % kMaxRows;
+    const int tall_end = rest > kHalfRows + 1 ? pixels : pixels - rest;
+    const int short_end = pixels - tall_end > 1 ? Least(tall_end + kHalfRows, pixels) : tall_end;
+    if (tall_end > 0) kernel.template Run<W, kMaxRows, kVectors>({0, tall_end}, channel, {last});
+    if (short_end > tall_end) kernel.template Run<W, kHalfRows, kVectors>({tall_end, short_end}, channel, {last});
+    if (pixels > short_end) kernel.template Run<W, 1, kVectors>({short_end, pixels}, channel, {last});
+  }
+};
+
+/// The innermost loop of every float product: `depth` steps, each `step` further in the pixels and one row further in
+/// the panels. It leaves `at` and `weights` after the last.
+template <class W, int kRows, int kVectors>
+void Accumulate(W (&sums)[kRows][kVectors], const float* const (&pixels)[kRows], std::ptrdiff_t& at,
+                std::ptrdiff_t step, const float*& weights, std::ptrdiff_t panel_size, std::ptrdiff_t depth) {
+  const float* const end = weights + depth * kPanelWidth;
+  do {
+    ForEachSum(sums, [&](W& sum, int r, int v) {
+      sum = W::MulAdd(W::Splat(pixels[r][at]), W::Load(weights + VectorOffset<W>(v, panel_size)), sum);
+    });
+    at += step;
+    weights += kPanelWidth;
+  } while (weights != end);
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,214 @@
+// From a block of sums in registers to the output. Every convolution kernel ends here.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/common/functions.h"
+#include "kernels/common/packing.h"
+#include "kernels/common/vector.h"
+
+namespace kiln::kernels {
+
+/// Stands for a list of pixel numbers that follow each other.
+template <class V>
+struct ConsecutivePixels {
+  int first;
+  int operator[](int index) const { return first + index; }
+};
+
+/// T is float or uint8_t. Float sums arrive with their bias, and quantised ones as the bare integers.
+template <class V, class T>
+class Finisher {
+ public:
+  static constexpr bool kQuantized = sizeof(T) == 1;
+
+  Finisher(const ConvParams& params, const ConvOperands& operands, std::ptrdiff_t group)
+      : epilogue_(params.epilogue),
+        bytes_(params.bytes),
+        table_(static_cast<const float*>(operands.constants) + group * PadTo(params.group_outputs, kPanelWidth)),
+        columns_(TableColumns(params)),
+        first_channel_(group * params.group_outputs),
+        output_(static_cast<T*>(operands.output) + first_channel_),
+        output_channels_(params.output_channels),
+        residual_(epilogue_.residual_channels > 0 ? static_cast<const T*>(operands.residual) : nullptr),
+        is_general_(NeedsGeneralEpilogue(params)) {}
+
+  const float* Row(int row) const { return table_ + row * columns_; }
+
+  /// The first `rows` of the sums belong to `pixels`, counted from the region's start, and to the group's channels from
+  /// `channel` on. `last` covers the last vector of a row.
+  template <class W, int kRows, int kVectors, class Pixels, class Lanes>
+  void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, std::ptrdiff_t channel, Lanes last) const {
+    Unrolled<kVectors>([&](int v) {
+      const auto bound = Bounder<W>(channel + v * W::kLanes);
+      Unrolled<kRows>([&](int r) { sums[r][v] = bound(sums[r][v]); });
+    });
+    if (kForms.general_epilogue && is_general_) {
+      alignas(64) float values[kRows * kVectors * W::kLanes];
+      int32_t list[kRows];
+      ForEachSum(sums, [&](W& sum, int r, int v) {
+        sum.Store(values + (v * kRows + r) * W::kLanes);
+        if (v == 0) list[r] = pixels[r];
+      });
+      for (int v = 0; v < kVectors; ++v) {
+        StoreInGeneral<W>(values + v * kRows * W::kLanes, list, Least(rows, kRows), channel + v * W::kLanes,
+                          {v == kVectors - 1 ? last.count : W::kLanes});
+      }
+      return;
+    }
+    if constexpr (!kQuantized) {
+      if (residual_ != nullptr) {
+        ForEachSum(sums, [&, clamp = Clamper<W>(epilogue_.residual_clamp)](W& sum, int r, int v) {
+          if (r < rows) sum = clamp(sum + LoadResidual<W>(pixels[r], channel + v * W::kLanes));
+        });
+      }
+    }
+    // Copies, since as far as the compiler knows a store could change any member.
+    T* const output = output_ + channel;
+    const std::ptrdiff_t stride = output_channels_;
+    const auto zero = W::Ints::Splat(bytes_.result_zero);
+    T* row = nullptr;
+    ForEachSum(sums, [&](W& sum, int r, int v) {
+      if (r >= rows) return;
+      if (v == 0) row = output + pixels[r] * stride;
+      v == kVectors - 1 ? last.Store(row + v * W::kLanes, Stored(sum, zero))
+                        : AllLanes<W>().Store(row + v * W::kLanes, Stored(sum, zero));
+    });
+  }
+
+  /// The same for one vector of channels over whole rows, which start at `first_pixel`. It calls
+  /// produce(rows, columns, sink) to cover them, which must pass each pixel's sums in turn to what sink.Open() gives.
+  template <class W, class Lanes, class Produce>
+  void Stream(Interval rows, int width, int first_pixel, std::ptrdiff_t channel, Lanes lanes,
+              const Produce& produce) const {
+    if (!kForms.general_depthwise_epilogue || !is_general_) {
+      T* const first = output_ + first_pixel * output_channels_ + channel;
+      return produce(rows, {0, width}, Sink<W, Lanes>{this, channel, lanes, first, nullptr});
+    }
+    constexpr int kMostPixels = 32;
+    alignas(64) float values[kMostPixels * W::kLanes];
+    int32_t pixels[kMostPixels];
+    const int most_rows = Most(1, kMostPixels / width);
+    for (Interval some = {rows.begin, 0}; some.begin < rows.end; some.begin = some.end) {
+      some.end = Least(some.begin + most_rows, rows.end);
+      for (int column = 0; column < width; column += kMostPixels) {
+        const Interval columns = {column, Least(column + kMostPixels, width)};
+        produce(some, columns, Sink<W, Lanes>{this, channel, lanes, nullptr, values});
+        const int count = some.size() * columns.size();
+        for (int i = 0; i < count; ++i) pixels[i] = first_pixel++;
+        StoreInGeneral<W>(values, pixels, count, channel, {lanes.count});
+      }
+    }
+  }
+
+ private:
+  // The function that takes a vector of sums as far as their first clamp.
+  template <class W>
+  auto Bounder([[maybe_unused]] std::ptrdiff_t channel) const {
+    if constexpr (kQuantized) {
+      const auto load = [&](int row) { return W::Load(Row(row) + channel); };
+      return [multiplier = load(kMultiplier), bias = load(kBias), low = load(kLow), high = load(kHigh)](W sum) {
+        return W::Min(W::Max(sum * multiplier + bias, low), high);
+      };
+    } else {
+      return Clamper<W>(epilogue_.clamp);
+    }
+  }
+
+  // Sums go to the output or, before the general epilogue, to `values`. One type for both halves the number of
+  // depthwise loops. It is opened inside the kernel's loop function, so that what it needs stays in registers there.
+  template <class W, class Lanes>
+  struct Sink {
+    const Finisher* finisher;
+    std::ptrdiff_t channel;
+    Lanes lanes;
+    T* output;
+    float* values;
+
+    bool Buffers() const { return kForms.general_depthwise_epilogue && values != nullptr; }
+
+    auto Open() const {
+      return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
+              buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
+              stride = Buffers() ? std::ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
+                                 : finisher->output_channels_](W sum) mutable {
+        const W bounded = bound(sum);
+        if (buffers) {
+          bounded.Store(reinterpret_cast<float*>(to));
+        } else {
+          some.Store(to, Stored(bounded, zero));
+        }
+        to += stride;
+      };
+    }
+  };
+
+  template <class W>
+  static auto Stored(W value, [[maybe_unused]] typename W::Ints zero_point) {
+    if constexpr (kQuantized) {
+      return W::Round(value) + zero_point;
+    } else {
+      return value;
+    }
+  }
+
+  template <class W>
+  auto LoadResidual(std::ptrdiff_t pixel, std::ptrdiff_t channel) const {
+    const std::ptrdiff_t channels = epilogue_.residual_channels;
+    const std::ptrdiff_t first = Least(first_channel_ + channel, channels);
+    const FirstLanes<W> lanes{static_cast<int>(Least<std::ptrdiff_t>(channels - first, W::kLanes))};
+    return lanes.Load(residual_ + pixel * channels + first);
+  }
+
+  // One vector of channels for each pixel. It is out of line, so that its many forms are not repeated for each block.
+  template <class W>
+  [[gnu::noinline, gnu::flatten]] void StoreInGeneral(const float* values, const int32_t* pixels, int rows,
+                                                      std::ptrdiff_t channel, FirstLanes<W> lanes) const {
+    const Finisher self = *this;
+    const auto load = [&](int row) { return W::Load(Row((kQuantized ? kQuantizedRows : 1) + row) + channel); };
+    const bool rescales = epilogue_.rescales;
+    const W scale = rescales ? load(kScale) : W::Splat(1);
+    const W shift = rescales ? load(kShift) : W::Splat(0);
+    const auto finish = [&](const auto& activate) {
+      for (int r = 0; r < rows; ++r) {
+        W y = activate(W::Load(values + r * W::kLanes));
+        if (rescales) y = y * scale + shift;
+        lanes.Store(self.output_ + pixels[r] * self.output_channels_ + channel,
+                    self.WithResidual(y, pixels[r], channel));
+      }
+    };
+    if (IsActivation(epilogue_.activation))
+      return Functions<W, kQuantized>::WithActivation(epilogue_.activation, finish);
+    if (!epilogue_.has_slopes) return finish([](W x) { return x; });
+    finish([slope = load(kSlope)](W x) { return W::IfNegative(x, x * slope, x); });
+  }
+
+  template <class W>
+  auto WithResidual(W y, std::ptrdiff_t pixel, std::ptrdiff_t channel) const {
+    const Clamper<W> clamp(epilogue_.residual_clamp);
+    if constexpr (kQuantized) {
+      using Ints = typename W::Ints;
+      const auto zero = static_cast<float>(bytes_.result_zero);
+      const Ints result = W::Round(W::Min(W::Max(y, W::Splat(-zero)), W::Splat(UINT8_MAX - zero)));
+      if (residual_ == nullptr) return result + Ints::Splat(bytes_.result_zero);
+      const W residual = (LoadResidual<W>(pixel, channel) - Ints::Splat(bytes_.residual_zero)).ToFloats();
+      const W sum = result.ToFloats() * W::Splat(bytes_.result_factor) + residual * W::Splat(bytes_.residual_factor);
+      return W::Round(clamp(sum)) + Ints::Splat(bytes_.output_zero);
+    } else {
+      return residual_ == nullptr ? y : clamp(y + LoadResidual<W>(pixel, channel));
+    }
+  }
+
+  Epilogue epilogue_;
+  FloatRequantization bytes_;
+  const float* table_;
+  std::ptrdiff_t columns_;
+  std::ptrdiff_t first_channel_;
+  T* output_;
+  std::ptrdiff_t output_channels_;
+  const T* residual_;
+  bool is_general_;
+};
+
+}  // namespace kiln::kernels

@@ -1,0 +1,85 @@
+// Strided walks over two sources and a destination.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/common/definition.h"
+
+namespace kiln::kernels {
+
+inline constexpr int kMaxLoops = 8;
+
+/// Nested loops, innermost first.
+struct Loops {
+  enum Operand : uint8_t { kA, kB, kOut, kOperands };
+  int32_t size[kMaxLoops] = {1, 1, 1, 1, 1, 1, 1, 1};
+  int32_t stride[kOperands][kMaxLoops] = {};
+  int32_t first[kOperands] = {};
+  KILN_FIELDS(size, stride, first)
+
+  // These count in doubles, which cannot overflow and are exact at any size that fits a buffer.
+
+  double Iterations() const {
+    double count = 1;
+    for (const int32_t length : size) count *= length;
+    return count;
+  }
+
+  /// The elements from an operand's start up to the last that the loops touch.
+  double Extent(Operand operand) const { return Farthest(operand, 1) + 1; }
+
+  /// `dense` has an element for each iteration, which keeps a step's time in proportion to its buffers.
+  bool IsSound(Operand dense = kOut) const {
+    for (const int32_t length : size) {
+      if (length < 1) return false;
+    }
+    return AtLeast(0, Farthest(kA, -1), Farthest(kB, -1), Farthest(kOut, -1)) && Iterations() <= Extent(dense);
+  }
+
+  /// As a kernel's Operands.
+  template <class List>
+  void ListOperands(List& list, int source_bytes, int result_bytes) const {
+    list.Input("a", source_bytes, Extent(kA));
+    list.Input("b", source_bytes, Extent(kB));
+    list.Output("output", result_bytes, Extent(kOut));
+  }
+
+  double Farthest(Operand operand, double direction) const {
+    double offset = first[operand];
+    for (int loop = 0; loop < kMaxLoops; ++loop) {
+      if (direction * stride[operand][loop] > 0) offset += (size[loop] - 1.0) * stride[operand][loop];
+    }
+    return offset;
+  }
+};
+
+/// Calls body(a, b, out) with the operands' offsets, for each index of the loops from `first_loop` outwards.
+template <class V, class Body>
+void ForEachOuterIndex(const Loops& loops, int first_loop, const Body& body) {
+  int32_t index[kMaxLoops] = {};
+  std::ptrdiff_t at[Loops::kOperands] = {loops.first[0], loops.first[1], loops.first[2]};
+  for (int loop = first_loop; loop < kMaxLoops;) {
+    body(at[Loops::kA], at[Loops::kB], at[Loops::kOut]);
+    for (loop = first_loop; loop < kMaxLoops; ++loop) {
+      const bool wraps = ++index[loop] == loops.size[loop];
+      const std::ptrdiff_t steps = wraps ? 1 - loops.size[loop] : 1;
+      for (int operand = 0; operand < Loops::kOperands; ++operand) at[operand] += steps * loops.stride[operand][loop];
+      if (!wraps) break;
+      index[loop] = 0;
+    }
+  }
+}
+
+/// The same for each run of the innermost loop. Runs are often short, so the loop around them stays in registers.
+template <class V, class Body>
+void ForEachRun(const Loops& loops, const Body& body) {
+  const std::ptrdiff_t a_step = loops.stride[Loops::kA][1];
+  const std::ptrdiff_t b_step = loops.stride[Loops::kB][1];
+  const std::ptrdiff_t out_step = loops.stride[Loops::kOut][1];
+  ForEachOuterIndex<V>(loops, 2, [&](std::ptrdiff_t a, std::ptrdiff_t b, std::ptrdiff_t out) {
+    for (int left = loops.size[1]; left > 0; --left, a += a_step, b += b_step, out += out_step) body(a, b, out);
+  });
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,111 @@
+// A convolution's constants and scratch memory, which are the same for every instruction set.
+//
+// Each group's output channels are padded with zeros to a multiple of kPanelWidth. The constants start with a table
+// that has a row of 32-bit numbers for each TableRow in use, and a column for each padded channel. The weights follow,
+// in panels of kPanelWidth channels. A panel holds, for each step along (kernel row, kernel column, input channel):
+//
+//   floats      each channel's weight
+//   quantised   for each four steps, each channel's four int8. Each kernel row is padded with the zero point to a
+//               multiple of four steps
+//   Winograd    as for floats, where the kernel is the transformed one of 4x4 or 6x6
+//
+// A quantised depthwise panel holds, for each three kernel rows, each kernel column and each of `weight_terms`, each
+// channel's three int8 and a zero. The terms add up to the weight less its zero point.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/common/conv_params.h"
+
+namespace kiln::kernels {
+
+inline constexpr int kPanelWidth = 16;
+/// With no more terms than this, a sum of products of two differences of bytes fits an int32.
+inline constexpr int kMaxQuantizedDepth = 33000;
+/// The most tiles that Winograd transforms at a time.
+inline constexpr int kWinogradTiles = 16;
+/// F(4x4, 3x3) evaluates at 0, infinity and plus and minus these. Their powers stay nearer 1 than those of 1 and 2.
+inline constexpr float kWinogradPoints[] = {0.625F, 1.5F};
+
+/// A float layer has the first row and a quantised one all five. kWeightSum is the int32 sum of weight - weight_zero.
+enum TableRow : uint8_t { kBias, kMultiplier, kLow, kHigh, kWeightSum, kQuantizedRows };
+/// These come next, if the epilogue has slopes or rescales.
+enum TailRow : uint8_t { kSlope, kScale, kShift, kTailRows };
+
+static constexpr int RowGranule(const ConvParams& p) {
+  return p.packing == Packing::kWinograd4 ? 4 : p.packing == Packing::kWinograd2 ? 2 : 1;
+}
+static constexpr bool IsWinograd(const ConvParams& p) { return RowGranule(p) > 1; }
+
+static constexpr int64_t TableColumns(const ConvParams& p) { return p.groups * PadTo(p.group_outputs, kPanelWidth); }
+static constexpr int FirstTailRow(const ConvParams& p) { return IsQuantized(p) ? kQuantizedRows : 1; }
+static constexpr int64_t TableSize(const ConvParams& p) {
+  const bool has_tail_rows = p.epilogue.has_slopes || p.epilogue.rescales;
+  return TableColumns(p) * (FirstTailRow(p) + (has_tail_rows ? kTailRows : 0));
+}
+
+/// The weights that a panel holds for each channel.
+static constexpr int64_t PanelSteps(const ConvParams& p) {
+  const int64_t height = IsWinograd(p) ? RowGranule(p) + 2 : p.window.y.size;
+  const int64_t width = IsWinograd(p) ? height : p.window.x.size;
+  if (p.packing != Packing::kDepthwise) return height * PadTo(width * p.group_inputs, IsQuantized(p) ? 4 : 1);
+  return IsQuantized(p) ? PadTo(height, 3) / 3 * width * p.bytes.weight_terms * 4 : height * width;
+}
+static constexpr int64_t ConstantBytes(const ConvParams& p) {
+  return TableSize(p) * 4 + TableColumns(p) * PanelSteps(p) * (IsQuantized(p) ? 1 : 4);
+}
+
+/// Whether a quantised convolution may have to copy windows to scratch memory, to pad them or put them in order.
+static constexpr bool GathersWindows(const ConvParams& p) {
+  const auto is_inside = [](const WindowAxis& axis) {
+    return axis.size == 1 && axis.pad_before == 0 && int64_t{axis.output - 1} * axis.stride < axis.input;
+  };
+  return IsQuantized(p) && p.packing == Packing::kPanels &&
+         !(is_inside(p.window.y) && is_inside(p.window.x) && p.group_inputs % 4 == 0);
+}
+static constexpr int GatheredPixels(const ConvParams& p) {
+  return PanelSteps(p) <= 96 ? kBatchPixels : PanelSteps(p) <= 384 ? 16 : 8;
+}
+
+/// The floats of one transformed tile. The spare line keeps tiles out of each other's cache sets.
+static constexpr int64_t WinogradTileSize(const ConvParams& p, int channels) {
+  return int64_t{RowGranule(p) + 2} * (RowGranule(p) + 2) * PadTo(channels, kPanelWidth) + kPanelWidth;
+}
+
+static constexpr int64_t ScratchBytes(const ConvParams& p) {
+  if (GathersWindows(p)) return GatheredPixels(p) * PanelSteps(p);
+  if (!IsWinograd(p)) return 0;
+  return p.winograd_tiles * (WinogradTileSize(p, p.group_inputs) + WinogradTileSize(p, p.group_outputs)) * 4;
+}
+
+/// Writes float weights as panels. Weight (output, input, tap) lies at the sum of its indices times the strides.
+static inline void PackPanels(const ConvParams& p, const float* weights, std::ptrdiff_t output_stride,
+                              std::ptrdiff_t input_stride, std::ptrdiff_t tap_stride, float* panels) {
+  const std::ptrdiff_t inputs = p.packing == Packing::kDepthwise ? 1 : p.group_inputs;
+  const std::ptrdiff_t taps = PanelSteps(p) / inputs;
+  for (std::ptrdiff_t group = 0; group < p.groups; ++group) {
+    for (int begin = 0; begin < p.group_outputs; begin += kPanelWidth) {
+      const float* filters = weights + (group * p.group_outputs + begin) * output_stride;
+      const int width = p.group_outputs - begin;
+      for (std::ptrdiff_t tap = 0; tap < taps; ++tap) {
+        for (std::ptrdiff_t input = 0; input < inputs; ++input) {
+          const float* row = filters + input * input_stride + tap * tap_stride;
+          for (std::ptrdiff_t o = 0; o < kPanelWidth; ++o) *panels++ = o < width ? row[o * output_stride] : 0;
+        }
+      }
+    }
+  }
+}
+
+/// Writes one number for each output channel as a row of the table. Null stands for zeros.
+template <class T>
+static void PackRow(const ConvParams& p, const T* values, T* row) {
+  for (std::ptrdiff_t group = 0; group < p.groups; ++group) {
+    for (std::ptrdiff_t o = 0; o < PadTo(p.group_outputs, kPanelWidth); ++o) {
+      *row++ = values != nullptr && o < p.group_outputs ? values[group * p.group_outputs + o] : T{};
+    }
+  }
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,75 @@
+// What the kernels for every element type share. They serve indices, masks, shapes and float64, which are small or
+// rare, so they are plain scalar code.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "kernels/common/axes.h"
+#include "kernels/common/codes.h"
+#include "kernels/common/loops.h"
+
+namespace kiln::kernels {
+
+template <class Body>
+void WithType(Element element, const Body& body) {
+  if (element == Element::kFloat32) return body(float{});
+  if (element == Element::kFloat64) return body(double{});
+  if (element == Element::kInt8) return body(int8_t{});
+  if (element == Element::kInt16) return body(int16_t{});
+  if (element == Element::kInt32) return body(int32_t{});
+  if (element == Element::kInt64) return body(int64_t{});
+  body(uint8_t{});
+}
+
+template <class Body>
+void WithIntegerType(Element element, const Body& body) {
+  WithType(element, [&](auto zero) {
+    if constexpr (std::is_integral_v<decltype(zero)>) body(zero);
+  });
+}
+
+template <class Body>
+void ForEachElement(const Loops& loops, const Body& body) {
+  ForEachOuterIndex<void>(loops, 1, [&](std::ptrdiff_t a, std::ptrdiff_t b, std::ptrdiff_t out) {
+    for (std::ptrdiff_t i = 0; i < loops.size[0]; ++i) {
+      body(a + i * loops.stride[Loops::kA][0], b + i * loops.stride[Loops::kB][0],
+           out + i * loops.stride[Loops::kOut][0]);
+    }
+  });
+}
+
+/// Calls body(element, index along the middle axis).
+template <class Body>
+void ForEachElement(const Axes& axes, const Body& body) {
+  std::ptrdiff_t element = 0;
+  for (int outer = 0; outer < axes.outer; ++outer) {
+    for (int index = 0; index < axes.size; ++index) {
+      for (int inner = 0; inner < axes.inner; ++inner) body(element++, index);
+    }
+  }
+}
+
+template <class T>
+T Saturate(double value) {
+  using Limits = std::numeric_limits<T>;
+  if (value >= static_cast<double>(Limits::max())) return Limits::max();
+  if (value <= static_cast<double>(Limits::lowest())) return Limits::lowest();
+  return std::isnan(value) ? T{} : static_cast<T>(value);
+}
+
+/// Wraps on overflow. The divisor is not zero.
+inline int64_t ApplyToIntegers(BinaryOp op, int64_t a, int64_t b) {
+  const auto x = static_cast<uint64_t>(a);
+  const auto y = static_cast<uint64_t>(b);
+  if (op == BinaryOp::kMin) return a < b ? a : b;
+  if (op == BinaryOp::kMax) return a < b ? b : a;
+  if (op == BinaryOp::kRemainder) return b == -1 ? 0 : a % b;
+  if (op == BinaryOp::kDiv) return b == -1 ? static_cast<int64_t>(-x) : a / b;
+  return static_cast<int64_t>(op == BinaryOp::kAdd ? x + y : op == BinaryOp::kSub ? x - y : x * y);
+}
+
+}  // namespace kiln::kernels

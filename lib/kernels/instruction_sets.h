@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "kernels/common/definition.h"
+
+namespace kiln::kernels {
+
+/// Takes a kernel's parameters, and an address for each of its operands. False if it fails.
+using EntryPoint = bool (*)(const void* kernel, void* const* operands, const Region& region);
+struct EntryPoints;
+
+struct InstructionSet {
+  const char* name;
+  const EntryPoints* entry_points;
+};
+
+/// Those that this processor runs, fastest first.
+std::vector<InstructionSet> UsableInstructionSets();
+
+/// That of the first set which has the kernel of this index, or else its scalar code. So a set need have only the
+/// kernels that it runs better than those after it.
+EntryPoint FindEntryPoint(std::span<const InstructionSet> sets, size_t kernel);
+
+}  // namespace kiln::kernels

@@ -1,0 +1,9 @@
+#include "kernels/isa/avx512vnni.h"
+
+#include "kernels/entry_points.h"
+
+namespace kiln::kernels::avx512vnni {
+
+extern constexpr EntryPoints kEntryPoints = Only<Zmm<true>, QuantizedConv, QuantizedDepthwiseConv>();
+
+}  // namespace kiln::kernels::avx512vnni

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/isa/plain_bytes.h"
+
+#undef KILN_VECTOR
+#define KILN_VECTOR Portable
+
+namespace kiln::kernels {
+
+/// Plain C++, in a shape that compilers map onto 128-bit registers where there are any.
+struct Portable : PlainBytes<Portable> {
+  static constexpr int kLanes = 4;
+  static constexpr int kTileRows = 4, kTileVectors = 2;
+  static constexpr int kDotRows = 2, kDotVectors = 2;
+  using Half = Portable;
+  float lane[kLanes];
+
+  template <class Function>
+  static Portable Make(const Function& f) {
+    return {{}, {f(0), f(1), f(2), f(3)}};
+  }
+  template <class To, class From>
+  static To BitCast(From from) {
+    To to;
+    std::memcpy(&to, &from, sizeof(to));
+    return to;
+  }
+
+  struct Ints {
+    static constexpr int kInputOffset = 0;
+    uint32_t lane[kLanes];  // Unsigned, so that they may wrap.
+
+    template <class Function>
+    static Ints Make(const Function& f) {
+      return {{static_cast<uint32_t>(f(0)), static_cast<uint32_t>(f(1)), static_cast<uint32_t>(f(2)),
+               static_cast<uint32_t>(f(3))}};
+    }
+    static Ints Splat(int32_t x) {
+      return Make([&](int) { return x; });
+    }
+    static Ints Load(const void* from) {
+      Ints ints;
+      std::memcpy(ints.lane, from, sizeof(lane));
+      return ints;
+    }
+    static Ints LoadBytes(const uint8_t* from) { return LoadFirstBytes(from, kLanes); }
+    static Ints LoadFirstBytes(const uint8_t* from, int count) {
+      return Make([&](int i) { return i < count ? from[i] : 0; });
+    }
+    void StoreBytes(uint8_t* to) const { StoreFirstBytes(to, kLanes); }
+    void StoreFirstBytes(uint8_t* to, int count) const {
+      for (int i = 0; i < kLanes; ++i) {
+        if (i < count) to[i] = static_cast<uint8_t>(lane[i]);
+      }
+    }
+    Ints operator+(Ints b) const {
+      return Make([&](int i) { return lane[i] + b.lane[i]; });
+    }
+    Ints operator-(Ints b) const {
+      return Make([&](int i) { return lane[i] - b.lane[i]; });
+    }
+    Ints operator*(Ints b) const {
+      return Make([&](int i) { return lane[i] * b.lane[i]; });
+    }
+    Portable ToFloats() const {
+      return Portable::Make([&](int i) { return static_cast<float>(static_cast<int32_t>(lane[i])); });
+    }
+
+    static const int8_t* LoadWeights(const int8_t* from) { return from; }
+    struct Inputs {
+      int16_t value[4 * kLanes];
+    };
+    static Inputs SplatInputs(const uint8_t* from) {
+      Inputs inputs;
+      for (int i = 0; i < 4 * kLanes; ++i) inputs.value[i] = from[i % 4];
+      return inputs;
+    }
+    static Inputs LoadTriples(const uint8_t* a, const uint8_t* b, const uint8_t* c, int count) {
+      Inputs inputs = {};
+      for (int i = 0; i < count; ++i) {
+        inputs.value[4 * i] = a[i];
+        inputs.value[4 * i + 1] = b[i];
+        inputs.value[4 * i + 2] = c[i];
+      }
+      return inputs;
+    }
+    static Ints Dot(const Inputs& inputs, const int8_t* w, Ints sum) {
+      const int16_t* x = inputs.value;
+      return sum + Make([&](int i) {
+               return x[4 * i] * w[4 * i] + x[4 * i + 1] * w[4 * i + 1] + x[4 * i + 2] * w[4 * i + 2] +
+                      x[4 * i + 3] * w[4 * i + 3];
+             });
+    }
+  };
+  /// Floats near 1.5 * 2^23 are the integers, so adding that rounds. Kernels round nothing beyond a few hundred.
+  static Ints Round(Portable a) {
+    constexpr float kRounder = 0x1.8p23F;
+    return Ints::Make([&](int i) { return BitCast<uint32_t>(a.lane[i] + kRounder) - BitCast<uint32_t>(kRounder); });
+  }
+
+  static Portable Splat(float x) {
+    return Make([&](int) { return x; });
+  }
+  static Portable Load(const float* from) { return LoadFirst(from, kLanes); }
+  static Portable LoadFirst(const float* from, int count) {
+    return Make([&](int i) { return i < count ? from[i] : 0.0F; });
+  }
+  void Store(float* to) const { StoreFirst(to, kLanes); }
+  void StoreFirst(float* to, int count) const {
+    for (int i = 0; i < kLanes; ++i) {
+      if (i < count) to[i] = lane[i];
+    }
+  }
+
+  Portable operator+(Portable b) const {
+    return Make([&](int i) { return lane[i] + b.lane[i]; });
+  }
+  Portable operator-(Portable b) const {
+    return Make([&](int i) { return lane[i] - b.lane[i]; });
+  }
+  Portable operator*(Portable b) const {
+    return Make([&](int i) { return lane[i] * b.lane[i]; });
+  }
+  Portable operator/(Portable b) const {
+    return Make([&](int i) { return lane[i] / b.lane[i]; });
+  }
+  static Portable MulAdd(Portable a, Portable b, Portable c) { return a * b + c; }
+  static Portable Min(Portable a, Portable b) {
+    return Make([&](int i) { return a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]; });
+  }
+  static Portable Max(Portable a, Portable b) {
+    return Make([&](int i) { return a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]; });
+  }
+  static Portable IfNegative(Portable a, Portable b, Portable c) {
+    return Make([&](int i) { return a.lane[i] < 0 ? b.lane[i] : c.lane[i]; });
+  }
+  static Portable IfNan(Portable a, Portable b) {
+    return Make(
+        [&](int i) { return a.lane[i] != a.lane[i] ? a.lane[i] : b.lane[i]; });  // NOLINT(misc-redundant-expression)
+  }
+  static Portable ToExponent(Portable a) {
+    return Make([&](int i) { return BitCast<float>(BitCast<uint32_t>(a.lane[i]) << 23); });
+  }
+  static Portable Evens(Portable a, Portable b) { return {{}, {a.lane[0], a.lane[2], b.lane[0], b.lane[2]}}; }
+  static Portable Odds(Portable a, Portable b) { return {{}, {a.lane[1], a.lane[3], b.lane[1], b.lane[3]}}; }
+};
+
+}  // namespace kiln::kernels

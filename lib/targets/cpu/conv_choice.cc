@@ -1,0 +1,62 @@
+#include "targets/cpu/conv_choice.h"
+
+#include <cmath>
+
+#include "kernels/common/packing.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::kPanelWidth;
+using kernels::Packing;
+
+// In multiply-adds of kPanelWidth floats, which take about a cycle each.
+double Cost(Packing packing, const Shape& result, int64_t inputs) {
+  const double panels = CeilDiv(result[3], kPanelWidth / 2) / 2.0;
+  const int64_t tile = kernels::RowGranule({.packing = packing});
+  const int64_t tiles = CeilDiv(result[1], tile) * CeilDiv(result[2], tile);
+  const int64_t positions = tile == 1 ? 9 : (tile + 2) * (tile + 2);
+  // A panel's row of weights arrives from the last cache in about the time of four multiply-adds.
+  const double products = 1.0 * positions * inputs * panels * (RoundUp(tiles, 4) + 4);
+  if (packing == Packing::kPanels) return products;
+  const int64_t vectors = CeilDiv(inputs, kPanelWidth) + CeilDiv(result[3], kPanelWidth);
+  return products + 6.0 * positions * tiles * vectors;
+}
+
+}  // namespace
+
+Packing ChoosePacking(const ConvNhwc& conv, const TensorType& weights) {
+  const auto& [y, x] = conv.layer.window;
+  if (conv.layer.IsDepthwise(weights.shape)) return Packing::kDepthwise;
+  const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
+  if (weights.quantization || conv.layer.groups != 1 || !is_plain(y) || !is_plain(x)) return Packing::kPanels;
+  return std::ranges::min({Packing::kPanels, Packing::kWinograd2, Packing::kWinograd4}, {}, [&](Packing packing) {
+    return Cost(packing, conv.ResultShape(weights.shape), weights.shape[1]);
+  });
+}
+
+kernels::Requantization ChooseRequantization(const TensorType& weights) {
+  return weights.quantization ? kernels::Requantization::kFloat : kernels::Requantization::kNone;
+}
+
+bool SuitsWinograd(const Tensor& weights) {
+  const std::span<const float> values = weights.values<float>();
+  return weights.type().byte_size() < kMaxTensorBytes / 8 &&  // So that the transformed ones fit a tensor too.
+         std::ranges::all_of(
+             values, [](float weight) { return std::isfinite(weight); }) &&
+         std::ranges::any_of(values, [](float weight) { return weight != std::trunc(weight); });
+}
+
+void AvoidWinograd(Schedule& schedule) {
+  for (auto& [layer, results, info] : schedule.layers) {
+    const std::span<const kernels::Kernel> list = KernelsOf(layer);
+    if (list.size() != 1 || list[0].conv() == nullptr || !list[0].conv()->has_plain_filters) continue;
+    kernels::ConvParams params = *list[0].conv();
+    params.packing = Packing::kPanels;
+    params.winograd_tiles = 0;
+    params.has_plain_filters = false;
+    SetKernels(layer, {kernels::Kernel::ForConv(params).value()});
+  }
+}
+
+}  // namespace kiln::cpu

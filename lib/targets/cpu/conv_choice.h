@@ -1,0 +1,25 @@
+// The rules that choose how a convolution runs. They do not look at the machine that compiles.
+#pragma once
+
+#include "kernels/common/conv_params.h"
+#include "kiln/ir/schedule.h"
+#include "targets/cpu/layers.h"
+
+namespace kiln::cpu {
+
+/// These two settle the kernel, and how its constants are laid out. The packing is for constant weights.
+kernels::Packing ChoosePacking(const ConvNhwc& conv, const TensorType& weights);
+kernels::Requantization ChooseRequantization(const TensorType& weights);
+
+/// Not if one is infinite or NaN, nor if all are whole numbers, whose sums of whole numbers must come out exact.
+bool SuitsWinograd(const Tensor& weights);
+
+/// Makes each Winograd layer a direct one, which has no scratch memory and needs a quarter of the weights.
+void AvoidWinograd(Schedule& schedule);
+
+inline bool ReadsWholeOperand(NodeRef<ConvNhwc> conv) {
+  const StridedView& view = conv->input;
+  return view.shape == conv.input()->shape() && view.strides == Strides(view.shape);
+}
+
+}  // namespace kiln::cpu

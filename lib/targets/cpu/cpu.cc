@@ -1,0 +1,71 @@
+#include "targets/cpu/cpu.h"
+
+#include <algorithm>
+
+#include <absl/strings/match.h>
+
+namespace kiln::cpu {
+
+StatusOr<uint32_t> FindEnumerator(kernels::EnumSpelling spelling, std::string_view name) {
+  std::string wanted = "k" + std::string(name);
+  std::erase(wanted, '_');
+  for (uint32_t code = 0; code < spelling.size(); ++code) {
+    if (absl::EqualsIgnoreCase(std::string(kernels::NameAt(spelling.enumerators, code)), wanted)) return code;
+  }
+  return InternalError("the kernels have no %s for %s", spelling.type, name);
+}
+
+void SetKernels(Layer& layer, std::vector<kernels::Kernel> list) {
+  const auto command = std::make_shared<KernelCommand>();
+  command->kernels = std::move(list);
+  layer.kernel = command->name();
+  layer.command = command;
+  layer.scratch_bytes = 0;
+  for (const kernels::Kernel& kernel : command->kernels)
+    layer.scratch_bytes = std::max(layer.scratch_bytes, kernel.ScratchBytes());
+}
+
+Layer LayerOf(std::vector<kernels::Kernel> list, LayerInputs inputs) {
+  Layer layer{.inputs = std::move(inputs)};
+  if (list.size() == 1 && list[0].runs_in_place()) layer.sharing = Sharing::kInPlace;
+  SetKernels(layer, std::move(list));
+  return layer;
+}
+
+std::span<const kernels::Kernel> KernelsOf(const Layer& layer) {
+  const auto* command = dynamic_cast<const KernelCommand*>(layer.command.get());
+  return command != nullptr ? command->kernels : std::span<const kernels::Kernel>();
+}
+
+static_assert(kernels::kMaxLoops >= kMaxRank);
+
+kernels::Loops MakeLoops(const Shape& shape, const Walk& a, const Walk& b, const Walk& out) {
+  using kernels::Loops;
+  const Walk* walks[Loops::kOperands] = {&a, &b, &out};
+  Loops loops{};
+  for (int operand = 0; operand < Loops::kOperands; ++operand) {
+    loops.first[operand] = Narrow(walks[operand]->first);
+    loops.stride[operand][0] = 1;  // Stays only if there is a single element.
+  }
+
+  int used = 0;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    const auto stride = [&](int operand) {
+      return walks[operand]->strides.empty() ? 0 : walks[operand]->strides[axis];
+    };
+    bool continues = used > 0;
+    for (int operand = 0; continues && operand < Loops::kOperands; ++operand) {
+      continues = stride(operand) == int64_t{loops.stride[operand][used - 1]} * loops.size[used - 1];
+    }
+    if (!continues) {
+      for (int operand = 0; operand < Loops::kOperands; ++operand)
+        loops.stride[operand][used] = Narrow(stride(operand));
+      ++used;
+    }
+    loops.size[used - 1] *= Narrow(shape[axis]);
+  }
+  return loops;
+}
+
+}  // namespace kiln::cpu
