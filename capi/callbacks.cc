@@ -78,12 +78,7 @@ void Callbacks::Finish(const NetInfo& info) {
       Tell({Diagnostic::Severity::kNote, message, step.name});
     }
   }
-  for (std::string_view note : info.notes) {
-    constexpr std::string_view kWarning = "warning: ";
-    const bool warns = note.starts_with(kWarning);
-    if (warns) note.remove_prefix(kWarning.size());
-    Tell({warns ? Diagnostic::Severity::kWarning : Diagnostic::Severity::kNote, Printable(note)});
-  }
+  for (const std::string& note : info.notes) Tell({Diagnostic::Severity::kNote, Printable(note)});
   if (fraction_ < 1) Progress(info.stage, 1);  // The compile was to stop after an earlier stage.
 }
 

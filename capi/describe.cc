@@ -12,17 +12,9 @@ using Json = nlohmann::ordered_json;
 
 std::string Text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-// By op, in the order of their names. A target's own ops have its prefix, and are not ones that a model can contain.
-Json LimitsOf(const Target& target, const Device& device) {
-  std::map<std::string_view, std::vector<std::string_view>> ops;
-  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
-    if (converter.device.target != target.name || converter.device.name != device.name) continue;
-    if (converter.op.find('.') != std::string_view::npos) continue;
-    std::vector<std::string_view>& limits = ops[converter.op];
-    for (const RegisteredConverter::Limit& limit : converter.limits) limits.push_back(limit.sentence);
-  }
+Json OpsOf(const Target& target, const Device& device) {
   Json json = Json::object();
-  for (const auto& [op, limits] : ops) json[std::string(op)] = limits;
+  for (const auto& [op, limits] : LimitsOf(target, device)) json[std::string(op)] = limits;
   return json;
 }
 
@@ -33,7 +25,7 @@ Json Describe(const Target& target) {
   for (const Format& format : target.formats)
     json["formats"].push_back({{"name", format.name}, {"suffix", format.suffix}});
   for (const Device& device : target.devices)
-    json["devices"].push_back({{"name", device.name}, {"ops", LimitsOf(target, device)}});
+    json["devices"].push_back({{"name", device.name}, {"ops", OpsOf(target, device)}});
   return json;
 }
 

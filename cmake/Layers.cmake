@@ -1,11 +1,12 @@
 # kiln_add_layer(<name> [USES <layer>...] [LINKS <library>...] [SOURCES <file>...] [OPTIMIZE <option>...]
-#                [FOR_SIZE <file>...])
+#                [FOR_SIZE <file>...] [OWNS <path>...])
 #
 # Adds the static library kiln_<name> for lib/<name> and include/kiln/<name>. Configuring fails if a file there includes
 # a header of a layer that USES does not reach, which is what keeps includes pointing one way. Without SOURCES,
 # every source under lib/<name> is built. A release build has OPTIMIZE, by default -O2, but for the files in FOR_SIZE.
+# A target has OWNS: beside its own folder and those paths under lib, it may include only what a vendor has too.
 function(kiln_add_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LINKS;SOURCES;OPTIMIZE;FOR_SIZE")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LINKS;SOURCES;OPTIMIZE;FOR_SIZE;OWNS")
   string(REPLACE "/" "_" id ${name})
   if(NOT ARG_SOURCES)
     file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cc)
@@ -49,11 +50,16 @@ function(kiln_add_layer name)
 
   file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/lib/${name}/*.h ${PROJECT_SOURCE_DIR}/include/kiln/${name}/*.h)
   list(JOIN visible "|" visible_pattern)
+  set(private_pattern "(${visible_pattern})/")
+  if(ARG_OWNS)
+    list(JOIN ARG_OWNS "|" owned)
+    set(private_pattern "${name}/|${owned}")
+  endif()
   foreach(file IN LISTS ARG_SOURCES headers)
     file(STRINGS ${file} includes REGEX "^#include \"")
-    list(FILTER includes EXCLUDE REGEX "\"(kiln/)?(${visible_pattern})/")
+    list(FILTER includes EXCLUDE REGEX "\"(kiln/(${visible_pattern})/|${private_pattern})")
     if(includes)
-      message(SEND_ERROR "${file}: layer '${name}' may include only [${visible}], but has: ${includes}")
+      message(SEND_ERROR "${file}: layer '${name}' uses [${visible}], and may not have: ${includes}")
     endif()
   endforeach()
 endfunction()

@@ -10,23 +10,26 @@ add_subdirectory(import)
 kiln_add_layer(passes USES ir)
 kiln_add_layer(quantize USES ir OPTIMIZE -O3)
 kiln_add_layer(schedule USES ir)
-kiln_add_layer(data USES base LINKS JPEG::JPEG PNG::PNG kiln_webp)
-target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 add_subdirectory(kernels)
 kiln_add_layer(source USES base kernels OPTIMIZE -O1)
 file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*/*.h)
 kiln_embed_text(kernel_files KernelFiles ${kernel_headers} ${PROJECT_BINARY_DIR}/generated/kernels/isa/all.h)
 target_sources(kiln_source PRIVATE ${kernel_files})
-kiln_add_layer(pipeline USES ir source OPTIMIZE -O1)
+kiln_add_layer(pipeline USES ir source LINKS ${KILN_JSON} OPTIMIZE -O1)
+set_source_files_properties(pipeline/image.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${vectorized}>")
+kiln_add_layer(data USES pipeline LINKS JPEG::JPEG PNG::PNG kiln_webp)
+target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 kiln_add_layer(runtime USES base kernels OPTIMIZE ${vectorized} FOR_SIZE
   kiln_program.cc program.cc upgrade.cc cpu/checks.cc cpu/command.cc cpu/executor.cc
-  k210/firmware.cc k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc k210/simulator.cc)
+  k210/board.cc k210/firmware.cc k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc k210/simulator.cc
+  k210/timing.cc k210/v3_layers.cc k210/v4_movement.cc)
 find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 
 # No layer uses a target: they are reached through the registry.
-kiln_add_layer(targets/cpu USES passes pipeline runtime schedule)
-kiln_add_layer(targets/k210 USES passes pipeline runtime)
+kiln_add_layer(targets/cpu USES passes pipeline runtime schedule
+  OWNS kernels/ runtime/cpu/ source/ pipeline/op_kernels.h)
+kiln_add_layer(targets/k210 USES passes pipeline runtime OWNS runtime/k210/)
 
 kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB
   OPTIMIZE -O1)

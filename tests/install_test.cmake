@@ -26,5 +26,6 @@ run("cancelled.*compiled.*cancelled.*compiled"
 set(ember ${WORK}/build/custom_target/ember)
 run("cpu +conv2d.*ember +" ${ember} compile ${EXAMPLES}/demo/model.onnx --normalize 0to1 -o ${WORK}/net.ember)
 run("largest:\n +0 " ${ember} run ${WORK}/net.ember ${EXAMPLES}/demo/test/0/0019.png)
+run("ember +[a-z.]+ [^\n]* dense_tanh " ${ember} compile ${EXAMPLES}/custom_target/perceptron.onnx -o ${WORK}/fused.ember)
 run("ember" ${ember} check --target ember)
 run("output 0:" ${ember}_infer ${EXAMPLES}/demo/model.onnx)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "catch.h"
+#include "kiln/base/text.h"
 #include "kiln/driver/compile.h"
 #include "kiln/ir/ops.h"
 #include "kiln/runtime/program.h"

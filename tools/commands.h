@@ -57,7 +57,7 @@ void AdoptPreprocessing(const NetInfo& other, CompileOptions& options);
 /// Whether the program is for another machine, and runs here in a simulator.
 inline bool IsSimulated(const NetInfo& info) {
   const StatusOr<const Target*> target = FindTarget(info.target);
-  return target.ok() && !(*target)->native && info.stage == Name(Stage::kGenerated);
+  return target.ok() && !(*target)->runs_on_host && info.stage == Name(Stage::kGenerated);
 }
 
 /// Whether it can be read as one score for each class.

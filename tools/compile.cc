@@ -108,9 +108,8 @@ StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::strin
       return CompileToRun(arguments, sources);
     if (arguments.has_options)
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
-    for (const std::string& note : program.info().notes) {
-      if (note.starts_with("warning:")) absl::FPrintF(stderr, "%s\n", Printable(note));
-    }
+    for (const std::string& warning : program.info().warnings)
+      absl::FPrintF(stderr, "warning: %s\n", Printable(warning));
     return program;
   }
   return CompileToRun(arguments, sources);

@@ -8,6 +8,7 @@
 #include "commands.h"
 #include "kiln/base/text.h"
 #include "kiln/driver/report.h"
+#include "kiln/pipeline/info.h"
 
 namespace kiln::cli {
 namespace {
@@ -63,8 +64,8 @@ void AddPreprocessing(const TensorInfo& input, const PipelineInfo& pipeline, std
 
 std::string DescribeTensor(const TensorInfo& tensor) {
   std::string text = ToString(tensor.type);
-  for (const std::string_view word : {Name(tensor.layout), Name(tensor.pixel_coding)}) {
-    if (!word.empty()) text += Formatted(" %s", word);
+  for (const std::string_view word : {Name(tensor.layout), std::string_view(tensor.pixel_coding)}) {
+    if (!word.empty()) text += " " + Printable(word);
   }
   if (tensor.default_value)
     text += ", by default " + absl::StrJoin(CastTo(*tensor.default_value, DType::kFloat32).values<float>(), ",");
@@ -73,7 +74,8 @@ std::string DescribeTensor(const TensorInfo& tensor) {
 
 void AddPipeline(const PipelineInfo& pipeline, std::vector<Row>& rows) {
   for (const auto& [op, where, detail] : pipeline.steps) {
-    const char* site = where == "caller" ? "the caller's job" : where == "folded" ? "folded in" : "compiled in";
+    using enum PipelineInfo::Site;
+    const char* site = where == kCaller ? "the caller's job" : where == kFolded ? "folded in" : "compiled in";
     rows.push_back(
         {"pipeline", Printable(op), Formatted("%s%s%s", site, detail.empty() ? "" : ": ", Printable(detail))});
   }
@@ -93,10 +95,13 @@ void AddPipeline(const PipelineInfo& pipeline, std::vector<Row>& rows) {
 
 void PrintSteps(const std::vector<StepInfo>& steps) {
   std::vector<Row> rows = {{"step", "device", "op", "in", "out", "MACs", "name"}};
-  const auto add_time = [&, shown = HasEstimates(steps)](std::string text) {
-    if (shown) rows.back().insert(rows.back().end() - 1, std::move(text));
+  const bool has_kernels = std::ranges::any_of(steps, [](const StepInfo& step) { return !step.kernel.empty(); });
+  const auto add_details = [&, has_times = HasEstimates(steps)](std::string kernel, std::string time) {
+    Row& row = rows.back();
+    if (has_kernels) row.insert(row.end() - 1, std::move(kernel));
+    if (has_times) row.insert(row.end() - 1, std::move(time));
   };
-  add_time("estimate");
+  add_details("kernel", "estimate");
   std::vector<std::string> notes;  // In order of first appearance.
   std::map<std::string, std::vector<std::string>> steps_by_note;
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -104,7 +109,7 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
     rows.push_back({std::to_string(i), Printable(step.device), Printable(step.op), ListShapes(step.input_shapes),
                     ListShapes(step.output_shapes), step.macs > 0 ? std::to_string(step.macs) : "",
                     ShortName(step.name)});
-    add_time(step.estimated_us ? FormatTime(*step.estimated_us) : "");
+    add_details(Printable(step.kernel), step.estimated_us ? FormatTime(*step.estimated_us) : "");
     for (const std::string& note : step.notes) {
       if (!steps_by_note.contains(note)) notes.push_back(note);
       steps_by_note[note].push_back(std::to_string(i));
@@ -122,7 +127,8 @@ void PrintLoss(const QuantizationLoss& lost, const NetInfo& info) {
   const std::string coverage =
       lost.pixel_coverage ? Formatted(", which span %.0f%% of the pixels' range", 100 * *lost.pixel_coverage) : "";
   absl::PrintF("\nquantised with %d samples%s. Against the float network, on %d %s%s:\n", lost.calibration_samples,
-               coverage, lost.samples, lost.held_out ? "others" : "of those", IsSimulated(info) ? " (simulated)" : "");
+               coverage, lost.samples, lost.held_out ? "held-out samples" : "of those",
+               IsSimulated(info) ? " (simulated)" : "");
   std::vector<Row> rows;
   for (const auto& [name, cosine, error, loss, agreement] : lost.outputs) {
     const std::string top = agreement ? Formatted("agreement %.1f%%, ", 100 * *agreement) : "";
@@ -169,6 +175,7 @@ void PrintTable(const std::vector<Row>& rows) {
 
 void PrintNetInfo(const NetInfo& info) {
   PrintSteps(info.steps);
+  const PipelineInfo pipeline = PipelineInfo::Of(info).value_or(PipelineInfo());
   const std::string kind = info.stage == Name(Stage::kGenerated) ? info.format : info.stage + " graph";
   std::vector<Row> rows = {
       {""},
@@ -176,13 +183,13 @@ void PrintNetInfo(const NetInfo& info) {
        Formatted("%s, %d-bit weights, %d-bit activations", Printable(kind), info.bits, info.activation_bits)}};
   for (const TensorInfo& input : info.inputs) {
     rows.push_back({"input", Printable(input.name), DescribeTensor(input)});
-    AddPreprocessing(input, info.pipeline, rows);
+    AddPreprocessing(input, pipeline, rows);
   }
   if (info.accelerator_input) rows.push_back({"accelerator", "first takes", ToString(*info.accelerator_input)});
   for (const TensorInfo& output : info.outputs) {
     rows.push_back({output.kept ? "kept" : "output", Printable(output.name), DescribeTensor(output)});
   }
-  AddPipeline(info.pipeline, rows);
+  AddPipeline(pipeline, rows);
   for (const MemoryUse& memory : info.memory) {
     const std::string bound =
         memory.lower_bound ? Formatted(" (lower bound %s)", FormatBytes(*memory.lower_bound)) : "";
@@ -194,8 +201,9 @@ void PrintNetInfo(const NetInfo& info) {
   if (!info.firmware.empty()) rows.push_back({"firmware", "runs on and fits", Printable(Join(info.firmware, ", "))});
   for (const Tag& tag : info.tags) rows.push_back({"tag", Printable(tag.name), Printable(tag.consequence)});
   PrintTable(rows);
-  if (!info.notes.empty()) absl::PrintF("\n");
+  if (!info.notes.empty() || !info.warnings.empty()) absl::PrintF("\n");
   for (const std::string& note : info.notes) absl::PrintF("%s\n", Printable(note));
+  for (const std::string& warning : info.warnings) absl::PrintF("warning: %s\n", Printable(warning));
   if (info.quantization) PrintLoss(*info.quantization, info);
 }
 

@@ -11,18 +11,6 @@
 namespace kiln::cli {
 namespace {
 
-// By op. A target's own ops, whose names have its prefix, are not ones that a model can contain.
-std::map<std::string, std::vector<std::string>> LimitsOf(const Target& target, const Device& device) {
-  std::map<std::string, std::vector<std::string>> ops;
-  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
-    if (converter.device.target != target.name || converter.device.name != device.name) continue;
-    if (converter.op.find('.') != std::string_view::npos) continue;
-    std::vector<std::string>& limits = ops[std::string(converter.op)];
-    for (const RegisteredConverter::Limit& limit : converter.limits) limits.emplace_back(limit.sentence);
-  }
-  return ops;
-}
-
 void PrintMarkdownTable(const std::string& title, const std::vector<std::pair<std::string, std::string>>& rows) {
   absl::PrintF("\n## %s\n\n%d in all.\n\n| Operator | Limits |\n|---|---|\n", title, rows.size());
   for (const auto& [name, limits] : rows) absl::PrintF("| %s | %s%s|\n", name, limits, limits.empty() ? "" : " ");
@@ -45,7 +33,7 @@ Status TargetsCommand(const Arguments&) {
       absl::PrintF("  device %s runs these ops, within these limits:\n", device.name);
       std::vector<std::vector<std::string>> rows;
       for (const auto& [op, limits] : LimitsOf(*target, device)) {
-        rows.push_back({"    " + op, limits.empty() ? "" : limits[0]});
+        rows.push_back({"    " + std::string(op), limits.empty() ? "" : limits[0]});
         for (size_t i = 1; i < limits.size(); ++i) rows.push_back({"", limits[i]});
       }
       PrintTable(rows);

@@ -12,9 +12,9 @@
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
-#include "kiln/data/detections.h"
 #include "kiln/data/image_file.h"
 #include "kiln/driver/caller_steps.h"
+#include "kiln/pipeline/detections.h"
 #include "result_folder.h"
 
 namespace kiln::cli {

@@ -1,5 +1,6 @@
-// Ember is an imaginary accelerator. It has 256 KiB of memory of its own, multiplies a vector by a matrix, and takes
-// the largest value of each channel of a map. This is what its compiler and its driver agree on.
+// Ember is an imaginary accelerator. It has 256 KiB of memory of its own, multiplies a vector by a matrix, with a
+// tanh after that if it is asked, and takes the largest value of each channel of a map. This is what its compiler and
+// its driver agree on.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +8,10 @@
 
 namespace ember {
 
+inline constexpr std::string_view kTarget = "ember";
 inline constexpr std::string_view kDevice = "ember";
 inline constexpr std::string_view kMemory = "sram";
+inline constexpr int64_t kMemoryBytes = 256 << 10;
 
 /// Operands: a vector of `depth`, then weights [outputs, depth] and a bias for each output, which stay in flash.
 struct DenseCommand {

@@ -30,12 +30,13 @@ StatusOr<StepFunction> PrepareDense(const Step& step) {
   if (!HasFloats(step, {command.depth, uint64_t{command.depth} * command.outputs, command.outputs}, command.outputs)) {
     return kiln::Invalid("a dense command does not fit its buffers");
   }
-  return [command](const StepBuffers& buffers) {
+  return [command, has_tanh = step.kernel == "dense_tanh"](const StepBuffers& buffers) {
     const float* weights = Operand(buffers, 1);
     for (uint32_t output = 0; output < command.outputs; ++output) {
       float sum = Operand(buffers, 2)[output];
       for (uint32_t i = 0; i < command.depth; ++i) sum += Operand(buffers, 0)[i] * *weights++;
-      Result(buffers)[output] = std::min(std::max(sum, command.min), command.max);
+      sum = std::min(std::max(sum, command.min), command.max);
+      Result(buffers)[output] = has_tanh ? std::tanh(sum) : sum;
     }
     return kiln::OkStatus();
   };
@@ -66,15 +67,40 @@ StatusOr<StepFunction> PrepareDma(const Step& step) {
   };
 }
 
-StatusOr<StepFunction> Prepare(const Step& step, const kiln::LoadOptions& /*options*/) {
-  if (step.outputs.size() != 1) return kiln::Invalid("a command has one result");
-  if (step.kernel == "dense") return PrepareDense(step);
-  if (step.kernel == "peak") return PreparePeak(step);
-  if (step.kernel == "dma") return PrepareDma(step);
-  return kiln::Unsupported("Ember has no such command; the file may be from a newer toolchain");
-}
+// What one session has of the device: its memory. A real one would map that here, and unmap it in its destructor.
+class Sram final : public kiln::DeviceSession {
+ public:
+  uint8_t* Memory(std::string_view space) override { return space == kMemory ? bytes_.data() : nullptr; }
 
-KILN_REGISTER(kiln::Executor{.device = kDevice, .prepare = Prepare});
+ private:
+  kiln::Bytes bytes_ = kiln::Bytes(kMemoryBytes);
+};
+
+// It lives as long as the program, so a real one would hold the driver's handle.
+class Driver final : public kiln::OpenDevice {
+ public:
+  StatusOr<StepFunction> Prepare(const Step& step) override {
+    if (step.outputs.size() != 1) return kiln::Invalid("a command has one result");
+    if (step.kernel == "dense" || step.kernel == "dense_tanh") return PrepareDense(step);
+    if (step.kernel == "peak") return PreparePeak(step);
+    if (step.kernel == "dma") return PrepareDma(step);
+    return kiln::Unsupported("Ember has no such command; the file may be from a newer toolchain");
+  }
+
+  StatusOr<std::unique_ptr<kiln::DeviceSession>> CreateSession(
+      std::span<const kiln::MemoryUse> memories) const override {
+    for (const kiln::MemoryUse& memory : memories) {
+      if (memory.space == kMemory && memory.bytes > kMemoryBytes)
+        return kiln::TooLarge("Ember has too little memory for this file");
+    }
+    return std::make_unique<Sram>();
+  }
+};
+
+KILN_REGISTER(kiln::Executor{
+    .device = kDevice, .target = kTarget, .open = [](kiln::ByteView /*constants*/, const kiln::LoadOptions&) {
+      return std::make_unique<Driver>();
+    }});
 
 }  // namespace
 }  // namespace ember

@@ -27,11 +27,6 @@ std::optional<Fit> ParseFit(std::string_view text) {
   return std::nullopt;
 }
 
-std::string_view Name(PixelCoding coding) {
-  constexpr std::string_view kNames[] = {"", "bgr888", "rgb565", "rgb565-be"};
-  return kNames[static_cast<size_t>(coding)];
-}
-
 // The JSON library finds these by argument-dependent lookup, so they stand in the types' own namespace.
 
 void to_json(Json& json, const TensorType& type) {
@@ -69,7 +64,7 @@ void to_json(Json& json, const TensorInfo& tensor) {
     json["std"] = tensor.normalization.deviation;
   }
   if (tensor.normalization.bgr) json["bgr"] = true;
-  if (tensor.pixel_coding != PixelCoding::kPlain) json["pixel_coding"] = Name(tensor.pixel_coding);
+  if (!tensor.pixel_coding.empty()) json["pixel_coding"] = tensor.pixel_coding;
   if (const std::optional<Tensor>& value = tensor.default_value) {
     json["default"] = value->dtype() == DType::kInt32 ? Json(value->values<int32_t>()) : Json(value->values<float>());
   }
@@ -85,8 +80,7 @@ void from_json(const Json& json, TensorInfo& tensor) {
   tensor.fit = *fit;
   tensor.normalization = {json.value("mean", std::vector<float>()), json.value("std", std::vector<float>()),
                           json.value("bgr", false)};
-  using enum PixelCoding;
-  tensor.pixel_coding = ParseEnum({kPlain, kBgr888, kRgb565, kRgb565BigEndian}, json.value("pixel_coding", ""));
+  GetIfPresent(json, "pixel_coding", tensor.pixel_coding);
   if (const auto values = json.find("default"); values != json.end()) {
     const Shape& shape = tensor.type.shape;
     if (std::ssize(*values) != ElementCount(shape)) throw std::invalid_argument("a default has the wrong size");
@@ -117,6 +111,7 @@ static void to_json(Json& json, const StepInfo& step) {
           {"input_shapes", step.input_shapes},
           {"output_shapes", step.output_shapes}};
   for (const TensorType& type : step.output_types) json["output_types"].emplace_back(type).erase("shape");
+  if (!step.kernel.empty()) json["kernel"] = step.kernel;
   if (!step.notes.empty()) json["notes"] = step.notes;
   if (step.estimated_us) json["estimated_us"] = *step.estimated_us;
 }
@@ -132,55 +127,9 @@ static void from_json(const Json& json, StepInfo& step) {
     type["shape"] = step.output_shapes.at(step.output_types.size());
     step.output_types.push_back(type);
   }
-  if (json.contains("notes")) json.at("notes").get_to(step.notes);
+  GetIfPresent(json, "kernel", step.kernel);
+  GetIfPresent(json, "notes", step.notes);
   if (json.contains("estimated_us")) step.estimated_us = json.at("estimated_us").get<double>();
-}
-
-static void to_json(Json& json, const PipelineInfo::Step& step) {
-  json = {{"op", step.op}, {"where", step.where}, {"detail", step.detail}};
-}
-
-static void from_json(const Json& json, PipelineInfo::Step& step) {
-  step = {json.at("op"), json.at("where"), json.at("detail")};
-}
-
-static void to_json(Json& json, const PipelineInfo::Head& head) {
-  json = {{"cells", head.cells}, {"bits", head.bits}};
-  if (head.bits == 32) return;
-  json.update({{"scale", head.scale}, {"zero_point", head.zero_point}, {"threshold", head.threshold}});
-}
-
-static void from_json(const Json& json, PipelineInfo::Head& head) {
-  head = {json.at("cells"), json.at("bits"), json.value("scale", 1.0F), json.value("zero_point", 0),
-          json.value("threshold", 0)};
-}
-
-static void to_json(Json& json, const PipelineInfo::Detector& detector) {
-  json = {{"score_threshold", detector.score_threshold},
-          {"iou_threshold", detector.iou_threshold},
-          {"capacity", detector.capacity},
-          {"classes", detector.classes},
-          {"keypoints", detector.keypoints},
-          {"heads", detector.heads},
-          {"labels", detector.labels}};
-}
-
-static void from_json(const Json& json, PipelineInfo::Detector& detector) {
-  detector = {json.at("score_threshold"), json.at("iou_threshold"), json.at("capacity"), json.at("classes"),
-              json.at("keypoints")};
-  json.at("heads").get_to(detector.heads);
-  json.at("labels").get_to(detector.labels);
-}
-
-static void to_json(Json& json, const PipelineInfo& pipeline) {
-  json = {{"steps", pipeline.steps}, {"options", pipeline.options}};
-  if (pipeline.detector) json["detector"] = *pipeline.detector;
-}
-
-static void from_json(const Json& json, PipelineInfo& pipeline) {
-  json.at("steps").get_to(pipeline.steps);
-  json.at("options").get_to(pipeline.options);
-  if (json.contains("detector")) from_json(json.at("detector"), pipeline.detector.emplace(PipelineInfo::Detector{}));
 }
 
 static void to_json(Json& json, const Tag& tag) { json = {{"name", tag.name}, {"consequence", tag.consequence}}; }
@@ -233,10 +182,11 @@ void to_json(Json& json, const NetInfo& info) {
           {"memory", info.memory},
           {"tags", info.tags},
           {"steps", info.steps}};
-  if (info.pipeline != PipelineInfo{}) json["pipeline"] = info.pipeline;
+  for (const auto& [key, text] : info.sections) json[key] = ParseJson(text).value_or(Json());
   if (info.accelerator_input) json["accelerator_input"] = *info.accelerator_input;
   if (!info.firmware.empty()) json["firmware"] = info.firmware;
   if (!info.notes.empty()) json["notes"] = info.notes;
+  for (const std::string& warning : info.warnings) json["notes"].push_back("warning: " + warning);
   if (info.quantization) json["quantization"] = *info.quantization;
 }
 
@@ -256,7 +206,9 @@ StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
                        json.at("memory").get_to(info.memory);
                        json.at("steps").get_to(info.steps);
                        GetIfPresent(json, "activation_bits", info.activation_bits);
-                       GetIfPresent(json, "pipeline", info.pipeline);
+                       for (const auto& [key, value] : json.items()) {
+                         if (value.is_object() && key != "quantization") info.sections[key] = Dump(value);
+                       }
                        GetIfPresent(json, "tags", info.tags);
                        GetIfPresent(json, "firmware", info.firmware);
                        GetIfPresent(json, "notes", info.notes);

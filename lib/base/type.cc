@@ -55,6 +55,12 @@ Status Validate(const TensorType& type) {
   return type.quantization ? ValidateQuantization(type, *type.quantization) : OkStatus();
 }
 
+TensorType AsUnsigned(const TensorType& type) {
+  Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
+  for (int32_t& zero_point : quantization.zero_points) zero_point += type.dtype == DType::kInt8 ? -INT8_MIN : 0;
+  return {DType::kUInt8, type.shape, std::move(quantization)};
+}
+
 std::string ToString(const TensorType& type) {
   std::string text = Formatted("%s[%s]", Name(type.dtype), ToString(type.shape));
   if (!type.quantization) return text;

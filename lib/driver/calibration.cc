@@ -57,7 +57,7 @@ class SessionPool {
   std::vector<Session> idle_;
 };
 
-// The native target is a hundred times faster than the reference evaluator, but only the evaluator knows every op.
+// The default target is a hundred times faster than the reference evaluator, but only the evaluator knows every op.
 StatusOr<GraphRunner> MakeRunner(Graph graph) {
   const StatusOr<Artifact> artifact = Compile(graph.Clone());
   if (absl::IsUnimplemented(artifact.status())) {

@@ -72,7 +72,8 @@ class Chain final : public Program::Backend {
   NetInfo info_;
 };
 
-NetInfo DescribeChain(NetInfo info, const pipeline::Settings& settings, const pipeline::Ends& ends) {
+NetInfo DescribeChain(NetInfo info, PipelineInfo described, const pipeline::Settings& settings,
+                      const pipeline::Ends& ends) {
   std::vector<TensorInfo> front = InputInfo(ends.front);
   for (size_t i = 0; i < info.inputs.size(); ++i) {
     front[i].fit = info.inputs[i].fit;
@@ -85,9 +86,10 @@ NetInfo DescribeChain(NetInfo info, const pipeline::Settings& settings, const pi
   info.inputs = std::move(front);
   info.inputs.insert(info.inputs.end(), back.begin() + std::ssize(info.outputs), back.end());
   info.outputs = OutputInfo(ends.back);
-  for (PipelineInfo::Step& step : info.pipeline.steps) {
-    if (step.where == "caller") step.where = "network";
+  for (PipelineInfo::Step& step : described.steps) {
+    if (step.where == PipelineInfo::Site::kCaller) step.where = PipelineInfo::Site::kNetwork;
   }
+  described.StoreIn(info);
   return info;
 }
 
@@ -98,9 +100,11 @@ StatusOr<Program> CompileEnd(Graph graph) {
 
 StatusOr<Program> Surrounded(const Program& program) {
   const NetInfo& network = program.info();
+  KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(network));
+  if (!described.leaves_steps_to_caller()) return program;
   KILN_ASSIGN_OR_RETURN(const pipeline::Settings settings, pipeline::SettingsOf(network));
   KILN_ASSIGN_OR_RETURN(pipeline::Ends ends, pipeline::Ends::For(settings, network.inputs, network.outputs));
-  NetInfo info = DescribeChain(network, settings, ends);
+  NetInfo info = DescribeChain(network, described, settings, ends);
   KILN_ASSIGN_OR_RETURN(Program front, CompileEnd(std::move(ends.front)));
   KILN_ASSIGN_OR_RETURN(Program back, CompileEnd(std::move(ends.back)));
   return Program(
@@ -110,7 +114,6 @@ StatusOr<Program> Surrounded(const Program& program) {
 }  // namespace
 
 StatusOr<Program> WithCallerSteps(const Program& program) {
-  if (!pipeline::LeavesStepsToCaller(program.info())) return program;
   return Guarded([&] { return WithContext(Surrounded(program), "the steps that the file leaves to its caller"); });
 }
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "driver/option_table.h"
-#include "driver/pipeline.h"
+#include "driver/stages.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
@@ -48,9 +48,9 @@ StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const 
 StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOptions& given, const CompileHooks& hooks) {
   KILN_ASSIGN_OR_RETURN(CompileOptions options, WithClassNames(given));
   KILN_ASSIGN_OR_RETURN(options, Override(file.options, options));
-  for (const Option& option : OptionTable()) {
+  for (const TableOption& option : OptionTable()) {
     if (option.stage > file.stage || option.Portable(options) == option.Portable(file.options)) continue;
-    const Option::Values used = option.get(file.options);
+    const Texts used = option.get(file.options);
     return BadUsage("the graph is %s already, %s; to change that, start from an earlier stage or the model",
                     Name(file.stage),
                     used.empty() ? Formatted("without --%s", option.key)

@@ -12,44 +12,42 @@
 namespace kiln {
 namespace {
 
-using Form = Option::Form;
-
 // A file cannot name another, and where the result goes is the caller's business.
 bool BelongsInConfig(std::string_view key) { return key != "config" && key != "output-name"; }
 
-std::string_view Expected(const Option& option) {
+std::string_view Expected(const TableOption& option) {
   switch (option.form) {
-    case Form::kFlag:
+    case ValueForm::kFlag:
       return "true or false";
-    case Form::kInteger:
-    case Form::kNumber:
+    case ValueForm::kInteger:
+    case ValueForm::kNumber:
       return "a number";
-    case Form::kNumbers:
+    case ValueForm::kNumbers:
       return "a number or a list of numbers";
-    case Form::kShape:
+    case ValueForm::kShape:
       return R"(a shape, as "1x3x224x224", [1, 3, 224, 224] or {"name": [1, 3, 224, 224]})";
-    case Form::kAny:
+    case ValueForm::kAny:
       return "a string, a number or a list of those";
-    case Form::kText:
-    case Form::kPath:
+    case ValueForm::kText:
+    case ValueForm::kPath:
       break;
   }
   return option.repeatable ? "a string or a list of strings" : "a string";
 }
 
 // The value as the command line would have it. Nothing if the option cannot take that kind of JSON.
-std::optional<std::string> ToText(const Json& value, Form form) {
+std::optional<std::string> ToText(const Json& value, ValueForm form) {
   if (value.is_string()) return value.get<std::string>();
-  if (form == Form::kFlag) return value.is_boolean() ? std::optional(Dump(value)) : std::nullopt;
-  if (form == Form::kText || form == Form::kPath) return std::nullopt;
+  if (form == ValueForm::kFlag) return value.is_boolean() ? std::optional(Dump(value)) : std::nullopt;
+  if (form == ValueForm::kText || form == ValueForm::kPath) return std::nullopt;
   if (value.is_number()) {
     const std::string digits = Dump(value);
     return digits.ends_with(".0") ? digits.substr(0, digits.size() - 2) : digits;
   }
-  if (!value.is_array() || form == Form::kInteger || form == Form::kNumber) return std::nullopt;
+  if (!value.is_array() || form == ValueForm::kInteger || form == ValueForm::kNumber) return std::nullopt;
   std::vector<std::string> parts;
   for (const Json& element : value) {
-    const std::optional<std::string> part = ToText(element, Form::kNumber);
+    const std::optional<std::string> part = ToText(element, ValueForm::kNumber);
     if (!part || part->find(',') != std::string::npos) return std::nullopt;
     parts.push_back(*part);
   }
@@ -57,21 +55,21 @@ std::optional<std::string> ToText(const Json& value, Form form) {
 }
 
 // A list may be the parts of one value, or the values of an option that is repeated.
-bool IsOneValue(const Json& list, Form form) {
+bool IsOneValue(const Json& list, ValueForm form) {
   const auto has_name = [](const Json& one) { return Dump(one).find('=') != std::string::npos; };
-  if (form == Form::kNumbers) return std::ranges::none_of(list, has_name);
-  return form == Form::kShape && !list.empty() && list.front().is_number();
+  if (form == ValueForm::kNumbers) return std::ranges::none_of(list, has_name);
+  return form == ValueForm::kShape && !list.empty() && list.front().is_number();
 }
 
-Status SetOption(const Option& option, const Json& value, const std::filesystem::path& directory,
+Status SetOption(const TableOption& option, const Json& value, const std::filesystem::path& directory,
                  CompileOptions& options) {
   const auto set = [&](const Json& one, const std::string& prefix) {
     std::optional<std::string> text = ToText(one, option.form);
     if (!text) return BadUsage("%s takes %s, not %s", Quoted(option.key), Expected(option), Printable(Dump(one)));
-    if (option.form == Form::kPath && !text->empty()) text = directory / *text;
+    if (option.form == ValueForm::kPath && !text->empty()) text = directory / *text;
     return options.Set(option.key, prefix + *text);
   };
-  if (option.takes_names() && value.is_object()) {
+  if (option.takes_names && value.is_object()) {
     for (const auto& [name, shape] : value.items()) KILN_RETURN_IF_ERROR(set(shape, name + "="));
     return OkStatus();
   }
@@ -81,29 +79,29 @@ Status SetOption(const Option& option, const Json& value, const std::filesystem:
   return OkStatus();
 }
 
-Json SchemaOf(const Option& option) {
+Json SchemaOf(const TableOption& option) {
   const auto list_of = [](const Json& item) { return Json{{"type", "array"}, {"items", item}}; };
   const auto any_of = [](std::initializer_list<Json> forms) { return Json{{"anyOf", std::vector(forms)}}; };
   const auto type = [](const char* name) { return Json{{"type", name}}; };
 
   Json one = type("string");
-  if (const Option::Values words = option.Choices(); !words.empty()) {
+  if (const Texts& words = option.choices; !words.empty()) {
     one = {{"enum", words}};
     for (const std::string& word : words) {
       if (int number = 0; absl::SimpleAtoi(word, &number)) one["enum"].push_back(number);
     }
-  } else if (option.form == Form::kFlag) {
+  } else if (option.form == ValueForm::kFlag) {
     one = type("boolean");
-  } else if (option.form == Form::kInteger || option.form == Form::kNumber) {
-    one = any_of({type(option.form == Form::kInteger ? "integer" : "number"), one});
-  } else if (option.form == Form::kNumbers) {
+  } else if (option.form == ValueForm::kInteger || option.form == ValueForm::kNumber) {
+    one = any_of({type(option.form == ValueForm::kInteger ? "integer" : "number"), one});
+  } else if (option.form == ValueForm::kNumbers) {
     one = any_of({type("number"), list_of(type("number")), one});
-  } else if (option.form == Form::kAny) {
+  } else if (option.form == ValueForm::kAny) {
     one = any_of({one, type("number"), list_of(any_of({one, type("number")}))});
-  } else if (option.form == Form::kShape) {
+  } else if (option.form == ValueForm::kShape) {
     one = any_of({one, list_of({{"type", "integer"}, {"minimum", 1}})});
   }
-  if (option.takes_names())
+  if (option.takes_names)
     return any_of({one, list_of(type("string")), {{"type", "object"}, {"additionalProperties", one}}});
   return option.repeatable ? any_of({one, list_of(one)}) : one;
 }
@@ -120,7 +118,7 @@ Status CompileOptions::SetFromJson(std::string_view text, const std::string& dir
     CompileOptions given;
     for (const auto& [key, value] : json->items()) {
       if (key == "$schema") continue;
-      KILN_ASSIGN_OR_RETURN(const Option option, FindOption(key));
+      KILN_ASSIGN_OR_RETURN(const TableOption option, FindOption(key));
       if (!BelongsInConfig(key)) return BadUsage("%s cannot be set in a config file", Quoted(key));
       KILN_RETURN_IF_ERROR(SetOption(option, value, directory, given));
     }
@@ -139,7 +137,7 @@ StatusOr<CompileOptions> ReadConfig(const std::string& path) {
 
 std::string ConfigSchema() {
   std::vector<std::string> lines = {R"(    "$schema": {"type": "string"})"};
-  for (const Option& option : OptionTable()) {
+  for (const TableOption& option : OptionTable()) {
     if (!BelongsInConfig(option.key)) continue;
     Json property = {{"description", option.help}};
     property.update(SchemaOf(option));

@@ -15,7 +15,7 @@ std::vector<Destination> AllDestinations() {
     for (const Format& format : target->formats) destinations.push_back({target, &format});
   }
   std::ranges::stable_partition(destinations,
-                                [](const Destination& destination) { return destination.target->native; });
+                                [](const Destination& destination) { return destination.target->is_default; });
   return destinations;
 }
 
@@ -88,8 +88,10 @@ StatusOr<Destination> ChooseDestination(const CompileOptions& options, bool cali
   KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseByName(options, candidates));
   const Target& target = *destination.target;
   for (const auto& [key, value] : options.target_options) {
-    if (std::ranges::count(target.options, key, &OptionInfo::key) > 0) continue;
-    return BadUsage("--%s is not an option of target %s", Printable(key), target.name);
+    const auto option = std::ranges::find(target.options, key, &OptionInfo::key);
+    if (option == target.options.end())
+      return BadUsage("--%s is not an option of target %s", Printable(key), target.name);
+    if (option->check) KILN_RETURN_IF_ERROR(option->check(value));
   }
   KILN_RETURN_IF_ERROR(CheckQuantization(options, calibrated, target));
   return destination;

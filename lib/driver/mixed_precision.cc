@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "driver/pipeline.h"
+#include "driver/stages.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -56,7 +56,7 @@ class Repairer {
       again.float_layers.insert(again.float_layers.end(), blamed_.begin(), blamed_.end());
       const CompileHooks quiet{.on_pass = stages.hooks().on_pass};
       StageRunner rerun = stages.With(quiet);
-      StatusOr<Outcome> outcome = RunPipeline(std::move(again), end_, job_, rerun);
+      StatusOr<Outcome> outcome = RunStages(std::move(again), end_, job_, rerun);
       obstacle = outcome.status();
       if (absl::IsUnimplemented(obstacle) || absl::IsResourceExhausted(obstacle)) break;
       KILN_ASSIGN_OR_RETURN(latest, std::move(outcome));
@@ -113,7 +113,7 @@ class Repairer {
 
 StatusOr<Artifact> RunAndRepair(const Checkpoint& start, Stage end, const Job& job, StageRunner& stages,
                                 const CompileHooks& hooks) {
-  KILN_ASSIGN_OR_RETURN(Outcome plain, RunPipeline(CopyOf(start), end, job, stages));
+  KILN_ASSIGN_OR_RETURN(Outcome plain, RunStages(CopyOf(start), end, job, stages));
   Repairer repairer(start, end, job);
   StatusOr<Artifact> artifact = repairer.Run(std::move(plain), stages);
   if (!repairer.cost().empty()) Note(hooks, repairer.cost());
@@ -138,7 +138,7 @@ StatusOr<Artifact> RunWithinLoss(Checkpoint start, Stage end, const Job& job, St
     if (whole->quantization) start.float_layers = whole->quantization->float_layers;
     if (end >= Stage::kQuantized) start.quantization = whole->quantization;
   }
-  KILN_ASSIGN_OR_RETURN(Outcome outcome, RunPipeline(std::move(start), end, job, stages));
+  KILN_ASSIGN_OR_RETURN(Outcome outcome, RunStages(std::move(start), end, job, stages));
   return std::move(outcome.artifact);
 }
 

@@ -8,7 +8,6 @@
 #include "driver/internal.h"
 #include "driver/option_table.h"
 #include "kiln/base/text.h"
-#include "pipeline/settings.h"
 
 namespace kiln {
 namespace {
@@ -27,9 +26,9 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 }
 
 // A key that starts or ends like the one given counts as near, however much longer it is.
-std::string_view NearestKey(const std::vector<Option>& table, std::string_view given) {
+std::string_view NearestKey(const std::vector<TableOption>& table, std::string_view given) {
   const std::string key = absl::AsciiStrToLower(std::string(given.substr(0, 64)));
-  const auto distance = [&](const Option& option) {
+  const auto distance = [&](const TableOption& option) {
     const size_t edits = EditDistance(key, option.key);
     const bool is_part = key.size() >= 3 && (option.key.starts_with(key) || option.key.ends_with(key));
     return std::pair(is_part ? std::min<size_t>(edits, 1) : edits, edits);
@@ -37,21 +36,16 @@ std::string_view NearestKey(const std::vector<Option>& table, std::string_view g
   return std::ranges::min_element(table, {}, distance)->key;
 }
 
-Status Apply(const Option& option, const std::string& value, CompileOptions& options) {
-  const Option::Values choices = option.Choices();
-  if ((!choices.empty() && std::ranges::count(choices, value) == 0) || !option.set(options, value)) {
-    return BadUsage("--%s takes %s, not %s", option.key,
-                    option.value_name.empty() ? "true or false" : option.value_name, Quoted(value));
-  }
-  const auto step = options.pipeline.find(option.key);
-  return step != options.pipeline.end() ? pipeline::CheckOption(step->first, step->second) : OkStatus();
+Status Apply(const TableOption& option, const std::string& value, CompileOptions& options) {
+  if (option.check) KILN_RETURN_IF_ERROR(option.check(value));
+  return option.Set(options, value);
 }
 
 }  // namespace
 
-StatusOr<Option> FindOption(std::string_view key) {
-  const std::vector<Option> table = OptionTable();
-  const auto option = std::ranges::find(table, key, &Option::key);
+StatusOr<TableOption> FindOption(std::string_view key) {
+  const std::vector<TableOption>& table = OptionTable();
+  const auto option = std::ranges::find(table, key, &TableOption::key);
   if (option != table.end()) return *option;
   return BadUsage("there is no option %s; the nearest is '%s'", Quoted(key), NearestKey(table, key));
 }
@@ -59,7 +53,7 @@ StatusOr<Option> FindOption(std::string_view key) {
 StatusOr<CompileOptions> Override(const CompileOptions& base, const CompileOptions& over) {
   CompileOptions result{.explicit_keys = base.explicit_keys};
   result.explicit_keys.insert(over.explicit_keys.begin(), over.explicit_keys.end());
-  for (const Option& option : OptionTable()) {
+  for (const TableOption& option : OptionTable()) {
     const bool is_given = over.explicit_keys.contains(option.key) || !option.Changed(over).empty();
     for (const std::string& value : option.Changed(is_given ? over : base)) {
       KILN_RETURN_IF_ERROR(Apply(option, value, result));
@@ -69,7 +63,7 @@ StatusOr<CompileOptions> Override(const CompileOptions& base, const CompileOptio
 }
 
 std::vector<OptionInfo> AllOptions() {
-  const std::vector<Option> table = OptionTable();
+  const std::vector<TableOption>& table = OptionTable();
   return {table.begin(), table.end()};
 }
 
@@ -83,7 +77,7 @@ Status CompileOptions::Set(std::string_view key, std::string_view value) {
       config_files = std::move(files);
       return OkStatus();
     }
-    KILN_ASSIGN_OR_RETURN(const Option option, FindOption(key));
+    KILN_ASSIGN_OR_RETURN(const TableOption option, FindOption(key));
     CompileOptions changed = *this;
     KILN_RETURN_IF_ERROR(Apply(option, std::string(value), changed));
     changed.explicit_keys.emplace(key);

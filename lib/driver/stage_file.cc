@@ -62,11 +62,11 @@ Json OptionsToJson(const CompileOptions& options) {
   const std::filesystem::path folder =
       std::filesystem::absolute(std::filesystem::path(".") / options.output_name).parent_path();
   Json json = Json::object();
-  for (const Option& option : OptionTable()) {
-    Option::Values values = option.Portable(options);
-    if (!option.travels || values.empty()) continue;
+  for (const TableOption& option : OptionTable()) {
+    Texts values = option.Portable(options);
+    if (!option.is_in_stage_files || values.empty()) continue;
     for (std::string& value : values) {
-      if (option.form == Option::Form::kPath) value = std::filesystem::proximate(value, folder).generic_string();
+      if (option.form == ValueForm::kPath) value = std::filesystem::proximate(value, folder).generic_string();
     }
     json[std::string(option.key)] = option.repeatable ? TextsToJson(values) : TextToJson(values.back());
   }
@@ -76,11 +76,11 @@ Json OptionsToJson(const CompileOptions& options) {
 StatusOr<CompileOptions> OptionsFromJson(const Json& json, const std::filesystem::path& folder) {
   CompileOptions options;
   for (const auto& [key, values] : json.items()) {
-    KILN_ASSIGN_OR_RETURN(const Option option, FindOption(key));
-    if (!option.travels) return Invalid("--%s cannot be among its options", key);
+    KILN_ASSIGN_OR_RETURN(const TableOption option, FindOption(key));
+    if (!option.is_in_stage_files) return Invalid("--%s cannot be among its options", key);
     for (const Json& value : values.is_array() ? values : Json::array({values})) {
       const std::string text = TextFromJson(value);
-      KILN_RETURN_IF_ERROR(options.Set(key, option.form == Option::Form::kPath ? (folder / text).string() : text));
+      KILN_RETURN_IF_ERROR(options.Set(key, option.form == ValueForm::kPath ? (folder / text).string() : text));
     }
   }
   return options;

@@ -49,7 +49,7 @@ StatusOr<std::vector<double>> Time(const Artifact& artifact) {
 
 std::vector<double> TimeSteps(const Artifact& artifact) {
   const StatusOr<const Target*> target = FindTarget(artifact.info.target);
-  if (!artifact.plan || !target.ok() || !(*target)->native) return {};
+  if (!artifact.plan || !target.ok() || !(*target)->runs_on_host) return {};
   return Guarded([&] { return Time(artifact); }).value_or(std::vector<double>());
 }
 

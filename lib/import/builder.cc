@@ -151,7 +151,7 @@ Built ModelBuilder::Fold(const Built& added) {
   return graph_.AddConstant(results[0]);
 }
 
-Status ModelBuilder::Afford(const Shape& table) {
+Status ModelBuilder::ReserveTable(const Shape& table) {
   constexpr double kMaxEntries = 1 << 26;
   double entries = 1;
   for (const int64_t size : table) entries *= static_cast<double>(std::max<int64_t>(size, 0));

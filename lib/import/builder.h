@@ -53,7 +53,7 @@ class ModelBuilder {
 
   /// Call it before making a table whose size the file only states, such as indices or the zeros of a sparse weight. A
   /// small file can ask for any number of those, so their total is limited.
-  Status Afford(const Shape& table);
+  Status ReserveTable(const Shape& table);
 
   Value* Constant(Tensor tensor);
   Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }

@@ -117,7 +117,7 @@ Built PadFromInside(ModelBuilder& builder, const Built& value, const std::vector
     if (shape[axis] == 0 || least < -shape[axis] || std::max(most, shape[axis]) > kMaxFactor) {
       return Invalid("pads of %d and %d do not fit an axis of size %d", before[axis], after[axis], shape[axis]);
     }
-    KILN_RETURN_IF_ERROR(builder.Afford({before[axis] + shape[axis] + after[axis]}));
+    KILN_RETURN_IF_ERROR(builder.ReserveTable({before[axis] + shape[axis] + after[axis]}));
     Take take{axis};
     for (int64_t i = -before[axis]; i < shape[axis] + after[axis]; ++i)
       take.indices.push_back(IndexInside(i, shape[axis], border));
@@ -167,7 +167,7 @@ Built GatherNd(ModelBuilder& builder, const Built& data, const Built& indices, i
   result.pop_back();
   const Shape addressed(shape.begin() + batch_axes, shape.begin() + batch_axes + depth);
   const int64_t batches = ElementCount(std::span(shape).first(batch_axes));
-  KILN_RETURN_IF_ERROR(builder.Afford({batches}));
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({batches}));
   std::vector<int64_t> firsts(batches);
   for (int64_t batch = 0; batch < batches; ++batch) firsts[batch] = batch * ElementCount(addressed);
 
@@ -259,7 +259,7 @@ Built FloorMod(ModelBuilder& builder, const Built& a, const Built& b) {
 Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step) {
   const TensorType type{DType::kInt64, shape};
   KILN_RETURN_IF_ERROR(Validate(type));
-  KILN_RETURN_IF_ERROR(builder.Afford(shape));
+  KILN_RETURN_IF_ERROR(builder.ReserveTable(shape));
   Tensor tensor(type);
   int64_t next = 0;
   for (int64_t& element : tensor.mutable_values<int64_t>()) element = step * next++;

@@ -27,7 +27,7 @@ Built Resize(ModelBuilder& builder, const Built& value, const ResizeAxis& resize
     return Invalid("an axis to resize is empty, or a position is not a number");
   }
   const auto taps = static_cast<int64_t>(std::fmin(2 * radius, kMaxTensorBytes));
-  KILN_RETURN_IF_ERROR(builder.Afford({taps, std::ssize(resize.positions)}));
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({taps, std::ssize(resize.positions)}));
   const auto inside = [&](int64_t index) { return std::clamp<int64_t>(index, 0, size - 1); };
 
   const bool whole = std::ranges::all_of(resize.positions, [](double at) { return at == std::floor(at); });

@@ -83,7 +83,7 @@ Built PhasesApart(ModelBuilder& builder, const Conv2D& conv, Value* map, Value* 
                   const Phases& x) {
   const Shape& filter = weights->shape();
   const int64_t inputs = filter[0] / conv.groups, outputs = conv.groups * filter[1];
-  KILN_RETURN_IF_ERROR(builder.Afford({y.count, x.count, 1024}));  // A node costs as much as so many indices.
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({y.count, x.count, 1024}));  // A node costs as much as so many indices.
   Built w = builder.ReshapeTo(weights, {conv.groups, inputs, filter[1], filter[2], filter[3]});
   w = builder.ReshapeTo(builder.Transposed(w, {0, 2, 1, 3, 4}), {outputs, inputs, filter[2], filter[3]});
   const Built b = builder.BiasOrZeros(bias, w);
@@ -126,7 +126,7 @@ Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weight
 
   // A stride or dilation beyond the kernel's size spreads the weights among zeros.
   const Shape spread = {filter[0], filter[1], RoundUp(y.extent(), y.stride), RoundUp(x.extent(), x.stride)};
-  if (spread[2] * spread[3] > 4 * y.size * x.size) KILN_RETURN_IF_ERROR(builder.Afford(spread));
+  if (spread[2] * spread[3] > 4 * y.size * x.size) KILN_RETURN_IF_ERROR(builder.ReserveTable(spread));
 
   // The convolution is padded to give every block of the result that is wanted, and any more are cropped.
   const Phases along_y(y), along_x(x);

@@ -4,6 +4,11 @@
 
 namespace kiln {
 
+const RegisteredConverter::Limit* RegisteredConverter::BrokenLimit(Node& node, const TargetSettings& settings) const {
+  const auto broken = std::ranges::find_if(limits, [&](const Limit& limit) { return !limit.holds(node, settings); });
+  return broken != limits.end() ? &*broken : nullptr;
+}
+
 void ShareResultRange(Node& node, RangeFixes& fixes) {
   for (const Value* input : node.inputs()) fixes.shared.emplace_back(input, node.result());
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/blame.h"
 #include "kiln/base/text.h"
-#include "kiln/ir/blame.h"
 
 namespace kiln {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/blame.h"
 #include "kiln/base/cancellation.h"
-#include "kiln/ir/blame.h"
 
 namespace kiln {
 namespace {

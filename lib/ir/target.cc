@@ -15,11 +15,6 @@ const T* FindNamed(const std::vector<T>& items, std::string_view name) {
 
 }  // namespace
 
-std::string_view Name(Stage stage) {
-  constexpr std::string_view kNames[] = {"parsed", "optimized", "quantized", "adapted", "generated"};
-  return kNames[static_cast<size_t>(stage)];
-}
-
 std::vector<const Target*> Targets() {
   std::vector<const Target*> targets;
   for (const Target& target : Registry<Target>()) targets.push_back(&target);
@@ -34,6 +29,18 @@ StatusOr<const Target*> FindTarget(std::string_view name) {
     names.emplace_back(target->name);
   }
   return BadUsage("there is no target %s; the choices are %s", Quoted(name), Join(names, ", "));
+}
+
+std::map<std::string_view, std::vector<std::string>> LimitsOf(const Target& target, const Device& device) {
+  std::map<std::string_view, std::vector<std::string>> ops;
+  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
+    if (converter.device.target != target.name || converter.device.name != device.name) continue;
+    if (converter.op.find('.') != std::string_view::npos) continue;
+    std::vector<std::string>& limits = ops[converter.op];
+    for (const RegisteredConverter::Limit& limit : converter.limits) limits.emplace_back(limit.sentence);
+    if (converter.pays) limits.emplace_back(kPays);
+  }
+  return ops;
 }
 
 StatusOr<Machine> Machine::For(const Target& target) {
@@ -60,8 +67,10 @@ StatusOr<Machine> Machine::For(const Target& target) {
     for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
       if (converter.device.target != owner->name) continue;
       const bool first = machine.converters_.emplace(std::pair{converter.device.name, converter.op}, &converter).second;
-      if (!first || !converter.lower == !converter.convert) {
-        return InternalError("device %s needs exactly one converter for %s, with either `lower` or `convert`",
+      const Device* device = machine.device(converter.device.name);
+      const bool is_compiled = converter.lower || converter.convert || (device != nullptr && device->compile_region);
+      if (!first || !is_compiled || (converter.lower && converter.convert)) {
+        return InternalError("device %s needs exactly one converter for %s, with `lower`, `convert` or a region",
                              converter.device.name, converter.op);
       }
     }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kiln/ir/blame.h"
+#include "ir/blame.h"
 #include "kiln/ir/graph.h"
 
 namespace kiln {

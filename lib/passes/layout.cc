@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "kiln/ir/ops.h"
+#include "kiln/passes/strided_view.h"
 #include "passes/patterns.h"
-#include "passes/strided_view.h"
 
 namespace kiln {
 namespace {

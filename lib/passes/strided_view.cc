@@ -1,4 +1,4 @@
-#include "passes/strided_view.h"
+#include "kiln/passes/strided_view.h"
 
 #include <optional>
 #include <ranges>

@@ -1,11 +1,10 @@
 // Writes the steps that a file cannot hold as C99: the CPU's own kernels, their parameters, and two functions that call
 // them. In the text here, `net_` and `NET_` stand for the model's name.
-#include "pipeline/caller_source.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
 #include "kiln/base/text.h"
+#include "kiln/pipeline/for_targets.h"
 #include "pipeline/op_kernels.h"
 #include "pipeline/pipeline.h"
 #include "source/kernel_text.h"
@@ -57,7 +56,8 @@ std::string Designated(const T& value, size_t indent) {
 
 class CallerWriter {
  public:
-  CallerWriter(const NetInfo& info, const Ends& ends) : info_(info), ends_(ends) {}
+  CallerWriter(PipelineInfo::Detector detector, int64_t outputs, const Ends& ends)
+      : detector_(std::move(detector)), outputs_(outputs), ends_(ends) {}
 
   StatusOr<std::vector<Companion>> Run(const std::string& stem) {
     WriteFront();
@@ -190,11 +190,8 @@ class CallerWriter {
   }
 
   Status WriteBack(NodeRef<DetPost> post) {
-    const PipelineInfo::Detector detector = info_.pipeline.detector.value_or(PipelineInfo::Detector{});
-    Define({{"NET_OUTPUTS", std::ssize(info_.outputs)},
-            {"NET_CLASSES", detector.classes},
-            {"NET_CAPACITY", post->capacity}});
-    header_ += Formatted("#define NET_SCORE_THRESHOLD (%s)\n", FloatLiteral(detector.score_threshold));
+    Define({{"NET_OUTPUTS", outputs_}, {"NET_CLASSES", detector_.classes}, {"NET_CAPACITY", post->capacity}});
+    header_ += Formatted("#define NET_SCORE_THRESHOLD (%s)\n", FloatLiteral(detector_.score_threshold));
 
     const auto [picking, heads, encodings] = KernelFor(post);
     kernels_.Include("c/detection.h");
@@ -218,19 +215,19 @@ class CallerWriter {
                                                              {"$SUPPRESSION", std::string(nms ? kSuppression : "")}});
     header_ += Formatted("\ntypedef struct {\n  float score;\n  int class_index;\n%s} net_detection;\n%s",
                          members.declarations, kDetectDeclaration);
-    if (!detector.labels.empty()) header_ += "\nextern const char* const net_labels[NET_CLASSES];\n";
+    if (!detector_.labels.empty()) header_ += "\nextern const char* const net_labels[NET_CLASSES];\n";
     return OkStatus();
   }
 
   std::string Labels(const std::string& name) const {
-    if (!info_.pipeline.detector || info_.pipeline.detector->labels.empty()) return "";
+    if (detector_.labels.empty()) return "";
     std::string text = Formatted("\nconst char* const %s_labels[] = {\n", name);
-    for (const std::string& label : info_.pipeline.detector->labels)
-      text += Formatted("    %s,\n", StringLiteral(label));
+    for (const std::string& label : detector_.labels) text += Formatted("    %s,\n", StringLiteral(label));
     return text + "};\n";
   }
 
-  const NetInfo& info_;
+  PipelineInfo::Detector detector_;
+  int64_t outputs_;
   const Ends& ends_;
   KernelText kernels_;
   std::string header_, source_;
@@ -240,10 +237,12 @@ class CallerWriter {
 
 StatusOr<std::vector<Companion>> WriteCallerSource(const Plan& plan, const TargetSettings& settings) {
   const NetInfo& info = plan.info;
-  if (!LeavesStepsToCaller(info)) return std::vector<Companion>();
+  KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(info));
+  if (!described.leaves_steps_to_caller()) return std::vector<Companion>();
   KILN_ASSIGN_OR_RETURN(const Settings steps, SettingsOf(info));
   KILN_ASSIGN_OR_RETURN(const Ends ends, Ends::For(steps, info.inputs, info.outputs));
-  return CallerWriter(info, ends).Run(settings.name);
+  return CallerWriter(described.detector.value_or(PipelineInfo::Detector{}), std::ssize(info.outputs), ends)
+      .Run(settings.name);
 }
 
 }  // namespace kiln::pipeline

@@ -4,11 +4,13 @@
 #include <absl/strings/str_join.h>
 
 #include "kiln/base/text.h"
-#include "kiln/ir/ops/picture.h"
+#include "pipeline/ops/picture.h"
 #include "pipeline/pipeline.h"
 
 namespace kiln::pipeline {
 namespace {
+
+using Site = PipelineInfo::Site;
 
 std::string SizeText(const Frame& frame) { return Formatted("%dx%d", frame.width, frame.height); }
 
@@ -26,7 +28,7 @@ const ImageMake* SourceOf(const Node& node) {
   return node.op().as<ImageMake>();
 }
 
-void DescribeFront(const Graph& graph, const Settings& settings, const std::string& where, PipelineInfo& info) {
+void DescribeFront(const Graph& graph, const Settings& settings, Site where, PipelineInfo& info) {
   for (const Node* node : graph.order()) {
     const ImageMake* source = SourceOf(*node);
     if (source == nullptr) continue;
@@ -47,28 +49,27 @@ void DescribeFront(const Graph& graph, const Settings& settings, const std::stri
 void DescribeNormalization(const Graph& graph, const Settings& settings, const Normalization& normalization,
                            PipelineInfo& info) {
   if (!normalization.mean.empty()) {
-    info.steps.push_back({"image_make", "network",
+    info.steps.push_back({"image_make", Site::kNetwork,
                           Formatted("(pixel - %s) / %s", absl::StrJoin(normalization.mean, ","),
                                     absl::StrJoin(normalization.deviation, ","))});
   }
   if (normalization.bgr || !settings.channel_order.empty()) {
     const bool is_left = std::ranges::any_of(
         graph.order(), [](const Node* node) { return NeedsDevice(*node) && node->name == kSwapOrder; });
-    info.steps.push_back({std::string(kSwapOrder), is_left ? "network" : "folded",
+    info.steps.push_back({std::string(kSwapOrder), is_left ? Site::kNetwork : Site::kFolded,
                           normalization.bgr ? "RGB to BGR" : "channels " + absl::StrJoin(settings.channel_order, ",")});
   }
 }
 
-void DescribeBack(const Graph& graph, const Settings& settings, const std::string& where, PipelineInfo& info) {
+void DescribeBack(const Graph& graph, const Settings& settings, Site where, PipelineInfo& info) {
   const NodeRef<DetPost> post = Find<DetPost>(graph);
   if (!post) return;
-  PipelineInfo::Detector detector{
-      .score_threshold = settings.score_threshold,
-      .iou_threshold = settings.decodes() && settings.suppresses ? settings.nms.iou_threshold : 1,
-      .capacity = post->capacity,
-      .classes = std::max<int64_t>(post->sizes[DetPost::kClasses] - post->first_class(), 1),
-      .keypoints = post->sizes[DetPost::kKeypoints] / settings.decode.keypoint_size,
-      .labels = settings.labels};
+  PipelineInfo::Detector detector{.score_threshold = settings.score_threshold,
+                                  .iou_threshold = settings.suppresses() ? settings.nms().iou_threshold : 1,
+                                  .capacity = post->capacity,
+                                  .classes = std::max<int64_t>(post->sizes[DetPost::kClasses] - post->first_class(), 1),
+                                  .keypoints = post->sizes[DetPost::kKeypoints] / settings.decode.keypoint_size,
+                                  .labels = settings.labels};
   int64_t cells = 0;
   for (size_t i = 0; i < post->cells.size(); ++i) {
     PipelineInfo::Head& head = detector.heads.emplace_back(PipelineInfo::Head{post->cells[i]});
@@ -86,8 +87,8 @@ void DescribeBack(const Graph& graph, const Settings& settings, const std::strin
   info.steps.push_back({"decode_boxes", where,
                         Formatted("%s %s, %s %s", decode.corners ? "min" : "centre", decode.first,
                                   decode.corners ? "max" : "size", decode.second)});
-  if (settings.suppresses)
-    info.steps.push_back({"nms", where, settings.nms.per_class ? "per class" : "across classes"});
+  if (settings.suppresses())
+    info.steps.push_back({"nms", where, settings.nms().per_class ? "per class" : "across classes"});
 }
 
 }  // namespace
@@ -121,26 +122,25 @@ Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, 
   } else if (settings.takes_frames() || settings.detects()) {
     KILN_ASSIGN_OR_RETURN(ends, Ends::For(settings, info.inputs, info.outputs));
   }
-  const std::string where = has_ops ? "network" : "caller";
-  DescribeFront(has_ops ? graph : ends.front, settings, where, info.pipeline);
+  const Site where = has_ops ? Site::kNetwork : Site::kCaller;
+  PipelineInfo described;
+  DescribeFront(has_ops ? graph : ends.front, settings, where, described);
   for (const TensorInfo& input : info.inputs) {
-    if (input.layout != Layout::kNone) DescribeNormalization(graph, settings, input.normalization, info.pipeline);
+    if (input.layout != Layout::kNone) DescribeNormalization(graph, settings, input.normalization, described);
   }
-  DescribeBack(has_ops ? graph : ends.back, settings, where, info.pipeline);
+  DescribeBack(has_ops ? graph : ends.back, settings, where, described);
 
-  info.pipeline.options = values;
-  for (const char* key : {"class-file", "class-names"}) info.pipeline.options.erase(key);
+  described.options = values;
+  for (const char* key : {"class-file", "class-names"}) described.options.erase(key);
+  described.StoreIn(info);
   return OkStatus();
 }
 
 StatusOr<Settings> SettingsOf(const NetInfo& info) {
   const auto image =
       std::ranges::find_if(info.inputs, [](const TensorInfo& one) { return one.layout != Layout::kNone; });
-  return Settings::Of(info.pipeline.options, image != info.inputs.end() ? image->fit : Fit{});
-}
-
-bool LeavesStepsToCaller(const NetInfo& info) {
-  return std::ranges::count(info.pipeline.steps, "caller", &PipelineInfo::Step::where) > 0;
+  KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(info));
+  return Settings::Of(described.options, image != info.inputs.end() ? image->fit : Fit{});
 }
 
 }  // namespace kiln::pipeline

@@ -3,8 +3,8 @@
 
 #include "kiln/base/text.h"
 #include "kiln/ir/ops.h"
-#include "kiln/ir/ops/picture.h"
 #include "pipeline/heads.h"
+#include "pipeline/ops/picture.h"
 #include "pipeline/pipeline.h"
 
 namespace kiln::pipeline {
@@ -18,9 +18,9 @@ Frame FrameFor(const Settings& settings, const TensorInfo& image) {
           size.height};
 }
 
-Placement PlacementFor(const Settings& settings, const TensorInfo& image) {
+FittedArea AreaFor(const Settings& settings, const TensorInfo& image) {
   const Frame frame = FrameFor(settings, image);
-  return Placement::For(frame.width, frame.height, image.width(), image.height(), settings.fit);
+  return FittedArea::For(frame.width, frame.height, image.width(), image.height(), settings.fit);
 }
 
 Status CheckTakesFrames(std::span<const TensorInfo> inputs) {
@@ -45,7 +45,7 @@ StatusOr<Value*> AddPixels(Graph& graph, Value* frame, const Settings& settings,
     return graph.Add(WarpAffine{make, image.width(), image.height()},
                      {frame, graph.AddInput("warp_matrix", {DType::kFloat32, {2, 3}})}, "warp_affine");
   }
-  const auto [left, top, kept_width, kept_height, new_width, new_height] = PlacementFor(settings, image);
+  const auto [left, top, kept_width, kept_height, new_width, new_height] = AreaFor(settings, image);
   if (source.width == image.width() && source.height == image.height() && kept_width == new_width &&
       kept_height == new_height) {
     return graph.Add(make, {frame}, "image_make");
@@ -87,9 +87,9 @@ DecodeBoxes DecoderFor(const Settings& settings, const TensorInfo& image, const 
   decode.scale = {1, 1};
   decode.offset = {0, 0};
   if (settings.takes_frames() && !settings.warp) {
-    const Placement placement = PlacementFor(settings, image);
-    decode.scale = {placement.x_scale(), placement.y_scale()};
-    decode.offset = {static_cast<float>(placement.left), static_cast<float>(placement.top)};
+    const FittedArea area = AreaFor(settings, image);
+    decode.scale = {area.x_scale(), area.y_scale()};
+    decode.offset = {static_cast<float>(area.left), static_cast<float>(area.top)};
   }
   return decode;
 }
@@ -117,8 +117,8 @@ Status AddDetector(Graph& graph, const Settings& settings, const TensorInfo& ima
   if (settings.decodes()) {
     KILN_ASSIGN_OR_RETURN(list, graph.Add(DecoderFor(settings, image, heads), {list, count}, "decode_boxes"));
   }
-  if (settings.decodes() && settings.suppresses) {
-    KILN_ASSIGN_OR_RETURN(list, graph.Add(settings.nms, {list, count}, "nms"));
+  if (settings.suppresses()) {
+    KILN_ASSIGN_OR_RETURN(list, graph.Add(settings.nms(), {list, count}, "nms"));
     count = list->producer().result(1);
   }
   KILN_RETURN_IF_ERROR(graph.AddOutput(settings.decodes() ? "detections" : "records", list));

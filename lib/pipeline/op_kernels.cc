@@ -1,6 +1,6 @@
 #include "pipeline/op_kernels.h"
 
-#include "kiln/ir/formula.h"
+#include "pipeline/ops/formula.h"
 
 namespace kiln::pipeline {
 namespace {

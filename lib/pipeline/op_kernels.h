@@ -10,8 +10,8 @@
 #include "kernels/definitions/resize.h"
 #include "kernels/definitions/warp_affine.h"
 #include "kiln/ir/graph.h"
-#include "kiln/ir/ops/detection.h"
-#include "kiln/ir/ops/picture.h"
+#include "pipeline/ops/detection.h"
+#include "pipeline/ops/picture.h"
 
 namespace kiln::pipeline {
 

@@ -1,7 +1,8 @@
 // The steps around a network: from a camera's frame to its input, and from its outputs to detections.
 #pragma once
 
-#include "kiln/ir/pass.h"
+#include "kiln/pipeline/for_targets.h"
+#include "kiln/pipeline/info.h"
 #include "pipeline/settings.h"
 
 namespace kiln::pipeline {
@@ -21,12 +22,11 @@ struct Ends {
   Graph back;
 };
 
+/// Whether a device of the machine has the ops of the ends.
+bool RunsOn(const Machine& machine);
+
 /// Puts the network between its ends. If the settings ask for no steps, the graph stays as it is.
 Status Surround(Graph& graph, const Settings& settings);
-
-/// Points DetPost at the tensors that its heads are only copied or dequantised from, so that neither is done for cells
-/// that do not pass.
-Pass ReadHeadsAtSource();
 
 /// Completes what the NetInfo of a graph says of the frame, the inputs' defaults and the pipeline. Steps that the graph
 /// lacks are the caller's. The inputs' `fit` and `normalization` are filled in already.
@@ -35,8 +35,7 @@ Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, 
 /// The same for the inputs of a graph that has the pipeline's ops.
 void DescribeInputs(const Graph& graph, const Settings& settings, std::span<TensorInfo> inputs);
 
-bool LeavesStepsToCaller(const NetInfo& info);
-/// For a network that does.
+/// For a network that leaves steps to its caller.
 StatusOr<Settings> SettingsOf(const NetInfo& info);
 
 /// False if there is none.

@@ -9,8 +9,8 @@
 #include <absl/strings/str_split.h>
 
 #include "kiln/base/text.h"
-#include "kiln/ir/formula.h"
-#include "kiln/ir/ops/picture.h"
+#include "pipeline/ops/formula.h"
+#include "pipeline/ops/picture.h"
 
 namespace kiln::pipeline {
 namespace {
@@ -18,9 +18,6 @@ namespace {
 using Text = const std::string&;
 
 constexpr int64_t kMaxCount = 1 << 16;
-
-// Each setter gives this for a value that is not of the form that the help shows.
-Status WellFormed(bool holds) { return holds ? OkStatus() : Invalid(""); }
 
 std::vector<std::string> Split(Text text, char separator) {
   std::vector<std::string> parts = absl::StrSplit(text, separator);
@@ -36,9 +33,9 @@ bool ParseInteger(Text text, int64_t least, int64_t most, int64_t& value) {
   return absl::SimpleAtoi(text, &value) && value >= least && value <= most;
 }
 
-bool ParseIntegers(Text text, int64_t least, int64_t most, std::vector<int64_t>& values) {
+bool ParseIntegers(Text text, int64_t least, int64_t most, std::vector<int64_t>& numbers) {
   return std::ranges::all_of(Split(text, ','),
-                             [&](Text part) { return ParseInteger(part, least, most, values.emplace_back()); });
+                             [&](Text part) { return ParseInteger(part, least, most, numbers.emplace_back()); });
 }
 
 bool ParsePositive(Text text, float& value) {
@@ -151,93 +148,89 @@ Status SetClassNames(Settings& s, Text text) {
   return WellFormed(!s.labels.empty());
 }
 
-struct Option {
-  OptionInfo info;
-  Status (*set)(Settings&, Text);
-  /// Whether it means nothing without --detect.
-  bool for_detectors = true;
-};
+// A value with a syntax of its own, which may set several members.
+ValueType<Settings> Syntax(std::string name, Status (*parse)(Settings&, Text)) {
+  return {ValueForm::kAny, std::move(name), [parse](Text text, Settings& s) { return parse(s, text); }};
+}
 
-constexpr Option kOptions[] = {
-    {{"frame", "WIDTHxHEIGHT", "The network takes a camera's frame of this size, and resizes it as --fit says"},
-     SetFrame,
-     false},
-    {{"frame-format", "rgb888|rgb888-planar|bgr888|rgb565|rgb565-be|grey",
-      "How the camera stores a frame; by default rgb888, or grey for a model with one channel"},
-     [](Settings& s, Text text) { return SetEnum(text, s.format.emplace()); },
-     false},
-    {{"resize", "nearest|bilinear|antialiased",
-      "How a frame is resized: bilinear as in OpenCV, or by default antialiased, which is Pillow's bilinear"},
-     [](Settings& s, Text text) { return SetEnum(text, s.filter); },
-     false},
-    {{"warp", "", "Aligns the frame by a 2x3 matrix, the input warp_matrix, in place of resizing it"},
-     [](Settings& s, Text) { return WellFormed(s.warp = true); },
-     false},
-    {{"channel-order", "C,C,C", "Which of the picture's channels each of the model's is; --bgr is 2,1,0"},
-     [](Settings& s, Text text) {
-       return WellFormed(ParseIntegers(text, 0, kMaxCount, s.channel_order) && IsPermutation(s.channel_order));
-     },
-     false},
-    {{"detect", "PART,...[/PART,...]",
-      "Gives detections in place of a detector's outputs. It lists the values of a cell, such as "
-      "box,objectness,classes, with / between tensors"},
-     SetDetect},
-    {{"strides", "N[,N...]", "The stride of each of a detector's grids, in input pixels"},
-     [](Settings& s, Text text) { return WellFormed(ParseIntegers(text, 1, kMaxFrameSide, s.strides)); }},
-    {{"anchors", "WxH,...[/WxH,...]",
-      "The anchors or priors of a cell, or just their number, with / between grids; by default one"},
-     SetAnchors},
-    {{"anchor-order", "inner|outer",
-      "In a flat list of cells, whether a cell's anchors are together (the default), or each anchor's cells"},
-     [](Settings& s, Text text) {
-       s.anchors_outermost = text == "outer";
-       return WellFormed(text == "inner" || text == "outer");
-     }},
-    {{"score", "PRODUCT", "A cell's score, such as sigmoid(objectness) * softmax(class); by default the plain product"},
-     [](Settings& s, Text text) { return ParseScore(s, text).status(); }},
-    {{"box-centre", "FORMULA", "A box's centre in input pixels from its first two values, such as (cell + t) * stride"},
-     SetFormula<&DecodeBoxes::first>},
-    {{"box-size", "FORMULA", "Its width and height from the other two, such as anchor * exp(t)"},
-     SetFormula<&DecodeBoxes::second>},
-    {{"box-min", "FORMULA", "In place of those: its left and top from its first two values, such as t * input"},
-     SetFormula<&DecodeBoxes::first>},
-    {{"box-max", "FORMULA", "Its right and bottom from the other two"}, SetFormula<&DecodeBoxes::second>},
-    {{"keypoint", "FORMULA", "A keypoint's position; by default as --box-centre or --box-min"},
-     SetFormula<&DecodeBoxes::keypoint>},
-    {{"score-threshold", "SCORE", "The least score of a detection, unless a run gives another; by default 0.5"},
-     [](Settings& s, Text text) {
-       return WellFormed(absl::SimpleAtof(text, &s.score_threshold) && std::isfinite(s.score_threshold));
-     }},
-    {{"iou-threshold", "FRACTION", "The most that two detections may overlap; by default 0.45"},
-     [](Settings& s, Text text) {
-       float& iou = s.nms.iou_threshold;
-       return WellFormed(absl::SimpleAtof(text, &iou) && iou >= 0 && iou <= 1);
-     }},
-    {{"nms", "per-class|across-classes|none", "Which overlapping boxes suppress each other; by default per-class"},
-     [](Settings& s, Text text) {
-       s.nms.per_class = text == "per-class";
-       s.suppresses = text != "none";
-       return WellFormed(s.nms.per_class || !s.suppresses || text == "across-classes");
-     }},
-    {{"capacity", "N", "The most cells that are kept, the best first; by default 256"},
-     [](Settings& s, Text text) {
-       return ParseInteger(text, 1, DetPost::kMaxCapacity, s.post.capacity)
-                  ? OkStatus()
-                  : Invalid("it must be from 1 to %d", DetPost::kMaxCapacity);
-     }},
-    {{"class-names", "NAME[,NAME...]", "The label of each of a detector's classes"}, SetClassNames},
-    // The driver reads it into class-names.
-    {{"class-file", "FILE", "The same from a text file, one to a line"},
-     [](Settings&, Text text) { return WellFormed(!text.empty()); }},
-};
+template <class Enum>
+ValueType<Enum> Enumerator() {
+  std::vector<std::pair<std::string, Enum>> choices;
+  for (int i = 0; i <= static_cast<int>(Last(Enum{})); ++i)
+    choices.emplace_back(Name(static_cast<Enum>(i)), static_cast<Enum>(i));
+  return option_values::OneOf(choices);
+}
 
-StatusOr<const Option*> Set(Settings& settings, std::string_view key, Text value) {
-  const Option* option = std::ranges::find(kOptions, key, [](const Option& one) { return one.info.key; });
-  if (option == std::end(kOptions)) return BadUsage("there is no option %s", Quoted(key));
-  const Status status = option->set(settings, value);
-  if (status.ok()) return option;
-  if (status.message().empty()) return BadUsage("--%s takes %s, not %s", key, option->info.value_name, Quoted(value));
-  return BadUsage("--%s %s: %s", key, Quoted(value), Message(status));
+Status SetChannelOrder(Settings& s, Text text) {
+  return WellFormed(ParseIntegers(text, 0, kMaxCount, s.channel_order) && IsPermutation(s.channel_order));
+}
+
+Status SetStrides(Settings& s, Text text) { return WellFormed(ParseIntegers(text, 1, kMaxFrameSide, s.strides)); }
+Status SetScore(Settings& s, Text text) { return ParseScore(s, text).status(); }
+
+ValueType<float> Overlap() {
+  ValueType<float> type = option_values::Number("FRACTION");
+  type.parse = [any = type.parse](Text text, float& iou) {
+    return WellFormed(any(text, iou).ok() && iou >= 0 && iou <= 1);
+  };
+  return type;
+}
+
+const std::vector<Option<Settings>>& FrameOptions() {
+  static const std::vector<Option<Settings>> kOptions = {
+      {"frame", Syntax("WIDTHxHEIGHT", SetFrame), std::identity(),
+       "The network takes a camera's frame of this size, and resizes it as --fit says"},
+      {"frame-format", option_values::Optional(Enumerator<PixelFormat>()), &Settings::format,
+       "How the camera stores a frame; by default rgb888, or grey for a model with one channel"},
+      {"resize", Enumerator<ResizeFilter>(), &Settings::filter,
+       "How a frame is resized: bilinear as in OpenCV, or by default antialiased, which is Pillow's bilinear"},
+      {"warp", option_values::Flag(), &Settings::warp,
+       "Aligns the frame by a 2x3 matrix, the input warp_matrix, in place of resizing it"},
+      {"channel-order", Syntax("C,C,C", SetChannelOrder), std::identity(),
+       "Which of the picture's channels each of the model's is; --bgr is 2,1,0"},
+  };
+  return kOptions;
+}
+
+// These mean nothing without --detect.
+const std::vector<Option<Settings>>& DetectorOptions() {
+  using enum Settings::Suppression;
+  constexpr std::identity kAll;
+  static const std::vector<Option<Settings>> kOptions = {
+      {"detect", Syntax("PART,...[/PART,...]", SetDetect), kAll,
+       "Gives detections in place of a detector's outputs. It lists the values of a cell, such as "
+       "box,objectness,classes, with / between tensors"},
+      {"strides", Syntax("N[,N...]", SetStrides), kAll, "The stride of each of a detector's grids, in input pixels"},
+      {"anchors", Syntax("WxH,...[/WxH,...]", SetAnchors), kAll,
+       "The anchors or priors of a cell, or just their number, with / between grids; by default one"},
+      {"anchor-order", option_values::OneOf<bool>({{"inner", false}, {"outer", true}}), &Settings::anchors_outermost,
+       "In a flat list of cells, whether a cell's anchors are together (the default), or each anchor's cells"},
+      {"score", Syntax("PRODUCT", SetScore), kAll,
+       "A cell's score, such as sigmoid(objectness) * softmax(class); by default the plain product"},
+      {"box-centre", Syntax("FORMULA", SetFormula<&DecodeBoxes::first>), kAll,
+       "A box's centre in input pixels from its first two values, such as (cell + t) * stride"},
+      {"box-size", Syntax("FORMULA", SetFormula<&DecodeBoxes::second>), kAll,
+       "Its width and height from the other two, such as anchor * exp(t)"},
+      {"box-min", Syntax("FORMULA", SetFormula<&DecodeBoxes::first>), kAll,
+       "In place of those: its left and top from its first two values, such as t * input"},
+      {"box-max", Syntax("FORMULA", SetFormula<&DecodeBoxes::second>), kAll, "Its right and bottom from the other two"},
+      {"keypoint", Syntax("FORMULA", SetFormula<&DecodeBoxes::keypoint>), kAll,
+       "A keypoint's position; by default as --box-centre or --box-min"},
+      {"score-threshold", option_values::Number("SCORE"), &Settings::score_threshold,
+       "The least score of a detection, unless a run gives another; by default 0.5"},
+      {"iou-threshold", Overlap(), &Settings::iou_threshold,
+       "The most that two detections may overlap; by default 0.45"},
+      {"nms",
+       option_values::OneOf<Settings::Suppression>(
+           {{"per-class", kPerClass}, {"across-classes", kAcrossClasses}, {"none", kNone}}),
+       &Settings::suppression, "Which overlapping boxes suppress each other; by default per-class"},
+      {"capacity", option_values::Integer("N", 1, DetPost::kMaxCapacity),
+       [](auto& s) -> auto& { return s.post.capacity; },
+       "The most cells that are kept, the best first; by default 256"},
+      {"class-names", Syntax("NAME[,NAME...]", SetClassNames), kAll, "The label of each of a detector's classes"},
+      {"class-file", option_values::Path("FILE"), &Settings::class_file, "The same from a text file, one to a line"},
+  };
+  return kOptions;
 }
 
 bool Has(const Settings& s, DetPost::Part part) {
@@ -254,12 +247,12 @@ Status CompleteGrids(Settings& s) {
                   s.strides.size());
 }
 
-Status CompleteDecoding(Settings& s, const OptionValues& values) {
-  const size_t centred = values.count("box-centre") + values.count("box-size");
-  const size_t cornered = values.count("box-min") + values.count("box-max");
+Status CompleteDecoding(Settings& s, const OptionValues& given) {
+  const size_t centred = given.count("box-centre") + given.count("box-size");
+  const size_t cornered = given.count("box-min") + given.count("box-max");
   if (centred + cornered == 0) {
     for (const char* key : {"keypoint", "iou-threshold", "nms"}) {
-      if (values.contains(key))
+      if (given.contains(key))
         return BadUsage("--%s needs --box-centre and --box-size, or --box-min and --box-max", key);
     }
     return OkStatus();
@@ -285,39 +278,35 @@ Status CompleteDecoding(Settings& s, const OptionValues& values) {
 
 }  // namespace
 
-StatusOr<Settings> Settings::Of(const OptionValues& values, const Fit& fit) {
-  Settings s{.fit = fit};
-  for (const auto& [key, value] : values) {
-    KILN_ASSIGN_OR_RETURN(const Option* option, Set(s, key, value));
-    if (option->for_detectors && !values.contains("detect")) return BadUsage("--%s needs --detect", key);
+StatusOr<Settings> Settings::Of(const OptionValues& given, const Fit& fit) {
+  KILN_ASSIGN_OR_RETURN(Settings s, ReadOptions(FrameOptions(), given, Settings{.fit = fit}));
+  KILN_ASSIGN_OR_RETURN(s, ReadOptions(DetectorOptions(), given, std::move(s)));
+  for (const auto& entry : given) {
+    const std::string& key = entry.first;
+    const auto has_key = [&](const auto& options) { return std::ranges::count(options, key, &OptionInfo::key) > 0; };
+    if (has_key(FrameOptions())) continue;
+    if (!has_key(DetectorOptions())) return BadUsage("there is no option %s", Quoted(key));
+    if (!s.detects()) return BadUsage("--%s needs --detect", key);
   }
-  if (values.contains("resize") && s.warp) return BadUsage("--warp is always bilinear; leave out --resize");
-  if (values.contains("resize") && !s.frame) return BadUsage("--resize needs --frame");
+  if (given.contains("resize") && s.warp) return BadUsage("--warp is always bilinear; leave out --resize");
+  if (given.contains("resize") && !s.frame) return BadUsage("--resize needs --frame");
   if (!s.detects()) return s;
 
-  if (const auto score = values.find("score"); score != values.end()) {
+  if (const auto score = given.find("score"); score != given.end()) {
     const std::array<int, 2> listed = {Has(s, DetPost::kObjectness), Has(s, DetPost::kClasses)};
     if (ParseScore(s, score->second).value_or(listed) != listed) {
       return BadUsage("--score must name once each of objectness and class that --detect lists, and no other");
     }
   }
   KILN_RETURN_IF_ERROR(CompleteGrids(s));
-  KILN_RETURN_IF_ERROR(CompleteDecoding(s, values));
+  KILN_RETURN_IF_ERROR(CompleteDecoding(s, given));
   return s;
 }
 
-std::span<const OptionInfo> OptionTable() {
-  static constexpr auto kInfos = [] {
-    std::array<OptionInfo, std::size(kOptions)> infos;
-    std::ranges::transform(kOptions, infos.begin(), &Option::info);
-    return infos;
-  }();
-  return kInfos;
-}
-
-Status CheckOption(std::string_view key, std::string_view value) {
-  Settings unused;
-  return Set(unused, key, std::string(value)).status();
+std::vector<OptionInfo> Options() {
+  std::vector<OptionInfo> all = InfoOf(FrameOptions());
+  std::ranges::move(InfoOf(DetectorOptions()), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace kiln::pipeline

@@ -1,19 +1,16 @@
 // The options for the steps around a network, which docs/pipeline.md describes.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "kiln/base/image.h"
-#include "kiln/ir/ops/detection.h"
 #include "kiln/ir/target.h"
+#include "kiln/pipeline/image.h"
+#include "pipeline/ops/detection.h"
 
 namespace kiln::pipeline {
-
-using OptionValues = std::map<std::string, std::string, std::less<>>;
 
 struct Extent {
   int64_t width, height;
@@ -32,12 +29,16 @@ struct Run {
 };
 
 struct Settings {
+  enum class Suppression : uint8_t { kPerClass, kAcrossClasses, kNone };
+
   /// Also checks that the values make sense together.
-  static StatusOr<Settings> Of(const OptionValues& values, const Fit& fit);
+  static StatusOr<Settings> Of(const OptionValues& given, const Fit& fit);
 
   bool takes_frames() const { return frame || format || warp; }
   bool detects() const { return !tensors.empty(); }
   bool decodes() const { return !decode.first.empty(); }
+  bool suppresses() const { return decodes() && suppression != Suppression::kNone; }
+  SuppressBoxes nms() const { return {iou_threshold, suppression == Suppression::kPerClass}; }
 
   Fit fit;
   std::optional<Extent> frame;
@@ -53,18 +54,17 @@ struct Settings {
   std::vector<std::vector<AnchorSize>> anchors;
   bool anchors_outermost = false;
   float score_threshold = 0.5;
+  float iou_threshold = 0.45F;
+  Suppression suppression = Suppression::kPerClass;
   std::vector<std::string> labels;
+  /// The driver reads it into the labels.
+  std::string class_file;
 
   /// The ops, as far as the options alone decide them.
   DetPost post{.capacity = 256};
   DecodeBoxes decode;
-  SuppressBoxes nms{.iou_threshold = 0.45F, .per_class = true};
-  bool suppresses = true;
 };
 
-std::span<const OptionInfo> OptionTable();
-
-/// Checks the form of one value.
-Status CheckOption(std::string_view key, std::string_view value);
+std::vector<OptionInfo> Options();
 
 }  // namespace kiln::pipeline

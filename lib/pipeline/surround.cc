@@ -1,4 +1,5 @@
 // Puts a network between the ends of a pipeline.
+#include <algorithm>
 #include <unordered_map>
 
 #include "pipeline/pipeline.h"
@@ -41,6 +42,12 @@ StatusOr<std::vector<Value*>> Append(const Graph& part, std::vector<Value*> valu
 }
 
 }  // namespace
+
+bool RunsOn(const Machine& machine) {
+  return std::ranges::any_of(machine.devices(), [&](const Device& device) {
+    return machine.converter(device.name, DetPost::kInfo.name) != nullptr;
+  });
+}
 
 Status Surround(Graph& graph, const Settings& settings) {
   if (!settings.takes_frames() && !settings.detects()) return OkStatus();

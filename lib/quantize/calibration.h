@@ -1,6 +1,7 @@
 // Running graphs on samples. The driver supplies both, so this layer needs neither files nor a target.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <vector>
@@ -53,6 +54,8 @@ struct Calibration {
 
   /// So many of the first samples set no scale, and serve to judge the result.
   size_t held_out = 0;
+  /// Of the others, no more than these are used, and no more than these judge the result if none is held out.
+  size_t most_used = SIZE_MAX, most_judged = SIZE_MAX;
   /// Whether the network detected nothing in them, so that real inputs will take its values further.
   bool lacks_objects = false;
 
@@ -60,7 +63,7 @@ struct Calibration {
   Calibration Step(double begin, double end) const;
   /// The same with every sample in use, the held-out ones first.
   Calibration WithHeldOut() const;
-  size_t sample_count() const { return samples != nullptr ? samples->size() - held_out : 0; }
+  size_t sample_count() const { return samples != nullptr ? std::min(samples->size() - held_out, most_used) : 0; }
 };
 
 /// For a graph whose nodes have devices.

@@ -9,9 +9,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ir/disjoint_sets.h"
 #include "kiln/ir/graph.h"
 #include "kiln/ir/ops/elementwise.h"
-#include "quantize/disjoint_sets.h"
 
 namespace kiln {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kiln/ir/blame.h"
+#include "ir/blame.h"
 #include "quantize/encoding.h"
 
 namespace kiln {

@@ -288,6 +288,7 @@ Status Judge::Count(Tensors expected, Tensors actual, QuantizationLoss::Boxes& b
 
 StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
   const Results& expected = held_out_.empty() ? calibrating_ : held_out_;
+  const size_t count = std::min(expected.size(), calibration_.most_judged);
   std::vector<Tally> tallies(outputs_.size());
   QuantizationLoss::Boxes boxes;
   const auto visit = [&](size_t i, size_t position, Tensors results) {
@@ -295,11 +296,10 @@ StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
     tallies[i].Add(outputs_[i], AsFloats(results[i]).values<float>(), expected[position][i].values<float>());
     return OkStatus();
   };
-  KILN_RETURN_IF_ERROR(
-      Stream(calibration_.WithHeldOut(), expected.size(), run, tallies.size() + (detector_ ? 1 : 0), visit));
+  KILN_RETURN_IF_ERROR(Stream(calibration_.WithHeldOut(), count, run, tallies.size() + (detector_ ? 1 : 0), visit));
 
   Verdict verdict{
-      {.samples = expected.size(), .calibration_samples = calibration_.sample_count(), .held_out = !held_out_.empty()}};
+      {.samples = count, .calibration_samples = calibration_.sample_count(), .held_out = !held_out_.empty()}};
   for (size_t i = 0; i < tallies.size(); ++i) Conclude(outputs_[i], tallies[i], verdict);
   if (!detector_) return verdict;
   verdict.figures.boxes = boxes;

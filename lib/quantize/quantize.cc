@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kiln/ir/blame.h"
+#include "ir/blame.h"
 #include "quantize/encoding.h"
 #include "quantize/equalize.h"
 #include "quantize/measure.h"
@@ -50,30 +50,8 @@ class Quantizer {
         decisions_{request.scheme.activations} {}
 
   Status Run() {
-    KILN_RETURN_IF_ERROR(Reselect());
-    KILN_RETURN_IF_ERROR(ReleaseWeights());
-    if (calibration_.samples != nullptr) {
-      KILN_ASSIGN_OR_RETURN(
-          judge_, Judge::Of(graph_, calibration_.Step(0, 0.05), request_.detector, request_.options.max_error));
-      calibration_.lacks_objects = judge_->SawNothingDetected();
-    }
-    if (calibration_.samples != nullptr && request_.options.equalize) {
-      KILN_RETURN_IF_ERROR(Equalize(graph_, machine_, request_.scheme, selection_, calibration_.Step(0.05, 0.3)));
-      KILN_RETURN_IF_ERROR(Reselect());
-    }
-    KILN_ASSIGN_OR_RETURN(statistics_, CollectStatistics(graph_, selection_, calibration_.Step(0.3, 0.85)));
-    KILN_RETURN_IF_ERROR(RoundWeights());
-    WidenDegenerateRanges();
-    for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
-      const size_t group = selection_.group_of.at(selection_.heads[i]->result());
-      const Range whole = Union(statistics_.ranges[group], selection_.groups[group].required);
-      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole,
-                                                         selection_.groups[group].scores, decisions_.activations));
-    }
-    KILN_RETURN_IF_ERROR(ChooseRanges());
+    KILN_ASSIGN_OR_RETURN(EncodedGraph encoded, Calibrate());
     NoteChangedEncodings();
-
-    KILN_ASSIGN_OR_RETURN(EncodedGraph encoded, Encode(graph_, machine_, selection_, decisions_));
     if (judge_) {
       KILN_ASSIGN_OR_RETURN(findings_.report.layers,
                             MeasureLayers(graph_, machine_, encoded, calibration_.Step(0.85, 1)));
@@ -85,7 +63,38 @@ class Quantizer {
     return OkStatus();
   }
 
+  StatusOr<Verdict> Rehearse() {
+    KILN_ASSIGN_OR_RETURN(const EncodedGraph encoded, Calibrate());
+    return judge_ ? judge_->Assess(encoded.graph) : InternalError("a rehearsal needs samples");
+  }
+
  private:
+  StatusOr<EncodedGraph> Calibrate() {
+    KILN_RETURN_IF_ERROR(Reselect());
+    KILN_RETURN_IF_ERROR(ReleaseWeights());
+    if (calibration_.samples != nullptr) {
+      KILN_ASSIGN_OR_RETURN(
+          judge_, Judge::Of(graph_, calibration_.Step(0, 0.05), request_.detector, request_.options.max_error));
+      calibration_.lacks_objects = judge_->SawNothingDetected();
+    }
+    if (calibration_.samples != nullptr && request_.options.equalize) {
+      KILN_RETURN_IF_ERROR(Equalize(graph_, machine_, request_.scheme, selection_, calibration_.Step(0.05, 0.3)));
+      KILN_RETURN_IF_ERROR(Reselect());
+    }
+    const bool clips = request_.options.ranges != RangeMethod::kMinMax;
+    KILN_ASSIGN_OR_RETURN(statistics_, CollectStatistics(graph_, selection_, calibration_.Step(0.3, 0.85), clips));
+    KILN_RETURN_IF_ERROR(RoundWeights());
+    WidenDegenerateRanges();
+    for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
+      const size_t group = selection_.group_of.at(selection_.heads[i]->result());
+      const Range whole = Union(statistics_.ranges[group], selection_.groups[group].required);
+      decisions_.head_encodings.push_back(EncodeChannels(statistics_.channel_ranges[i], whole,
+                                                         selection_.groups[group].scores, decisions_.activations));
+    }
+    KILN_RETURN_IF_ERROR(ChooseRanges());
+    return Encode(graph_, machine_, selection_, decisions_);
+  }
+
   Status Reselect() {
     KILN_ASSIGN_OR_RETURN(selection_, SelectNodes(graph_, machine_, request_.scheme, request_.will_quantize));
     return OkStatus();
@@ -226,11 +235,33 @@ class Quantizer {
   std::vector<size_t> requantized_weights_;
 };
 
+// A held-out sample may be the one with an extreme, so it is better not left out. If a quick calibration on a few of
+// the others already passes on the held-out samples, all samples set the scales.
+Status UseAllSamplesIfProven(const Graph& graph, const Machine& machine, QuantizationRequest& request,
+                             QuantizationFindings& findings) {
+  constexpr size_t kRehearsalSamples = 24;
+  if (request.calibration.held_out == 0) return OkStatus();
+  QuantizationRequest quick = request;
+  quick.options.ranges = RangeMethod::kMinMax;
+  quick.calibration.most_used = std::max(kRehearsalSamples, request.calibration.sample_count() / 4);
+  quick.calibration.on_progress = nullptr;
+  Graph copy = graph.Clone();
+  QuantizationFindings unused;
+  KILN_ASSIGN_OR_RETURN(Verdict verdict, Quantizer(copy, machine, quick, unused).Rehearse());
+  if (verdict.excess > 1) return OkStatus();
+  request.calibration.most_judged = std::exchange(request.calibration.held_out, 0);
+  verdict.figures.calibration_samples = request.calibration.sample_count();
+  findings.rehearsal = std::move(verdict);
+  return OkStatus();
+}
+
 }  // namespace
 
 Pass QuantizeGraph(const Machine& machine, QuantizationRequest request, QuantizationFindings& findings) {
-  return {"quantize", [&machine, &findings, asked = std::move(request)](Graph& graph) {
-            return Quantizer(graph, machine, asked, findings).Run();
+  return {"quantize", [&machine, &findings, asked = std::move(request)](Graph& graph) -> Status {
+            QuantizationRequest settled = asked;
+            KILN_RETURN_IF_ERROR(UseAllSamplesIfProven(graph, machine, settled, findings));
+            return Quantizer(graph, machine, settled, findings).Run();
           }};
 }
 

@@ -1,5 +1,5 @@
 // Finds the layers that 8 bits ruin. A trial reuses the scales and weights that calibration chose, and runs on the
-// native target, so it needs no further calibration and no lowering.
+// default target, so it needs no further calibration and no lowering.
 #pragma once
 
 #include <string>

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "ir/disjoint_sets.h"
 #include "kiln/ir/ops.h"
-#include "quantize/disjoint_sets.h"
 #include "quantize/encoding.h"
 #include "quantize/observe.h"
 

@@ -36,18 +36,19 @@ struct Probes {
   std::unordered_map<const Value*, size_t> index;
 };
 
-Status CollectDistributions(const Graph& graph, const Selection& selection, const Calibration& calibration,
+Status CollectDistributions(const Graph& graph, const Selection& selection, const Calibration& calibration, bool clips,
                             Statistics& statistics) {
   Probes probes;
   std::vector<InputMoments*> moments;
   for (const Node* node : selection.nodes) {
     if (!HasScalableWeights(*node)) continue;
     probes.Add(node->input());
-    moments.push_back(&statistics.moments.try_emplace(node, *node, calibration.sample_count()).first->second);
+    moments.push_back(
+        &statistics.moments.try_emplace(node, *node, calibration.samples->size() - calibration.held_out).first->second);
   }
   // Each source has a histogram of its own at first, so that no two threads count in one.
   std::vector<std::pair<size_t, Histogram>> histograms;
-  for (size_t group = 0; group < selection.groups.size(); ++group) {
+  for (size_t group = 0; clips && group < selection.groups.size(); ++group) {
     if (!selection.groups[group].may_clip) continue;
     for (const Value* source : selection.groups[group].sources) {
       probes.Add(source);
@@ -77,12 +78,13 @@ Status CollectDistributions(const Graph& graph, const Selection& selection, cons
 
 }  // namespace
 
-StatusOr<Statistics> CollectStatistics(const Graph& graph, const Selection& selection, const Calibration& calibration) {
+StatusOr<Statistics> CollectStatistics(const Graph& graph, const Selection& selection, const Calibration& calibration,
+                                       bool clips) {
   Statistics statistics;
   statistics.histograms.resize(selection.groups.size());
   KILN_RETURN_IF_ERROR(CollectRanges(graph, selection, calibration.Step(0, 0.4), statistics));
   if (calibration.samples == nullptr) return statistics;
-  KILN_RETURN_IF_ERROR(CollectDistributions(graph, selection, calibration.Step(0.4, 1), statistics));
+  KILN_RETURN_IF_ERROR(CollectDistributions(graph, selection, calibration.Step(0.4, 1), clips, statistics));
   return statistics;
 }
 

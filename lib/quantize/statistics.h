@@ -22,7 +22,8 @@ struct Statistics {
   std::unordered_map<const Node*, InputMoments> moments;
 };
 
-/// Runs the samples twice, since a histogram's bounds must be known first.
-StatusOr<Statistics> CollectStatistics(const Graph& graph, const Selection& selection, const Calibration& calibration);
+/// Runs the samples twice, since a histogram's bounds must be known first. There are none unless it `clips`.
+StatusOr<Statistics> CollectStatistics(const Graph& graph, const Selection& selection, const Calibration& calibration,
+                                       bool clips);
 
 }  // namespace kiln

@@ -183,6 +183,7 @@ bool UpgradeVersion1(Plan& plan, ByteView& constants) {
   Upgrader upgrader(constants);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     if (plan.info.steps[i].device == cpu::kDeviceName && !upgrader.Upgrade(plan.steps[i])) return false;
+    plan.info.steps[i].kernel = plan.steps[i].kernel;
   }
   if (upgrader.added.empty()) return true;
   AppendBytes(plan.constants, constants);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "kiln/ir/blame.h"
+#include "ir/blame.h"
 #include "schedule/devices.h"
 
 namespace kiln {
@@ -70,7 +70,25 @@ Status Lower(Graph& graph, const Machine& machine) {
   return OkStatus();
 }
 
+Status CompileAll(Graph& graph, const Machine& machine, const Device& device, const TargetSettings& settings) {
+  std::vector<Node*> nodes;
+  std::ranges::copy_if(graph.order(), std::back_inserter(nodes), [&](const Node* node) {
+    const RegisteredConverter* converter = machine.converter(*node);
+    return node->device == device.name && (converter == nullptr || !converter->convert);
+  });
+  for (const Region& region : device.partition(graph, nodes))
+    KILN_RETURN_IF_ERROR(device.compile_region(graph, region, settings));
+  graph.EraseDeadNodes();
+  return OkStatus();
+}
+
 }  // namespace
+
+Pass CompileRegions(const Machine& machine, const Device& device, TargetSettings settings) {
+  return {Formatted("compile-%s-regions", device.name), [&machine, &device, given = std::move(settings)](Graph& graph) {
+            return CompileAll(graph, machine, device, given);
+          }};
+}
 
 Pass IsolateFloatNodes(const Machine& machine) {
   return {"isolate-float-nodes", [&machine](Graph& graph) { return Isolate(graph, machine); }};

@@ -6,16 +6,19 @@
 
 namespace kiln {
 
-/// Gives each node the first device whose converter takes it, and notes why earlier ones did not. A node keeps a device
-/// that still takes it. The error lists every node that no device takes. Devices that need quantised tensors are
-/// considered only for nodes that are quantised, or that `will_quantize`, if it is given, says will be.
-Pass AssignDevices(const Machine& machine, NodePredicate will_quantize = nullptr);
+/// Gives each node the first device that can run it and on which that pays, or else the first that can, and notes why
+/// earlier ones did not take it. A node keeps a device that can still run it. The error lists every node that none can.
+/// Devices that need quantised tensors are considered only for nodes that are quantised, or will be.
+Pass AssignDevices(const Machine& machine, TargetSettings settings = {});
 
 /// Adds a conversion wherever a node that runs in float reads or writes a quantised tensor.
 Pass IsolateFloatNodes(const Machine& machine);
 
 /// Applies each converter's `lower`.
 Pass LowerNodes(const Machine& machine);
+
+/// Has a device compile each of its regions.
+Pass CompileRegions(const Machine& machine, const Device& device, TargetSettings settings);
 
 /// Sets each value's memory, and puts a Copy on every edge between memories. Readers in one memory share a copy.
 Pass InsertCopies(const Machine& machine);

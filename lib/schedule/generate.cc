@@ -5,9 +5,9 @@
 #include <unordered_set>
 
 #include "base/large_bytes.h"
+#include "ir/blame.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
-#include "kiln/ir/blame.h"
 #include "schedule/problem.h"
 
 namespace kiln {
@@ -209,7 +209,7 @@ class Assembler {
     }
     for (const Value* result : results) step.outputs.push_back(BufferOf(result));
     if (layer.scratch_bytes > 0) step.scratch = BufferOf(problem_.steps[index].writes.back());
-    plan_.info.steps.push_back(info);
+    plan_.info.steps.emplace_back(info).kernel = layer.kernel;
   }
 
   const Machine& machine_;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kiln/base/status.h"
-#include "kiln/ir/converter.h"
+#include "kiln/schedule/memory_use.h"
 
 namespace kiln {
 
@@ -50,10 +50,6 @@ struct MemoryLayout {
 
 MemoryLayout PlanMemory(const MemoryProblem& problem);
 
-/// The live bytes of the first memory space, just before a step and while it runs.
-struct StepUse {
-  int64_t before = 0, during = 0;
-};
 std::vector<StepUse> MainMemoryUse(const MemoryProblem& problem);
 
 /// For a problem with one memory space: the steps' numbers in an order whose peak is lower, if one is found.

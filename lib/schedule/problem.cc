@@ -31,4 +31,11 @@ ScheduleProblem::ScheduleProblem(const Schedule& schedule) {
   for (const Value* value : schedule.persistent) outputs.push_back(tensor_of.at(value));
 }
 
+std::vector<StepUse> MainMemoryUse(const Schedule& schedule) { return MainMemoryUse(ScheduleProblem(schedule)); }
+
+MemoryUse PlanMainMemory(const Schedule& schedule) {
+  const MemoryLayout::Space space = PlanMemory(ScheduleProblem(schedule)).spaces[0];
+  return {std::string(kMainMemory), space.bytes, space.lower_bound};
+}
+
 }  // namespace kiln

@@ -7,9 +7,6 @@
 
 namespace kiln {
 
-/// The value, if the operand is one that lies in working memory.
-const Value* VariableOf(const std::variant<const Value*, Tensor>& operand);
-
 /// A schedule as the planner sees it, with a step for each layer. Scratch is the last that a step writes.
 struct ScheduleProblem : MemoryProblem {
   explicit ScheduleProblem(const Schedule& schedule);

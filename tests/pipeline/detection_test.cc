@@ -1,4 +1,4 @@
-#include "kiln/ir/ops/detection.h"
+#include "pipeline/ops/detection.h"
 
 #include <cmath>
 

@@ -166,7 +166,8 @@ TEST_CASE("a quantised convolution reads pixels exactly, with the right borders"
   };
   g.Out(g.Conv(g.Add(Concat{1}, {quarter(0, 0), quarter(1, 1)}), 4, Same(3)));
   const std::vector pixels = {Random({DType::kUInt8, g.graph.inputs()[0]->result()->shape()})};
-  const CompileOptions options{.normalize = normalize, .bgr = GENERATE(false, true)};
+  // Nine results for each channel set ranges that no other picture fits, so the check would keep the layer in float.
+  const CompileOptions options{.normalize = normalize, .bgr = GENERATE(false, true), .quantization = {.check = false}};
 
   const Artifact artifact = Compiled(g.graph, options, {pixels}).artifact;
   CHECK_THAT(StepsOf(artifact.info), !Contains("normalize"));
@@ -210,6 +211,17 @@ TEST_CASE("each channel of an output has a range of its own") {
   for (size_t i = 0; i < input.size(); ++i) REQUIRE(got[2 * i + 1] == Approx(input[i] + 1).margin(0.015));
 }
 
+TEST_CASE("no calibration sample saturates, whichever are held out") {
+  TestGraph g;
+  g.Out(Pointwise(g, g.In({1, 1, 8, 8}), {1}, {0}, "copy"));
+  for (size_t extreme = 0; extreme < 20; ++extreme) {
+    SampleList samples = RandomSamples(g.graph, 20);
+    samples[extreme][0].mutable_values<float>()[0] = 1.2F;
+    CHECK(ToVector(RunFile(Compiled(g.graph, {}, samples).artifact.bytes, samples[extreme])[0])[0] ==
+          Approx(1.2).margin(0.02));
+  }
+}
+
 TEST_CASE("a poor result is repaired unasked, and the file keeps its measured loss") {
   const std::string target = GENERATE("cpu", "k210");
   const Graph graph = FragileGraph();
@@ -225,7 +237,7 @@ TEST_CASE("a poor result is repaired unasked, and the file keeps its measured lo
   const auto json = nlohmann::json::parse(ToJson(Must(Program::Load(compiled.artifact.bytes)).info()))["quantization"];
   CHECK(json["outputs"][0]["loss"].get<double>() == Approx(compiled.report.outputs[0].loss));
   CHECK(json["samples"] == 4);
-  CHECK(json["calibration_samples"] == 16);
+  CHECK(json["calibration_samples"] == 20);
 }
 
 TEST_CASE("a poor result that cannot be repaired is refused, unless --max-error accepts it") {

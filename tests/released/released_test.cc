@@ -1,9 +1,46 @@
-// The files beside this one were written by the first release, and are never rewritten. Each holds the demo model, as
-// config.json has it compiled.
+// The files beside this one were written by the first release, and are never rewritten. v1.kiln and v1.json hold the
+// demo model, as config.json has it compiled. Each folder in v1 has a small network of random weights, its inputs, and
+// the outputs that the release gave.
+#include <set>
+
 #include "command.h"
 #include "kiln/data/npy.h"
+#include "kiln/runtime/kiln_file.h"
+#include "runtime/cpu/command.h"
 
 namespace kiln::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> Numbered(const fs::path& folder, const std::string& stem) {
+  std::vector<std::string> paths;
+  for (int i = 0; fs::exists(folder / Formatted("%s_%d.npy", stem, i)); ++i)
+    paths.push_back(folder / Formatted("%s_%d.npy", stem, i));
+  return paths;
+}
+
+// Integers must be the same, and floats within 0.0001 of the largest magnitude.
+void ExpectReleasedOutputs(const std::string& file, const fs::path& folder) {
+  INFO(folder);
+  const TempDir dir;
+  std::vector<std::string> command = {"run", "-o", dir / "out", file};
+  std::ranges::copy(Numbered(folder, "input"), std::back_inserter(command));
+  Succeeds(command);
+  const std::vector<std::string> expected = Numbered(folder, "output"), actual = Numbered(dir / "out", "output");
+  REQUIRE_FALSE(expected.empty());
+  REQUIRE(actual.size() == expected.size());
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Tensor wanted = Must(ReadNpy(expected[i])), given = Must(ReadNpy(actual[i]));
+    if (IsFloat(wanted.dtype())) {
+      ExpectClose(given, wanted, 1e-4);
+    } else {
+      CHECK(given == wanted);
+    }
+  }
+}
+
+}  // namespace
 
 TEST_CASE("files of format version 1 still give PyTorch's results") {
   const std::string folder = KILN_RELEASED_DIR "/";
@@ -20,6 +57,42 @@ TEST_CASE("files of format version 1 still give PyTorch's results") {
   check(dir / "onward.kiln");
   Succeeds({"compile", Demo("model.onnx"), "--config", folder + "config.json", "-o", dir / "again.kiln"});
   check(dir / "again.kiln");
+}
+
+TEST_CASE("each CPU kernel of format version 1 gives the outputs that it gave") {
+  std::set<std::string> seen;
+  for (const fs::path& folder : fs::directory_iterator(KILN_RELEASED_DIR "/v1")) {
+    ExpectReleasedOutputs(folder / "file.kiln", folder);
+    for (const Step& step : Must(ReadKilnFile(Must(ReadFile(folder / "file.kiln")))).steps) {
+      seen.insert(step.kernel);
+      for (const cpu::BandedKernels& band : Must(cpu::KernelCommand::Decode(step.arguments)).bands) {
+        for (const kernels::Kernel& kernel : band.kernels) seen.emplace(kernel.name());
+      }
+    }
+  }
+  CHECK(Join(std::vector(seen.begin(), seen.end()), " ") ==
+        "bands binary cast compare conv copy decode_boxes depthwise_conv dequantize dequantize_along_axis det_post "
+        "flip_sign gather image_make integer_binary integer_reduce layer_norm look_up nms normalize pool quantize "
+        "quantize_along_axis quantized_binary quantized_conv quantized_depthwise_conv quantized_pool reduce "
+        "resample resize select softmax top_indices unary unpacked_conv warp_affine winograd2_conv winograd4_conv");
+}
+
+TEST_CASE("zoo models that the first release compiled give the outputs that they gave") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  int files = 0;
+  for (const fs::path& file : fs::recursive_directory_iterator(*data + "/released/v1")) {
+    if (file.stem() != "file") continue;
+    ExpectReleasedOutputs(file, file.parent_path());
+    ++files;
+    if (file.extension() != ".json") continue;
+    const TempDir dir;
+    const std::string onward =
+        dir / (Json::parse(Text(file))["options"]["target"] == "k210" ? "net.kmodel" : "net.kiln");
+    Succeeds({"compile", file, "-o", onward});
+    Succeeds({"run", onward, file.parent_path() / "input_0.npy"});
+  }
+  CHECK(files > 0);
 }
 
 }  // namespace kiln::test

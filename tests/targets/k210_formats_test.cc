@@ -146,7 +146,7 @@ TEST_CASE("only what the chosen firmware has is written") {
   SECTION("choices that contradict each other") {
     g.Out(g.features);
     ExpectError(g.Build(K210("kmodel-v4", {{"firmware", "maixpy-minimum"}})), {"loads only v3"});
-    ExpectError(g.Build(K210("", {{"firmware", "arduino"}})), {"'arduino'", "sdk, maixpy"});
+    ExpectError(g.Build(K210("", {{"firmware", "arduino"}})), {"'arduino'", "sdk|maixpy"});
     ExpectError(g.Build(K210("", {{"ram-budget", "7M"}})), {"--ram-budget", "'7M'"});
     CompileOptions wide = K210("kmodel-v4");
     wide.quantization.weight_bits = 16;
@@ -157,7 +157,7 @@ TEST_CASE("only what the chosen firmware has is written") {
 TEST_CASE("16-bit weights make a v3 file") {
   Network g;
   g.Out(g.Conv(g.features, 4, Same(3)));
-  CompileOptions options = K210("", {{"strip", ""}});
+  CompileOptions options = K210("", {{"strip", "true"}});
   options.quantization.weight_bits = 16;
   const Artifact artifact = Must(g.Build(options));
   const NetInfo read_back = Must(Program::Load(artifact.bytes)).info();
@@ -223,7 +223,7 @@ TEST_CASE("without its trailer a kmodel gives the same bytes, version, firmware 
   Network g;
   g.Out(g.Add(Softmax{3}, {g.features}));
   const Artifact full = Must(g.Build(K210(format)));
-  const Bytes stripped = Must(g.Build(K210(format, {{"strip", ""}}))).bytes;
+  const Bytes stripped = Must(g.Build(K210(format, {{"strip", "true"}}))).bytes;
   CHECK(AsText(full.bytes).starts_with(AsText(stripped)));
 
   const NetInfo bare = Must(Program::Load(stripped)).info();
@@ -245,7 +245,7 @@ TEST_CASE("several inputs lie end to end in the one that firmware feeds") {
   const Tensor expected = Must(Evaluate(g.graph, inputs))[0];
   ExpectClose(RunFile(artifact.bytes, inputs)[0], expected, 1e-6);
 
-  const Bytes stripped = Must(Compile(g.graph.Clone(), K210(format, {{"firmware", "sdk"}, {"strip", ""}}))).bytes;
+  const Bytes stripped = Must(Compile(g.graph.Clone(), K210(format, {{"firmware", "sdk"}, {"strip", "true"}}))).bytes;
   Bytes packed;
   for (const Tensor& input : inputs) AppendBytes(packed, input.bytes());
   const Tensor fed = Must(Tensor::FromBytes(Must(Program::Load(stripped)).info().inputs.at(0).type, packed));
@@ -269,7 +269,7 @@ TEST_CASE("what a board would not survive is an error in Kiln's files, and a war
       {"bytes that nothing wrote", [](Tampering& t) { t.Reconfigure([](auto& c) { c.destination_line = 20000; }); }},
   };
   for (const bool own : {true, false}) {
-    const Bytes file = Must(g.Build(K210("kmodel-v3", own ? TargetOptions{} : TargetOptions{{"strip", ""}}))).bytes;
+    const Bytes file = Must(g.Build(K210("kmodel-v3", own ? TargetOptions{} : TargetOptions{{"strip", "true"}}))).bytes;
     for (const Fault& fault : faults) {
       Tampering tampered{file};
       fault.apply(tampered);
@@ -277,7 +277,7 @@ TEST_CASE("what a board would not survive is an error in Kiln's files, and a war
         ExpectError(Program::Load(tampered.file), {"would fail on a board", fault.message});
         continue;
       }
-      CHECK_THAT(AllNotes(Must(Program::Load(tampered.file)).info()), Contains("warning") && Contains(fault.message));
+      CHECK_THAT(Join(Must(Program::Load(tampered.file)).info().warnings, "\n"), Contains(fault.message));
       CHECK(RunFile(tampered.file, g.pixels).size() == 1);
     }
   }
@@ -286,11 +286,11 @@ TEST_CASE("what a board would not survive is an error in Kiln's files, and a war
 TEST_CASE("a layer type that no runtime executes is shown, but does not run") {
   Network g;
   g.Out(g.features);
-  Tampering tampered{Must(g.Build(K210("kmodel-v3", {{"strip", ""}}))).bytes};
+  Tampering tampered{Must(g.Build(K210("kmodel-v3", {{"strip", "true"}}))).bytes};
   tampered.At<k210::TableEntry>(tampered.bodies() - 8).code = 7;  // MAX_POOL2D, which the SDK only names.
   const Program program = Must(Program::Load(tampered.file));
   CHECK(program.info().firmware.empty());
-  CHECK_THAT(AllNotes(program.info()), Contains("no runtime executes"));
+  CHECK_THAT(Join(program.info().warnings, "\n"), Contains("no runtime executes"));
   ExpectError(Must(program.CreateSession()).Run(g.pixels), {"0x7"});
 }
 

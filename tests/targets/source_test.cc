@@ -1,4 +1,6 @@
 #include "generated_source.h"
+#include "source/kernel_text.h"
+#include "targets/cpu/source/interface.h"
 #include "targets/cpu_check.h"
 
 namespace kiln::test {
@@ -46,6 +48,20 @@ TEST_CASE("generated source has no warning with any form of the depthwise kernel
   g.Out(has_tail ? g.Add(Unary{Unary::Kind::kSigmoid}, {map}) : map);
   const std::vector<Tensor> inputs = RandomInputs(g.graph);
   ExpectClose(GeneratedSource(g.graph, {}, {}, "-march=native").Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
+}
+
+TEST_CASE("every kernel is C++17 that has no warning as generated source holds it") {
+  KernelText text;
+  text.Include("isa/all.h");
+  std::string uses;
+  for (const kernels::Kernel& kernel : kernels::Kernel::All()) {
+    text.Include(Formatted("definitions/%s.h", kernel.name()));
+    uses += Formatted("auto run_%s = &%s::Run%s;\n", kernel.name(), cpu::CamelCase(kernel.name()),
+                      kernel.is_vectorized() ? "<KILN_VECTOR>" : "");
+  }
+  const TempDir dir;
+  const std::string file = dir.WriteText("all.cc", text.text() + "using namespace kiln::kernels;\n" + uses);
+  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"}) BuildSource({flag, "-fsyntax-only", file});
 }
 
 TEST_CASE("any tensor name gives source that compiles, and stays text") {

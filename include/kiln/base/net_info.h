@@ -40,12 +40,6 @@ struct Normalization {
   bool operator==(const Normalization&) const = default;
 };
 
-/// How a camera stores a pixel, where the tensor's shape does not tell. RGB565 has red in its top bits.
-enum class PixelCoding : uint8_t { kPlain, kBgr888, kRgb565, kRgb565BigEndian };
-/// "", "bgr888", "rgb565" or "rgb565-be".
-std::string_view Name(PixelCoding coding);
-constexpr PixelCoding Last(PixelCoding) { return PixelCoding::kRgb565BigEndian; }
-
 struct TensorInfo {
   std::string name;
   TensorType type;
@@ -54,8 +48,8 @@ struct TensorInfo {
   Fit fit;
   /// For an input. It is compiled in.
   Normalization normalization;
-  /// For an input that takes a camera's frame.
-  PixelCoding pixel_coding = PixelCoding::kPlain;
+  /// The name of the format of a camera's frame, where the tensor's shape does not tell it.
+  std::string pixel_coding;
   /// For an input that the caller may leave out. Such inputs come last. It has the input's type, float32 or int32.
   std::optional<Tensor> default_value;
   /// For an output that is not the model's own, but a tensor inside it that was named with `--keep`.
@@ -92,51 +86,10 @@ struct StepInfo {
   std::optional<double> estimated_us;
   /// How the results are stored, with the shapes above. A file from another compiler does not tell.
   std::vector<TensorType> output_types;
+  /// What its device runs, if that has a name.
+  std::string kernel;
 
   bool operator==(const StepInfo&) const = default;
-};
-
-/// The operators around the network, from a camera's frame to detections.
-struct PipelineInfo {
-  struct Step {
-    std::string op;
-    /// "network", "folded" (into weights or a neighbour, so that it costs nothing) or "caller".
-    std::string where;
-    /// For people: "640x480 to 224x224, letterbox:114, bilinear".
-    std::string detail;
-
-    bool operator==(const Step&) const = default;
-  };
-
-  /// One anchor of one grid, as DetPost reads its scores.
-  struct Head {
-    int64_t cells = 0;
-    /// 8 or 32. The members after it are for 8.
-    int bits = 32;
-    float scale = 1;
-    int32_t zero_point = 0;
-    /// The least stored value that passes the detector's `score_threshold`.
-    int32_t threshold = 0;
-
-    bool operator==(const Head&) const = default;
-  };
-
-  struct Detector {
-    float score_threshold = 0, iou_threshold = 0;
-    int64_t capacity = 0, classes = 0, keypoints = 0;
-    std::vector<Head> heads;
-    /// Empty, or one for each class.
-    std::vector<std::string> labels;
-
-    bool operator==(const Detector&) const = default;
-  };
-
-  std::vector<Step> steps;
-  std::optional<Detector> detector;
-  /// The options that made the steps, from which `kiln run` and the firmware's C do the caller's part.
-  std::map<std::string, std::string, std::less<>> options;
-
-  bool operator==(const PipelineInfo&) const = default;
 };
 
 /// A way in which the network was compiled that its caller has to know of.
@@ -166,10 +119,13 @@ struct NetInfo {
   int activation_bits = 32;
   /// What enters the first layer that an accelerator runs, if one runs any.
   std::optional<Shape> accelerator_input;
-  PipelineInfo pipeline;
+  /// What other modules have to say, each as a JSON object under its own key. kiln/pipeline/info.h reads "pipeline".
+  std::map<std::string, std::string, std::less<>> sections;
   std::vector<Tag> tags;
   /// Present if the network was calibrated.
   std::optional<QuantizationLoss> quantization;
+  /// What is probably wrong with a file from elsewhere. The JSON has these among the notes.
+  std::vector<std::string> warnings;
 
   bool operator==(const NetInfo&) const = default;
 };

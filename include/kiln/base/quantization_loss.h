@@ -32,7 +32,7 @@ struct QuantizationLoss {
 
   /// How many were measured on, and how many set the scales.
   size_t samples = 0, calibration_samples = 0;
-  /// Whether none is of both kinds.
+  /// Whether the former had set no scale when they were measured.
   bool held_out = false;
   /// The share of the levels from 0 to 255 that the pictures span.
   std::optional<double> pixel_coverage;

@@ -100,6 +100,9 @@ constexpr int32_t Narrow(int64_t value) { return static_cast<int32_t>(value); }
 /// Checks rank, size and quantisation. No arithmetic on the dimensions of a type that passes can overflow.
 Status Validate(const TensorType& type);
 
+/// For bytes: the uint8 type that holds the same real values. An int8 is stored 128 higher.
+TensorType AsUnsigned(const TensorType& type);
+
 /// "float32[1x3x32x32]" or "uint8[1x10] scale 0.5 zero 3".
 std::string ToString(const TensorType& type);
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "kiln/base/image.h"
 #include "kiln/base/status.h"
+#include "kiln/pipeline/image.h"
 
 namespace kiln {
 

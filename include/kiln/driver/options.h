@@ -23,7 +23,7 @@ struct InputNormalization {
 
 /// docs/options.md describes each option under its key.
 struct CompileOptions {
-  /// With neither, the native target and its first format.
+  /// With neither, the default target and its first format.
   std::string target;
   std::string format;
 
@@ -55,11 +55,9 @@ struct CompileOptions {
 
   std::string dump_directory;
 
-  /// Options that targets declare.
-  std::map<std::string, std::string, std::less<>> target_options;
-
-  /// Options for the steps around the network, as text. A flag is present only if it is on.
-  std::map<std::string, std::string, std::less<>> pipeline;
+  /// The options that targets declare, and those for the steps around the network.
+  OptionValues target_options;
+  OptionValues pipeline;
 
   /// Tensors of the source model to give after its outputs.
   std::vector<std::string> keep;

@@ -10,7 +10,7 @@
 namespace kiln {
 
 /// The median microseconds of each step on this computer, over a fraction of a second. Empty unless the artifact is a
-/// finished program for the native target, and runs.
+/// finished program for the default target, and runs.
 std::vector<double> TimeSteps(const Artifact& artifact);
 
 /// The NetInfo, and also what each step reads, where each buffer lies, and what quantisation lost. `step_us` is empty,

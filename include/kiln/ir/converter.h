@@ -18,8 +18,11 @@
 #include "kiln/ir/graph.h"
 #include "kiln/ir/ops/elementwise.h"
 #include "kiln/ir/rewrite.h"
+#include "kiln/ir/target_settings.h"
 
 namespace kiln {
+
+class Machine;  // In target.h.
 
 struct DeviceId {
   std::string_view target;
@@ -83,13 +86,27 @@ StatusOr<Layer> ConvertToView(Node& node);
 template <class Ref>
 struct BasicConverter {
   struct Limit {
+    /// The predicate takes the node, and may also take the TargetSettings.
+    template <class Predicate>
+    Limit(std::string_view its_sentence, Predicate predicate) : sentence(its_sentence) {
+      if constexpr (std::is_invocable_v<Predicate, Ref>) {
+        holds = [predicate](Ref node, const TargetSettings&) { return predicate(node); };
+      } else {
+        holds = std::move(predicate);
+      }
+    }
+
     /// What must be true, as in "the kernel is 1x1 or 3x3". The user sees it when it is not.
     std::string_view sentence;
-    std::function<bool(Ref)> holds;
+    std::function<bool(Ref, const TargetSettings&)> holds;
   };
 
-  /// Checked in order, so each may assume those before it. `lower` and `convert` may assume them all.
+  /// Whether the device can run the node. They are checked in order, so each may assume those before it. All that
+  /// follows may assume them all.
   std::vector<Limit> limits;
+  /// Optional. Whether running the node there is worth the copies to and from the device. If not, it goes to a later
+  /// device that can run it. Its operands' producers have their devices already.
+  std::function<bool(Ref, const Machine&, const TargetSettings&)> pays;
   Precision precision = Precision::kFloat;
   /// Optional, where either precision will do. If it is false the node is always float. It is asked before
   /// quantisation too, so it must accept tensors that have no encoding yet.
@@ -103,8 +120,9 @@ struct BasicConverter {
   /// For an op with any number of operands, the first entry is for all.
   std::vector<std::string_view> input_memory;
 
-  /// A converter has one of these two. `lower` restates the node in other ops, usually the device's own, when the graph
-  /// is adapted; those ops then need a converter with `convert`.
+  /// A converter has at most one of these two. `lower` restates the node in other ops, usually the device's own, when
+  /// the graph is adapted; those ops then need a converter with `convert`. With neither, the node is compiled as a part
+  /// of a region (Device::compile_region).
   std::function<StatusOr<Value*>(Ref, Rewriter&)> lower;
   std::function<StatusOr<Layer>(Ref)> convert;
 };
@@ -115,7 +133,13 @@ using Converter = BasicConverter<NodeRef<T>>;
 struct RegisteredConverter : BasicConverter<Node&> {
   DeviceId device;
   std::string_view op;
+
+  /// The first that does not hold, or null.
+  const Limit* BrokenLimit(Node& node, const TargetSettings& settings) const;
 };
+
+/// What a converter's `pays` asks, for the user.
+inline constexpr std::string_view kPays = "the op saves more time than copies to and from it cost";
 
 template <OpDefinition T>
 RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>& typed) {
@@ -125,6 +149,7 @@ RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>&
     return erased;
   };
   RegisteredConverter converter{{{},
+                                 erase(typed.pays),
                                  typed.precision,
                                  erase(typed.has_integer_form),
                                  erase(typed.extends_layer),
@@ -134,7 +159,7 @@ RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>&
                                  erase(typed.convert)},
                                 device,
                                 T::kInfo.name};
-  for (const auto& limit : typed.limits) converter.limits.push_back({limit.sentence, erase(limit.holds)});
+  for (const auto& limit : typed.limits) converter.limits.emplace_back(limit.sentence, erase(limit.holds));
   return converter;
 }
 

@@ -13,12 +13,9 @@
 #include "kiln/base/plan.h"
 #include "kiln/ir/converter.h"
 #include "kiln/ir/pass.h"
+#include "kiln/ir/region.h"
 
 namespace kiln {
-
-/// How far a graph has come. docs/architecture.md says what happens on the way to each.
-enum class Stage : uint8_t { kParsed, kOptimized, kQuantized, kAdapted, kGenerated };
-std::string_view Name(Stage stage);
 
 struct MemorySpace {
   std::string_view name = kMainMemory;
@@ -36,6 +33,13 @@ struct Device {
   std::string_view memory = kMainMemory;
   /// If not, its converters never see a float64 tensor.
   bool has_float64 = false;
+
+  /// Optional. Replaces a region with nodes whose converters have `convert`, usually of the device's own ops. It gets
+  /// the device's nodes that nothing else would convert, once all others have been lowered.
+  std::function<Status(Graph&, const Region&, const TargetSettings&)> compile_region;
+  std::function<std::vector<Region>(const Graph&, std::span<Node* const>)> partition = ConnectedRegions;
+  /// Optional. These passes run just before its regions are found.
+  std::function<void(const TargetSettings&, PassManager&)> add_region_passes;
 };
 
 /// All that the quantiser knows of a target, beside its converters. An activation has one scale and zero point. Weights
@@ -48,36 +52,8 @@ struct QuantizationScheme {
   int accumulator_bits = 32;
   /// Whether a layer can multiply and shift each channel by constants after its activation function, at no cost.
   bool rescales_after_activation = false;
-};
-
-/// An option of the compiler, as `--help` and the C API show it.
-struct OptionInfo {
-  std::string_view key;
-  /// What stands for the value in the help text. Empty for a flag.
-  std::string_view value_name;
-  std::string_view help;
-  bool repeatable = false;
-  /// The first stage that depends on it. A stage file from before that one can still be given another value.
-  Stage stage = Stage::kOptimized;
-};
-
-/// What the user chose.
-struct TargetSettings {
-  std::string format;
-  /// Values of the target's own options. A flag is present only if it is on.
-  std::map<std::string, std::string, std::less<>> options;
-  int weight_bits = 8;
-  /// False for every node of a float compile, and for layers that are to stay in float.
-  NodePredicate will_quantize = [](const Node&) { return false; };
-
-  /// The output's name without its folder and suffix, for a format whose files refer to each other.
-  std::string name = "net";
-  /// Whether to give up speed for less main memory.
-  bool least_memory = false;
-  /// The most bytes of main memory that the program may need.
-  std::optional<int64_t> memory_limit;
-  /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.
-  bool fuse = true, share_memory = true;
+  /// Whether it runs a model that comes quantised as it is. If not, such a model is brought to this scheme.
+  bool runs_any_encoding = false;
 };
 
 /// A file that goes beside the output, with this suffix in place of the output's own.
@@ -116,17 +92,24 @@ struct Target {
   std::vector<Format> formats;
   std::vector<OptionInfo> options;
   /// Optional. Passes for kOptimized run after the shared float rewrites and before devices are assigned. Passes for
-  /// kAdapted run after converters have lowered their nodes and before copies are inserted.
+  /// kAdapted run after nodes are lowered and regions compiled, and before copies are inserted.
   std::function<void(Stage, const TargetSettings&, PassManager&)> add_passes;
   /// Optional. A last look at the layers in their order, before memory is planned. It may merge neighbours.
   std::function<Status(Schedule&, const TargetSettings&)> merge_layers;
-  /// Its programs run at full speed in this process. That makes it the default, and the one that calibration runs on.
-  bool native = false;
+  /// Optional. What the user could change if no device takes some nodes. Empty if it is only the model or the target.
+  std::function<std::string(const TargetSettings&)> advice;
+  /// It serves where none is named, and calibration runs on it.
+  bool is_default = false;
+  /// Its programs run at full speed in this process, and not in a simulator, so their times mean something.
+  bool runs_on_host = false;
 };
 
 /// Every registered target, by name.
 std::vector<const Target*> Targets();
 StatusOr<const Target*> FindTarget(std::string_view name);
+
+/// By op, the sentences of a device's limits. A target's own ops are left out, since no model can contain them.
+std::map<std::string_view, std::vector<std::string>> LimitsOf(const Target& target, const Device& device);
 
 /// A target with its fallbacks resolved and its converters indexed: what the shared stages work against.
 class Machine {

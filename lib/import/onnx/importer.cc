@@ -36,7 +36,7 @@ constexpr int64_t kMaxNodes = 1 << 20;
 
 StatusOr<Tensor> ReadSparse(const kiln_onnx::SparseTensorProto& proto, const std::string& directory,
                             ModelBuilder& builder) {
-  KILN_RETURN_IF_ERROR(builder.Afford({proto.dims().begin(), proto.dims().end()}));
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({proto.dims().begin(), proto.dims().end()}));
   return ReadTensor(proto, directory);
 }
 

@@ -36,7 +36,7 @@ Built ScatterRows(OnnxNode& node, ModelBuilder& builder, int64_t rows, const Bui
   if (count == 0) return data;
 
   if (reduction == "none" && list->constant() != nullptr) {
-    KILN_RETURN_IF_ERROR(builder.Afford({rows}));
+    KILN_RETURN_IF_ERROR(builder.ReserveTable({rows}));
     Take take{0, Sequence(0, rows)};
     for (int64_t i = 0; i < count; ++i) take.indices[list->constant()->values<int64_t>()[i]] = rows + i;
     return builder.ReshapeTo(builder.Add(std::move(take), {builder.Add(Concat{0}, {table, updates})}), data->shape());

@@ -52,7 +52,7 @@ Built Spread(ModelBuilder& builder, const Built& parameter, const Encoding& enco
     return numbers->type().rank() == 1 ? builder.ReshapeTo(numbers, AlongAxis(value->type().rank(), axis, size))
                                        : numbers;
   }
-  KILN_RETURN_IF_ERROR(builder.Afford({size}));
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({size}));
   Take blocks{axis, Sequence(0, size)};
   for (int64_t& index : blocks.indices) index /= encoding.block;
   return builder.Add(std::move(blocks), {numbers});

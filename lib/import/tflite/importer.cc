@@ -181,7 +181,7 @@ class Importer final : public ModelScope {
 
   Built InitialValue(const schema::Tensor& tensor) {
     if (!tensor.is_variable()) {
-      if (tensor.sparsity() != nullptr) KILN_RETURN_IF_ERROR(builder_.Afford(ToInts(tensor.shape())));
+      if (tensor.sparsity() != nullptr) KILN_RETURN_IF_ERROR(builder_.ReserveTable(ToInts(tensor.shape())));
       KILN_ASSIGN_OR_RETURN(Tensor constant, ReadConstant(tensor, file_));
       return builder_.Constant(std::move(constant));
     }

@@ -78,7 +78,7 @@ Built LocalResponseNormalization(TfliteNode& node, ModelBuilder& builder) {
   const int64_t radius = std::min<int64_t>(options.radius(), channels);
   Resample window{3, 2 * radius + 1};
   if (radius < 0) return Invalid("its radius of %d is negative", radius);
-  KILN_RETURN_IF_ERROR(builder.Afford({channels, window.taps}));
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({channels, window.taps}));
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t neighbour = channel - radius; neighbour <= channel + radius; ++neighbour) {
       window.indices.push_back(std::clamp<int64_t>(neighbour, 0, channels - 1));

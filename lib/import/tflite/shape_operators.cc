@@ -59,7 +59,7 @@ Built RangeOperator(TfliteNode& node, ModelBuilder& builder) {
     if (!(count >= 0 && count <= static_cast<Real>(kMaxTensorBytes)))
       return Invalid("the range is endless or too long");
     const Shape shape = {std::llround(std::ceil(count))};
-    KILN_RETURN_IF_ERROR(builder.Afford(shape));
+    KILN_RETURN_IF_ERROR(builder.ReserveTable(shape));
     Tensor range(TensorType{known.dtype(), shape});
     T next = start;
     for (T& element : range.mutable_values<T>())

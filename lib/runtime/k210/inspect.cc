@@ -176,7 +176,7 @@ StatusOr<NetInfo> Inspect(const Kmodel& model) {
   NetInfo info = stated ? *stated : DescribeBareModel(model);
   const std::vector<std::string> hazards = FindHazards(model, info.inputs);
   if (stated && !hazards.empty()) return Invalid("this kmodel would fail on a board: %s", Join(hazards, "; "));
-  for (const std::string& hazard : hazards) info.notes.push_back("warning: may fail on a board: " + hazard);
+  for (const std::string& hazard : hazards) info.warnings.push_back("may fail on a board: " + hazard);
 
   info.firmware = SuitableFirmware(model, info);
   return info;

@@ -14,7 +14,7 @@ namespace kiln::k210 {
 std::vector<std::string> FindHazards(const Kmodel& model, std::span<const TensorInfo> inputs);
 
 /// From Kiln's trailer, or as much as the rest of the file tells. A hazard is an error in a file with a trailer, and a
-/// note that starts with "warning" in any other.
+/// warning in any other.
 StatusOr<NetInfo> Inspect(const Kmodel& model);
 
 /// The names of the firmware that runs the model as the simulator does, and has room for it.

@@ -25,8 +25,8 @@ ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, Packing pac
           .group_outputs = Narrow(result[3] / groups),
           .input = {Narrow(input.first), Narrow(input.strides[0]), Narrow(input.strides[1]), Narrow(input.strides[2]),
                     Narrow(channel_stride)},
-          .first_output = Narrow(conv.placement.first),
-          .output_channels = Narrow(std::max(conv.placement.size, result[3]))};
+          .first_output = Narrow(conv.slot.first),
+          .output_channels = Narrow(std::max(conv.slot.size, result[3]))};
 }
 
 // A product of matrices is a 1x1 window over one column of pixels.
@@ -61,7 +61,7 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
                     params));
   Layer layer = LayerOf(kernels::Kernel::ForConv(params).value(), {node.input(), std::move(constants)});
   if (residual != nullptr) layer.inputs.emplace_back(residual);
-  conv.placement.AddTo(layer, node);
+  conv.slot.AddTo(layer, node);
   return layer;
 }
 

@@ -53,13 +53,6 @@ inline bool AllMayBeBytes(const Node& node) {
   return std::ranges::all_of(node.input_types(), MayBeBytes) && MayBeBytes(node.result()->type());
 }
 
-/// For bytes: the uint8 type that holds the same real values.
-inline TensorType AsUnsigned(const TensorType& type) {
-  const Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
-  const int32_t offset = type.dtype == DType::kInt8 ? -INT8_MIN : 0;
-  return {DType::kUInt8, type.shape, Quantization::PerTensor(quantization.scale(), quantization.zero_point() + offset)};
-}
-
 /// For uint8.
 inline kernels::ByteEncoding ToByteEncoding(const TensorType& type) {
   const Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));

@@ -29,7 +29,7 @@ Match ReadInPlace(NodeRef<ConvNhwc> conv, Rewriter& rewriter) {
 
 NodeRef<ConvNhwc> PlaceableConv(const Value* part, int64_t axis) {
   const NodeRef<ConvNhwc> conv = Producer<ConvNhwc>(part);
-  return conv && axis == 3 && part->uses().size() == 1 && conv->placement.size == 0 && HasConstantWeights(conv)
+  return conv && axis == 3 && part->uses().size() == 1 && conv->slot.size == 0 && HasConstantWeights(conv)
              ? conv
              : NodeRef<ConvNhwc>();
 }
@@ -54,7 +54,7 @@ Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
   if (std::ranges::none_of(parts, gains) || std::ranges::any_of(parts, is_empty))
     return NoMatch("no copy would be saved");
 
-  Placement placement{concat->axis, 0, type.shape[concat->axis]};
+  ConcatSlot slot{concat->axis, 0, type.shape[concat->axis]};
   Value* whole = nullptr;
   for (Value* part : parts) {
     const NodeRef<ConvNhwc> conv = PlaceableConv(part, concat->axis);
@@ -63,10 +63,10 @@ Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
     if (conv) operands.assign(conv.node().inputs().begin(), conv.node().inputs().end());
     if (whole != nullptr) operands.push_back(whole);
     const StatusOr<Value*> placed =
-        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->tail, placement}, operands)
-             : rewriter.Rebuild(concat, ConcatPart{viewed.view, placement}, operands);
+        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->tail, slot}, operands)
+             : rewriter.Rebuild(concat, ConcatPart{viewed.view, slot}, operands);
     KILN_ASSIGN_OR_RETURN(whole, rewriter.StoreAs(placed, type));
-    placement.first += part->shape()[concat->axis];
+    slot.first += part->shape()[concat->axis];
   }
   return rewriter.Replace(concat, whole);
 }

@@ -65,7 +65,7 @@ Tensor Tail::Apply(Tensor sums, Tensors residual) const {
   return sums;
 }
 
-StatusOr<TensorType> Placement::InferType(TensorType part, Types operands) const {
+StatusOr<TensorType> ConcatSlot::InferType(TensorType part, Types operands) const {
   if (size == 0) return part;
   KILN_RETURN_IF_ERROR(ExpectAxis(part, axis));
   if (first < 0 || first + part.shape[axis] > size) return Invalid("the part lies outside the whole");
@@ -74,7 +74,7 @@ StatusOr<TensorType> Placement::InferType(TensorType part, Types operands) const
   return part;
 }
 
-Tensor Placement::Place(const Tensor& part, Tensors operands) const {
+Tensor ConcatSlot::Place(const Tensor& part, Tensors operands) const {
   if (size == 0) return part;
   Shape shape = part.shape();
   shape[axis] = size;
@@ -84,7 +84,7 @@ Tensor Placement::Place(const Tensor& part, Tensors operands) const {
   return whole;
 }
 
-void Placement::AddTo(Layer& layer, const Node& node) const {
+void ConcatSlot::AddTo(Layer& layer, const Node& node) const {
   if (!has_earlier_parts()) return;
   layer.inputs.emplace(layer.inputs.begin(), node.inputs().back());
   layer.sharing = Sharing::kContinue;
@@ -96,18 +96,18 @@ Shape ConvNhwc::ResultShape(const Shape& weights) const {
 }
 
 StatusOr<TensorType> ConvNhwc::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 3 + tail.adds_residual + placement.has_earlier_parts()));
+  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 3 + tail.adds_residual + slot.has_earlier_parts()));
   KILN_RETURN_IF_ERROR(input.Validate(inputs[0]));
   KILN_ASSIGN_OR_RETURN(TensorType sums,
                         InferThroughNchw(layer, {inputs[0].WithShape(input.shape), inputs[1], inputs[2]}));
   KILN_RETURN_IF_ERROR(tail.Validate(sums, inputs.subspan(3)));
-  return placement.InferType(std::move(sums), inputs);
+  return slot.InferType(std::move(sums), inputs);
 }
 
 void ConvNhwc::Evaluate(Tensors inputs, Tensor& result) const {
   Tensor sums =
       EvaluateThroughNchw(layer, {input.Read(inputs[0]), inputs[1], inputs[2]}, ResultShape(inputs[1].shape()));
-  result = placement.Place(tail.Apply(std::move(sums), inputs.subspan(3)), inputs);
+  result = slot.Place(tail.Apply(std::move(sums), inputs.subspan(3)), inputs);
 }
 
 int64_t ConvNhwc::Macs(Types inputs, const TensorType&) const {
@@ -133,9 +133,9 @@ void PoolNhwc::Evaluate(Tensors inputs, Tensor& result) const {
 }
 
 StatusOr<TensorType> ConcatPart::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 1 + placement.has_earlier_parts()));
+  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 1 + slot.has_earlier_parts()));
   KILN_RETURN_IF_ERROR(input.Validate(inputs[0]));
-  return placement.InferType(inputs[0].WithShape(input.shape), inputs);
+  return slot.InferType(inputs[0].WithShape(input.shape), inputs);
 }
 
 StatusOr<Value*> InNhwc(const Node& node, Op nhwc_op, Rewriter& rewriter) {

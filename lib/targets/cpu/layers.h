@@ -1,7 +1,7 @@
 // The CPU's own ops, each of which is one step. Maps are NHWC, so that a vector holds neighbouring channels.
 #pragma once
 
-#include "passes/strided_view.h"
+#include "kiln/passes/strided_view.h"
 #include "targets/cpu/cpu.h"
 
 namespace kiln::cpu {
@@ -28,12 +28,12 @@ struct Tail {
 
 /// Makes an op write its part of a concat: the places from `first` on, along an axis of `size`. The op's last operand
 /// holds the parts before, unless there are none, and its result takes that operand's place in memory.
-struct Placement {
+struct ConcatSlot {
   int64_t axis = 0, first = 0;
   int64_t size = 0;  // 0 if the result stands alone.
   static constexpr auto Fields() {
-    return std::tuple{Field{"axis", &Placement::axis}, Field{"first", &Placement::first},
-                      Field{"size", &Placement::size}};
+    return std::tuple{Field{"axis", &ConcatSlot::axis}, Field{"first", &ConcatSlot::first},
+                      Field{"size", &ConcatSlot::size}};
   }
 
   bool has_earlier_parts() const { return first > 0; }
@@ -43,17 +43,16 @@ struct Placement {
   void AddTo(Layer& layer, const Node& node) const;
 };
 
-/// Operands: a tensor of which the input is a view, weights and bias as for Conv2D, and those of the tail and
-/// placement.
+/// Operands: a tensor of which the input is a view, weights and bias as for Conv2D, and those of the tail and slot.
 struct ConvNhwc {
   static constexpr OpInfo kInfo = {.name = "cpu.conv2d", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Conv2D layer;
   StridedView input;
   Tail tail;
-  Placement placement;
+  ConcatSlot slot;
   static constexpr auto Fields() {
     return std::tuple{Field{"layer", &ConvNhwc::layer}, Field{"input", &ConvNhwc::input},
-                      Field{"tail", &ConvNhwc::tail}, Field{"placement", &ConvNhwc::placement}};
+                      Field{"tail", &ConvNhwc::tail}, Field{"placement", &ConvNhwc::slot}};
   }
 
   /// Of its own results, before they are placed.
@@ -90,13 +89,13 @@ struct PoolNhwc {
 struct ConcatPart {
   static constexpr OpInfo kInfo = {.name = "cpu.concat", .inputs = OpInfo::kOneOrMore};
   StridedView input;
-  Placement placement;
+  ConcatSlot slot;
   static constexpr auto Fields() {
-    return std::tuple{Field{"input", &ConcatPart::input}, Field{"placement", &ConcatPart::placement}};
+    return std::tuple{Field{"input", &ConcatPart::input}, Field{"placement", &ConcatPart::slot}};
   }
 
   StatusOr<TensorType> InferType(Types inputs) const;
-  void Evaluate(Tensors inputs, Tensor& result) const { result = placement.Place(input.Read(inputs[0]), inputs); }
+  void Evaluate(Tensors inputs, Tensor& result) const { result = slot.Place(input.Read(inputs[0]), inputs); }
 };
 
 /// The node as `nhwc_op`, between transposes of its first operand and of its result.

@@ -73,14 +73,13 @@ StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
 }
 
 StatusOr<Layer> ConvertConcatPart(NodeRef<ConcatPart> part) {
-  const auto& [view, placement] = *part;
+  const auto& [view, slot] = *part;
   const Shape strides = Strides(part.result()->shape());
   Copies copies;
-  copies.Add(
-      part.input(), part.input()->type().dtype,
-      MakeLoops(view.shape, {view.strides, view.first}, {}, {strides, placement.first * strides[placement.axis]}));
+  copies.Add(part.input(), part.input()->type().dtype,
+             MakeLoops(view.shape, {view.strides, view.first}, {}, {strides, slot.first * strides[slot.axis]}));
   Layer layer = copies.layer();
-  placement.AddTo(layer, part);
+  slot.AddTo(layer, part);
   return layer;
 }
 

@@ -1,8 +1,8 @@
 #include "kiln/ir/target.h"
 
 #include "kiln/passes/passes.h"
+#include "kiln/pipeline/for_targets.h"
 #include "kiln/runtime/kiln_file.h"
-#include "pipeline/pipeline.h"
 #include "targets/cpu/bands/choice.h"
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
@@ -28,20 +28,23 @@ Status ArrangeLayers(Schedule& schedule, const TargetSettings& settings) {
 }
 
 StatusOr<Bytes> WriteProgram(const Plan& plan, const TargetSettings& settings) {
-  if (!settings.options.contains(kExternalWeights.key)) return WriteKilnFile(plan);
-  return BadUsage("--%s is for C++ source; leave it out, or name the output .cpp", kExternalWeights.key);
+  if (!SourceOptions::Of(settings).external_weights) return WriteKilnFile(plan);
+  return BadUsage("--external-weights is for C++ source; leave it out, or name the output .cpp");
 }
 
 KILN_REGISTER(Target{
     .name = kCpu.target,
     .summary = "Kiln's own runtime or standalone C++: float and int8, with AVX-512, AVX2, NEON or portable C++",
     .devices = {{.name = kCpu.name, .has_float64 = true}},
-    .quantization = QuantizationScheme{.activations = DType::kUInt8, .rescales_after_activation = true},
+    .quantization = QuantizationScheme{.activations = DType::kUInt8,
+                                       .rescales_after_activation = true,
+                                       .runs_any_encoding = true},
     .formats = {{"kiln", ".kiln", WriteProgram}, {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
-    .options = {kExternalWeights},
+    .options = InfoOf(SourceOptions::Table()),
     .add_passes = AddPasses,
     .merge_layers = ArrangeLayers,
-    .native = true,
+    .is_default = true,
+    .runs_on_host = true,
 });
 
 }  // namespace

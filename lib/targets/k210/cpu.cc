@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "targets/k210/firmware.h"
-
 namespace kiln::k210 {
 
 Pass LegalizeForCpu(const TargetSettings& settings) {

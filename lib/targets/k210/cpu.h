@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "targets/k210/firmware.h"
 #include "targets/k210/steps.h"
 
 namespace kiln::k210 {
@@ -75,6 +76,11 @@ inline constexpr std::string_view kRealValued = "tensors are real-valued";
 
 inline constexpr std::string_view kKmodelElements = "elements are float32 or 8-bit";
 bool HasKmodelElements(const Node& node);
+
+/// For what v3 lacks however it is quantised, so that such a model is refused before calibration. The writer finds the
+/// rest.
+inline constexpr std::string_view kMayBeV4 = "the file may be kmodel v4";
+inline bool MayBeV4(const Node& /*node*/, const TargetSettings& settings) { return !WritesOnlyV3(settings); }
 
 /// The one element of a constant operand.
 std::optional<float> ScalarOf(const Value* value);

@@ -25,6 +25,12 @@ bool HasForm(NodeRef<Binary> binary) {
   return binary->kind == kPow ? exponent && std::abs(*exponent) <= 64 : binary->kind != kRemainder;
 }
 
+bool IsArithmeticInFormat(NodeRef<Binary> binary, const TargetSettings& settings) {
+  const auto is_scalar = [](const Value* value) { return value->type().element_count() <= 1; };
+  return binary->kind == kAdd || binary->kind == kSub || std::ranges::any_of(binary.node().inputs(), is_scalar) ||
+         MayBeV4(binary, settings);
+}
+
 bool HasIntegerForm(NodeRef<Binary> binary) {
   const auto per_axis = [](const TensorType& type) { return type.quantization && type.quantization->per_axis(); };
   return CodeOf(binary->kind) && binary->kind != kDiv && std::ranges::none_of(binary.node().input_types(), per_axis);
@@ -39,23 +45,25 @@ StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
   const v4::BinaryForm form{*code, axes.Sizes(a->shape()), axes.Sizes(b->shape()),
                             axes.Sizes(binary.result()->shape())};
   Layer layer = binary.result()->type().quantization
-                    ? MakeLayer(Kernel::kQuantizedBinary, binary,
-                                QuantizedBinaryArgs{form, Affine::Of(a), Affine::Of(b), Affine::Of(binary.result())})
-                    : MakeLayer(Kernel::kBinary, binary, v4::BinaryArgs{form, ToBounds(binary->clamp)});
+                    ? MakeLayer(binary, QuantizedBinaryWork{form, Encoding::Of(a), Encoding::Of(b),
+                                                            Encoding::Of(binary.result())})
+                    : MakeLayer(binary, v4::BinaryArgs{form, ToBounds(binary->clamp)});
   layer.inputs.emplace_back(b);
   if (form.a == form.b) layer.sharing = Sharing::kInPlace;
   return layer;
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Binary>{
-                                  .limits = {{kRealValued, IsRealValued},
-                                             {kFourAxes, [](NodeRef<Binary> binary) { return AxesOf(binary).fits(); }},
-                                             {"it is not a remainder, and an exponent is one constant of at most 64",
-                                              HasForm}},
-                                  .precision = Precision::kEither,
-                                  .has_integer_form = HasIntegerForm,
-                                  .convert = ConvertBinary,
-                              });
+KILN_REGISTER_CONVERTER(
+    kCpu, Converter<Binary>{
+              .limits = {{kRealValued, IsRealValued},
+                         {kFourAxes, [](NodeRef<Binary> binary) { return AxesOf(binary).fits(); }},
+                         {"it is not a remainder, and an exponent is one constant of at most 64", HasForm},
+                         {"it adds or subtracts, an operand is one value, or the file may be kmodel v4",
+                          IsArithmeticInFormat}},
+              .precision = Precision::kEither,
+              .has_integer_form = HasIntegerForm,
+              .convert = ConvertBinary,
+          });
 
 // Arithmetic on bytes only saturates. That is the clamp too, unless a range fix-up has widened the result's range.
 Match SplitOffClamp(NodeRef<Binary> binary, Rewriter& rewriter) {
@@ -85,7 +93,7 @@ Match SpellOutPRelu(NodeRef<Binary> prelu, Rewriter& rewriter) {
 StatusOr<Layer> ConvertClamp(NodeRef<Clamp> clamp) {
   const v4::Shape4 flat = ToShape4({clamp.input()->type().element_count()});
   const v4::Bounds bounds = ToBounds(clamp->range);
-  Layer layer = MakeLayer(Kernel::kBinary, clamp, v4::BinaryArgs{{v4::BinaryOp::kMax, flat, flat, flat}, bounds});
+  Layer layer = MakeLayer(clamp, v4::BinaryArgs{{v4::BinaryOp::kMax, flat, flat, flat}, bounds});
   layer.inputs.emplace_back(clamp.input());
   layer.sharing = Sharing::kInPlace;
   return layer;

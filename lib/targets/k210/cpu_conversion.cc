@@ -37,15 +37,13 @@ StatusOr<Layer> ConvertConversion(NodeRef<Convert> convert) {
   const DType to = convert.result()->type().dtype;
   if (from.dtype == DType::kFloat32) {
     return to == DType::kFloat32 ? ConvertToView(convert)
-                                 : MakeLayer(Kernel::kQuantize, convert, Affine::Of(convert.result()));
+                                 : MakeLayer(convert, QuantizeWork{Encoding::Of(convert.result())});
   }
-  Layer layer =
-      MakeLayer(Kernel::kDequantize, convert, DequantizeArgs{ChannelsOf(from), GivesLogits(convert.result())});
+  DequantizeWork work{ChannelsOf(from), GivesLogits(convert.result())};
   const Quantization quantization = from.quantization.value_or(Quantization::PerTensor(1, 0));
-  for (size_t i = 0; i < quantization.scales.size(); ++i) {
-    Append(layer.arguments, Affine{quantization.scales[i], quantization.zero_points[i]});
-  }
-  return layer;
+  for (size_t i = 0; i < quantization.scales.size(); ++i)
+    work.from.push_back({quantization.scales[i], quantization.zero_points[i]});
+  return MakeLayer(convert, std::move(work));
 }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Convert>{
@@ -115,7 +113,7 @@ struct Table {
 };
 
 StatusOr<Layer> ConvertTable(NodeRef<Table> table) {
-  Layer layer = MakeLayer(Kernel::kTable, table);
+  Layer layer = MakeLayer(table, TableWork{});
   layer.inputs.emplace_back(table.input(1));
   layer.sharing = Sharing::kInPlace;
   return layer;

@@ -193,9 +193,7 @@ StatusOr<Layer> ConvertFunction(Node& node) {
   if (!formula || node.result()->type().dtype != DType::kFloat32)
     return InternalError("it is not a function of floats");
   const NodeRef<Unary> unary(node);
-  Layer layer = MakeLayer(unary && unary->kind == Unary::Kind::kSigmoid ? Kernel::kLogistic : Kernel::kFunction, node);
-  AppendBytes(layer.arguments, formula->Program());
-  return layer;
+  return MakeLayer(node, FunctionWork{formula->Program(), unary && unary->kind == Unary::Kind::kSigmoid});
 }
 
 // One node for each instruction of the program.

@@ -1,5 +1,6 @@
 // Convolutions, matrix products and reductions on the K210's CPU. The firmware's integer forms of these have one scale
 // for all weights and are no faster, so they run in float.
+#include "runtime/k210/kmodel_v3.h"
 #include "targets/k210/cpu.h"
 
 namespace kiln::k210 {
@@ -16,38 +17,34 @@ v4::Window ToWindow(const Window& window) {
 StatusOr<Layer> ConvertConv(NodeRef<Conv2D> conv) {
   const v4::ConvForm form{ToShape4(conv.input()->shape()), Narrow(conv->groups), Narrow(conv.result()->shape()[1]),
                           ToWindow(conv->window)};
-  Layer layer = MakeLayer(Kernel::kConv, conv, v4::Conv2DArgs{form, ToBounds(conv->clamp)});
-  AppendBytes(layer.arguments, conv.weights()->constant()->bytes());
-  AppendBytes(layer.arguments, conv.bias()->constant()->bytes());
-  return layer;
+  return MakeLayer(conv,
+                   ConvWork{{form, ToBounds(conv->clamp)}, *conv.weights()->constant(), *conv.bias()->constant()});
 }
 
 StatusOr<Layer> ConvertDense(NodeRef<Dense> dense) {
   const Shape& input = dense.input()->shape();
-  Layer layer = MakeLayer(
-      Kernel::kMatMul, dense,
-      MatMulArgs{{Narrow(input[0]), Narrow(input[1]), Narrow(dense.result()->shape()[1]), ToBounds(dense->clamp)}});
+  Layer layer = MakeLayer(dense, MatMulWork{{Narrow(input[0]), Narrow(input[1]), Narrow(dense.result()->shape()[1]),
+                                             ToBounds(dense->clamp)},
+                                            *dense.bias()->constant()});
   layer.inputs.emplace_back(Transposed(*dense.weights()->constant(), {1, 0}));
-  AppendBytes(layer.arguments, dense.bias()->constant()->bytes());
   return layer;
 }
 
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
   const Shape& shape = product.result()->shape();
-  Layer layer =
-      MakeLayer(Kernel::kMatMul, product,
-                MatMulArgs{{Narrow(shape[1]), Narrow(product.input()->shape()[2]), Narrow(shape[2]), ToBounds({})},
-                           Narrow(shape[0])});
+  Layer layer = MakeLayer(
+      product, MatMulWork{{Narrow(shape[1]), Narrow(product.input()->shape()[2]), Narrow(shape[2]), ToBounds({})},
+                          Tensor(TensorType{.shape = {shape[2]}}),
+                          Narrow(shape[0])});
   layer.inputs.emplace_back(product.input(1));
-  AppendBytes(layer.arguments, AsBytes(std::vector<float>(shape[2])));
   return layer;
 }
 
-KILN_REGISTER_CONVERTER(kCpu,
-                        Converter<Conv2D>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertConv});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.limits = {{kConstantWeights, HasConstantWeights}, {kMayBeV4, MayBeV4}},
+                                                .convert = ConvertConv});
 KILN_REGISTER_CONVERTER(kCpu,
                         Converter<Dense>{.limits = {{kConstantWeights, HasConstantWeights}}, .convert = ConvertDense});
-KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
+KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.limits = {{kMayBeV4, MayBeV4}}, .convert = ConvertMatMul});
 
 // ---- Pools and reductions
 
@@ -58,10 +55,9 @@ StatusOr<Layer> ConvertPool(NodeRef<Pool2D> pool) {
   const Shape& in = pool.input()->shape();
   const Shape& out = pool.result()->shape();
   const bool max = IsMaxPool(pool);
-  Layer layer = MakeLayer(Kernel::kPool, pool,
-                          v4::ReduceWindowArgs{max ? v4::ReduceOp::kMax : v4::ReduceOp::kMean, ToShape4(in),
-                                               ToWindow(pool->window), max ? -FLT_MAX : 0, ToBounds({})},
-                          ToShape4(out));
+  Layer layer = MakeLayer(pool, PoolWork{{max ? v4::ReduceOp::kMax : v4::ReduceOp::kMean, ToShape4(in),
+                                          ToWindow(pool->window), max ? -FLT_MAX : 0, ToBounds({})},
+                                         ToShape4(out)});
   if (pool.input()->type().dtype == DType::kUInt8) {
     const int64_t plane = 4 * (in[2] * in[3] + out[2] * out[3]);
     layer.scratch_bytes = plane * std::clamp<int64_t>(kScratchBytes / plane, 1, in[0] * in[1]);
@@ -73,13 +69,17 @@ MergedAxes AxesOf(NodeRef<Reduce> reduce) {
   return {reduce.input()->shape(), [&](size_t axis) { return std::ranges::count(reduce->axes, axis); }};
 }
 
+bool IsReductionInFormat(NodeRef<Reduce> reduce, const TargetSettings& settings) {
+  return reduce->kind == Reduce::Kind::kMean || MayBeV4(reduce, settings);
+}
+
 StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
   const MergedAxes axes = AxesOf(reduce);
   v4::ReduceArgs args{v4::ReduceOp::kSum, axes.Sizes(reduce.input()->shape()), axes.Sizes(reduce.result()->shape()), 0};
   if (reduce->kind == Reduce::Kind::kMean) args.op = v4::ReduceOp::kMean;
   if (reduce->kind == Reduce::Kind::kMin) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMin, FLT_MAX);
   if (reduce->kind == Reduce::Kind::kMax) std::tie(args.op, args.initial) = std::pair(v4::ReduceOp::kMax, -FLT_MAX);
-  return MakeLayer(Kernel::kReduce, reduce, args);
+  return MakeLayer(reduce, args);
 }
 
 // The firmware keeps one running total in float, which drifts. So a long sum goes axis by axis, and a long axis in
@@ -129,9 +129,10 @@ KILN_REGISTER_CONVERTER(kCpu,
                             .limits = {{kRealValued, IsRealValued},
                                        {kFourAxes, [](NodeRef<Reduce> reduce) { return AxesOf(reduce).fits(); }},
                                        {"it is not a product",
-                                        [](NodeRef<Reduce> reduce) { return reduce->kind != Reduce::Kind::kProduct; }}},
+                                        [](NodeRef<Reduce> reduce) { return reduce->kind != Reduce::Kind::kProduct; }},
+                                       {"it is a mean, or the file may be kmodel v4", IsReductionInFormat}},
                             .convert = ConvertReduce});
-KILN_REGISTER_CONVERTER(kCpu, Converter<LayerNorm>{.lower = LowerLayerNorm});
+KILN_REGISTER_CONVERTER(kCpu, Converter<LayerNorm>{.limits = {{kMayBeV4, MayBeV4}}, .lower = LowerLayerNorm});
 
 // ---- Softmax
 
@@ -139,10 +140,16 @@ AxisSplit Lines(NodeRef<Softmax> softmax) { return SplitAtAxis(softmax.input()->
 
 StatusOr<Layer> ConvertSoftmax(NodeRef<Softmax> softmax) {
   const AxisSplit lines = Lines(softmax);
-  return MakeLayer(Kernel::kSoftmax, softmax, v4::SoftmaxArgs{Narrow(lines.size), Narrow(lines.outer), 1});
+  return MakeLayer(softmax, v4::SoftmaxArgs{Narrow(lines.size), Narrow(lines.outer), 1});
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{.convert = ConvertSoftmax});
+bool IsSoftmaxInFormat(NodeRef<Softmax> softmax, const TargetSettings& settings) {
+  return Lines(softmax).outer * Lines(softmax).inner <= v3::kLongestCpuRun || MayBeV4(softmax, settings);
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{
+                                  .limits = {{"it has few rows, or the file may be kmodel v4", IsSoftmaxInFormat}},
+                                  .convert = ConvertSoftmax});
 
 // The kernel runs along rows. Two transposes cost less than spelling it out in reductions would.
 Match TurnSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {

@@ -35,10 +35,10 @@ StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
   const TensorType& type = concat.result()->type();
   const AxisSplit split = SplitAtAxis(type.shape, concat->axis);
   const std::span<Value* const> inputs = concat.node().inputs();
-  Layer layer = MakeLayer(Kernel::kConcat, concat,
-                          v4::ConcatArgs{static_cast<uint32_t>(split.inner * SizeOf(type.dtype)),
-                                         static_cast<uint32_t>(split.outer), static_cast<uint32_t>(inputs.size())});
-  for (const Value* input : inputs) Append(layer.arguments, static_cast<uint32_t>(input->shape()[concat->axis]));
+  ConcatWork work{{static_cast<uint32_t>(split.inner * SizeOf(type.dtype)), static_cast<uint32_t>(split.outer),
+                   static_cast<uint32_t>(inputs.size())}};
+  for (const Value* input : inputs) work.sizes.push_back(static_cast<uint32_t>(input->shape()[concat->axis]));
+  Layer layer = MakeLayer(concat, std::move(work));
   layer.inputs.assign(inputs.begin(), inputs.end());
   layer.sharing = split.outer == 1 ? Sharing::kConcat : Sharing::kNone;
   return layer;
@@ -74,7 +74,7 @@ StatusOr<Layer> ConvertTranspose(NodeRef<Transpose> transpose) {
   v4::Shape4 permutation = ToShape4(merged);
   for (int32_t axis = 0; axis < 4; ++axis)
     permutation[axis] = axis < added_axes ? axis : permutation[axis] + added_axes;
-  return MakeLayer(Kernel::kTranspose, transpose, v4::TransposeArgs{ToShape4(shape), permutation});
+  return MakeLayer(transpose, v4::TransposeArgs{ToShape4(shape), permutation});
 }
 
 // With more than four axes, the first that is out of place moves on its own: [A, B, x, C] => [A, x, B, C].
@@ -124,7 +124,7 @@ StatusOr<Layer> ConvertSlice(NodeRef<Slice> slice) {
     if (counts[axis] == 1) args.step[axis] = 1;
     args.end[axis] = args.begin[axis] + (counts[axis] - 1) * args.step[axis] + (args.step[axis] > 0 ? 1 : -1);
   }
-  return MakeLayer(Kernel::kSlice, slice, args);
+  return MakeLayer(slice, args);
 }
 
 MergedAxes AxesOf(NodeRef<Pad> pad) {
@@ -141,7 +141,7 @@ StatusOr<Layer> ConvertPad(NodeRef<Pad> pad) {
   }
   args.value = dtype == DType::kUInt8 ? std::array<uint8_t, 4>{Encoding::Of(pad.result()).Level(pad->value)}
                                       : std::bit_cast<std::array<uint8_t, 4>>(pad->value);
-  return MakeLayer(Kernel::kPad, pad, args);
+  return MakeLayer(pad, args);
 }
 
 // With more than four axes, a slice or a pad goes one axis at a time.
@@ -177,9 +177,7 @@ Match SplitPad(NodeRef<Pad> pad, Rewriter& rewriter) {
 StatusOr<Layer> ConvertTake(NodeRef<Take> take) {
   AxisSplit split = SplitAtAxis(take.input()->shape(), take->axis);
   split.inner *= SizeOf(take.input()->type().dtype);
-  Layer layer = MakeLayer(Kernel::kTake, take, split);
-  AppendBytes(layer.arguments, AsBytes(take->indices));
-  return layer;
+  return MakeLayer(take, TakeWork{split, take->indices});
 }
 
 // A take copies a list of ranges. Where that list would be long, it is a concat of slices at even steps.

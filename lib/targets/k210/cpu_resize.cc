@@ -61,7 +61,7 @@ struct Resize {
 
 StatusOr<Layer> ConvertResize(NodeRef<Resize> resize) {
   using Mode = v4::ResizeArgs::Mode;
-  return MakeLayer(Kernel::kResize, resize,
+  return MakeLayer(resize,
                    v4::ResizeArgs{ToShape4(resize.input()->shape()), Narrow(resize->height), Narrow(resize->width),
                                   resize->linear ? Mode::kBilinear : Mode::kNearest, resize->align_corners});
 }
@@ -161,7 +161,7 @@ StatusOr<Value*> LowerResample(NodeRef<Resample> resample, Rewriter& rewriter) {
   return sum;
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Resample>{.lower = LowerResample});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Resample>{.limits = {{kMayBeV4, MayBeV4}}, .lower = LowerResample});
 
 }  // namespace
 

@@ -18,11 +18,10 @@ StepInfo Describe(const TensorInfo& input, std::string op, DeviceId device, std:
 
 bool CanFeedFirstStep(const Plan& plan, const Firmware& firmware) {
   if (plan.steps.empty() || plan.steps[0].inputs[0] != plan.inputs[0]) return false;
-  StepReader first(plan.steps[0]);
-  if (first.kernel == Kernel::kMatMul) return firmware.v3_takes_floats && first.Read<MatMulArgs>().each.rows == 1;
-  if (first.kernel != Kernel::kKpuConv) return false;
-  const StatusOr<KpuStep> layer = KpuStep::Read(first.step);
-  return layer.ok() && layer->config.input == ToMapShape(plan.info.inputs[0].type.shape);
+  if (const auto* product = WorkOf<MatMulWork>(plan.steps[0]))
+    return firmware.v3_takes_floats && product->each.rows == 1;
+  const auto* layer = WorkOf<KpuWork>(plan.steps[0]);
+  return layer != nullptr && layer->config.input == ToMapShape(plan.info.inputs[0].type.shape);
 }
 
 // Whether KPU RAM holds the map twice, and a layer can copy it.
@@ -64,23 +63,22 @@ KpuLayer IdentityLayer(const MapShape& map, int64_t weight_bytes) {
 }
 
 // A layer that copies the map at the start of KPU RAM, for a time when nothing else is in there.
-StatusOr<Step> CopyOnKpu(Plan& plan, const MapShape& map) {
+Step CopyOnKpu(Plan& plan, const MapShape& map) {
   const Buffer source{kKpuSpace, 0, map.ram_bytes()};
-  KILN_ASSIGN_OR_RETURN(Layer layer, MakeKpuLayer(IdentityLayer(map, plan.info.bits == 16 ? 2 : 1), nullptr));
+  const Layer layer = MakeKpuLayer(IdentityLayer(map, plan.info.bits == 16 ? 2 : 1), nullptr);
   int64_t& used = plan.info.memory[kKpuSpace].bytes;
   used = std::max(used, 2 * source.bytes);
-  return Step{{}, std::move(layer.arguments), {source}, {Part(source, source.bytes, source.bytes)}};
+  return {.inputs = {source}, .outputs = {Part(source, source.bytes, source.bytes)}, .command = layer.command};
 }
 
 // The runtime feeds bytes, so any tensor can pass through the KPU unchanged.
-Status LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
-  KILN_ASSIGN_OR_RETURN(Step copy, CopyOnKpu(plan, map));
+void LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
+  Step copy = CopyOnKpu(plan, map);
   const TensorInfo& input = plan.info.inputs[0];
-  Prepend(plan, {{}, StepArguments(Kernel::kDownload, DType::kUInt8, DType::kUInt8, map), copy.outputs, plan.inputs},
+  Prepend(plan, {.inputs = copy.outputs, .outputs = plan.inputs, .command = CommandFor(DownloadWork{map})},
           Describe(input, "copy", kKpu, note));
   plan.inputs = copy.inputs;
   Prepend(plan, std::move(copy), Describe(input, "conv2d", kKpu, note));
-  return OkStatus();
 }
 
 void LeadInThroughDense(Plan& plan, int64_t size, const std::string& note) {
@@ -91,10 +89,11 @@ void LeadInThroughDense(Plan& plan, int64_t size, const std::string& note) {
   AppendBytes(plan.constants, AsBytes(identity));
 
   const Buffer source = AddMainMemory(plan, plan.inputs[0].bytes);
-  Bytes arguments = StepArguments(Kernel::kMatMul, DType::kFloat32, DType::kFloat32,
-                                  MatMulArgs{{1, Narrow(size), Narrow(size), ToBounds({})}});
-  arguments.resize(arguments.size() + source.bytes);  // The bias.
-  Prepend(plan, {{}, std::move(arguments), {source, weights}, plan.inputs},
+  const MatMulWork work{{1, Narrow(size), Narrow(size), ToBounds({})}, Tensor(TensorType{.shape = {size}})};
+  Prepend(plan,
+          {.inputs = {source, weights},
+           .outputs = plan.inputs,
+           .command = CommandFor(work, DType::kFloat32, DType::kFloat32)},
           Describe(plan.info.inputs[0], "dense", kCpu, note));
   plan.inputs = {source};
 }
@@ -111,10 +110,8 @@ void StageInputs(Plan& plan) {
     end -= bytes;
     const bool uploads = plan.inputs[i].space == kKpuSpace;
     const MapShape map = uploads ? ToMapShape(input.type.shape) : MapShape{};
-    Bytes arguments =
-        uploads ? StepArguments(Kernel::kUpload, DType::kUInt8, DType::kUInt8, UploadArgs{map, map})
-                : StepArguments(Kernel::kConcat, DType::kUInt8, DType::kUInt8, v4::ConcatArgs{1, 1, 1}, Word(bytes));
-    Prepend(plan, {{}, std::move(arguments), {Part(staged, end, bytes)}, {plan.inputs[i]}},
+    const Work work = uploads ? Work(UploadWork{map, map}) : ConcatWork{{1, 1, 1}, {Word(bytes)}};
+    Prepend(plan, {.inputs = {Part(staged, end, bytes)}, .outputs = {plan.inputs[i]}, .command = CommandFor(work)},
             Describe(input, "copy", kCpu, "it moves an input from the buffer that firmware feeds"));
   }
   plan.inputs = {staged};
@@ -138,24 +135,23 @@ Status LeadInForV3(Plan& plan, const Profile& profile) {
   }
   const std::optional<MapShape> map = MapOfBytes(bytes, plan.info.inputs[0].type.shape, firmware.is_maixpy);
   if (!map) return Unsupported("%s, and no KPU map has the input's size of %d bytes", rule, bytes);
-  return LeadInThroughKpu(plan, *map, note);
+  LeadInThroughKpu(plan, *map, note);
+  return OkStatus();
 }
 
-Status ShowYoloGrid(Plan& plan) {
+void ShowYoloGrid(Plan& plan) {
   const std::optional<MapShape> grid = YoloGrid(plan.info.outputs);
-  const auto is_layer = [](const Step& step) { return StepReader(step).kernel == Kernel::kKpuConv; };
+  const auto is_layer = [](const Step& step) { return WorkOf<KpuWork>(step) != nullptr; };
   const auto last = std::ranges::find_if(std::views::reverse(plan.steps), is_layer);
-  if (!grid || !IsCopyable(*grid) || last == plan.steps.rend()) return OkStatus();
-  KILN_ASSIGN_OR_RETURN(const KpuStep layer, KpuStep::Read(*last));
-  if (layer.config.output() == *grid) return OkStatus();
+  if (!grid || !IsCopyable(*grid) || last == plan.steps.rend() || WorkOf<KpuWork>(*last)->config.output() == *grid)
+    return;
 
   ptrdiff_t after = last.base() - plan.steps.begin();
   if (IsPartOfKpuLayer(plan, after)) ++after;
-  KILN_ASSIGN_OR_RETURN(Step copy, CopyOnKpu(plan, *grid));
+  Step copy = CopyOnKpu(plan, *grid);
   plan.steps.insert(plan.steps.begin() + after, std::move(copy));
   plan.info.steps.insert(plan.info.steps.begin() + after,
                          Describe(plan.info.outputs[0], "conv2d", kKpu, "it shows MaixPy's run_yolo2 the grid"));
-  return OkStatus();
 }
 
 }  // namespace kiln::k210

@@ -11,6 +11,16 @@ namespace kiln::k210 {
 /// The format that chooses between the two versions.
 inline constexpr std::string_view kEitherVersion = "kmodel";
 
+struct Options {
+  static const std::vector<Option<Options>>& Table();
+  static Options Of(const TargetSettings& settings);
+
+  /// Null if none is named.
+  const Firmware* firmware = nullptr;
+  std::optional<int64_t> ram_budget;
+  bool quantize_input = false, strip = false;
+};
+
 struct Profile {
   static StatusOr<Profile> Of(const TargetSettings& settings);
 
@@ -30,15 +40,11 @@ struct Profile {
   std::string way_to_v4;
 };
 
-/// These three give the defaults for settings that Profile::Of refuses, which the first pass reports.
+/// These two give the defaults for settings that Profile::Of refuses, which the first pass reports.
 bool WritesOnlyV3(const TargetSettings& settings);
-bool WritesOnlyV4(const TargetSettings& settings);
 bool WritesV3ForMaixPy(const TargetSettings& settings);
 
 /// Whether an input that is not an image must be floats, which is all that MaixPy could feed it.
 bool FeedsOnlyImagesAsBytes(const TargetSettings& settings);
-
-/// Refuses, before calibration, a model that is sure to need what its format lacks.
-Pass CheckAgainstFirmware(const TargetSettings& settings);
 
 }  // namespace kiln::k210

@@ -38,23 +38,16 @@ Status Apply(Graph& graph) {
   return OkStatus();
 }
 
-// The same real values, stored 128 higher.
-TensorType Unsigned(const TensorType& type) {
-  Quantization quantization = type.quantization.value_or(Quantization::PerTensor(1, 0));
-  for (int32_t& zero_point : quantization.zero_points) zero_point += 128;
-  return {DType::kUInt8, type.shape, std::move(quantization)};
-}
-
 // Weights stay as they are. Operands are done before their readers.
 Status MakeUnsigned(Graph& graph, Node& node) {
   for (const size_t i : ActivationOperands(node)) {
     const Tensor* constant = node.input(i)->constant();
     if (constant == nullptr || constant->dtype() != DType::kInt8) continue;
-    graph.SetInput({&node, i}, graph.AddConstant(Quantize(Dequantize(*constant), Unsigned(constant->type()))));
+    graph.SetInput({&node, i}, graph.AddConstant(Quantize(Dequantize(*constant), AsUnsigned(constant->type()))));
   }
   if (node.is<Constant>() || node.results().size() != 1 || node.result()->type().dtype != DType::kInt8)
     return OkStatus();
-  const TensorType type = Unsigned(node.result()->type());
+  const TensorType type = AsUnsigned(node.result()->type());
   if (node.is<Input>()) return graph.RedefineInput(node, {type, NodeRef<Input>(node)->layout});
   if (!node.is<Reinterpret>() && node.result()->type().quantization) {
     return graph.SetEncoding(node.result(), type.dtype, type.quantization);

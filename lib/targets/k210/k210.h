@@ -19,7 +19,7 @@ inline constexpr std::string_view kKpuMemory = "kpu";
 /// Of a 1xCxHxW tensor.
 inline MapShape ToMapShape(const Shape& shape) { return {shape[1], shape[2], shape[3]}; }
 
-/// How a uint8 activation stands for real numbers.
+/// How a uint8 activation stands for real numbers: scale * (stored - zero_point).
 struct Encoding {
   double scale;
   int32_t zero_point;
@@ -32,9 +32,7 @@ struct Encoding {
   uint8_t Level(double real) const {
     return static_cast<uint8_t>(std::fmin(std::fmax(std::round(real / scale) + zero_point, 0), 255));
   }
+  bool operator==(const Encoding&) const = default;
 };
-
-/// The passes that put the network on the KPU (lowering/passes.h).
-void AddKpuPasses(Stage stage, const TargetSettings& settings, PassManager& passes);
 
 }  // namespace kiln::k210

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <variant>
 
 #include "runtime/k210/kmodel_v4.h"
 #include "runtime/k210/kpu_encoding.h"
@@ -11,121 +12,111 @@
 
 namespace kiln::k210 {
 
-/// The comments give the arguments.
-enum class Kernel : uint8_t {
-  kKpuConv,          // KpuArgs, then the batch-norm table, the activation table and the weights.
-  kUpload,           // UploadArgs.
-  kDownload,         // MapShape.
-  kQuantize,         // Affine.
-  kDequantize,       // DequantizeArgs, then an Affine for each index along the axis.
-  kTable,            // None. Input 1 is the table.
-  kBinary,           // v4::BinaryArgs.
-  kQuantizedBinary,  // QuantizedBinaryArgs.
-  kFunction,         // The byte code of a v4 stack program.
-  kLogistic,         // The same.
-  kConv,             // v4::Conv2DArgs, then weights and bias.
-  kMatMul,           // MatMulArgs, then the bias.
-  kPool,             // v4::ReduceWindowArgs, then the result's Shape4. On uint8 it has scratch for whole float planes.
-  kReduce,           // v4::ReduceArgs.
-  kSoftmax,          // v4::SoftmaxArgs.
-  kConcat,           // v4::ConcatArgs, then each input's size along the axis.
-  kTake,             // The AxisSplit of the input in bytes, then the indices.
-  kTranspose,        // v4::TransposeArgs.
-  kSlice,            // v4::StridedSliceArgs.
-  kPad,              // v4::PadArgs.
-  kResize,           // v4::ResizeArgs.
+struct KpuWork {
+  KpuConfig config;
+  Bytes batch_norm, activation, weights;
 };
 
-struct KpuArgs {
-  KpuRegisters registers;
-  int64_t weight_bytes;
-};
-
-struct UploadArgs {
+struct UploadWork {
   MapShape source, map;
 };
 
-/// real = scale * (stored - zero_point)
-struct Affine {
-  float scale;
-  int32_t zero_point;
-
-  static Affine Of(const Value* value) {
-    const Encoding encoding = Encoding::Of(value);
-    return {static_cast<float>(encoding.scale), encoding.zero_point};
-  }
-  bool operator==(const Affine&) const = default;
+struct DownloadWork {
+  MapShape map;
 };
 
-struct DequantizeArgs {
+struct QuantizeWork {
+  Encoding to;
+};
+
+struct DequantizeWork {
   AxisSplit split;
   /// Whether only a softmax reads the result, so that any constant may be added to it.
-  int64_t gives_logits = 0;
+  bool gives_logits;
+  /// One for each index along the axis.
+  std::vector<Encoding> from;
 };
 
-struct QuantizedBinaryArgs {
+/// Input 1 is the table.
+struct TableWork {};
+
+struct QuantizedBinaryWork {
   v4::BinaryForm form;
-  Affine a, b, out;
+  Encoding a, b, out;
+};
+
+struct FunctionWork {
+  /// The byte code of a v4 stack program.
+  Bytes program;
+  bool is_logistic;
+};
+
+struct ConvWork {
+  v4::Conv2DArgs args;
+  Tensor weights, bias;
 };
 
 /// An operand that has one matrix serves every batch.
-struct MatMulArgs {
+struct MatMulWork {
   v4::MatMulArgs each;
+  Tensor bias;
   int32_t batches = 1;
 };
 
-/// The start of every step's arguments.
-struct StepHeader {
-  Kernel kernel;
+/// On uint8 it has scratch for whole float planes.
+struct PoolWork {
+  v4::ReduceWindowArgs args;
+  v4::Shape4 result;
+};
+
+struct ConcatWork {
+  v4::ConcatArgs args;
+  /// Of each input along the axis.
+  std::vector<uint32_t> sizes;
+};
+
+struct TakeWork {
+  /// Of the input, in bytes.
+  AxisSplit split;
+  std::vector<int64_t> indices;
+};
+
+using Work =
+    std::variant<KpuWork, UploadWork, DownloadWork, QuantizeWork, DequantizeWork, TableWork, v4::BinaryArgs,
+                 QuantizedBinaryWork, FunctionWork, ConvWork, MatMulWork, PoolWork, v4::ReduceArgs, v4::SoftmaxArgs,
+                 ConcatWork, TakeWork, v4::TransposeArgs, v4::StridedSliceArgs, v4::PadArgs, v4::ResizeArgs>;
+
+struct KmodelCommand final : Command {
+  KmodelCommand(Work its_work, DType its_from, DType its_to) : work(std::move(its_work)), from(its_from), to(its_to) {}
+  Work work;
   DType from, to;
 };
 
-template <Record... Args>
-Bytes StepArguments(Kernel kernel, DType from, DType to, const Args&... args) {
-  return ToBytes(StepHeader{kernel, from, to}, args...);
+std::shared_ptr<const Command> CommandFor(Work work, DType from = DType::kUInt8, DType to = DType::kUInt8);
+
+/// Null for a step that should not have needed to run.
+inline const KmodelCommand* CommandOf(const Step& step) {
+  return dynamic_cast<const KmodelCommand*>(step.command.get());
+}
+
+/// Null if the step does other work.
+template <class T>
+const T* WorkOf(const Step& step) {
+  const KmodelCommand* command = CommandOf(step);
+  return command != nullptr ? std::get_if<T>(&command->work) : nullptr;
 }
 
 /// A layer that reads the node's first operand.
-template <Record... Args>
-Layer MakeLayer(Kernel kernel, const Node& node, const Args&... args) {
-  return {.arguments = StepArguments(kernel, node.input()->type().dtype, node.result()->type().dtype, args...),
-          .inputs = {node.input()}};
-}
+Layer MakeLayer(const Node& node, Work work);
 
 /// The writer gives the layer the lines of its step's buffers.
-StatusOr<Layer> MakeKpuLayer(const KpuLayer& layer, const Value* input);
+Layer MakeKpuLayer(const KpuLayer& layer, const Value* input);
 
 /// Puts dense CHW bytes at the top left of a map with as many channels to a line, and leaves the rest undefined.
 Layer MakeUpload(const Value* dense, const MapShape& source, const MapShape& map);
 
 /// It belongs right after the KPU layer that makes the whole map, since both formats make it a part of that layer.
 Layer MakeDownload(const Value* map);
-
-/// A step as a writer reads it.
-struct StepReader : StepHeader {
-  explicit StepReader(const Step& source) : step(source), arguments(source.arguments) {
-    static_cast<StepHeader&>(*this) = arguments.Read<StepHeader>();
-  }
-  template <Record T>
-  T Read() {
-    return arguments.Read<T>();
-  }
-  template <Record T>
-  std::vector<T> ReadRest() {
-    return arguments.ReadArray<T>(arguments.rest().size() / sizeof(T));
-  }
-
-  const Step& step;
-  ByteReader arguments;
-};
-
-/// A kKpuConv step, with the lines of its maps.
-struct KpuStep {
-  static StatusOr<KpuStep> Read(const Step& step);
-
-  KpuConfig config;
-  KpuTables tables;
-};
 
 /// One entry for each of up to four axes, with `fill` in front.
 inline v4::Shape4 ToShape4(const std::vector<int64_t>& per_axis, int32_t fill = 1) {

@@ -1,7 +1,8 @@
 #include "kiln/passes/passes.h"
-#include "pipeline/caller_source.h"
+#include "kiln/pipeline/for_targets.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "targets/k210/cpu.h"
+#include "targets/k210/lowering/passes.h"
 #include "targets/k210/writer.h"
 
 namespace kiln::k210 {
@@ -11,22 +12,35 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   if (stage == Stage::kOptimized) {
     passes.Add(UseFirmwareInterface());
     passes.Add(Optimize());  // The transposes that the interface adds cancel those of an NHWC model.
-    AddKpuPasses(stage, settings, passes);
-    passes.Add(CheckAgainstFirmware(settings));
+    lowering::AddKpuPasses(settings, passes);
   } else if (stage == Stage::kAdapted) {
-    passes.Add(UseUnsignedBytes());
-    // The v3 runtime can feed the KPU only bytes.
-    if (WritesOnlyV3(settings) || settings.options.contains("quantize-input")) passes.Add(TakeQuantizedInputs());
-    if (FeedsOnlyImagesAsBytes(settings)) passes.Add(TakeFloatsUnlessImages());
-    AddKpuPasses(stage, settings, passes);
     passes.Add(LegalizeForCpu(settings));
   }
+}
+
+// How the inputs arrive decides what the KPU's first layers read.
+void SettleInputs(const TargetSettings& settings, PassManager& passes) {
+  passes.Add(UseUnsignedBytes());
+  // The v3 runtime can feed the KPU only bytes.
+  if (WritesOnlyV3(settings) || Options::Of(settings).quantize_input) passes.Add(TakeQuantizedInputs());
+  if (FeedsOnlyImagesAsBytes(settings)) passes.Add(TakeFloatsUnlessImages());
+  passes.Add(lowering::TakeConversions());
+}
+
+std::string Advice(const TargetSettings& settings) {
+  const std::string way_to_v4 = Profile::Of(settings).value_or(Profile{}).way_to_v4;
+  return way_to_v4.empty() ? "" : way_to_v4 + ", or end the model before them with --output";
 }
 
 KILN_REGISTER(Target{
     .name = kKpu.target,
     .summary = "Kendryte K210: convolutions on its KPU and the rest on its RISC-V core. Runs here in a simulator",
-    .devices = {{kKpu.name, kKpuMemory}, {kCpu.name}},
+    .devices = {{.name = kKpu.name,
+                 .memory = kKpuMemory,
+                 .compile_region = lowering::LowerToKpu,
+                 .partition = OneRegion,
+                 .add_region_passes = SettleInputs},
+                {.name = kCpu.name}},
     .memories = {{.capacity = kMainRamBytes, .alignment = 8},  // Firmware faults on a misaligned load.
                  {.name = kKpuMemory,
                   .capacity = kKpuRamBytes,
@@ -39,14 +53,9 @@ KILN_REGISTER(Target{
     .formats = {{kEitherVersion, ".kmodel", WriteKmodel, pipeline::WriteCallerSource},
                 {v3::kFormatName, ".kmodel", WriteKmodel, pipeline::WriteCallerSource},
                 {v4::kFormatName, ".kmodel", WriteKmodel, pipeline::WriteCallerSource}},
-    .options = {{"firmware", "NAME",
-                 "What a kmodel is for: sdk (the default), maixpy, maixpy-minimum, canmv, early-v4 or sdk-0.5.6"},
-                {"ram-budget", "SIZE",
-                 "The main RAM for a kmodel and its working memory, such as 2.5M; by default the firmware's"},
-                {"quantize-input", "",
-                 "A kmodel's float input becomes uint8, with the scale and zero point that `info` gives"},
-                {"strip", "", "Leave names and output shapes out of a kmodel; firmware never reads them"}},
+    .options = InfoOf(Options::Table()),
     .add_passes = AddPasses,
+    .advice = Advice,
 });
 
 }  // namespace

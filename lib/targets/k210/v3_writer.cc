@@ -20,8 +20,9 @@ uint32_t At(const Buffer& buffer) { return Word(buffer.offset); }
 uint32_t Line(const Buffer& buffer) { return Word(buffer.offset / kLineBytes); }
 v3::Extent ToExtent(const v4::Shape4& shape) { return {shape[3], shape[2], shape[0] * shape[1]}; }
 
-v3::Affine ToV3(const Affine& affine, float shift = 0) {
-  return {affine.scale, shift - affine.scale * static_cast<float>(affine.zero_point)};
+v3::Affine ToV3(const Encoding& encoding, float shift = 0) {
+  const auto scale = static_cast<float>(encoding.scale);
+  return {scale, shift - scale * static_cast<float>(encoding.zero_point)};
 }
 
 Status Lacks(std::string_view what) { return Unsupported("v3 has no %s", what); }
@@ -85,8 +86,7 @@ class V3Writer {
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
-      StepReader reader(plan_.steps[step_]);
-      Status status = Spell(reader);
+      Status status = SpellStep();
       if (cpu_run_ > v3::kLongestCpuRun) {
         status.Update(Unsupported("v3 runs CPU layers by recursion, and its stack may not hold %d in a row", cpu_run_));
       }
@@ -137,77 +137,24 @@ class V3Writer {
     return made;
   }
 
-  Status Spell(StepReader& reader) {
-    const Buffer& in = reader.step.inputs[0];
-    const Buffer& out = reader.step.outputs[0];
-    const v3::VectorArgs vector{At(in), At(out), Word(in.bytes / SizeOf(reader.from))};
-    switch (reader.kernel) {
-      case Kernel::kKpuConv:
-        return SpellKpuConv();
-      case Kernel::kUpload:
-        return SpellUpload(reader);
-      case Kernel::kDownload:
-        downloaded_ = true;
-        return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM but a layer's whole result");
-      case Kernel::kQuantize:
-        Emit(LayerType::kQuantize, vector, ToV3(reader.Read<Affine>()));
-        return OkStatus();
-      case Kernel::kDequantize:
-        return SpellDequantize(reader, vector);
-      case Kernel::kTable:
-        AppendBytes(Emit(LayerType::kRequantize, vector), Constant(reader.step.inputs[1]));
-        return OkStatus();
-      case Kernel::kBinary:
-        return SpellAdd(reader);
-      case Kernel::kQuantizedBinary:
-        return SpellQuantizedAdd(reader);
-      case Kernel::kFunction:
-        return Lacks("function of floats but the sigmoid");
-      case Kernel::kLogistic:
-        Emit(LayerType::kLogistic, vector);
-        return OkStatus();
-      case Kernel::kConv:
-        return Lacks("convolution on the CPU");
-      case Kernel::kMatMul:
-        return SpellDense(reader);
-      case Kernel::kPool:
-        return SpellPool(reader);
-      case Kernel::kReduce:
-        return SpellReduce(reader);
-      case Kernel::kSoftmax: {
-        const auto args = reader.Read<v4::SoftmaxArgs>();
-        const uint32_t length = Word(args.row_length);
-        for (uint32_t row = 0; row < Word(args.rows); ++row) {
-          Emit(LayerType::kSoftmax,
-               v3::VectorArgs{vector.in + 4 * row * length, vector.out + 4 * row * length, length});
-        }
-        return OkStatus();
-      }
-      case Kernel::kConcat:
-        return SpellConcat(reader);
-      case Kernel::kTake:
-        return EmitRanges(TakenRanges(reader), reader);
-      case Kernel::kTranspose:
-        return SpellTranspose(reader);
-      case Kernel::kSlice:
-        return SpellMove(SourcesOf(reader.Read<v4::StridedSliceArgs>()), reader);
-      case Kernel::kPad:
-        return SpellPad(reader);
-      case Kernel::kResize:
-        break;
-    }
-    const auto args = reader.Read<v4::ResizeArgs>();
-    if (args.mode != v4::ResizeArgs::Mode::kNearest) return Lacks("bilinear resize");
-    Emit(reader.to == DType::kFloat32 ? LayerType::kResizeNearest : LayerType::kQuantizedResizeNearest,
-         v3::ResizeArgs{At(in), At(out), ToExtent(args.input), args.width, args.height});
-    return OkStatus();
+  const Step& step() const { return plan_.steps[step_]; }
+  const Buffer& in(size_t index = 0) const { return step().inputs[index]; }
+  const Buffer& out() const { return step().outputs[0]; }
+  DType from() const { return CommandOf(step())->from; }
+  DType to() const { return CommandOf(step())->to; }
+
+  Status SpellStep() {
+    if (CommandOf(step()) == nullptr) return InternalError("its parts could not be placed end to end");
+    return std::visit([this](const auto& work) { return Spell(work); }, CommandOf(step())->work);
   }
+
+  v3::VectorArgs Elements() const { return {At(in()), At(out()), Word(in().bytes / SizeOf(from()))}; }
 
   // ---- The KPU
 
-  Status SpellKpuConv() {
-    KILN_ASSIGN_OR_RETURN(Body body, KpuBody(plan_, step_, static_cast<uint32_t>(LayerType::kKpuConv)));
-    const KpuConfig config = body.kpu.value_or(KpuStep{}).config;
+  Status Spell(const KpuWork& work) {
+    Body body = KpuBody(plan_, step_, work, static_cast<uint32_t>(LayerType::kKpuConv));
+    const KpuConfig& config = work.config;
     if (weight_bytes_ != 0 && weight_bytes_ != config.weight_bytes) return InternalError("weights of two widths");
     if (body.copy && config.output().height * config.output().width > 65536) return Lacks("DMA of so large a map");
     weight_bytes_ = config.weight_bytes;
@@ -217,76 +164,102 @@ class V3Writer {
   }
 
   // The vendor gave up output DMA over an unpublished fault, and its v3 examples use it only once the KPU is done.
-  Status SpellUpload(StepReader& reader) {
+  Status Spell(const UploadWork& args) {
     if (downloaded_ && only_ordinary_) {
       return Unsupported("v3 would need output DMA in the middle of the model, which is unconfirmed on a board");
     }
     if (downloaded_) {
       plan_.info.steps[step_].notes.emplace_back("unconfirmed on a board: going back to the KPU after output DMA");
     }
-    const auto args = reader.Read<UploadArgs>();
     if (args.source.height * args.source.width == 1 && args.map.height == 4) {
-      Emit(LayerType::kAddPadding,
-           v3::VectorArgs{At(reader.step.inputs[0]), Line(reader.step.outputs[0]), Word(args.source.channels)});
+      Emit(LayerType::kAddPadding, v3::VectorArgs{At(in()), Line(out()), Word(args.source.channels)});
       return OkStatus();
     }
-    for (const auto& [from, to, map] : SplitUpload(reader.step, args)) {
+    for (const auto& [dense, lines, map] : SplitUpload(step(), args)) {
       Emit(LayerType::kUpload,
-           v3::MapArgs{At(from), Line(to), {Narrow(map.width), Narrow(map.height), Narrow(map.channels)}});
+           v3::MapArgs{At(dense), Line(lines), {Narrow(map.width), Narrow(map.height), Narrow(map.channels)}});
     }
     return OkStatus();
+  }
+
+  Status Spell(const DownloadWork& /*work*/) {
+    downloaded_ = true;
+    return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM but a layer's whole result");
   }
 
   // ---- Arithmetic
 
+  Status Spell(const QuantizeWork& work) {
+    Emit(LayerType::kQuantize, Elements(), ToV3(work.to));
+    return OkStatus();
+  }
+
+  Status Spell(const TableWork& /*work*/) {
+    AppendBytes(Emit(LayerType::kRequantize, Elements()), Constant(in(1)));
+    return OkStatus();
+  }
+
+  Status Spell(const FunctionWork& work) {
+    if (!work.is_logistic) return Lacks("function of floats but the sigmoid");
+    Emit(LayerType::kLogistic, Elements());
+    return OkStatus();
+  }
+
+  static Status Spell(const ConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
+
+  Status Spell(const v4::SoftmaxArgs& args) {
+    const uint32_t length = Word(args.row_length);
+    for (uint32_t row = 0; row < Word(args.rows); ++row)
+      Emit(LayerType::kSoftmax, v3::VectorArgs{At(in()) + 4 * row * length, At(out()) + 4 * row * length, length});
+    return OkStatus();
+  }
+
   // The softmax never subtracts a negative maximum, so logits that could all be very low are raised first.
-  Status SpellDequantize(StepReader& reader, const v3::VectorArgs& vector) {
+  Status Spell(const DequantizeWork& work) {
     constexpr float kLowestSafeLogit = -60;
-    const auto [split, gives_logits] = reader.Read<DequantizeArgs>();
-    const std::vector<Affine> affines = reader.ReadRest<Affine>();
+    const auto& [split, gives_logits, encodings] = work;
+    const v3::VectorArgs vector = Elements();
     float shift = 0;
-    for (const Affine& affine : affines) {
-      if (gives_logits != 0) shift = std::max(shift, kLowestSafeLogit - ToV3(affine).bias);
+    for (const Encoding& encoding : encodings) {
+      if (gives_logits) shift = std::max(shift, kLowestSafeLogit - ToV3(encoding).bias);
     }
-    if (affines.size() == 1) {
-      Emit(LayerType::kDequantize, vector, ToV3(affines[0], shift));
+    if (encodings.size() == 1) {
+      Emit(LayerType::kDequantize, vector, ToV3(encodings[0], shift));
       return OkStatus();
     }
     Bytes& body = Emit(LayerType::kChannelwiseDequantize,
                        v3::ChannelArgs{vector.in, vector.out, Word(split.outer * split.size), Word(split.inner)});
-    for (int64_t c = 0; c < split.outer * split.size; ++c) Append(body, ToV3(affines[c % split.size], shift));
+    for (int64_t c = 0; c < split.outer * split.size; ++c) Append(body, ToV3(encodings[c % split.size], shift));
     return OkStatus();
   }
 
-  StatusOr<v3::AddArgs> AddOperands(const StepReader& reader, const v4::BinaryForm& form) {
+  StatusOr<v3::AddArgs> AddOperands(const v4::BinaryForm& form) {
     if (form.a != form.b) return Lacks("broadcasting");
-    KILN_ASSIGN_OR_RETURN(const Buffer a, InMain(reader.step.inputs[0], reader.from));
-    KILN_ASSIGN_OR_RETURN(const Buffer b, InMain(reader.step.inputs[1], reader.from));
-    return v3::AddArgs{At(a), At(b), At(reader.step.outputs[0]), Word(a.bytes / SizeOf(reader.from))};
+    KILN_ASSIGN_OR_RETURN(const Buffer a, InMain(in(), from()));
+    KILN_ASSIGN_OR_RETURN(const Buffer b, InMain(in(1), from()));
+    return v3::AddArgs{At(a), At(b), At(out()), Word(a.bytes / SizeOf(from()))};
   }
 
-  Status SpellAdd(StepReader& reader) {
-    const auto args = reader.Read<v4::BinaryArgs>();
+  Status Spell(const v4::BinaryArgs& args) {
     if (args.form.op != v4::BinaryOp::kAdd || args.clamp.min > -FLT_MAX || args.clamp.max < FLT_MAX) {
       return Lacks("arithmetic on floats but a plain sum");
     }
-    KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(reader, args.form));
+    KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(args.form));
     Emit(LayerType::kAdd, add);
     return OkStatus();
   }
 
   // The runtime rounds a negative sum wrongly. Moving an operand by 2^16 in the direction of its multiplier keeps its
   // term positive, and raises the result by a whole number, which the output's offset takes off again.
-  Status SpellQuantizedAdd(StepReader& reader) {
+  Status Spell(const QuantizedBinaryWork& args) {
     constexpr int32_t kShift = 16;
-    const auto args = reader.Read<QuantizedBinaryArgs>();
     const bool subtracts = args.form.op == v4::BinaryOp::kSub;
     if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes but sums and differences");
     if (std::max(args.a.scale, args.b.scale) / args.out.scale >= 1 << 12) return Lacks("sum with such unequal ranges");
-    KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(reader, args.form));
-    const auto operand = [&](const Affine& affine, int32_t sign) {
-      const auto multiplier = static_cast<int32_t>(std::lround(std::ldexp(affine.scale / args.out.scale, kShift)));
-      return v3::Rescale{sign * (1 << kShift) - affine.zero_point, sign * multiplier, 0};
+    KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(args.form));
+    const auto operand = [&](const Encoding& encoding, int32_t sign) {
+      const auto multiplier = static_cast<int32_t>(std::lround(std::ldexp(encoding.scale / args.out.scale, kShift)));
+      return v3::Rescale{sign * (1 << kShift) - encoding.zero_point, sign * multiplier, 0};
     };
     const v3::Rescale a = operand(args.a, 1);
     const v3::Rescale b = operand(args.b, subtracts ? -1 : 1);
@@ -310,11 +283,10 @@ class V3Writer {
     }
   }
 
-  Status SpellDense(StepReader& reader) {
+  Status Spell(const MatMulWork& work) {
     using Activation = v3::FullyConnectedArgs::Activation;
-    const auto [each, batches] = reader.Read<MatMulArgs>();
-    const Step& step = reader.step;
-    if (step.inputs[1].space != Buffer::kConstants || step.inputs[0].space == Buffer::kConstants || batches != 1) {
+    const auto& [each, bias, batches] = work;
+    if (in(1).space != Buffer::kConstants || in().space == Buffer::kConstants || batches != 1) {
       return Lacks("product of two variable matrices");
     }
     if (each.rows != 1 && only_ordinary_) return Lacks("dense layer of several rows");
@@ -324,48 +296,45 @@ class V3Writer {
       return Lacks("clamp but ReLU and ReLU6");
     }
     KILN_ASSIGN_OR_RETURN(const Tensor weights,
-                          Tensor::FromBytes({.shape = {each.depth, each.columns}}, Constant(step.inputs[1])));
+                          Tensor::FromBytes({.shape = {each.depth, each.columns}}, Constant(in(1))));
     const Tensor by_output = Transposed(weights, {1, 0});
     for (int64_t row = 0; row < each.rows; ++row) {
       Bytes& body = Emit(LayerType::kFullyConnected,
-                         v3::FullyConnectedArgs{At(step.inputs[0]) + Word(4 * row * each.depth),
-                                                At(step.outputs[0]) + Word(4 * row * each.columns), Word(each.depth),
+                         v3::FullyConnectedArgs{At(in()) + Word(4 * row * each.depth),
+                                                At(out()) + Word(4 * row * each.columns), Word(each.depth),
                                                 Word(each.columns), spells_out_relu_ ? Activation::kNone : activation});
       AppendBytes(body, by_output.bytes());
-      AppendBytes(body, reader.arguments.rest());
+      AppendBytes(body, bias.bytes());
       if (cpu_run_ > v3::kLongestCpuRun) break;
     }
-    if (spells_out_relu_ && activation != Activation::kNone) EmitBound(step.outputs[0], 0, -1);
-    if (spells_out_relu_ && activation == Activation::kRelu6) EmitBound(step.outputs[0], 6, 1);
+    if (spells_out_relu_ && activation != Activation::kNone) EmitBound(out(), 0, -1);
+    if (spells_out_relu_ && activation == Activation::kRelu6) EmitBound(out(), 6, 1);
     return OkStatus();
   }
 
-  Status SpellPool(StepReader& reader) {
-    const auto pool = reader.Read<v4::ReduceWindowArgs>();
+  Status Spell(const PoolWork& work) {
+    const v4::ReduceWindowArgs& pool = work.args;
     const v4::Window& w = pool.window;
     const bool mean = pool.op == v4::ReduceOp::kMean;
     if (w.dilation_y != 1 || w.dilation_x != 1) return Lacks("dilated pool");
-    if (!mean && reader.from == DType::kFloat32) return Lacks("max pool of floats");
+    if (!mean && from() == DType::kFloat32) return Lacks("max pool of floats");
     Bytes& body = Emit(mean ? LayerType::kAveragePool : LayerType::kQuantizedMaxPool,
-                       v3::PoolArgs{At(reader.step.inputs[0]), At(reader.step.outputs[0]), ToExtent(pool.input),
-                                    ToExtent(reader.Read<v4::Shape4>()), w.size_x, w.size_y, w.stride_x, w.stride_y,
-                                    w.pad_left, w.pad_top});
+                       v3::PoolArgs{At(in()), At(out()), ToExtent(pool.input), ToExtent(work.result), w.size_x,
+                                    w.size_y, w.stride_x, w.stride_y, w.pad_left, w.pad_top});
     if (mean) Append(body, uint32_t{0});  // An activation, which the runtime ignores.
     return OkStatus();
   }
 
   // Alike axes are merged, so a mean along one run of axes is a pool over rows.
-  Status SpellReduce(StepReader& reader) {
-    const auto args = reader.Read<v4::ReduceArgs>();
+  Status Spell(const v4::ReduceArgs& args) {
     if (args.op != v4::ReduceOp::kMean) return Lacks("reduction but the mean");
     const auto& [n, c, h, w] = args.input;
-    const uint32_t in = At(reader.step.inputs[0]);
-    const uint32_t out = At(reader.step.outputs[0]);
     if (args.output == v4::Shape4{n, c, h, 1}) {
-      Emit(LayerType::kGlobalAveragePool, v3::GlobalPoolArgs{in, out, Word(w), Word(n * c * h)});
+      Emit(LayerType::kGlobalAveragePool, v3::GlobalPoolArgs{At(in()), At(out()), Word(w), Word(n * c * h)});
     } else if (args.output == v4::Shape4{n, c, 1, w}) {
       Emit(LayerType::kAveragePool,
-           v3::PoolArgs{in, out, ToExtent(args.input), ToExtent(args.output), 1, h, 1, 1, 0, 0}, uint32_t{0});
+           v3::PoolArgs{At(in()), At(out()), ToExtent(args.input), ToExtent(args.output), 1, h, 1, 1, 0, 0},
+           uint32_t{0});
     } else {
       return Lacks("mean along axes that lie apart");
     }
@@ -374,71 +343,76 @@ class V3Writer {
 
   // ---- Data movement. There is no slice, pad or general transpose, but a concat copies any list of byte ranges.
 
-  Status EmitRanges(std::span<const Buffer> ranges, const StepReader& reader) {
+  Status EmitRanges(std::span<const Buffer> ranges) {
     if (only_ordinary_ && std::ssize(ranges) > kMostOrdinaryRanges) {
       return Unsupported("v3 would have to copy %d ranges one by one", ranges.size());
     }
-    Bytes& body = Emit(reader.to == DType::kFloat32 ? LayerType::kConcat : LayerType::kQuantizedConcat,
-                       v3::ConcatArgs{At(reader.step.outputs[0]), Word(std::ssize(ranges))});
+    Bytes& body = Emit(to() == DType::kFloat32 ? LayerType::kConcat : LayerType::kQuantizedConcat,
+                       v3::ConcatArgs{At(out()), Word(std::ssize(ranges))});
     for (const Buffer& range : ranges) Append(body, v3::ByteRange{At(range), Word(range.bytes)});
     return OkStatus();
   }
 
-  Status SpellConcat(StepReader& reader) {
-    const int64_t outer = reader.Read<v4::ConcatArgs>().outer;
+  Status Spell(const TakeWork& work) { return EmitRanges(TakenRanges(in(), work)); }
+  Status Spell(const v4::StridedSliceArgs& args) { return SpellMove(SourcesOf(args)); }
+
+  Status Spell(const v4::ResizeArgs& args) {
+    if (args.mode != v4::ResizeArgs::Mode::kNearest) return Lacks("bilinear resize");
+    Emit(to() == DType::kFloat32 ? LayerType::kResizeNearest : LayerType::kQuantizedResizeNearest,
+         v3::ResizeArgs{At(in()), At(out()), ToExtent(args.input), args.width, args.height});
+    return OkStatus();
+  }
+
+  Status Spell(const ConcatWork& work) {
+    const int64_t outer = work.args.outer;
     std::vector<Buffer> parts;
-    for (const Buffer& input : reader.step.inputs) {
-      KILN_ASSIGN_OR_RETURN(parts.emplace_back(), InMain(input, reader.from));
+    for (const Buffer& input : step().inputs) {
+      KILN_ASSIGN_OR_RETURN(parts.emplace_back(), InMain(input, from()));
     }
     std::vector<Buffer> ranges;
     for (int64_t i = 0; i < outer; ++i) {
       for (const Buffer& part : parts) ranges.push_back(Part(part, i * (part.bytes / outer), part.bytes / outer));
     }
-    return EmitRanges(ranges, reader);
+    return EmitRanges(ranges);
   }
 
   // `sources` gives the number of the input element for each element of the result.
-  Status SpellMove(const Tensor& sources, const StepReader& reader, const Buffer& filler = {}) {
-    const std::span<const int32_t> from = sources.values<int32_t>();
-    const Buffer& in = reader.step.inputs[0];
-    const int64_t size = SizeOf(reader.from);
-    if (size == 1 && from.size() > 1 && from[0] != kFilled &&
-        std::ranges::adjacent_find(from, [](int32_t a, int32_t b) { return b != a + 16; }) == from.end()) {
+  Status SpellMove(const Tensor& sources, const Buffer& filler = {}) {
+    const std::span<const int32_t> numbers = sources.values<int32_t>();
+    const int64_t size = SizeOf(from());
+    if (size == 1 && numbers.size() > 1 && numbers[0] != kFilled &&
+        std::ranges::adjacent_find(numbers, [](int32_t a, int32_t b) { return b != a + 16; }) == numbers.end()) {
       Emit(LayerType::kRemovePadding,
-           v3::VectorArgs{At(in) + Word(from[0]), At(reader.step.outputs[0]), Word(std::ssize(from))});
+           v3::VectorArgs{At(in()) + Word(numbers[0]), At(out()), Word(std::ssize(numbers))});
       return OkStatus();
     }
     std::vector<Buffer> ranges;
-    for (size_t i = 0; i < from.size(); ++i) {
-      const bool fills = from[i] == kFilled;
-      const bool continues = i > 0 && fills == (from[i - 1] == kFilled) &&
-                             (fills ? ranges.back().bytes < filler.bytes : from[i] == from[i - 1] + 1);
-      if (!continues) ranges.push_back(fills ? Part(filler, 0, 0) : Part(in, from[i] * size, 0));
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      const bool fills = numbers[i] == kFilled;
+      const bool continues = i > 0 && fills == (numbers[i - 1] == kFilled) &&
+                             (fills ? ranges.back().bytes < filler.bytes : numbers[i] == numbers[i - 1] + 1);
+      if (!continues) ranges.push_back(fills ? Part(filler, 0, 0) : Part(in(), numbers[i] * size, 0));
       ranges.back().bytes += size;
     }
-    return EmitRanges(ranges, reader);
+    return EmitRanges(ranges);
   }
 
-  Status SpellPad(StepReader& reader) {
+  Status Spell(const v4::PadArgs& args) {
     constexpr int64_t kFillerBytes = 512;
-    const auto args = reader.Read<v4::PadArgs>();
-    if (std::count(args.value.begin(), args.value.begin() + SizeOf(reader.to), args.value[0]) != SizeOf(reader.to)) {
+    if (std::count(args.value.begin(), args.value.begin() + SizeOf(to()), args.value[0]) != SizeOf(to())) {
       return Lacks("padding of floats with anything but zero");
     }
-    return SpellMove(SourcesOf(args), reader, Filled(kFillerBytes, args.value[0]));
+    return SpellMove(SourcesOf(args), Filled(kFillerBytes, args.value[0]));
   }
 
   // The flatten layer transposes one matrix of floats.
-  Status SpellTranspose(StepReader& reader) {
-    const auto args = reader.Read<v4::TransposeArgs>();
+  Status Spell(const v4::TransposeArgs& args) {
     const auto& [n, c, rows, columns] = args.input;
-    const Step& step = reader.step;
-    if (reader.to != DType::kFloat32 || args.permutation != v4::Shape4{0, 1, 3, 2} || n * c > 16) {
-      return SpellMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)), reader);
+    if (to() != DType::kFloat32 || args.permutation != v4::Shape4{0, 1, 3, 2} || n * c > 16) {
+      return SpellMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)));
     }
-    for (uint32_t offset = 0; offset < step.inputs[0].bytes; offset += Word(4 * rows * columns)) {
-      Emit(LayerType::kFlatten,
-           v3::MapArgs{At(step.inputs[0]) + offset, At(step.outputs[0]) + offset, {columns, 1, rows}});
+    for (uint32_t offset = 0; offset < in().bytes; offset += Word(4 * rows * columns)) {
+      Emit(LayerType::kFlatten, v3::MapArgs{At(in()) + offset, At(out()) + offset, {columns, 1, rows}});
     }
     return OkStatus();
   }
@@ -456,7 +430,7 @@ class V3Writer {
 
 StatusOr<Written> WriteV3(Plan& plan, const Profile& profile) {
   KILN_RETURN_IF_ERROR(LeadInForV3(plan, profile));
-  if (!profile.allows_v4 && profile.Any(&Firmware::is_maixpy)) KILN_RETURN_IF_ERROR(ShowYoloGrid(plan));
+  if (!profile.allows_v4 && profile.Any(&Firmware::is_maixpy)) ShowYoloGrid(plan);
   return V3Writer(plan, profile).Run();
 }
 

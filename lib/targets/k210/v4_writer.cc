@@ -17,11 +17,13 @@ v4::MemoryRange ToRange(const Buffer& buffer, DType dtype) {
 v4::MemoryRange Bytewise(const Buffer& buffer) { return ToRange(buffer, DType::kUInt8); }
 v4::MemoryRange Floats(const Buffer& buffer) { return ToRange(buffer, DType::kFloat32); }
 
-v4::ConversionArgs ToConversion(const Affine& affine) { return {affine.zero_point, 1 / affine.scale}; }
+v4::ConversionArgs ToConversion(const Encoding& encoding) {
+  return {encoding.zero_point, 1 / static_cast<float>(encoding.scale)};
+}
 
 // A product takes its operands' stored values less their zero points. For any other op, both are first brought to a
 // unit 2^14 times finer than the coarser of them.
-StatusOr<v4::QuantizedBinaryArgs> InIntegers(const QuantizedBinaryArgs& args) {
+StatusOr<v4::QuantizedBinaryArgs> InIntegers(const QuantizedBinaryWork& args) {
   const bool product = args.form.op == v4::BinaryOp::kMul;
   const double a = args.a.scale;
   const double b = args.b.scale;
@@ -66,8 +68,7 @@ class V4Writer {
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
-      StepReader reader(plan_.steps[step_]);
-      KILN_RETURN_IF_ERROR(WithContext(Spell(reader), "node " + Quoted(plan_.info.steps[step_].name)));
+      KILN_RETURN_IF_ERROR(WithContext(SpellStep(), "node " + Quoted(plan_.info.steps[step_].name)));
     }
     return AppendBodies(Preamble(), bodies_, AppendKpuNode);
   }
@@ -98,85 +99,81 @@ class V4Writer {
     return bodies_.emplace_back(Body{step_, static_cast<uint32_t>(opcode), ToBytes(fields...)}).bytes;
   }
 
-  // The usual node: the step's inputs, its output, and what remains of its arguments.
-  Status EmitPlain(Opcode opcode, const StepReader& reader) {
+  const Step& step() const { return plan_.steps[step_]; }
+  const Buffer& in(size_t index = 0) const { return step().inputs[index]; }
+  const Buffer& out() const { return step().outputs[0]; }
+  DType from() const { return CommandOf(step())->from; }
+  DType to() const { return CommandOf(step())->to; }
+
+  Status SpellStep() {
+    if (CommandOf(step()) == nullptr) return InternalError("its parts could not be placed end to end");
+    return std::visit([this](const auto& work) { return Spell(work); }, CommandOf(step())->work);
+  }
+
+  // The usual node: the step's inputs, its output, and then its arguments.
+  Status EmitPlain(Opcode opcode, const Bytes& arguments) {
     Bytes& body = Emit(opcode);
-    for (const Buffer& input : reader.step.inputs) Append(body, ToRange(input, reader.from));
-    Append(body, ToRange(reader.step.outputs[0], reader.to));
-    AppendBytes(body, reader.arguments.rest());
+    for (const Buffer& input : step().inputs) Append(body, ToRange(input, from()));
+    Append(body, ToRange(out(), to()));
+    AppendBytes(body, arguments);
     return OkStatus();
   }
 
-  Status Spell(StepReader& reader) {
-    const Buffer& in = reader.step.inputs[0];
-    const Buffer& out = reader.step.outputs[0];
-    switch (reader.kernel) {
-      case Kernel::kKpuConv: {
-        KILN_ASSIGN_OR_RETURN(bodies_.emplace_back(), KpuBody(plan_, step_, static_cast<uint32_t>(Opcode::kKpuConv2D)));
-        return OkStatus();
-      }
-      case Kernel::kUpload:
-        for (const auto& [from, to, map] : SplitUpload(reader.step, reader.Read<UploadArgs>())) {
-          Emit(Opcode::kKpuUpload, Bytewise(from), Bytewise(to), ToShape4({map.channels, map.height, map.width}));
-        }
-        return OkStatus();
-      case Kernel::kDownload:
-        return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : SpellLoneDownload(in, out, reader.Read<MapShape>());
-      case Kernel::kQuantize:
-        Emit(Opcode::kQuantize, Floats(in), Bytewise(out), ToConversion(reader.Read<Affine>()));
-        return OkStatus();
-      case Kernel::kDequantize:
-        return SpellDequantize(reader);
-      case Kernel::kQuantizedBinary: {
-        KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs args, InIntegers(reader.Read<QuantizedBinaryArgs>()));
-        Emit(Opcode::kQuantizedBinary, Bytewise(in), Bytewise(reader.step.inputs[1]), Bytewise(out), args);
-        return OkStatus();
-      }
-      case Kernel::kFunction:
-      case Kernel::kLogistic:
-        return SpellFunction(reader);
-      case Kernel::kMatMul:
-        return SpellMatMul(reader);
-      case Kernel::kPool:
-        return SpellPool(reader);
-      case Kernel::kConcat: {
-        Bytes& body = Emit(Opcode::kConcat, ToRange(out, reader.to), reader.Read<v4::ConcatArgs>());
-        for (const Buffer& input : reader.step.inputs) Append(body, ToRange(input, reader.from));
-        AppendBytes(body, reader.arguments.rest());
-        return OkStatus();
-      }
-      case Kernel::kTake:
-        return SpellTake(reader);
-      case Kernel::kTable:
-        return EmitPlain(Opcode::kTableLookup, reader);
-      case Kernel::kBinary:
-        return EmitPlain(Opcode::kBinary, reader);
-      case Kernel::kConv:
-        return EmitPlain(Opcode::kConv2D, reader);
-      case Kernel::kReduce:
-        return EmitPlain(Opcode::kReduce, reader);
-      case Kernel::kSoftmax:
-        return EmitPlain(Opcode::kSoftmax, reader);
-      case Kernel::kTranspose:
-        return EmitPlain(Opcode::kTranspose, reader);
-      case Kernel::kSlice:
-        return EmitPlain(Opcode::kStridedSlice, reader);
-      case Kernel::kPad:
-        return EmitPlain(Opcode::kPad, reader);
-      case Kernel::kResize:
-        break;
-    }
-    return EmitPlain(Opcode::kResizeImage, reader);
+  Status Spell(const TableWork& /*work*/) { return EmitPlain(Opcode::kTableLookup, {}); }
+  Status Spell(const v4::BinaryArgs& args) { return EmitPlain(Opcode::kBinary, ToBytes(args)); }
+  Status Spell(const v4::ReduceArgs& args) { return EmitPlain(Opcode::kReduce, ToBytes(args)); }
+  Status Spell(const v4::SoftmaxArgs& args) { return EmitPlain(Opcode::kSoftmax, ToBytes(args)); }
+  Status Spell(const v4::TransposeArgs& args) { return EmitPlain(Opcode::kTranspose, ToBytes(args)); }
+  Status Spell(const v4::StridedSliceArgs& args) { return EmitPlain(Opcode::kStridedSlice, ToBytes(args)); }
+  Status Spell(const v4::PadArgs& args) { return EmitPlain(Opcode::kPad, ToBytes(args)); }
+  Status Spell(const v4::ResizeArgs& args) { return EmitPlain(Opcode::kResizeImage, ToBytes(args)); }
+
+  Status Spell(const ConvWork& work) {
+    Bytes arguments = ToBytes(work.args);
+    AppendBytes(arguments, work.weights.bytes());
+    AppendBytes(arguments, work.bias.bytes());
+    return EmitPlain(Opcode::kConv2D, arguments);
+  }
+
+  Status Spell(const KpuWork& work) {
+    bodies_.push_back(KpuBody(plan_, step_, work, static_cast<uint32_t>(Opcode::kKpuConv2D)));
+    return OkStatus();
+  }
+
+  Status Spell(const UploadWork& work) {
+    for (const auto& [dense, lines, map] : SplitUpload(step(), work))
+      Emit(Opcode::kKpuUpload, Bytewise(dense), Bytewise(lines), ToShape4({map.channels, map.height, map.width}));
+    return OkStatus();
+  }
+
+  Status Spell(const QuantizeWork& work) {
+    Emit(Opcode::kQuantize, Floats(in()), Bytewise(out()), ToConversion(work.to));
+    return OkStatus();
+  }
+
+  Status Spell(const QuantizedBinaryWork& work) {
+    KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs args, InIntegers(work));
+    Emit(Opcode::kQuantizedBinary, Bytewise(in()), Bytewise(in(1)), Bytewise(out()), args);
+    return OkStatus();
+  }
+
+  Status Spell(const ConcatWork& work) {
+    Bytes& body = Emit(Opcode::kConcat, ToRange(out(), to()), work.args);
+    for (const Buffer& input : step().inputs) Append(body, ToRange(input, from()));
+    AppendBytes(body, AsBytes(work.sizes));
+    return OkStatus();
   }
 
   // Any range may name KPU RAM, so a slice can read each channel where it lies.
-  Status SpellLoneDownload(const Buffer& in, const Buffer& out, const MapShape& map) {
+  Status Spell(const DownloadWork& work) {
+    if (IsPartOfKpuLayer(plan_, step_)) return OkStatus();
+    const MapShape& map = work.map;
     const int64_t pitch = map.lines_per_row() * kLineBytes;
     const int64_t plane = map.height * map.width;
     for (int64_t c = 0; c < map.channels; ++c) {
       const int64_t left = map.RowOffset(c, 0) % kLineBytes;
-      Emit(Opcode::kStridedSlice, Bytewise(Part(in, map.RowOffset(c, 0) - left, map.height * pitch)),
-           Bytewise(Part(out, c * plane, plane)),
+      Emit(Opcode::kStridedSlice, Bytewise(Part(in(), map.RowOffset(c, 0) - left, map.height * pitch)),
+           Bytewise(Part(out(), c * plane, plane)),
            v4::StridedSliceArgs{ToShape4({map.height, pitch}), ToShape4({left}, 0),
                                 ToShape4({map.height, left + map.width}), ToShape4({})});
     }
@@ -185,74 +182,72 @@ class V4Writer {
   }
 
   // One node for each run of channels that share an encoding.
-  Status SpellDequantize(StepReader& reader) {
-    const AxisSplit split = reader.Read<DequantizeArgs>().split;
-    const std::vector<Affine> affines = reader.ReadRest<Affine>();
+  Status Spell(const DequantizeWork& work) {
+    const AxisSplit& split = work.split;
     const int64_t channels = split.outer * split.size;
     for (int64_t first = 0, end = 0; first < channels; first = end) {
-      const Affine& affine = affines[first % split.size];
-      while (end < channels && affines[end % split.size] == affine) ++end;
+      const Encoding& encoding = work.from[first % split.size];
+      while (end < channels && work.from[end % split.size] == encoding) ++end;
       const int64_t count = (end - first) * split.inner;
-      Emit(Opcode::kDequantize, Bytewise(Part(reader.step.inputs[0], first * split.inner, count)),
-           Floats(Part(reader.step.outputs[0], 4 * first * split.inner, 4 * count)), ToConversion(affine));
+      Emit(Opcode::kDequantize, Bytewise(Part(in(), first * split.inner, count)),
+           Floats(Part(out(), 4 * first * split.inner, 4 * count)), ToConversion(encoding));
     }
     return OkStatus();
   }
 
   // A program of "push the element, one unary op, return" is the older and faster unary opcode.
-  Status SpellFunction(const StepReader& reader) {
-    const ByteView code = reader.arguments.rest();
-    if (code.size() != 3) return EmitPlain(Opcode::kStackProgram, reader);
-    Emit(Opcode::kUnary, Floats(reader.step.inputs[0]), Floats(reader.step.outputs[0]),
-         Word(code[1] - static_cast<int>(v4::Instruction::kFirstUnary)));
+  Status Spell(const FunctionWork& work) {
+    const Bytes& code = work.program;
+    if (code.size() != 3) return EmitPlain(Opcode::kStackProgram, code);
+    Emit(Opcode::kUnary, Floats(in()), Floats(out()), Word(code[1] - static_cast<int>(v4::Instruction::kFirstUnary)));
     return OkStatus();
   }
 
-  Status SpellMatMul(StepReader& reader) {
-    const auto [each, batches] = reader.Read<MatMulArgs>();
+  Status Spell(const MatMulWork& work) {
+    const auto& [each, bias, batches] = work;
     for (int64_t batch = 0; batch < batches; ++batch) {
       const auto matrix = [&](const Buffer& whole, int64_t rows, int64_t columns) {
         const int64_t bytes = 4 * rows * columns;
         return Floats(Part(whole, whole.bytes == bytes ? 0 : batch * bytes, bytes));
       };
-      AppendBytes(Emit(Opcode::kMatMul, matrix(reader.step.inputs[0], each.rows, each.depth),
-                       matrix(reader.step.inputs[1], each.depth, each.columns),
-                       matrix(reader.step.outputs[0], each.rows, each.columns), each),
-                  reader.arguments.rest());
+      AppendBytes(Emit(Opcode::kMatMul, matrix(in(), each.rows, each.depth), matrix(in(1), each.depth, each.columns),
+                       matrix(out(), each.rows, each.columns), each),
+                  bias.bytes());
     }
     return OkStatus();
   }
 
   // Pools are float only, so bytes pass through the scratch memory, as many planes at a time as it holds.
-  Status SpellPool(StepReader& reader) {
-    auto args = reader.Read<v4::ReduceWindowArgs>();
-    const Step& step = reader.step;
-    if (reader.from == DType::kFloat32) {
-      Emit(Opcode::kReduceWindow2D, Floats(step.inputs[0]), Floats(step.outputs[0]), args);
+  Status Spell(const PoolWork& work) {
+    v4::ReduceWindowArgs args = work.args;
+    if (from() == DType::kFloat32) {
+      Emit(Opcode::kReduceWindow2D, Floats(in()), Floats(out()), args);
       return OkStatus();
     }
     const int64_t planes = int64_t{args.input[0]} * args.input[1];
-    const int64_t in = step.inputs[0].bytes / planes;
-    const int64_t out = step.outputs[0].bytes / planes;
-    const int64_t most = step.scratch.bytes / (4 * (in + out));
+    const int64_t input_plane = in().bytes / planes;
+    const int64_t output_plane = out().bytes / planes;
+    const int64_t most = step().scratch.bytes / (4 * (input_plane + output_plane));
     for (int64_t first = 0; first < planes; first += most) {
       const int64_t count = std::min(most, planes - first);
-      const v4::MemoryRange before = Floats(Part(step.scratch, 0, 4 * count * in));
-      const v4::MemoryRange after = Floats(Part(step.scratch, before.size, 4 * count * out));
+      const v4::MemoryRange before = Floats(Part(step().scratch, 0, 4 * count * input_plane));
+      const v4::MemoryRange after = Floats(Part(step().scratch, before.size, 4 * count * output_plane));
       args.input = ToShape4({count, args.input[2], args.input[3]});
-      Emit(Opcode::kDequantize, Bytewise(Part(step.inputs[0], first * in, count * in)), before, ToConversion({1, 0}));
+      Emit(Opcode::kDequantize, Bytewise(Part(in(), first * input_plane, count * input_plane)), before,
+           ToConversion({1, 0}));
       Emit(Opcode::kReduceWindow2D, before, after, args);
-      Emit(Opcode::kQuantize, after, Bytewise(Part(step.outputs[0], first * out, count * out)), ToConversion({1, 0}));
+      Emit(Opcode::kQuantize, after, Bytewise(Part(out(), first * output_plane, count * output_plane)),
+           ToConversion({1, 0}));
     }
     return OkStatus();
   }
 
-  Status SpellTake(StepReader& reader) {
-    const std::vector<Buffer> ranges = TakenRanges(reader);
-    const int64_t element = SizeOf(reader.to);
-    Bytes& body = Emit(Opcode::kConcat, ToRange(reader.step.outputs[0], reader.to),
-                       v4::ConcatArgs{Word(element), 1, Word(std::ssize(ranges))});
-    for (const Buffer& range : ranges) Append(body, ToRange(range, reader.from));
+  Status Spell(const TakeWork& work) {
+    const std::vector<Buffer> ranges = TakenRanges(in(), work);
+    const int64_t element = SizeOf(to());
+    Bytes& body =
+        Emit(Opcode::kConcat, ToRange(out(), to()), v4::ConcatArgs{Word(element), 1, Word(std::ssize(ranges))});
+    for (const Buffer& range : ranges) Append(body, ToRange(range, from()));
     for (const Buffer& range : ranges) Append(body, Word(range.bytes / element));
     return OkStatus();
   }

@@ -72,7 +72,7 @@ StatusOr<Bytes> TryV3(Plan& plan, const Profile& profile, bool strip) {
 
 StatusOr<Bytes> WriteKmodel(Plan& plan, const TargetSettings& settings) {
   KILN_ASSIGN_OR_RETURN(const Profile profile, Profile::Of(settings));
-  const bool strip = settings.options.contains("strip");
+  const bool strip = Options::Of(settings).strip;
   if (plan.inputs.size() > 1) {
     StageInputs(plan);
     plan.info.notes.emplace_back("firmware feeds one buffer: give it the inputs end to end, in order, with no gaps");
@@ -108,23 +108,24 @@ StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies, Status 
 
 bool IsPartOfKpuLayer(const Plan& plan, size_t step) {
   if (step == 0 || step >= plan.steps.size()) return false;
-  StepReader download(plan.steps[step]);
   const Step& before = plan.steps[step - 1];
-  if (download.kernel != Kernel::kDownload || StepReader(before).kernel != Kernel::kKpuConv) return false;
-  const StatusOr<KpuStep> layer = KpuStep::Read(before);
-  return layer.ok() && layer->config.output() == download.Read<MapShape>() &&
-         before.outputs[0].offset == download.step.inputs[0].offset;
+  const auto* download = WorkOf<DownloadWork>(plan.steps[step]);
+  const auto* layer = WorkOf<KpuWork>(before);
+  return download != nullptr && layer != nullptr && layer->config.output() == download->map &&
+         before.outputs[0].offset == plan.steps[step].inputs[0].offset;
 }
 
-StatusOr<Body> KpuBody(const Plan& plan, size_t step, uint32_t code) {
-  Body body{step, code};
-  KILN_ASSIGN_OR_RETURN(body.kpu, KpuStep::Read(plan.steps[step]));
+Body KpuBody(const Plan& plan, size_t step, const KpuWork& work, uint32_t code) {
+  KpuStep layer{work.config, {work.batch_norm, work.activation, work.weights}};
+  layer.config.source_line = plan.steps[step].inputs[0].offset / kLineBytes;
+  layer.config.destination_line = plan.steps[step].outputs[0].offset / kLineBytes;
+  Body body{.step = step, .code = code, .kpu = layer};
   if (IsPartOfKpuLayer(plan, step + 1)) body.copy = plan.steps[step + 1].outputs[0];
   return body;
 }
 
-std::vector<Upload> SplitUpload(const Step& step, const UploadArgs& args) {
-  const auto& [source, map] = args;
+std::vector<Upload> SplitUpload(const Step& step, const UploadWork& work) {
+  const auto& [source, map] = work;
   if (source.lines_per_channel() == map.lines_per_channel()) return {{step.inputs[0], step.outputs[0], source}};
   // Rows that are shorter than the map's by whole lines go one at a time.
   const int64_t rows = source.lines_per_row() == map.lines_per_row() ? source.height : 1;
@@ -139,13 +140,12 @@ std::vector<Upload> SplitUpload(const Step& step, const UploadArgs& args) {
   return uploads;
 }
 
-std::vector<Buffer> TakenRanges(StepReader& reader) {
-  const auto split = reader.Read<AxisSplit>();
-  const std::vector<int64_t> indices = reader.ReadRest<int64_t>();
+std::vector<Buffer> TakenRanges(const Buffer& input, const TakeWork& work) {
+  const auto& [split, indices] = work;
   std::vector<Buffer> ranges;
   for (int64_t outer = 0; outer < split.outer; ++outer) {
     for (const int64_t index : indices) {
-      const Buffer next = Part(reader.step.inputs[0], (outer * split.size + index) * split.inner, split.inner);
+      const Buffer next = Part(input, (outer * split.size + index) * split.inner, split.inner);
       if (!ranges.empty() && ranges.back().offset + ranges.back().bytes == next.offset) {
         ranges.back().bytes += next.bytes;
       } else {

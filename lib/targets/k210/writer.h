@@ -32,6 +32,12 @@ struct Written {
   std::vector<size_t> steps;
 };
 
+/// A KPU layer with the lines of its maps.
+struct KpuStep {
+  KpuConfig config;
+  KpuTables tables;
+};
+
 /// A layer or node before its place in the file is known.
 struct Body {
   size_t step = 0;
@@ -45,8 +51,8 @@ struct Body {
 /// Appends the table and the bodies. Only a KPU layer's body depends on its offset.
 StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies, Status (*append_kpu)(const Body&, Bytes&));
 
-/// The body of a kKpuConv step, which takes in the download that follows it.
-StatusOr<Body> KpuBody(const Plan& plan, size_t step, uint32_t code);
+/// The body of a KPU layer's step, which takes in the download that follows it.
+Body KpuBody(const Plan& plan, size_t step, const KpuWork& work, uint32_t code);
 /// Whether a step is such a download.
 bool IsPartOfKpuLayer(const Plan& plan, size_t step);
 
@@ -55,10 +61,10 @@ struct Upload {
   Buffer from, to;
   MapShape shape;
 };
-std::vector<Upload> SplitUpload(const Step& step, const UploadArgs& args);
+std::vector<Upload> SplitUpload(const Step& step, const UploadWork& work);
 
-/// The runs of consecutive indices of a kTake step, as parts of its input.
-std::vector<Buffer> TakenRanges(StepReader& reader);
+/// The runs of consecutive indices of a take, as parts of its input.
+std::vector<Buffer> TakenRanges(const Buffer& input, const TakeWork& work);
 
 /// More working memory, at the end of the main buffer.
 Buffer AddMainMemory(Plan& plan, int64_t bytes);
@@ -76,6 +82,6 @@ Status LeadInForV3(Plan& plan, const Profile& profile);
 
 /// MaixPy's `run_yolo2` takes its grid from the registers of a v3 file's last KPU layer. If that layer has another
 /// shape than the output, this adds one that has it, and whose result nothing reads.
-Status ShowYoloGrid(Plan& plan);
+void ShowYoloGrid(Plan& plan);
 
 }  // namespace kiln::k210

@@ -50,7 +50,7 @@ struct KpuRun {
     samples.push_back(inputs);
     CompileHooks hooks = CalibrateOn(samples);
     hooks.on_pass = [&](const Pass& pass, const Graph& current, std::chrono::nanoseconds) {
-      if (pass.name == "k210-lower-to-kpu") quantized = std::move(lowered);
+      if (pass.name == "compile-kpu-regions") quantized = std::move(lowered);
       lowered = current.Clone();
     };
     options.target = "k210";

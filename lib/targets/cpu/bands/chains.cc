@@ -6,7 +6,6 @@
 #include "kernels/common/packing.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
-#include "schedule/problem.h"
 #include "targets/cpu/cpu.h"
 
 namespace kiln::cpu {
@@ -35,7 +34,7 @@ void Widen(std::vector<BandLayer>& layers, kernels::Interval rows) {
 }  // namespace
 
 Chains::Chains(const Schedule& schedule) : schedule_(schedule) {
-  const std::vector<StepUse> uses = MainMemoryUse(ScheduleProblem(schedule));
+  const std::vector<StepUse> uses = MainMemoryUse(schedule);
   std::unordered_map<const Value*, int> makers;
   const auto maker_of = [&](const Value* value) {
     const auto found = makers.find(Unshaped(value));

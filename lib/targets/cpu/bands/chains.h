@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "schedule/memory.h"
+#include "kiln/schedule/memory_use.h"
 #include "targets/cpu/bands/row_layer.h"
 
 namespace kiln::cpu {

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "kiln/base/cancellation.h"
-#include "schedule/problem.h"
 #include "targets/cpu/bands/chains.h"
 
 namespace kiln::cpu {
@@ -99,10 +98,10 @@ Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings) {
   int64_t smallest_bytes = kNoLimit;
   for (int64_t aim = wanted, round = 0; smallest_bytes > wanted; ++round) {
     Schedule merged = chains.Merged(Fastest(chains, std::max(aim, least), settings.fuse));
-    const MemoryLayout::Space space = PlanMemory(ScheduleProblem(merged)).spaces[0];
+    const MemoryUse space = PlanMainMemory(merged);
     if (space.bytes < smallest_bytes) std::tie(smallest, smallest_bytes) = std::pair(std::move(merged), space.bytes);
     if (aim <= least) break;
-    aim = std::min(aim, space.lower_bound) - std::max<int64_t>(space.bytes - wanted, 1) * (round / 2 + 1);
+    aim = std::min(aim, space.lower_bound.value_or(aim)) - std::max<int64_t>(space.bytes - wanted, 1) * (round / 2 + 1);
   }
   schedule = std::move(smallest);
   return OkStatus();

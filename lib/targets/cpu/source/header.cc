@@ -1,4 +1,5 @@
 // Writes a model's header, which serves both C and C++. Text from the model never passes through Interface::Named.
+#include "kiln/pipeline/info.h"
 #include "source/literals.h"
 #include "targets/cpu/source/interface.h"
 
@@ -119,9 +120,10 @@ std::string OutputMembers(const Port& port) {
 }
 
 std::string ClassNames(const NetInfo& info) {
-  if (!info.pipeline.detector || info.pipeline.detector->labels.empty()) return "";
+  const auto detector = PipelineInfo::Of(info).value_or(PipelineInfo()).detector;
+  if (!detector || detector->labels.empty()) return "";
   std::string text = "\n  static constexpr const char* kClassNames[] = {\n";
-  for (const std::string& label : info.pipeline.detector->labels) text += "      " + StringLiteral(label) + ",\n";
+  for (const std::string& label : detector->labels) text += "      " + StringLiteral(label) + ",\n";
   return text + "  };\n";
 }
 

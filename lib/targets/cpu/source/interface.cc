@@ -83,7 +83,7 @@ std::string_view Port::element() const {
 
 Interface::Interface(const Plan& plan, const TargetSettings& settings)
     : prefix(PrefixFor(settings.name)),
-      has_external_weights(settings.options.contains(kExternalWeights.key)),
+      has_external_weights(SourceOptions::Of(settings).external_weights),
       tensor_bytes(RoundUp(std::max<int64_t>(plan.info.memory[0].bytes, 1), kAlignment)),
       arena_bytes(tensor_bytes + (has_external_weights ? kAlignment : 0)) {
   std::set<std::string> taken = {"Input", "Output"};
@@ -99,7 +99,7 @@ std::string Interface::Named(std::string_view text) const {
 std::string Summary(const TensorInfo& tensor) {
   std::string text = StringLiteral(tensor.name) + ": " + ToString(tensor.type);
   if (tensor.layout != Layout::kNone) text += Formatted(", %s", Name(tensor.layout));
-  if (tensor.pixel_coding != PixelCoding::kPlain) text += Formatted(", %s", Name(tensor.pixel_coding));
+  if (!tensor.pixel_coding.empty()) text += ", " + tensor.pixel_coding;
   if (!tensor.normalization.mean.empty()) text += ", pixels that the model normalises";
   if (tensor.default_value) text += ", optional";
   return text;

@@ -212,6 +212,18 @@ Bytes ParameterFile(const Plan& plan) {
 
 }  // namespace
 
+const std::vector<Option<SourceOptions>>& SourceOptions::Table() {
+  static const std::vector<Option<SourceOptions>> kOptions = {
+      {"external-weights", option_values::Flag(), &SourceOptions::external_weights,
+       "For C++ source: put the weights in a .params file beside it", Stage::kGenerated}};
+  return kOptions;
+}
+
+// The driver has checked each value.
+SourceOptions SourceOptions::Of(const TargetSettings& settings) {
+  return ReadOptions(Table(), settings.options).value();
+}
+
 StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
   if (Printable(settings.name) != settings.name || settings.name.find_first_of("\"\\?") != std::string::npos) {
     return BadUsage("%s cannot stand in an #include; give the output a plainer name", Quoted(settings.name + ".h"));

@@ -7,9 +7,12 @@
 
 namespace kiln::cpu {
 
-inline constexpr OptionInfo kExternalWeights = {.key = "external-weights",
-                                                .help = "For C++ source: put the weights in a .params file beside it",
-                                                .stage = Stage::kGenerated};
+struct SourceOptions {
+  static const std::vector<Option<SourceOptions>>& Table();
+  static SourceOptions Of(const TargetSettings& settings);
+
+  bool external_weights = false;
+};
 
 StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings);
 StatusOr<std::vector<Companion>> WriteSourceCompanions(const Plan& plan, const TargetSettings& settings);

@@ -23,7 +23,7 @@ Value* Underlying(Value* value) {
 }
 
 // Conversions are added after devices are chosen. One from bytes to bytes is a layer, if its neighbours are.
-void TakeConversions(const Graph& graph) {
+Status MoveConversions(const Graph& graph) {
   const auto is_byte_map = [](const Value* value) { return IsMap(value) && value->type().dtype == DType::kUInt8; };
   for (Node* node : graph.order()) {
     if (!node->is<Convert>() || !is_byte_map(node->input()) || !is_byte_map(node->result())) continue;
@@ -32,6 +32,7 @@ void TakeConversions(const Graph& graph) {
       node->device = kKpu.name;
     }
   }
+  return OkStatus();
 }
 
 // Layers have one stride for both axes, a power of two. For any other, this makes the windows dense and gives the
@@ -51,10 +52,7 @@ class Lowering {
  public:
   Lowering(Graph& graph, const TargetSettings& settings) : graph_(graph), emitter_(graph, settings) {}
 
-  Status Run() {
-    TakeConversions(graph_);
-    std::vector<Node*> nodes = graph_.Snapshot();
-    std::erase_if(nodes, [](const Node* node) { return !IsOnKpu(*node); });
+  Status Run(std::span<Node* const> nodes) {
     for (const Node* node : nodes) {
       for (Value* input : node->inputs()) ++states_[Key(input)].reads_left;
     }
@@ -234,8 +232,10 @@ class Lowering {
 
 }  // namespace
 
-Pass LowerToKpu(const TargetSettings& settings) {
-  return {"k210-lower-to-kpu", [&settings](Graph& graph) { return Lowering(graph, settings).Run(); }};
+Pass TakeConversions() { return {"k210-take-conversions", MoveConversions}; }
+
+Status LowerToKpu(Graph& graph, const Region& region, const TargetSettings& settings) {
+  return Lowering(graph, settings).Run(region.nodes);
 }
 
 }  // namespace kiln::k210::lowering

@@ -43,7 +43,7 @@ std::vector<std::string> UnconfirmedFeatures(const KpuLayer& layer) {
 StatusOr<Layer> ConvertLayer(NodeRef<LayerOp> node) {
   KILN_ASSIGN_OR_RETURN(const KpuLayer kpu, Decode(*node, *node.input(1)->constant(), *node.input(2)->constant(),
                                                    *node.input(3)->constant()));
-  KILN_ASSIGN_OR_RETURN(Layer layer, MakeKpuLayer(kpu, node.input()));
+  Layer layer = MakeKpuLayer(kpu, node.input());
   layer.notes = UnconfirmedFeatures(kpu);
   return layer;
 }
@@ -54,7 +54,7 @@ StatusOr<Layer> ConvertView(NodeRef<ViewOp> view) {
 
 StatusOr<Layer> ConvertJoin(NodeRef<JoinOp> join) {
   const std::span<Value* const> parts = join.node().inputs();
-  return Layer{.kernel = "join", .inputs = {parts.begin(), parts.end()}, .sharing = Sharing::kConcat};
+  return Layer{.inputs = {parts.begin(), parts.end()}, .sharing = Sharing::kConcat};
 }
 
 StatusOr<Layer> ConvertTransfer(Node& node) {

@@ -4,8 +4,7 @@
 
 #include "kiln/passes/passes.h"
 
-namespace kiln::k210 {
-namespace lowering {
+namespace kiln::k210::lowering {
 namespace {
 
 // Applies the patterns until none does, to the nodes that are or will be quantised. Layers that stay in float keep the
@@ -29,18 +28,11 @@ Tensor SelectColumns(const Tensor& weights, std::span<const int64_t> columns, Sh
   return selected;
 }
 
-}  // namespace lowering
-
-void AddKpuPasses(Stage stage, const TargetSettings& settings, PassManager& passes) {
-  using namespace lowering;
-  if (stage == Stage::kOptimized) {
-    passes.Add(RewriteQuantized("k210-find-maps", settings, MapPatterns())).Add(Optimize());
-    passes.Add(RewriteQuantized("k210-reorder", settings, ReorderingPatterns())).Add(Optimize());
-    passes.Add(RewriteQuantized("k210-make-convolutions", settings, ConvolutionPatterns())).Add(Optimize());
-    passes.Add(CheckCapacity(settings));
-  } else if (stage == Stage::kAdapted) {
-    passes.Add(LowerToKpu(settings));
-  }
+void AddKpuPasses(const TargetSettings& settings, PassManager& passes) {
+  passes.Add(RewriteQuantized("k210-find-maps", settings, MapPatterns())).Add(Optimize());
+  passes.Add(RewriteQuantized("k210-reorder", settings, ReorderingPatterns())).Add(Optimize());
+  passes.Add(RewriteQuantized("k210-make-convolutions", settings, ConvolutionPatterns())).Add(Optimize());
+  passes.Add(CheckCapacity(settings));
 }
 
-}  // namespace kiln::k210
+}  // namespace kiln::k210::lowering

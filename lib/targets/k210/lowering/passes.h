@@ -8,6 +8,9 @@
 
 namespace kiln::k210::lowering {
 
+/// Those that come before quantisation.
+void AddKpuPasses(const TargetSettings& settings, PassManager& passes);
+
 /// Undoes the spellings that hide maps from the KPU: dense layers, channel shuffles and strided slices.
 std::vector<Pattern> MapPatterns();
 /// Moves ops to where they are free, or work on fewer channels.
@@ -18,7 +21,11 @@ std::vector<Pattern> ConvolutionPatterns();
 /// Fails if the network cannot fit, however it is split.
 Pass CheckCapacity(const TargetSettings& settings);
 
-Pass LowerToKpu(const TargetSettings& settings);
+/// Gives the KPU the conversions between its layers.
+Pass TakeConversions();
+
+/// The KPU's compile_region.
+Status LowerToKpu(Graph& graph, const Region& region, const TargetSettings& settings);
 
 /// The weights for an operand whose element i, along all axes but the first, is the old one's columns[i].
 Tensor SelectColumns(const Tensor& weights, std::span<const int64_t> columns, Shape shape);

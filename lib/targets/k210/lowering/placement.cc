@@ -1,4 +1,4 @@
-// The KPU's converters. They say what it takes; LowerToKpu then replaces all of those nodes together.
+// The KPU's converters. They say what it takes, and all of those nodes are then compiled as one region.
 #include "targets/k210/lowering/placement.h"
 
 #include <algorithm>
@@ -16,7 +16,7 @@ using enum Binary::Kind;
 // Leaves room for a tile's results beside its halo.
 constexpr int64_t kMaxWindow = kMaxHeight / 2;
 
-// ---- Whether a light op is worth its place
+// ---- Whether a cheap op is worth its place
 
 std::vector<const Value*> Variables(const Node& node) {
   std::vector<const Value*> operands(node.inputs().begin(), node.inputs().end());
@@ -26,21 +26,21 @@ std::vector<const Value*> Variables(const Node& node) {
 
 bool HasMaps(const Node& node) { return IsMap(node.result()) && std::ranges::all_of(Variables(node), IsMap); }
 
-// Pixels go to either memory for nothing. Until the producer has its device, this is a guess.
+// Pixels go to either memory for nothing.
 bool ComesFromKpu(const Value* value) {
   while (value->producer().is<Reinterpret>()) value = value->producer().input();
   return value->producer().device.empty() ? FollowsConvolution(value) : IsOnKpu(value->producer());
 }
 
-// A light op's last limit is this very question, so looking ahead leaves it out.
-bool MeetsLimits(Node& node, bool with_last);
-
-bool FeedsKpu(const Value* value, int& budget) {
+// Whether a convolution on the KPU reads the value, through cheap ops that the KPU could run.
+bool FeedsKpu(const Value* value, const Machine& machine, const TargetSettings& settings, int& budget) {
   return std::ranges::any_of(value->uses(), [&](Use use) {
-    if (const NodeRef<Conv2D> conv(*use.node); conv) return SuitsKpu(conv);
+    const RegisteredConverter* converter = machine.converter(kKpu.name, use.node->op().name());
+    const bool can_run = converter != nullptr && converter->BrokenLimit(*use.node, settings) == nullptr;
+    if (use.node->is<Conv2D>()) return can_run;
     --budget;
-    return budget > 0 && (use.node->is<Reinterpret>() || MeetsLimits(*use.node, false)) &&
-           FeedsKpu(use.node->result(), budget);
+    return budget > 0 && (use.node->is<Reinterpret>() || can_run) &&
+           FeedsKpu(use.node->result(), machine, settings, budget);
   });
 }
 
@@ -65,7 +65,7 @@ bool ExtendsLayer(Node& node) {
 }
 
 // The op itself takes the KPU a layer or two, so it is the copies between the memories that decide.
-bool IsFasterThere(Node& node) {
+bool IsFasterThere(Node& node, const Machine& machine, const TargetSettings& settings) {
   const auto is_too_large = [](const Value* value) {
     return value->shape()[3] > kMaxWidth || ToMapShape(value->shape()).ram_bytes() > kKpuRamBytes;
   };
@@ -86,7 +86,7 @@ bool IsFasterThere(Node& node) {
     }
   }
   int budget = 32;
-  if (!FeedsKpu(node.result(), budget)) return kpu + DownloadMicroseconds(node.result()) < cpu;
+  if (!FeedsKpu(node.result(), machine, settings, budget)) return kpu + DownloadMicroseconds(node.result()) < cpu;
   // However small the map, leaving the KPU and coming back would rule out kmodel v3 and its faster copies.
   return is_between_layers || kpu < cpu + upload(node.result());
 }
@@ -130,59 +130,59 @@ bool HasKpuPadding(NodeRef<Pad> pad) {
   return most == 0 || (pad->value == 0 && most <= kMaxWindow);
 }
 
-StatusOr<Layer> NotLowered(Node&) { return InternalError("it was left out when the KPU's layers were made"); }
-
 constexpr std::string_view kMaps = "tensors are maps with a batch of 1";
 
 // An op that the CPU could do in a pass or two over the data.
 template <class T>
-Converter<T> Light(std::vector<typename Converter<T>::Limit> limits) {
+Converter<T> CheapOp(std::vector<typename Converter<T>::Limit> limits) {
   limits.insert(limits.begin(), {kMaps, HasMaps});
-  limits.push_back({"the op saves more time than copies to and from it cost", IsFasterThere});
-  Converter<T> converter{.limits = std::move(limits), .precision = Precision::kQuantized, .convert = NotLowered};
+  Converter<T> converter{.limits = std::move(limits), .pays = IsFasterThere, .precision = Precision::kQuantized};
   if (T::kInfo.moves_data || std::is_same_v<T, Pool2D>) converter.fix_ranges = ShareResultRange;
   if (T::kInfo.elementwise) converter.extends_layer = ExtendsLayer;
   return converter;
 }
 
-KILN_REGISTER_CONVERTER(kKpu, Converter<Conv2D>{
-                                  .limits = {{kConstantWeights, HasConstantWeights},
-                                             {kMaps, HasMaps},
-                                             {"the window and its padding span at most 128 pixels",
-                                              [](NodeRef<Conv2D> conv) { return HasSmallWindow(conv->window); }},
-                                             {"a filter's taps fit 3x3 windows of 1024 channels", FitsOneLayer}},
-                                  .precision = Precision::kQuantized,
-                                  .convert = NotLowered});
+std::vector<Converter<Conv2D>::Limit> ConvolutionLimits() {
+  return {{kConstantWeights, HasConstantWeights},
+          {kMaps, HasMaps},
+          {"the window and its padding span at most 128 pixels",
+           [](NodeRef<Conv2D> conv) { return HasSmallWindow(conv->window); }},
+          {"a filter's taps fit 3x3 windows of 1024 channels", FitsOneLayer}};
+}
+
+KILN_REGISTER_CONVERTER(kKpu, Converter<Conv2D>{.limits = ConvolutionLimits(), .precision = Precision::kQuantized});
 
 KILN_REGISTER_CONVERTER(
-    kKpu, Light<Pool2D>({{"a mean has no padding and follows a convolution, which lets it become one",
-                          [](NodeRef<Pool2D> pool) { return pool->kind == Pool2D::Kind::kMax; }},
-                         {"the window spans at most 128 pixels",
-                          [](NodeRef<Pool2D> pool) { return HasSmallWindow(pool->window); }},
-                         {"the window is square, without dilation, and larger than its padding", HasSquareWindow}}));
+    kKpu, CheapOp<Pool2D>({{"a mean has no padding and follows a convolution, which lets it become one",
+                            [](NodeRef<Pool2D> pool) { return pool->kind == Pool2D::Kind::kMax; }},
+                           {"the window spans at most 128 pixels",
+                            [](NodeRef<Pool2D> pool) { return HasSmallWindow(pool->window); }},
+                           {"the window is square, without dilation, and larger than its padding", HasSquareWindow}}));
 
 KILN_REGISTER_CONVERTER(
-    kKpu, Light<Binary>({{"it adds or subtracts maps of one shape, is a PReLU, or is a rising function of one map",
-                          IsKpuArithmetic}}));
+    kKpu, CheapOp<Binary>({{"it adds or subtracts maps of one shape, is a PReLU, or is a rising function of one map",
+                            IsKpuArithmetic}}));
+KILN_REGISTER_CONVERTER(
+    kKpu,
+    CheapOp<Unary>({{"the function is an activation such as sigmoid, tanh, SiLU, hard-swish or GELU", IsActivation}}));
+KILN_REGISTER_CONVERTER(kKpu, CheapOp<Clamp>({}));
+KILN_REGISTER_CONVERTER(
+    kKpu, CheapOp<Resample>({{"it is linear upsampling by 2 or 3, of which the CPU repeats the pixels",
+                              [](NodeRef<Resample> resample) { return AsSmoothing(resample).has_value(); }}}));
+
+KILN_REGISTER_CONVERTER(kKpu, CheapOp<Concat>({{"it joins channels, none of them constant", [](NodeRef<Concat> concat) {
+                                                  return concat->axis == 1 &&
+                                                         Variables(concat).size() == concat.node().inputs().size();
+                                                }}}));
 KILN_REGISTER_CONVERTER(kKpu,
-                        Light<Unary>({{"the function is an activation such as sigmoid, tanh, SiLU, hard-swish or GELU",
-                                       IsActivation}}));
-KILN_REGISTER_CONVERTER(kKpu, Light<Clamp>({}));
-KILN_REGISTER_CONVERTER(
-    kKpu, Light<Resample>({{"it is linear upsampling by 2 or 3, of which the CPU repeats the pixels",
-                            [](NodeRef<Resample> resample) { return AsSmoothing(resample).has_value(); }}}));
-
-KILN_REGISTER_CONVERTER(kKpu, Light<Concat>({{"it joins channels, none of them constant", [](NodeRef<Concat> concat) {
-                                                return concat->axis == 1 &&
-                                                       Variables(concat).size() == concat.node().inputs().size();
-                                              }}}));
-KILN_REGISTER_CONVERTER(kKpu, Light<Take>({{"it picks channels", [](NodeRef<Take> take) { return take->axis == 1; }}}));
-KILN_REGISTER_CONVERTER(kKpu, Light<Slice>({{"rows and columns go forwards, with one step: 1, 2 or 4",
-                                             [](NodeRef<Slice> slice) {
-                                               const int64_t step = slice->step[2];
-                                               return step == slice->step[3] && (step == 1 || step == 2 || step == 4);
-                                             }}}));
-KILN_REGISTER_CONVERTER(kKpu, Light<Pad>({{"new rows and columns hold zeros, and number at most 128", HasKpuPadding}}));
+                        CheapOp<Take>({{"it picks channels", [](NodeRef<Take> take) { return take->axis == 1; }}}));
+KILN_REGISTER_CONVERTER(kKpu, CheapOp<Slice>({{"rows and columns go forwards, with one step: 1, 2 or 4",
+                                               [](NodeRef<Slice> slice) {
+                                                 const int64_t step = slice->step[2];
+                                                 return step == slice->step[3] && (step == 1 || step == 2 || step == 4);
+                                               }}}));
+KILN_REGISTER_CONVERTER(kKpu,
+                        CheapOp<Pad>({{"new rows and columns hold zeros, and number at most 128", HasKpuPadding}}));
 
 KILN_REGISTER_CONVERTER(kKpu,
                         Converter<Normalize>{
@@ -191,20 +191,9 @@ KILN_REGISTER_CONVERTER(kKpu,
                                         [](NodeRef<Normalize> normalize) { return normalize->axis == 1; }}},
                             .precision = Precision::kQuantized,
                             // The range is that of every possible pixel, not of those that calibration happened to see.
-                            .fix_ranges =
-                                [](NodeRef<Normalize> normalize, RangeFixes& fixes) {
-                                  fixes.covered.emplace_back(normalize.result(), normalize->ResultRange());
-                                },
-                            .convert = NotLowered});
-
-bool MeetsLimits(Node& node, bool with_last) {
-  for (const RegisteredConverter& converter : Registry<RegisteredConverter>()) {
-    if (converter.device.name != kKpu.name || converter.op != node.op().name() || converter.limits.empty()) continue;
-    return std::all_of(converter.limits.begin(), converter.limits.end() - (with_last ? 0 : 1),
-                       [&](const auto& limit) { return limit.holds(node); });
-  }
-  return false;
-}
+                            .fix_ranges = [](NodeRef<Normalize> normalize, RangeFixes& fixes) {
+                              fixes.covered.emplace_back(normalize.result(), normalize->ResultRange());
+                            }});
 
 }  // namespace
 
@@ -221,9 +210,9 @@ bool FollowsConvolution(const Value* value) {
     if (node.is<Input>()) return value->type().dtype != DType::kFloat32;
     const auto operand = std::ranges::find(node.inputs(), nullptr, &Value::constant);
     const OpInfo& info = node.op().info();
-    const bool is_light = info.moves_data || info.elementwise || node.is<Pool2D>() || node.is<Reduce>() ||
+    const bool is_cheap = info.moves_data || info.elementwise || node.is<Pool2D>() || node.is<Reduce>() ||
                           node.is<Resample>() || node.is<Reinterpret>();
-    if (!is_light || operand == node.inputs().end()) return false;
+    if (!is_cheap || operand == node.inputs().end()) return false;
     value = *operand;
   }
   return true;  // So long a chain of adds has convolutions beside it.
@@ -236,7 +225,9 @@ bool FitsOneLayer(NodeRef<Conv2D> conv) {
                    : channels * CopiesNeeded(conv->window.y) * CopiesNeeded(conv->window.x) <= kMaxChannels;
 }
 
-bool SuitsKpu(NodeRef<Conv2D> conv) { return MeetsLimits(conv, true); }
+bool SuitsKpu(NodeRef<Conv2D> conv) {
+  return std::ranges::all_of(ConvolutionLimits(), [&](const auto& limit) { return limit.holds(conv, {}); });
+}
 
 bool IsActivation(Node& node) {
   if (const NodeRef<Unary> unary(node); unary) {

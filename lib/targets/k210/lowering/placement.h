@@ -15,7 +15,7 @@ inline bool IsOnKpu(const Node& node) { return node.device == kKpu.name; }
 /// 1xCxHxW real numbers.
 bool IsMap(const Value* value);
 
-/// Whether only light ops lie between a convolution, or the pixels, and this value.
+/// Whether only cheap ops lie between a convolution, or the pixels, and this value.
 bool FollowsConvolution(const Value* value);
 
 /// Whether every filter's taps can be brought within one layer's reach.

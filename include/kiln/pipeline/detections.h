@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kiln/base/image.h"
+#include "kiln/pipeline/image.h"
 
 namespace kiln {
 

@@ -1,4 +1,4 @@
-#include "kiln/base/image.h"
+#include "kiln/pipeline/image.h"
 
 #include <algorithm>
 #include <cmath>
@@ -125,11 +125,8 @@ Shape Frame::shape() const {
   return format == kRgb888Planar ? Shape{1, 3, height, width} : Shape{1, height, width, BytesPerPixel(format)};
 }
 
-PixelCoding Frame::coding() const {
-  return format == kBgr888            ? PixelCoding::kBgr888
-         : format == kRgb565          ? PixelCoding::kRgb565
-         : format == kRgb565BigEndian ? PixelCoding::kRgb565BigEndian
-                                      : PixelCoding::kPlain;
+std::string_view Frame::coding() const {
+  return format == kBgr888 || format == kRgb565 || format == kRgb565BigEndian ? Name(format) : "";
 }
 
 std::vector<uint8_t> Frame::Pack(Image image) const {
@@ -186,7 +183,7 @@ Taps Taps::For(int64_t from, int64_t to, ResizeFilter filter) {
   return taps;
 }
 
-Placement Placement::For(int64_t from_width, int64_t from_height, int64_t width, int64_t height, const Fit& fit) {
+FittedArea FittedArea::For(int64_t from_width, int64_t from_height, int64_t width, int64_t height, const Fit& fit) {
   if (fit.kind == Fit::Kind::kStretch) return {0, 0, from_width, from_height, width, height};
   if (fit.kind == Fit::Kind::kLetterbox) {
     const Size inner = Inscribed({from_width, from_height}, {width, height});
@@ -200,9 +197,9 @@ Placement Placement::For(int64_t from_width, int64_t from_height, int64_t width,
   return {(from_width - kept.width) / 2, (from_height - kept.height) / 2, kept.width, kept.height, width, height};
 }
 
-Image Place(const Image& image, const Placement& placement, int64_t width, int64_t height, uint8_t fill,
+Image Place(const Image& image, const FittedArea& area, int64_t width, int64_t height, uint8_t fill,
             ResizeFilter filter) {
-  const auto [left, top, kept_width, kept_height, new_width, new_height] = placement;
+  const auto [left, top, kept_width, kept_height, new_width, new_height] = area;
   std::vector<uint8_t> pixels = PartOf(image, left, top, {kept_width, kept_height}, 0).pixels;
   pixels = ResampleAxis(pixels, kept_height, kept_width, new_width, image.channels, filter);
   pixels = ResampleAxis(pixels, 1, kept_height, new_height, new_width * image.channels, filter);
@@ -210,7 +207,7 @@ Image Place(const Image& image, const Placement& placement, int64_t width, int64
 }
 
 Image FitTo(const Image& image, int64_t width, int64_t height, const Fit& fit) {
-  return Place(image, Placement::For(image.width, image.height, width, height, fit), width, height,
+  return Place(image, FittedArea::For(image.width, image.height, width, height, fit), width, height,
                static_cast<uint8_t>(fit.amount), ResizeFilter::kAntialiased);
 }
 

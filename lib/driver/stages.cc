@@ -1,4 +1,4 @@
-#include "driver/pipeline.h"
+#include "driver/stages.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -67,9 +67,9 @@ TargetSettings SettingsOf(const Job& job) {
   return settings;
 }
 
-class Pipeline {
+class Compilation {
  public:
-  Pipeline(Checkpoint start, const Job& job, StageRunner& stages)
+  Compilation(Checkpoint start, const Job& job, StageRunner& stages)
       : state_(std::move(start)),
         graph_(state_.graph),
         job_(job),
@@ -99,22 +99,20 @@ class Pipeline {
     }
   }
 
-  // The native target runs a quantised model as it is. Any other needs it in its own scheme, with samples or without.
   Status Optimize() {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
-    const Target& target = machine_.target();
-    state_.quantizes =
-        target.quantization && (job_.calibration.available() || (!target.native && HasQuantizedLayers(graph_)));
-    if (target.quantization && !target.native && !state_.quantizes) {
+    const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
+    const bool needs_its_scheme = scheme && !scheme->runs_any_encoding;
+    state_.quantizes = scheme && (job_.calibration.available() || (needs_its_scheme && HasQuantizedLayers(graph_)));
+    if (needs_its_scheme && !state_.quantizes) {
       Note(hooks_, "without --calibration the network stays float, and devices that need integers stay idle");
     }
     PassManager passes = stages_.NewPasses();
     AddTargetPasses(Stage::kOptimized, passes);
-    passes.Add(EliminateDeadCode()).Add(AssignDevices(machine_, settings_.will_quantize));
+    passes.Add(EliminateDeadCode()).Add(AssignDevices(machine_, settings_));
     if (state_.quantizes) {
-      passes.Add(ReadPixelsDirectly(machine_, settings_.will_quantize))
-          .Add(AssignDevices(machine_, settings_.will_quantize));
+      passes.Add(ReadPixelsDirectly(machine_, settings_.will_quantize)).Add(AssignDevices(machine_, settings_));
     }
     return stages_.Run(Stage::kOptimized, passes, state_);
   }
@@ -143,21 +141,25 @@ class Pipeline {
     return OkStatus();
   }
 
-  // The steps around the network join it only now, so that calibration sees the network alone. They run on the CPU
-  // runtime. On a machine without that, they are the caller's.
+  // The steps around the network join it only now, so that calibration sees the network alone. On a machine
+  // that cannot run them, they are the caller's.
   Status Adapt() {
     KILN_ASSIGN_OR_RETURN(const auto steps, pipeline::Settings::Of(job_.options.pipeline, job_.options.fit));
-    is_surrounded_ =
-        (steps.takes_frames() || steps.detects()) && std::ranges::any_of(machine_.targets(), &Target::native);
+    is_surrounded_ = (steps.takes_frames() || steps.detects()) && pipeline::RunsOn(machine_);
+    settings_.will_quantize = TargetSettings().will_quantize;  // Whatever was to be quantised is by now.
     PassManager passes = stages_.NewPasses().Add(IsolateFloatNodes(machine_));
     if (is_surrounded_) {
       passes.Add({"add-pipeline", [&](Graph& graph) { return pipeline::Surround(graph, steps); }});
-      passes.Add(AssignDevices(machine_));
+      passes.Add(AssignDevices(machine_, settings_));
     }
     passes.Add(FoldConstants()).Add(LowerNodes(machine_));
+    for (const Device& device : machine_.devices()) {
+      if (device.add_region_passes) device.add_region_passes(settings_, passes);
+      if (device.compile_region) passes.Add(CompileRegions(machine_, device, settings_));
+    }
     AddTargetPasses(Stage::kAdapted, passes);
-    // The second assignment is for the nodes that were added since the first.
-    passes.Add(FoldConstants()).Add(AssignDevices(machine_)).Add(InsertCopies(machine_));
+    // Only the nodes that have been added need a device.
+    passes.Add(FoldConstants()).Add(AssignDevices(machine_, settings_)).Add(InsertCopies(machine_));
     return stages_.Run(Stage::kAdapted, passes, state_);
   }
 
@@ -203,6 +205,8 @@ class Pipeline {
     if (!unmeasured_ || !findings_.calibrated) return OkStatus();
     const Judge& judge = findings_.calibrated->judge;
     KILN_ASSIGN_OR_RETURN(Verdict verdict, file ? judge.Assess(file) : judge.Assess(*unmeasured_));
+    const std::optional<Verdict>& rehearsal = findings_.rehearsal;
+    if (rehearsal && verdict.excess <= 1 && rehearsal->worst_loss() > verdict.worst_loss()) verdict = *rehearsal;
     verdict.figures.pixel_coverage = job_.calibration.pixel_coverage();
     verdict.figures.float_layers = state_.float_layers;
     state_.quantization = {verdict.figures, findings_.report.ranges, findings_.report.layers};
@@ -251,8 +255,8 @@ Status StageRunner::Run(Stage stage, const PassManager& passes, Checkpoint& chec
   return OkStatus();
 }
 
-StatusOr<Outcome> RunPipeline(Checkpoint start, Stage end, const Job& job, StageRunner& stages) {
-  return Pipeline(std::move(start), job, stages).Run(end);
+StatusOr<Outcome> RunStages(Checkpoint start, Stage end, const Job& job, StageRunner& stages) {
+  return Compilation(std::move(start), job, stages).Run(end);
 }
 
 }  // namespace kiln

@@ -1,5 +1,5 @@
-// Pictures of 8-bit samples: how cameras store them, and how they are brought to another size. Data sets and the ops of
-// ir/ops/picture.h both mean what is defined here.
+// Pictures of 8-bit samples: how cameras store them, and how they are brought to another size. Data sets and the
+// ops of the pipeline both mean what is defined here.
 #pragma once
 
 #include <cstdint>
@@ -41,7 +41,8 @@ struct Frame {
 
   Shape shape() const;
   Layout layout() const { return format == PixelFormat::kRgb888Planar ? Layout::kNchw : Layout::kNhwc; }
-  PixelCoding coding() const;
+  /// As TensorInfo::pixel_coding has it.
+  std::string_view coding() const;
 
   /// `image` has the frame's size.
   std::vector<uint8_t> Pack(Image image) const;
@@ -71,11 +72,11 @@ struct Taps {
 };
 
 /// The part of a picture that a Fit keeps, and its size once it lies at the top left of the result.
-struct Placement {
+struct FittedArea {
   int64_t left, top, kept_width, kept_height;
   int64_t new_width, new_height;
 
-  static Placement For(int64_t from_width, int64_t from_height, int64_t width, int64_t height, const Fit& fit);
+  static FittedArea For(int64_t from_width, int64_t from_height, int64_t width, int64_t height, const Fit& fit);
 
   /// A position in the result, times these and plus (left, top), is that position in the picture.
   float x_scale() const { return static_cast<float>(kept_width) / static_cast<float>(new_width); }
@@ -83,7 +84,7 @@ struct Placement {
 };
 
 /// `fill` goes wherever the placed part does not reach.
-Image Place(const Image& image, const Placement& placement, int64_t width, int64_t height, uint8_t fill,
+Image Place(const Image& image, const FittedArea& area, int64_t width, int64_t height, uint8_t fill,
             ResizeFilter filter);
 
 Image FitTo(const Image& image, int64_t width, int64_t height, const Fit& fit);

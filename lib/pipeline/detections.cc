@@ -1,23 +1,28 @@
-#include "kiln/data/detections.h"
+#include "kiln/pipeline/detections.h"
 
 #include <algorithm>
+
+#include "kiln/pipeline/info.h"
+#include "pipeline/ops/detection.h"
 
 namespace kiln {
 namespace {
 
-constexpr int64_t kRowHeader = 6;
-
-}  // namespace
-
-bool Detections::AreGivenBy(const NetInfo& info) {
-  return info.pipeline.detector && std::ranges::any_of(info.pipeline.steps, [](const PipelineInfo::Step& step) {
-           return step.op == "decode_boxes" && step.where == "network";
+bool GivesBoxes(const PipelineInfo& pipeline) {
+  return pipeline.detector && std::ranges::any_of(pipeline.steps, [](const PipelineInfo::Step& step) {
+           return step.op == DecodeBoxes::kInfo.name && step.where == PipelineInfo::Site::kNetwork;
          });
 }
 
+}  // namespace
+
+bool Detections::AreGivenBy(const NetInfo& info) { return GivesBoxes(PipelineInfo::Of(info).value_or(PipelineInfo())); }
+
 StatusOr<Detections> Detections::Of(const NetInfo& info, std::span<const Tensor> outputs) {
-  if (!info.pipeline.detector || !AreGivenBy(info)) return BadUsage("the network gives no boxes");
-  const PipelineInfo::Detector& detector = *info.pipeline.detector;
+  constexpr int64_t kRowHeader = DecodeBoxes::kRowHeader;
+  KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(info));
+  if (!pipeline.detector || !GivesBoxes(pipeline)) return BadUsage("the network gives no boxes");
+  const PipelineInfo::Detector& detector = *pipeline.detector;
   const TensorType number{DType::kInt32, {1}};
   if (outputs.size() < 3 || outputs[0].dtype() != DType::kFloat32 || outputs[0].shape().size() != 2 ||
       outputs[0].shape()[1] < kRowHeader || outputs[1].type() != number || outputs[2].type() != number ||
@@ -44,10 +49,10 @@ StatusOr<Detections> Detections::Of(const NetInfo& info, std::span<const Tensor>
 }
 
 void Detections::MapToPicture(const TensorInfo& input, int64_t width, int64_t height) {
-  const Placement placement = Placement::For(width, height, input.width(), input.height(), input.fit);
+  const FittedArea area = FittedArea::For(width, height, input.width(), input.height(), input.fit);
   const auto map = [&](float& x, float& y) {
-    x = x * placement.x_scale() + static_cast<float>(placement.left);
-    y = y * placement.y_scale() + static_cast<float>(placement.top);
+    x = x * area.x_scale() + static_cast<float>(area.left);
+    y = y * area.y_scale() + static_cast<float>(area.top);
   };
   for (Detection& one : found) {
     map(one.box[0], one.box[1]);

@@ -50,7 +50,7 @@ class StageRunner {
 };
 
 /// One run, whatever it loses. A report that `start` has already stands in place of a new measurement.
-StatusOr<Outcome> RunPipeline(Checkpoint start, Stage end, const Job& job, StageRunner& stages);
+StatusOr<Outcome> RunStages(Checkpoint start, Stage end, const Job& job, StageRunner& stages);
 
 /// The same, but a calibrated network that loses too much is compiled again with layers in float, or else refused.
 StatusOr<Artifact> RunWithinLoss(Checkpoint start, Stage end, const Job& job, StageRunner& stages);

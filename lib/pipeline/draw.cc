@@ -5,7 +5,7 @@
 
 #include <absl/strings/ascii.h>
 
-#include "kiln/data/detections.h"
+#include "kiln/pipeline/detections.h"
 
 namespace kiln {
 namespace {

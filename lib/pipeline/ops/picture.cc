@@ -1,4 +1,4 @@
-#include "kiln/ir/ops/picture.h"
+#include "pipeline/ops/picture.h"
 
 #include <algorithm>
 #include <array>
@@ -83,7 +83,7 @@ StatusOr<TensorType> Resize::InferType(Types inputs) const {
 }
 
 void Resize::Evaluate(Tensors inputs, Tensor& result) const {
-  Store(Place(source.Read(inputs[0]), placement(), width, height, fill, filter), result);
+  Store(Place(source.Read(inputs[0]), area(), width, height, fill, filter), result);
 }
 
 StatusOr<TensorType> WarpAffine::InferType(Types inputs) const {

@@ -1,4 +1,4 @@
-#include "kiln/ir/formula.h"
+#include "pipeline/ops/formula.h"
 
 #include <algorithm>
 #include <cmath>

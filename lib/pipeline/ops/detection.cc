@@ -1,11 +1,11 @@
-#include "kiln/ir/ops/detection.h"
+#include "pipeline/ops/detection.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
-#include "kiln/ir/formula.h"
+#include "pipeline/ops/formula.h"
 
 namespace kiln {
 namespace {

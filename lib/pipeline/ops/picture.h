@@ -2,8 +2,8 @@
 // is never unpacked whole, and gives uint8 [1, height, width, channels], which is grey or RGB.
 #pragma once
 
-#include "kiln/base/image.h"
 #include "kiln/ir/op.h"
+#include "kiln/pipeline/image.h"
 
 namespace kiln {
 
@@ -32,7 +32,7 @@ struct Resize {
   static constexpr OpInfo kInfo = {.name = "resize", .sees_stored_values = true};
   ImageMake source;
   int64_t width, height;
-  /// A Placement.
+  /// A FittedArea.
   int64_t left, top, kept_width, kept_height, new_width, new_height;
   int64_t fill;
   ResizeFilter filter;
@@ -50,7 +50,7 @@ struct Resize {
                       Field{"filter", &Resize::filter}};
   }
 
-  Placement placement() const { return {left, top, kept_width, kept_height, new_width, new_height}; }
+  FittedArea area() const { return {left, top, kept_width, kept_height, new_width, new_height}; }
   Taps column_taps() const { return Taps::For(kept_width, new_width, filter); }
   Taps row_taps() const { return Taps::For(kept_height, new_height, filter); }
 

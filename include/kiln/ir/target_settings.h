@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kiln/ir/graph.h"
+#include "kiln/ir/option.h"
+
+namespace kiln {
+
+/// What the user chose.
+struct TargetSettings {
+  std::string format;
+  /// Those of the target's own options, for ReadOptions.
+  OptionValues options;
+  int weight_bits = 8;
+  /// False for every node of a float compile, and for layers that are to stay in float.
+  NodePredicate will_quantize = [](const Node&) { return false; };
+
+  /// The output's name without its folder and suffix, for a format whose files refer to each other.
+  std::string name = "net";
+  /// Whether to give up speed for less main memory.
+  bool least_memory = false;
+  /// The most bytes of main memory that the program may need.
+  std::optional<int64_t> memory_limit;
+  /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.
+  bool fuse = true, share_memory = true;
+};
+
+}  // namespace kiln

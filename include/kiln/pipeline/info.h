@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kiln/base/net_info.h"
+
+namespace kiln {
+
+/// The operators around the network, from a camera's frame to detections.
+struct PipelineInfo {
+  /// Empty for a network that has no such steps.
+  static StatusOr<PipelineInfo> Of(const NetInfo& info);
+  void StoreIn(NetInfo& info) const;
+
+  /// What does a step. One that is folded into weights or a neighbour costs nothing.
+  enum class Site : uint8_t { kNetwork, kFolded, kCaller };
+
+  struct Step {
+    std::string op;
+    Site where;
+    /// For people: "640x480 to 224x224, letterbox:114, bilinear".
+    std::string detail;
+
+    bool operator==(const Step&) const = default;
+  };
+
+  /// One anchor of one grid, as DetPost reads its scores.
+  struct Head {
+    int64_t cells = 0;
+    /// 8 or 32. The members after it are for 8.
+    int bits = 32;
+    float scale = 1;
+    int32_t zero_point = 0;
+    /// The least stored value that passes the detector's `score_threshold`.
+    int32_t threshold = 0;
+
+    bool operator==(const Head&) const = default;
+  };
+
+  struct Detector {
+    float score_threshold = 0, iou_threshold = 0;
+    int64_t capacity = 0, classes = 0, keypoints = 0;
+    std::vector<Head> heads;
+    /// Empty, or one for each class.
+    std::vector<std::string> labels;
+
+    bool operator==(const Detector&) const = default;
+  };
+
+  std::vector<Step> steps;
+  std::optional<Detector> detector;
+  /// The options that made the steps, from which `kiln run` and the firmware's C do the caller's part.
+  std::map<std::string, std::string, std::less<>> options;
+
+  bool leaves_steps_to_caller() const { return std::ranges::count(steps, Site::kCaller, &Step::where) > 0; }
+
+  bool operator==(const PipelineInfo&) const = default;
+};
+
+}  // namespace kiln
