@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +75,7 @@ class Comparison:
         self.limit, self.limit_of_two = multiply_add_limits(arguments.build / "bin/kiln_benchmarks")
         self.notes: list[str] = []
 
-    def median_ms(self, run: Run) -> float:
+    def median_ms(self, run: Callable[[], object]) -> float:
         times = []
         end = time.perf_counter() + self.seconds
         while (start := time.perf_counter()) < end:
@@ -81,7 +83,7 @@ class Comparison:
             times.append(time.perf_counter() - start)
         return 1000 * statistics.median(times)
 
-    def take_turns(self, runs: list[Run]) -> list[tuple[float, float]]:
+    def take_turns(self, runs: Sequence[Callable[[], object]]) -> list[tuple[float, float]]:
         """Each one's milliseconds, and how many times as long as the first it takes."""
         turns = [[self.median_ms(run) for run in runs] for _ in range(self.turns)]
         return [
@@ -105,7 +107,7 @@ class Comparison:
         return run
 
     def speed(self, models: list[Model]) -> None:
-        print_header("Model", "Kiln ms", "Share of limit", *(f"vs {peer.name}" for peer in PEERS), "vs fastest")
+        print_header("Model", "Kiln ms", "Share of peak", *(f"vs {peer.name}" for peer in PEERS), "vs fastest")
         own, fastest = [], []
         for model in models:
             kiln = self.kiln.load(model.compiled, model.sample, 1)
@@ -132,6 +134,23 @@ class Comparison:
             (milliseconds, _), (_, ratio) = self.take_turns(runs)
             print_row(model.name, f"{model.facts['macs'] / 1e6:.1f}", f"{milliseconds:.3f}", f"{ratio:.2f}x")
         print(f"\nThe multiply-add loop itself gains {self.limit_of_two / self.limit:.2f}x from two threads.")
+
+    def baseline(self, models: list[Model], library: Path) -> None:
+        """Each library compiles its own file. Above 1, this build is the faster."""
+        other = Kiln(library)
+        print_header("Model", "One thread", "Two threads", "Compiling")
+        rows = []
+        for model in models:
+            file = model.compiled.with_suffix(".other.kiln")
+            other.compile(model.file, file)
+            both = ((self.kiln, model.compiled), (other, file))
+            runs = [[kiln.load(file, model.sample, threads) for kiln, file in both] for threads in (1, 2)]
+            compiles = [partial(kiln.compile, model.file, file) for kiln, file in both]
+            rows.append([*(self.take_turns(pair)[1][1] for pair in runs), self.take_turns(compiles)[1][1]])
+            print_row(model.name, *(f"{ratio:.2f}x" for ratio in rows[-1]))
+        print_row(
+            "Geometric mean", *(f"{statistics.geometric_mean(column):.2f}x" for column in zip(*rows, strict=True))
+        )
 
     def loading(self, models: list[Model]) -> None:
         def measure(runtime: str | Path, file: Path, model: Model) -> str:
@@ -162,6 +181,7 @@ def main() -> None:
     parser.add_argument("zoo", type=Path, help="a folder for each model, with model.json and case_0/input_0.npy")
     parser.add_argument("models", nargs="*", help="all by default")
     parser.add_argument("--table", choices=tables, action="append", help="all by default")
+    parser.add_argument("--baseline", type=Path, help="another libkiln.so, to compare with in place of the peers")
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--turn-seconds", type=float, default=0.1)
     arguments = parser.parse_intermixed_args()
@@ -171,6 +191,9 @@ def main() -> None:
         models = [Model(arguments.zoo / name, Path(scratch, f"{name}.kiln")) for name in names]
         for model in models:
             comparison.kiln.compile(model.file, model.compiled)
+        if arguments.baseline:
+            comparison.baseline(models, arguments.baseline)
+            return
         for table in arguments.table or tables:
             getattr(comparison, table)(models)
 

@@ -127,8 +127,7 @@ void PrintLoss(const QuantizationLoss& lost, const NetInfo& info) {
   const std::string coverage =
       lost.pixel_coverage ? Formatted(", which span %.0f%% of the pixels' range", 100 * *lost.pixel_coverage) : "";
   absl::PrintF("\nquantised with %d samples%s. Against the float network, on %d %s%s:\n", lost.calibration_samples,
-               coverage, lost.samples, lost.held_out ? "held-out samples" : "of those",
-               IsSimulated(info) ? " (simulated)" : "");
+               coverage, lost.samples, lost.held_out ? "more" : "of those", IsSimulated(info) ? " (simulated)" : "");
   std::vector<Row> rows;
   for (const auto& [name, cosine, error, loss, agreement] : lost.outputs) {
     const std::string top = agreement ? Formatted("agreement %.1f%%, ", 100 * *agreement) : "";
@@ -141,6 +140,8 @@ void PrintLoss(const QuantizationLoss& lost, const NetInfo& info) {
   }
   for (const std::string& name : lost.float_layers) rows.push_back({"in float", Printable(name)});
   PrintTable(rows);
+  if (lost.held_out_loss)
+    absl::PrintF("a trial calibration had a loss of %.3g on held-out samples\n", *lost.held_out_loss);
   if (lost.float_layers.empty()) return;
   int64_t macs = 0;
   for (const StepInfo& step : info.steps) macs += step.macs;

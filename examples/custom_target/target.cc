@@ -100,10 +100,12 @@ bool AloneReadsDense(NodeRef<Unary> unary) {
 }
 
 KILN_REGISTER_CONVERTER(
-    kEmber, Converter<Unary>{
-                .limits = {{"it is a tanh", [](NodeRef<Unary> unary) { return unary->kind == Unary::Kind::kTanh; }},
-                           {"it alone reads a dense layer on Ember, and gives floats", AloneReadsDense}},
-            });
+    kEmber,
+    Converter<Unary>{
+        .limits = {{"it is a tanh", [](NodeRef<Unary> unary) { return unary->kind == Unary::Kind::kTanh; }},
+                   {"fusion is on", [](NodeRef<Unary>, const kiln::TargetSettings& settings) { return settings.fuse; }},
+                   {"it alone reads a dense layer on Ember, and gives floats", AloneReadsDense}},
+    });
 
 Layer ConvertDense(NodeRef<FusedDense> dense) {
   const kiln::Shape& weights = dense.weights()->shape();

@@ -153,6 +153,7 @@ void to_json(Json& json, const QuantizationLoss& loss) {
           {"held_out", loss.held_out},
           {"outputs", loss.outputs},
           {"float_layers", loss.float_layers}};
+  if (loss.held_out_loss) json["held_out_loss"] = *loss.held_out_loss;
   if (loss.pixel_coverage) json["pixel_coverage"] = *loss.pixel_coverage;
   if (const auto& boxes = loss.boxes) {
     json["boxes"] = {{"expected", boxes->expected}, {"lost", boxes->lost}, {"invented", boxes->invented}};
@@ -163,6 +164,7 @@ void from_json(const Json& json, QuantizationLoss& loss) {
   json.at("samples").get_to(loss.samples);
   loss.calibration_samples = json.value("calibration_samples", loss.samples);
   loss.held_out = json.value("held_out", false);
+  if (json.contains("held_out_loss")) loss.held_out_loss = json.at("held_out_loss").get<double>();
   json.at("outputs").get_to(loss.outputs);
   json.at("float_layers").get_to(loss.float_layers);
   if (json.contains("pixel_coverage")) loss.pixel_coverage = json.at("pixel_coverage").get<double>();

@@ -146,6 +146,7 @@ StatusOr<CheckSummary> CheckTarget(const CompileOptions& options, uint64_t first
     KILN_ASSIGN_OR_RETURN(const Target* target, FindTarget(options.target.empty() ? "cpu" : options.target));
     KILN_RETURN_IF_ERROR(Machine::For(*target).status());
     CheckSummary summary;
+    for (const Device& device : target->devices) summary.steps[std::string(device.name)] = 0;
     for (uint64_t seed = first_seed; seed - first_seed < count; ++seed) {
       Trial trial(seed);
       KILN_RETURN_IF_ERROR(trial.RunReference());

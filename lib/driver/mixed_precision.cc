@@ -91,8 +91,9 @@ class Repairer {
     const std::span worst = std::span(blamed_).first(std::min(blamed_.size(), kMostNamedLayers));
     std::vector<std::string> names(worst.size());
     std::ranges::transform(worst, names.begin(), Quoted);
-    std::string text = Formatted("quantisation loses too much: on %d held-out sample%s, %s. ", verdict.figures.samples,
-                                 verdict.figures.samples == 1 ? "" : "s", verdict.fault);
+    std::string text =
+        Formatted("quantisation loses too much: on %d %ssample%s, %s. ", verdict.figures.samples,
+                  verdict.figures.held_out ? "held-out " : "", verdict.figures.samples == 1 ? "" : "s", verdict.fault);
     if (!names.empty()) text += Formatted("The layers that lose most are %s. ", Join(names, ", "));
     if (!obstacle.ok()) text += Formatted("With %d layers in float, %s. ", blamed_.size(), Message(obstacle));
     if (start_.stage > Stage::kParsed) text += "Layers can be kept in float only from the model or its parsed stage. ";

@@ -89,6 +89,11 @@ StatusOr<CompileOptions> OptionsFromJson(const Json& json, const std::filesystem
 StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
   using enum Stage;
   Checkpoint checkpoint{.stage = ParseEnum({kParsed, kOptimized, kQuantized, kAdapted}, file.at("stage"))};
+  // A vendor's target brings options and ops, which without it would look like damage.
+  if (const Json& options = file.at("options"); checkpoint.stage > kParsed && options.contains("target")) {
+    const Status found = FindTarget(options.at("target").get<std::string>()).status();
+    if (!found.ok()) return Unsupported("%s", Message(found));
+  }
   KILN_ASSIGN_OR_RETURN(checkpoint.options, OptionsFromJson(file.at("options"), folder));
   file.at("sample_inputs").get_to(checkpoint.sample_inputs);
   if (checkpoint.stage > kParsed) {

@@ -205,8 +205,7 @@ class Compilation {
     if (!unmeasured_ || !findings_.calibrated) return OkStatus();
     const Judge& judge = findings_.calibrated->judge;
     KILN_ASSIGN_OR_RETURN(Verdict verdict, file ? judge.Assess(file) : judge.Assess(*unmeasured_));
-    const std::optional<Verdict>& rehearsal = findings_.rehearsal;
-    if (rehearsal && verdict.excess <= 1 && rehearsal->worst_loss() > verdict.worst_loss()) verdict = *rehearsal;
+    verdict.figures.held_out_loss = findings_.held_out_loss;
     verdict.figures.pixel_coverage = job_.calibration.pixel_coverage();
     verdict.figures.float_layers = state_.float_layers;
     state_.quantization = {verdict.figures, findings_.report.ranges, findings_.report.layers};

@@ -239,7 +239,7 @@ class Quantizer {
 // the others already passes on the held-out samples, all samples set the scales.
 Status UseAllSamplesIfProven(const Graph& graph, const Machine& machine, QuantizationRequest& request,
                              QuantizationFindings& findings) {
-  constexpr size_t kRehearsalSamples = 24;
+  constexpr size_t kRehearsalSamples = 24, kFewestJudged = 16;
   if (request.calibration.held_out == 0) return OkStatus();
   QuantizationRequest quick = request;
   quick.options.ranges = RangeMethod::kMinMax;
@@ -249,9 +249,10 @@ Status UseAllSamplesIfProven(const Graph& graph, const Machine& machine, Quantiz
   QuantizationFindings unused;
   KILN_ASSIGN_OR_RETURN(Verdict verdict, Quantizer(copy, machine, quick, unused).Rehearse());
   if (verdict.excess > 1) return OkStatus();
-  request.calibration.most_judged = std::exchange(request.calibration.held_out, 0);
-  verdict.figures.calibration_samples = request.calibration.sample_count();
-  findings.rehearsal = std::move(verdict);
+  findings.held_out_loss = verdict.worst_loss();
+  // One of them may be an outlier that coarsens the scales for the rest, so others judge the result too.
+  request.calibration.most_judged = std::max(2 * request.calibration.held_out, kFewestJudged);
+  request.calibration.held_out = 0;
   return OkStatus();
 }
 

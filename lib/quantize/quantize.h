@@ -24,8 +24,8 @@ struct QuantizationFindings {
   /// The layers and the method of ranges. The loss is for the judge to measure.
   QuantizationReport report;
   std::optional<CalibratedGraph> calibrated;
-  /// The verdict on the held-out samples, if it was so good that they then set the scales too.
-  std::optional<Verdict> rehearsal;
+  /// As in QuantizationLoss.
+  std::optional<double> held_out_loss;
   std::vector<std::string> notes;
 };
 

@@ -167,8 +167,7 @@ class KilnProgram final : public Program::Backend {
       if (reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) loaded_.owner = options.owner;
       if (loaded_.owner == nullptr) AppendBytes(own, constants), constants = own;
     }
-    for (size_t i = 0; i < loaded_.plan.steps.size(); ++i)
-      KILN_RETURN_IF_ERROR(WithContext(Prepare(i, options), "step " + Quoted(info().steps[i].name)));
+    for (size_t i = 0; i < loaded_.plan.steps.size(); ++i) KILN_RETURN_IF_ERROR(Prepare(i, options));
     return OkStatus();
   }
 
@@ -177,7 +176,8 @@ class KilnProgram final : public Program::Backend {
   StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const override {
     std::vector<std::unique_ptr<DeviceSession>> sessions;
     for (const std::unique_ptr<OpenDevice>& device : loaded_.devices) {
-      KILN_ASSIGN_OR_RETURN(sessions.emplace_back(), device->CreateSession(info().memory));
+      const std::string_view name = executors_[sessions.size()]->device;
+      KILN_ASSIGN_OR_RETURN(sessions.emplace_back(), WithContext(StartSession(*device), "device " + Quoted(name)));
     }
     return std::make_unique<KilnSession>(loaded_, std::move(sessions));
   }
@@ -187,20 +187,34 @@ class KilnProgram final : public Program::Backend {
     const Step& step = loaded_.plan.steps[index];
     const Executor* executor = FindExecutor(step, info().steps[index].device);
     if (executor == nullptr)
-      return Unsupported("it runs on device %s, which this build of Kiln lacks", Quoted(info().steps[index].device));
+      return Unsupported("step %s runs on device %s, which this build of Kiln lacks", Quoted(info().steps[index].name),
+                         Quoted(info().steps[index].device));
     const size_t device = std::ranges::find(executors_, executor) - executors_.begin();
     if (device == executors_.size()) {
       executors_.push_back(executor);
-      KILN_ASSIGN_OR_RETURN(loaded_.devices.emplace_back(), Open(*executor, options));
+      KILN_ASSIGN_OR_RETURN(loaded_.devices.emplace_back(),
+                            WithContext(Open(*executor, options), "device " + Quoted(executor->device)));
+      if (loaded_.devices.back() == nullptr)
+        return InternalError("opening device %s gave null", Quoted(executor->device));
     }
     loaded_.device_of.push_back(device);
-    KILN_ASSIGN_OR_RETURN(loaded_.functions.emplace_back(), loaded_.devices[device]->Prepare(step));
+    KILN_ASSIGN_OR_RETURN(loaded_.functions.emplace_back(), WithContext(loaded_.devices[device]->Prepare(step),
+                                                                        "step " + Quoted(info().steps[index].name)));
     return OkStatus();
   }
 
   StatusOr<std::unique_ptr<OpenDevice>> Open(const Executor& executor, const LoadOptions& options) const {
     if (executor.open) return executor.open(loaded_.constants, options);
     return std::make_unique<StatelessDevice>(executor, options);
+  }
+
+  StatusOr<std::unique_ptr<DeviceSession>> StartSession(const OpenDevice& device) const {
+    KILN_ASSIGN_OR_RETURN(std::unique_ptr<DeviceSession> session, device.CreateSession(info().memory));
+    for (const MemoryUse& memory : info().memory) {
+      if (session != nullptr && reinterpret_cast<uintptr_t>(session->Memory(memory.space)) % sizeof(int64_t) != 0)
+        return InternalError("its memory %s is not aligned to 8", Quoted(memory.space));
+    }
+    return session;
   }
 
   LoadedPlan loaded_;

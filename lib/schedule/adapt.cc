@@ -70,14 +70,26 @@ Status Lower(Graph& graph, const Machine& machine) {
   return OkStatus();
 }
 
+std::vector<Region> Partition(const Graph& graph, std::span<Node* const> nodes, const Device& device,
+                              const TargetSettings& settings) {
+  if (device.partition) return device.partition(graph, nodes);
+  if (settings.fuse) return ConnectedRegions(graph, nodes);
+  std::vector<Region> alone;
+  for (Node* node : nodes) alone.push_back({{node}});
+  return alone;
+}
+
 Status CompileAll(Graph& graph, const Machine& machine, const Device& device, const TargetSettings& settings) {
   std::vector<Node*> nodes;
   std::ranges::copy_if(graph.order(), std::back_inserter(nodes), [&](const Node* node) {
     const RegisteredConverter* converter = machine.converter(*node);
     return node->device == device.name && (converter == nullptr || !converter->convert);
   });
-  for (const Region& region : device.partition(graph, nodes))
-    KILN_RETURN_IF_ERROR(device.compile_region(graph, region, settings));
+  for (const Region& region : Partition(graph, nodes, device, settings)) {
+    const std::string subject =
+        Formatted("compiling for the %s from %s on", device.name, Describe(*region.nodes.front()));
+    KILN_RETURN_IF_ERROR(WithContext(device.compile_region(graph, region, settings), subject));
+  }
   graph.EraseDeadNodes();
   return OkStatus();
 }

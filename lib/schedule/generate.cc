@@ -64,7 +64,9 @@ StepInfo DescribeStep(const Node& node, const Layer& layer) {
 
 StatusOr<Layer> ConvertNode(Node& node, const Machine& machine) {
   const RegisteredConverter* converter = machine.converter(node);
-  if (converter == nullptr || !converter->convert) return InternalError("it was not lowered to an op of its device");
+  if (converter == nullptr || !converter->convert)
+    return InternalError("the %s has no `convert` for it, and neither `lower` nor `compile_region` replaced it",
+                         node.device);
   KILN_ASSIGN_OR_RETURN(Layer layer, converter->convert(node));
   if ((layer.sharing == Sharing::kView || layer.sharing == Sharing::kContinue) &&
       (layer.inputs.empty() || VariableOf(layer.inputs[0]) == nullptr)) {

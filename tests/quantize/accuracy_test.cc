@@ -222,6 +222,24 @@ TEST_CASE("no calibration sample saturates, whichever are held out") {
   }
 }
 
+TEST_CASE("an outlier among the samples does not ruin the results for the others") {
+  TestGraph g;
+  const auto dense = [&](Value* x, int64_t outputs) {
+    return g.Add(Dense{}, {x, g.RandomConst({outputs, x->shape()[1]}), g.RandomConst({outputs})},
+                 Formatted("dense%d", outputs));
+  };
+  g.Out(g.Add(Softmax{1}, {dense(g.Relu(dense(g.In({1, 8}), 16)), 4)}));
+  const Bytes exact = Must(Compile(g.graph.Clone())).bytes;
+  for (int trial = 0; trial < 40; ++trial) {
+    SampleList samples = RandomSamples(g.graph, 3 + trial % 4);
+    for (float& value : samples[0][0].mutable_values<float>()) value *= 300;
+    const Bytes file = Compiled(g.graph, {}, samples).artifact.bytes;
+    const std::vector<float> actual = ToVector(RunFile(file, samples[1])[0]),
+                             expected = ToVector(RunFile(exact, samples[1])[0]);
+    for (size_t i = 0; i < actual.size(); ++i) CHECK(actual[i] == Approx(expected[i]).margin(0.25));
+  }
+}
+
 TEST_CASE("a poor result is repaired unasked, and the file keeps its measured loss") {
   const std::string target = GENERATE("cpu", "k210");
   const Graph graph = FragileGraph();
@@ -236,7 +254,8 @@ TEST_CASE("a poor result is repaired unasked, and the file keeps its measured lo
   CHECK_THAT(compiled.notes, Contains("in float takes the loss from"));
   const auto json = nlohmann::json::parse(ToJson(Must(Program::Load(compiled.artifact.bytes)).info()))["quantization"];
   CHECK(json["outputs"][0]["loss"].get<double>() == Approx(compiled.report.outputs[0].loss));
-  CHECK(json["samples"] == 4);
+  CHECK(json["samples"] == 16);
+  CHECK(json["held_out_loss"].get<double>() < 0.1);
   CHECK(json["calibration_samples"] == 20);
 }
 

@@ -106,6 +106,7 @@ TEST_CASE("a device compiles each region whole, and runs on its own target's exe
   REQUIRE(StepsOf(artifact.info) == "npu:negations cpu:unary npu:negations");
   CHECK(artifact.info.steps[0].kernel == "odd");
   CHECK(artifact.info.steps[2].kernel == "even");
+  CHECK(Must(Compile(TwoChains(8), {.target = "loom", .no_fusion = true})).info.steps.size() == 6);
   const std::vector<Tensor> inputs = RandomInputs(TwoChains(8));
   ExpectClose(RunFile(artifact.bytes, inputs), Must(Evaluate(TwoChains(8), inputs)), 1e-5);
 }

@@ -210,7 +210,7 @@ TEST_CASE("eval compares with a reference, which takes the pictures as the compi
   const Json report = Json::parse(Text(dir / "report.json"))["quantization"];
   const Json measured = Ask({"eval", net, "--data", Demo("calibration"), "--reference", Demo("model.onnx")});
   CHECK(measured["cosine"] < 1);
-  CHECK(report["held_out"] == true);
+  CHECK(report["held_out_loss"].get<double>() < 0.1);
   CHECK(Ask({"info", net})["quantization"]["outputs"] == report["outputs"]);
 
   Succeeds(

@@ -5,7 +5,8 @@
 //       {"cache", option_values::ByteCount("SIZE"), &NpuOptions::cache, "The size of the NPU's cache"}};
 //
 // The command line, its help, config files, their schema, stage files and the C ABI all follow from that. A target
-// lists InfoOf(kOptions), and gets its struct from ReadOptions(kOptions, settings.options).
+// lists InfoOf(kOptions), and gets its struct from ReadOptions(kOptions, settings.options). All targets share one set
+// of keys, so a vendor's should start with its name.
 #pragma once
 
 #include <functional>
@@ -102,7 +103,7 @@ std::vector<OptionInfo> InfoOf(const std::vector<Option<Owner>>& options) {
   return list;
 }
 
-/// Values with other keys are passed over.
+/// Values with other keys are passed over. It cannot fail on a TargetSettings' options, which have been checked.
 template <class Owner>
 StatusOr<Owner> ReadOptions(const std::vector<Option<Owner>>& options, const OptionValues& given, Owner owner = {}) {
   for (const Option<Owner>& option : options) {

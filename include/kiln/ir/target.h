@@ -35,9 +35,11 @@ struct Device {
   bool has_float64 = false;
 
   /// Optional. Replaces a region with nodes whose converters have `convert`, usually of the device's own ops. It gets
-  /// the device's nodes that nothing else would convert, once all others have been lowered.
+  /// the device's nodes that nothing else would convert, once all others have been lowered. Rewriter::Rebuild gives a
+  /// new node the device, and what is left without a reader is erased.
   std::function<Status(Graph&, const Region&, const TargetSettings&)> compile_region;
-  std::function<std::vector<Region>(const Graph&, std::span<Node* const>)> partition = ConnectedRegions;
+  /// Optional. By default the regions are ConnectedRegions, or with `--no-fusion` single nodes.
+  std::function<std::vector<Region>(const Graph&, std::span<Node* const>)> partition;
   /// Optional. These passes run just before its regions are found.
   std::function<void(const TargetSettings&, PassManager&)> add_region_passes;
 };

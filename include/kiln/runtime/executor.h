@@ -16,7 +16,7 @@ namespace kiln {
 class DeviceSession {
  public:
   virtual ~DeviceSession() = default;
-  /// Where a memory space lies, if this provides it. The address is a multiple of 8, and the host can reach it.
+  /// Where a memory space lies: at a multiple of 8 that the host can reach. With null, the session allocates it.
   virtual uint8_t* Memory(std::string_view /*space*/) { return nullptr; }
 };
 
@@ -28,7 +28,7 @@ struct StepBuffers {
   /// Null, or threads that the step may use, with further scratch memory for all but one of them.
   ThreadPool* pool;
   std::span<uint8_t* const> more_scratch;
-  /// What the step's device gave for this session. It may be null.
+  /// What the step's device gave for this session, to be cast back to its own type. It may be null.
   DeviceSession* session;
 };
 
@@ -55,7 +55,8 @@ struct Executor {
   std::function<StatusOr<StepFunction>(const Step&, const LoadOptions&)> prepare;
   /// The target that the device belongs to. Without one, it serves any device of its name that has no executor.
   std::string_view target;
-  /// The constants last as long as the device does.
+  /// Called whenever a file is loaded, even to be described, so leave the hardware to CreateSession where it may be
+  /// absent. The constants last as long as the device does.
   std::function<StatusOr<std::unique_ptr<OpenDevice>>(ByteView constants, const LoadOptions&)> open;
 };
 

@@ -78,7 +78,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
     }
     static Ints Dot(Quads inputs, Quads weights, Ints sum) {
       if constexpr (kVnni) {
-        asm("vpdpbusd %2, %1, %0" : "+v"(sum.v) : "v"(inputs.even), "v"(weights.even));  // As in vector_avx512.h.
+        asm("vpdpbusd %2, %1, %0" : "+v"(sum.v) : "v"(inputs.even), "v"(weights.even));  // As in avx512.h.
         return sum;
       }
       return sum + Ints{_mm256_madd_epi16(inputs.even, weights.even)} +

@@ -49,7 +49,7 @@ struct Zmm {
     Ints operator*(Ints b) const { return {_mm512_mullo_epi32(v, b.v)}; }
     Zmm ToFloats() const { return {_mm512_cvtepi32_ps(v)}; }
 
-    // As in vector_avx2.h. With VNNI, `even` holds all the bytes as they are.
+    // As in avx2.h. With VNNI, `even` holds all the bytes as they are.
     struct Quads {
       __m512i even, odd;
     };

@@ -35,16 +35,21 @@ std::optional<std::string> FirstReaderOfUnwrittenBytes(const Kmodel& model) {
   return std::ranges::any_of(model.outputs, is_unwritten) ? std::optional<std::string>("the caller") : std::nullopt;
 }
 
-void FillWithNoise(std::span<uint8_t> bytes, std::mt19937_64& random) {
-  for (size_t i = 0; i < bytes.size(); i += 8) {
+// Knuth's MMIX generator. KPU RAM is filled several times for each file, so speed counts for more than quality.
+using Noise = std::linear_congruential_engine<uint64_t, 6364136223846793005, 1442695040888963407, 0>;
+
+void FillWithNoise(std::span<uint8_t> bytes, Noise& random) {
+  size_t i = 0;
+  for (; i + sizeof(uint64_t) <= bytes.size(); i += sizeof(uint64_t)) {
     const uint64_t word = random();
-    std::memcpy(&bytes[i], &word, std::min<size_t>(8, bytes.size() - i));
+    std::memcpy(&bytes[i], &word, sizeof(word));
   }
+  for (; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(random() >> 56);
 }
 
 // On a fixed input, with either zeros or noise in every byte that a board leaves undefined.
 std::vector<Tensor> TrialRun(const Kmodel& model, std::span<const TensorInfo> inputs, bool noisy) {
-  std::mt19937_64 random;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
+  Noise random;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
   std::vector<Tensor> samples;
   std::vector<ByteView> views;
   for (const TensorInfo& input : inputs) {

@@ -29,7 +29,8 @@ void SettleInputs(const TargetSettings& settings, PassManager& passes) {
 
 std::string Advice(const TargetSettings& settings) {
   const std::string way_to_v4 = Profile::Of(settings).value_or(Profile{}).way_to_v4;
-  return way_to_v4.empty() ? "" : way_to_v4 + ", or end the model before them with --output";
+  return way_to_v4.empty() ? ""
+                           : "end the model before them with --output or, if v4 is all that they lack, " + way_to_v4;
 }
 
 KILN_REGISTER(Target{
