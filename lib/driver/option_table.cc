@@ -59,7 +59,7 @@ ValueType<Whole> Named(const ValueType<T>& one, Reach reach, Names names) {
     Texts texts;
     for (const std::string& name : names(whole)) {
       for (const std::string& value : one.show(reach(whole, name)))
-        texts.push_back((name.empty() ? "" : name + "=") + value);
+        texts.push_back(name.empty() ? value : Formatted("%s=%s", name, value));
     }
     return texts;
   };

@@ -67,7 +67,7 @@ bool BoundKernel::Narrow(Kernel& share, Region& region, void** operands, Part pa
   };
   const auto output =
       std::ranges::find(slots_, Operand::Role::kOutput, [](const Slot& slot) { return slot.operand.role; });
-  const int64_t granule = Most<int64_t>(kCacheLine / item_bytes(output->operand), 1);
+  const auto granule = Most<int64_t>(kCacheLine / item_bytes(output->operand), 1);
   const Interval items = part.Of(**count, granule);
   for (size_t i = 0; operands != nullptr && i < slots_.size(); ++i)
     operands[i] = static_cast<uint8_t*>(operands[i]) + items.begin * item_bytes(slots_[i].operand);

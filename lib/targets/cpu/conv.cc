@@ -59,7 +59,9 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
       PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
                      residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
                     params));
-  Layer layer = LayerOf(kernels::Kernel::ForConv(params).value(), {node.input(), std::move(constants)});
+  const std::optional<kernels::Kernel> kernel = kernels::Kernel::ForConv(params);
+  if (!kernel) return InternalError("no kernel has this packing and requantisation");
+  Layer layer = LayerOf(*kernel, {node.input(), std::move(constants)});
   if (residual != nullptr) layer.inputs.emplace_back(residual);
   conv.slot.AddTo(layer, node);
   return layer;

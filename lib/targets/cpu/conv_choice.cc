@@ -55,7 +55,7 @@ void AvoidWinograd(Schedule& schedule) {
     params.packing = Packing::kPanels;
     params.winograd_tiles = 0;
     params.has_plain_filters = false;
-    SetKernels(layer, {kernels::Kernel::ForConv(params).value()});
+    if (const auto direct = kernels::Kernel::ForConv(params)) SetKernels(layer, {*direct});
   }
 }
 

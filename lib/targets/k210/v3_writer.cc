@@ -145,7 +145,7 @@ class V3Writer {
 
   Status SpellStep() {
     if (CommandOf(step()) == nullptr) return InternalError("its parts could not be placed end to end");
-    return std::visit([this](const auto& work) { return Spell(work); }, CommandOf(step())->work);
+    return std::visit([this](const auto& work) { return this->Spell(work); }, CommandOf(step())->work);
   }
 
   v3::VectorArgs Elements() const { return {At(in()), At(out()), Word(in().bytes / SizeOf(from()))}; }
