@@ -5,10 +5,11 @@ string(REGEX REPLACE "arm64|ARM64" "aarch64" KILN_ARCHITECTURE "${KILN_ARCHITECT
 # kiln_add_kernel_source(<file> <option>...)
 #
 # The kernels unroll what they need to. At -O3 the rest unrolls too, which only makes them larger and slower to build.
-# No exception passes through them, and no vector crosses an interface.
+# No vector crosses an interface. -fno-exceptions saves unwind tables, but is only for the slow paths: with it,
+# GCC 12 makes the inner loops of convolutions longer.
 function(kiln_add_kernel_source file)
   target_sources(kiln_kernels PRIVATE ${file})
-  set(options $<$<CONFIG:Release>:-ftree-vectorize> -fno-exceptions -fno-asynchronous-unwind-tables -Wno-psabi ${ARGN})
+  set(options $<$<CONFIG:Release>:-ftree-vectorize> -fno-asynchronous-unwind-tables -Wno-psabi ${ARGN})
   set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS "${options}")
 endfunction()
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/large_bytes.h"
 #include "driver/option_table.h"
 #include "driver/stages.h"
 #include "kiln/base/cancellation.h"
@@ -136,8 +137,10 @@ StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options, c
 
 StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& options, const CompileHooks& hooks) {
   return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
-    KILN_ASSIGN_OR_RETURN(const Bytes model, ReadFile(path));
-    return FromBytes(model, path, options, hooks);
+    KILN_ASSIGN_OR_RETURN(Bytes model, ReadFile(path));
+    StatusOr<Artifact> artifact = FromBytes(model, path, options, hooks);
+    Free(model);
+    return artifact;
   });
 }
 

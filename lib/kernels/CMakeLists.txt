@@ -1,7 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 
 kiln_add_layer(kernels SOURCES bound_kernel.cc FOR_SIZE fields.cc instruction_sets.cc kernel.cc)
-kiln_add_kernel_source(scalar.cc)
+kiln_add_kernel_source(scalar.cc -fno-exceptions)
 
 # The instruction sets, fastest first. Each has isa/NAME.h and, unless only generated source uses it, isa/NAME.cc.
 set(avx512 avx512f avx512bw avx512dq avx512vl fma)
@@ -11,7 +11,7 @@ kiln_add_instruction_set(avx2 ON x86_64 NEEDS avx2 fma)
 kiln_add_instruction_set(sse2)
 kiln_add_instruction_set(neon ON aarch64 NEEDS ASIMDDP OPTIONS -march=armv8.2-a+dotprod)
 if(KILN_ARCHITECTURE STREQUAL "x86_64") # Here only processors without AVX2 take this path.
-  kiln_add_instruction_set(portable OPTIONS $<$<CONFIG:Release>:-Os>)
+  kiln_add_instruction_set(portable OPTIONS $<$<CONFIG:Release>:-Os> -fno-exceptions)
 else()
   kiln_add_instruction_set(portable)
 endif()

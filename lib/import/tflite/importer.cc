@@ -287,8 +287,9 @@ bool Recognizes(ByteView bytes) { return bytes.size() >= 8 && schema::ModelBuffe
 
 StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) return TooLarge("the model is over the limit of 2 GiB");
-  Bytes aligned;  // Fields are read in place, and the caller's memory may start anywhere.
-  AppendBytes(aligned, bytes);
+  Bytes copy;  // Fields are read in place, and the caller's memory may start anywhere.
+  if (reinterpret_cast<uintptr_t>(bytes.data()) % alignof(std::max_align_t) != 0) AppendBytes(copy, bytes);
+  const ByteView aligned = copy.empty() ? bytes : copy;
   flatbuffers::Verifier verifier(aligned.data(), aligned.size());
   if (!schema::VerifyModelBuffer(verifier)) {
     return Invalid("this TFLite model is truncated or damaged; export or download it again");

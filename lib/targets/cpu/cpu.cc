@@ -3,14 +3,16 @@
 #include <algorithm>
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 
 namespace kiln::cpu {
 
 StatusOr<uint32_t> FindEnumerator(kernels::EnumSpelling spelling, std::string_view name) {
   std::string wanted = "k" + std::string(name);
   std::erase(wanted, '_');
-  for (uint32_t code = 0; code < spelling.size(); ++code) {
-    if (absl::EqualsIgnoreCase(std::string(kernels::NameAt(spelling.enumerators, code)), wanted)) return code;
+  for (uint32_t code = 0; const absl::string_view enumerator : absl::StrSplit(spelling.enumerators, ", ")) {
+    if (absl::EqualsIgnoreCase(enumerator, wanted)) return code;
+    ++code;
   }
   return InternalError("the kernels have no %s for %s", spelling.type, name);
 }
