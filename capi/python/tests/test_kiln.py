@@ -71,7 +71,7 @@ def test_samples_from_memory_give_the_same_file_as_from_disk(tmp_path):
     artifact.save(tmp_path / "a.kmodel")
     assert kiln.Program(tmp_path / "a.kmodel").info["target"] == artifact.info["target"] == "k210"
     loss = json.loads(artifact.report("json"))["quantization"]
-    assert loss["samples"] + loss["calibration_samples"] == len(PICTURES)
+    assert loss["calibration_samples"] == len(PICTURES)
 
 
 def test_a_stage_file_compiles_onward_and_compares(program):
