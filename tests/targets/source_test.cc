@@ -52,6 +52,7 @@ TEST_CASE("generated source has no warning with any form of the depthwise kernel
 
 TEST_CASE("every kernel is C++17 that has no warning as generated source holds it") {
   KernelText text;
+  text.Include("common/standalone.h");
   text.Include("isa/all.h");
   std::string uses;
   for (const kernels::Kernel& kernel : kernels::Kernel::All()) {
