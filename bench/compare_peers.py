@@ -1,8 +1,4 @@
-"""Times Kiln in turns with ONNX Runtime, LiteRT and OpenVINO, in one process, and prints Markdown tables.
-
-A speed-up is the median, over the turns, of the other's median time divided by Kiln's in the same turn, so that it
-holds even while the machine's speed drifts.
-"""
+"""Times Kiln in turns with ONNX Runtime, LiteRT and OpenVINO, in one process, and prints Markdown tables."""
 
 import argparse
 import json
@@ -11,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from runners import PEERS, Array, Kiln, Peer, Run
+from turns import print_header, print_row, take_turns
 
 FLOAT_TOLERANCE = 1e-3  # Of the largest magnitude.
 LEAST_STEPS = 3
@@ -49,16 +45,6 @@ class Model:
         return True
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*titles: str) -> None:
-    print()
-    print_row(*titles)
-    print("|---" + "|--:" * (len(titles) - 1) + "|")
-
-
 def multiply_add_limits(benchmarks: Path) -> tuple[float, float]:
     """GMAC/s of a loop of nothing but float multiply-adds, on one thread and on two."""
     command = [f"{benchmarks}", "--benchmark_filter=MultiplyAdd", "--benchmark_format=json", "--benchmark_min_time=0.2"]
@@ -71,25 +57,9 @@ class Comparison:
         self.library: Path = arguments.build / "lib/libkiln.so"
         self.kiln = Kiln(self.library)
         self.turns: int = arguments.turns
-        self.seconds: float = arguments.turn_seconds
+        self.take_turns = partial(take_turns, turns=arguments.turns, seconds=arguments.turn_seconds)
         self.limit, self.limit_of_two = multiply_add_limits(arguments.build / "bin/kiln_benchmarks")
         self.notes: list[str] = []
-
-    def median_ms(self, run: Callable[[], object]) -> float:
-        times = []
-        end = time.perf_counter() + self.seconds
-        while (start := time.perf_counter()) < end:
-            run()
-            times.append(time.perf_counter() - start)
-        return 1000 * statistics.median(times)
-
-    def take_turns(self, runs: Sequence[Callable[[], object]]) -> list[tuple[float, float]]:
-        """Each one's milliseconds, and how many times as long as the first it takes."""
-        turns = [[self.median_ms(run) for run in runs] for _ in range(self.turns)]
-        return [
-            (statistics.median(turn[i] for turn in turns), statistics.median(turn[i] / turn[0] for turn in turns))
-            for i in range(len(runs))
-        ]
 
     def load_peer(self, peer: Peer, model: Model, ours: list[Array]) -> Run | None:
         """A model's own runtime must load it and agree. Another is left out if it cannot load it."""

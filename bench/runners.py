@@ -46,8 +46,11 @@ class Kiln:
         self.call(function, *arguments, ctypes.byref(handle))
         return handle
 
-    def compile(self, model: Path, output: Path) -> None:
-        artifact = self.create(self.api.kiln_compile_file, bytes(model), None, None)
+    def compile(self, model: Path, output: Path, settings: dict[str, object] | None = None) -> None:
+        options = self.create(self.api.kiln_options_create)
+        self.call(self.api.kiln_options_set_json, options, json.dumps(settings or {}).encode(), None)
+        artifact = self.create(self.api.kiln_compile_file, bytes(model), options, None)
+        self.api.kiln_options_destroy(options)
         self.call(self.api.kiln_artifact_save, artifact, bytes(output))
         self.api.kiln_artifact_destroy(artifact)
 

@@ -87,14 +87,10 @@ void kiln_dataset_destroy(kiln_dataset* dataset) { delete dataset; }
 
 kiln_error* kiln_compare(const kiln_program* a, const kiln_program* b, const char* const* paths, size_t path_count,
                          char** out_json) {
-  const auto first_sample = [&](const kiln_program* program) -> StatusOr<std::vector<Tensor>> {
-    KILN_ASSIGN_OR_RETURN(const Dataset dataset, Open(program, paths, path_count));
-    return dataset.Get(0);
-  };
   return Create(out_json, [&]() -> StatusOr<std::string> {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_a, first_sample(a));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_b, first_sample(b));
-    KILN_ASSIGN_OR_RETURN(const auto comparison, kiln::ComparePrograms(a->program, inputs_a, b->program, inputs_b));
+    KILN_ASSIGN_OR_RETURN(const Dataset samples_a, Open(a, paths, path_count));
+    KILN_ASSIGN_OR_RETURN(const Dataset samples_b, Open(b, paths, path_count));
+    KILN_ASSIGN_OR_RETURN(const auto comparison, kiln::ComparePrograms(a->program, samples_a, b->program, samples_b));
     return kiln::ToJson(comparison);
   });
 }

@@ -76,6 +76,10 @@ size_t kiln_program_get_step_count(const kiln_program* program) {
   return program != nullptr ? program->program.info().steps.size() : 0;
 }
 
+size_t kiln_program_get_state_size(const kiln_program* program) {
+  return program != nullptr ? program->program.info().state_bytes() : 0;
+}
+
 kiln_error* kiln_program_get_input(const kiln_program* program, size_t index, kiln_tensor_info* info) {
   return GetTensor(program, &NetInfo::inputs, index, info);
 }

@@ -92,6 +92,30 @@ kiln_error* kiln_session_profile(kiln_session* session, const kiln_input* inputs
 
 void kiln_session_destroy(kiln_session* session) { delete session; }
 
+kiln_error* kiln_session_reset_state(kiln_session* session) {
+  return Call([&]() -> Status {
+    KILN_RETURN_IF_ERROR(NotNull(session, "session"));
+    session->session.ResetState();
+    return kiln::OkStatus();
+  });
+}
+
+kiln_error* kiln_session_save_state(const kiln_session* session, void* data, size_t size) {
+  return Call([&]() -> Status {
+    KILN_RETURN_IF_ERROR(NotNull(session, "session"));
+    if (size > 0) KILN_RETURN_IF_ERROR(NotNull(data, "data"));
+    return session->session.SaveState({static_cast<uint8_t*>(data), size});
+  });
+}
+
+kiln_error* kiln_session_restore_state(kiln_session* session, const void* data, size_t size) {
+  return Call([&]() -> Status {
+    KILN_RETURN_IF_ERROR(NotNull(session, "session"));
+    if (size > 0) KILN_RETURN_IF_ERROR(NotNull(data, "data"));
+    return session->session.RestoreState({static_cast<const uint8_t*>(data), size});
+  });
+}
+
 kiln_error* kiln_thread_pool_create(size_t threads, kiln_thread_pool** out_pool) {
   return Create(out_pool, [&]() -> StatusOr<std::shared_ptr<kiln::ThreadPool>> {
     KILN_ASSIGN_OR_RETURN(const int count, ThreadCount(threads));

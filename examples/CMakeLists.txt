@@ -20,4 +20,5 @@ target_link_libraries(kiln_example_plugin_host PRIVATE Threads::Threads ${CMAKE_
 if(TARGET kiln::cli)
   add_subdirectory(custom_target)
   add_subdirectory(source)
+  add_subdirectory(wake_word)
 endif()

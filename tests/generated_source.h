@@ -26,31 +26,38 @@ class GeneratedSource {
     BuildSource({flag, "-shared", "-fPIC", dir_ / "net.cpp", size, "-o", dir_ / "net.so"});
     library_.reset(dlopen((dir_ / "net.so").c_str(), RTLD_NOW), dlclose);
     REQUIRE(library_);
+    arena_.assign(*static_cast<const size_t*>(dlsym(library_.get(), "arena_bytes")) + 2 * kGuard, 0xFF);
   }
 
-  /// In an arena of the stated size that starts out dirty, with a guard on either side.
-  std::vector<Tensor> Run(Tensors inputs) const {
-    constexpr size_t kGuard = 4096;
-    const size_t size = *static_cast<const size_t*>(dlsym(library_.get(), "arena_bytes"));
-    Bytes arena(size + 2 * kGuard, 0xFF);
+  /// Calls one of the generated functions, with the arena as its last argument.
+  template <class... Arguments>
+  int Call(const char* name, Arguments... arguments) {
+    const auto function = reinterpret_cast<int (*)(Arguments..., void*)>(dlsym(library_.get(), name));
+    REQUIRE(function != nullptr);
+    const int status = function(arguments..., &arena_[kGuard]);
+    REQUIRE(std::count(arena_.begin(), arena_.begin() + kGuard, 0xFF) == kGuard);
+    REQUIRE(std::count(arena_.end() - kGuard, arena_.end(), 0xFF) == kGuard);
+    return status;
+  }
+
+  std::vector<Tensor> Run(Tensors inputs, int expected_status = 0) {
     std::vector<const void*> from(artifact_.info.inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) from[i] = inputs[i].bytes().data();
     std::vector<Tensor> outputs;
     std::vector<void*> to;
     for (const TensorInfo& output : artifact_.info.outputs)
       to.push_back(outputs.emplace_back(output.type).mutable_bytes().data());
-    const auto run =
-        reinterpret_cast<int (*)(const void* const*, void* const*, void*)>(dlsym(library_.get(), "net_run"));
-    REQUIRE(run(from.data(), to.data(), &arena[kGuard]) == 0);
-    REQUIRE(std::count(arena.begin(), arena.begin() + kGuard, 0xFF) == kGuard);
-    REQUIRE(std::count(arena.end() - kGuard, arena.end(), 0xFF) == kGuard);
+    REQUIRE(Call("net_run", from.data(), to.data()) == expected_status);
     return outputs;
   }
 
  private:
+  static constexpr size_t kGuard = 4096;
+
   TempDir dir_;
   Artifact artifact_;
   std::shared_ptr<void> library_;
+  Bytes arena_;  // Of the stated size, with a guard on either side. It starts out dirty.
 };
 
 }  // namespace kiln::test

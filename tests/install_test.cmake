@@ -19,6 +19,12 @@ run("output 0:( -?[0-9]+\\.[0-9]+)+\n" ${WORK}/build/kiln_example_infer ${EXAMPL
 run("cpu: .*k210: " ${WORK}/prefix/bin/kiln targets)
 run("class 1," ${WORK}/build/source/kiln_example_source)
 
+set(wake_word ${EXAMPLES}/wake_word)
+run("state" ${WORK}/prefix/bin/kiln compile ${wake_word}/model.onnx --state history=next_history --state memory=next_memory
+    -o ${WORK}/wake_word.kiln)
+run("^heard it at 1.[89][0-9] s\n$" ${WORK}/build/wake_word/kiln_example_listen ${WORK}/wake_word.kiln INPUT_FILE ${wake_word}/clip.pcm)
+run("^heard it at 1.[89][0-9] s\n$" ${WORK}/build/wake_word/kiln_example_listen_source INPUT_FILE ${wake_word}/clip.pcm)
+
 file(GLOB_RECURSE library ${WORK}/prefix/libkiln.so.1)
 run("cancelled.*compiled.*cancelled.*compiled"
     ${WORK}/build/kiln_example_plugin_host ${library} ${EXAMPLES}/demo/model.onnx ${EXAMPLES}/demo/calibration)

@@ -59,14 +59,21 @@ StatusOr<Program> Open(Arguments arguments, const std::string& file, const NetIn
   return OpenProgram(arguments);
 }
 
-StatusOr<std::vector<Tensor>> ReadSample(const Arguments& arguments, const std::string& file, const Program& program) {
-  KILN_ASSIGN_OR_RETURN(const Dataset dataset,
-                        WithContext(Dataset::Open(arguments.inputs, program.info().inputs), "for " + Printable(file)));
-  if (file == arguments.file && dataset.is_folder()) {
-    NoteSkipped(dataset.skipped());
+// Reads the first sample too, so that one which does not fit is blamed on the right file.
+StatusOr<Dataset> OpenSamples(const Arguments& arguments, const std::string& file, const Program& program) {
+  const StatusOr<Dataset> dataset = Dataset::Open(arguments.inputs, program.info().inputs);
+  KILN_RETURN_IF_ERROR(
+      WithContext(dataset.ok() ? dataset->Get(0).status() : dataset.status(), "for " + Printable(file)));
+  return dataset;
+}
+
+void NoteSample(const Dataset& dataset, bool has_state) {
+  NoteSkipped(dataset.skipped());
+  if (has_state && dataset.size() > 1) {
+    absl::FPrintF(stderr, "note: comparing the last of %d calls in a row\n", dataset.size());
+  } else if (dataset.is_folder()) {
     absl::FPrintF(stderr, "note: comparing on %s, the first of %d\n", Printable(dataset.FileOf(0, 0)), dataset.size());
   }
-  return WithContext(dataset.Get(0), "for " + Printable(file));
 }
 
 }  // namespace
@@ -80,10 +87,11 @@ Status CompareCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(Program b, Open(arguments, follower, &a.info()));
   if (!is_in_order) std::swap(a, b);
 
-  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_of_a, ReadSample(arguments, arguments.file, a));
-  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs_of_b, ReadSample(arguments, arguments.reference, b));
+  KILN_ASSIGN_OR_RETURN(const Dataset samples_of_a, OpenSamples(arguments, arguments.file, a));
+  KILN_ASSIGN_OR_RETURN(const Dataset samples_of_b, OpenSamples(arguments, arguments.reference, b));
+  NoteSample(samples_of_a, !a.info().state.empty() || !b.info().state.empty());
   KILN_ASSIGN_OR_RETURN(const Comparison comparison,
-                        ComparePrograms(a, inputs_of_a, b, inputs_of_b, arguments.threshold_db));
+                        ComparePrograms(a, samples_of_a, b, samples_of_b, arguments.threshold_db));
   if (arguments.json) {
     absl::PrintF("%s\n", ToJson(comparison));
   } else {

@@ -190,6 +190,10 @@ void PrintNetInfo(const NetInfo& info) {
   for (const TensorInfo& output : info.outputs) {
     rows.push_back({output.kept ? "kept" : "output", Printable(output.name), DescribeTensor(output)});
   }
+  for (const StateInfo& state : info.state) rows.push_back({"state", Printable(state.name), ToString(state.type)});
+  if (info.passes_state)
+    rows.push_back(
+        {"", "the caller's job", "the file takes the state after its inputs, and gives it after its outputs"});
   AddPipeline(pipeline, rows);
   for (const MemoryUse& memory : info.memory) {
     const std::string bound =

@@ -46,7 +46,9 @@ StatusOr<Program> OpenReferenceProgram(const Arguments& arguments, const NetInfo
                                   .deviation = given.deviation,
                                   .normalize = given.normalize,
                                   .input_normalizations = given.input_normalizations,
-                                  .bgr = given.bgr}};
+                                  .bgr = given.bgr,
+                                  .constants = given.constants,
+                                  .states = given.states}};
   AdoptPreprocessing(subject, reference.options);
   return OpenProgram(reference);
 }

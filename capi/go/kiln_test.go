@@ -184,3 +184,23 @@ func TestSlicesMayLieBesidePointers(t *testing.T) {
 		t.Errorf("the input is %v", inputs[0])
 	}
 }
+
+func TestStateIsSavedRestoredAndReset(t *testing.T) {
+	options := map[string]any{"state": []string{"history=next_history", "memory=next_memory"}}
+	artifact := must(kiln.CompileFile(background, "../../examples/wake_word/model.onnx", kiln.Config{Options: options}))
+	session := must(must(artifact.Load()).NewSession(1))
+	next := func(before error) float32 {
+		frame, score := make([]float32, 320), make([]float32, 1)
+		if before != nil || session.Run([]any{frame}, []any{score}) != nil {
+			t.Fatal("a call failed", before)
+		}
+		return score[0]
+	}
+	first := next(nil)
+	saved := must(session.SaveState())
+	second := next(nil)
+	if second == first || next(session.RestoreState(saved)) != second || next(session.ResetState()) != first {
+		t.Error("the scores do not follow the state")
+	}
+	expect(t, session.RestoreState(saved[1:]), kiln.ErrUsage, "960 bytes")
+}

@@ -18,6 +18,7 @@ type Program struct {
 	handle          *handle[*C.kiln_program]
 	inputs, outputs []TensorInfo
 	steps           int
+	stateSize       C.size_t
 }
 
 // LoadFile loads a file.
@@ -38,7 +39,7 @@ func newProgram(program *C.kiln_program, err error) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Program{steps: int(C.kiln_program_get_step_count(program))}
+	p := &Program{steps: int(C.kiln_program_get_step_count(program)), stateSize: C.kiln_program_get_state_size(program)}
 	info := C.kiln_tensor_info{struct_size: C.sizeof_kiln_tensor_info}
 	for i := C.size_t(0); err == nil && i < C.kiln_program_get_input_count(program); i++ {
 		err = check(C.kiln_program_get_input(program, i, &info))
@@ -69,7 +70,8 @@ func (p *Program) Describe() (json.RawMessage, error) {
 	return p.handle.text(func(p *C.kiln_program, out **C.char) *C.kiln_error { return C.kiln_program_describe(p, out) })
 }
 
-// Session is the working memory for runs of a program. Its runs take turns, so make one for each goroutine.
+// Session is the working memory for runs of a program, and its state. Its runs take turns, so make one for each
+// goroutine.
 type Session struct {
 	handle  *handle[*C.kiln_session]
 	program *Program
@@ -112,6 +114,26 @@ func (s *Session) Profile(inputs, outputs []any) ([]time.Duration, error) {
 		times[i] = time.Duration(float64(step) * float64(time.Second))
 	}
 	return times, nil
+}
+
+// ResetState goes back to the state that a new session has.
+func (s *Session) ResetState() error {
+	return s.handle.exclusive(func(session *C.kiln_session) error { return check(C.kiln_session_reset_state(session)) })
+}
+
+// SaveState gives what can be restored in any session of the same file.
+func (s *Session) SaveState() ([]byte, error) {
+	saved := make([]byte, s.program.stateSize)
+	return saved, s.handle.exclusive(func(session *C.kiln_session) error {
+		return check(C.kiln_session_save_state(session, first(saved), C.size_t(len(saved))))
+	})
+}
+
+// RestoreState goes on from what SaveState gave.
+func (s *Session) RestoreState(saved []byte) error {
+	return s.handle.exclusive(func(session *C.kiln_session) error {
+		return check(C.kiln_session_restore_state(session, first(saved), C.size_t(len(saved))))
+	})
 }
 
 func (s *Session) run(inputs, outputs []any, seconds []C.double) error {

@@ -131,7 +131,7 @@ KILN_API void kiln_program_destroy(kiln_program* program);
 
 /* ---- Running */
 
-/* The working memory for runs of one program. One thread at a time may use it, so make one for each. */
+/* The working memory for runs of one program, and its state. One thread at a time may use it, so make one for each. */
 typedef struct kiln_session kiln_session;
 
 KILN_API kiln_error* kiln_session_create(const kiln_program* program, kiln_session** out_session);
@@ -144,6 +144,17 @@ KILN_API kiln_error* kiln_session_profile(kiln_session* session, const kiln_inpu
                                           const kiln_output* outputs, size_t output_count, double* step_seconds,
                                           size_t step_count);
 KILN_API void kiln_session_destroy(kiln_session* session);
+
+/* ---- State: what a streaming network remembers from one run to the next. A run that fails leaves it as it was.
+ * Since version 2. */
+
+/* The bytes of a saved state: the tensors that the NetInfo lists under "state", end to end. 0 for NULL, or for none. */
+KILN_API size_t kiln_program_get_state_size(const kiln_program* program);
+/* Goes back to the state that a new session has. */
+KILN_API kiln_error* kiln_session_reset_state(kiln_session* session);
+/* `size` must be the program's state size. What is saved can be restored in any session of the same file. */
+KILN_API kiln_error* kiln_session_save_state(const kiln_session* session, void* data, size_t size);
+KILN_API kiln_error* kiln_session_restore_state(kiln_session* session, const void* data, size_t size);
 
 /* ---- Threads within one run */
 
@@ -283,7 +294,8 @@ KILN_API void kiln_dataset_destroy(kiln_dataset* dataset);
 /* ---- Comparing */
 
 /* Runs two forms of one network on the same files, and tells layer by layer where they part, as `kiln compare --json`
- * does. `paths` is as for kiln_dataset_open, and its first sample is used. */
+ * does. `paths` is as for kiln_dataset_open, and its first sample is used. With state, all are run in a row, and the
+ * last call is compared. */
 KILN_API kiln_error* kiln_compare(const kiln_program* a, const kiln_program* b, const char* const* paths,
                                   size_t path_count, char** out_json);
 

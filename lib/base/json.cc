@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include <absl/strings/escaping.h>
+
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -80,6 +82,12 @@ int64_t ToInteger(const Json& json, int64_t least, int64_t most) {
   if (whole && *whole >= least && *whole <= most) return *whole;
   throw std::invalid_argument(whole ? Formatted("%d is not from %d to %d", *whole, least, most)
                                     : "an integer of up to 64 bits is expected, not " + Dump(json));
+}
+
+std::string FromBase64(const Json& json) {
+  std::string bytes;
+  if (!absl::Base64Unescape(json.get_ref<const std::string&>(), &bytes)) throw std::invalid_argument("bad base64");
+  return bytes;
 }
 
 Status JsonError(const std::exception& error) {

@@ -51,6 +51,9 @@ std::string Dump(const Json& json, int indent = -1);
 /// Throws unless the value is a whole number from `least` to `most`.
 int64_t ToInteger(const Json& json, int64_t least = INT64_MIN, int64_t most = INT64_MAX);
 
+/// Throws unless the value is a string in base64.
+std::string FromBase64(const Json& json);
+
 /// The library's own message for a fault, as an error of the input.
 Status JsonError(const std::exception& error);
 

@@ -1,8 +1,10 @@
 #include "kiln/base/net_info.h"
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 
 #include "base/json.h"
@@ -25,6 +27,33 @@ std::optional<Fit> ParseFit(std::string_view text) {
     return Fit{Fit::Kind::kLetterbox, amount};
   }
   return std::nullopt;
+}
+
+StateInfo StateInfo::Of(std::string name, const Tensor& initial_value) {
+  StateInfo state{std::move(name), initial_value.type()};
+  ByteView bytes = initial_value.bytes();
+  const size_t element = std::min<size_t>(SizeOf(initial_value.dtype()), bytes.size());
+  if (std::ranges::equal(bytes.subspan(element), bytes.first(bytes.size() - element))) bytes = bytes.first(element);
+  if (std::ranges::count(bytes, 0) < std::ssize(bytes)) AppendBytes(state.initial, bytes);
+  return state;
+}
+
+void StateInfo::Reset(std::span<uint8_t> memory) const {
+  for (size_t i = 0; i < memory.size(); ++i) memory[i] = initial.empty() ? 0 : initial[i % initial.size()];
+}
+
+int64_t NetInfo::state_bytes() const {
+  int64_t bytes = 0;
+  for (const StateInfo& tensor : state) bytes += tensor.type.byte_size();
+  return bytes;
+}
+
+NetInfo WithoutPassedState(NetInfo info) {
+  for (size_t i = 0; info.passes_state && i < info.state.size(); ++i) {
+    info.inputs.pop_back();
+    info.outputs.pop_back();
+  }
+  return info;
 }
 
 // The JSON library finds these by argument-dependent lookup, so they stand in the types' own namespace.
@@ -90,6 +119,18 @@ void from_json(const Json& json, TensorInfo& tensor) {
   }
   tensor.kept = json.value("kept", false);
   if (tensor.layout != Layout::kNone && tensor.type.rank() != 4) throw std::invalid_argument("a layout needs rank 4");
+}
+
+static void to_json(Json& json, const StateInfo& state) {
+  json = {{"name", state.name}};
+  to_json(json, state.type);
+  if (!state.initial.empty()) json["initial"] = absl::Base64Escape(std::string(AsText(state.initial)));
+}
+
+static void from_json(const Json& json, StateInfo& state) {
+  json.at("name").get_to(state.name);
+  json.get_to(state.type);
+  AppendBytes(state.initial, AsBytes(FromBase64(json.value("initial", Json("")))));
 }
 
 static void to_json(Json& json, const MemoryUse& memory) {
@@ -184,6 +225,8 @@ void to_json(Json& json, const NetInfo& info) {
           {"memory", info.memory},
           {"tags", info.tags},
           {"steps", info.steps}};
+  if (!info.state.empty()) json["state"] = info.state;
+  if (info.passes_state) json["passes_state"] = true;
   for (const auto& [key, text] : info.sections) json[key] = ParseJson(text).value_or(Json());
   if (info.accelerator_input) json["accelerator_input"] = *info.accelerator_input;
   if (!info.firmware.empty()) json["firmware"] = info.firmware;
@@ -211,6 +254,8 @@ StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
                        for (const auto& [key, value] : json.items()) {
                          if (value.is_object() && key != "quantization") info.sections[key] = Dump(value);
                        }
+                       GetIfPresent(json, "state", info.state);
+                       GetIfPresent(json, "passes_state", info.passes_state);
                        GetIfPresent(json, "tags", info.tags);
                        GetIfPresent(json, "firmware", info.firmware);
                        GetIfPresent(json, "notes", info.notes);

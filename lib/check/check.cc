@@ -15,22 +15,27 @@ namespace {
 constexpr double kFloatBound = 1e-4;      // For the largest difference.
 constexpr double kQuantizedBound = 0.04;  // For the root mean square.
 
-// One random graph, with an input and the reference's outputs for it.
+using Calls = std::vector<std::vector<Tensor>>;
+
+// One random graph, with the inputs of some calls in a row and the reference's outputs for them.
 class Trial {
  public:
   explicit Trial(uint64_t seed) : seed_(seed), graph_(RandomGraph(seed)) {
     check::Random random(seed);
     for (std::vector<Tensor>& sample : samples_) {
       for (const TensorInfo& input : InputInfo(graph_)) sample.push_back(random.Uniform(input.type.shape));
+      // Branches turn on this value's sign, which rounding must not change.
+      sample[0].mutable_values<float>()[0] = random.OneIn(2) ? 0.75F : -0.75F;
     }
+    if (!graph_.states().empty() || AllNodes(graph_).size() > graph_.order().size()) calls_ = samples_.size();
   }
 
   Status RunReference() {
     const auto observe = [&](const Node& node, Tensors results) {
-      if (!NeedsDevice(node)) return;
+      if (!NeedsDevice(node) || results[0].dtype() != DType::kFloat32) return;
       for (const float value : results[0].values<float>()) largest_ = std::max<double>(largest_, std::abs(value));
     };
-    KILN_ASSIGN_OR_RETURN(expected_, Evaluate(graph_, samples_[0], observe));
+    KILN_ASSIGN_OR_RETURN(expected_, EvaluateCalls(graph_, observe));
     return OkStatus();
   }
 
@@ -65,8 +70,8 @@ class Trial {
   }
 
   // A target may take its input in another layout, or quantised.
-  StatusOr<std::vector<Tensor>> InputsFor(std::span<const TensorInfo> infos) const {
-    std::vector<Tensor> inputs = samples_[0];
+  StatusOr<std::vector<Tensor>> InputsFor(std::span<const TensorInfo> infos, size_t call) const {
+    std::vector<Tensor> inputs = samples_[call];
     if (infos.size() != inputs.size()) return InternalError("there are %d inputs", infos.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (infos[i].type.element_count() != inputs[i].size())
@@ -77,14 +82,29 @@ class Trial {
     return inputs;
   }
 
-  Status CheckOutputs(Tensors outputs, bool quantized) const {
-    if (outputs.size() != expected_.size()) return InternalError("there are %d outputs", outputs.size());
+  StatusOr<Calls> EvaluateCalls(const Graph& graph, const NodeObserver& observer = nullptr) const {
+    Calls calls;
+    std::vector<Tensor> state;
+    while (calls.size() < calls_) {
+      KILN_ASSIGN_OR_RETURN(std::vector<Tensor> inputs, InputsFor(InputInfo(graph), calls.size()));
+      for (size_t i = 0; i < graph.states().size(); ++i)
+        inputs.push_back(state.empty() ? graph.states()[i].initial : state[i]);
+      KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, Evaluate(graph, inputs, observer));
+      const auto first_state = results.begin() + std::ssize(graph.outputs());
+      calls.emplace_back(results.begin(), first_state);
+      state.assign(first_state, results.end());
+    }
+    return calls;
+  }
+
+  Status CheckOutputs(Tensors outputs, Tensors expected, bool quantized) const {
+    if (outputs.size() != expected.size()) return InternalError("there are %d outputs", outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor actual = AsFloats(outputs[i]);
-      if (actual.size() != expected_[i].size()) return InternalError("output %d is %s", i, ToString(actual.shape()));
+      if (actual.size() != expected[i].size()) return InternalError("output %d is %s", i, ToString(actual.shape()));
       double worst = 0, squares = 0;
       for (int64_t j = 0; j < actual.size(); ++j) {
-        const double difference = std::abs(actual.values<float>()[j] - expected_[i].values<float>()[j]);
+        const double difference = std::abs(actual.values<float>()[j] - expected[i].values<float>()[j]);
         worst = std::isnan(difference) ? difference : std::max(worst, difference);
         squares += difference * difference;
       }
@@ -97,20 +117,30 @@ class Trial {
     return OkStatus();
   }
 
+  Status CheckCalls(const Calls& calls, bool quantized) const {
+    for (size_t i = 0; i < calls.size(); ++i)
+      KILN_RETURN_IF_ERROR(WithContext(CheckOutputs(calls[i], expected_[i], quantized), Formatted("call %d", i)));
+    return OkStatus();
+  }
+
   Status CheckGraph(const Graph& graph, bool quantized) const {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, InputsFor(InputInfo(graph)));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, Evaluate(graph, inputs));
-    return CheckOutputs(outputs, quantized);
+    KILN_ASSIGN_OR_RETURN(const Calls calls, EvaluateCalls(graph));
+    return CheckCalls(calls, quantized);
   }
 
   Status CheckFile(ByteView file, bool quantized) const {
     KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(file));
     KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, InputsFor(program.info().inputs));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, session.Run(inputs));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> again, session.Run(inputs));
-    if (again != outputs) return InternalError("a second run in one session gave other outputs");
-    return CheckOutputs(outputs, quantized);
+    Calls first, again;
+    for (Calls* calls : {&first, &again}) {
+      while (calls->size() < calls_) {
+        KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, InputsFor(program.info().inputs, calls->size()));
+        KILN_ASSIGN_OR_RETURN(calls->emplace_back(), session.Run(inputs));
+      }
+      session.ResetState();
+    }
+    if (again != first) return InternalError("the same calls gave other outputs the second time in one session");
+    return CheckCalls(first, quantized);
   }
 
   // A cut may happen to remove exactly an optional part, but then a cut one byte sooner does not.
@@ -134,8 +164,9 @@ class Trial {
 
   uint64_t seed_;
   Graph graph_;
-  std::array<std::vector<Tensor>, 4> samples_;  // The first is the input, and all are for calibration.
-  std::vector<Tensor> expected_;
+  std::array<std::vector<Tensor>, 4> samples_;  // All are for calibration.
+  size_t calls_ = 1;                            // How many of them are run.
+  Calls expected_;
   double largest_ = 1;  // That of the inputs.
 };
 

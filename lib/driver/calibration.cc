@@ -22,7 +22,7 @@ class SessionPool {
       : program_(std::move(program)), inputs_(info.inputs), outputs_(info.outputs) {}
 
   // The types are the compiler's, since a file may not record them. Such a file may also take its inputs end to end.
-  StatusOr<std::vector<Tensor>> Run(Tensors given) {
+  StatusOr<std::vector<Tensor>> Run(Tensors given, bool continues) {
     std::vector<Bytes> inputs(program_.info().inputs.size());
     for (size_t i = 0; i < given.size(); ++i) {
       const TensorType& type = inputs_[i].type;
@@ -36,6 +36,7 @@ class SessionPool {
     for (const TensorInfo& output : outputs_) buffers.push_back(outputs.emplace_back(output.type).mutable_bytes());
 
     KILN_ASSIGN_OR_RETURN(Session session, Take());
+    if (!continues) session.ResetState();
     KILN_RETURN_IF_ERROR(session.Run(std::vector<ByteView>(inputs.begin(), inputs.end()), buffers));
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(session));
@@ -57,13 +58,24 @@ class SessionPool {
   std::vector<Session> idle_;
 };
 
+GraphRunner EvaluatorOf(Graph graph) {
+  return [shared = std::make_shared<Graph>(std::move(graph)), state = std::make_shared<std::vector<Tensor>>()](
+             Tensors given, bool continues) -> StatusOr<std::vector<Tensor>> {
+    std::vector<Tensor> tensors(given.begin(), given.end());
+    for (size_t i = 0; i < shared->states().size(); ++i)
+      tensors.push_back(continues ? (*state)[i] : shared->states()[i].initial);
+    KILN_ASSIGN_OR_RETURN(tensors, Evaluate(shared->Clone(), tensors));
+    if (!shared->states().empty()) state->assign(tensors.begin() + std::ssize(shared->outputs()), tensors.end());
+    tensors.resize(shared->outputs().size());
+    return tensors;
+  };
+}
+
 // The default target is a hundred times faster than the reference evaluator, but only the evaluator knows every op.
 StatusOr<GraphRunner> MakeRunner(Graph graph) {
   const StatusOr<Artifact> artifact = Compile(graph.Clone());
   if (absl::IsUnimplemented(artifact.status())) {
-    return [shared = std::make_shared<Graph>(std::move(graph))](Tensors inputs) {
-      return Evaluate(shared->Clone(), inputs);
-    };
+    return EvaluatorOf(std::move(graph));
   }
   KILN_RETURN_IF_ERROR(artifact.status());
   return RunnerFor(*artifact);
@@ -101,7 +113,7 @@ StatusOr<Detector> DetectorFor(const Graph& graph, const CompileOptions& options
   return [=](Tensors outputs) -> StatusOr<std::vector<DetectedBox>> {
     std::vector<Tensor> given(outputs.begin(), outputs.end());
     while (given.size() < inputs.size()) given.push_back(inputs[given.size()].default_value.value_or(Tensor()));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> decoded, decode(given));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> decoded, decode(given, false));
     std::vector<DetectedBox> boxes;
     for (int64_t i = 0; i < decoded[1].values<int32_t>()[0]; ++i) {
       const float* row = &decoded[0].values<float>()[i * decoded[0].shape()[1]];
@@ -119,8 +131,9 @@ StatusOr<Program> ProgramOf(const Artifact& artifact) {
 StatusOr<GraphRunner> RunnerFor(const Artifact& artifact) {
   KILN_ASSIGN_OR_RETURN(Program program, ProgramOf(artifact));
   KILN_RETURN_IF_ERROR(program.CreateSession().status());
-  return [pool = std::make_shared<SessionPool>(std::move(program), artifact.info)](Tensors inputs) {
-    return pool->Run(inputs);
+  if (program.info().state.size() != artifact.info.state.size()) return Unsupported("the file does not tell its state");
+  return [pool = std::make_shared<SessionPool>(std::move(program), artifact.info)](Tensors inputs, bool continues) {
+    return pool->Run(inputs, continues);
   };
 }
 
@@ -142,13 +155,14 @@ StatusOr<SampleSource> CalibrationData::OpenSource() {
 
 Status CalibrationData::Load(const Graph& graph, size_t threads) {
   KILN_ASSIGN_OR_RETURN(SampleSource source, OpenSource());
+  source.is_sequence = !graph.states().empty();
   KILN_ASSIGN_OR_RETURN(Samples samples, Samples::Load(std::move(source), threads));
   KILN_ASSIGN_OR_RETURN(survey_, SurveySamples(samples, inputs_));
   const auto needs_scale = [](const Node* node) {
     return node->op().info().has_weights && !node->result()->type().quantization;
   };
   if (options_.quantization.check) {
-    if (std::ranges::any_of(graph.order(), needs_scale)) KILN_RETURN_IF_ERROR(survey_.usable);
+    if (std::ranges::any_of(AllNodes(graph), needs_scale)) KILN_RETURN_IF_ERROR(survey_.usable);
     KILN_ASSIGN_OR_RETURN(held_out_, HoldOutSamples(samples, inputs_));
   }
   samples_ = std::move(samples);

@@ -39,20 +39,33 @@ class ChainSession final : public Session::Backend {
       : sessions_(std::move(sessions)),
         front_inputs_(programs.front.info().inputs.size()),
         pixels_(programs.front),
-        heads_(programs.network) {}
+        heads_(programs.network),
+        state_(programs.network.info().state_bytes()),
+        network_(programs.network.info()) {}
+
+  std::vector<std::span<uint8_t>> State() override {
+    std::vector<std::span<uint8_t>> tensors;
+    for (uint8_t* next = state_.data(); const StateInfo& tensor : network_.state)
+      next += tensors.emplace_back(next, tensor.type.byte_size()).size();
+    return tensors;
+  }
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
     KILN_RETURN_IF_ERROR(sessions_.front.Run(inputs.first(front_inputs_), pixels_.writable));
+    KILN_RETURN_IF_ERROR(sessions_.network.RestoreState(state_));
     KILN_RETURN_IF_ERROR(sessions_.network.Run(pixels_.readable, heads_.writable));
     heads_.readable.resize(heads_.writable.size());
     std::ranges::copy(inputs.subspan(front_inputs_), std::back_inserter(heads_.readable));
-    return sessions_.back.Run(heads_.readable, outputs);
+    KILN_RETURN_IF_ERROR(sessions_.back.Run(heads_.readable, outputs));
+    return sessions_.network.SaveState(state_);
   }
 
  private:
   Chained<Session> sessions_;
   size_t front_inputs_;
   Outputs pixels_, heads_;
+  Bytes state_;
+  const NetInfo& network_;
 };
 
 class Chain final : public Program::Backend {

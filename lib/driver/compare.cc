@@ -161,7 +161,9 @@ struct Run {
   bool has_integers = false;
 };
 
-StatusOr<Run> Trace(const Program& program, std::span<const Tensor> inputs) {
+// `calls` calls in a row, of which the last is kept.
+using CallInputs = std::function<StatusOr<std::vector<Tensor>>(size_t call)>;
+StatusOr<Run> Trace(const Program& program, size_t calls, const CallInputs& inputs_of) {
   Run run;
   const auto result = [&](const std::string& name, const std::string& op, const Tensor& tensor) {
     const bool is_raw = tensor.dtype() == DType::kUInt8 && !tensor.type().quantization;
@@ -171,7 +173,11 @@ StatusOr<Run> Trace(const Program& program, std::span<const Tensor> inputs) {
     if (tensor.size() > 0) run.steps.push_back(result(name, op, tensor));
   };
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, session.Run(inputs, keep));
+  std::vector<Tensor> outputs;
+  for (size_t call = 0; call < calls; ++call) {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, inputs_of(call));
+    KILN_ASSIGN_OR_RETURN(outputs, session.Run(inputs, call + 1 == calls ? keep : nullptr));
+  }
   const NetInfo& info = program.info();
   for (size_t i = 0; i < outputs.size(); ++i)
     run.outputs.push_back({info.outputs[i].name, "output", AsFloats(outputs[i]), false});
@@ -301,6 +307,14 @@ bool IsLater(const NetInfo& a, const NetInfo& b) {
   return rank(a) > rank(b);
 }
 
+StatusOr<Comparison> CompareCalls(const Program& a, const CallInputs& inputs_of_a, const Program& b,
+                                  const CallInputs& inputs_of_b, size_t calls, std::optional<double> threshold_db) {
+  KILN_ASSIGN_OR_RETURN(Run earlier, Trace(a, calls, inputs_of_a));
+  KILN_ASSIGN_OR_RETURN(Run later, Trace(b, calls, inputs_of_b));
+  if (IsLater(a.info(), b.info())) std::swap(earlier, later);
+  return Comparer(earlier, later, threshold_db).Finish();
+}
+
 }  // namespace
 
 static void to_json(Json& json, const Comparison::Pair& pair) {
@@ -312,12 +326,18 @@ static void to_json(Json& json, const Comparison::Pair& pair) {
 
 StatusOr<Comparison> ComparePrograms(const Program& a, std::span<const Tensor> inputs_of_a, const Program& b,
                                      std::span<const Tensor> inputs_of_b, std::optional<double> threshold_db) {
-  return Guarded([&]() -> StatusOr<Comparison> {
-    KILN_ASSIGN_OR_RETURN(Run earlier, Trace(a, inputs_of_a));
-    KILN_ASSIGN_OR_RETURN(Run later, Trace(b, inputs_of_b));
-    if (IsLater(a.info(), b.info())) std::swap(earlier, later);
-    return Comparer(earlier, later, threshold_db).Finish();
-  });
+  const auto always = [](std::span<const Tensor> inputs) {
+    return [inputs](size_t) { return std::vector(inputs.begin(), inputs.end()); };
+  };
+  return Guarded([&] { return CompareCalls(a, always(inputs_of_a), b, always(inputs_of_b), 1, threshold_db); });
+}
+
+StatusOr<Comparison> ComparePrograms(const Program& a, const Dataset& samples_of_a, const Program& b,
+                                     const Dataset& samples_of_b, std::optional<double> threshold_db) {
+  const auto reading = [](const Dataset& samples) { return [&samples](size_t call) { return samples.Get(call); }; };
+  const bool has_state = !a.info().state.empty() || !b.info().state.empty();
+  const size_t calls = has_state ? std::min(samples_of_a.size(), samples_of_b.size()) : 1;
+  return Guarded([&] { return CompareCalls(a, reading(samples_of_a), b, reading(samples_of_b), calls, threshold_db); });
 }
 
 std::string ToJson(const Comparison& comparison) {

@@ -111,14 +111,15 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
   if (Program::Recognizes(model))
     return named(Invalid("this is already a compiled network; give the ONNX or TFLite model"));
 
-  StatusOr<Graph> graph =
-      ImportModel(model, {.input_shapes = options.input_shapes,
-                          .outputs = options.outputs,
-                          .directory = directory,
-                          .known_input = hooks.known_input,
-                          .on_note = [&](const std::string& message) { Note(hooks, message); },
-                          .kept = options.keep,
-                          .on_data_file = [&](const std::string& file) { sources.push_back(file); }});
+  StatusOr<Graph> graph = ImportModel(model, {.input_shapes = options.input_shapes,
+                                              .outputs = options.outputs,
+                                              .directory = directory,
+                                              .known_input = hooks.known_input,
+                                              .on_note = [&](const std::string& message) { Note(hooks, message); },
+                                              .kept = options.keep,
+                                              .on_data_file = [&](const std::string& file) { sources.push_back(file); },
+                                              .constants = options.constants,
+                                              .states = options.states});
   return named(graph.ok() ? FromGraph(*std::move(graph), destination, options, hooks) : graph.status());
 }
 

@@ -21,7 +21,7 @@ struct Dataflow {
   struct Block {
     Buffer buffer;
     int64_t first_step, last_step;
-    /// "input", "output", "temporary" or "scratch".
+    /// "input", "output", "state", "temporary" or "scratch".
     std::string_view kind;
   };
 

@@ -12,7 +12,7 @@ namespace {
 
 void DescribeWidths(const Graph& graph, NetInfo& info) {
   const auto bits = [](const Value* value) { return static_cast<int>(8 * SizeOf(value->type().dtype)); };
-  for (const Node* node : graph.order()) {
+  for (const Node* node : AllNodes(graph)) {
     if (!node->op().info().has_weights) continue;
     info.bits = std::min(info.bits, bits(node->input(1)));
     info.activation_bits = std::min(info.activation_bits, bits(node->result()));
@@ -92,7 +92,8 @@ StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {
                .outputs = OutputInfo(graph),
                .memory = LiveBytes(graph),
                .notes = {"no buffer is placed yet, so memory is the most that the graph's tensors hold at once"},
-               .quantization = checkpoint.quantization};
+               .quantization = checkpoint.quantization,
+               .state = DescribeState(graph)};
   for (const Node* node : graph.order()) {
     if (NeedsDevice(*node)) info.steps.push_back(DescribeStep(*node));
   }

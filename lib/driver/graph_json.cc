@@ -15,16 +15,20 @@
 namespace kiln {
 namespace {
 
-std::string FromBase64(const Json& json) {
-  std::string bytes;
-  if (!absl::Base64Unescape(json.get_ref<const std::string&>(), &bytes)) throw std::invalid_argument("bad base64");
-  return bytes;
-}
-
 // ---- Writing
 
 class GraphWriter {
  public:
+  // The graph's order has the inputs and the outputs each in their own, so the list of nodes tells those too.
+  Json Write(const Graph& graph) {
+    Json nodes = Json::array();
+    for (const Node* node : graph.order()) {
+      CancellationPoint();
+      nodes.push_back(Write(*node));
+    }
+    return nodes;
+  }
+
   Json Write(const Node& node) {
     Json json = {{"id", node.id()}, {"op", node.op().name()}};
     if (!node.name.empty()) json["name"] = TextToJson(node.name);
@@ -46,6 +50,7 @@ class GraphWriter {
   }
 
   Json TakeData() { return std::move(data_); }
+  Json TakeBodies() { return std::move(bodies_); }
 
   Json operator()(int64_t number) const { return number; }
   Json operator()(const std::string& text) const { return TextToJson(text); }
@@ -68,6 +73,14 @@ class GraphWriter {
     return list;
   }
 
+  // A body follows those inside it.
+  Json operator()(const Subgraph& body) {
+    if (!body) return {};
+    Json nodes = Write(*body);
+    bodies_.push_back(std::move(nodes));
+    return bodies_.size() - 1;
+  }
+
   // Equal bytes are stored once.
   Json operator()(const Tensor& tensor) {
     const auto [entry, is_new] = indices_.try_emplace(AsText(tensor.bytes()), data_.size());
@@ -78,7 +91,7 @@ class GraphWriter {
   }
 
  private:
-  Json data_ = Json::array();
+  Json data_ = Json::array(), bodies_ = Json::array();
   std::unordered_map<std::string_view, size_t> indices_;  // The graph owns the bytes.
 };
 
@@ -94,16 +107,28 @@ const Json& ListIfPresent(const Json& json, const char* key) {
   return json.contains(key) ? List(json.at(key)) : kEmpty;
 }
 
+// What the graphs of one file share.
+struct SharedParts {
+  const Json& data;
+  std::map<std::pair<int64_t, DType>, Tensor> decoded;  // So that nodes which share data do not multiply it.
+  std::vector<Subgraph> bodies;  // Each serves one node, or a small file could describe a vast graph.
+};
+
 class GraphReader {
  public:
-  explicit GraphReader(const Json& file)
-      : nodes_(List(file.at("nodes"))), data_(List(file.at("data"))), by_id_(nodes_.size()) {}
+  GraphReader(const Json& nodes, SharedParts& shared) : nodes_(List(nodes)), shared_(shared), by_id_(nodes_.size()) {}
 
-  StatusOr<Graph> Run() {
+  StatusOr<Graph> Run(const Json& states) {
     for (const Json& node : nodes_) {
       CancellationPoint();
       const int64_t id = ToInteger(node.at("id"));
       KILN_RETURN_IF_ERROR(WithContext(ReadingJson([&] { return AddNode(id, node); }), Formatted("node %d", id)));
+    }
+    for (const Json& state : states) {
+      Tensor initial;
+      Read(state.at("initial"), initial);
+      KILN_RETURN_IF_ERROR(graph_.MakeState(*by_id_.at(ToInteger(state.at("input"))),
+                                            *by_id_.at(ToInteger(state.at("output"))), std::move(initial)));
     }
     graph_.Renumber(by_id_);
     KILN_RETURN_IF_ERROR(Verify(graph_));
@@ -196,23 +221,29 @@ class GraphReader {
     for (const Json& value : List(json)) Read(value, values.emplace_back());
   }
 
+  void Read(const Json& json, Subgraph& body) {
+    if (json.is_null()) return;
+    body = std::exchange(shared_.bodies.at(ToInteger(json)), Subgraph());
+    if (!body) throw std::invalid_argument("its body belongs to another node");
+  }
+
   void Read(const Json& json, Tensor& tensor) {
     const TensorType type = json;
     const std::pair key(ToInteger(json.at("data")), type.dtype);
-    auto decoded = decoded_.find(key);
-    if (decoded == decoded_.end()) {
-      const StatusOr<Tensor> checked = Tensor::FromBytes(type, AsBytes(FromBase64(data_.at(key.first))));
+    auto decoded = shared_.decoded.find(key);
+    if (decoded == shared_.decoded.end()) {
+      const StatusOr<Tensor> checked = Tensor::FromBytes(type, AsBytes(FromBase64(shared_.data.at(key.first))));
       if (!checked.ok()) throw std::invalid_argument(Message(checked.status()));
-      decoded = decoded_.emplace(key, *checked).first;
+      decoded = shared_.decoded.emplace(key, *checked).first;
     }
     if (decoded->second.size() != type.element_count()) throw std::invalid_argument("its data has another size");
     tensor = decoded->second.ViewAs(type);
   }
 
-  const Json &nodes_, &data_;
+  const Json& nodes_;
+  SharedParts& shared_;
   Graph graph_;
   std::vector<Node*> by_id_;
-  std::map<std::pair<int64_t, DType>, Tensor> decoded_;  // So that nodes which share data do not multiply it.
 };
 
 }  // namespace
@@ -225,18 +256,23 @@ std::string TextFromJson(const Json& json) {
   return json.is_object() ? FromBase64(json.at("base64")) : json.get<std::string>();
 }
 
-// The graph's order has the inputs and the outputs each in their own, so the list of nodes tells those too.
 void AddGraph(const Graph& graph, Json& file) {
   GraphWriter writer;
-  Json nodes = Json::array();
-  for (const Node* node : graph.order()) {
-    CancellationPoint();
-    nodes.push_back(writer.Write(*node));
-  }
-  file["nodes"] = std::move(nodes);
+  file["nodes"] = writer.Write(graph);
+  for (const auto& [input, output, initial] : graph.states())
+    file["state"].push_back({{"input", input->id()}, {"output", output->id()}, {"initial", writer(initial)}});
+  if (Json bodies = writer.TakeBodies(); !bodies.empty()) file["bodies"] = std::move(bodies);
   file["data"] = writer.TakeData();
 }
 
-StatusOr<Graph> ReadGraph(const Json& file) { return GraphReader(file).Run(); }
+StatusOr<Graph> ReadGraph(const Json& file) {
+  SharedParts shared{List(file.at("data"))};
+  for (const Json& nodes : ListIfPresent(file, "bodies")) {
+    KILN_ASSIGN_OR_RETURN(Graph body, WithContext(GraphReader(nodes, shared).Run(Json::array()),
+                                                  Formatted("body %d", shared.bodies.size())));
+    shared.bodies.emplace_back(std::move(body));
+  }
+  return GraphReader(file.at("nodes"), shared).Run(ListIfPresent(file, "state"));
+}
 
 }  // namespace kiln

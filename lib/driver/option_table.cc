@@ -93,6 +93,13 @@ ValueType<Options> OfPictures(const ValueType<T>& one, T Options::* general, T I
       });
 }
 
+template <class Number>
+Texts ShowNumbers(const std::vector<Number>& numbers) {
+  Texts parts(numbers.size());
+  std::ranges::transform(numbers, parts.begin(), Digits<Number>);
+  return parts.empty() ? parts : Texts{Join(parts, ",")};
+}
+
 ValueType<std::vector<float>> Numbers(std::string name) {
   const auto parse = [](const std::string& text, std::vector<float>& numbers) {
     numbers.clear();
@@ -100,12 +107,30 @@ ValueType<std::vector<float>> Numbers(std::string name) {
       KILN_RETURN_IF_ERROR(option_values::Number("").parse(part, numbers.emplace_back()));
     return OkStatus();
   };
-  const auto show = [](const std::vector<float>& numbers) {
-    Texts parts(numbers.size());
-    std::ranges::transform(numbers, parts.begin(), Digits<float>);
-    return parts.empty() ? parts : Texts{Join(parts, ",")};
+  return {ValueForm::kNumbers, std::move(name), parse, ShowNumbers<float>};
+}
+
+ValueType<std::vector<double>> ConstantValue() {
+  const auto parse = [](const std::string& text, std::vector<double>& numbers) {
+    numbers.clear();
+    for (const absl::string_view part : absl::StrSplit(text, ',')) {
+      numbers.push_back(part == "true" ? 1 : 0);
+      KILN_RETURN_IF_ERROR(WellFormed(part == "true" || part == "false" || absl::SimpleAtod(part, &numbers.back())));
+    }
+    return OkStatus();
   };
-  return {ValueForm::kNumbers, std::move(name), parse, show};
+  return {ValueForm::kNumbers, "V[,V...]", parse, ShowNumbers<double>};
+}
+
+// `name` spells both sides of the equals sign.
+template <class T>
+ValueType<std::map<std::string, T>> AlwaysByName(const ValueType<T>& one, std::string name) {
+  ValueType<std::map<std::string, T>> type = ByName(one);
+  type.name = std::move(name);
+  type.parse = [named = type.parse](const std::string& text, std::map<std::string, T>& map) {
+    return SplitName(text).first.empty() ? WellFormed(false) : named(text, map);
+  };
+  return type;
 }
 
 ValueType<Shape> ShapeValue() {
@@ -211,6 +236,11 @@ std::vector<TableOption> OptionsOfTheModel() {
        kGenerated},
       {"input-shape", ByName(ShapeValue()), &Options::input_shapes,
        "Sets an input's shape, in the model's own layout; repeat it for several. Without it an open batch becomes 1",
+       kParsed},
+      {"constant", AlwaysByName(ConstantValue(), "NAME=V[,V...]"), &Options::constants,
+       "Makes an input a constant, such as a sample rate: one value for all its elements, or one for each", kParsed},
+      {"state", AlwaysByName(Text("OUT"), "IN=OUT"), &Options::states,
+       "Makes an input and an output state that a session keeps, which starts as zeros; repeat it for several",
        kParsed},
       {"output", Repeated(Text("NAME")), &Options::outputs,
        "Ends the model at this tensor, leaving out what follows; repeat it for several", kParsed},

@@ -97,7 +97,7 @@ StatusOr<size_t> HoldOutSamples(Samples& samples, std::span<const TensorInfo> in
   const bool has_maps = std::ranges::any_of(inputs, HasExtent);
   const size_t count = samples.size(), share = has_maps ? std::min(count / 5, 5 + count / 20) : count / 5;
   if (count > 1) return count < 4 ? 1 : std::clamp<size_t>(share, 2, 64);
-  if (!has_maps) return 0;
+  if (!has_maps || samples.is_sequence()) return 0;
   KILN_ASSIGN_OR_RETURN(const std::vector<std::vector<Tensor>> only, samples.Read(0, 1, 1));
   for (const int64_t axis : {0, 1}) {
     std::vector<Tensor> variation = only[0];

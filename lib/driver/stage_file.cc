@@ -14,7 +14,7 @@ namespace kiln {
 namespace {
 
 constexpr const char* kVersionKey = "kiln_stage_file";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;  // Version 1 lacks only state and bodies.
 
 // Of the values alone, so that a tool may indent the file again, sort its keys or write 1.0 as 1.
 uint32_t Checksum(const Json& json, uint32_t crc = 0) {
@@ -39,7 +39,7 @@ Bytes LayOut(const Json& file) {
   const auto put = [&](std::string_view part) { AppendBytes(text, AsBytes(part)); };
   for (const auto& [key, value] : file.items()) {
     put(Formatted("%s\"%s\": ", text.empty() ? "{" : ",\n", key));
-    if (key != "nodes" && key != "data") {
+    if (key != "nodes" && key != "bodies" && key != "data") {
       put(Dump(value));
       continue;
     }
@@ -151,7 +151,7 @@ StatusOr<Checkpoint> ReadStageFile(ByteView bytes, const std::string& folder) {
     return Unsupported("this stage file has format version %s, from a newer Kiln; this one reads up to %d",
                        Dump(version), kVersion);
   }
-  if (version != kVersion) return damaged(Invalid("it has no valid version"));
+  if (version != 1 && version != kVersion) return damaged(Invalid("it has no valid version"));
   if (file->contains("checksum") && file->at("checksum") != Checksum(*file)) {
     return Invalid(
         R"(this stage file is damaged or was edited. Write it again, or to keep an edit, delete its "checksum")");

@@ -10,7 +10,15 @@ namespace {
 
 class Evaluation final : public Session::Backend {
  public:
-  explicit Evaluation(Graph graph) : graph_(std::move(graph)) {}
+  explicit Evaluation(Graph graph) : graph_(std::move(graph)) {
+    for (const Graph::State& state : graph_.states()) state_.emplace_back(state.initial.type());
+  }
+
+  std::vector<std::span<uint8_t>> State() override {
+    std::vector<std::span<uint8_t>> memory;
+    for (Tensor& tensor : state_) memory.push_back(tensor.mutable_bytes());
+    return memory;
+  }
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
     return Observe(inputs, outputs, nullptr);
@@ -36,17 +44,23 @@ class Evaluation final : public Session::Backend {
 
  private:
   Status Observe(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
-                 const NodeObserver& observer) const {
+                 const NodeObserver& observer) {
     std::vector<Tensor> tensors(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       KILN_ASSIGN_OR_RETURN(tensors[i], Tensor::FromBytes(graph_.inputs()[i]->result()->type(), inputs[i]));
     }
+    for (const Tensor& state : state_) {  // A copy, since a result may share an input's values.
+      KILN_ASSIGN_OR_RETURN(tensors.emplace_back(), Tensor::FromBytes(state.type(), state.bytes()));
+    }
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, Evaluate(graph_, tensors, observer));
     for (size_t i = 0; i < outputs.size(); ++i) std::ranges::copy(results[i].bytes(), outputs[i].begin());
+    for (size_t i = 0; i < state_.size(); ++i)
+      std::ranges::copy(results[outputs.size() + i].bytes(), state_[i].mutable_bytes().begin());
     return OkStatus();
   }
 
   Graph graph_;
+  std::vector<Tensor> state_;
 };
 
 struct LoadedStage final : Program::Backend {

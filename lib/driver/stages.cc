@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "ir/blame.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
+#include "kiln/ir/ops/control.h"
 #include "kiln/ir/print.h"
 #include "kiln/passes/passes.h"
 #include "pipeline/pipeline.h"
@@ -17,14 +19,20 @@ namespace kiln {
 namespace {
 
 bool HasQuantizedLayers(const Graph& graph) {
-  return std::ranges::any_of(graph.order(), [](const Node* node) {
+  return std::ranges::any_of(AllNodes(graph), [](const Node* node) {
     return node->op().info().has_weights && node->result()->type().quantization;
   });
 }
 
+const Node* FindControlFlow(const Graph& graph) {
+  const auto found =
+      std::ranges::find_if(graph.order(), [](const Node* node) { return node->is<If>() || node->is<Loop>(); });
+  return found != graph.order().end() ? *found : nullptr;
+}
+
 Status CheckLayerNames(const Graph& graph, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    if (std::ranges::none_of(graph.order(),
+    if (std::ranges::none_of(AllNodes(graph),
                              [&](const Node* node) { return NeedsDevice(*node) && node->name == name; })) {
       return Invalid("--float-layer: there is no layer %s. `kiln info` on the model lists them as steps", Quoted(name));
     }
@@ -99,8 +107,22 @@ class Compilation {
     }
   }
 
+  Status RemoveControlFlow() {
+    if (FindControlFlow(graph_) == nullptr) return OkStatus();
+    KILN_RETURN_IF_ERROR(
+        stages_.NewPasses().Add(HoistProducts()).Add(FlattenControlFlow()).Add(kiln::Optimize()).Run(graph_));
+    const Node* left = FindControlFlow(graph_);
+    if (left == nullptr) return OkStatus();
+    return AtNode(
+        Unsupported("target %s has no branches or loops, and this one depends on the inputs; fix the input that "
+                    "decides it with --constant",
+                    machine_.target().name),
+        *left);
+  }
+
   Status Optimize() {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
+    if (!machine_.Knows(If::kInfo.name) || !machine_.Knows(Loop::kInfo.name)) KILN_RETURN_IF_ERROR(RemoveControlFlow());
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
     const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
     const bool needs_its_scheme = scheme && !scheme->runs_any_encoding;
@@ -167,6 +189,7 @@ class Compilation {
     KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_, settings_));
     plan.info.format = job_.format.name;
     KILN_RETURN_IF_ERROR(CompleteNetInfo(graph_, machine_, job_.options, state_.sample_inputs, plan.info));
+    if (!machine_.target().keeps_state) PassState(plan);
     if (unmeasured_) {  // The file holds its own loss, so it is written once to be measured.
       KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(plan));
       KILN_RETURN_IF_ERROR(Measure(is_surrounded_ ? nullptr : RunnerFor(draft).value_or(nullptr)));
@@ -182,7 +205,7 @@ class Compilation {
     if (job_.format.write_companions) {
       KILN_ASSIGN_OR_RETURN(companions, job_.format.write_companions(plan, settings_));
     }
-    NetInfo info = plan.info;
+    NetInfo info = WithoutPassedState(plan.info);
     return Artifact{.info = std::move(info),
                     .bytes = std::move(bytes),
                     .companions = std::move(companions),

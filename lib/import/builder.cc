@@ -19,89 +19,37 @@ Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
   return kept;
 }
 
-// The shape of the tensor that a run will give, where it agrees with what the model fixes.
-Shape WithOpenDimensionsFrom(const Shape& known, Shape declared) {
-  for (size_t axis = 0; known.size() == declared.size() && axis < known.size(); ++axis) {
-    if (declared[axis] < 0) declared[axis] = known[axis];
-  }
-  return declared;
-}
-
 }  // namespace
 
-StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, size_t index, bool only_input) const {
-  auto given = options_.input_shapes.find(input.name);
-  if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
-  if (given != options_.input_shapes.end()) {
-    if (input.shape && input.shape->size() != given->second.size()) {
-      return Invalid("it has rank %d, but --input-shape gives %s", input.shape->size(), ToString(given->second));
-    }
-    return given->second;
-  }
-
-  const std::string advice = Formatted("set it with --input-shape %s=D0xD1x...", Printable(input.name));
-  const std::optional<Tensor> known = options_.known_input ? options_.known_input(index) : std::nullopt;
-  if (!input.shape && known) return known->shape();
-  if (!input.shape) return Invalid("its shape is not stated; %s", advice);
-  Shape shape = known ? WithOpenDimensionsFrom(known->shape(), *input.shape) : *input.shape;
-  for (size_t axis = 1; axis < shape.size(); ++axis) {
-    if (shape[axis] >= 0) continue;
-    const bool named = axis < input.dimension_names.size() && !input.dimension_names[axis].empty();
-    return Invalid("dimension %d%s of its shape %s is open; %s", axis,
-                   named ? Formatted(" (%s)", Quoted(input.dimension_names[axis])) : "", ToString(shape), advice);
-  }
-  if (!shape.empty() && shape[0] < 0) {
-    shape[0] = 1;
-    if (options_.on_note) options_.on_note(Formatted("input %s has an open batch size; using 1", Quoted(input.name)));
-  }
-  return shape;
-}
-
-StatusOr<std::vector<Value*>> ModelBuilder::AddInputs(const std::vector<DeclaredInput>& inputs) {
-  std::vector<std::string> names;
-  for (const DeclaredInput& input : inputs) names.push_back(Quoted(input.name));
-  for (const auto& [name, shape] : options_.input_shapes) {
-    if (name.empty() ? inputs.size() == 1 : std::ranges::count(inputs, name, &DeclaredInput::name) > 0) continue;
-    return Invalid("--input-shape %s must name one of the model's inputs, as in NAME=%s; they are %s",
-                   name.empty() ? ToString(shape) : Quoted(name), ToString(shape), Join(names, ", "));
-  }
-
-  std::vector<Value*> values;
-  for (const DeclaredInput& input : inputs) {
-    const std::string subject = "input " + Quoted(input.name);
-    KILN_ASSIGN_OR_RETURN(const Shape shape,
-                          WithContext(ResolveShape(input, values.size(), inputs.size() == 1), subject));
-    KILN_ASSIGN_OR_RETURN(Value* value,
-                          WithContext(graph_.AddInput(input.name, {input.dtype, shape, input.quantization}), subject));
-    values.push_back(value);
-  }
-  return values;
-}
-
-Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept) {
-  return graph_.AddOutput(name, value, Layout::kNone, kept);
+void ModelBuilder::Note(const std::string& message) {
+  if (options_.on_note && notes_.insert(message).second) options_.on_note(message);
 }
 
 void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {
-  refused_.push_back(node);
-  refusals_.push_back(Formatted("node %s (%s): %s", Quoted(node), kind, reason.message()));
+  refusals_.push_back(
+      {node, Formatted("node %s (%s): %s", Quoted(node), kind, reason.message()), absl::IsInvalidArgument(reason)});
+}
+
+Status ModelBuilder::WithdrawRefusals(size_t count) {
+  if (refusals_.size() == count) return OkStatus();
+  const std::span<const Refusal> inner = std::span(refusals_).subspan(count);
+  std::vector<std::string> sentences;
+  for (const Refusal& refusal : inner) sentences.push_back(refusal.sentence);
+  const std::string text = Join(sentences, "; ");
+  Status error = std::ranges::all_of(inner, &Refusal::is_invalid) ? Invalid("%s", text) : Unsupported("%s", text);
+  refusals_.resize(count);
+  return error;
 }
 
 Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
   if (refusals_.empty()) return OkStatus();
   std::string advice = cut.empty() ? "Export the model without them." : "To end the model before them, add";
   for (const std::string& name : cut) advice += " --output " + Quoted(name);
-  Status error = Unsupported("%d of the model's nodes cannot be imported:\n  %s\n%s", refusals_.size(),
-                             Join(refusals_, "\n  "), advice);
-  for (size_t i = 0; i < refused_.size(); ++i) error = Blame(std::move(error), refused_[i], refusals_[i]);
+  std::string list;
+  for (const Refusal& refusal : refusals_) list += Formatted("  %s\n", refusal.sentence);
+  Status error = Unsupported("%d of the model's nodes cannot be imported:\n%s%s", refusals_.size(), list, advice);
+  for (const Refusal& refusal : refusals_) error = Blame(std::move(error), refusal.node, refusal.sentence);
   return error;
-}
-
-StatusOr<Graph> ModelBuilder::Finish() {
-  if (graph_.outputs().empty()) return Invalid("the model has no outputs");
-  KILN_RETURN_IF_ERROR(InferLayouts(graph_, maps_));
-  graph_.EraseDeadNodes();
-  return std::move(graph_);
 }
 
 Built ModelBuilder::Add(Op op, Operands operands) {
@@ -282,7 +230,8 @@ StatusOr<Tensor> ModelBuilder::Known(const Built& value, std::string_view role) 
       inputs.emplace_back(type);
       continue;
     }
-    const std::optional<Tensor> known = options_.known_input(inputs.size());
+    const size_t index = std::ranges::find(given_inputs_, input->id(), &Node::id) - given_inputs_.begin();
+    const std::optional<Tensor> known = index < given_inputs_.size() ? options_.known_input(index) : std::nullopt;
     if (!known || known->shape() != type.shape) return unknown();
     inputs.push_back(CastTo(*known, type.dtype).ViewAs(type));
   }

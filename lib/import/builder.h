@@ -16,6 +16,7 @@ namespace kiln {
 
 /// A value, or why there is none. Builder calls pass a failed operand on.
 using Built = StatusOr<Value*>;
+using Values = std::vector<Value*>;
 
 struct DeclaredInput {
   std::string name;
@@ -31,13 +32,33 @@ class ModelBuilder {
  public:
   explicit ModelBuilder(const ImportOptions& options) : options_(options) {}
 
-  StatusOr<std::vector<Value*>> AddInputs(const std::vector<DeclaredInput>& inputs);
+  /// The options may make some of them constants or state.
+  StatusOr<Values> AddInputs(const std::vector<DeclaredInput>& inputs);
   Status AddOutput(const std::string& name, Value* value, bool kept);
+
+  /// The tensors that the options name as the next values of state. The importer gives each to SetNamedState.
+  std::vector<std::string> StateOutputs() const;
+  Status SetNamedState(const std::string& output, Value* next);
+  /// State of the model's own. Each needs its next value before the end, and one that nothing depends on is dropped.
+  Built AddState(std::string name, Tensor initial);
+  Status SetNextState(Value* state, const Built& next);
+
+  /// A value that stands for an input of a body while that is built among the other nodes (import/control.h).
+  Built Placeholder(const TensorType& type);
+  /// Says that the axes of the two values mean the same.
+  void AlikeInLayout(const Value* a, const Value* b) { alike_.emplace_back(a, b); }
+  Graph& graph() { return graph_; }
+  /// Tells the user of a choice that was made for them.
+  void Note(const std::string& message);
 
   /// Names the nodes that are added from now on.
   void BeginNode(std::string name) { node_name_ = std::move(name); }
+  const std::string& node_name() const { return node_name_; }
   /// Records why a source node could not be imported. `kind` is its operator and version.
   void Refuse(const std::string& node, const std::string& kind, const Status& reason);
+  size_t refusal_count() const { return refusals_.size(); }
+  /// Takes back the refusals after the first `count`, and gives them as one error. It is Invalid only if they all are.
+  Status WithdrawRefusals(size_t count);
   /// An error that lists every refused node, if there are any. `cut` names the tensors at which the model could end to
   /// leave them all out, for the error to suggest; it is empty if there is no such place.
   Status CheckRefusals(const std::vector<std::string>& cut = {}) const;
@@ -87,15 +108,31 @@ class ModelBuilder {
 
  private:
   Built Fold(const Built& added);
-  StatusOr<Shape> ResolveShape(const DeclaredInput& input, size_t index, bool only_input) const;
+  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input) const;
+  Built AddInput(const DeclaredInput& input, bool only_input);
+
+  struct Refusal {
+    std::string node, sentence;
+    bool is_invalid;
+  };
+  struct PendingState {
+    Tensor initial;
+    Value* current;
+    Value* next = nullptr;
+  };
 
   const ImportOptions& options_;
   Graph graph_;
+  std::vector<const Node*> given_inputs_;  // Those that the caller sets.
+  std::vector<Node*> placeholders_;
+  std::vector<PendingState> states_;
   std::vector<KnownMap> maps_;
+  std::vector<ValuesAlike> alike_;
   std::string node_name_;
   double table_entries_ = 0;
   int64_t constant_bytes_ = 0, folded_bytes_ = 0;
-  std::vector<std::string> refused_, refusals_;  // Nodes, and a sentence for each.
+  std::vector<Refusal> refusals_;
+  std::set<std::string> notes_;
 };
 
 /// An axis that may count from the end, as an index below `rank`.

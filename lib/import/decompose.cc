@@ -55,6 +55,13 @@ Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t
   return builder.Add(slice, {value});
 }
 
+Built RowAt(ModelBuilder& builder, const Built& value, int64_t axis, const Built& index) {
+  Built row = builder.Add(Gather{axis}, {value, builder.ReshapeTo(index, {})});
+  if (!row.ok() || !(*value)->type().has_one_scale()) return row;
+  const TensorType& type = (*value)->type();
+  return builder.Quantized(row, type.dtype, type.quantization.value_or(Quantization()));
+}
+
 Status SetPythonRange(Slice& slice, const Shape& input, int64_t axis, int64_t start, int64_t end, int64_t step) {
   if (step == 0) return Invalid("a step is zero");
   const int64_t size = input[axis];
@@ -221,6 +228,23 @@ Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b) {
   }
   return builder.ReshapeTo(
       builder.Add(MatMul{}, {AsMatrices(builder, a, left, batch), AsMatrices(builder, b, right, batch)}), result);
+}
+
+Built FourierTransform(ModelBuilder& builder, const Built& signal, int64_t axis, int64_t length, int64_t bins) {
+  KILN_ASSIGN_OR_RETURN(Shape shape, ShapeOf(signal));
+  if (length < 1 || length > Fft::kMaxLength)
+    return Invalid("a transform's length must be from 1 to %d, not %d", Fft::kMaxLength, length);
+  Pad pad{Shape(shape.size()), Shape(shape.size())};
+  pad.after[axis] = std::max<int64_t>(length - shape[axis], 0);
+  const Built fitted = SliceAxis(builder, builder.Add(pad, {signal}), axis, 0, length);
+
+  Permutation order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end() - 1);
+  const Built rows = builder.ReshapeTo(builder.Transposed(fitted, order), {-1, length, shape.back()});
+  shape[axis] = bins;
+  shape.back() = 2;
+  return builder.Transposed(builder.ReshapeTo(builder.Add(Fft{bins}, {rows}), Permute(shape, order)), Inverse(order));
 }
 
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis) {

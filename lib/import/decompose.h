@@ -17,6 +17,10 @@ int64_t Modulo(int64_t value, int64_t period);
 /// `count` elements from `start` along one axis.
 Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count);
 
+/// The value without `axis`, at the position along it that one integer gives when the model runs. It keeps its
+/// encoding.
+Built RowAt(ModelBuilder& builder, const Built& value, int64_t axis, const Built& index);
+
 /// Narrows one axis of `slice` to Python's start:end:step, where indices may count from the end and are clamped.
 Status SetPythonRange(Slice& slice, const Shape& input, int64_t axis, int64_t start, int64_t end, int64_t step);
 
@@ -74,6 +78,10 @@ struct ResizeAxis {
   bool exclude_outside = false;
 };
 Built Resize(ModelBuilder& builder, const Built& value, const ResizeAxis& resize);
+
+/// The Fourier transform along `axis` of a value whose last axis is 1 for real numbers, or 2 for complex ones. The axis
+/// is first cut or padded with zeros to `length`. The result has `bins` there, and 2 on the last axis.
+Built FourierTransform(ModelBuilder& builder, const Built& signal, int64_t axis, int64_t length, int64_t bins);
 
 /// An int64 constant of `shape` whose elements are 0, step, 2 * step and so on.
 Built Iota(ModelBuilder& builder, const Shape& shape, int64_t step = 1);

@@ -35,11 +35,14 @@ std::optional<AxisRoles> ThroughReshape(const AxisRoles& roles, const Shape& fro
 
 class AxisTracer {
  public:
-  explicit AxisTracer(std::span<const KnownMap> maps) {
+  AxisTracer(std::span<const KnownMap> maps, std::span<const ValuesAlike> alike) {
+    std::unordered_map<const Value*, std::vector<const Value*>> partners;
+    for (const auto& [a, b] : alike) partners[a].push_back(b), partners[b].push_back(a);
     for (const auto& [value, layout] : maps)
       Reach(value, layout == Layout::kNhwc ? NchwToNhwc() : AxisRoles{0, 1, 2, 3});
     for (; !open_.empty(); open_.pop_front()) {
       const Value* value = open_.front();
+      for (const Value* partner : partners[value]) Reach(partner, AxisRoles(roles_.at(value)));
       Node& producer = value->producer();
       for (const Value* operand : producer.inputs()) Cross(producer, value, operand);
       for (const Use use : value->uses()) {
@@ -79,8 +82,8 @@ class AxisTracer {
 
 }  // namespace
 
-Status InferLayouts(Graph& graph, std::span<const KnownMap> maps) {
-  const AxisTracer tracer(maps);
+Status InferLayouts(Graph& graph, std::span<const KnownMap> maps, std::span<const ValuesAlike> alike) {
+  const AxisTracer tracer(maps, alike);
   for (Node* output : graph.outputs()) graph.RedefineOutput(*output, output->input(), tracer.Of(output->input()));
   for (Node* input : graph.inputs()) {
     KILN_RETURN_IF_ERROR(graph.RedefineInput(*input, {input->result()->type(), tracer.Of(input->result())}));

@@ -11,8 +11,11 @@ namespace kiln {
 /// A value whose layout its operator states, as a convolution does.
 using KnownMap = std::pair<const Value*, Layout>;
 
+/// Two values whose axes mean the same, such as a branch's result and that of its If.
+using ValuesAlike = std::pair<const Value*, const Value*>;
+
 /// Follows the axes of the known maps through transposes and through ops that leave axes where they are. A tensor that
 /// none of them reaches, or that two reach and disagree on, has no layout.
-Status InferLayouts(Graph& graph, std::span<const KnownMap> maps);
+Status InferLayouts(Graph& graph, std::span<const KnownMap> maps, std::span<const ValuesAlike> alike);
 
 }  // namespace kiln

@@ -15,6 +15,10 @@ void ShareResultRange(Node& node, RangeFixes& fixes) {
 
 StatusOr<Layer> ConvertToView(Node& node) { return Layer{.inputs = {node.input()}, .sharing = Sharing::kView}; }
 
+StatusOr<Layer> ConvertToControl(Node& node) {
+  return Layer{.inputs = {node.inputs().begin(), node.inputs().end()}, .may_fail = true};
+}
+
 std::vector<size_t> ActivationOperands(const Node& node) {
   std::vector<size_t> operands;
   for (size_t i = 0; i < node.inputs().size(); ++i) {

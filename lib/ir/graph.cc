@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kiln/base/text.h"
+#include "kiln/ir/ops/control.h"
 
 namespace kiln {
 namespace {
@@ -28,6 +29,12 @@ std::vector<TensorType> Node::result_types() const {
   std::vector<TensorType> types(results_.size());
   std::ranges::transform(results_, types.begin(), &Value::type);
   return types;
+}
+
+std::vector<Value*> ResultsOf(const Node& node) {
+  std::vector<Value*> results;
+  for (Value& result : node.results()) results.push_back(&result);
+  return results;
 }
 
 bool NeedsDevice(const Node& node) { return !node.is<Input>() && !node.is<Output>() && !node.is<Constant>(); }
@@ -56,6 +63,8 @@ Graph Graph::Clone() const {
   }
   for (const Node* input : inputs_) copy.inputs_.push_back(copy.node(input->id_));
   for (const Node* output : outputs_) copy.outputs_.push_back(copy.node(output->id_));
+  for (const auto& [input, output, initial] : states_)
+    copy.states_.push_back({copy.node(input->id_), copy.node(output->id_), initial});
   return copy;
 }
 
@@ -98,6 +107,20 @@ StatusOr<Value*> Graph::Add(Op op, Operands inputs, std::string name) {
   return Add(std::move(op), values, std::move(name));
 }
 
+Status Graph::MakeState(Node& input, Node& output, Tensor initial) {
+  if (std::ranges::count(inputs_, &input) == 0 || std::ranges::count(outputs_, &output) == 0)
+    return BadUsage("a state is made of one of the graph's inputs and one of its outputs");
+  if (input.result()->type() != initial.type() || output.input()->type() != initial.type()) {
+    return Invalid("state %s is %s, but starts as %s and becomes %s", Quoted(input.name),
+                   ToString(input.result()->type()), ToString(initial.type()), ToString(output.input()->type()));
+  }
+  std::erase(inputs_, &input);
+  std::erase(outputs_, &output);
+  states_.push_back({&input, &output, std::move(initial)});
+  order_.clear();
+  return OkStatus();
+}
+
 std::span<Node* const> Graph::order() const {
   if (!order_.empty()) return order_;
 
@@ -119,7 +142,9 @@ std::span<Node* const> Graph::order() const {
     }
   };
   std::ranges::for_each(inputs_, visit);
+  std::ranges::for_each(states_, visit, &State::input);
   std::ranges::for_each(outputs_, visit);
+  std::ranges::for_each(states_, visit, &State::output);
   for (const std::unique_ptr<Node>& node : nodes_) visit(node.get());
   return order_;
 }
@@ -166,6 +191,14 @@ void Graph::RedefineOutput(Node& output, Value* value, Layout layout) {
   output.op_ = Output{layout, NodeRef<Output>(output)->kept};
 }
 
+Status Graph::RedefineState(size_t index, Tensor initial, Value* next) {
+  State& state = states_[index];
+  KILN_RETURN_IF_ERROR(RedefineInput(*state.input, {initial.type()}));
+  SetInput({state.output, 0}, next);
+  state.initial = std::move(initial);
+  return OkStatus();
+}
+
 void Graph::EraseIfDead(Node& node) {
   for (std::vector<size_t> pending = {node.id_}; !pending.empty();) {
     std::unique_ptr<Node>& candidate = nodes_[pending.back()];
@@ -185,6 +218,37 @@ void Graph::EraseDeadNodes() {
   for (const std::unique_ptr<Node>& node : nodes_) {
     if (node) EraseIfDead(*node);
   }
+}
+
+void Graph::EraseInput(Node& input) {
+  std::erase(inputs_, &input);
+  nodes_[input.id_].reset();
+  order_.clear();
+}
+
+void Graph::EraseIdleState() {
+  std::vector<Node*> writer(nodes_.size());  // For a state's input, its output.
+  for (const State& state : states_) writer[state.input->id_] = state.output;
+  std::vector<bool> is_needed(nodes_.size());
+  for (std::vector<Node*> pending = outputs_; !pending.empty();) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (node == nullptr || is_needed[node->id_]) continue;
+    is_needed[node->id_] = true;
+    pending.push_back(writer[node->id_]);
+    for (const Value* input : node->inputs_) pending.push_back(input->producer_);
+  }
+
+  std::vector<Node*> idle;
+  std::erase_if(states_, [&](const State& state) {
+    if (is_needed[state.input->id_]) return false;
+    idle.push_back(state.input);
+    Unlink({state.output, 0});
+    nodes_[state.output->id_].reset();
+    return true;
+  });
+  EraseDeadNodes();
+  for (Node* input : idle) EraseInput(*input);
 }
 
 void Graph::Renumber(std::span<Node* const> nodes) {
@@ -249,6 +313,15 @@ void Graph::Unlink(Use use) {
   uses.pop_back();
 }
 
+std::vector<const Node*> AllNodes(const Graph& graph) {
+  std::vector<const Node*> nodes;
+  for (const Node* node : graph.order()) {
+    nodes.push_back(node);
+    for (const Subgraph& body : BodiesOf(node->op())) std::ranges::copy(AllNodes(*body), std::back_inserter(nodes));
+  }
+  return nodes;
+}
+
 std::vector<TensorInfo> InputInfo(const Graph& graph) {
   std::vector<TensorInfo> info;
   for (Node* node : graph.inputs()) info.push_back({node->name, node->result()->type(), NodeRef<Input>(*node)->layout});
@@ -261,6 +334,12 @@ std::vector<TensorInfo> OutputInfo(const Graph& graph) {
     const NodeRef<Output> output(*node);
     info.push_back({.name = node->name, .type = node->input()->type(), .layout = output->layout, .kept = output->kept});
   }
+  return info;
+}
+
+std::vector<StateInfo> DescribeState(const Graph& graph) {
+  std::vector<StateInfo> info;
+  for (const Graph::State& state : graph.states()) info.push_back(StateInfo::Of(state.input->name, state.initial));
   return info;
 }
 

@@ -19,6 +19,9 @@ struct AttributeText {
   std::string operator()(float number) const { return Formatted("%g", number); }
   std::string operator()(const std::string& text) const { return Printable(text); }
   std::string operator()(const TensorType& type) const { return ToString(type); }
+  std::string operator()(const Subgraph& body) const {
+    return body ? "{" + absl::StrReplaceAll("\n" + ToText(*body), {{"\n", "\n    "}}) + "}" : "";
+  }
   std::string operator()(const Tensor& tensor) const {
     return VisitDType(tensor.dtype(), [&]<class T>(T) { return List(tensor.values<T>()); });
   }
@@ -68,6 +71,10 @@ std::string ToText(const Graph& graph) {
     if (!node->device.empty()) text += " on " + node->device;
     text += "\n";
   }
+  for (const auto& [input, output, initial] : graph.states()) {
+    text += Formatted("state %s starts as %s, and becomes %s\n", label(input->result()), AttributeText()(initial),
+                      label(output->input()));
+  }
   return text;
 }
 
@@ -91,6 +98,8 @@ std::string ToGraphviz(const Graph& graph) {
     const size_t device = device_numbers.try_emplace(node->device, device_numbers.size()).first->second;
     text += Formatted("  n%d [label=\"%s\", fillcolor=%s];\n", node->id(), label, kFills[device % std::size(kFills)]);
   }
+  for (const Graph::State& state : graph.states())
+    text += Formatted("  n%d -> n%d [style=dashed, constraint=false];\n", state.output->id(), state.input->id());
   return text + "}\n";
 }
 

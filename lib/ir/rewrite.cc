@@ -86,11 +86,27 @@ Status Rewriter::Replace(Node& node, const StatusOr<Value*>& replacement, size_t
   return OkStatus();
 }
 
+Status Rewriter::ReplaceAll(Node& node, std::span<Value* const> replacements) {
+  for (size_t i = 0; i < replacements.size(); ++i) {
+    if (node.result(i)->uses().empty()) continue;
+    KILN_ASSIGN_OR_RETURN(Value* value, StoreAs(replacements[i], node.result(i)->type()));
+    graph_.ReplaceAllUses(node.result(i), value);
+  }
+  std::vector<size_t> candidates = {node.id()};
+  for (const Value* value : replacements) {
+    if (value != nullptr) candidates.push_back(value->producer().id());
+  }
+  for (const size_t id : candidates) {
+    if (Node* left = graph_.node(id)) graph_.EraseIfDead(*left);
+  }
+  return OkStatus();
+}
+
 Pass RewritePass(std::string name, std::vector<Pattern> patterns, NodePredicate only) {
   auto run = [name, list = std::move(patterns), filter = std::move(only)](Graph& graph) {
     return RewriteToFixedPoint(graph, list, filter, name);
   };
-  return {std::move(name), std::move(run)};
+  return InEveryGraph({std::move(name), std::move(run)});
 }
 
 }  // namespace kiln

@@ -92,6 +92,10 @@ const RegisteredConverter* Machine::converter(std::string_view device, std::stri
   return found != converters_.end() ? found->second : nullptr;
 }
 
+bool Machine::Knows(std::string_view op) const {
+  return std::ranges::any_of(devices_, [&](const Device& device) { return converter(device.name, op) != nullptr; });
+}
+
 bool Machine::IsInternal(const Value* value) const {
   if (value->uses().size() != 1 || value->type().quantization) return false;
   const auto [reader, operand] = value->uses().front();

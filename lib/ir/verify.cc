@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "ir/blame.h"
+#include "kiln/base/text.h"
 #include "kiln/ir/graph.h"
+#include "kiln/ir/ops/control.h"
 
 namespace kiln {
 namespace {
@@ -30,6 +32,7 @@ Status VerifyTypes(const Node& node) {
       return Invalid("its result is %s, but its operands give %s", ToString(type), ToString(inferred[i]));
     }
   }
+  for (const Subgraph& body : BodiesOf(node.op())) KILN_RETURN_IF_ERROR(Verify(*body));
   return OkStatus();
 }
 
@@ -44,6 +47,10 @@ Status Verify(const Graph& graph) {
     }
     KILN_RETURN_IF_ERROR(AtNode(VerifyTypes(*node), *node));
     defined[node->id()] = true;
+  }
+  for (const auto& [input, output, initial] : graph.states()) {
+    if (input->result()->type() != initial.type() || output->input()->type() != initial.type())
+      return Invalid("state %s does not keep its type, %s", Quoted(input->name), ToString(initial.type()));
   }
   return OkStatus();
 }

@@ -3,7 +3,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 kiln_add_layer(kernels SOURCES bound_kernel.cc FOR_SIZE fields.cc instruction_sets.cc kernel.cc)
 kiln_add_kernel_source(scalar.cc -fno-exceptions)
 
-# The instruction sets, fastest first. Each has isa/NAME.h and, unless only generated source uses it, isa/NAME.cc.
+# The instruction sets, fastest first. Each has isa/NAME.h and, if the runtime has a path of its name, isa/NAME.cc.
 set(avx512 avx512f avx512bw avx512dq avx512vl fma)
 kiln_add_instruction_set(avx512vnni ON x86_64 NEEDS ${avx512} avx512vnni)
 kiln_add_instruction_set(avx512 ON x86_64 NEEDS ${avx512})

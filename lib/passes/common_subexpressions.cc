@@ -9,6 +9,7 @@ namespace {
 struct AttributeHash {
   size_t operator()(const Tensor& tensor) const { return (*this)(tensor.bytes()) ^ (*this)(tensor.shape()); }
   size_t operator()(const TensorType& type) const { return (*this)(type.shape); }
+  size_t operator()(const Subgraph& body) const { return body.depth(); }
   template <class T>
   size_t operator()(const T& value) const {
     if constexpr (std::is_arithmetic_v<T>) {
@@ -51,6 +52,6 @@ Status Merge(Graph& graph) {
 
 }  // namespace
 
-Pass EliminateCommonSubexpressions() { return {"eliminate-common-subexpressions", Merge}; }
+Pass EliminateCommonSubexpressions() { return InEveryGraph({"eliminate-common-subexpressions", Merge}); }
 
 }  // namespace kiln

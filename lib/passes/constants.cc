@@ -9,15 +9,9 @@ namespace {
 Match FoldConstantExpression(Node& node, Rewriter& rewriter) {
   if (!IsConstantExpression(node)) return NoMatch("an operand is not a constant");
   KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateConstant(rewriter.graph(), node));
-
-  // Replacing the last result in use erases the node, so list them first.
-  std::vector<size_t> used;
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (!node.result(i)->uses().empty()) used.push_back(i);
-  }
-  if (used.empty()) return NoMatch("the node is dead");
-  for (const size_t i : used) KILN_RETURN_IF_ERROR(rewriter.Replace(node, rewriter.Constant(results[i]), i));
-  return OkStatus();
+  std::vector<Value*> constants;
+  for (const Tensor& result : results) constants.push_back(rewriter.Constant(result));
+  return rewriter.ReplaceAll(node, constants);
 }
 
 // A tensor without elements is a constant whatever computes it, so no kernel ever has an empty result.

@@ -30,8 +30,8 @@ Pass FoldConstants() { return Rewriting("fold-constants", {ConstantPatterns()});
 Pass SimplifyLayout() { return Rewriting("simplify-layout", {ConstantPatterns(), LayoutPatterns()}); }
 
 Pass Optimize() {
-  const Pass rewrite = Rewriting(
-      "optimize", {ConstantPatterns(), LayoutPatterns(), EncodingPatterns(), RecognitionPatterns(), FusionPatterns()});
+  const Pass rewrite = Rewriting("optimize", {ConstantPatterns(), LayoutPatterns(), EncodingPatterns(),
+                                              RecognitionPatterns(), FusionPatterns(), ControlPatterns()});
   // Merging first lets a pattern see that two operands are one value. Rewriting makes new twins, and merging those new
   // chances.
   return {rewrite.name, [rewrite, merge = EliminateCommonSubexpressions()](Graph& graph) {

@@ -12,5 +12,6 @@ std::vector<Pattern> LayoutPatterns();
 std::vector<Pattern> EncodingPatterns();
 std::vector<Pattern> RecognitionPatterns();
 std::vector<Pattern> FusionPatterns();
+std::vector<Pattern> ControlPatterns();
 
 }  // namespace kiln

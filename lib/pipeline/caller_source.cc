@@ -1,5 +1,5 @@
-// Writes the steps that a file cannot hold as C99: the CPU's own kernels, their parameters, and two functions that call
-// them. In the text here, `net_` and `NET_` stand for the model's name.
+// Writes the steps that a file cannot hold as C99: the CPU's own kernels, their parameters, and functions that call
+// them or carry the state. In the text here, `net_` and `NET_` stand for the model's name.
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
@@ -47,6 +47,23 @@ constexpr std::string_view kSuppression =
   ranked.count = SuppressOverlaps(&kSuppressing, layout, ranked.items, ranked.count, ranked.items);
 )";
 
+constexpr std::string_view kStateDeclarations = R"(
+/* The firmware keeps nothing between runs. `feed` is the buffer of NET_FEED_BYTES that kpu_run_kmodel is given: the
+ * inputs, and from NET_STATE_OFFSET on the state. Reset it before the first run. */
+void net_reset_state(uint8_t* feed);
+/* Call it after each run, with what kpu_get_output gives for the outputs from NET_FIRST_STATE_OUTPUT on. */
+void net_carry_state(uint8_t* feed, const float* const next[NET_STATES]);
+)";
+
+constexpr std::string_view kStateDefinitions = R"(
+void net_reset_state(uint8_t* feed) {
+  memset(feed + NET_STATE_OFFSET, 0, NET_STATE_BYTES);
+$RESETTING}
+
+void net_carry_state(uint8_t* feed, const float* const next[NET_STATES]) {
+$CARRYING}
+)";
+
 template <class T>
 std::string Designated(const T& value, size_t indent) {
   std::vector<std::string> assignments = Assignments(kernels::FieldsOf<T>(), &value);
@@ -56,12 +73,13 @@ std::string Designated(const T& value, size_t indent) {
 
 class CallerWriter {
  public:
-  CallerWriter(PipelineInfo::Detector detector, int64_t outputs, const Ends& ends)
-      : detector_(std::move(detector)), outputs_(outputs), ends_(ends) {}
+  CallerWriter(PipelineInfo::Detector detector, const NetInfo& info, const Ends& ends)
+      : detector_(std::move(detector)), info_(info), ends_(ends) {}
 
   StatusOr<std::vector<Companion>> Run(const std::string& stem) {
     WriteFront();
     if (const NodeRef<DetPost> post = Find<DetPost>(ends_.back); post) KILN_RETURN_IF_ERROR(WriteBack(post));
+    if (!info_.state.empty()) WriteState();
 
     std::string name = stem;
     std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
@@ -190,7 +208,9 @@ class CallerWriter {
   }
 
   Status WriteBack(NodeRef<DetPost> post) {
-    Define({{"NET_OUTPUTS", outputs_}, {"NET_CLASSES", detector_.classes}, {"NET_CAPACITY", post->capacity}});
+    Define({{"NET_OUTPUTS", std::ssize(info_.outputs)},
+            {"NET_CLASSES", detector_.classes},
+            {"NET_CAPACITY", post->capacity}});
     header_ += Formatted("#define NET_SCORE_THRESHOLD (%s)\n", FloatLiteral(detector_.score_threshold));
 
     const auto [picking, heads, encodings] = KernelFor(post);
@@ -219,6 +239,31 @@ class CallerWriter {
     return OkStatus();
   }
 
+  void WriteState() {
+    int64_t offset = 0;
+    for (const TensorInfo& input : info_.inputs) offset += input.type.byte_size();
+    Define({{"NET_FEED_BYTES", offset + info_.state_bytes()},
+            {"NET_STATE_OFFSET", offset},
+            {"NET_STATE_BYTES", info_.state_bytes()},
+            {"NET_STATES", std::ssize(info_.state)},
+            {"NET_FIRST_STATE_OUTPUT", std::ssize(info_.outputs)}});
+    header_ += kStateDeclarations;
+    std::string resetting, carrying;
+    for (size_t i = 0; i < info_.state.size(); ++i) {
+      const auto& [name, type, initial] = info_.state[i];
+      carrying += Formatted("  memcpy(feed + %d, next[%d], %d);\n", offset, i, type.byte_size());
+      if (!initial.empty()) {
+        const std::string array = Formatted("kInitial%d", i);
+        WriteTable("uint8_t " + array, std::vector<int>(initial.begin(), initial.end()));
+        resetting += Formatted("  for (size_t i = 0; i < %d; ++i) feed[%d + i] = %s[i %% sizeof(%s)];\n",
+                               type.byte_size(), offset, array, array);
+      }
+      offset += type.byte_size();
+    }
+    source_ +=
+        absl::StrReplaceAll(std::string(kStateDefinitions), {{"$RESETTING", resetting}, {"$CARRYING", carrying}});
+  }
+
   std::string Labels(const std::string& name) const {
     if (detector_.labels.empty()) return "";
     std::string text = Formatted("\nconst char* const %s_labels[] = {\n", name);
@@ -227,7 +272,7 @@ class CallerWriter {
   }
 
   PipelineInfo::Detector detector_;
-  int64_t outputs_;
+  const NetInfo& info_;
   const Ends& ends_;
   KernelText kernels_;
   std::string header_, source_;
@@ -236,13 +281,15 @@ class CallerWriter {
 }  // namespace
 
 StatusOr<std::vector<Companion>> WriteCallerSource(const Plan& plan, const TargetSettings& settings) {
-  const NetInfo& info = plan.info;
+  const NetInfo info = WithoutPassedState(plan.info);
   KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(info));
-  if (!described.leaves_steps_to_caller()) return std::vector<Companion>();
-  KILN_ASSIGN_OR_RETURN(const Settings steps, SettingsOf(info));
-  KILN_ASSIGN_OR_RETURN(const Ends ends, Ends::For(steps, info.inputs, info.outputs));
-  return CallerWriter(described.detector.value_or(PipelineInfo::Detector{}), std::ssize(info.outputs), ends)
-      .Run(settings.name);
+  if (!described.leaves_steps_to_caller() && info.state.empty()) return std::vector<Companion>();
+  Ends ends;
+  if (described.leaves_steps_to_caller()) {
+    KILN_ASSIGN_OR_RETURN(const Settings steps, SettingsOf(info));
+    KILN_ASSIGN_OR_RETURN(ends, Ends::For(steps, info.inputs, info.outputs));
+  }
+  return CallerWriter(described.detector.value_or(PipelineInfo::Detector{}), info, ends).Run(settings.name);
 }
 
 }  // namespace kiln::pipeline

@@ -1,53 +1,22 @@
 // Puts a network between the ends of a pipeline.
-#include <algorithm>
-#include <unordered_map>
-
+#include "ir/splice.h"
 #include "pipeline/pipeline.h"
 
 namespace kiln::pipeline {
 namespace {
 
-using Twins = std::unordered_map<const Value*, Value*>;
-
-Status CopyNode(const Node& node, Graph& to, Twins& twins) {
-  std::vector<Value*> operands;
-  for (const Value* input : node.inputs()) operands.push_back(twins.at(input));
-  KILN_ASSIGN_OR_RETURN(const Value* first, to.Add(node.op(), operands, node.name));
-  Node& copy = first->producer();
-  copy.device = node.device;
-  copy.notes = node.notes;
-  for (size_t i = 0; i < node.results().size(); ++i) {
-    const TensorType& type = node.result(i)->type();
-    KILN_RETURN_IF_ERROR(to.SetEncoding(twins[node.result(i)] = copy.result(i), type.dtype, type.quantization));
-  }
-  return OkStatus();
-}
-
 // Copies a whole graph. Its first inputs are `values`, and the rest become inputs of `to`.
 StatusOr<std::vector<Value*>> Append(const Graph& part, std::vector<Value*> values, Graph& to) {
   const std::vector<TensorInfo> inputs = InputInfo(part);
-  Twins twins;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (i == values.size()) {
-      KILN_ASSIGN_OR_RETURN(values.emplace_back(), to.AddInput(inputs[i].name, inputs[i].type, inputs[i].layout));
-    }
-    twins[part.inputs()[i]->result()] = values[i];
+  for (const TensorInfo& input : std::span(inputs).subspan(values.size())) {
+    KILN_ASSIGN_OR_RETURN(values.emplace_back(), to.AddInput(input.name, input.type, input.layout));
   }
-  for (const Node* node : part.order()) {
-    if (!node->is<Input>() && !node->is<Output>()) KILN_RETURN_IF_ERROR(CopyNode(*node, to, twins));
-  }
-  values.clear();
-  for (const Node* output : part.outputs()) values.push_back(twins.at(output->input()));
-  return values;
+  return Inline(part, values, to);
 }
 
 }  // namespace
 
-bool RunsOn(const Machine& machine) {
-  return std::ranges::any_of(machine.devices(), [&](const Device& device) {
-    return machine.converter(device.name, DetPost::kInfo.name) != nullptr;
-  });
-}
+bool RunsOn(const Machine& machine) { return machine.Knows(DetPost::kInfo.name); }
 
 Status Surround(Graph& graph, const Settings& settings) {
   if (!settings.takes_frames() && !settings.detects()) return OkStatus();

@@ -11,12 +11,15 @@ namespace {
 constexpr size_t kMaxKeptSamples = 128;
 constexpr size_t kMaxKeptBytes = size_t{256} << 20;
 
-// FNV-1a, which unlike std::hash is the same in every build.
-uint64_t Fingerprint(Tensors sample) {
+// FNV-1a, which unlike std::hash is the same in every build. Equal calls of a sequence meet different states, so there
+// the time counts too.
+uint64_t Fingerprint(Tensors sample, std::optional<uint64_t> time) {
   uint64_t hash = 0xCBF29CE484222325;
-  for (const Tensor& tensor : sample) {
-    for (const uint8_t byte : tensor.bytes()) hash = (hash ^ byte) * 0x100000001B3;
-  }
+  const auto add = [&](ByteView bytes) {
+    for (const uint8_t byte : bytes) hash = (hash ^ byte) * 0x100000001B3;
+  };
+  if (time) add(ToBytes(*time));
+  for (const Tensor& tensor : sample) add(tensor.bytes());
   return hash;
 }
 
@@ -36,6 +39,32 @@ StatusOr<std::vector<std::vector<Tensor>>> ReadAll(const SampleSource& source, s
   return samples;
 }
 
+StatusOr<std::vector<Tensor>> RunSample(const Calibration& calibration, const GraphRunner& run,
+                                        std::vector<Tensor> sample, bool continues) {
+  if (calibration.adapt) {
+    KILN_ASSIGN_OR_RETURN(sample, calibration.adapt(std::move(sample)));
+  }
+  return run(sample, continues);
+}
+
+// It stays on one thread, as the calls must.
+Status StreamSequence(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
+                      const std::function<Status(size_t, size_t, Tensors)>& visit) {
+  std::map<size_t, size_t> positions;  // By time.
+  for (size_t position = 0; position < count; ++position)
+    positions[calibration.samples->number(calibration.held_out + position) - 1] = position;
+  for (size_t time = 0, done = 0; const auto& [wanted, position] : positions) {
+    std::vector<Tensor> results;
+    for (; time <= wanted; ++time) {
+      KILN_ASSIGN_OR_RETURN(std::vector<Tensor> call, calibration.samples->ReadCall(time));
+      KILN_ASSIGN_OR_RETURN(results, RunSample(calibration, run, std::move(call), time > 0));
+    }
+    for (size_t task = 0; task < tasks; ++task) KILN_RETURN_IF_ERROR(visit(task, position, results));
+    if (calibration.on_progress) calibration.on_progress(static_cast<double>(++done) / static_cast<double>(count));
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 StatusOr<Samples> Samples::Load(SampleSource source, size_t threads) {
@@ -48,7 +77,7 @@ StatusOr<Samples> Samples::Load(SampleSource source, size_t threads) {
     KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> batch, ReadAll(source, indices, threads));
     for (std::vector<Tensor>& sample : batch) {
       const size_t room = std::min(kMaxKeptSamples, kMaxKeptBytes / (ByteSize(sample) + 1));
-      const uint64_t fingerprint = Fingerprint(sample);
+      const uint64_t fingerprint = Fingerprint(sample, source.is_sequence ? std::optional(next) : std::nullopt);
       first_with.emplace(fingerprint, next++);
       lowest.emplace(fingerprint, std::move(sample));
       if (lowest.size() > room) lowest.erase(std::prev(lowest.end()));
@@ -99,8 +128,8 @@ StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> va
     KILN_RETURN_IF_ERROR(probed.AddOutput(value->producer().name, real));
   }
   KILN_ASSIGN_OR_RETURN(GraphRunner run, calibration.make_runner(std::move(probed)));
-  return [all = std::move(run), own = graph.outputs().size()](Tensors inputs) {
-    StatusOr<std::vector<Tensor>> results = all(inputs);
+  return [all = std::move(run), own = graph.outputs().size()](Tensors inputs, bool continues) {
+    StatusOr<std::vector<Tensor>> results = all(inputs, continues);
     if (results.ok()) results->erase(results->begin(), results->begin() + static_cast<ptrdiff_t>(own));
     return results;
   };
@@ -108,16 +137,14 @@ StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> va
 
 Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
               const std::function<Status(size_t task, size_t position, Tensors results)>& visit) {
+  if (count > 0 && calibration.samples->is_sequence()) return StreamSequence(calibration, count, run, tasks, visit);
   const size_t threads = calibration.threads;
   for (size_t first = 0; first < count; first += threads) {
     KILN_ASSIGN_OR_RETURN(
         std::vector<std::vector<Tensor>> batch,
         calibration.samples->Read(calibration.held_out + first, std::min(threads, count - first), threads));
     KILN_RETURN_IF_ERROR(ParallelFor(batch.size(), threads, [&](size_t i) -> Status {
-      if (calibration.adapt) {
-        KILN_ASSIGN_OR_RETURN(batch[i], calibration.adapt(std::move(batch[i])));
-      }
-      KILN_ASSIGN_OR_RETURN(batch[i], run(batch[i]));
+      KILN_ASSIGN_OR_RETURN(batch[i], RunSample(calibration, run, std::move(batch[i]), false));
       return OkStatus();
     }));
     KILN_RETURN_IF_ERROR(ParallelFor(tasks, threads, [&](size_t task) -> Status {

@@ -10,8 +10,9 @@
 
 namespace kiln {
 
-/// Runs one graph, from a tensor for each input to a tensor for each output. Several threads call it at once.
-using GraphRunner = std::function<StatusOr<std::vector<Tensor>>(Tensors inputs)>;
+/// Runs one graph, from a tensor for each input to a tensor for each output. Several threads call it at once, unless
+/// the graph has state. Then a run that `continues` starts from what the one before left, and any other starts afresh.
+using GraphRunner = std::function<StatusOr<std::vector<Tensor>>(Tensors inputs, bool continues)>;
 
 struct SampleSource {
   size_t count = 0;
@@ -19,10 +20,14 @@ struct SampleSource {
   std::function<StatusOr<std::vector<Tensor>>(size_t index)> read;
   /// If not, `read` is called only on the compiling thread.
   bool concurrent = false;
+  /// Whether the samples are calls in a row, for a network with state.
+  bool is_sequence = false;
 };
 
 /// Samples in an order that follows from their contents alone, so that no result depends on how files are named. That
 /// also shuffles them, so the first few stand for all. Copies count once. A bounded number is kept in memory.
+///
+/// A sequence is always run whole and in its own order. Its calls are shuffled only as to which of them are looked at.
 class Samples {
  public:
   static StatusOr<Samples> Load(SampleSource source, size_t threads);
@@ -30,11 +35,14 @@ class Samples {
   size_t size() const { return order_.size(); }
   /// With the copies.
   size_t given() const { return source_.count; }
+  bool is_sequence() const { return source_.is_sequence; }
   /// Puts a variation of the first sample before it.
   void Prepend(std::vector<Tensor> variation);
   /// Where the source has the sample at `position`, counting from 1.
   size_t number(size_t position) const { return order_[position] + 1; }
   StatusOr<std::vector<std::vector<Tensor>>> Read(size_t first, size_t count, size_t threads) const;
+  /// By its place in the source.
+  StatusOr<std::vector<Tensor>> ReadCall(size_t index) const { return source_.read(index); }
 
  private:
   SampleSource source_;
@@ -73,8 +81,8 @@ StatusOr<GraphRunner> RunnerOf(const Graph& graph, const Calibration& calibratio
 StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration);
 
 /// Runs the first `count` samples that are not held out, and calls visit(task, position, results) for each sample and
-/// each task below `tasks`. Tasks run side by side, but each sees the samples in order, so its sums do not depend on
-/// the number of threads.
+/// each task below `tasks`. Tasks run side by side, but each sees the samples in a fixed order, so its sums do not
+/// depend on the number of threads.
 Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
               const std::function<Status(size_t task, size_t position, Tensors results)>& visit);
 

@@ -20,6 +20,7 @@ class Encoder {
   StatusOr<EncodedGraph> Run() {
     KILN_RETURN_IF_ERROR(AdoptElementType());
     for (const Node* node : selection_.nodes) KILN_RETURN_IF_ERROR(AtNode(EncodeNode(*node), *node));
+    for (const Node* node : selection_.quantized_inside) EncodeInside(*node);
     for (size_t i = 0; i < decisions_.head_encodings.size(); ++i) {
       if (std::ranges::count(selection_.nodes, selection_.heads[i]) == 0) continue;  // It is tried in float.
       KILN_RETURN_IF_ERROR(SpreadChannels(*selection_.heads[i], decisions_.head_encodings[i]));
@@ -78,6 +79,19 @@ class Encoder {
       if (!original.op().info().moves_data) results_.emplace_back(&result, graph_.Twin(&result));
     }
     return OkStatus();
+  }
+
+  void EncodeInside(const Node& original) {
+    const auto decided = decisions_.insides.find(&original);
+    if (decided == decisions_.insides.end()) return;
+    Node& node = *graph_.node(original.id());
+    graph_.SetOp(node, decided->second.op);
+    for (const auto& [operand, weights] : decided->second.weights)
+      graph_.SetInput({&node, operand}, graph_.AddConstant(weights));
+    for (const Value& result : original.results()) {
+      if (!result.uses().empty() && result.type().Real().dtype == DType::kFloat32)
+        results_.emplace_back(&result, graph_.Twin(&result));
+    }
   }
 
   void SetWeights(Node& layer, const LayerWeights& weights) {

@@ -1,6 +1,7 @@
 // Writing the quantiser's decisions into a graph.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -17,6 +18,12 @@ struct Decisions {
   std::vector<Quantization> head_encodings;
   /// For each selected layer whose weights change.
   std::unordered_map<const Node*, LayerWeights> weights;
+  /// For each node that is quantised inside: its new weights by operand, and its op with the new bodies.
+  struct Inside {
+    std::map<size_t, Tensor> weights;
+    Op op;
+  };
+  std::unordered_map<const Node*, Inside> insides;
 };
 
 using ValuePair = std::pair<const Value*, const Value*>;

@@ -13,7 +13,8 @@
 namespace kiln {
 namespace {
 
-constexpr size_t kMostJudgedSamples = 64;
+// What a streaming network listens for is rare among its calls.
+constexpr size_t kMostJudgedSamples = 64, kMostJudgedCalls = 4096;
 constexpr int64_t kMostKeptValues = int64_t{1} << 25;
 constexpr int64_t kMostQuantities = 16;
 
@@ -165,11 +166,13 @@ StatusOr<Judge> Judge::Of(const Graph& graph, const Calibration& calibration, De
 
   int64_t values = 1;
   for (const Node* output : graph.outputs()) values += output->input()->type().element_count();
-  const size_t room = std::clamp<size_t>(kMostKeptValues / values, 1, kMostJudgedSamples);
+  const size_t room = std::clamp<size_t>(kMostKeptValues / values, 1,
+                                         calibration.samples->is_sequence() ? kMostJudgedCalls : kMostJudgedSamples);
   KILN_ASSIGN_OR_RETURN(const GraphRunner run, RunnerOf(graph, calibration));
   const auto keep = [&](const Calibration& samples, size_t count, Results& results) {
-    return Stream(samples, std::min(count, room), run, 1, [&](size_t, size_t, Tensors outputs) {
-      results.push_back(AllAsFloats(outputs));
+    results.resize(std::min(count, room));
+    return Stream(samples, results.size(), run, 1, [&](size_t, size_t position, Tensors outputs) {
+      results[position] = AllAsFloats(outputs);
       return OkStatus();
     });
   };

@@ -16,9 +16,9 @@ StatusOr<std::vector<ValueError>> MeasureValues(const Graph& graph, const Graph&
   }
   KILN_ASSIGN_OR_RETURN(const GraphRunner run_exact, Probe(graph, exact, calibration));
   KILN_ASSIGN_OR_RETURN(const GraphRunner run_rounded, Probe(quantized, rounded, calibration));
-  const auto run_both = [&](Tensors inputs) -> StatusOr<std::vector<Tensor>> {
-    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> results, run_exact(inputs));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> others, run_rounded(inputs));
+  const auto run_both = [&](Tensors inputs, bool continues) -> StatusOr<std::vector<Tensor>> {
+    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> results, run_exact(inputs, continues));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> others, run_rounded(inputs, continues));
     results.insert(results.end(), others.begin(), others.end());
     return results;
   };
@@ -26,12 +26,13 @@ StatusOr<std::vector<ValueError>> MeasureValues(const Graph& graph, const Graph&
   const Calibration all = calibration.WithHeldOut();
   std::vector<ValueError> errors(pairs.size());
   std::vector<Tensor> previous(pairs.size());
-  const auto visit = [&](size_t i, size_t position, Tensors results) {
+  const auto visit = [&](size_t i, size_t, Tensors results) {
     const std::span<const float> values = results[i].values<float>();
     errors[i].sums += Similarity::Of(results[pairs.size() + i].values<float>(), values);
     // Two independent samples differ by twice the variance, so each pair stands for both of them.
-    if (position % 2 == 1) errors[i].spread += Similarity::Of(values, previous[i].values<float>()).noise;
-    previous[i] = position % 2 == 0 ? results[i] : Tensor();
+    const bool is_second = previous[i].size() > 0;
+    if (is_second) errors[i].spread += Similarity::Of(values, previous[i].values<float>()).noise;
+    previous[i] = is_second ? Tensor() : results[i];
     return OkStatus();
   };
   KILN_RETURN_IF_ERROR(Stream(all, std::min(kLayerSamples, all.sample_count()), run_both, pairs.size(), visit));

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "ir/blame.h"
+#include "kiln/ir/ops.h"
+#include "quantize/body_samples.h"
 #include "quantize/encoding.h"
 #include "quantize/equalize.h"
 #include "quantize/measure.h"
@@ -35,6 +37,10 @@ Quantization EncodeChannels(const std::vector<Range>& channels, Range whole, con
     encoding.zero_points.push_back(one.zero_point());
   }
   return encoding;
+}
+
+bool HasLayers(const Subgraph& body) {
+  return std::ranges::any_of(AllNodes(*body), [](const Node* node) { return node->op().info().has_weights; });
 }
 
 class Quantizer {
@@ -84,6 +90,7 @@ class Quantizer {
     const bool clips = request_.options.ranges != RangeMethod::kMinMax;
     KILN_ASSIGN_OR_RETURN(statistics_, CollectStatistics(graph_, selection_, calibration_.Step(0.3, 0.85), clips));
     KILN_RETURN_IF_ERROR(RoundWeights());
+    for (const Node* node : selection_.quantized_inside) KILN_RETURN_IF_ERROR(AtNode(QuantizeInside(*node), *node));
     WidenDegenerateRanges();
     for (size_t i = 0; request_.options.output_channel_ranges && i < selection_.heads.size(); ++i) {
       const size_t group = selection_.group_of.at(selection_.heads[i]->result());
@@ -130,6 +137,45 @@ class Quantizer {
       if (rounded.ok()) decisions_.weights.at(layer) = *rounded;
       return AtNode(rounded.status(), *layer);
     });
+  }
+
+  Status QuantizeInside(const Node& node) {
+    if (calibration_.samples == nullptr) return OkStatus();
+    Decisions::Inside inside{.op = node.op()};
+    for (size_t i = 0; node.is<Recurrent>() && i < node.inputs().size(); ++i) {
+      const Tensor* weights = node.input(i)->constant();
+      if (!Recurrent::IsWeights(i) || weights == nullptr || weights->type().quantization) continue;
+      const Tensor no_bias(TensorType{.shape = {weights->shape()[0]}});
+      KILN_ASSIGN_OR_RETURN(const LayerWeights rounded, QuantizeWeights({*weights, no_bias}, nullptr, {}));
+      inside.weights[i] = rounded.weights;
+    }
+    std::vector<Subgraph> bodies = BodiesOf(node.op());
+    if (std::ranges::any_of(bodies, HasLayers)) {
+      KILN_ASSIGN_OR_RETURN(const std::vector<SampleList> samples,
+                            SamplesOfBodies(graph_, node, calibration_.Step(0.85, 0.85)));
+      for (size_t i = 0; i < bodies.size(); ++i) {
+        if (samples[i].empty() || !HasLayers(bodies[i])) continue;
+        KILN_ASSIGN_OR_RETURN(bodies[i], QuantizeBody(*bodies[i], samples[i]));
+      }
+      inside.op = WithBodies(node.op(), bodies);
+    }
+    if (!inside.weights.empty() || bodies != BodiesOf(node.op())) decisions_.insides.emplace(&node, std::move(inside));
+    return OkStatus();
+  }
+
+  // A body is calibrated as a network of its own. It is judged only as a part of the whole.
+  StatusOr<Subgraph> QuantizeBody(const Graph& original, const SampleList& inputs) const {
+    KILN_ASSIGN_OR_RETURN(
+        const Samples samples,
+        Samples::Load({inputs.size(), [&](size_t i) { return inputs[i]; }, true}, calibration_.threads));
+    QuantizationRequest request = request_;
+    request.calibration = {
+        .samples = &samples, .make_runner = calibration_.make_runner, .threads = calibration_.threads};
+    request.detector = nullptr;
+    Graph body = original.Clone();
+    QuantizationFindings unused;
+    KILN_ASSIGN_OR_RETURN(EncodedGraph encoded, Quantizer(body, machine_, request, unused).Calibrate());
+    return Subgraph(std::move(encoded.graph));
   }
 
   // A result that hardly moved on the samples would get steps far finer than one step of the layer's input makes. They
@@ -251,7 +297,8 @@ Status UseAllSamplesIfProven(const Graph& graph, const Machine& machine, Quantiz
   if (verdict.excess > 1) return OkStatus();
   findings.held_out_loss = verdict.worst_loss();
   // One of them may be an outlier that coarsens the scales for the rest, so others judge the result too.
-  request.calibration.most_judged = std::max(2 * request.calibration.held_out, kFewestJudged);
+  if (!request.calibration.samples->is_sequence())
+    request.calibration.most_judged = std::max(2 * request.calibration.held_out, kFewestJudged);
   request.calibration.held_out = 0;
   return OkStatus();
 }

@@ -24,6 +24,8 @@ class HarmTracer {
   HarmTracer(const CalibratedGraph& calibrated, const Machine& machine, const Selection& selection)
       : calibrated_(calibrated), machine_(machine), is_selected_(calibrated.graph.id_limit()) {
     for (const Node* node : selection.nodes) is_selected_[node->id()] = true;
+    for (const Node* node : selection.quantized_inside)
+      is_selected_[node->id()] = calibrated.decisions.insides.contains(node);
   }
 
   // Every quantised layer, the most harmful first.
@@ -161,8 +163,9 @@ class RepairSearch {
 
   int64_t MacsOf(const LayerNames& layers) const {
     int64_t macs = 0;
-    for (const Node* node : calibrated_.selection.nodes)
-      macs += IsInLayers(*node, layers) ? DescribeStep(*node).macs : 0;
+    for (const auto* nodes : {&calibrated_.selection.nodes, &calibrated_.selection.quantized_inside}) {
+      for (const Node* node : *nodes) macs += IsInLayers(*node, layers) ? DescribeStep(*node).macs : 0;
+    }
     return macs;
   }
 

@@ -24,6 +24,12 @@ const Value* SoleOperand(const Node& node) {
   return std::ranges::distance(operands) == 1 ? operands.front() : nullptr;
 }
 
+// Whether it is the input or the output of a state.
+bool IsOfState(const Graph& graph, const Node& node) {
+  return std::ranges::any_of(graph.states(),
+                             [&](const Graph::State& state) { return state.input == &node || state.output == &node; });
+}
+
 // Nodes that could run on integers, given what comes before them. One on a device that has only integers is among them,
 // unless it is to leave that device.
 std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const NodePredicate& will_quantize,
@@ -36,7 +42,7 @@ std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const N
     const RegisteredConverter* converter = machine.converter(*node);
     if (converter == nullptr || converter->precision == Precision::kFloat || node->op().info().sees_stored_values)
       continue;
-    if (node->result()->type().Real().dtype != DType::kFloat32) continue;
+    if (converter->precision == Precision::kInside || node->result()->type().Real().dtype != DType::kFloat32) continue;
     if (converter->precision == Precision::kQuantized) {
       candidate[node->id()] = !may_leave_device || will_quantize(*node);
     } else if (machine.IsInternal(node->input())) {
@@ -45,6 +51,9 @@ std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const N
       std::vector<const Value*> operands;
       for (const size_t i : ActivationOperands(*node)) operands.push_back(node->input(i));
       std::erase_if(operands, IsFiniteConstant);
+      // A window of earlier results is stored as the new one is.
+      if (node->is<Concat>())
+        std::erase_if(operands, [&](const Value* value) { return IsOfState(graph, value->producer()); });
       candidate[node->id()] = converter->precision == Precision::kPreferQuantized ||
                               (!operands.empty() && std::ranges::all_of(operands, arrives_quantized));
     }
@@ -64,7 +73,9 @@ void DropTrailingNodes(const Graph& graph, const Machine& machine, std::vector<b
   for (const Node* node : graph.order() | std::views::reverse) {
     if (!chosen[node->id()] || machine.converter(*node)->precision != Precision::kEither) continue;
     if (machine.IsInternal(node->input()) || node->result()->type().quantization) continue;
-    chosen[node->id()] = AnyReader(*node, [&](const Node* reader) { return chosen[reader->id()]; });
+    chosen[node->id()] = AnyReader(*node, [&](const Node* reader) {
+      return chosen[reader->id()] || (node->op().info().moves_data && IsOfState(graph, *reader));
+    });
   }
   for (const Node* node : graph.order()) {
     if (chosen[node->id()] && machine.IsInternal(node->input()))
@@ -224,6 +235,7 @@ Selection WithoutLayers(const Graph& graph, const Machine& machine, Selection se
       Candidates(graph, machine, [&](const Node& node) -> bool { return stays[node.id()]; }, true);
   DropTrailingNodes(graph, machine, chosen);
   std::erase_if(selection.nodes, [&](const Node* node) { return !chosen[node->id()]; });
+  std::erase_if(selection.quantized_inside, [&](const Node* node) { return IsInLayers(*node, layers); });
   return selection;
 }
 
@@ -244,6 +256,10 @@ StatusOr<Selection> SelectNodes(const Graph& graph, const Machine& machine, cons
   Selection selection;
   std::ranges::copy_if(graph.order(), std::back_inserter(selection.nodes),
                        [&](const Node* node) { return chosen[node->id()]; });
+  std::ranges::copy_if(graph.order(), std::back_inserter(selection.quantized_inside), [&](const Node* node) {
+    const RegisteredConverter* converter = machine.converter(*node);
+    return converter != nullptr && converter->precision == Precision::kInside && will_quantize(*node);
+  });
   KILN_RETURN_IF_ERROR(Grouper(graph, machine, scheme.activations, selection).Run(chosen, final));
   const bool can_reinterpret = std::ranges::any_of(machine.devices(), [&](const Device& device) {
     return device.memory == kMainMemory && machine.converter(device.name, Reinterpret::kInfo.name) != nullptr;

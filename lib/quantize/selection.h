@@ -29,6 +29,8 @@ struct Selection {
   std::unordered_map<const Value*, size_t> group_of;
   /// Convolutions whose results only float nodes read from there on, so that each channel can have its own range.
   std::vector<Node*> heads;
+  /// Those of Precision::kInside, which are not among `nodes`.
+  std::vector<Node*> quantized_inside;
 };
 
 /// Nodes must have devices.

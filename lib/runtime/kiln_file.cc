@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/large_bytes.h"
+#include "runtime/control_record.h"
 #include "runtime/upgrade.h"
 
 namespace kiln {
@@ -53,11 +54,18 @@ bool HoldsTogether(const Plan& plan, ByteView constants) {
     return std::ranges::all_of(step.inputs, readable) && std::ranges::all_of(step.outputs, writable) &&
            writable(step.scratch);
   };
+  const BufferCheck is_inside = [&](const Buffer& buffer, bool is_written) {
+    return is_written ? writable(buffer) : readable(buffer);
+  };
+  const auto holds = [&](const Carried& carried, const StateInfo& state) {
+    return IsSound(carried, is_inside) && carried.home.bytes == state.type.byte_size();
+  };
   return std::ranges::all_of(info.memory,
                              [](const MemoryUse& use) { return use.bytes >= 0 && use.bytes <= kMaxMemoryBytes; }) &&
          std::ranges::all_of(plan.inputs, writable) && std::ranges::all_of(plan.outputs, readable) &&
          std::ranges::equal(plan.inputs, info.inputs, fits) && std::ranges::equal(plan.outputs, info.outputs, fits) &&
-         std::ranges::all_of(plan.steps, sound);
+         std::ranges::all_of(plan.steps, sound) && AreControlsSound(plan.steps, is_inside) &&
+         (info.passes_state ? plan.state.empty() : std::ranges::equal(plan.state, info.state, holds));
 }
 
 }  // namespace
@@ -69,8 +77,10 @@ Bytes WriteKilnFile(const Plan& plan) {
   AppendList(file, ToJson(plan.info));
   AppendList(file, plan.inputs);
   AppendList(file, plan.outputs);
+  AppendList(file, plan.state);
   for (const Step& step : plan.steps) {
     AppendList(file, step.target);
+    AppendList(file, step.control ? EncodeControl(*step.control) : Bytes());
     AppendList(file, step.kernel);
     AppendList(file, step.command != nullptr ? step.command->Encode() : step.arguments);
     AppendList(file, step.inputs);
@@ -108,9 +118,15 @@ StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants) {
   KILN_ASSIGN_OR_RETURN(plan.info, NetInfoFromJson(AsText(ReadBlob(reader))));
   plan.inputs = ReadBuffers(reader);
   plan.outputs = ReadBuffers(reader);
+  if (header.version > 1) plan.state = reader.ReadArray<Carried>(reader.Read<uint64_t>());
   plan.steps.resize(plan.info.steps.size());
   for (Step& step : plan.steps) {
-    if (header.version > 1) step.target = AsText(ReadBlob(reader));
+    if (header.version > 1) {
+      step.target = AsText(ReadBlob(reader));
+      const ByteView control = ReadBlob(reader);
+      step.control = DecodeControl(control);
+      if (!control.empty() && !step.control) return damaged();
+    }
     step.kernel = AsText(ReadBlob(reader));
     AppendBytes(step.arguments, ReadBlob(reader));
     step.inputs = ReadBuffers(reader);

@@ -1,4 +1,4 @@
-// Runs a .kiln file: each step goes to the executor of its device.
+// Runs a .kiln file: each step goes to the executor of its device, and the session follows branches and loops.
 #include <algorithm>
 
 #include "kiln/base/cancellation.h"
@@ -29,45 +29,37 @@ class KilnSession final : public Session::Backend {
       : plan_(loaded.plan), constants_(loaded.constants), functions_(loaded.functions), devices_(std::move(devices)) {
     for (const MemoryUse& memory : plan_.info.memory) spaces_.push_back(Provide(memory));
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
-      Addresses& addresses = addresses_.emplace_back(Addresses{.session = devices_[loaded.device_of[i]].get()});
+      Addresses& addresses = addresses_.emplace_back();
+      if (plan_.steps[i].control) continue;
+      addresses.session = devices_[loaded.device_of[i]].get();
       for (const Buffer& buffer : plan_.steps[i].inputs) addresses.inputs.push_back(Readable(buffer));
       for (const Buffer& buffer : plan_.steps[i].outputs) addresses.outputs.push_back(Writable(buffer));
     }
   }
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
-    if (pool_ == nullptr) return RunSteps(inputs, outputs, [&](size_t step) { return RunStep(step, nullptr); });
-    ThreadPool* const pool = thread_choice_.use_threads() ? pool_ : nullptr;
+    if (pool_ == nullptr) return RunAll(inputs, outputs, {});
     const Clock::time_point start = Clock::now();
-    Status status = RunSteps(inputs, outputs, [&](size_t step) { return RunStep(step, pool); });
+    Status status = RunAll(inputs, outputs, {.pool = thread_choice_.use_threads() ? pool_ : nullptr});
     thread_choice_.Record(Clock::now() - start);
     return status;
   }
 
   Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                  std::span<std::chrono::nanoseconds> step_times) override {
-    return RunSteps(inputs, outputs, [&](size_t step) {
-      const Clock::time_point start = Clock::now();
-      Status status = RunStep(step, pool_);
-      step_times[step] = Clock::now() - start;
-      return status;
-    });
+    std::ranges::fill(step_times, std::chrono::nanoseconds());
+    return RunAll(inputs, outputs, {.pool = pool_, .step_times = step_times});
   }
 
   Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                const StepObserver& observer) override {
-    return RunSteps(inputs, outputs, [&](size_t step) -> Status {
-      KILN_RETURN_IF_ERROR(RunStep(step, pool_));
-      const StepInfo& info = plan_.info.steps[step];
-      const std::vector<Buffer>& results = plan_.steps[step].outputs;
-      for (size_t i = 0; i < std::min(results.size(), info.output_types.size()); ++i) {
-        if (results[i].bytes != info.output_types[i].byte_size()) continue;  // In a device's own layout.
-        Tensor result(info.output_types[i]);
-        std::copy_n(Readable(results[i]), results[i].bytes, result.mutable_bytes().data());
-        observer(info.name, info.op, result);
-      }
-      return OkStatus();
-    });
+    return RunAll(inputs, outputs, {.pool = pool_, .observer = &observer});
+  }
+
+  std::vector<std::span<uint8_t>> State() override {
+    std::vector<std::span<uint8_t>> state;
+    for (const Carried& carried : plan_.state) state.emplace_back(Writable(carried.home), carried.home.bytes);
+    return state;
   }
 
   void SetThreadPool(ThreadPool* pool) override {
@@ -83,30 +75,88 @@ class KilnSession final : public Session::Backend {
   }
 
  private:
-  template <class Body>
-  Status RunSteps(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Body& run_step) {
+  // How one run is made.
+  struct Manner {
+    ThreadPool* pool = nullptr;
+    std::span<std::chrono::nanoseconds> step_times;
+    const StepObserver* observer = nullptr;
+  };
+
+  Status RunAll(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Manner& manner) {
     // Not ranges::copy: GCC 12's takes constant bytes one at a time where, as here, it is built for size.
     for (size_t i = 0; i < inputs.size(); ++i)
       std::copy_n(inputs[i].data(), inputs[i].size(), Writable(plan_.inputs[i]));
-    for (size_t i = 0; i < functions_.size(); ++i) {
-      CancellationPoint();  // Calibration runs programs.
-      if (const Status status = run_step(i); !status.ok())
-        return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
-    }
+    trips_left_ = kMaxTrips;
+    for (const Carried& state : plan_.state) Copy(state.home, state.current);
+    KILN_RETURN_IF_ERROR(RunSteps(0, plan_.steps.size(), manner));
+    for (const Carried& state : plan_.state) Copy(state.next, state.home);
     for (size_t i = 0; i < outputs.size(); ++i)
       std::copy_n(Readable(plan_.outputs[i]), outputs[i].size(), outputs[i].data());
     return OkStatus();
   }
 
-  Status RunStep(size_t i, ThreadPool* pool) {
-    return functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch), pool,
-                          more_scratch_addresses_, addresses_[i].session});
+  Status RunSteps(size_t begin, size_t end, const Manner& manner) {
+    for (size_t i = begin; i < end; ++i) {
+      CancellationPoint();  // Calibration runs programs.
+      const std::optional<Control>& control = plan_.steps[i].control;
+      if (!control || control->is_loop() || IsTrue(control->guard) == control->runs_if) {
+        const Status status = control ? RunBody(i + 1, *control, manner) : RunStep(i, manner);
+        if (!status.ok()) return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
+        if (manner.observer != nullptr) Show(i, *manner.observer);
+      }
+      if (control) i += control->steps;
+    }
+    return OkStatus();
+  }
+
+  Status RunBody(size_t begin, const Control& control, Manner manner) {
+    if (!control.failure.empty()) return Invalid("%s", Printable(control.failure));
+    manner.observer = nullptr;
+    for (const auto& [from, to] : control.enter) Copy(from, to);
+    for (int64_t trip = 0; trip < control.trips && (control.condition.bytes == 0 || IsTrue(control.condition));
+         ++trip) {
+      if (control.is_loop() && --trips_left_ < 0)
+        return TooLarge("the loops of one run are limited to %d trips", kMaxTrips);
+      if (control.index.bytes > 0) std::memcpy(Writable(control.index), &trip, sizeof(trip));
+      for (const Carried& carried : control.carried) Copy(carried.home, carried.current);
+      KILN_RETURN_IF_ERROR(RunSteps(begin, begin + control.steps, manner));
+      for (const auto& [from, to] : control.rows) Copy(from, {to.space, to.offset + trip * from.bytes, from.bytes});
+      for (const Carried& carried : control.carried) Copy(carried.next, carried.home);
+    }
+    for (const auto& [from, to] : control.leave) Copy(from, to);
+    return OkStatus();
+  }
+
+  Status RunStep(size_t i, const Manner& manner) {
+    const bool is_timed = !manner.step_times.empty();
+    const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
+    Status status = functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch),
+                                   manner.pool, more_scratch_addresses_, addresses_[i].session});
+    if (is_timed) manner.step_times[i] += Clock::now() - start;
+    return status;
+  }
+
+  void Show(size_t step, const StepObserver& observer) {
+    const StepInfo& info = plan_.info.steps[step];
+    const std::vector<Buffer>& results = plan_.steps[step].outputs;
+    for (size_t i = 0; i < std::min(results.size(), info.output_types.size()); ++i) {
+      if (results[i].bytes != info.output_types[i].byte_size()) continue;  // In a device's own layout.
+      Tensor result(info.output_types[i]);
+      std::copy_n(Readable(results[i]), results[i].bytes, result.mutable_bytes().data());
+      observer(info.name, info.op, result);
+    }
+  }
+
+  bool IsTrue(const Buffer& condition) { return *Readable(condition) != 0; }
+
+  void Copy(const Buffer& from, const Buffer& to) {
+    if (from != to && from.bytes > 0) std::memmove(Writable(to), Readable(from), from.bytes);
   }
 
   struct Addresses {
     std::vector<const uint8_t*> inputs;
     std::vector<uint8_t*> outputs;
-    DeviceSession* session;
+    DeviceSession* session = nullptr;
   };
 
   uint8_t* Provide(const MemoryUse& memory) {
@@ -130,6 +180,7 @@ class KilnSession final : public Session::Backend {
   std::vector<Addresses> addresses_;
   ThreadPool* pool_ = nullptr;
   ThreadChoice thread_choice_;
+  int64_t trips_left_ = 0;
   std::vector<Bytes> more_scratch_;
   std::vector<uint8_t*> more_scratch_addresses_;
 };
@@ -185,6 +236,11 @@ class KilnProgram final : public Program::Backend {
  private:
   Status Prepare(size_t index, const LoadOptions& options) {
     const Step& step = loaded_.plan.steps[index];
+    if (step.control) {
+      loaded_.device_of.emplace_back();
+      loaded_.functions.emplace_back();
+      return OkStatus();
+    }
     const Executor* executor = FindExecutor(step, info().steps[index].device);
     if (executor == nullptr)
       return Unsupported("step %s runs on device %s, which this build of Kiln lacks", Quoted(info().steps[index].name),

@@ -5,6 +5,7 @@
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/runtime/executor.h"
+#include "runtime/passed_state.h"
 
 namespace kiln {
 namespace {
@@ -43,6 +44,11 @@ Status Complete(const NetInfo& info, std::span<const ByteView> inputs, std::span
   return CheckSizes("output", info.outputs, outputs);
 }
 
+Status CheckStateSize(const NetInfo& info, ByteView saved) {
+  if (std::ssize(saved) == info.state_bytes()) return OkStatus();
+  return BadUsage("the network's state takes %d bytes, not %d", info.state_bytes(), saved.size());
+}
+
 }  // namespace
 
 bool Program::Recognizes(ByteView file) { return FindLoader(file) != nullptr; }
@@ -52,6 +58,9 @@ StatusOr<Program> Program::Load(ByteView file, const LoadOptions& options) {
     const ProgramLoader* loader = FindLoader(file);
     if (loader == nullptr) return Invalid("this is not a compiled network; compile the model first");
     KILN_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, loader->load(file, options));
+    if (backend->info().passes_state) {
+      KILN_ASSIGN_OR_RETURN(backend, CarryingState(std::move(backend)));
+    }
     return Program(std::move(backend));
   });
 }
@@ -73,6 +82,9 @@ StatusOr<Session> Program::CreateSession() const {
     KILN_ASSIGN_OR_RETURN(std::unique_ptr<Session::Backend> running, backend_->CreateSession());
     Session session(std::shared_ptr<const NetInfo>(backend_, &info()), std::move(running));
     session.inputs_.reserve(info().inputs.size());
+    session.state_ = session.backend_->State();
+    if (session.state_.size() != info().state.size()) return Invalid("the file describes state that it does not keep");
+    session.ResetState();
     return session;
   });
 }
@@ -98,6 +110,29 @@ Status Session::Profile(std::span<const ByteView> inputs, std::span<const std::s
                       step_times.size());
     }
     return backend_->Profile(inputs_, outputs, step_times);
+  });
+}
+
+void Session::ResetState() {
+  for (size_t i = 0; i < state_.size(); ++i) info_->state[i].Reset(state_[i]);
+}
+
+Status Session::SaveState(std::span<uint8_t> saved) const {
+  return Guarded([&]() -> Status {
+    KILN_RETURN_IF_ERROR(CheckStateSize(*info_, saved));
+    uint8_t* next = saved.data();
+    for (const std::span<uint8_t> tensor : state_) next = std::copy_n(tensor.data(), tensor.size(), next);
+    return OkStatus();
+  });
+}
+
+Status Session::RestoreState(ByteView saved) {
+  return Guarded([&]() -> Status {
+    KILN_RETURN_IF_ERROR(CheckStateSize(*info_, saved));
+    ByteReader reader(saved);
+    for (const std::span<uint8_t> tensor : state_)
+      std::copy_n(reader.Take(tensor.size()).data(), tensor.size(), tensor.data());
+    return OkStatus();
   });
 }
 

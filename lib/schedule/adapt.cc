@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "ir/blame.h"
+#include "kiln/ir/ops/recurrent.h"
 #include "schedule/devices.h"
 
 namespace kiln {
@@ -11,7 +12,8 @@ namespace {
 bool IsIntegerLayer(Node& node, const Machine& machine) {
   const RegisteredConverter& converter = *machine.converter(node);
   const auto is_quantized = [&](size_t operand) { return node.input(operand)->type().quantization.has_value(); };
-  return converter.precision != Precision::kFloat && machine.LayerResult(node)->type().quantization &&
+  return converter.precision != Precision::kFloat && converter.precision != Precision::kInside &&
+         machine.LayerResult(node)->type().quantization &&
          std::ranges::all_of(ActivationOperands(node), is_quantized) &&
          (!node.op().info().has_weights || is_quantized(1)) &&
          (!converter.has_integer_form || converter.has_integer_form(node));
@@ -39,12 +41,17 @@ Status SplitOffEncoding(Graph& graph, Value* value) {
   return graph.SetEncoding(rounded, stored.dtype, stored.quantization);
 }
 
+bool KeepsQuantizedOperand(const Node& node, size_t operand, const Machine& machine) {
+  return machine.converter(node)->precision == Precision::kInside && node.is<Recurrent>() &&
+         Recurrent::IsWeights(operand);
+}
+
 Status Isolate(Graph& graph, const Machine& machine) {
   std::unordered_map<const Value*, Value*> dequantized;
   for (Node* node : FloatNodes(graph, machine)) {
     for (size_t i = 0; i < node->inputs().size(); ++i) {
       Value* input = node->input(i);
-      if (!input->type().quantization) continue;
+      if (!input->type().quantization || KeepsQuantizedOperand(*node, i, machine)) continue;
       Value*& real = dequantized[input];
       if (real == nullptr) {
         KILN_ASSIGN_OR_RETURN(real, graph.Add(Convert{}, {input}, input->producer().name));
@@ -97,17 +104,18 @@ Status CompileAll(Graph& graph, const Machine& machine, const Device& device, co
 }  // namespace
 
 Pass CompileRegions(const Machine& machine, const Device& device, TargetSettings settings) {
-  return {Formatted("compile-%s-regions", device.name), [&machine, &device, given = std::move(settings)](Graph& graph) {
-            return CompileAll(graph, machine, device, given);
-          }};
+  return InEveryGraph(
+      {Formatted("compile-%s-regions", device.name), [&machine, &device, given = std::move(settings)](Graph& graph) {
+         return CompileAll(graph, machine, device, given);
+       }});
 }
 
 Pass IsolateFloatNodes(const Machine& machine) {
-  return {"isolate-float-nodes", [&machine](Graph& graph) { return Isolate(graph, machine); }};
+  return InEveryGraph({"isolate-float-nodes", [&machine](Graph& graph) { return Isolate(graph, machine); }});
 }
 
 Pass LowerNodes(const Machine& machine) {
-  return {"lower-nodes", [&machine](Graph& graph) { return Lower(graph, machine); }};
+  return InEveryGraph({"lower-nodes", [&machine](Graph& graph) { return Lower(graph, machine); }});
 }
 
 }  // namespace kiln

@@ -77,8 +77,9 @@ Status Assign(Graph& graph, const Machine& machine, const TargetSettings& settin
 }  // namespace
 
 Pass AssignDevices(const Machine& machine, TargetSettings settings) {
-  return {"assign-devices",
-          [&machine, given = std::move(settings)](Graph& graph) { return Assign(graph, machine, given); }};
+  return InEveryGraph({"assign-devices", [&machine, given = std::move(settings)](Graph& graph) {
+                         return Assign(graph, machine, given);
+                       }});
 }
 
 }  // namespace kiln

@@ -10,9 +10,13 @@ class CopyInserter {
  public:
   CopyInserter(Graph& graph, const Machine& machine) : graph_(graph), machine_(machine) {}
 
-  Status Run() {
+  // State, and the inputs of a body, stay in main memory.
+  Status Run(bool is_body) {
+    KILN_RETURN_IF_ERROR(ChangeBodies(graph_, [&](Graph& body) { return CopyInserter(body, machine_).Run(true); }));
+    for (const Node* input : graph_.inputs()) {
+      if (!is_body) input->result()->memory = HomeOfInput(*input->result());
+    }
     for (Node* node : graph_.Snapshot()) {
-      if (node->is<Input>()) node->result()->memory = HomeOfInput(*node->result());
       if (NeedsDevice(*node)) {
         for (Value& result : node->results()) result.memory = machine_.device(node->device)->memory;
       }
@@ -74,7 +78,7 @@ class CopyInserter {
 }  // namespace
 
 Pass InsertCopies(const Machine& machine) {
-  return {"insert-copies", [&machine](Graph& graph) { return CopyInserter(graph, machine).Run(); }};
+  return {"insert-copies", [&machine](Graph& graph) { return CopyInserter(graph, machine).Run(false); }};
 }
 
 }  // namespace kiln

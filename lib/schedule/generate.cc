@@ -8,6 +8,8 @@
 #include "ir/blame.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
+#include "kiln/ir/ops/control.h"
+#include "schedule/bodies.h"
 #include "schedule/problem.h"
 
 namespace kiln {
@@ -62,8 +64,18 @@ StepInfo DescribeStep(const Node& node, const Layer& layer) {
   return info;
 }
 
-StatusOr<Layer> ConvertNode(Node& node, const Machine& machine) {
-  const RegisteredConverter* converter = machine.converter(node);
+// What a graph is compiled as: the network, a branch, or the body of `loop`.
+struct Context {
+  const Machine& machine;
+  const TargetSettings& settings;
+  bool is_body = false;
+  const Loop* loop = nullptr;
+};
+
+StatusOr<Plan> PlanGraph(const Graph& graph, const Context& context);
+
+StatusOr<Layer> ConvertNode(Node& node, const Context& context) {
+  const RegisteredConverter* converter = context.machine.converter(node);
   if (converter == nullptr || !converter->convert)
     return InternalError("the %s has no `convert` for it, and neither `lower` nor `compile_region` replaced it",
                          node.device);
@@ -72,18 +84,44 @@ StatusOr<Layer> ConvertNode(Node& node, const Machine& machine) {
       (layer.inputs.empty() || VariableOf(layer.inputs[0]) == nullptr)) {
     return InternalError("it shares the bytes of an operand that is not variable");
   }
+  if (BodiesOf(node.op()).empty()) return layer;
+  const auto bodies = std::make_shared<PlannedBodies>(node.op());
+  for (const Subgraph& body : BodiesOf(node.op())) {
+    KILN_ASSIGN_OR_RETURN(bodies->plans.emplace_back(),
+                          PlanGraph(*body, {context.machine, context.settings, true, node.op().as<Loop>()}));
+  }
+  layer.command = bodies;
   return layer;
 }
 
-StatusOr<Schedule> ConvertAll(const Graph& graph, const Machine& machine, std::span<Node* const> order) {
-  Schedule schedule{machine.target().memories};
-  for (const Node* input : graph.inputs()) schedule.inputs.push_back(input->result());
-  for (const Node* output : graph.outputs()) {
-    if (output->input()->constant() == nullptr) schedule.persistent.push_back(output->input());
+// Each value that is carried over, with the one that replaces it.
+std::vector<std::pair<const Value*, const Value*>> CarriedValues(const Graph& graph, const Loop* loop) {
+  std::vector<std::pair<const Value*, const Value*>> pairs;
+  for (const Graph::State& state : graph.states()) pairs.emplace_back(state.input->result(), state.output->input());
+  for (int64_t i = 0; loop != nullptr && i < loop->carried; ++i)
+    pairs.emplace_back(graph.inputs()[i + 1]->result(), graph.outputs()[i]->input());
+  return pairs;
+}
+
+Schedule EmptySchedule(const Graph& graph, const Context& context) {
+  Schedule schedule{context.machine.target().memories};
+  for (const Node* node : graph.order()) {
+    if (node->is<Input>()) schedule.inputs.push_back(node->result());
+    if (node->is<Output>() && node->input()->constant() == nullptr) schedule.persistent.push_back(node->input());
   }
+  if (context.loop != nullptr) {  // Every trip reads the operands that are not carried.
+    schedule.persistent.insert(schedule.persistent.end(), schedule.inputs.begin() + 1 + context.loop->carried,
+                               schedule.inputs.end());
+  }
+  if (context.is_body || context.machine.target().keeps_state) schedule.carried = CarriedValues(graph, context.loop);
+  return schedule;
+}
+
+StatusOr<Schedule> ConvertAll(const Graph& graph, const Context& context, std::span<Node* const> order) {
+  Schedule schedule = EmptySchedule(graph, context);
   for (Node* node : ExecutionOrder(order)) {
     CancellationPoint();
-    StatusOr<Layer> layer = ConvertNode(*node, machine);
+    StatusOr<Layer> layer = ConvertNode(*node, context);
     if (!layer.ok()) return AtNode(layer.status(), *node);
     ScheduledLayer& scheduled = schedule.layers.emplace_back(ScheduledLayer{.info = DescribeStep(*node, *layer)});
     scheduled.layer = *std::move(layer);
@@ -125,8 +163,9 @@ class Assembler {
   Assembler(const Schedule& schedule, const Machine& machine)
       : machine_(machine), schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
 
-  StatusOr<Plan> Run(const Graph& graph, std::optional<int64_t> limit) {
+  StatusOr<Plan> Run(const Graph& graph, const Context& context) {
     KILN_RETURN_IF_ERROR(CheckMemory(problem_, layout_));
+    const std::optional<int64_t> limit = context.is_body ? std::nullopt : context.settings.memory_limit;
     if (limit) KILN_RETURN_IF_ERROR(CheckLimit(*limit));
     KILN_RETURN_IF_ERROR(CheckCapacity());
     for (size_t i = 0; i < schedule_.layers.size(); ++i) {
@@ -134,6 +173,12 @@ class Assembler {
     }
     for (const Node* input : graph.inputs()) plan_.inputs.push_back(BufferOf(input->result()));
     for (const Node* output : graph.outputs()) plan_.outputs.push_back(BufferOf(output->input()));
+    for (const auto& [current, next] : CarriedValues(graph, context.loop)) {
+      Carried carried{BufferOf(current), BufferOf(current), BufferOf(next)};
+      if (!layout_.homes.empty()) carried.home.offset = layout_.homes[plan_.state.size()];
+      plan_.state.push_back(carried);
+    }
+    plan_.info.state = DescribeState(graph);
     plan_.info.inputs = InputInfo(graph);
     plan_.info.outputs = OutputInfo(graph);
     for (size_t i = 0; i < schedule_.memories.size(); ++i) {
@@ -184,16 +229,18 @@ class Assembler {
     return {static_cast<int64_t>(block.space), layout_.offsets[tensor], block.bytes};
   }
 
-  // Equal constants are stored once. An unrolled recurrent layer has the same weights at every step.
-  Buffer BufferOf(const Tensor& constant) {
-    const auto [entry, first_use] = constants_.try_emplace(AsText(constant.bytes()));
+  // Equal constants are stored once. An unrolled loop has the same weights in every trip.
+  Buffer BufferOf(ByteView constant) {
+    const auto [entry, first_use] = constants_.try_emplace(AsText(constant));
     if (first_use) {
       PadTo(plan_.constants, schedule_.memories.front().alignment);
-      entry->second = {Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant.bytes())};
-      AppendLarge(plan_.constants, constant.bytes());
+      entry->second = {Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant)};
+      AppendLarge(plan_.constants, constant);
     }
     return entry->second;
   }
+
+  Buffer BufferOf(const Tensor& constant) { return BufferOf(constant.bytes()); }
 
   Buffer BufferOf(const Value* value) {
     return value->constant() != nullptr ? BufferOf(*value->constant()) : BufferOf(problem_.tensor_of.at(value));
@@ -202,15 +249,25 @@ class Assembler {
   void AddStep(size_t index) {
     CancellationPoint();
     const auto& [layer, results, info] = schedule_.layers[index];
-    Step& step = plan_.steps.emplace_back(Step{.kernel = layer.kernel,
-                                               .arguments = layer.arguments,
-                                               .command = layer.command,
-                                               .target = std::string(machine_.OwnerOf(info.device).name)});
+    Step step{.kernel = layer.kernel,
+              .arguments = layer.arguments,
+              .command = layer.command,
+              .target = std::string(machine_.OwnerOf(info.device).name)};
     for (const auto& input : layer.inputs) {
       step.inputs.push_back(std::visit([&](const auto& operand) { return BufferOf(operand); }, input));
     }
     for (const Value* result : results) step.outputs.push_back(BufferOf(result));
-    if (layer.scratch_bytes > 0) step.scratch = BufferOf(problem_.steps[index].writes.back());
+    const std::span<const size_t> scratch = std::span(problem_.steps[index].writes).subspan(results.size());
+    if (const auto* bodies = dynamic_cast<const PlannedBodies*>(layer.command.get())) {
+      const auto place = [&](const Plan& body, const Buffer& buffer) {
+        if (buffer.space == Buffer::kConstants)
+          return BufferOf(ByteView(body.constants).subspan(buffer.offset, buffer.bytes));
+        return Buffer{buffer.space, layout_.offsets[scratch[buffer.space]] + buffer.offset, buffer.bytes};
+      };
+      return AppendControlSteps(*bodies, step, info, place, plan_);
+    }
+    if (!scratch.empty()) step.scratch = BufferOf(scratch[0]);
+    plan_.steps.push_back(std::move(step));
     plan_.info.steps.emplace_back(info).kernel = layer.kernel;
   }
 
@@ -222,24 +279,38 @@ class Assembler {
   Plan plan_;
 };
 
-StatusOr<Plan> Generate(const Graph& graph, const Machine& machine, const TargetSettings& settings,
-                        std::span<Node* const> order) {
-  KILN_ASSIGN_OR_RETURN(Schedule schedule, ConvertAll(graph, machine, order));
-  settings.share_memory ? LowerPeak(schedule) : StopSharing(schedule);
-  for (const Target* target : machine.targets()) {
-    if (target->merge_layers) KILN_RETURN_IF_ERROR(target->merge_layers(schedule, settings));
+StatusOr<Plan> PlanInOrder(const Graph& graph, const Context& context, std::span<Node* const> order) {
+  KILN_ASSIGN_OR_RETURN(Schedule schedule, ConvertAll(graph, context, order));
+  context.settings.share_memory ? LowerPeak(schedule) : StopSharing(schedule);
+  for (const Target* target : context.machine.targets()) {
+    if (target->merge_layers) KILN_RETURN_IF_ERROR(target->merge_layers(schedule, context.settings));
   }
-  KILN_ASSIGN_OR_RETURN(Plan plan, Assembler(schedule, machine).Run(graph, settings.memory_limit));
-  plan.info.target = machine.target().name;
+  KILN_ASSIGN_OR_RETURN(Plan plan, Assembler(schedule, context.machine).Run(graph, context));
+  plan.info.target = context.machine.target().name;
   return plan;
+}
+
+StatusOr<Plan> PlanGraph(const Graph& graph, const Context& context) {
+  StatusOr<Plan> plan = PlanInOrder(graph, context, graph.order());
+  if (!absl::IsResourceExhausted(plan.status()) || context.machine.target().memories.size() == 1) return plan;
+  return PlanInOrder(graph, context, CreationOrder(graph));
 }
 
 }  // namespace
 
 StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine, const TargetSettings& settings) {
-  StatusOr<Plan> plan = Generate(graph, machine, settings, graph.order());
-  if (!absl::IsResourceExhausted(plan.status()) || machine.target().memories.size() == 1) return plan;
-  return Generate(graph, machine, settings, CreationOrder(graph));
+  return PlanGraph(graph, {machine, settings});
+}
+
+void PassState(Plan& plan) {
+  for (size_t i = 0; i < plan.state.size(); ++i) {
+    plan.inputs.push_back(plan.state[i].current);
+    plan.outputs.push_back(plan.state[i].next);
+    plan.info.inputs.push_back({plan.info.state[i].name, plan.info.state[i].type});
+    plan.info.outputs.push_back(plan.info.inputs.back());
+    plan.info.passes_state = true;
+  }
+  plan.state.clear();
 }
 
 }  // namespace kiln

@@ -10,8 +10,9 @@
 
 namespace kiln {
 
-/// An input is live from before the first step and an output until after the last. Any other tensor is live from the
-/// step that writes it to its last reader. Kernel scratch is a tensor that is written and never read.
+/// An input is live from before the first step and an output until after the last. State has a home in main memory at
+/// all times. Any other tensor is live from the step that writes it to its last reader. Kernel scratch is a tensor that
+/// is written and never read.
 struct MemoryProblem {
   struct Block {
     size_t space = 0;
@@ -23,6 +24,12 @@ struct MemoryProblem {
     /// Applies to the first of `writes`.
     Sharing sharing = Sharing::kNone;
     int64_t view_offset = 0;
+    bool may_fail = false;
+  };
+  /// As in Carried: an input, and the output that replaces it, unless a constant does.
+  struct State {
+    size_t current;
+    std::optional<size_t> next;
   };
 
   /// One for each memory space.
@@ -31,6 +38,7 @@ struct MemoryProblem {
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
   std::vector<Access> steps;
+  std::vector<State> states;
 };
 
 struct MemoryLayout {
@@ -46,6 +54,8 @@ struct MemoryLayout {
   /// For each step: whether its result is in place already, so that it need not run.
   std::vector<bool> elided;
   std::vector<Space> spaces;
+  /// For each state.
+  std::vector<int64_t> homes;
 };
 
 MemoryLayout PlanMemory(const MemoryProblem& problem);

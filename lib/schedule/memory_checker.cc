@@ -17,6 +17,7 @@ class Checker {
       for (const size_t tensor : step.reads) ++reads_left_[tensor];
     }
     for (const size_t tensor : problem_.outputs) ++reads_left_[tensor];
+    for (size_t i = 0; i < problem_.states.size(); ++i) KILN_RETURN_IF_ERROR(CheckHome(i));
 
     KILN_RETURN_IF_ERROR(WithContext(CheckStep({.writes = problem_.inputs}, false), "setting the inputs"));
     for (size_t i = 0; i < problem_.steps.size(); ++i) {
@@ -38,6 +39,26 @@ class Checker {
     const bool inside = Begin(tensor) >= 0 && End(tensor) <= layout_.spaces[Space(tensor)].bytes;
     if (inside && Begin(tensor) % problem_.alignments[Space(tensor)] == 0) return OkStatus();
     return InternalError("tensor %d is misaligned or outside its memory", tensor);
+  }
+
+  Status CheckHome(size_t index) {
+    const auto& [current, next] = problem_.states[index];
+    const int64_t begin = layout_.homes[index], end = begin + problem_.tensors[current].bytes;
+    const auto meets = [&](size_t tensor) {
+      return Space(tensor) == 0 && std::max(Begin(tensor), begin) < std::min(End(tensor), end);
+    };
+    bool is_sound = Space(current) == 0 && begin >= 0 && end <= layout_.spaces[0].bytes;
+    for (size_t other = 0; other < index; ++other) {
+      const int64_t other_end = layout_.homes[other] + problem_.tensors[problem_.states[other].current].bytes;
+      is_sound &= std::max(layout_.homes[other], begin) >= std::min(other_end, end);
+    }
+    if (begin != Begin(current)) {
+      for (size_t tensor = 0; tensor < problem_.tensors.size(); ++tensor) is_sound &= !meets(tensor);
+    } else if (!next || Begin(*next) != begin) {
+      ++reads_left_[current];  // A run that fails must find it whole.
+      is_sound &= std::ranges::count_if(problem_.outputs, meets) == (next && meets(*next) ? 1 : 0);
+    }
+    return is_sound ? OkStatus() : InternalError("the home of state %d has bytes that are needed otherwise", index);
   }
 
   // Whether the result's bytes already hold what the step would write.

@@ -2,9 +2,14 @@
 // lowest address at which none of its members meets a placed tensor that is live at the same time. Members keep their
 // own lifetimes, so the parts of a concat that are not written yet, or the rest of a sliced tensor, serve other
 // tensors.
+//
+// A state's home is where the steps read it, and nothing else uses those bytes. Its next value is written straight
+// there once the old one is done with. In a sliding window, concat and slice are views, and all that moves is the
+// window's end to its start.
 #include <algorithm>
 #include <numeric>
 #include <tuple>
+#include <unordered_map>
 
 #include "kiln/base/cancellation.h"
 #include "schedule/memory.h"
@@ -27,13 +32,17 @@ struct Group {
   int64_t bytes = 0;
   size_t first = 0;
   size_t last = 0;
+  bool has_state = false;
 };
 
 class Planner {
  public:
   explicit Planner(const MemoryProblem& problem) : problem_(problem), end_(problem.steps.size() + 1) {
     FindLifetimes();
+    FindUpdates();
     for (size_t i = 0; i < problem_.steps.size(); ++i) elided_.push_back(Share(problem_.steps[i], i + 1));
+    for (const MemoryProblem::State& state : problem_.states) homes_.push_back(HomeOf(state));
+    for (const size_t home : homes_) GroupOf(home).last = members_[home].last = end_;
   }
 
   MemoryLayout Run() const {
@@ -42,6 +51,8 @@ class Planner {
     for (size_t space = 0; space < problem_.alignments.size(); ++space) {
       layout.spaces.push_back(PlanSpace(space, layout.offsets));
     }
+    for (const size_t home : homes_) layout.homes.push_back(layout.offsets[home]);
+    layout.offsets.resize(problem_.tensors.size());
     return layout;
   }
 
@@ -81,6 +92,51 @@ class Planner {
     }
   }
 
+  // Finds the tensors that first hold the bytes of each state's next value.
+  void FindUpdates() {
+    std::vector<size_t> origins(members_.size());
+    std::iota(origins.begin(), origins.end(), 0);
+    for (size_t time = 1; time < end_; ++time) {
+      const MemoryProblem::Access& step = problem_.steps[time - 1];
+      if (step.may_fail) last_failure_ = time;
+      const bool keeps_bytes = step.sharing == Sharing::kView || step.sharing == Sharing::kContinue;
+      if (keeps_bytes && step.view_offset == 0) origins[step.writes[0]] = origins[step.reads[0]];
+    }
+    for (const auto& [current, next] : problem_.states) {
+      GroupOf(current).has_state = true;
+      if (next) updated_by_.emplace(origins[*next], current);
+    }
+  }
+
+  // Writes a state's next value over the old one, if nothing needs that any more.
+  bool UpdatesInPlace(const MemoryProblem::Access& step, size_t time) {
+    const auto found = step.writes.empty() ? updated_by_.end() : updated_by_.find(step.writes[0]);
+    if (found == updated_by_.end() || time <= last_failure_) return false;
+    const size_t current = found->second;
+    const bool is_free = GroupOf(current).last < time || step.sharing == Sharing::kInPlace;
+    if (!is_free || GroupOf(current).bytes != members_[current].bytes || !CanOverwrite(step, current, time))
+      return false;
+    Tie(step.writes[0], current, 0);
+    return true;
+  }
+
+  // Copying the next value over the current one must spoil no other output. If it would, the home is a further tensor.
+  size_t HomeOf(const MemoryProblem::State& state) {
+    const Member current = members_[state.current];
+    const auto overlaps = [&](size_t tensor) {
+      const Member& other = members_[tensor];
+      return other.group == current.group && other.offset < current.offset + current.bytes &&
+             current.offset < other.offset + other.bytes;
+    };
+    const bool next_overlaps = state.next && overlaps(*state.next);
+    const bool is_in_place = next_overlaps && members_[*state.next].offset == current.offset;
+    if (is_in_place || std::ranges::count_if(problem_.outputs, overlaps) == (next_overlaps ? 1 : 0))
+      return state.current;
+    members_.push_back({.bytes = current.bytes, .group = groups_.size()});
+    groups_.push_back({0, {members_.size() - 1}, current.bytes});
+    return members_.size() - 1;
+  }
+
   Group& GroupOf(size_t tensor) { return groups_[members_[tensor].group]; }
 
   // Moves the whole group of `tensor` into the group of `anchor`, starting `distance` bytes after `anchor`.
@@ -96,6 +152,7 @@ class Planner {
     to.bytes = std::max(to.bytes, start + from.bytes);
     to.first = std::min(to.first, from.first);
     to.last = std::max(to.last, from.last);
+    to.has_state |= from.has_state;
   }
 
   // Whether the step is left with nothing to do.
@@ -110,9 +167,11 @@ class Planner {
         Tie(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
       return true;
     }
-    if (step.sharing == Sharing::kContinue) Tie(step.writes[0], step.reads[0], 0);
-    if (step.sharing == Sharing::kInPlace) {
-      const auto victim = std::ranges::find_if(step.reads, [&](size_t read) { return CanOverwrite(step, read, time); });
+    if (step.sharing == Sharing::kContinue) {
+      Tie(step.writes[0], step.reads[0], 0);
+    } else if (!UpdatesInPlace(step, time) && step.sharing == Sharing::kInPlace) {
+      const auto victim = std::ranges::find_if(
+          step.reads, [&](size_t read) { return !GroupOf(read).has_state && CanOverwrite(step, read, time); });
       if (victim != step.reads.end()) Tie(step.writes[0], *victim, 0);
     }
     return false;
@@ -232,6 +291,9 @@ class Planner {
   std::vector<Member> members_;
   std::vector<Group> groups_;
   std::vector<bool> elided_;
+  std::unordered_map<size_t, size_t> updated_by_;  // From the origin of a state's next value to its current one.
+  size_t last_failure_ = 0;                        // The time of the last step that may fail.
+  std::vector<size_t> homes_;
 };
 
 }  // namespace

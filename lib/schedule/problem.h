@@ -7,7 +7,8 @@
 
 namespace kiln {
 
-/// A schedule as the planner sees it, with a step for each layer. Scratch is the last that a step writes.
+/// A schedule as the planner sees it, with a step for each layer. Scratch is the last that a step writes. A branch
+/// or loop has some in each memory, for its bodies.
 struct ScheduleProblem : MemoryProblem {
   explicit ScheduleProblem(const Schedule& schedule);
 

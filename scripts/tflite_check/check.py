@@ -41,18 +41,20 @@ def difference(case: Case, actual: Array, expected: Array, quantized: bool) -> s
 def check(kiln: Path, case: Case, file: bytes, expected: list[Array]) -> str | None:
     """What is wrong, if anything is."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, calls = Path(name), case.graph.calls
         (folder / "model.tflite").write_bytes(file)
         paths = [folder / f"input_{index}.npy" for index in range(len(case.graph.inputs))]
         for path, tensor in zip(paths, case.graph.inputs, strict=True):
-            np.save(path, tensor.array)
+            np.save(path, np.stack([tensor.array] * calls) if calls > 1 else tensor.array)
         run = subprocess.run(
             [kiln, "run", folder / "model.tflite", *paths, "-o", folder], capture_output=True, text=True
         )
         if run.returncode != 0:
             return f"exit status {run.returncode}: {run.stderr.strip()}"
         for index, (values, tensor) in enumerate(zip(expected, case.graph.outputs, strict=True)):
-            if fault := difference(case, np.load(folder / f"output_{index}.npy"), values, bool(tensor.scales)):
+            actual = np.load(folder / f"output_{index}.npy")
+            last = actual.reshape(calls, *values.shape)[-1] if calls > 1 else actual
+            if fault := difference(case, last, values, bool(tensor.scales)):
                 return f"output {index} {fault}"
     return None
 

@@ -42,6 +42,13 @@ class Graph:
     nodes: Sequence[Node]
     outputs: Sequence[Tensor]
 
+    @property
+    def calls(self) -> int:
+        """With state, it is run on the same input several times, and the last outputs count."""
+        has_variables = any(tensor and tensor.kind == "state" for node in self.nodes for tensor in node.inputs)
+        has_state = has_variables or any(node.op == "VAR_HANDLE" for node in self.nodes)
+        return 3 if has_state and len(self.inputs) == 1 else 1
+
 
 @dataclass
 class Case:
@@ -125,9 +132,10 @@ def run_litert(file: bytes, graph: Graph) -> tuple[list[Array], bool]:
     def run(resolver: Any) -> list[Array]:
         interpreter = Interpreter(model_content=file, experimental_op_resolver_type=resolver)
         interpreter.allocate_tensors()
-        for detail, tensor in zip(interpreter.get_input_details(), graph.inputs, strict=True):
-            interpreter.set_tensor(detail["index"], tensor.array)
-        interpreter.invoke()
+        for _ in range(graph.calls):
+            for detail, tensor in zip(interpreter.get_input_details(), graph.inputs, strict=True):
+                interpreter.set_tensor(detail["index"], tensor.array)
+            interpreter.invoke()
         return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
     # The reference kernel's window is one channel short of the operator's definition and of the kernel that users run.

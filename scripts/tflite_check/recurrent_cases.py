@@ -109,10 +109,10 @@ def binary(op: str) -> Graph:
 
 
 def control() -> Iterator[Case]:
-    for taken in (False, True):
+    for taken, kind in product((False, True), ("constant", "input")):
         fields = options("If", thenSubgraphIndex=1, elseSubgraphIndex=2)
-        node = Node("IF", [constant([taken], "bool"), floats(2, 3), floats(2, 3)], [result(shape=(2, 3))], fields)
-        yield Case("IF", str(taken), graph_of(node), [binary("SUB"), binary("MUL")])
+        node = Node("IF", [Tensor(kind, np.array([taken])), floats(2, 3), floats(2, 3)], [result(shape=(2, 3))], fields)
+        yield Case("IF", f"{kind} {taken}", graph_of(node), [binary("SUB"), binary("MUL")])
     fields = options("StableHLOComposite", name="test.subtract", decompositionSubgraphIndex=1, compositeAttributes=[])
     node = Node("STABLEHLO_COMPOSITE", [floats(2, 3), floats(2, 3)], [result(shape=(2, 3))], fields)
     yield Case(node.op, "", graph_of(node), [binary("SUB")])
@@ -164,4 +164,11 @@ def variables() -> Iterator[Case]:
     yield Case("READ_VARIABLE", "initialised, changed and read again", graph, [Graph([], initial, [])])
 
 
-FAMILIES = (rnns, lstms, svdfs, control, variables)
+def spectra() -> Iterator[Case]:
+    for op, lengths in product(("COMPLEX_ABS", "REAL", "IMAG"), ((1, 16), (4, 8), (8, 32))):
+        spectrum = result("complex64")
+        transform = Node("RFFT2D", [floats(2, 4, 16), constant(lengths)], [spectrum])
+        yield Case(op, f"of lengths {lengths}", graph_of(transform, Node(op, [spectrum], [result()])))
+
+
+FAMILIES = (rnns, lstms, svdfs, control, variables, spectra)

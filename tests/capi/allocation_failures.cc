@@ -49,12 +49,18 @@ int FailEach(const char* what, int stride, const std::function<kiln_error*()>& w
 // Each failure costs a compile up to that point, so only some are tried, and KILN_TEST_SCALE times as many.
 int CompilingStride() { return static_cast<int>(37 / kiln::test::Scale()) | 1; }
 
-kiln_error* Run(kiln_session* session) {
-  static unsigned char image[28 * 28];
-  static float logits[10];
-  const kiln_input input = {image, sizeof(image)};
-  const kiln_output output = {logits, sizeof(logits)};
-  return kiln_session_run(session, &input, 1, &output, 1);
+// The program has one input and one output.
+kiln_error* Run(const kiln_program* program, kiln_session* session) {
+  static float from[1000], to[1000];
+  kiln_tensor_info in = {.struct_size = sizeof(in)}, out = in;
+  kiln_error* error = kiln_program_get_input(program, 0, &in);
+  if (error == nullptr) error = kiln_program_get_output(program, 0, &out);
+  const kiln_input input = {from, in.byte_size};
+  const kiln_output output = {to, out.byte_size};
+  if (error == nullptr) error = kiln_session_run(session, &input, 1, &output, 1);
+  if (error == nullptr) error = kiln_session_save_state(session, to, kiln_program_get_state_size(program));
+  if (error == nullptr) error = kiln_session_restore_state(session, to, kiln_program_get_state_size(program));
+  return error != nullptr ? error : kiln_session_reset_state(session);
 }
 
 kiln_error* LoadAndRun(const kiln_artifact* artifact) {
@@ -68,7 +74,7 @@ kiln_error* LoadAndRun(const kiln_artifact* artifact) {
   if (error == nullptr) error = kiln_session_create(program, &session);
   if (error == nullptr) error = kiln_thread_pool_create(3, &pool);
   if (error == nullptr) error = kiln_session_set_thread_pool(session, pool);
-  if (error == nullptr) error = Run(session);
+  if (error == nullptr) error = Run(program, session);
   kiln_string_destroy(json);
   kiln_thread_pool_destroy(pool);
   kiln_session_destroy(session);
@@ -83,7 +89,7 @@ void RequireNoAllocationInRun(const kiln_artifact* artifact) {
                   nullptr &&
               kiln_session_create(program, &session) == nullptr,
           "loading");
-  Require(FailEach("running", 1, [&] { return Run(session); }) == 0, "a run allocates nothing");
+  Require(FailEach("running", 1, [&] { return Run(program, session); }) == 0, "a run allocates nothing");
   kiln_session_destroy(session);
   kiln_program_destroy(program);
 }
@@ -110,6 +116,18 @@ void Check(const std::string& demo, const std::string& target) {
   kiln_options_destroy(options);
 }
 
+void CheckRunning(const std::string& model, const char* json) {
+  kiln_options* options = nullptr;
+  kiln_artifact* artifact = nullptr;
+  Require(kiln_options_create(&options) == nullptr && kiln_options_set_json(options, json, nullptr) == nullptr &&
+              kiln_compile_file(model.c_str(), options, nullptr, &artifact) == nullptr,
+          model.c_str());
+  Require(FailEach("loading", 1, [&] { return LoadAndRun(artifact); }) > 0, "loading allocates");
+  RequireNoAllocationInRun(artifact);
+  kiln_artifact_destroy(artifact);
+  kiln_options_destroy(options);
+}
+
 }  // namespace
 
 void* operator new(size_t size) { return OrThrow(Allocate(size, 16)); }
@@ -130,4 +148,7 @@ int main(int argc, char** argv) {
   Require(argc == 2, "usage: allocation_failures DEMO_FOLDER");
   Check(argv[1], "cpu");
   Check(argv[1], "k210");
+  const std::string demo = argv[1];
+  CheckRunning(demo + "/../wake_word/model.onnx", R"({"state": ["history=next_history", "memory=next_memory"]})");
+  CheckRunning(demo + "/../../tests/capi/loops.onnx", "{}");
 }

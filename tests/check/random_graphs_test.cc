@@ -33,7 +33,7 @@ TEST_CASE("random graphs give the same on every instruction set and on threads",
     // As in CheckTarget, since a small output may be the difference of large values.
     float largest = 1;
     const std::vector<Tensor> expected = Must(Evaluate(graph, inputs, [&](const Node& node, Tensors results) {
-      if (!NeedsDevice(node)) return;
+      if (!NeedsDevice(node) || results[0].dtype() != DType::kFloat32) return;
       for (const float value : results[0].values<float>()) largest = std::max(largest, std::abs(value));
     }));
     const Artifact artifact = Must(Compile(graph.Clone()));
@@ -57,8 +57,10 @@ TEST_CASE("random graphs give the runtime's results as generated source", "[rand
     const CompileOptions options = Options({{"optimize", seed % 4 < 2 ? "speed" : "memory"}});
     const CompileHooks hooks = seed % 2 == 0 ? CalibrateOn({inputs, RandomInputs(graph)}) : CompileHooks{};
     const Artifact artifact = Must(Compile(graph.Clone(), options, hooks));
-    ExpectClose(GeneratedSource(graph, options, hooks).Run(inputs), RunFile(artifact.bytes, inputs, {"portable"}),
-                1e-5);
+    Session session = Must(Must(Program::Load(artifact.bytes, {"portable"})).CreateSession());
+    GeneratedSource source(graph, options, hooks);
+    for (const std::vector<Tensor>& call : {inputs, RandomInputs(graph), RandomInputs(graph)})
+      ExpectClose(source.Run(call), Must(session.Run(call)), 1e-5);
   }
 }
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Fuzzes Kiln's readers, as many at once as there are cores. usage: run.sh [SECONDS [READER...]]
-# Each leaves its log, corpus and findings in build/fuzz. A finding that is mended goes into findings/ beside this file.
+# Each leaves its log, corpus and findings in build/fuzzing. A finding that is mended goes into findings/ beside this file.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-export seconds=${1:-600} work=$PWD/build/fuzz kiln=build/release/bin/kiln
+export seconds=${1:-600} work=$PWD/build/fuzzing kiln=build/release/bin/kiln
 readers=("${@:2}")
 ((${#readers[@]} > 0)) || readers=(onnx tflite kiln kmodel stage config npy image)
 
@@ -21,7 +21,7 @@ fi
 
 fuzz() {
   mkdir -p "$work/$1"
-  KILN_FUZZ=$1 build/sanitize/bin/kiln_fuzz -max_total_time="$seconds" -max_len=30000 -timeout=60 -rss_limit_mb=4096 \
+  KILN_FUZZ=$1 build/fuzz/bin/kiln_fuzz -max_total_time="$seconds" -max_len=30000 -timeout=60 -rss_limit_mb=4096 \
     -artifact_prefix="$work/$1-" "$work/$1" "$work/seeds" &>"$work/$1.log" && status=0 || status=1
   echo "$1: $(grep -E '^(Done|SUMMARY)' "$work/$1.log")"
   return $status

@@ -79,29 +79,33 @@ using Buffers = std::deque<Fenced>;
 /// as it was. `mend` may change the random inputs.
 void Sweep(const Kernel& kernel, Match match, const std::function<void(const Buffers& inputs)>& mend = nullptr) {
   if (!kernel.IsSound()) std::abort();
-  Buffers inputs, outputs;
+  Buffers inputs, before, expected, actual;
   std::vector<const uint8_t*> addresses;
   const Fenced scratch(kernel.ScratchBytes(), 1);
   for (const Operand& operand : kernel.Operands()) {
     const int64_t count = static_cast<int64_t>(operand.bytes) / operand.alignment;
     if (operand.is_read()) addresses.push_back(inputs.emplace_back(count, operand.alignment).bytes());
-    for (int copy = 0; operand.role == Operand::Role::kOutput && copy < 3; ++copy)
-      outputs.emplace_back(count, operand.alignment);
+    if (operand.role != Operand::Role::kOutput) continue;
+    for (Buffers* outputs : {&before, &expected, &actual}) outputs->emplace_back(count, operand.alignment);
   }
   if (mend) mend(inputs);
-  const auto run = [&](std::span<const InstructionSet> sets, const Fenced& output, int parts) {
-    uint8_t* const to = output.bytes();
-    std::memcpy(to, outputs[0].bytes(), output.size());
+  const auto run = [&](std::span<const InstructionSet> sets, const Buffers& outputs, int parts) {
+    std::vector<uint8_t*> to;
+    for (const Fenced& output : outputs) {
+      std::memcpy(output.bytes(), before[to.size()].bytes(), output.size());
+      to.push_back(output.bytes());
+    }
     const BoundKernel bound(kernel, sets);
     for (int index = parts; index-- > 0;) {
-      if (!bound.Run({addresses.data(), &to, scratch.bytes()}, {index, parts})) std::abort();
+      if (!bound.Run({addresses.data(), to.data(), scratch.bytes()}, {index, parts})) std::abort();
     }
   };
   const std::vector<InstructionSet> sets = UsableInstructionSets();
-  run(std::span(sets).last(1), outputs[1], 1);
+  run(std::span(sets).last(1), expected, 1);
   for (size_t first = 0; first < sets.size(); ++first) {
-    run(std::span(sets).subspan(first), outputs[2], Int(1, 4));
-    if (Agree(outputs[2], outputs[1], match)) continue;
+    run(std::span(sets).subspan(first), actual, Int(1, 4));
+    if (std::ranges::equal(actual, expected, [&](const Fenced& a, const Fenced& b) { return Agree(a, b, match); }))
+      continue;
     std::printf("%s differs on %s in its case %d\n", std::string(kernel.name()).c_str(), sets[first].name,
                 cases[kernel.name()]);
     ++failures;
@@ -249,6 +253,52 @@ void SweepAxes() {
   }
 }
 
+// Weights have no zero point, and their padding is 0.
+void MendByteMatrix(const Fenced& constants, int64_t columns, int64_t depth) {
+  using enum ByteMatrixLayout::TableRow;
+  float* const table = constants.floats();
+  auto* const panels = reinterpret_cast<int8_t*>(table + kTableRows * columns);
+  const int64_t steps = PadTo(depth, 4);
+  for (int64_t column = 0; column < columns; ++column) {
+    int32_t sum = 0;
+    for (int64_t step = 0; step < steps; ++step) {
+      sum += panels[(column / kPanelWidth * steps + step / 4 * 4) * kPanelWidth + column % kPanelWidth * 4 + step % 4] =
+          static_cast<int8_t>(step < depth ? Int(INT8_MIN, INT8_MAX) : 0);
+    }
+    std::memcpy(&table[kWeightSum * columns + column], &sum, sizeof(sum));
+    table[kWeightZero * columns + column] = 0;
+    table[kScale * columns + column] *= 1e-3F / std::sqrt(static_cast<float>(steps));
+  }
+}
+
+void SweepRecurrent() {
+  const int steps = Int(1, 11);
+  const StateRounding exact = {{-9, 9}, 0};
+  RecurrentParams p = {static_cast<Cell>(Int(0, static_cast<int>(Cell::kLstm))),
+                       steps,
+                       Int(1, 3),
+                       EdgeSize(20),
+                       EdgeSize(40),
+                       Int(1, steps),
+                       Int(0, 1) == 0,
+                       exact,
+                       exact,
+                       0};
+  Sweep(Recurrent{p}, Match::kFloats, [&](const Buffers& inputs) {
+    for (const int matrix : {1, 2}) {
+      for (int64_t i = 0; i < inputs[matrix].size() / 4; ++i) inputs[matrix].floats()[i] *= 0.04F;
+    }
+  });
+  // A state that is computed may round to another byte on another path, so only given ones are read.
+  p.steps = p.chunk = 1;
+  p.batch = Int(1, 11);
+  if (p.cell == Cell::kGruResetFirst) p.cell = Cell::kGru;
+  Sweep(QuantizedRecurrent{p}, Match::kFloats, [&](const Buffers& inputs) {
+    MendByteMatrix(inputs[1], p.Columns(), p.inputs);
+    MendByteMatrix(inputs[2], p.Columns(), p.units);
+  });
+}
+
 void SweepCopy() {
   const int columns = EdgeSize(150), rows = Int(1, 4), step = Int(0, 3);
   const Loops loops =
@@ -271,6 +321,7 @@ int main(int argc, char** argv) {
     SweepPool();
     SweepElementwise();
     SweepAxes();
+    SweepRecurrent();
     SweepCopy();
   }
   for (const Kernel& kernel : Kernel::All()) {

@@ -1,6 +1,7 @@
 """The random graphs of `kiln check`, written as ONNX, against ONNX Runtime. KILN_TEST_SCALE multiplies their number."""
 
 import base64
+import itertools
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import kiln
 
+TYPES = {"float32": TensorProto.FLOAT, "int64": TensorProto.INT64, "bool": TensorProto.BOOL}
 PLAIN = {"add", "sub", "mul", "min", "max", "tanh", "neg", "sigmoid", "hard_swish", "abs", "gelu"}
 
 
@@ -19,22 +21,48 @@ class Translation:
     """Each op as its comment in kiln/ir/ops defines it."""
 
     def __init__(self, stage):
-        self.nodes, self.weights, self.inputs, self.outputs = [], [], [], []
-        self.data, values = stage["data"], {}
-        for node in stage["nodes"]:
+        self.stage, self.nodes, self.weights = stage, [], []
+        self.names = (f"n{number}" for number in itertools.count())
+        graph = self.graph(stage["nodes"])
+        graph.initializer.extend(self.weights)
+        self.model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+
+    def graph(self, nodes, fresh=None, outer=(), passes_condition=False):
+        """A body declares its first `fresh` inputs, and takes the others from `outer`. State is passed out and in."""
+        around, self.nodes = self.nodes, []
+        inputs, outputs, values, outer = [], [], {}, iter(outer)
+        for node in nodes:
             fields = node.get("fields", {})
-            value = self.translate(node, fields, *(values[operand] for operand in node.get("inputs", [])))
+            operands = [values[tuple(o) if isinstance(o, list) else (o, 0)] for o in node.get("inputs", [])]
+            if node["op"] == "output":
+                outputs.append(helper.make_empty_tensor_value_info(self.add("Identity", *operands)))
+                continue
+            if node["op"] != "input":
+                value = self.translate(node, fields, *operands)
+            elif fresh is None or len(inputs) < fresh:
+                value, result = node["name"] if fresh is None else next(self.names), node["results"][0]
+                inputs.append(helper.make_tensor_value_info(value, TYPES[result["dtype"]], result["shape"]))
+            else:
+                value = next(outer)
             for prefix in ("clamp", "range"):
                 if f"{prefix}.min" in fields:
                     limits = [self.constant(float(fields[f"{prefix}.{end}"])) for end in ("min", "max")]
                     value = self.add("Clip", value, *limits)
-            values[node["id"]] = value
-        graph = helper.make_graph(self.nodes, "random", self.inputs, self.outputs, self.weights)
-        self.model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+            values |= {(node["id"], i): one for i, one in enumerate([value] if isinstance(value, str) else value)}
+        if passes_condition:
+            inputs.insert(1, helper.make_tensor_value_info(next(self.names), TensorProto.BOOL, []))
+            outputs.insert(0, helper.make_empty_tensor_value_info(self.add("Identity", inputs[1].name)))
+        graph, self.nodes = helper.make_graph(self.nodes, "random", inputs, outputs), around
+        return graph
 
-    def add(self, op, *inputs, **attributes):
-        self.nodes.append(helper.make_node(op, inputs, [f"n{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
+    def add(self, op, *inputs, results=None, **attributes):
+        outputs = [next(self.names) for _ in range(results or 1)]
+        self.nodes.append(helper.make_node(op, inputs, outputs, **attributes))
+        return outputs if results else outputs[0]
+
+    def tensor(self, value):
+        data = base64.b64decode(self.stage["data"][value["data"]])
+        return np.frombuffer(data, value["dtype"]).reshape(value["shape"])
 
     def constant(self, value, dtype=np.float32):
         self.weights.append(numpy_helper.from_array(np.array(value, dtype), f"w{len(self.weights)}"))
@@ -51,17 +79,25 @@ class Translation:
             sizes = {"kernel_shape": both("size"), "strides": both("stride"), "dilations": both("dilation")}
             return {**sizes, "pads": both("pad_before", "pad_after")}
 
-        shape = node["results"][0]["shape"] if "results" in node else None
+        shape, bodies = node["results"][0]["shape"], self.stage.get("bodies")
         match node["op"]:
-            case "input":
-                self.inputs.append(helper.make_tensor_value_info(node["name"], TensorProto.FLOAT, shape))
-                return node["name"]
-            case "output":
-                self.outputs.append(helper.make_tensor_value_info(self.add("Identity", *x), TensorProto.FLOAT, None))
-                return None
             case "constant":
-                data = base64.b64decode(self.data[f["value"]["data"]])
-                return self.constant(np.frombuffer(data, np.float32).reshape(f["value"]["shape"]))
+                return self.constant(self.tensor(f["value"]), None)
+            case "if":
+                branches = {key: self.graph(bodies[f[key]], 0, x[1:]) for key in ("then_branch", "else_branch")}
+                return self.add("If", x[0], **branches)
+            case "loop":
+                counted, carried, results = f["trips"] >= 0, f["carried"], len(node["results"])
+                body = self.graph(bodies[f["body"]], 1 + carried, x[carried:], counted)
+                if counted:
+                    return self.add("Loop", self.ints(f["trips"]), "", *x[:carried], body=body, results=results)
+                return [None, *self.add("Loop", "", *x[:carried], body=body, results=results - 1)]
+            case "compare" if f["kind"] == "less":
+                return self.add("Less", *x)
+            case "gather":
+                return self.add("Gather", *x, axis=f["axis"])
+            case "fft":
+                return self.add("Slice", self.add("DFT", *x), *map(self.ints, ([0], [f["bins"]], [1])))
             case "unary" | "binary" if f["kind"] in PLAIN:
                 return self.add(f["kind"].title().replace("_", ""), *x)
             case "unary" if f["kind"] == "silu":
@@ -111,14 +147,24 @@ class Translation:
 def test_the_reference_and_the_cpu_agree_with_onnx_runtime(seed, tmp_path):
     file = tmp_path / "graph.json"
     subprocess.run(["kiln", "check", f"--seed={seed}", "--graphs=1", "-o", file], check=True, capture_output=True)
-    model = Translation(json.loads(file.read_text())).model.SerializeToString()
+    stage = json.loads(file.read_text())
+    translation = Translation(stage)
+    graph, model = translation.model.graph, translation.model.SerializeToString()
     reference = kiln.Program(file)
-    random = np.random.default_rng(seed)
-    inputs = {info.name: random.uniform(-1, 1, info.shape).astype(np.float32) for info in reference.inputs}
+    inputs, outputs = len(reference.inputs), len(reference.outputs)
+    pairs = [f"{a.name}={b.name}" for a, b in zip(graph.input[inputs:], graph.output[outputs:], strict=True)]
+    state = [translation.tensor(one["initial"]) for one in stage.get("state", [])]
+    sessions = kiln.Session(reference), kiln.Session(kiln.compile(model, {"state": pairs}).load())
+    sessions[1].restore_state(sessions[0].save_state())
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    expected = onnxruntime.InferenceSession(model, options).run(None, inputs)
-    for program in (reference, kiln.compile(model).load()):
-        for ours, theirs in zip(kiln.Session(program).run(**inputs), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * max(1, np.abs(theirs).max()))
+    peer = onnxruntime.InferenceSession(model, options)
+    random = np.random.default_rng(seed)
+    for _ in range(3):
+        given = [random.uniform(-1, 1, info.shape).astype(np.float32) for info in reference.inputs]
+        results = peer.run(None, {info.name: value for info, value in zip(graph.input, given + state, strict=True)})
+        state = results[outputs:]
+        for session in sessions:
+            for ours, theirs in zip(session.run(*given), results[:outputs], strict=True):
+                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * max(1, np.abs(theirs).max()))

@@ -15,7 +15,7 @@ struct ReferenceCalibration {
 
   Calibration get() const {
     return {.samples = &samples, .make_runner = [](Graph graph) -> GraphRunner {
-              return [shared = std::make_shared<Graph>(std::move(graph))](Tensors inputs) {
+              return [shared = std::make_shared<Graph>(std::move(graph))](Tensors inputs, bool) {
                 return Evaluate(*shared, inputs);
               };
             }};

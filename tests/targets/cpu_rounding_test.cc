@@ -49,7 +49,7 @@ TEST_CASE("the host's rounding mode changes nothing, and is restored") {
   g.Out(g.Conv(g.Relu(g.Conv(g.In({1, 3, 6, 6}), 8, Same(3))), 4, Same(1)));
   std::vector<std::vector<Tensor>> samples(10);
   std::ranges::generate(samples, [&] { return RandomInputs(g.graph); });
-  const GeneratedSource source(g.graph, {}, CalibrateOn(samples));
+  GeneratedSource source(g.graph, {}, CalibrateOn(samples));
   const auto results = [&] {
     const Bytes file = Must(Compile(g.graph.Clone(), {}, CalibrateOn(samples))).bytes;
     return std::tuple(file, RunFile(file, samples[0]), source.Run(samples[0]));

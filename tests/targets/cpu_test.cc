@@ -253,4 +253,14 @@ TEST_CASE("outputs may be inputs, constants, repeated, empty, or read again") {
   CheckedInfo(g);
 }
 
+TEST_CASE("the FFT of any length agrees with the sum that defines it") {
+  for (const int64_t length : {1, 2, 3, 8, 10, 12, 49, 64, 97, 360, 400, 512}) {
+    for (const int64_t parts : {1, 2}) {
+      TestGraph g;
+      g.Out(g.Add(Fft{RandomInt(0, 1) == 0 ? length : length / 2 + 1}, {g.In({3, length, parts})}));
+      CheckFloats(g);
+    }
+  }
+}
+
 }  // namespace kiln::test

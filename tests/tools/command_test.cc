@@ -66,14 +66,14 @@ TEST_CASE("a missing, truncated or unsupported model is named, exits with 1 and 
   const std::string unsupported = absl::StrReplaceAll(model, {{"\"\x03"
                                                                "Add",
                                                                "\"\x03"
-                                                               "DFT"},
-                                                              {"\"\x04Gemm", "\"\x04STFT"}});
+                                                               "Foo"},
+                                                              {"\"\x04Gemm", "\"\x04Quux"}});
   const std::map<std::string, std::vector<std::string>> cases = {
       {dir / "absent.onnx", {"cannot read"}},
       {dir.Write("empty.onnx", {}), {"empty"}},
       {dir.Write("cut.onnx", AsBytes(model.substr(0, model.size() / 2))), {"truncated"}},
       {dir.Write("odd.onnx", AsBytes(unsupported)),
-       {"'/block1/Add' (DFT", "'/block2/Add' (DFT", "'/classes/Gemm' (STFT"}},
+       {"'/block1/Add' (Foo", "'/block2/Add' (Foo", "'/classes/Gemm' (Quux"}},
   };
   const std::string earlier = dir.Write("earlier.kmodel", AsBytes(std::string("keep")));
   const std::vector<std::string> before = dir.List();

@@ -130,7 +130,10 @@ def _declare(loaded: ctypes.CDLL) -> SimpleNamespace:
         "sample_add": (pointer, c_int, pointer, size, pointer, size),
         "session_create": (pointer, pointer),
         "session_profile": (*run, pointer, size),
+        "session_reset_state": (pointer,),
+        "session_restore_state": (pointer, pointer, size),
         "session_run": run,
+        "session_save_state": (pointer, pointer, size),
         "session_set_thread_pool": (pointer, pointer),
         "thread_pool_create": (size, pointer),
     }
@@ -147,6 +150,7 @@ def _declare(loaded: ctypes.CDLL) -> SimpleNamespace:
         "error_get_message": text,
         "program_get_input_count": size,
         "program_get_output_count": size,
+        "program_get_state_size": size,
         "program_get_step_count": size,
     }
     kinds = ("artifact", "dataset", "error", "options", "program", "session", "string", "thread_pool")

@@ -87,7 +87,7 @@ class Program:
 
 
 class Session:
-    """The working memory for runs of a program. Runs release the GIL. Those of one session take turns."""
+    """The working memory for runs of a program, and its state. Runs release the GIL, and take turns in a session."""
 
     def __init__(self, program: Program, threads: int = 1) -> None:
         self.program = program
@@ -106,6 +106,22 @@ class Session:
         seconds = np.empty(library.kiln_program_get_step_count(self.program._handle), np.float64)
         self._call(library.kiln_session_profile, inputs, named, seconds.ctypes.data, len(seconds))
         return seconds
+
+    def reset_state(self) -> None:
+        """Goes back to the state that a new session has."""
+        with self._lock:
+            library.kiln_session_reset_state(self._handle)
+
+    def save_state(self) -> bytes:
+        """What it gives can be restored in any session of the same file."""
+        saved = ctypes.create_string_buffer(library.kiln_program_get_state_size(self.program._handle))
+        with self._lock:
+            library.kiln_session_save_state(self._handle, saved, len(saved))
+        return saved.raw
+
+    def restore_state(self, saved: bytes) -> None:
+        with self._lock:
+            library.kiln_session_restore_state(self._handle, bytes(saved), len(saved))
 
     def _call(self, run: Any, inputs: Sequence[ArrayLike], named: dict[str, ArrayLike], *more: object) -> list[Array]:
         infos = self.program.inputs

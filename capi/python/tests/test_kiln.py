@@ -124,3 +124,24 @@ def test_float64_keeps_its_type():
     values = np.array([1e300, 1 + 1e-12])
     (result,) = kiln.Session(kiln.compile(model.SerializeToString()).load()).run(values)
     assert result.tolist() == (-values).tolist()
+
+
+def test_state_follows_onnx_runtime_and_can_be_saved_restored_and_reset():
+    folder = DEMO.with_name("wake_word")
+    frames = (np.fromfile(folder / "clip.pcm", "<i2") / 32768).astype(np.float32).reshape(-1, 1, 320)
+    peer, expected = onnxruntime.InferenceSession(folder / "model.onnx"), []
+    history, memory = np.zeros((1, 192), np.float32), np.zeros((1, 1, 48), np.float32)
+    for frame in frames:
+        score, history, memory = peer.run(None, {"audio": frame, "history": history, "memory": memory})
+        expected.append([score])
+
+    options = {"state": ["history=next_history", "memory=next_memory"]}
+    session = kiln.Session(kiln.compile(folder / "model.onnx", options).load())
+    scores = [session.run(frame) for frame in frames[:60]]
+    other = kiln.Session(session.program)
+    other.restore_state(session.save_state())
+    np.testing.assert_allclose(scores + [other.run(frame) for frame in frames[60:]], expected, atol=1e-4)
+    other.reset_state()
+    assert other.save_state() == bytes(4 * (192 + 48))
+    with pytest.raises(kiln.Error, match="960 bytes"):
+        other.restore_state(b"")

@@ -81,7 +81,7 @@ impl Program {
     }
 }
 
-/// The working memory for runs of one program. It may move between threads, but not be shared:
+/// The working memory for runs of one program, and its state. It may move between threads, but not be shared:
 ///
 /// ```compile_fail
 /// fn shared<T: Sync>() {}
@@ -115,6 +115,28 @@ impl Session {
             check(sys::kiln_session_profile(session, ins, inputs.len(), outs, outputs.len(), times, steps))?;
             Ok(seconds.into_iter().map(Duration::from_secs_f64).collect())
         }
+    }
+
+    /// Goes back to the state that a new session has.
+    pub fn reset_state(&mut self) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { check(sys::kiln_session_reset_state(self.handle.get_mut())) }
+    }
+
+    /// What it gives can be restored in any session of the same file.
+    pub fn save_state(&self) -> Result<Vec<u8>> {
+        // SAFETY: there is room for as many bytes as it is told.
+        unsafe {
+            let mut saved = vec![0; sys::kiln_program_get_state_size(self.program.raw())];
+            check(sys::kiln_session_save_state(self.handle.get(), saved.as_mut_ptr(), saved.len()))?;
+            Ok(saved)
+        }
+    }
+
+    /// Goes on from what [`Session::save_state`] gave.
+    pub fn restore_state(&mut self, saved: &[u8]) -> Result<()> {
+        // SAFETY: the bytes are not retained, and Kiln checks their number.
+        unsafe { check(sys::kiln_session_restore_state(self.handle.get_mut(), saved.as_ptr(), saved.len())) }
     }
 
     /// Shares the larger steps of later runs among the pool's threads, with the same results.

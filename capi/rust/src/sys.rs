@@ -80,6 +80,7 @@ extern "C" {
     pub fn kiln_program_load_in_place(data: *const u8, size: usize, out: Out<kiln_program>) -> Failure;
     pub fn kiln_program_get_input_count(program: *const kiln_program) -> usize;
     pub fn kiln_program_get_output_count(program: *const kiln_program) -> usize;
+    pub fn kiln_program_get_state_size(program: *const kiln_program) -> usize;
     pub fn kiln_program_get_step_count(program: *const kiln_program) -> usize;
     pub fn kiln_program_get_input(program: *const kiln_program, index: usize, info: *mut kiln_tensor_info) -> Failure;
     pub fn kiln_program_get_output(program: *const kiln_program, index: usize, info: *mut kiln_tensor_info) -> Failure;
@@ -92,6 +93,9 @@ extern "C" {
     pub fn kiln_session_profile(session: *mut kiln_session, inputs: *const kiln_buffer, input_count: usize,
                                 outputs: *const kiln_buffer, output_count: usize, seconds: *mut f64,
                                 step_count: usize) -> Failure;
+    pub fn kiln_session_reset_state(session: *mut kiln_session) -> Failure;
+    pub fn kiln_session_save_state(session: *const kiln_session, data: *mut u8, size: usize) -> Failure;
+    pub fn kiln_session_restore_state(session: *mut kiln_session, data: *const u8, size: usize) -> Failure;
     pub fn kiln_session_set_thread_pool(session: *mut kiln_session, pool: *const kiln_thread_pool) -> Failure;
     pub fn kiln_session_destroy(session: *mut kiln_session);
     pub fn kiln_thread_pool_create(threads: usize, out: Out<kiln_thread_pool>) -> Failure;

@@ -95,3 +95,26 @@ fn a_compile_stops_on_request_and_on_a_panic() -> Result<()> {
     assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"mine"));
     Ok(())
 }
+
+#[test]
+fn state_is_saved_restored_and_reset() -> Result<()> {
+    fn next(session: &mut Session) -> Result<f32> {
+        let mut score = [0f32];
+        session.run(&[Input::new(&[0f32; 320])], &mut [Output::new(&mut score)])?;
+        Ok(score[0])
+    }
+    let mut options = Options::new()?;
+    options.set("state", "history=next_history")?.set("state", "memory=next_memory")?;
+    let program = Compiler::new(&options).compile_file("../../examples/wake_word/model.onnx")?.load()?;
+    let (mut session, mut other) = (program.session()?, program.session()?);
+    let first = next(&mut session)?;
+    let saved = session.save_state()?;
+    let second = next(&mut session)?;
+    assert_ne!(first, second);
+    other.restore_state(&saved)?;
+    assert_eq!(next(&mut other)?, second);
+    other.reset_state()?;
+    assert_eq!(next(&mut other)?, first);
+    assert_eq!(other.restore_state(&saved[1..]).unwrap_err().kind(), ErrorKind::Usage);
+    Ok(())
+}

@@ -63,6 +63,20 @@ struct TensorInfo {
   bool operator==(const TensorInfo&) const = default;
 };
 
+/// A tensor that lasts from one run of a session to the next.
+struct StateInfo {
+  std::string name;
+  TensorType type;
+  /// The bytes that it starts with, repeated to fill it. Empty for zeros.
+  Bytes initial;
+
+  static StateInfo Of(std::string name, const Tensor& initial_value);
+  /// Writes the initial value. `memory` has the tensor's size.
+  void Reset(std::span<uint8_t> memory) const;
+
+  bool operator==(const StateInfo&) const = default;
+};
+
 struct MemoryUse {
   std::string space;
   int64_t bytes = 0;
@@ -126,9 +140,19 @@ struct NetInfo {
   std::optional<QuantizationLoss> quantization;
   /// What is probably wrong with a file from elsewhere. The JSON has these among the notes.
   std::vector<std::string> warnings;
+  std::vector<StateInfo> state;
+  /// Whether the file itself keeps nothing: it takes the state after its inputs, and gives it back after its outputs.
+  /// The file's own description and its Plan list the state there too. A Program hides that, and carries it over.
+  bool passes_state = false;
+
+  /// The size of a saved state, which is the tensors end to end.
+  int64_t state_bytes() const;
 
   bool operator==(const NetInfo&) const = default;
 };
+
+/// A file's own description as a Program shows it. The lists must be long enough to hold the state.
+NetInfo WithoutPassedState(NetInfo info);
 
 /// One line of JSON. In names, bytes that are not UTF-8 become U+FFFD.
 std::string ToJson(const NetInfo& info);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,58 @@ class Command {
   virtual Bytes Encode() const { return {}; }
 };
 
+/// The most trips that all loops together make in one run. A run that needs more fails.
+inline constexpr int64_t kMaxTrips = int64_t{1} << 20;
+/// How deeply branches and loops may nest.
+inline constexpr int kMaxNesting = 16;
+
+/// A tensor that one run, or one trip of a loop, leaves to the next. The steps read `current` and write `next`, and in
+/// between it rests in `home`. It is copied only where those differ: from home at the start, and to home at the end.
+struct Carried {
+  Buffer home, current, next;
+
+  bool operator==(const Carried&) const = default;
+};
+
+/// Makes the steps that follow a branch, or the body of a loop. The session does all this itself, and no device.
+struct Control {
+  struct Copy {
+    Buffer from, to;
+    bool operator==(const Copy&) const = default;
+  };
+
+  /// How many steps it governs, nested ones included.
+  int64_t steps = 0;
+  /// A branch is skipped whole unless this bool is `runs_if`. A loop has no bytes here.
+  Buffer guard;
+  bool runs_if = true;
+  /// If there is one, the branch could not be compiled, and taking it fails the run with this message.
+  std::string failure;
+
+  /// It ends after so many trips, or before a trip at which the bool `condition` is false, if that has bytes.
+  int64_t trips = 1;
+  Buffer condition;
+  /// If it has bytes, each trip's number is put here as an int64.
+  Buffer index;
+  std::vector<Carried> carried;
+  /// Before the first trip, and after the last.
+  std::vector<Copy> enter, leave;
+  /// After each trip. `to` has room for the rows of all trips.
+  std::vector<Copy> rows;
+
+  bool is_loop() const { return guard.bytes == 0; }
+  bool operator==(const Control&) const = default;
+
+  template <class Visit>
+  void ForEachBuffer(const Visit& visit) {
+    visit(guard), visit(condition), visit(index);
+    for (Carried& one : carried) visit(one.home), visit(one.current), visit(one.next);
+    for (std::vector<Copy>* copies : {&enter, &leave, &rows}) {
+      for (Copy& copy : *copies) visit(copy.from), visit(copy.to);
+    }
+  }
+};
+
 struct Step {
   /// What the device is to run, and how. Only that device's writer and executor interpret these two.
   std::string kernel;
@@ -44,17 +97,21 @@ struct Step {
   std::shared_ptr<const Command> command;
   /// The target that the step's device belongs to, which may be a fallback of the plan's own. Empty if it is not known.
   std::string target;
+  /// If set, no device runs the step, and its inputs and outputs are only for people to read.
+  std::optional<Control> control;
 
   bool operator==(const Step&) const = default;
 };
 
-/// `inputs`, `outputs` and `steps` run parallel to the lists of the same name in `info`.
+/// `inputs`, `outputs`, `steps` and `state` run parallel to the lists of the same name in `info`. Where the state is
+/// passed (NetInfo::passes_state), its buffers are among the inputs and outputs instead.
 struct Plan {
   NetInfo info;
   std::vector<Buffer> inputs;
   std::vector<Buffer> outputs;
   std::vector<Step> steps;
   Bytes constants;
+  std::vector<Carried> state;
 
   bool operator==(const Plan&) const = default;
 };

@@ -9,7 +9,8 @@
 namespace kiln {
 
 /// A small valid float network, for inputs from -1 to 1. It has odd sizes, broadcasting, shared and repeated operands,
-/// constants on either side, and outputs that are also read. Which graph a seed gives may change between releases.
+/// constants on either side, and outputs that are also read. Some have state, and branches and loops, which depend on
+/// the sign of the first input value. Which graph a seed gives may change between releases.
 Graph RandomGraph(uint64_t seed);
 
 struct CheckSummary {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/data/dataset.h"
 #include "kiln/runtime/program.h"
 
 namespace kiln {
@@ -38,6 +39,11 @@ struct Comparison {
 StatusOr<Comparison> ComparePrograms(const Program& a, std::span<const Tensor> inputs_of_a, const Program& b,
                                      std::span<const Tensor> inputs_of_b,
                                      std::optional<double> threshold_db = std::nullopt);
+
+/// The same on the first sample of each. If a program has state, the samples are calls in a row, and the last is
+/// compared.
+StatusOr<Comparison> ComparePrograms(const Program& a, const Dataset& samples_of_a, const Program& b,
+                                     const Dataset& samples_of_b, std::optional<double> threshold_db = std::nullopt);
 
 /// One line of JSON.
 std::string ToJson(const Comparison& comparison);

@@ -79,6 +79,10 @@ struct CompileOptions {
   /// The files that they were read from, which no output may replace.
   std::vector<std::string> config_files;
 
+  /// See ImportOptions.
+  std::map<std::string, std::vector<double>> constants;
+  std::map<std::string, std::string> states;
+
   /// Sets an option from text, as the command line and the C API do. A flag takes "true" or "false". The key "config"
   /// reads a file, whose values give way to those that are set already. After an error nothing has changed.
   Status Set(std::string_view key, std::string_view value);

@@ -26,6 +26,10 @@ struct ImportOptions {
   std::vector<std::string> kept;
   /// Optional. Told of each file that holds data of the model.
   std::function<void(const std::string& path)> on_data_file;
+  /// Inputs that become constants, by name: one value for all elements, or one for each.
+  std::map<std::string, std::vector<double>> constants;
+  /// Inputs that become state, each with the tensor that is its next value. They start as zeros.
+  std::map<std::string, std::string> states;
 };
 
 /// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,10 +22,34 @@ struct Field {
   T Owner::* member;
 };
 
+class Graph;
+
+/// A graph that an op holds, such as the body of a loop. It never changes, so copies and threads share it. It sees
+/// nothing of the graph around it but through its inputs.
+class Subgraph {
+ public:
+  Subgraph() = default;
+  explicit Subgraph(Graph graph);
+
+  explicit operator bool() const { return graph_ != nullptr; }
+  const Graph& operator*() const { return *graph_; }
+  const Graph* operator->() const { return graph_.get(); }
+  /// How many levels of graphs it is: 1 if it holds no other, and 0 if there is none.
+  int depth() const { return depth_; }
+
+  /// Only copies are equal.
+  bool operator==(const Subgraph&) const = default;
+
+ private:
+  std::shared_ptr<const Graph> graph_;
+  int depth_ = 0;
+};
+
 /// One field of an op, without its C++ type. Fields of a nested struct are named "outer.inner".
 struct Attribute {
   std::string name;
-  std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, TensorType, Tensor> value;
+  std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, TensorType, Tensor, Subgraph>
+      value;
 
   bool operator==(const Attribute&) const = default;
 };

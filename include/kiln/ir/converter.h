@@ -37,6 +37,9 @@ enum class Precision : uint8_t {
   kEither,
   /// Either will do, but it gains enough from integers to be worth converting its operands.
   kPreferQuantized,
+  /// Its operands and results stay as they are, and what it holds is quantised: a recurrent layer's weights, by which
+  /// the kernel multiplies rows that it scales as it runs, or the bodies of a branch or loop.
+  kInside,
 };
 
 /// What a converter asks of the calibrated ranges.
@@ -77,10 +80,16 @@ struct Layer {
   /// Main memory that the kernel needs while it runs.
   int64_t scratch_bytes = 0;
   std::vector<std::string> notes;
+  /// Whether some inputs make it fail. A failed run must leave the state as it was, so none is overwritten before it.
+  bool may_fail = false;
 };
 
 /// The conversion of an op whose result is its operand's bytes.
 StatusOr<Layer> ConvertToView(Node& node);
+
+/// The conversion of If and Loop, for a target whose formats can hold a Control. Their bodies are compiled as the
+/// network is. On a machine without these converters, loops are unrolled and both branches run.
+StatusOr<Layer> ConvertToControl(Node& node);
 
 /// `Ref` is NodeRef<Op> as a converter is written, and Node& as it is stored.
 template <class Ref>

@@ -9,13 +9,15 @@
 
 namespace kiln {
 
-/// Sees each node but the inputs and outputs, in order, with its results.
+/// Sees each node but the inputs and outputs, in order, with its results. It does not see into bodies.
 using NodeObserver = std::function<void(const Node& node, Tensors results)>;
 
-/// Takes one tensor for each input of the graph, of exactly its type, and gives one for each output.
+/// Takes one tensor for each input of the graph, of exactly its type, and gives one for each output. That is a first
+/// run. If the state follows the inputs, the run goes on from there, and the next state follows the outputs.
 StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs, const NodeObserver& observer = nullptr);
 
-/// Whether every operand is a constant, so that EvaluateConstant applies. False for a node without operands or results.
+/// Whether every operand is a constant, so that EvaluateConstant applies. False for a node without operands or results,
+/// and for a branch or loop, whose work has no bound.
 bool IsConstantExpression(const Node& node);
 /// A small file can describe any amount of such work, so the total for one graph is limited.
 StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node);

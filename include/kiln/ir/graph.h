@@ -91,6 +91,8 @@ class Node {
   mutable std::vector<Value> results_;  // Never resized, so a Value's address is stable.
 };
 
+std::vector<Value*> ResultsOf(const Node& node);
+
 using NodePredicate = std::function<bool(const Node&)>;
 
 /// Whether a device has to run the node: it is not an input, an output or a constant.
@@ -140,6 +142,14 @@ using Operands = std::initializer_list<StatusOr<Value*>>;
 /// Several threads may Clone one graph at once. Any other use, even a const one, needs the graph to itself.
 class Graph {
  public:
+  /// An input that is given what an output gave in the run before, and `initial` in the first. Neither of the two is
+  /// among inputs() and outputs(). All three have one type.
+  struct State {
+    Node* input;
+    Node* output;
+    Tensor initial;
+  };
+
   /// A deep copy with the same node ids. Only the values of constants are shared.
   Graph Clone() const;
   /// In a fresh clone, the value that corresponds to one of the original graph.
@@ -153,12 +163,16 @@ class Graph {
   /// Adds a node and gives its first result.
   StatusOr<Value*> Add(Op op, std::span<Value* const> inputs, std::string name = {});
   StatusOr<Value*> Add(Op op, Operands inputs, std::string name = {});
+  /// Makes one of the inputs and one of the outputs a state, which has the input's name.
+  Status MakeState(Node& input, Node& output, Tensor initial);
 
   // Reading.
 
   std::span<Node* const> inputs() const { return inputs_; }
   std::span<Node* const> outputs() const { return outputs_; }
-  /// Every node, producers before users: the inputs, then depth first from each output, then dead nodes. For live nodes
+  std::span<const State> states() const { return states_; }
+  /// Every node, producers before users: the inputs, then depth first from each output, then dead nodes. State follows
+  /// the inputs and the outputs. For live nodes
   /// it follows from the structure alone, not from the history of edits. It is cached, and an edit invalidates the
   /// span.
   std::span<Node* const> order() const;
@@ -180,9 +194,18 @@ class Graph {
   Status RedefineInput(Node& input, const Input& definition);
   /// Makes an output give `value`, in `layout`.
   void RedefineOutput(Node& output, Value* value, Layout layout);
+  /// Gives a state the type of `initial`, and makes `next` what a run leaves in it. As with RedefineInput, its former
+  /// uses are left to the caller.
+  Status RedefineState(size_t index, Tensor initial, Value* next);
+  /// Gives a node another op, which must give the same types.
+  void SetOp(Node& node, Op op) { node.op_ = std::move(op); }
   /// Erases a node that nothing uses, and whatever only it kept alive. Inputs and outputs always stay.
   void EraseIfDead(Node& node);
   void EraseDeadNodes();
+  /// Erases an input that nothing uses.
+  void EraseInput(Node& input);
+  /// Erases each state that no output depends on in any run, and what is then dead.
+  void EraseIdleState();
   /// Gives each node its index in `nodes` as its id, and lists each value's uses in that order. `nodes` has every node
   /// once. Nothing else is left of the history of edits, so two graphs that then look alike compile alike.
   void Renumber(std::span<Node* const> nodes);
@@ -198,6 +221,7 @@ class Graph {
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Node*> inputs_;
   std::vector<Node*> outputs_;
+  std::vector<State> states_;
   mutable std::vector<Node*> order_;  // Empty when stale.
 
   // What folding constants has cost so far, which is limited.
@@ -206,12 +230,17 @@ class Graph {
   int64_t folded_growth_ = 0;
 };
 
-/// Checks that edges stay within the graph and form no cycle, and that every type is what its op infers.
+/// The graph's order, with each branch and loop followed by the nodes of its bodies.
+std::vector<const Node*> AllNodes(const Graph& graph);
+
+/// Checks that edges stay within the graph and form no cycle, and that every type is what its op infers. Bodies are
+/// checked too.
 Status Verify(const Graph& graph);
 
 /// The graph's contract with its caller.
 std::vector<TensorInfo> InputInfo(const Graph& graph);
 std::vector<TensorInfo> OutputInfo(const Graph& graph);
+std::vector<StateInfo> DescribeState(const Graph& graph);
 
 /// A node that needs a device, as a step of its own.
 StepInfo DescribeStep(const Node& node);

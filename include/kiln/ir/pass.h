@@ -16,6 +16,13 @@ struct Pass {
   std::function<Status(Graph&)> run;
 };
 
+/// A pass is given the network's own graph. This makes one that is also given the body of each branch and loop, the
+/// innermost first. It must leave the types of a body's inputs and outputs as they are.
+Pass InEveryGraph(Pass pass);
+
+/// Changes a copy of each body of the graph's own nodes, and puts that in its place.
+Status ChangeBodies(Graph& graph, const std::function<Status(Graph&)>& change);
+
 /// Runs passes in order, and verifies the graph after each, so that a fault is blamed on the pass that made it.
 class PassManager {
  public:

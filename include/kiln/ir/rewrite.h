@@ -48,6 +48,7 @@ class Rewriter {
 
   /// A new node, named after the root.
   StatusOr<Value*> Add(Op op, Operands inputs) { return graph_.Add(std::move(op), inputs, name_); }
+  StatusOr<Value*> Add(Op op, std::span<Value* const> inputs) { return graph_.Add(std::move(op), inputs, name_); }
 
   /// A new node that carries on from `original`: it has the same name, device and notes.
   StatusOr<Value*> Rebuild(const Node& original, Op op, Operands inputs);
@@ -59,6 +60,8 @@ class Rewriter {
   /// Makes every user of one of the node's results read `replacement`, stored as that result was, and erases what is
   /// then dead.
   Status Replace(Node& node, const StatusOr<Value*>& replacement, size_t result = 0);
+  /// The same for every result. One that nothing uses may be null.
+  Status ReplaceAll(Node& node, std::span<Value* const> replacements);
 
  private:
   Graph& graph_;
@@ -90,8 +93,8 @@ class Pattern {
   std::function<Match(Node&, Rewriter&)> rewrite_;
 };
 
-/// Tries the patterns in order on each node, producers first, until none applies anywhere. Patterns that undo each
-/// other give an error, not a hang. With `only`, just the nodes for which it holds are roots.
+/// Tries the patterns in order on each node, producers first, until none applies anywhere, in bodies too. Patterns that
+/// undo each other give an error, not a hang. With `only`, just the nodes for which it holds are roots.
 Pass RewritePass(std::string name, std::vector<Pattern> patterns, NodePredicate only = {});
 
 }  // namespace kiln

@@ -104,6 +104,8 @@ struct Target {
   bool is_default = false;
   /// Its programs run at full speed in this process, and not in a simulator, so their times mean something.
   bool runs_on_host = false;
+  /// Its formats store Plan::state. If not, they get the state as further inputs and outputs (NetInfo::passes_state).
+  bool keeps_state = false;
 };
 
 /// Every registered target, by name.
@@ -133,6 +135,9 @@ class Machine {
   const RegisteredConverter* converter(std::string_view device, std::string_view op) const;
   /// The converter on the node's own device.
   const RegisteredConverter* converter(const Node& node) const { return converter(node.device, node.op().name()); }
+
+  /// Whether some device has a converter for the op.
+  bool Knows(std::string_view op) const;
 
   /// Whether the value stays inside one layer, because its only reader extends the layer that makes it.
   bool IsInternal(const Value* value) const;

@@ -22,4 +22,14 @@ Pass SimplifyLayout();
 /// shifts, pads, clamps and roundings into the ops beside them.
 Pass Optimize();
 
+/// For a target that has the op Recurrent: finds LSTM and GRU cells, and loops over one such cell or a plain one.
+/// It ends with HoistProducts for the loops that are left.
+Pass RecognizeRecurrentLayers();
+
+/// Takes the product of each row of a sequence with constant weights out of the loop over those rows, as one product.
+Pass HoistProducts();
+
+/// For a machine without control flow: unrolls each loop whose trips are known, and runs both branches of each If.
+Pass FlattenControlFlow();
+
 }  // namespace kiln

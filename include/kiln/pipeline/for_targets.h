@@ -9,8 +9,8 @@ namespace kiln::pipeline {
 /// neither is done for cells that do not pass.
 Pass ReadHeadsAtSource();
 
-/// A Format's write_companions: NAME_pipeline.h and .c, with the steps that a file leaves to its firmware. There are
-/// none if it leaves none.
+/// A Format's write_companions: NAME_pipeline.h and .c, with the steps that a file leaves to its firmware, the
+/// carrying of state among them. There are none if it leaves none.
 StatusOr<std::vector<Companion>> WriteCallerSource(const Plan& plan, const TargetSettings& settings);
 
 }  // namespace kiln::pipeline

@@ -26,7 +26,8 @@ struct LoadOptions {
 /// Sees a result of a step: the step's name and op, and the values as its device holds them.
 using StepObserver = std::function<void(const std::string& name, const std::string& op, const Tensor& result)>;
 
-/// The working memory for runs of one program. One thread at a time may use it. It keeps its program alive.
+/// The working memory for runs of one program, and its state. One thread at a time may use it. It keeps its program
+/// alive.
 class Session {
  public:
   /// One format's way of running.
@@ -44,9 +45,12 @@ class Session {
                          const StepObserver& /*observer*/) {
       return Run(inputs, outputs);
     }
+    /// The memory of each of NetInfo::state, for a format that keeps state. It is asked once.
+    virtual std::vector<std::span<uint8_t>> State() { return {}; }
   };
 
-  /// Runs on the caller's buffers, which are dense and need no alignment. For a .kiln, it allocates nothing.
+  /// Runs on the caller's buffers, which are dense and need no alignment. For a .kiln, it allocates nothing. A run
+  /// that fails leaves the state as it was.
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs);
 
   /// The same with tensors, which must have the inputs' shapes and element types.
@@ -55,6 +59,12 @@ class Session {
   /// A run that also gives the time of each of NetInfo::steps.
   Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                  std::span<std::chrono::nanoseconds> step_times);
+
+  /// Goes back to the state that a new session has.
+  void ResetState();
+  /// These two take NetInfo::state_bytes. What is saved can be restored in any session of the same file.
+  Status SaveState(std::span<uint8_t> saved) const;
+  Status RestoreState(ByteView saved);
 
   /// Shares the larger steps of later runs among the pool's threads, with the same results. Each thread gets scratch
   /// memory of its own. Null goes back to the calling thread alone.
@@ -75,6 +85,7 @@ class Session {
   std::shared_ptr<ThreadPool> pool_;
   std::unique_ptr<Backend, Release> backend_;
   std::vector<ByteView> inputs_;  // The caller's, and defaults for those left out.
+  std::vector<std::span<uint8_t>> state_;
 };
 
 /// A .kiln file, or any other format that has a loader, such as a kmodel. It is immutable, cheap to copy, and may be

@@ -1,4 +1,5 @@
-// Walks an ONNX graph, and the function bodies and branches within it. What each operator means is in the
+// Walks an ONNX graph, and the functions, branches and loops within it. A value is null if its node was refused. What
+// each operator means is in the
 // *_operators.cc files.
 #include "import/onnx/importer.h"
 
@@ -6,6 +7,7 @@
 #include <unordered_set>
 
 #include "import/cut.h"
+#include "import/onnx/control_operators.h"
 #include "import/onnx/element_types.h"
 #include "import/onnx/functions.h"
 #include "import/onnx/parse.h"
@@ -21,8 +23,6 @@ using kiln_onnx::GraphProto;
 using kiln_onnx::NodeProto;
 using Names = std::vector<std::string>;
 using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
-// An entry is null if it comes from a refused node.
-using Values = std::vector<Value*>;
 
 // Earlier opsets have another rule for broadcasting, which shows as an attribute that nothing reads. These operators
 // changed in ways that do not show.
@@ -140,6 +140,11 @@ class Importer {
     };
     for (const std::string& name : options_.outputs) KILN_RETURN_IF_ERROR(check("output", name));
     Names outputs = options_.outputs.empty() ? OutputNames(graph) : options_.outputs;
+    const Names states = builder_.StateOutputs();
+    for (const std::string& name : states) {
+      KILN_RETURN_IF_ERROR(check("state", name));
+      if (options_.outputs.empty()) std::erase(outputs, name);
+    }
     const size_t first_kept = outputs.size();
     for (const std::string& name : options_.kept) {
       KILN_RETURN_IF_ERROR(check("keep", name));
@@ -149,13 +154,16 @@ class Importer {
       if (std::ranges::count(outputs, output.name()) > 0) NoteIfFloat32StandsIn("output", output);
     }
 
-    const StatusOr<Values> results = ImportBody(graph.node(), outputs, scope);
-    if (refusals_ > 0) return builder_.CheckRefusals(SuggestCut(scope.nodes, outputs, Computed(scope)));
+    Names needed = outputs;
+    needed.insert(needed.end(), states.begin(), states.end());
+    const StatusOr<Values> results = ImportBody(graph.node(), needed, scope);
+    if (builder_.refusal_count() > 0) return builder_.CheckRefusals(SuggestCut(scope.nodes, outputs, Computed(scope)));
     KILN_RETURN_IF_ERROR(results.status());
-    for (size_t i = 0; i < outputs.size(); ++i) {
+    for (size_t i = 0; i < needed.size(); ++i) {
       // A dequantised weight is still held as integers.
       KILN_ASSIGN_OR_RETURN(Value* value, builder_.Cast((*results)[i], RealType((*results)[i])));
-      KILN_RETURN_IF_ERROR(builder_.AddOutput(outputs[i], value, i >= first_kept));
+      KILN_RETURN_IF_ERROR(i < outputs.size() ? builder_.AddOutput(needed[i], value, i >= first_kept)
+                                              : builder_.SetNamedState(needed[i], value));
     }
     return builder_.Finish();
   }
@@ -225,9 +233,9 @@ class Importer {
       if (!needed[i]) continue;
       std::vector<bool> wanted;
       for (const std::string& name : nodes[i].output()) wanted.push_back(read.contains(name));
-      const int64_t before = refusals_;
+      const size_t before = builder_.refusal_count();
       ImportOrRefuse(nodes[i], wanted, scope);
-      scope.nodes[i].refused = refusals_ > before;
+      scope.nodes[i].refused = builder_.refusal_count() > before;
     }
     Values results(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -244,7 +252,6 @@ class Importer {
     if (!results.ok()) {
       const std::string version = IsStandardDomain(node.domain()) ? Formatted(", opset %d", scope.opset) : "";
       builder_.Refuse(name, Printable(OperatorName(node)) + version, results.status());
-      ++refusals_;
     }
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (wanted[i]) scope.values[node.output(static_cast<int>(i))] = results.ok() ? (*results)[i] : nullptr;
@@ -256,7 +263,9 @@ class Importer {
     const Function* function = functions_.Find(proto);
     const std::string op = OperatorName(proto);
     const Operator* entry = FindOperator(op);
-    if (function == nullptr && entry == nullptr && op != "If") return Unsupported("the operator is not supported");
+    const ControlOperator* control = FindControlOperator(op);
+    if (function == nullptr && entry == nullptr && control == nullptr)
+      return Unsupported("the operator is not supported");
     if (scope.opset < kOldestOpset && std::ranges::count(kChangedAtOldestOpset, op) > 0) {
       return Unsupported("the oldest supported opset is %d", kOldestOpset);
     }
@@ -267,16 +276,29 @@ class Importer {
       KILN_ASSIGN_OR_RETURN(inputs[i], Lookup(proto.input(i), scope));
       if (inputs[i] == nullptr) return Values(wanted.size());  // Nothing more can be learnt about this node.
     }
+    if (control != nullptr && ReadsRefusedValue(proto, scope)) return Values(wanted.size());
     const AttributeMap given = ResolveAttributes(proto, scope.arguments);
     if (function != nullptr)
       return Call(*function, inputs, given, wanted,
                   {.opset = scope.opset, .depth = scope.depth + 1, .prefix = name + "/"});
-    if (entry == nullptr) return ImportIf(inputs, given, name, wanted.size(), scope);
 
     OnnxNode::Attributes attributes;
-    for (const auto& [key, attribute] : given)
-      attributes[key] = ReadAttribute(*attribute, options_.directory, builder_);
+    Bodies bodies;
+    for (const auto& [key, attribute] : given) {
+      if (control != nullptr && attribute->has_g()) {
+        bodies[key] = BodyOf(attribute->g(), name, scope);
+      } else {
+        attributes[key] = ReadAttribute(*attribute, options_.directory, builder_);
+      }
+    }
     OnnxNode node(builder_, scope.opset, std::move(inputs), std::move(attributes), wanted);
+    if (control != nullptr) {
+      KILN_ASSIGN_OR_RETURN(Values results, control->import(node, bodies, builder_));
+      KILN_RETURN_IF_ERROR(node.CheckAllTaken());
+      if (results.size() < wanted.size())
+        return Invalid("it has %d outputs, and its body gives %d", wanted.size(), results.size());
+      return results;
+    }
     Values results(wanted.size());
     KILN_ASSIGN_OR_RETURN(results[0], entry->import(node, builder_));
     KILN_RETURN_IF_ERROR(node.CheckAllTaken());
@@ -285,6 +307,18 @@ class Importer {
       if (wanted[i] && results[i] == nullptr) return Unsupported("its output %d is not supported", i);
     }
     return results;
+  }
+
+  static bool ReadsRefusedValue(const NodeProto& node, const Scope& innermost) {
+    Names names;
+    AppendReads(node, names);
+    for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+      const auto is_refused = [&](const std::string& name) {
+        return scope->values.contains(name) && scope->values.at(name) == nullptr;
+      };
+      if (std::ranges::any_of(names, is_refused)) return true;
+    }
+    return false;
   }
 
   static bool IsOmittedArgument(const std::string& name, const Scope& scope) {
@@ -317,43 +351,23 @@ class Importer {
     return ImportBody(proto.node(), outputs, body);
   }
 
-  StatusOr<Values> ImportIf(const Values& inputs, const AttributeMap& attributes, const std::string& name, size_t count,
-                            Scope& scope) {
-    if (inputs.size() != 1 || inputs[0] == nullptr) return Invalid("it must have one input");
-    KILN_ASSIGN_OR_RETURN(Value* condition, builder_.ReshapeTo(inputs[0], {}));
-    const auto branch = [&](const std::string& which) -> StatusOr<Values> {
-      const auto found = attributes.find(which);
-      if (found == attributes.end() || found->second->g().output_size() != static_cast<int>(count)) {
-        return Invalid("it has no %s with %d outputs", which, count);
-      }
-      const GraphProto& graph = found->second->g();
+  BodyImporter BodyOf(const GraphProto& graph, const std::string& name, Scope& scope) {
+    return [this, &graph, &name, &scope](const Values& inputs) -> StatusOr<Values> {
       Scope inner{scope.opset, scope.depth + 1, name + "/", &scope, scope.arguments};
       inner.AddWeights(graph);
+      // Older exporters list every weight as an input too, after the others.
+      const int count = static_cast<int>(inputs.size());
+      if (graph.input_size() < count || (graph.input_size() > count && !inner.HasWeight(graph.input(count).name())))
+        return Invalid("its body takes %d inputs, not %d", graph.input_size(), count);
+      for (int i = 0; i < count; ++i) inner.values[graph.input(i).name()] = inputs[i];
       return ImportBody(graph.node(), OutputNames(graph), inner);
     };
-    if (const Tensor* known = condition->constant())
-      return branch(RealValues(*known)[0] != 0 ? "then_branch" : "else_branch");
-
-    KILN_ASSIGN_OR_RETURN(const Values chosen, branch("then_branch"));
-    KILN_ASSIGN_OR_RETURN(const Values otherwise, branch("else_branch"));
-    builder_.BeginNode(name);
-    Values results(count);
-    for (size_t i = 0; i < count; ++i) {
-      if (chosen[i] == nullptr || otherwise[i] == nullptr) continue;
-      if (chosen[i]->shape() != otherwise[i]->shape()) {
-        return Unsupported("its branches give shapes %s and %s, and its condition depends on the model's inputs",
-                           ToString(chosen[i]->shape()), ToString(otherwise[i]->shape()));
-      }
-      KILN_ASSIGN_OR_RETURN(results[i], Where(builder_, condition, chosen[i], otherwise[i]));
-    }
-    return results;
   }
 
   const kiln_onnx::ModelProto& model_;
   const ImportOptions& options_;
   FunctionLibrary functions_;
   ModelBuilder builder_;
-  int64_t refusals_ = 0;
   int64_t nodes_left_ = kMaxNodes;
 };
 

@@ -1,5 +1,6 @@
 #include "import/onnx/node.h"
 
+#include "import/onnx/control_operators.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
@@ -10,7 +11,7 @@ const std::map<std::string_view, Operator>& AllOperators() {
     std::map<std::string_view, Operator> all;
     for (const auto table : {ActivationOperators, IndexOperators, MathOperators, MatrixOperators,
                              NormalizationOperators, QuantizedOperators, RecurrentOperators, ReductionOperators,
-                             ResizeOperators, ShapeOperators, WindowOperators}) {
+                             ResizeOperators, ShapeOperators, SignalOperators, WindowOperators}) {
       for (const Operator& entry : table()) all.emplace(entry.name, entry);
     }
     return all;
@@ -91,9 +92,8 @@ Status OnnxNode::CheckAllTaken() const {
 }  // namespace kiln::onnx_import
 
 std::vector<kiln::SourceOperator> kiln::OnnxOperators() {
-  // The graph walk imports If itself, since its branches are graphs.
-  std::vector<SourceOperator> list = {
-      {"If", "Unless the condition is constant, both branches run and must give the same types."}};
+  std::vector<SourceOperator> list;
+  for (const auto& entry : onnx_import::ControlOperators()) list.push_back({std::string(entry.name), entry.limits});
   for (const auto& [name, entry] : onnx_import::AllOperators()) list.push_back({std::string(name), entry.limits});
   std::ranges::sort(list, {}, &SourceOperator::name);
   return list;

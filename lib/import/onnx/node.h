@@ -112,6 +112,7 @@ OperatorTable RecurrentOperators();
 OperatorTable ReductionOperators();
 OperatorTable ResizeOperators();
 OperatorTable ShapeOperators();
+OperatorTable SignalOperators();
 OperatorTable WindowOperators();
 
 }  // namespace kiln::onnx_import

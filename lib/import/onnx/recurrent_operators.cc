@@ -1,7 +1,8 @@
-// Recurrent layers, unrolled over their fixed number of steps.
+// Recurrent layers, as loops over their cells. A target that has a kernel for the usual cells finds them there.
 #include <algorithm>
 #include <cmath>
 
+#include "import/control.h"
 #include "import/onnx/values.h"
 #include "kiln/base/text.h"
 
@@ -9,8 +10,6 @@ namespace kiln::onnx_import {
 namespace {
 
 using enum Binary::Kind;
-
-constexpr int64_t kMaxSteps = 4096;
 
 struct Activation {
   std::string name;
@@ -46,6 +45,19 @@ StatusOr<std::vector<Activation>> ReadActivations(OnnxNode& node, const std::vec
   return activations;
 }
 
+// Rows of a matrix. A quantised constant keeps its scales, even if each row has its own.
+Built WeightRows(ModelBuilder& builder, const Built& weights, int64_t first, int64_t count) {
+  KILN_ASSIGN_OR_RETURN(Value* matrix, weights);
+  std::optional<Quantization> rows = matrix->type().quantization;
+  if (matrix->constant() == nullptr || !rows || !rows->per_axis() || rows->axis != 0)
+    return SliceAxis(builder, matrix, 0, first, count);
+  KILN_ASSIGN_OR_RETURN(Value* stored,
+                        SliceAxis(builder, builder.Reinterpreted(matrix, std::nullopt), 0, first, count));
+  rows->scales = {rows->scales.begin() + first, rows->scales.begin() + first + count};
+  rows->zero_points = {rows->zero_points.begin() + first, rows->zero_points.begin() + first + count};
+  return builder.Reinterpreted(stored, rows);
+}
+
 // What the cells of one direction share. A vector of gates is [batch, gates * size].
 struct Direction {
   Built Gate(const Built& gates, int64_t first, int64_t count = 1) const {
@@ -62,7 +74,7 @@ struct Direction {
 
   /// The function from a state to what it adds to `count` gates from `first` on.
   auto Recurrence(int64_t first, int64_t count) const {
-    const Built rows = SliceAxis(builder, recurrent_weights, 0, first * size, count * size);
+    const Built rows = WeightRows(builder, recurrent_weights, first * size, count * size);
     const Built bias = SliceAxis(builder, recurrent_bias, 0, first * size, count * size);
     return [this, rows, bias](const Built& state) { return builder.Add(Dense{}, {state, rows, bias}); };
   }
@@ -143,43 +155,59 @@ struct LstmKind {
   bool coupled;
 };
 
-// Runs a cell over `projected`, which is [steps * batch, gates], and gives the hidden states as [steps, batch, size].
-// Past the end of a sequence its state stands still and its output is zero. `lengths` is [batch, 1], or null.
-Built Unroll(ModelBuilder& builder, const Cell& cell, const Built& projected, int64_t steps, int64_t batch,
-             Value* lengths, bool backwards, State& state) {
-  std::vector<Value*> outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t step = backwards ? steps - 1 - i : i;
-    State next = cell(SliceAxis(builder, projected, 0, step * batch, batch), state);
-    Built output = next[0];
-    if (lengths != nullptr) {
-      KILN_ASSIGN_OR_RETURN(Value* live,
-                            Less(builder, builder.ScalarLike(static_cast<double>(step), lengths), lengths));
-      if (live->constant() == nullptr || std::ranges::count(live->constant()->bytes(), 0) > 0) {
-        output = Where(builder, live, output, builder.Scalar(0));
-        for (size_t j = 0; j < next.size(); ++j) next[j] = Where(builder, live, next[j], state[j]);
-      }
-    }
-    KILN_ASSIGN_OR_RETURN(outputs[step], output);
-    state = std::move(next);
-  }
-  return Stack(builder, outputs, 0);
+// Null if every sequence is known to have all the steps, and otherwise [batch, 1].
+Built ReadLengths(const OnnxNode& node, ModelBuilder& builder, int64_t steps, int64_t batch) {
+  if (node.optional_input(4) == nullptr) return nullptr;
+  KILN_ASSIGN_OR_RETURN(Value* lengths, builder.Cast(builder.ReshapeTo(node.input(4), {batch, 1}), DType::kInt64));
+  const Tensor* known = lengths->constant();
+  const bool are_whole = known != nullptr &&
+                         std::ranges::all_of(known->values<int64_t>(), [&](int64_t length) { return length >= steps; });
+  return are_whole ? nullptr : lengths;
 }
 
+// One direction over `input`, which is [steps, batch, features]. It gives the last states, and then the hidden states
+// as [steps, batch, size]. Past the end of a sequence its state stands still and its output is zero. An empty sequence
+// gives zeros.
+struct Sweep {
+  StatusOr<Values> Run(const Cell& cell, const Values& first_states) const {
+    const auto step = [&](Value* row, Value* time, const Values& states) -> StatusOr<Trip> {
+      const State next = cell(builder.Add(Dense{}, {row, weights, bias}), {states.begin(), states.end()});
+      const Built live = lengths != nullptr ? Less(builder, time, lengths) : nullptr;
+      Trip trip;
+      for (size_t i = 0; i < next.size(); ++i) {
+        KILN_ASSIGN_OR_RETURN(trip.carried.emplace_back(),
+                              lengths != nullptr ? Where(builder, live, next[i], states[i]) : next[i]);
+      }
+      KILN_ASSIGN_OR_RETURN(trip.rows.emplace_back(),
+                            lengths != nullptr ? Where(builder, live, next[0], builder.Scalar(0)) : next[0]);
+      return trip;
+    };
+    KILN_ASSIGN_OR_RETURN(Values results, BuildScan(builder, input, backwards, first_states, step));
+    for (Value*& state : std::span(results).first(lengths != nullptr ? first_states.size() : 0)) {
+      KILN_ASSIGN_OR_RETURN(
+          state, Where(builder, Less(builder, builder.ScalarLike(0, lengths), lengths), state, builder.Scalar(0)));
+    }
+    return results;
+  }
+
+  ModelBuilder& builder;
+  Value *input, *lengths;
+  Built weights, bias;
+  bool backwards;
+};
+
 template <class Kind>
-Built Recurrent(OnnxNode& node, ModelBuilder& builder) {
+Built RecurrentOperator(OnnxNode& node, ModelBuilder& builder) {
   const Kind kind(node);
   const bool batch_first = node.Flag("layout");
   const auto swapped = [&](const Built& value) { return batch_first ? builder.Transposed(value, {1, 0, 2}) : value; };
   KILN_ASSIGN_OR_RETURN(Value* input, swapped(node.input(0)));
   KILN_ASSIGN_OR_RETURN(const Value* recurrent_weights, node.input(2));
   KILN_RETURN_IF_ERROR(ExpectRank(input->type(), 3, "input"));
-  KILN_RETURN_IF_ERROR(ExpectRank(recurrent_weights->type(), 3, "recurrent weights"));
+  if (recurrent_weights->shape().empty()) return ExpectRank(recurrent_weights->type(), 3, "recurrent weights");
   const int64_t steps = input->shape()[0], batch = input->shape()[1], features = input->shape()[2];
-  const int64_t size = recurrent_weights->shape()[2], width = Kind::kGates * size;
+  const int64_t size = recurrent_weights->shape().back(), width = Kind::kGates * size;
   if (node.Int("hidden_size", size) != size) return Invalid("hidden_size does not fit the weights");
-  if (steps < 1 || steps > kMaxSteps)
-    return Unsupported("it has %d steps, but only 1 to %d can be unrolled", steps, kMaxSteps);
 
   const std::string order = node.String("direction", "forward");
   if (order != "forward" && order != "reverse" && order != "bidirectional")
@@ -189,8 +217,7 @@ Built Recurrent(OnnxNode& node, ModelBuilder& builder) {
                         ReadActivations(node, Kind::Activations(), directions));
   const size_t each = Kind::Activations().size();
   const float clip = node.Float("clip", INFINITY);
-  KILN_ASSIGN_OR_RETURN(Value* lengths,
-                        node.optional_input(4) != nullptr ? builder.ReshapeTo(node.input(4), {batch, 1}) : nullptr);
+  KILN_ASSIGN_OR_RETURN(Value* lengths, ReadLengths(node, builder, steps, batch));
 
   std::vector<Value*> sequences;
   std::vector<std::vector<Value*>> finals(Kind::kStates);
@@ -200,9 +227,11 @@ Built Recurrent(OnnxNode& node, ModelBuilder& builder) {
       if (node.optional_input(index) == nullptr) return BroadcastTo(builder, builder.Scalar(0), shape);
       const bool is_state = index == 5 || index == 6;
       KILN_ASSIGN_OR_RETURN(Value* all, is_state ? swapped(node.input(index)) : node.input(index));
-      if (all->shape().empty() || all->shape()[0] != directions)
+      const bool is_joined = (index == 1 || index == 2) && all->shape() == Shape{directions * shape[0], shape[1]};
+      if (!is_joined && (all->shape().empty() || all->shape()[0] != directions))
         return Invalid("input %d does not have %d directions", index, directions);
-      return builder.ReshapeTo(directions == 1 ? all : SliceAxis(builder, all, 0, d, 1), shape);
+      if (index > 2) return builder.Cast(builder.ReshapeTo(SliceAxis(builder, all, 0, d, 1), shape), RealType(all));
+      return WeightRows(builder, builder.ReshapeTo(all, {directions * shape[0], shape[1]}), d * shape[0], shape[0]);
     };
     KILN_RETURN_IF_ERROR(node.input(1).status());
     const Built biases = part(3, {2 * width});
@@ -214,16 +243,19 @@ Built Recurrent(OnnxNode& node, ModelBuilder& builder) {
                               part(2, {width, size}),
                               SliceAxis(builder, biases, 0, width, width),
                               node.optional_input(7) != nullptr ? part(7, {1, 3 * size}) : nullptr};
-    // What the input adds does not depend on the state, so one product serves every step.
-    const Built projected = builder.Add(Dense{}, {builder.ReshapeTo(input, {steps * batch, features}),
-                                                  part(1, {width, features}), SliceAxis(builder, biases, 0, 0, width)});
-    State state;
-    for (int64_t i = 0; i < Kind::kStates; ++i) state.push_back(part(5 + i, {batch, size}));
-    KILN_ASSIGN_OR_RETURN(sequences.emplace_back(), Unroll(builder, kind.MakeCell(direction), projected, steps, batch,
-                                                           lengths, d == 1 || order == "reverse", state));
+    Values first_states;
     for (int64_t i = 0; i < Kind::kStates; ++i) {
-      KILN_ASSIGN_OR_RETURN(finals[i].emplace_back(), state[i]);
+      KILN_ASSIGN_OR_RETURN(first_states.emplace_back(), part(5 + i, {batch, size}));
     }
+    const Sweep sweep{builder,
+                      input,
+                      lengths,
+                      part(1, {width, features}),
+                      SliceAxis(builder, biases, 0, 0, width),
+                      d == 1 || order == "reverse"};
+    KILN_ASSIGN_OR_RETURN(const Values results, sweep.Run(kind.MakeCell(direction), first_states));
+    for (int64_t i = 0; i < Kind::kStates; ++i) finals[i].push_back(results[i]);
+    sequences.push_back(results.back());
   }
   for (int64_t i = 0; i < Kind::kStates; ++i) {
     KILN_RETURN_IF_ERROR(node.SetOutput(1 + i, Stack(builder, finals[i], batch_first ? 1 : 0)));
@@ -232,15 +264,44 @@ Built Recurrent(OnnxNode& node, ModelBuilder& builder) {
   return batch_first ? builder.Transposed(all, {2, 0, 1, 3}) : all;
 }
 
-constexpr std::string_view kLimits = "Unrolled, up to 4096 steps. No Affine or ScaledTanh activation.";
+// Its weights are [directions, depth, gates * size], with a scale and zero point for each direction, or for each column
+// of each. This gives the rows of all directions, with a scale for each.
+Built QuantizedGateWeights(const OnnxNode& node, ModelBuilder& builder, size_t index, size_t scale_index) {
+  KILN_ASSIGN_OR_RETURN(Value* stored, builder.Transposed(node.input(index), {0, 2, 1}));
+  KILN_ASSIGN_OR_RETURN(const Tensor scales, builder.Known(node.input(scale_index), "weights' scale"));
+  KILN_ASSIGN_OR_RETURN(const Ints zeros, builder.KnownInts(node.input(scale_index + 1), "weights' zero point"));
+  const Shape& shape = stored->shape();
+  const int64_t rows = shape[0] * shape[1];
+  if (stored->constant() == nullptr) return Unsupported("its weights must be constants");
+  if (std::ssize(zeros) != scales.size() || (scales.size() != shape[0] && scales.size() != rows) ||
+      stored->type().element_count() == 0)
+    return Invalid("the scales and zero points do not fit input %d", index);
+  const std::vector<float> factors = RealValues(scales);
+  Quantization quantization;
+  for (int64_t row = 0; row < rows; ++row) {
+    quantization.scales.push_back(factors[row / (rows / scales.size())]);
+    quantization.zero_points.push_back(static_cast<int32_t>(zeros[row / (rows / scales.size())]));
+  }
+  return builder.Reinterpreted(builder.ReshapeTo(stored, {rows, shape[2]}), quantization);
+}
+
+Built DynamicQuantizeLstm(OnnxNode& node, ModelBuilder& builder) {
+  std::vector<Built> inputs = {node.input(0), QuantizedGateWeights(node, builder, 1, 8),
+                               QuantizedGateWeights(node, builder, 2, 10)};
+  for (size_t i = 3; i < 8; ++i) inputs.emplace_back(node.optional_input(i));
+  return node.ImportAs("LSTM", inputs);
+}
+
+constexpr std::string_view kLimits = "No Affine or ScaledTanh activation.";
 
 }  // namespace
 
 OperatorTable RecurrentOperators() {
   return {
-      {"GRU", Recurrent<GruKind>, kLimits},
-      {"LSTM", Recurrent<LstmKind>, kLimits},
-      {"RNN", Recurrent<RnnKind>, kLimits},
+      {"GRU", RecurrentOperator<GruKind>, kLimits},
+      {"LSTM", RecurrentOperator<LstmKind>, kLimits},
+      {"RNN", RecurrentOperator<RnnKind>, kLimits},
+      {"com.microsoft.DynamicQuantizeLSTM", DynamicQuantizeLstm, kLimits},
   };
 }
 

@@ -1,36 +1,74 @@
-// Calls, conditions, loops and resource variables. All are resolved while importing, so the graph has none.
+// Calls, conditions, loops and resource variables. Variables go through a branch or loop as further values, and those
+// that it leaves alone drop out again.
+#include "import/control.h"
 #include "import/tflite/operators.h"
 
 namespace kiln::tflite_import {
 namespace {
 
-StatusOr<bool> ConstantCondition(const Value* condition) {
-  const Tensor* tensor = condition->constant();
-  if (tensor == nullptr) return Unsupported("the condition must be known when compiling, but depends on the inputs");
-  if (tensor->dtype() != DType::kBool || tensor->size() != 1) return Invalid("the condition must be one bool");
-  return tensor->bytes()[0] != 0;
+using VariableValues = decltype(ModelScope::variables);
+
+// The values, and then those of the variables that `known` lists.
+Values WithVariables(Values values, const VariableValues& known, const ModelScope& model) {
+  for (const auto& [number, before] : known) values.push_back(model.variables.at(number));
+  return values;
 }
 
-StatusOr<Values> If(TfliteNode& node, ModelBuilder&) {
-  KILN_ASSIGN_OR_RETURN(const Value* condition, node.input());
-  KILN_ASSIGN_OR_RETURN(const bool taken, ConstantCondition(condition));
+// The reverse. Variables that were first set in a body are forgotten.
+Values TakeVariables(Values values, const VariableValues& known, ModelScope& model) {
+  model.variables = known;
+  for (auto variable = model.variables.rbegin(); variable != model.variables.rend(); ++variable) {
+    variable->second = values.back();
+    values.pop_back();
+  }
+  return values;
+}
+
+StatusOr<Values> IfOperator(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* condition, node.input());
   KILN_ASSIGN_OR_RETURN(const Values inputs, node.all_inputs());
   const auto& options = node.options<schema::IfOptions>();
-  return node.model.Inline(taken ? options.then_subgraph() : options.else_subgraph(),
-                           Values(inputs.begin() + 1, inputs.end()));
+  const auto inlined = [&](int64_t subgraph) {
+    return node.model.Inline(subgraph, Values(inputs.begin() + 1, inputs.end()));
+  };
+  if (const Tensor* known = condition->constant(); known != nullptr && known->type().byte_size() == 1)
+    return inlined(known->bytes()[0] != 0 ? options.then_subgraph() : options.else_subgraph());
+
+  const VariableValues before = node.model.variables;
+  const auto branch = [&](int64_t subgraph) -> StatusOr<Values> {
+    node.model.variables = before;
+    KILN_ASSIGN_OR_RETURN(const Values outputs, inlined(subgraph));
+    return WithVariables(outputs, before, node.model);
+  };
+  const StatusOr<Values> results = BuildIf(
+      builder, condition, [&] { return branch(options.then_subgraph()); },
+      [&] { return branch(options.else_subgraph()); });
+  node.model.variables = before;
+  return results.ok() ? TakeVariables(*results, before, node.model) : results;
 }
 
-// A loop that never ends is stopped by the limit on inlined nodes.
-StatusOr<Values> While(TfliteNode& node, ModelBuilder&) {
+StatusOr<Values> WhileOperator(TfliteNode& node, ModelBuilder& builder) {
   const auto& options = node.options<schema::WhileOptions>();
-  KILN_ASSIGN_OR_RETURN(Values carried, node.all_inputs());
-  while (true) {
-    KILN_ASSIGN_OR_RETURN(const Values condition, node.model.Inline(options.condition_subgraph(), carried));
-    if (condition.size() != 1) return Invalid("the condition must be one bool");
-    KILN_ASSIGN_OR_RETURN(const bool again, ConstantCondition(condition[0]));
-    if (!again) return carried;
-    KILN_ASSIGN_OR_RETURN(carried, node.model.Inline(options.body_subgraph(), carried));
-  }
+  const auto condition = [&](const Values& carried) -> Built {
+    KILN_ASSIGN_OR_RETURN(const Values outputs, node.model.Inline(options.condition_subgraph(), carried));
+    return outputs.size() == 1 ? Built(outputs[0]) : Invalid("the condition must be one bool");
+  };
+  const std::string name = builder.node_name();
+  KILN_ASSIGN_OR_RETURN(const Values inputs, node.all_inputs());
+  KILN_ASSIGN_OR_RETURN(Value* first_condition, condition(inputs));
+  builder.BeginNode(name);
+
+  const VariableValues before = node.model.variables;
+  const auto body = [&](Value*, const Values& carried) -> StatusOr<Trip> {
+    KILN_ASSIGN_OR_RETURN(const Values outputs,
+                          node.model.Inline(options.body_subgraph(), TakeVariables(carried, before, node.model)));
+    KILN_ASSIGN_OR_RETURN(Value* goes_on, condition(outputs));
+    return Trip{WithVariables(outputs, before, node.model), {}, goes_on};
+  };
+  const StatusOr<Values> results =
+      BuildLoop(builder, {WithVariables(inputs, before, node.model), nullptr, first_condition}, body);
+  node.model.variables = before;
+  return results.ok() ? TakeVariables(*results, before, node.model) : results;
 }
 
 StatusOr<Values> Composite(TfliteNode& node, ModelBuilder&) {
@@ -40,20 +78,14 @@ StatusOr<Values> Composite(TfliteNode& node, ModelBuilder&) {
   return node.model.Inline(options->subgraph(), inputs);
 }
 
-// Every run is a first run, so the subgraph that initialises the variables is part of each.
-StatusOr<Values> CallOnce(TfliteNode& node, ModelBuilder&) {
-  return node.model.Inline(node.options<schema::CallOnceOptions>().subgraph(), {});
-}
+// The importer has run its subgraph already, for the variables' initial values.
+StatusOr<Values> CallOnce(TfliteNode&, ModelBuilder&) { return Values(); }
 
 Built VariableHandle(TfliteNode& node, ModelBuilder& builder) {
-  const auto& options = node.options<schema::VarHandleOptions>();
-  auto& numbers = node.model.variable_numbers;
-  const std::pair key{flatbuffers::GetString(options.container()), flatbuffers::GetString(options.name())};
-  const int32_t number = numbers.try_emplace(key, static_cast<int32_t>(numbers.size())).first->second;
-  return builder.Constant(Tensor::Of<int32_t>({}, {number}));
+  return builder.Constant(Tensor::Of<int32_t>({}, {VariableNumber(node)}));
 }
 
-StatusOr<int32_t> VariableNumber(const TfliteNode& node) {
+StatusOr<int32_t> HandleOf(const TfliteNode& node) {
   KILN_ASSIGN_OR_RETURN(const Value* handle, node.input());
   const Tensor* number = handle->constant();
   if (number == nullptr || number->dtype() != DType::kInt32 || number->size() != 1) {
@@ -62,17 +94,23 @@ StatusOr<int32_t> VariableNumber(const TfliteNode& node) {
   return number->values<int32_t>()[0];
 }
 
-Built ReadVariable(TfliteNode& node, ModelBuilder&) {
-  KILN_ASSIGN_OR_RETURN(const int32_t number, VariableNumber(node));
+// A variable holds stored integers, which are read under whatever scale the reader's tensor has.
+Built ReadVariable(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(const int32_t number, HandleOf(node));
   const auto found = node.model.variables.find(number);
-  if (found == node.model.variables.end()) return Invalid("the variable is read before it is given a value");
-  node.model.NoteState();
-  return found->second;
+  if (found == node.model.variables.end()) return Unsupported("the variable is read before it is given a value");
+  const Encoding& wanted = node.outputs[0];
+  return found->second->type().dtype == wanted.dtype ? builder.Reinterpreted(found->second, wanted.quantization)
+                                                     : found->second;
 }
 
-StatusOr<Values> AssignVariable(TfliteNode& node, ModelBuilder&) {
-  KILN_ASSIGN_OR_RETURN(const int32_t number, VariableNumber(node));
-  KILN_ASSIGN_OR_RETURN(node.model.variables[number], node.input(1));
+StatusOr<Values> AssignVariable(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(const int32_t number, HandleOf(node));
+  KILN_ASSIGN_OR_RETURN(Value* value, node.input(1));
+  const auto [entry, is_new] = node.model.variables.try_emplace(number, value);
+  const TensorType& before = entry->second->type();
+  KILN_ASSIGN_OR_RETURN(
+      entry->second, before.dtype == value->type().dtype ? builder.Reinterpreted(value, before.quantization) : value);
   return Values();
 }
 
@@ -80,15 +118,14 @@ StatusOr<Values> AssignVariable(TfliteNode& node, ModelBuilder&) {
 
 OperatorRows ControlOperators() {
   using enum schema::BuiltinOperator;
-  constexpr std::string_view kStateless = "Each run starts from the variables' initial values.";
   return {
-      {ASSIGN_VARIABLE, AssignVariable, kStateless},
-      {CALL_ONCE, CallOnce, kStateless},
-      {IF, If, "The condition must be known when compiling."},
-      {READ_VARIABLE, ReadVariable, kStateless},
+      {ASSIGN_VARIABLE, AssignVariable, "A variable must keep its size from run to run."},
+      {CALL_ONCE, CallOnce},
+      {IF, IfOperator, "Unless the condition is constant, the branches must give the same shapes."},
+      {READ_VARIABLE, ReadVariable},
       {STABLEHLO_COMPOSITE, Composite},
-      {VAR_HANDLE, VariableHandle, kStateless},
-      {WHILE, While, "It is unrolled, so the number of passes must be known when compiling."},
+      {VAR_HANDLE, VariableHandle},
+      {WHILE, WhileOperator, "Shapes that depend on the trip need the number of trips to be known when compiling."},
   };
 }
 

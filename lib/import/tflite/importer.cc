@@ -6,6 +6,7 @@
 
 #include "import/cut.h"
 #include "import/tflite/operators.h"
+#include "import/tflite/variables.h"
 #include "kiln/base/text.h"
 
 namespace kiln::tflite_import {
@@ -15,11 +16,6 @@ using schema::BuiltinOperator;
 
 constexpr int kMaxCallDepth = 16;
 constexpr int64_t kMaxInlinedNodes = 200'000;
-
-// Older files fill in only the narrow field, and newer ones put a placeholder there when the code does not fit.
-BuiltinOperator CodeOf(const schema::OperatorCode& entry) {
-  return std::max(entry.code(), static_cast<BuiltinOperator>(entry.narrow_code()));
-}
 
 // A name for each tensor that no other has: its own, followed by "#" and its index if that is empty or repeated.
 std::vector<std::string> UniqueNames(const schema::SubGraph& subgraph) {
@@ -40,7 +36,6 @@ struct Frame {
   std::unordered_map<int64_t, Value*> values;
 
   StatusOr<const schema::Tensor*> tensor(int64_t index) const { return At(subgraph.tensors(), index, "tensor"); }
-  bool is_variable(int64_t index) const { return tensor(index).ok() && (*tensor(index))->is_variable(); }
   size_t node_count() const { return flatbuffers::VectorLength(subgraph.operators()); }
 };
 
@@ -52,20 +47,32 @@ class Importer final : public ModelScope {
         options_(options),
         builder_(options),
         main_{main},
-        names_(UniqueNames(main)) {}
+        names_(UniqueNames(main)),
+        variables_(model_, *this, builder_) {}
 
   StatusOr<Graph> Run() {
     KILN_ASSIGN_OR_RETURN(Ints outputs, FindTensors("output", options_.outputs));
-    if (outputs.empty()) outputs = ToInts(main_.subgraph.outputs());
+    KILN_ASSIGN_OR_RETURN(const Ints next_states, FindTensors("state", builder_.StateOutputs()));
+    if (outputs.empty()) {
+      outputs = ToInts(main_.subgraph.outputs());
+      for (const int64_t index : next_states) std::erase(outputs, index);
+    }
     const size_t first_kept = outputs.size();
     KILN_ASSIGN_OR_RETURN(const Ints kept, FindTensors("keep", options_.kept));
     for (const int64_t index : kept) {
       if (std::ranges::count(outputs, index) == 0) outputs.push_back(index);
     }
     KILN_RETURN_IF_ERROR(ImportInputs());
+    KILN_RETURN_IF_ERROR(variables_.Start());
     std::vector<SourceNode> nodes;
-    for (size_t i = 0; i < main_.node_count(); ++i) nodes.push_back(Outline(*main_.subgraph.operators()->Get(i)));
-    const std::vector<bool> needed = NeededNodes(nodes, NamesOf(outputs));
+    for (size_t i = 0; i < main_.node_count(); ++i) {
+      const schema::Operator& proto = *main_.subgraph.operators()->Get(i);
+      variables_.AddAccesses(
+          proto, nodes.emplace_back(SourceNode{NamesOf(ToInts(proto.inputs())), NamesOf(ToInts(proto.outputs()))}));
+    }
+    std::vector<std::string> wanted = NamesOf(outputs);
+    std::ranges::copy(NamesOf(next_states), std::back_inserter(wanted));
+    const std::vector<bool> needed = variables_.NeededInAnyRun(nodes, wanted);
     Ints computed;
     for (size_t i = 0; i < nodes.size(); ++i) {
       if (!needed[i]) continue;
@@ -79,10 +86,15 @@ class Importer final : public ModelScope {
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(outputs[i]));
-      KILN_ASSIGN_OR_RETURN(Value* value, Lookup(main_, outputs[i]));
+      KILN_ASSIGN_OR_RETURN(Value* value, Whole(main_, outputs[i]));
       const bool is_own = options_.outputs.empty() && i < first_kept;
       KILN_RETURN_IF_ERROR(builder_.AddOutput(is_own ? NameOf(*tensor) : names_[outputs[i]], value, i >= first_kept));
     }
+    for (const int64_t index : next_states) {
+      KILN_ASSIGN_OR_RETURN(Value* next, Whole(main_, index));
+      KILN_RETURN_IF_ERROR(builder_.SetNamedState(names_[index], next));
+    }
+    KILN_RETURN_IF_ERROR(variables_.Finish());
     return builder_.Finish();
   }
 
@@ -96,26 +108,22 @@ class Importer final : public ModelScope {
     for (size_t i = 0; i < inputs.size(); ++i) frame.values[parameters[i]] = inputs[i];
     inlined_nodes_ += 1 + static_cast<int64_t>(frame.node_count());
     if (depth_ == kMaxCallDepth || inlined_nodes_ > kMaxInlinedNodes) {
-      return TooLarge("unrolling it needs over %d nodes, or calls over %d deep", kMaxInlinedNodes, kMaxCallDepth);
+      return TooLarge("its subgraphs come to over %d nodes, or call each other over %d deep", kMaxInlinedNodes,
+                      kMaxCallDepth);
     }
 
     ++depth_;
+    const size_t refusals = builder_.refusal_count();
     const Status status = ImportAll(frame);
     --depth_;
+    KILN_RETURN_IF_ERROR(WithContext(builder_.WithdrawRefusals(refusals), Formatted("subgraph %d", index)));
     KILN_RETURN_IF_ERROR(WithContext(status, Formatted("subgraph %d", index)));
     Values outputs;
     for (const int64_t output : ToInts(subgraph->outputs())) {
-      KILN_ASSIGN_OR_RETURN(outputs.emplace_back(), Lookup(frame, output));
+      KILN_ASSIGN_OR_RETURN(outputs.emplace_back(), Whole(frame, output));
       if (outputs.back() == nullptr) return Invalid("output %d of subgraph %d has no value", output, index);
     }
     return outputs;
-  }
-
-  void NoteState() override {
-    if (std::exchange(state_noted_, true) || !options_.on_note) return;
-    options_.on_note(
-        "the model keeps state between runs, and a Kiln program does not: each run starts from the initial state, as "
-        "in an interpreter that was just reset");
   }
 
  private:
@@ -145,23 +153,6 @@ class Importer final : public ModelScope {
     return chosen;
   }
 
-  // A node also writes its state tensors, and those that touch resource variables depend on each other.
-  SourceNode Outline(const schema::Operator& proto) const {
-    using enum BuiltinOperator;
-    const Ints inputs = ToInts(proto.inputs());
-    SourceNode node{NamesOf(inputs), NamesOf(ToInts(proto.outputs()))};
-    for (const int64_t index : inputs) {
-      if (main_.is_variable(index)) node.outputs.push_back(names_[index]);
-    }
-    const auto entry = At(model_.operator_codes(), proto.code_index(), "operator code");
-    const BuiltinOperator code = entry.ok() ? CodeOf(**entry) : CUSTOM;
-    const bool calls = code == CALL_ONCE || code == IF || code == WHILE || code == STABLEHLO_COMPOSITE;
-    const std::string resources = "#resources";
-    if (calls || code == READ_VARIABLE) node.inputs.push_back(resources);
-    if (calls || code == ASSIGN_VARIABLE) node.outputs.push_back(resources);
-    return node;
-  }
-
   Status ImportInputs() {
     const Ints indices = ToInts(main_.subgraph.inputs());
     std::vector<DeclaredInput> declared;
@@ -179,34 +170,34 @@ class Importer final : public ModelScope {
     return OkStatus();
   }
 
-  Built InitialValue(const schema::Tensor& tensor) {
-    if (!tensor.is_variable()) {
-      if (tensor.sparsity() != nullptr) KILN_RETURN_IF_ERROR(builder_.ReserveTable(ToInts(tensor.shape())));
-      KILN_ASSIGN_OR_RETURN(Tensor constant, ReadConstant(tensor, file_));
-      return builder_.Constant(std::move(constant));
-    }
-    NoteState();
-    KILN_ASSIGN_OR_RETURN(const Encoding encoding, ReadEncoding(tensor));
-    return Encoded(builder_, BroadcastTo(builder_, builder_.Scalar(0), ToInts(tensor.shape())), encoding);
-  }
-
   Built Lookup(const Frame& frame, int64_t index) {
     if (const auto found = frame.values.find(index); found != frame.values.end()) return found->second;
     KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, frame.tensor(index));
+    if (Value* const* variable = variables_.Of(tensor)) return *variable;
     Value*& constant = constants_[tensor];
     if (constant != nullptr) return constant;
-    KILN_ASSIGN_OR_RETURN(constant, WithContext(InitialValue(*tensor), "tensor " + Quoted(NameOf(*tensor))));
-    return constant;
+    const std::string subject = "tensor " + Quoted(NameOf(*tensor));
+    if (tensor->sparsity() != nullptr)
+      KILN_RETURN_IF_ERROR(WithContext(builder_.ReserveTable(ToInts(tensor->shape())), subject));
+    KILN_ASSIGN_OR_RETURN(Tensor values, WithContext(ReadConstant(*tensor, file_), subject));
+    return constant = builder_.Constant(std::move(values));
+  }
+
+  // For a tensor that leaves its subgraph, which a part of one cannot stand for.
+  Built Whole(const Frame& frame, int64_t index) {
+    KILN_ASSIGN_OR_RETURN(Value* value, Lookup(frame, index));
+    if (!imaginary_parts.contains(value) && !open_slices.contains(value)) return value;
+    return Unsupported("output %s is %s", Quoted(NameOf(**frame.tensor(index))),
+                       open_slices.contains(value)
+                           ? "of a size that depends on the model's inputs"
+                           : "complex; end the model at its magnitude, or at its real and imaginary parts");
   }
 
   Status ImportAll(Frame& frame) {
-    bool any_refused = false;
-    for (size_t i = 0; i < frame.node_count(); ++i) {
-      KILN_ASSIGN_OR_RETURN(const bool refused, ImportOrRefuse(frame, *frame.subgraph.operators()->Get(i)));
-      any_refused = any_refused || refused;
-      if (inlined_nodes_ > kMaxInlinedNodes) break;
-    }
-    return any_refused ? Unsupported("it has nodes that are listed above") : OkStatus();
+    for (size_t i = 0; i < frame.node_count() && inlined_nodes_ <= kMaxInlinedNodes; ++i)
+      KILN_RETURN_IF_ERROR(ImportOrRefuse(frame, *frame.subgraph.operators()->Get(i)).status());
+    return inlined_nodes_ <= kMaxInlinedNodes ? OkStatus()
+                                              : TooLarge("its subgraphs come to over %d nodes", kMaxInlinedNodes);
   }
 
   // Whether it was refused. Fails only if the file is damaged. An operator has no name, so it takes its output's.
@@ -238,8 +229,10 @@ class Importer final : public ModelScope {
       KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, frame.tensor(index));
       // Sparse halves stay halves until a DEQUANTIZE, and like all such constants they are held as float32.
       const bool halves = row->code == BuiltinOperator::DENSIFY && tensor->type() == schema::TensorType::FLOAT16;
-      KILN_ASSIGN_OR_RETURN(node.outputs.emplace_back(),
-                            halves ? Encoding{DType::kFloat32} : WithContext(ReadEncoding(*tensor), "its output"));
+      const bool is_complex = tensor->type() == schema::TensorType::COMPLEX64;
+      KILN_ASSIGN_OR_RETURN(node.outputs.emplace_back(), halves || is_complex
+                                                             ? Encoding{DType::kFloat32, {}, is_complex}
+                                                             : WithContext(ReadEncoding(*tensor), "its output"));
     }
     const Ints inputs = ToInts(proto.inputs());
     bool complete = true;
@@ -248,16 +241,27 @@ class Importer final : public ModelScope {
       complete = complete && (index == -1 || node.inputs.back() != nullptr);
     }
     if (!complete) return Values(node.outputs.size());
+    const Values given = node.inputs;
 
-    KILN_ASSIGN_OR_RETURN(Values results, Apply(*row, node));
+    const auto reads_any = [&](const auto& map) {
+      return std::ranges::any_of(node.inputs, [&](const Value* input) { return map.contains(input); });
+    };
+    if (reads_any(open_slices) && row->code != BuiltinOperator::CONCATENATION)
+      return Unsupported("the size of its input must be known when compiling, but depends on the model's inputs");
+    const RealOperator apply = [&](TfliteNode& real) { return Apply(*row, real); };
+    const bool is_complex = reads_any(imaginary_parts) || std::ranges::any_of(node.outputs, &Encoding::is_complex);
+    KILN_ASSIGN_OR_RETURN(Values results, is_complex ? ApplyToComplex(row->code, node, builder_, apply) : apply(node));
     if (results.size() != node.outputs.size()) {
       return Invalid("it must have %d outputs, but has %d", results.size(), node.outputs.size());
     }
     for (size_t i = 0; i < results.size(); ++i) {
+      if (open_slices.contains(results[i])) continue;
       KILN_ASSIGN_OR_RETURN(results[i], Encoded(builder_, results[i], node.outputs[i]));
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (frame.is_variable(inputs[i])) frame.values[inputs[i]] = node.inputs[i];
+      if (Value** variable = variables_.Of(frame.tensor(inputs[i]).value_or(nullptr));
+          variable != nullptr && node.inputs[i] != given[i])
+        *variable = node.inputs[i];
     }
     return results;
   }
@@ -276,9 +280,9 @@ class Importer final : public ModelScope {
   Frame main_;
   std::vector<std::string> names_;                               // Of the main subgraph's tensors.
   std::unordered_map<const schema::Tensor*, Value*> constants_;  // Shared by every pass through a loop.
+  Variables variables_;
   int depth_ = 0;
   int64_t inlined_nodes_ = 0;
-  bool state_noted_ = false;
 };
 
 }  // namespace

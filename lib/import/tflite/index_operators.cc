@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "import/control.h"
 #include "import/tflite/operators.h"
+#include "ir/affine.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -37,8 +39,64 @@ Built MirrorPad(TfliteNode& node, ModelBuilder& builder) {
 constexpr std::string_view kKnownBounds = "The bounds must be known when compiling.";
 
 // A size of -1 runs to the end.
+// Each element of a vector of `count` integers, or nothing where only the run knows it. Empty for any other value.
+std::vector<std::optional<int64_t>> PartlyKnown(const Value* vector, int64_t count) {
+  std::vector<std::optional<int64_t>> numbers;
+  for (int64_t i = 0; vector->shape() == Shape{count} && i < count; ++i) {
+    const Affine number = AffineOf(vector, i);
+    numbers.push_back(number.base == nullptr ? std::optional(number.offset) : std::nullopt);
+  }
+  return numbers;
+}
+
+// TensorFlow sets a row of a list by joining list[:i], the row and list[i + 1:]. Null if this is neither of the slices.
+Built OpenSlice(TfliteNode& node, ModelBuilder& builder) {
+  Value* list = node.inputs[0];
+  const int64_t rank = list->type().rank();
+  const auto starts = PartlyKnown(node.inputs[1], rank), sizes = PartlyKnown(node.inputs[2], rank);
+  if (starts.empty() || sizes.empty()) return nullptr;
+  for (int64_t axis = 1; axis < rank; ++axis) {
+    if (starts[axis] != 0 || (sizes[axis] != -1 && sizes[axis] != list->shape()[axis])) return nullptr;
+  }
+  const bool is_before = starts[0] == 0 && !sizes[0];
+  if (!is_before && (starts[0] || sizes[0] != -1)) return nullptr;
+  KILN_ASSIGN_OR_RETURN(Value* rows, builder.Placeholder(list->type()));
+  node.model.open_slices[rows] = {list, node.inputs[is_before ? 2 : 1], is_before};
+  return rows;
+}
+
+// A slice of known size from where the run says.
+Built MovingSlice(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* open, OpenSlice(node, builder));
+  if (open != nullptr) return open;
+  Built result = node.inputs[0];
+  const Shape& shape = node.inputs[0]->shape();
+  KILN_ASSIGN_OR_RETURN(const Ints sizes, KnownSizes(builder, node.input(2), "size"));
+  const auto starts = PartlyKnown(node.inputs[1], std::ssize(shape));
+  if (starts.size() != shape.size() || sizes.size() != shape.size())
+    return Invalid("its starts and sizes do not fit shape %s", ToString(shape));
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (const std::optional<int64_t> start = starts[axis]) {
+      result = SliceAxis(builder, result, axis, *start,
+                         sizes[axis] == -1 && *start >= 0 ? shape[axis] - *start : sizes[axis]);
+      continue;
+    }
+    if (sizes[axis] < 0) return Unsupported("its size must be known when compiling, but depends on the model's inputs");
+    const Built first = builder.Cast(SliceAxis(builder, node.input(1), 0, axis, 1), DType::kInt64);
+    result = builder.Add(Gather{axis}, {result, sizes[axis] == 1 ? first
+                                                                 : builder.Arithmetic(Binary::Kind::kAdd, first,
+                                                                                      Iota(builder, {sizes[axis]}))});
+  }
+  return result;
+}
+
 Built SliceOperator(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  for (const size_t index : {1, 2}) {
+    KILN_RETURN_IF_ERROR(node.input(index).status());
+  }
+  if (!builder.Known(node.input(1), "").ok() || !builder.Known(node.input(2), "").ok())
+    return MovingSlice(node, builder);
   Slice slice = Slice::Whole(input->shape());
   KILN_ASSIGN_OR_RETURN(slice.start, KnownSizes(builder, node.input(1), "start"));
   KILN_ASSIGN_OR_RETURN(slice.shape, KnownSizes(builder, node.input(2), "size"));
@@ -48,13 +106,29 @@ Built SliceOperator(TfliteNode& node, ModelBuilder& builder) {
   return builder.Add(slice, {input});
 }
 
+// As KnownSizes, but entries whose bit is in `optional` need not be known. Those are 0, and get their bit in `unknown`.
+StatusOr<Ints> SizesButIndices(ModelBuilder& builder, const Built& value, uint32_t optional, std::string_view role,
+                               uint32_t& unknown) {
+  StatusOr<Ints> all = KnownSizes(builder, value, role);
+  if (!absl::IsUnimplemented(all.status()) || (*value)->type().element_count() >= 32) return all;
+  Ints sizes;
+  for (const std::optional<int64_t> size : PartlyKnown(*value, (*value)->type().element_count())) {
+    if (!size) unknown |= 1U << sizes.size();
+    sizes.push_back(std::clamp<int64_t>(size.value_or(0), INT32_MIN, INT32_MAX));
+  }
+  return sizes.empty() || (unknown & ~optional) != 0 ? all : sizes;
+}
+
 // NumPy's subscript. Entry i is a range, unless bit i of a mask makes it "...", a new axis or a single index.
 Built StridedSlice(TfliteNode& node, ModelBuilder& builder) {
   const auto& options = node.options<schema::StridedSliceOptions>();
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(const Ints begins, KnownSizes(builder, node.input(1), "start"));
-  KILN_ASSIGN_OR_RETURN(const Ints ends, KnownSizes(builder, node.input(2), "end"));
   KILN_ASSIGN_OR_RETURN(const Ints steps, KnownSizes(builder, node.input(3), "step"));
+  uint32_t moving = 0, moving_ends = 0;  // Single indices may be left to the run, as in x[i].
+  KILN_ASSIGN_OR_RETURN(const Ints begins,
+                        SizesButIndices(builder, node.input(1), options.shrink_mask(), "start", moving));
+  KILN_ASSIGN_OR_RETURN(const Ints ends,
+                        SizesButIndices(builder, node.input(2), options.shrink_mask(), "end", moving_ends));
   const Shape& shape = input->shape();
   const auto mismatch = [&] { return Invalid("its starts, ends and steps do not fit shape %s", ToString(shape)); };
   if (begins.size() >= 32 || ends.size() != begins.size() || steps.size() != begins.size()) return mismatch();
@@ -64,6 +138,7 @@ Built StridedSlice(TfliteNode& node, ModelBuilder& builder) {
   if (unlisted < 0 || std::popcount(ellipses) > 1) return mismatch();
 
   Slice slice = Slice::Whole(shape);
+  Value* picked = input;
   Shape result;
   int64_t axis = 0;
   for (size_t i = 0; i < begins.size(); ++i) {
@@ -73,6 +148,10 @@ Built StridedSlice(TfliteNode& node, ModelBuilder& builder) {
       axis += unlisted;
     } else if (in(options.new_axis_mask())) {
       result.push_back(1);
+    } else if (in(moving) && !in(options.begin_mask())) {
+      const Built index = SliceAxis(builder, node.input(1), 0, static_cast<int64_t>(i), 1);
+      KILN_ASSIGN_OR_RETURN(picked, builder.Add(Gather{axis}, {picked, index}));
+      slice.shape[axis++] = 1;
     } else if (in(options.shrink_mask())) {
       slice.start[axis] = in(options.begin_mask()) ? 0 : begins[i] + (begins[i] < 0 ? shape[axis] : 0);
       slice.shape[axis++] = 1;
@@ -85,7 +164,7 @@ Built StridedSlice(TfliteNode& node, ModelBuilder& builder) {
     }
   }
   result.insert(result.end(), shape.begin() + axis, shape.end());
-  return builder.ReshapeTo(builder.Add(slice, {input}), result);
+  return builder.ReshapeTo(builder.Add(slice, {picked}), result);
 }
 
 Built Reverse(TfliteNode& node, ModelBuilder& builder) {
@@ -108,6 +187,8 @@ Built UpdateSlice(TfliteNode& node, ModelBuilder& builder) {
     return builder.Arithmetic(kMin, raised, builder.ScalarLike(static_cast<double>(last), index));
   };
   if (update->type().element_count() == 0) return operand;
+  if (Shape row = operand->shape(); !row.empty() && std::exchange(row[0], 1) > 1 && row == update->shape())
+    return WithRow(builder, operand, within(SliceAxis(builder, starts, 0, 0, 1), operand->shape()[0] - 1), update);
   Built covered = builder.Cast(builder.Scalar(1), DType::kBool);
   for (int64_t axis = 0; axis < operand->type().rank(); ++axis) {
     const int64_t size = operand->shape()[axis], part = update->shape()[axis];

@@ -22,6 +22,19 @@ const void* TfliteNode::EmptyTable() {
   return kBytes + 4;
 }
 
+int32_t VariableNumber(const TfliteNode& handle) {
+  const auto& options = handle.options<schema::VarHandleOptions>();
+  auto& numbers = handle.model.variable_numbers;
+  const std::pair key{flatbuffers::GetString(options.container()), flatbuffers::GetString(options.name())};
+  return numbers.try_emplace(key, static_cast<int32_t>(numbers.size())).first->second;
+}
+
+Built AsComplex(ModelScope& model, ModelBuilder& builder, const Built& real, const Built& imaginary) {
+  KILN_ASSIGN_OR_RETURN(Value* own, builder.Add(Convert{}, {real}));
+  KILN_ASSIGN_OR_RETURN(model.imaginary_parts[own], builder.Cast(imaginary, DType::kFloat32));
+  return own;
+}
+
 StatusOr<Ints> KnownSizes(ModelBuilder& builder, const Built& value, std::string_view role) {
   KILN_ASSIGN_OR_RETURN(Ints sizes, builder.KnownInts(value, role));
   for (int64_t& size : sizes) size = std::clamp(size, -kMaxTensorBytes - 1, kMaxTensorBytes + 1);

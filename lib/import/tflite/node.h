@@ -11,7 +11,6 @@
 
 namespace kiln::tflite_import {
 
-using Values = std::vector<Value*>;
 using Ints = std::vector<int64_t>;
 
 /// What an operator can reach beyond its own inputs.
@@ -21,12 +20,22 @@ class ModelScope {
 
   /// Imports another subgraph on these inputs, and gives its outputs.
   virtual StatusOr<Values> Inline(int64_t subgraph, const Values& inputs) = 0;
-  /// Tells the user, once, that state is not kept from one run to the next.
-  virtual void NoteState() = 0;
 
-  /// Resource variables: the number for each container and name, and the latest value for each number.
+  /// The number for each resource variable's container and name.
   std::map<std::pair<std::string, std::string>, int32_t> variable_numbers;
+  /// The latest value of each variable that has one: of a resource variable by its number, and of a variable tensor by
+  /// a negative one.
   std::map<int32_t, Value*> variables;
+
+  /// The rows of a list before or after an index that only the run knows. The value that stands for them has no shape
+  /// to speak of, and only the concatenation that puts a new row between the two may read it.
+  struct OpenSlice {
+    Value *list, *bounds;  // The index is the first of the bounds.
+    bool is_before;
+  };
+  std::map<const Value*, OpenSlice> open_slices;
+  /// A complex tensor's value is its real part.
+  std::map<const Value*, Value*> imaginary_parts;
 };
 
 /// An operator with its inputs looked up.
@@ -54,6 +63,12 @@ struct TfliteNode {
  private:
   static const void* EmptyTable();
 };
+
+/// The number of the resource variable that a VAR_HANDLE names.
+int32_t VariableNumber(const TfliteNode& handle);
+
+/// A value of its own for a complex number's real part, which tells its imaginary one.
+Built AsComplex(ModelScope& model, ModelBuilder& builder, const Built& real, const Built& imaginary);
 
 /// Integers that decide a shape. They are limited to 2^31 either way, which is beyond any size, so that sums and
 /// products of two cannot overflow.

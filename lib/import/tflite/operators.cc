@@ -11,8 +11,9 @@ namespace {
 const OperatorRows& AllOperators() {
   static const OperatorRows kAll = [] {
     OperatorRows all;
-    for (const OperatorRows& family : {ControlOperators(), IndexOperators(), LayerOperators(), MathOperators(),
-                                       RecurrentOperators(), ReductionOperators(), ShapeOperators()}) {
+    for (const OperatorRows& family :
+         {ControlOperators(), IndexOperators(), LayerOperators(), MathOperators(), RecurrentOperators(),
+          ReductionOperators(), ShapeOperators(), SignalOperators()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

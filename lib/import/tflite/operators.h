@@ -1,6 +1,8 @@
 // The table of TFLite operators. Each family's rows stand beside its functions, in a file of its own.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -29,6 +31,17 @@ OperatorRows MathOperators();
 OperatorRows RecurrentOperators();
 OperatorRows ReductionOperators();
 OperatorRows ShapeOperators();
+OperatorRows SignalOperators();
+
+/// An operator on complex tensors, which `apply` imports for real ones.
+using RealOperator = std::function<StatusOr<Values>(TfliteNode& node)>;
+StatusOr<Values> ApplyToComplex(schema::BuiltinOperator code, TfliteNode& node, ModelBuilder& builder,
+                                const RealOperator& apply);
+
+/// Older files fill in only the narrow field, and newer ones put a placeholder there when the code does not fit.
+inline schema::BuiltinOperator CodeOf(const schema::OperatorCode& entry) {
+  return std::max(entry.code(), static_cast<schema::BuiltinOperator>(entry.narrow_code()));
+}
 
 /// Null if the operator is not supported.
 const OperatorRow* FindOperator(schema::BuiltinOperator code, std::string_view custom_name);

@@ -1,16 +1,15 @@
-// Recurrent layers, unrolled over their steps. A quantised state is rounded at each step, as TFLite's kernels round it,
+// Recurrent layers, as loops over their cells. A quantised state is rounded at each step, as TFLite's kernels round it,
 // and the arithmetic within a step is in float.
 #include <algorithm>
 #include <functional>
 
+#include "import/control.h"
 #include "import/tflite/operators.h"
 
 namespace kiln::tflite_import {
 namespace {
 
 using enum Binary::Kind;
-
-constexpr int64_t kMaxSteps = 1 << 14;
 
 // How input 0 is laid out: one step is [batch, features].
 enum class Steps : uint8_t { kOne, kTimeMajor, kBatchMajor };
@@ -39,23 +38,30 @@ Built SetState(TfliteNode& node, ModelBuilder& builder, size_t index, const Buil
   return node.inputs[index];
 }
 
-// Projects every step of input 0 at once, and then calls `step` on each projection in turn.
-Built Unroll(const TfliteNode& node, ModelBuilder& builder, Steps steps, bool backwards, const Built& weights,
-             const Built& bias, const std::function<Built(const Built&)>& step) {
+// Where a layer's states are among its inputs.
+struct States {
+  size_t first, count;
+};
+
+// Calls `step` on the projection of each time step of input 0. That reads and sets the states, in the node's inputs.
+Built OverTime(TfliteNode& node, ModelBuilder& builder, States at, Steps steps, bool backwards, const Built& weights,
+               const Built& bias, const std::function<Built(const Built&)>& step) {
   if (steps == Steps::kOne) return step(Project(builder, OfRank(node.input(), 2, "input"), weights, bias));
   const auto swapped = [&](const Built& value) {
     return steps == Steps::kBatchMajor ? builder.Transposed(value, {1, 0, 2}) : value;
   };
   KILN_ASSIGN_OR_RETURN(Value* sequence, swapped(OfRank(node.input(), 3, "input")));
-  const Shape& shape = sequence->shape();
-  if (shape[0] > kMaxSteps) return TooLarge("%d steps are over the limit of %d for unrolling", shape[0], kMaxSteps);
-  const Built projected = Project(builder, builder.ReshapeTo(sequence, {-1, shape[2]}), weights, bias);
-  Values outputs(shape[0]);
-  for (int64_t i = 0; i < shape[0]; ++i) {
-    const int64_t time = backwards ? shape[0] - 1 - i : i;
-    KILN_ASSIGN_OR_RETURN(outputs[time], step(SliceAxis(builder, projected, 0, time * shape[1], shape[1])));
-  }
-  return swapped(Stack(builder, outputs, 0));
+  for (size_t i = 0; i < at.count; ++i) KILN_RETURN_IF_ERROR(node.input(at.first + i).status());
+  const std::span<Value*> states = std::span(node.inputs).subspan(at.first, at.count);
+  const auto trip = [&](Value* row, Value*, const Values& carried) -> StatusOr<Trip> {
+    std::ranges::copy(carried, states.begin());
+    KILN_ASSIGN_OR_RETURN(Value* output, step(Project(builder, row, weights, bias)));
+    return Trip{{states.begin(), states.end()}, {output}};
+  };
+  KILN_ASSIGN_OR_RETURN(const Values results,
+                        BuildScan(builder, sequence, backwards, {states.begin(), states.end()}, trip));
+  std::copy_n(results.begin(), at.count, states.begin());
+  return swapped(results.back());
 }
 
 // state = activation(weights x + recurrent state + bias), which are the four inputs from `first`: weights, recurrent,
@@ -65,10 +71,11 @@ Built RnnPass(TfliteNode& node, ModelBuilder& builder, size_t first, bool backwa
   const auto& options = node.options<Options>();
   const Built weights = WeightsAt(node, builder, first, 2);
   const Built recurrent = WeightsAt(node, builder, first + 1, 2);
-  return Unroll(node, builder, StepsOf(options), backwards, weights, node.input(first + 2), [&](const Built& x) {
-    const Built sum = builder.Arithmetic(kAdd, x, Project(builder, node.input(first + 3), recurrent));
-    return SetState(node, builder, first + 3, Activate(builder, sum, options.activation()));
-  });
+  return OverTime(node, builder, {first + 3, 1}, StepsOf(options), backwards, weights, node.input(first + 2),
+                  [&](const Built& x) {
+                    const Built sum = builder.Arithmetic(kAdd, x, Project(builder, node.input(first + 3), recurrent));
+                    return SetState(node, builder, first + 3, Activate(builder, sum, options.activation()));
+                  });
 }
 
 template <class Options>
@@ -158,8 +165,8 @@ Built LstmPass(TfliteNode& node, ModelBuilder& builder, const LstmInputs& at, bo
     }
     return SetState(node, builder, at.state, output);
   };
-  return Unroll(node, builder, StepsOf(options), backwards, weights, normalized ? nullptr : joined(at.biases(), 1),
-                step);
+  return OverTime(node, builder, {at.state, 2}, StepsOf(options), backwards, weights,
+                  normalized ? nullptr : joined(at.biases(), 1), step);
 }
 
 template <class Options>
@@ -222,17 +229,14 @@ Built Svdf(TfliteNode& node, ModelBuilder& builder) {
 
 OperatorRows RecurrentOperators() {
   using enum schema::BuiltinOperator;
-  constexpr std::string_view kStateless = "Each run starts from the zero state.";
-  constexpr std::string_view kNoAuxiliary = "Each run starts from the zero state. No auxiliary input.";
   return {
-      {BIDIRECTIONAL_SEQUENCE_LSTM, Bidirectional<schema::BidirectionalLstmOptions>, kNoAuxiliary},
-      {BIDIRECTIONAL_SEQUENCE_RNN, Bidirectional<schema::BidirectionalRnnOptions>, kNoAuxiliary},
-      {LSTM, LstmCell, "Each run starts from the zero state. Only the full kernel."},
-      {RNN, Rnn<schema::RnnOptions>, kStateless},
-      {SVDF, Svdf, kStateless},
-      {UNIDIRECTIONAL_SEQUENCE_LSTM, Lstm<schema::SequenceLstmOptions>,
-       "Each run starts from the zero state. No diagonal recurrent weights."},
-      {UNIDIRECTIONAL_SEQUENCE_RNN, Rnn<schema::SequenceRnnOptions>, kStateless},
+      {BIDIRECTIONAL_SEQUENCE_LSTM, Bidirectional<schema::BidirectionalLstmOptions>, "No auxiliary input."},
+      {BIDIRECTIONAL_SEQUENCE_RNN, Bidirectional<schema::BidirectionalRnnOptions>, "No auxiliary input."},
+      {LSTM, LstmCell, "Only the full kernel."},
+      {RNN, Rnn<schema::RnnOptions>},
+      {SVDF, Svdf},
+      {UNIDIRECTIONAL_SEQUENCE_LSTM, Lstm<schema::SequenceLstmOptions>, "No diagonal recurrent weights."},
+      {UNIDIRECTIONAL_SEQUENCE_RNN, Rnn<schema::SequenceRnnOptions>},
   };
 }
 

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "import/control.h"
 #include "import/tflite/operators.h"
+#include "ir/affine.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -115,8 +117,33 @@ StatusOr<Values> Parts(const TfliteNode& node, ModelBuilder& builder) {
   return parts;
 }
 
+// list[:i], a row, list[i + 1:]
+Built ReplaceRow(TfliteNode& node, ModelBuilder& builder) {
+  const auto& slices = node.model.open_slices;
+  const Status refusal =
+      Unsupported("the size of a part must be known when compiling, but depends on the model's inputs");
+  if (node.inputs.size() != 3 || !slices.contains(node.inputs[0]) || slices.contains(node.inputs[1]) ||
+      !slices.contains(node.inputs[2]))
+    return refusal;
+  const ModelScope::OpenSlice &before = slices.at(node.inputs[0]), &after = slices.at(node.inputs[2]);
+  KILN_ASSIGN_OR_RETURN(Value* row, node.input(1));
+  Shape row_shape = before.list->shape();
+  row_shape[0] = 1;
+  Affine next = AffineOf(before.bounds);
+  ++next.offset;
+  const auto& options = node.options<schema::ConcatenationOptions>();
+  if (!before.is_before || after.is_before || before.list != after.list || AffineOf(after.bounds) != next ||
+      row->shape() != row_shape || options.axis() != 0) {
+    return refusal;
+  }
+  return Activate(builder, WithRow(builder, before.list, SliceAxis(builder, before.bounds, 0, 0, 1), row),
+                  options.activation());
+}
+
 Built Concatenation(TfliteNode& node, ModelBuilder& builder) {
   const auto& options = node.options<schema::ConcatenationOptions>();
+  if (std::ranges::any_of(node.inputs, [&](const Value* part) { return node.model.open_slices.contains(part); }))
+    return ReplaceRow(node, builder);
   KILN_ASSIGN_OR_RETURN(Values parts, Parts(node, builder));
   if (parts[0]->shape().empty()) return Stack(builder, parts, 0);
   KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(options.axis(), parts[0]->type().rank()));

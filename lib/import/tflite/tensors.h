@@ -30,6 +30,8 @@ inline std::string NameOf(const schema::Tensor& tensor) { return flatbuffers::Ge
 struct Encoding {
   DType dtype;
   std::optional<Quantization> quantization;
+  /// Then `dtype` is that of each part.
+  bool is_complex = false;
 };
 
 /// For a tensor that is computed or given at run time.

@@ -68,6 +68,16 @@ struct Memory {
   Source weights(std::size_t offset) const { return {weights_start + offset}; }
 };
 
+static inline bool IsAligned(const void* pointer, std::size_t alignment) {
+  return pointer != nullptr && reinterpret_cast<std::uintptr_t>(pointer) % alignment == 0;
+}
+
+static inline bool IsTrue(const uint8_t* condition) { return *condition != 0; }
+
+static inline void Move(void* to, const void* from, std::size_t bytes) {
+  if (to != from && to != nullptr && bytes > 0) std::memmove(to, from, bytes);
+}
+
 // The steps need rounding to nearest. Where the C library cannot be relied on to set that, another mode fails the run.
 struct FloatEnvironment {
 #ifdef KILN_HAS_FENV

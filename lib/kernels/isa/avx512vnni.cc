@@ -4,6 +4,7 @@
 
 namespace kiln::kernels::avx512vnni {
 
-extern constexpr EntryPoints kEntryPoints = Only<Zmm<true>, QuantizedConv, QuantizedDepthwiseConv>();
+extern constexpr EntryPoints kEntryPoints =
+    Only<Zmm<true>, QuantizedConv, QuantizedDepthwiseConv, QuantizedRecurrent>();
 
 }  // namespace kiln::kernels::avx512vnni

@@ -11,7 +11,7 @@
 
 namespace kiln::kernels {
 
-/// What every x86-64 processor has. It is for generated source that is built with no flags for the processor.
+/// What every x86-64 processor has.
 struct Sse2 : PlainBytes<Sse2> {
   static constexpr int kLanes = 4;
   static constexpr int kTileRows = 4, kTileVectors = 2;

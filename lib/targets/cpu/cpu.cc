@@ -23,8 +23,10 @@ void SetKernels(Layer& layer, std::vector<kernels::Kernel> list) {
   layer.kernel = command->name();
   layer.command = command;
   layer.scratch_bytes = 0;
-  for (const kernels::Kernel& kernel : command->kernels)
+  for (const kernels::Kernel& kernel : command->kernels) {
     layer.scratch_bytes = std::max(layer.scratch_bytes, kernel.ScratchBytes());
+    layer.may_fail |= kernel.failure() != nullptr;
+  }
 }
 
 Layer LayerOf(std::vector<kernels::Kernel> list, LayerInputs inputs) {

@@ -59,17 +59,47 @@ Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
   return rewriter.Replace(convert, rewriter.Rebuild(convert, *convert, {rewriter.Add(Convert{}, {convert.input()})}));
 }
 
+// The conversion moves from the start of a run to the end of the one before.
+Status StoreAsRead(Graph& graph, size_t index) {
+  const auto [input, output, initial] = graph.states()[index];
+  const std::vector<Use> uses = input->result()->CopyUses();
+  if (uses.empty() || !MayBeBytes(initial.type())) return OkStatus();
+  const auto converts_alike = [&](Use use) {
+    return use.node->is<Convert>() && use.node->result()->type() == uses[0].node->result()->type();
+  };
+  if (!std::ranges::all_of(uses, converts_alike) || !IsBytes(uses[0].node->result()->type())) return OkStatus();
+
+  const TensorType bytes = uses[0].node->result()->type();
+  const NodeRef<Convert> back = Producer<Convert>(output->input());
+  const bool is_exact = initial.dtype() == DType::kFloat32 || AsUnsigned(initial.type()) == AsUnsigned(bytes);
+  Value* next = back && is_exact && back.input()->type() == bytes ? back.input() : nullptr;
+  if (next == nullptr) {
+    KILN_ASSIGN_OR_RETURN(next, Rewriter(graph, *output).StoreAs(output->input(), bytes));
+  }
+  KILN_RETURN_IF_ERROR(graph.RedefineState(index, Quantize(Dequantize(initial), bytes), next));
+  for (const Use use : uses) graph.ReplaceAllUses(use.node->result(), input->result());
+  graph.EraseDeadNodes();
+  return OkStatus();
+}
+
 }  // namespace
 
-Pass UseUnsignedBytes() {
-  return {"cpu-use-unsigned-bytes", [](Graph& graph) {
-            for (Node* node : graph.Snapshot()) {
-              for (Value& result : node->results()) {
-                if (IsSignedBytes(result.type())) KILN_RETURN_IF_ERROR(MakeUnsigned(graph, &result));
-              }
-            }
+Pass StoreStateAsItIsRead() {
+  return {"cpu-store-state-as-read", [](Graph& graph) -> Status {
+            for (size_t i = 0; i < graph.states().size(); ++i) KILN_RETURN_IF_ERROR(StoreAsRead(graph, i));
             return OkStatus();
           }};
+}
+
+Pass UseUnsignedBytes() {
+  return InEveryGraph({"cpu-use-unsigned-bytes", [](Graph& graph) {
+                         for (Node* node : graph.Snapshot()) {
+                           for (Value& result : node->results()) {
+                             if (IsSignedBytes(result.type())) KILN_RETURN_IF_ERROR(MakeUnsigned(graph, &result));
+                           }
+                         }
+                         return OkStatus();
+                       }});
 }
 
 Pass SeparatePrecisions() { return RewritePass("cpu-separate-precisions", {RunInFloat, SplitConversion}); }

@@ -1,3 +1,7 @@
+#include <cmath>
+#include <numbers>
+
+#include "kernels/definitions/fft.h"
 #include "kernels/definitions/float64_reduce.h"
 #include "kernels/definitions/integer_reduce.h"
 #include "kernels/definitions/layer_norm.h"
@@ -60,6 +64,17 @@ StatusOr<Layer> ConvertResample(NodeRef<Resample> resample) {
                  {resample.input(), Vector(resample->weights), CastTo(Vector(resample->indices), DType::kInt32)});
 }
 
+StatusOr<Layer> ConvertFft(NodeRef<Fft> fft) {
+  const Shape& shape = fft.input()->shape();
+  std::vector<float> roots;
+  for (int64_t k = 0; k < shape[1]; ++k) {
+    const double angle = -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(shape[1]);
+    roots.insert(roots.end(), {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
+  }
+  return LayerOf(kernels::Fft{Narrow(shape[0]), Narrow(shape[1]), Narrow(fft->bins), shape[2] == 2},
+                 {fft.input(), Vector(roots)});
+}
+
 KILN_REGISTER_CONVERTER(kCpu, Converter<Pool2D>{.precision = Precision::kEither,
                                                 .has_integer_form = AllMayBeBytes,
                                                 .fix_ranges = FixPoolRanges,
@@ -70,6 +85,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{.convert = ConvertSoftmax});
 KILN_REGISTER_CONVERTER(kCpu, Converter<LayerNorm>{.convert = ConvertLayerNorm});
 KILN_REGISTER_CONVERTER(kCpu, Converter<TopIndices>{.convert = ConvertTopIndices});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Resample>{.convert = ConvertResample});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Fft>{.convert = ConvertFft});
 
 }  // namespace
 }  // namespace kiln::cpu

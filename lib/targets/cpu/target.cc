@@ -12,9 +12,9 @@ namespace kiln::cpu {
 namespace {
 
 void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes) {
-  if (stage == Stage::kOptimized) passes.Add(SplitDeepProducts()).Add(FoldConstants());
+  if (stage == Stage::kOptimized) passes.Add(RecognizeRecurrentLayers()).Add(SplitDeepProducts()).Add(FoldConstants());
   if (stage != Stage::kAdapted) return;
-  passes.Add(UseUnsignedBytes());
+  passes.Add(UseUnsignedBytes()).Add(StoreStateAsItIsRead());
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout()).Add(GuardReductions());
   passes.Add(pipeline::ReadHeadsAtSource());
@@ -45,7 +45,11 @@ KILN_REGISTER(Target{
     .merge_layers = ArrangeLayers,
     .is_default = true,
     .runs_on_host = true,
+    .keeps_state = true,
 });
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<If>{.precision = Precision::kInside, .convert = ConvertToControl});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Loop>{.precision = Precision::kInside, .convert = ConvertToControl});
 
 }  // namespace
 }  // namespace kiln::cpu

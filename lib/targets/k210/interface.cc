@@ -14,7 +14,24 @@ Status MakeInputNchw(Graph& graph, Node& input) {
   return OkStatus();
 }
 
+// Firmware gives only floats, and the caller feeds them back as they are.
+Status MakeStateFloat(Graph& graph, size_t index) {
+  const auto [input, output, initial] = graph.states()[index];
+  if (initial.dtype() == DType::kFloat32) return OkStatus();
+  if (!initial.type().quantization) {
+    return Unsupported("state %s is %s, but a kmodel passes only real numbers; export the model with float32 state",
+                       Quoted(input->name), Name(initial.dtype()));
+  }
+  KILN_ASSIGN_OR_RETURN(Value* next, graph.Add(Convert{}, {output->input()}, input->name));
+  KILN_RETURN_IF_ERROR(graph.RedefineState(index, Dequantize(initial), next));
+  const std::vector<Use> uses = input->result()->CopyUses();
+  KILN_ASSIGN_OR_RETURN(Value* stored, Rewriter(graph, *input).StoreAs(input->result(), initial.type()));
+  for (const Use use : uses) graph.SetInput(use, stored);
+  return OkStatus();
+}
+
 Status Apply(Graph& graph) {
+  for (size_t i = 0; i < graph.states().size(); ++i) KILN_RETURN_IF_ERROR(MakeStateFloat(graph, i));
   if (graph.inputs().empty()) return Unsupported("K210 firmware needs an input, and the model has none");
   for (Node* input : graph.inputs()) {
     const DType dtype = input->result()->type().dtype;

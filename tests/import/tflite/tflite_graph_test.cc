@@ -52,10 +52,10 @@ TEST_CASE("a single index into a TFLite shape has rank 0") {
 TEST_CASE("one run lists every TFLite node that is refused") {
   TfliteModel m({1, 2});
   const int scaled = m.Add(MUL, {0, m.Constant<double>({{1}, Type::COMPLEX64}, {2})});
-  m.Add(WHERE, {m.Add(RELU, {m.Add(ADD, {scaled, m.Add(RFFT2D, {0})})})});
+  m.Add(WHERE, {m.Add(RELU, {m.Add(ADD, {scaled, m.Add(UNIQUE, {0})})})});
   ExpectError(ImportModel(m.File()),
               {"3 of the model's nodes", "node 't2' (MUL, version 1): tensor 't1': element type COMPLEX64",
-               "node 't3' (RFFT2D, version 1): the operator is not supported", "(WHERE, version 1)"});
+               "node 't3' (UNIQUE, version 1): the operator is not supported", "(WHERE, version 1)"});
 }
 
 TEST_CASE("the error for a TFLite detector's tail suggests a cut that works") {
@@ -76,18 +76,40 @@ TEST_CASE("the error for a TFLite detector's tail suggests a cut that works") {
   ExpectError(ImportModel(m.File(), {.outputs = {"tail"}}), {"'tail' names no tensor", "'t5'"});
 }
 
-TEST_CASE("a recurrent TFLite layer starts each run from the zero state, and says so") {
+TEST_CASE("a recurrent TFLite layer goes on from where the last run ended") {
   TfliteModel m({1, 3, 1});
   const int state = m.AddTensor({.shape = {1, 1}, .is_variable = true});
   m.Add(UNIDIRECTIONAL_SEQUENCE_RNN,
         {0, m.Constant(Floats({1, 1}, {2})), m.Constant(Floats({1, 1}, {10})), m.Constant(Floats({1}, {1})), state});
-  std::vector<std::string> notes;
-  CHECK(m.Run(Floats({1, 3, 1}, {0, 1, 2}), NotingInto(notes)) == Floats({1, 3, 1}, {1, 13, 135}));
-  REQUIRE(notes.size() == 1);
-  CHECK_THAT(notes[0], Catch::Contains("each run starts from the initial state"));
+  Session session = Must(Must(Program::Load(Must(Compile(m.Import())).bytes)).CreateSession());
+  const std::vector x = {Floats({1, 3, 1}, {0, 1, 2})};
+  CHECK(Must(session.Run(x))[0] == Floats({1, 3, 1}, {1, 13, 135}));
+  CHECK(Must(session.Run(x))[0] == Floats({1, 3, 1}, {1351, 13513, 135135}));
 }
 
-TEST_CASE("a TFLite loop is unrolled if its condition is known") {
+TEST_CASE("a TFLite variable starts as its initialising subgraph sets it, and is read in the file's order") {
+  TfliteModel m({2});
+  const auto handle = [&] {
+    return m.Add(VAR_HANDLE, {}, schema::CreateVarHandleOptionsDirect(m.builder, "", "total"), Integers());
+  };
+  m.AddWithoutResult(ASSIGN_VARIABLE, {handle(), m.Constant(Floats({2}, {100, 200}))});
+  const int initializer = m.EndSubgraph(false);
+  m.AddWithoutResult(CALL_ONCE, {}, schema::CreateCallOnceOptions(m.builder, initializer));
+  const int total = handle(), before = m.Add(READ_VARIABLE, {total});
+  m.AddWithoutResult(ASSIGN_VARIABLE, {total, m.Add(ADD, {before, 0})});
+  m.Add(ADD, {before, m.Add(READ_VARIABLE, {total})});
+
+  const Artifact artifact = Must(Compile(m.Import()));
+  REQUIRE(artifact.info.state.size() == 1);
+  CHECK(artifact.info.state[0].name == "total");
+  Session session = Must(Must(Program::Load(artifact.bytes)).CreateSession());
+  const std::vector x = {Floats({2}, {1, 2})};
+  CHECK(Must(session.Run(x))[0] == Floats({2}, {201, 402}));
+  CHECK(Must(session.Run(x))[0] == Floats({2}, {203, 406}));
+  ExpectSurvivesDamage(m.File());
+}
+
+TEST_CASE("a TFLite loop runs until its condition fails, and never without end") {
   TfliteModel m({}, Type::INT32);
   m.Add(LESS, {0, m.Ints({}, {100})}, TfliteTensor{.type = Type::BOOL});
   const int condition = m.EndSubgraph();
@@ -102,15 +124,17 @@ TEST_CASE("a TFLite loop is unrolled if its condition is known") {
   }
   SECTION("unknown") {
     loop(0, body);
-    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): the condition must be known when compiling"});
+    CHECK(m.RunCompiled(Tensor::Of<int32_t>({}, {2})) == Tensor::Of<int32_t>({}, {162}));
+    CHECK(m.RunCompiled(Tensor::Of<int32_t>({}, {100})) == Tensor::Of<int32_t>({}, {100}));
+    ExpectSurvivesDamage(m.File());
   }
   SECTION("endless") {
     loop(m.Ints({}, {0}), body);
-    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): unrolling it needs over"});
+    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): it makes over 1048576 trips"});
   }
   SECTION("calling itself") {
     loop(m.Ints({}, {1}), 0);
-    ExpectError(ImportModel(m.File()), {"calls over 16 deep"});
+    ExpectError(ImportModel(m.File()), {"over 16 deep"});
   }
 }
 

@@ -59,18 +59,17 @@ class TfliteModel {
     return Constant({shape, schema::TensorType::INT32}, values);
   }
 
-  /// Like older converters, it fills in only the narrow code where that is enough.
   template <class Options = schema::AddOptions>
   int Add(schema::BuiltinOperator op, const std::vector<int32_t>& inputs, flatbuffers::Offset<Options> options = 0,
           const TfliteTensor& result = {}, const char* custom_name = nullptr) {
-    const auto number = static_cast<int>(op);
-    codes_.push_back(schema::CreateOperatorCodeDirect(builder, static_cast<int8_t>(std::min(number, 127)), custom_name,
-                                                      1, number > 127 ? op : schema::BuiltinOperator::ADD));
     outputs_ = {AddTensor(result)};
-    const schema::Options type = options.IsNull() ? schema::Options::NONE : schema::OptionsTraits<Options>::enum_value;
-    operators_.push_back(
-        schema::CreateOperatorDirect(builder, codes_.size() - 1, &inputs, &outputs_, type, options.Union()));
+    AddOperator(op, inputs, outputs_, options, custom_name);
     return outputs_[0];
+  }
+  template <class Options = schema::AddOptions>
+  void AddWithoutResult(schema::BuiltinOperator op, const std::vector<int32_t>& inputs,
+                        flatbuffers::Offset<Options> options = 0) {
+    AddOperator(op, inputs, {}, options, nullptr);
   }
   /// An operator with no options.
   int Add(schema::BuiltinOperator op, const std::vector<int32_t>& inputs, const TfliteTensor& result) {
@@ -78,8 +77,9 @@ class TfliteModel {
   }
 
   /// Makes the operators so far the next subgraph, counting from 1, and gives its number. Its input is tensor 0 too.
-  int EndSubgraph() {
-    const std::vector<int32_t> inputs = {0};
+  int EndSubgraph(bool has_input_and_output = true) {
+    const std::vector<int32_t> inputs(has_input_and_output ? 1 : 0);
+    outputs_.resize(inputs.size());
     subgraphs_.push_back(schema::CreateSubGraphDirect(builder, &tensors_, &inputs, &outputs_, &operators_));
     operators_.clear();
     return static_cast<int>(subgraphs_.size());
@@ -100,6 +100,18 @@ class TfliteModel {
   flatbuffers::FlatBufferBuilder builder;
 
  private:
+  // Like older converters, it fills in only the narrow code where that is enough.
+  template <class Options>
+  void AddOperator(schema::BuiltinOperator op, const std::vector<int32_t>& inputs, const std::vector<int32_t>& outputs,
+                   flatbuffers::Offset<Options> options, const char* custom_name) {
+    const auto number = static_cast<int>(op);
+    codes_.push_back(schema::CreateOperatorCodeDirect(builder, static_cast<int8_t>(std::min(number, 127)), custom_name,
+                                                      1, number > 127 ? op : schema::BuiltinOperator::ADD));
+    const schema::Options type = options.IsNull() ? schema::Options::NONE : schema::OptionsTraits<Options>::enum_value;
+    operators_.push_back(
+        schema::CreateOperatorDirect(builder, codes_.size() - 1, &inputs, &outputs, type, options.Union()));
+  }
+
   std::vector<flatbuffers::Offset<schema::Buffer>> buffers_;
   std::vector<flatbuffers::Offset<schema::Tensor>> tensors_;
   std::vector<flatbuffers::Offset<schema::OperatorCode>> codes_;

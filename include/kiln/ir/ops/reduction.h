@@ -107,4 +107,18 @@ struct Resample {
   }
 };
 
+/// The discrete Fourier transform of each row: X[k] = the sum over n of x[n] exp(-2 pi i k n / N), for the first `bins`
+/// of k. The operand is [rows, N, 1] for real numbers, or [rows, N, 2] for complex ones, and the result [rows, bins,
+/// 2].
+struct Fft {
+  static constexpr OpInfo kInfo = {.name = "fft"};
+  static constexpr int64_t kMaxLength = 1 << 20;
+  int64_t bins;
+  static constexpr auto Fields() { return std::tuple{Field{"bins", &Fft::bins}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  int64_t Macs(Types inputs, const TensorType& result) const;
+};
+
 }  // namespace kiln

@@ -221,6 +221,7 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
       const Value* variable = VariableOf(part.layer.inputs[i]);
       layer.inputs[operand.source] = variable != nullptr ? Unshaped(variable) : part.layer.inputs[i];
     }
+    layer.may_fail |= part.layer.may_fail;
     info.macs += part.info.macs;
     info.notes.insert(info.notes.end(), part.info.notes.begin(), part.info.notes.end());
     names.push_back(Formatted("%s %s", part.info.op, Quoted(part.info.name)));
@@ -236,7 +237,7 @@ Schedule Chains::Merged(const std::vector<Chain>& chains) const {
   for (const ScheduledLayer& scheduled : schedule_.layers) {
     if (IsReshape(scheduled)) reshapes[Unshaped(scheduled.results[0])].push_back(&scheduled);
   }
-  Schedule merged{schedule_.memories, schedule_.inputs, schedule_.persistent};
+  Schedule merged{schedule_.memories, schedule_.inputs, schedule_.persistent, {}, schedule_.carried};
   const auto add_reshapes = [&](const std::vector<const Value*>& values) {
     for (const Value* value : values) {
       for (const ScheduledLayer* reshape : reshapes[value]) merged.layers.push_back(*reshape);

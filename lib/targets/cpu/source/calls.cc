@@ -7,6 +7,7 @@
 #include "kiln/base/text.h"
 #include "runtime/cpu/command.h"
 #include "source/literals.h"
+#include "targets/cpu/source/flow.h"
 #include "targets/cpu/source/interface.h"
 
 namespace kiln::cpu {
@@ -146,17 +147,15 @@ std::string IncludeAll(const Needs& needs, KernelText& kernels) {
 
 }  // namespace
 
-std::string AddressOf(const Buffer& buffer) {
-  return Formatted("m.%s(%d)", buffer.space == Buffer::kConstants ? "weights" : "arena", buffer.offset);
-}
-
 StatusOr<std::string> WriteSteps(const Plan& plan, KernelText& kernels) {
   Needs needs;
-  std::string functions, calls;
+  std::string functions;
+  std::vector<std::string> calls(plan.steps.size());
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     CancellationPoint();
     const Step& step = plan.steps[index];
     const StepInfo& info = plan.info.steps[index];
+    if (step.control) continue;
     const auto* command = dynamic_cast<const KernelCommand*>(step.command.get());
     if (command == nullptr) {
       return Unsupported("%s: the kernel %s cannot be written as source; write a .kiln file", Quoted(info.name),
@@ -173,13 +172,12 @@ StatusOr<std::string> WriteSteps(const Plan& plan, KernelText& kernels) {
         Formatted("// %s %s: %s to %s\n[[gnu::noinline]] %s Step%d(Memory m) {\n%s%s}\n\n", info.op,
                   StringLiteral(info.name), Shapes(info.input_shapes), Shapes(info.output_shapes),
                   body.can_fail() ? "bool" : "void", index, body.text(), body.can_fail() ? "  return true;\n" : "");
-    calls +=
-        body.can_fail() ? Formatted("  if (!Step%d(m)) return false;\n", index) : Formatted("  Step%d(m);\n", index);
+    calls[index] = body.can_fail() ? Formatted("if (!Step%d(m)) return false;", index) : Formatted("Step%d(m);", index);
   }
   return Formatted(
       "%s%sbool RunSteps([[maybe_unused]] Memory m) {\n  const FloatEnvironment environment{};\n"
       "  if (!environment.rounds_to_nearest()) return false;\n%s  return true;\n}\n",
-      IncludeAll(needs, kernels), functions, calls);
+      IncludeAll(needs, kernels), functions, WriteFlow(plan, calls));
 }
 
 }  // namespace kiln::cpu

@@ -12,7 +12,4 @@ namespace kiln::cpu {
 /// are added to `kernels`.
 StatusOr<std::string> WriteSteps(const Plan& plan, KernelText& kernels);
 
-/// Where a buffer is, as an expression on the Memory `m` that converts to any pointer.
-std::string AddressOf(const Buffer& buffer);
-
 }  // namespace kiln::cpu

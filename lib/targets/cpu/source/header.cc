@@ -1,7 +1,10 @@
 // Writes a model's header, which serves both C and C++. Text from the model never passes through Interface::Named.
+#include <absl/strings/str_replace.h>
+
 #include "kiln/pipeline/info.h"
 #include "source/literals.h"
 #include "targets/cpu/source/interface.h"
+#include "targets/cpu/source/state.h"
 
 namespace kiln::cpu {
 namespace {
@@ -16,7 +19,7 @@ constexpr std::string_view kTop = R"(// A neural network, compiled by Kiln. It u
 
 #define $NET_OK 0
 #define $NET_BAD_ARGUMENT 1  // A pointer is null or not aligned.
-#define $NET_BAD_VALUE 2     // An index is outside its axis, an integer is divided by zero, or rounding is not to nearest.
+#define $NET_BAD_VALUE 2     // The inputs make a step fail, as an index outside its axis does, or rounding is not to nearest.
 )";
 
 constexpr std::string_view kLoadErrors = R"(#define $NET_NOT_LOADED 3    // The arena has not been given the weights.
@@ -61,11 +64,18 @@ class $Net {
   int doInference();
 )";
 
+constexpr std::string_view kStateMembers = R"(
+  static constexpr size_t kStateBytes = $NET_STATE_BYTES;
+  int resetState() { return $net_reset_state(arena_); }
+  int saveState(void* saved) { return $net_save_state(saved, arena_); }
+  int restoreState(const void* saved) { return $net_restore_state(saved, arena_); }
+)";
+
 constexpr std::string_view kEnd = R"(};
 
 class $Net::WithArena : public $Net {
  public:
-  WithArena() : $Net(bytes_) {}
+  WithArena() : $Net(bytes_) {$RESET}
   WithArena(const WithArena&) = delete;
   WithArena& operator=(const WithArena&) = delete;
 
@@ -137,7 +147,8 @@ std::string WriteHeader(const Interface& interface, const NetInfo& info) {
   text += Macros(interface.Named("$NET_OUTPUT"), interface.outputs);
   text += interface.Named(kRun);
   if (interface.has_external_weights) text += interface.Named(kLoadDeclaration);
-  text += interface.Named(kClass);
+  text += StateDeclarations(info, interface) + interface.Named(kClass);
+  if (!info.state.empty()) text += interface.Named(kStateMembers);
   if (interface.has_external_weights) {
     text += interface.Named("  int load(const void* file, size_t size) { return $net_load(file, size, arena_); }\n");
   }
@@ -149,7 +160,8 @@ std::string WriteHeader(const Interface& interface, const NetInfo& info) {
     if (!port.info.default_value) continue;
     text += Formatted("  %s input%d_[k%sCount] = %s;\n", port.element(), i, port.stem, DefaultOf(port));
   }
-  return text + interface.Named(kEnd);
+  return text + interface.Named(
+                    absl::StrReplaceAll(std::string(kEnd), {{"$RESET", info.state.empty() ? "" : " resetState(); "}}));
 }
 
 std::string DefaultOf(const Port& input) {

@@ -85,7 +85,7 @@ Interface::Interface(const Plan& plan, const TargetSettings& settings)
     : prefix(PrefixFor(settings.name)),
       has_external_weights(SourceOptions::Of(settings).external_weights),
       tensor_bytes(RoundUp(std::max<int64_t>(plan.info.memory[0].bytes, 1), kAlignment)),
-      arena_bytes(tensor_bytes + (has_external_weights ? kAlignment : 0)) {
+      arena_bytes(tensor_bytes + (has_external_weights || !plan.state.empty() ? kAlignment : 0)) {
   std::set<std::string> taken = {"Input", "Output"};
   inputs = PortsOf(plan.info.inputs, plan.inputs, "Input", taken);
   outputs = PortsOf(plan.info.outputs, plan.outputs, "Output", taken);
@@ -94,6 +94,10 @@ Interface::Interface(const Plan& plan, const TargetSettings& settings)
 std::string Interface::Named(std::string_view text) const {
   return absl::StrReplaceAll(std::string(text),
                              {{"$net", prefix}, {"$NET", absl::AsciiStrToUpper(prefix)}, {"$Net", CamelCase(prefix)}});
+}
+
+std::string AddressOf(const Buffer& buffer) {
+  return Formatted("m.%s(%d)", buffer.space == Buffer::kConstants ? "weights" : "arena", buffer.offset);
 }
 
 std::string Summary(const TensorInfo& tensor) {

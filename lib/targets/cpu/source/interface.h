@@ -30,12 +30,15 @@ struct Interface {
   std::string prefix;
   std::vector<Port> inputs, outputs;
   bool has_external_weights;
-  /// With external weights, the arena ends with a record of where they are.
+  /// After the tensors come a record of where external weights are, and a mark that the state has been set.
   int64_t tensor_bytes, arena_bytes;
 };
 
 /// "layer_norm" as "LayerNorm", with only its ASCII letters and digits.
 std::string CamelCase(std::string_view name);
+
+/// Where a buffer is, as an expression on the Memory `m` that converts to any pointer.
+std::string AddressOf(const Buffer& buffer);
 
 /// What the caller has to know of a tensor, for a comment.
 std::string Summary(const TensorInfo& tensor);

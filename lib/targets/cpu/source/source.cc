@@ -14,6 +14,7 @@
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/source/calls.h"
 #include "targets/cpu/source/interface.h"
+#include "targets/cpu/source/state.h"
 
 namespace kiln::cpu {
 namespace {
@@ -57,16 +58,6 @@ int Load(const uint8_t* file, std::size_t size, uint8_t* arena) {
 }
 )";
 
-constexpr std::string_view kHelpers = R"(
-bool IsAligned(const void* pointer, std::size_t alignment) {
-  return pointer != nullptr && reinterpret_cast<std::uintptr_t>(pointer) % alignment == 0;
-}
-
-void Move(void* to, const void* from, std::size_t bytes) {
-  if (to != from && to != nullptr && bytes > 0) std::memmove(to, from, bytes);
-}
-)";
-
 constexpr std::string_view kLoadDefinition = R"(
 int $net_load(const void* file, size_t size, void* arena) {
   return kiln_model::Load(static_cast<const uint8_t*>(file), size, static_cast<uint8_t*>(arena));
@@ -107,7 +98,9 @@ void StoreTransformedFilters(Plan& plan) {
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       if (!is_transformed[i]) keep(step.inputs[i]);
     }
+    if (step.control) step.control->ForEachBuffer(keep);
   }
+  for (Carried& state : plan.state) keep(state.next);
   std::ranges::for_each(plan.outputs, keep);
   plan.constants = std::move(stored);
 }
@@ -122,7 +115,7 @@ std::string InModelNamespace(const std::string& text) {
 uint64_t ModelHash(const Plan& plan) {
   Bytes all = plan.constants;
   for (const Step& step : plan.steps) {
-    AppendBytes(all, step.command->Encode());
+    if (!step.control) AppendBytes(all, step.command->Encode());
     for (const Buffer& input : step.inputs) Append(all, input.offset);
   }
   return kernels::HashBytes(all.data(), all.size()) | 1;  // An arena of zeros holds no weights.
@@ -239,9 +232,9 @@ StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
        {"// A neural network, compiled by Kiln: its kernels, then its steps, its entry points and its weights.\n\n" +
             InModelNamespace(kernels.text()),
         Formatted("#include \"%s.h\"\n\nnamespace {\nnamespace kiln_model {\n\n", settings.name),
-        steps + std::string(kHelpers) + WeightAccess(plan, interface) + RunFunction(interface) +
-            "\n}  // namespace kiln_model\n}  // namespace\n\n",
-        EntryPoints(interface)}) {
+        StateFunctions(plan, interface, ModelHash(plan)) + steps + WeightAccess(plan, interface) +
+            RunFunction(interface) + "\n}  // namespace kiln_model\n}  // namespace\n\n",
+        EntryPoints(interface) + StateEntryPoints(plan, interface)}) {
     AppendBytes(text, AsBytes(part));
   }
   if (!interface.has_external_weights) AppendWeights(plan.constants, text);

@@ -211,7 +211,9 @@ class Lowering {
     Value* input = graph_.inputs()[0]->result();
     const std::vector<Use> uses = input->CopyUses();
     const auto reads_kpu_ram = [](Use use) { return IsOnKpu(*use.node) && !use.node->is<UploadOp>(); };
-    if (graph_.inputs().size() > 1 || uses.empty() || !std::ranges::all_of(uses, reads_kpu_ram)) return OkStatus();
+    if (graph_.inputs().size() + graph_.states().size() > 1 || uses.empty() ||
+        !std::ranges::all_of(uses, reads_kpu_ram))
+      return OkStatus();
     const Node* first = *std::ranges::find_if(graph_.order(), [](const Node* node) { return node->is<LayerOp>(); });
     const MapShape shape = ToMapShape(input->shape());
     if (first->input() == input || shape.height > kMaxHeight || shape.channels > kMaxChannels ||

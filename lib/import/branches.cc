@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "import/control.h"
+#include "ir/splice.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+StatusOr<Values> BuildBranch(ModelBuilder& builder, const BranchBuilder& branch) {
+  const size_t refusals = builder.refusal_count();
+  const std::string name = builder.node_name();
+  StatusOr<Values> results = branch();
+  builder.BeginNode(name);
+  KILN_RETURN_IF_ERROR(builder.WithdrawRefusals(refusals));
+  if (results.ok() && std::ranges::count(*results, nullptr) > 0)
+    return Unsupported("it reads a result of a node that is listed above");
+  return results;
+}
+
+// Replaces the values at `places` with the results of an If. A null branch fails. Nodes from `first_id` on are inside.
+Status AddIf(ModelBuilder& builder, Value* condition, std::array<const Values*, 2> branches, std::string failure,
+             size_t first_id, std::span<const size_t> places, Values& results) {
+  std::array<Values, 2> outputs;
+  Values operands;
+  for (const size_t side : {0, 1}) {
+    for (const size_t place : branches[side] != nullptr ? places : std::span<const size_t>())
+      outputs[side].push_back((*branches[side])[place]);
+    FindCaptures(outputs[side], [&](const Node& node) { return node.id() >= first_id; }, operands);
+  }
+  std::array<Subgraph, 2> bodies;
+  for (const size_t side : {0, 1}) {
+    KILN_ASSIGN_OR_RETURN(bodies[side], branches[side] != nullptr ? Outline(operands, outputs[side]) : Subgraph());
+  }
+  operands.insert(operands.begin(), condition);
+  KILN_ASSIGN_OR_RETURN(const Value* first, builder.graph().Add(If{bodies[0], bodies[1], std::move(failure)}, operands,
+                                                                builder.node_name()));
+  for (size_t i = 0; i < places.size(); ++i) {
+    results[places[i]] = first->producer().result(i);
+    for (const Values& side : outputs) {
+      if (!side.empty()) builder.AlikeInLayout(side[i], results[places[i]]);
+    }
+  }
+  return OkStatus();
+}
+
+// The sound branch stays in the graph around it, where it can be fused and quantised with the rest. Its results pass
+// through an If that only checks the condition.
+StatusOr<Values> OneSoundBranch(ModelBuilder& builder, Value* condition, bool sound_if, const Values& sound,
+                                const Status& fault) {
+  const std::string which = Formatted("the %s branch of %s", sound_if ? "else" : "then", Quoted(builder.node_name()));
+  builder.Note(
+      Formatted("%s does not fit these shapes, so a run that takes it fails. If an input chooses the branch, "
+                "--constant can fix that",
+                which));
+  std::vector<size_t> places;
+  for (size_t i = 0; i < sound.size(); ++i) {
+    if (sound[i]->constant() == nullptr || (places.empty() && i + 1 == sound.size())) places.push_back(i);
+  }
+  Values results = sound;
+  KILN_RETURN_IF_ERROR(AddIf(builder, condition, {sound_if ? &sound : nullptr, sound_if ? nullptr : &sound},
+                             Formatted("the inputs take %s, which does not fit the shapes that it was compiled for: %s",
+                                       which, Message(fault)),
+                             SIZE_MAX, places, results));
+  return results;
+}
+
+}  // namespace
+
+StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const BranchBuilder& then_branch,
+                         const BranchBuilder& else_branch) {
+  KILN_ASSIGN_OR_RETURN(Value* choice,
+                        WithContext(builder.Cast(builder.ReshapeTo(condition, {}), DType::kBool), "its condition"));
+  if (const Tensor* known = choice->constant()) return known->bytes()[0] != 0 ? then_branch() : else_branch();
+
+  const size_t first_id = builder.graph().id_limit();
+  StatusOr<Values> chosen = BuildBranch(builder, then_branch), otherwise = BuildBranch(builder, else_branch);
+  if (chosen.ok() && absl::IsInvalidArgument(otherwise.status()))
+    return OneSoundBranch(builder, choice, true, *chosen, otherwise.status());
+  if (otherwise.ok() && absl::IsInvalidArgument(chosen.status()))
+    return OneSoundBranch(builder, choice, false, *otherwise, chosen.status());
+  KILN_RETURN_IF_ERROR(WithContext(chosen.status(), "its then branch"));
+  KILN_RETURN_IF_ERROR(WithContext(otherwise.status(), "its else branch"));
+  if (chosen->size() != otherwise->size())
+    return Invalid("its branches give %d and %d results", chosen->size(), otherwise->size());
+
+  std::vector<size_t> places;
+  for (size_t i = 0; i < chosen->size(); ++i) {
+    Value *&a = (*chosen)[i], *&b = (*otherwise)[i];
+    if (a == b) continue;
+    places.push_back(i);
+    if (a->type() == b->type()) continue;
+    if (a->type().Real() != b->type().Real()) {
+      return Unsupported(
+          "its branches give %s and %s, and its condition depends on the model's inputs; --constant fixes an input",
+          ToString(a->type()), ToString(b->type()));
+    }
+    KILN_ASSIGN_OR_RETURN(a, builder.Cast(a, DType::kFloat32));
+    KILN_ASSIGN_OR_RETURN(b, builder.Cast(b, DType::kFloat32));
+  }
+  Values results = *chosen;
+  if (!places.empty())
+    KILN_RETURN_IF_ERROR(AddIf(builder, choice, {&*chosen, &*otherwise}, "", first_id, places, results));
+  return results;
+}
+
+}  // namespace kiln

@@ -1,0 +1,50 @@
+// Branches and loops, for both importers. A body is built among the other nodes, where it can read any value, and is
+// then moved into a graph of its own. A function that builds one may be called several times.
+#pragma once
+
+#include <functional>
+
+#include "import/builder.h"
+
+namespace kiln {
+
+using BranchBuilder = std::function<StatusOr<Values>()>;
+
+/// With a constant condition, only that branch is built. A branch that is invalid for these shapes fails the runs that
+/// take it.
+StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const BranchBuilder& then_branch,
+                         const BranchBuilder& else_branch);
+
+struct Trip {
+  Values carried;
+  /// Each is a row of a result that stacks those of all trips.
+  Values rows;
+  /// One bool, which says whether another trip follows. Null for true.
+  Value* goes_on = nullptr;
+};
+/// `index` is a scalar int64.
+using TripBuilder = std::function<StatusOr<Trip>(Value* index, const Values& carried)>;
+
+struct LoopStart {
+  Values carried;
+  /// One integer and one bool. Null stands for no limit, and for true.
+  Value* most_trips = nullptr;
+  Value* condition = nullptr;
+};
+
+/// Gives the last carried values, and then the stacked rows. Carried values that never change stay constants if they
+/// are, and counters become functions of the index, which tells the number of trips. If shapes depend on the trip, the
+/// loop is unrolled.
+StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body);
+
+/// A loop over the rows of `sequence`, perhaps from the last to the first. `step` takes the row and its
+/// number. Rows are stacked in the order of the sequence.
+using StepBuilder = std::function<StatusOr<Trip>(Value* row, Value* time, const Values& carried)>;
+StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backwards, const Values& carried,
+                           const StepBuilder& step);
+
+/// `list` with its row number `index` replaced by `row`, whose axis 0 has size 1. In a loop that fills a list in order,
+/// this becomes a stacked result.
+Built WithRow(ModelBuilder& builder, Value* list, const Built& index, const Built& row);
+
+}  // namespace kiln

@@ -1,0 +1,187 @@
+// The part of ModelBuilder that makes the graph's inputs, outputs and state.
+#include <algorithm>
+#include <cmath>
+
+#include "import/builder.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+// The shape of the tensor that a run will give, where it agrees with what the model fixes.
+Shape WithOpenDimensionsFrom(const Shape& known, Shape declared) {
+  for (size_t axis = 0; known.size() == declared.size() && axis < known.size(); ++axis) {
+    if (declared[axis] < 0) declared[axis] = known[axis];
+  }
+  return declared;
+}
+
+bool IsGivenByCaller(const std::string& input, const ImportOptions& options) {
+  return !options.constants.contains(input) && !options.states.contains(input);
+}
+
+// The numbers are real values, so a quantised input rounds them.
+StatusOr<Tensor> FilledWith(std::vector<double> numbers, const TensorType& type) {
+  KILN_RETURN_IF_ERROR(Validate(type));
+  if (numbers.size() == 1) numbers.resize(type.element_count(), numbers[0]);
+  if (std::ssize(numbers) != type.element_count())
+    return BadUsage("it is %s, so --constant needs 1 or %d values, not %d", ToString(type), type.element_count(),
+                    numbers.size());
+  const Tensor wide = Tensor::Of(type.shape, numbers), stored = CastTo(wide, type.Real().dtype);
+  if (type.quantization) return Quantize(stored, type);
+  const bool is_exact = std::ranges::equal(CastTo(stored, DType::kFloat64).values<double>(), numbers) &&
+                        std::ranges::all_of(numbers, [](double x) { return std::abs(x) < 0x1p53; });
+  if (!IsFloat(type.dtype) && !is_exact)
+    return BadUsage("it is %s, which cannot hold what --constant gives", ToString(type));
+  return stored;
+}
+
+Status CheckInputNames(const std::vector<DeclaredInput>& inputs, const ImportOptions& options, bool has_only_one) {
+  std::vector<std::string> names;
+  for (const DeclaredInput& input : inputs) names.push_back(Quoted(input.name));
+  const auto exists = [&](const std::string& name) {
+    return std::ranges::count(inputs, name, &DeclaredInput::name) > 0;
+  };
+  for (const auto& [name, shape] : options.input_shapes) {
+    if (name.empty() ? has_only_one : exists(name)) continue;
+    return Invalid("--input-shape %s must name one of the model's inputs, as in NAME=%s; they are %s",
+                   name.empty() ? ToString(shape) : Quoted(name), ToString(shape), Join(names, ", "));
+  }
+  const auto check = [&](std::string_view option, const std::string& name) {
+    if (exists(name)) return OkStatus();
+    return BadUsage("--%s %s names no input of the model; they are %s", option, Quoted(name), Join(names, ", "));
+  };
+  for (const auto& [name, values] : options.constants) KILN_RETURN_IF_ERROR(check("constant", name));
+  for (const auto& [name, output] : options.states) {
+    KILN_RETURN_IF_ERROR(check("state", name));
+    if (options.constants.contains(name))
+      return BadUsage("input %s cannot be both --state and --constant", Quoted(name));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input) const {
+  auto given = options_.input_shapes.find(input.name);
+  if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
+  if (given != options_.input_shapes.end()) {
+    if (input.shape && input.shape->size() != given->second.size()) {
+      return Invalid("it has rank %d, but --input-shape gives %s", input.shape->size(), ToString(given->second));
+    }
+    return given->second;
+  }
+
+  const std::string advice = Formatted("set it with --input-shape %s=D0xD1x...", Printable(input.name));
+  const bool is_given = IsGivenByCaller(input.name, options_);
+  const std::optional<Tensor> known =
+      is_given && options_.known_input ? options_.known_input(given_inputs_.size()) : std::nullopt;
+  if (!input.shape && known) return known->shape();
+  if (!input.shape) return Invalid("its shape is not stated; %s", advice);
+  Shape shape = known ? WithOpenDimensionsFrom(known->shape(), *input.shape) : *input.shape;
+  if (const auto values = options_.constants.find(input.name); values != options_.constants.end() && shape == Shape{-1})
+    return Shape{std::ssize(values->second)};
+  for (size_t axis = 1; axis < shape.size(); ++axis) {
+    if (shape[axis] >= 0) continue;
+    const bool named = axis < input.dimension_names.size() && !input.dimension_names[axis].empty();
+    return Invalid("dimension %d%s of its shape %s is open; %s", axis,
+                   named ? Formatted(" (%s)", Quoted(input.dimension_names[axis])) : "", ToString(shape), advice);
+  }
+  if (!shape.empty() && shape[0] < 0) {
+    shape[0] = 1;
+    if (options_.on_note) options_.on_note(Formatted("input %s has an open batch size; using 1", Quoted(input.name)));
+  }
+  return shape;
+}
+
+Built ModelBuilder::AddInput(const DeclaredInput& input, bool only_input) {
+  KILN_ASSIGN_OR_RETURN(const Shape shape, ResolveShape(input, only_input));
+  const TensorType type{input.dtype, shape, input.quantization};
+  if (IsGivenByCaller(input.name, options_)) {
+    KILN_ASSIGN_OR_RETURN(Value* value, graph_.AddInput(input.name, type));
+    given_inputs_.push_back(&value->producer());
+    return value;
+  }
+  KILN_RETURN_IF_ERROR(ReserveTable(shape));
+  const auto constant = options_.constants.find(input.name);
+  KILN_ASSIGN_OR_RETURN(Tensor values,
+                        FilledWith(constant != options_.constants.end() ? constant->second : std::vector{0.0}, type));
+  return constant != options_.constants.end() ? Constant(std::move(values)) : AddState(input.name, std::move(values));
+}
+
+StatusOr<Values> ModelBuilder::AddInputs(const std::vector<DeclaredInput>& inputs) {
+  const auto is_given = [&](const DeclaredInput& input) { return IsGivenByCaller(input.name, options_); };
+  const bool has_only_one = std::ranges::count_if(inputs, is_given) == 1;
+  KILN_RETURN_IF_ERROR(CheckInputNames(inputs, options_, has_only_one));
+  Values values;
+  for (const DeclaredInput& input : inputs) {
+    KILN_ASSIGN_OR_RETURN(values.emplace_back(),
+                          WithContext(AddInput(input, has_only_one && is_given(input)), "input " + Quoted(input.name)));
+  }
+  return values;
+}
+
+Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept) {
+  return graph_.AddOutput(name, value, Layout::kNone, kept);
+}
+
+Built ModelBuilder::AddState(std::string name, Tensor initial) {
+  KILN_ASSIGN_OR_RETURN(Value* current, graph_.AddInput(std::move(name), initial.type()));
+  states_.push_back({std::move(initial), current});
+  return current;
+}
+
+Status ModelBuilder::SetNextState(Value* state, const Built& next) {
+  KILN_ASSIGN_OR_RETURN(Value* given, next);
+  const TensorType& type = state->type();
+  if (given->type().Real().dtype != type.Real().dtype || given->type().element_count() != type.element_count()) {
+    return Invalid("state %s is %s, but its next value is %s; its size and type must stay the same",
+                   Quoted(state->producer().name), ToString(type), ToString(given->type()));
+  }
+  const Built shaped = ReshapeTo(given, type.shape);
+  KILN_ASSIGN_OR_RETURN(
+      std::ranges::find(states_, state, &PendingState::current)->next,
+      type.quantization ? Quantized(shaped, type.dtype, *type.quantization) : Cast(shaped, type.dtype));
+  return OkStatus();
+}
+
+std::vector<std::string> ModelBuilder::StateOutputs() const {
+  std::vector<std::string> names;
+  for (const auto& [input, output] : options_.states) names.push_back(output);
+  return names;
+}
+
+Status ModelBuilder::SetNamedState(const std::string& output, Value* next) {
+  for (const PendingState& state : states_) {
+    const auto named = options_.states.find(state.current->producer().name);
+    if (named != options_.states.end() && named->second == output && state.next == nullptr)
+      KILN_RETURN_IF_ERROR(SetNextState(state.current, next));
+  }
+  return OkStatus();
+}
+
+Built ModelBuilder::Placeholder(const TensorType& type) {
+  KILN_ASSIGN_OR_RETURN(Value* value, graph_.AddInput(node_name_, type));
+  placeholders_.push_back(&value->producer());
+  return value;
+}
+
+StatusOr<Graph> ModelBuilder::Finish() {
+  if (graph_.outputs().empty())
+    return Invalid("the model has no outputs%s",
+                   options_.states.empty() ? "" : " but its state; add one with --output");
+  for (const auto& [initial, current, next] : states_) {
+    KILN_RETURN_IF_ERROR(graph_.AddOutput(current->producer().name, next));
+    KILN_RETURN_IF_ERROR(graph_.MakeState(current->producer(), *graph_.outputs().back(), initial));
+  }
+  KILN_RETURN_IF_ERROR(InferLayouts(graph_, maps_, alike_));
+  graph_.EraseIdleState();
+  for (Node* placeholder : placeholders_) {
+    if (!placeholder->result()->uses().empty())
+      return InternalError("a value of body %s is used outside it", Quoted(placeholder->name));
+    graph_.EraseInput(*placeholder);
+  }
+  return std::move(graph_);
+}
+
+}  // namespace kiln

@@ -1,0 +1,364 @@
+// A first trip is built on the real values, to guess what each carried value is. Then the body is built on
+// placeholders, again and again until it bears out every guess.
+#include <algorithm>
+
+#include "import/control.h"
+#include "import/decompose.h"
+#include "ir/affine.h"
+#include "ir/splice.h"
+#include "kiln/base/cancellation.h"
+#include "kiln/base/plan.h"
+#include "kiln/base/text.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kMostUnrolledTrips = 1 << 14;
+
+struct Role {
+  enum class Kind : uint8_t { kInvariant, kCounter, kVariable };
+  Kind kind = Kind::kVariable;
+  int64_t first = 0, step = 0;  // Of a counter.
+};
+
+std::optional<int64_t> ConstantInteger(const Value* value) {
+  if (value->constant() == nullptr || value->type().element_count() != 1) return std::nullopt;
+  const Affine number = AffineOf(value);
+  return number.base == nullptr ? std::optional(number.offset) : std::nullopt;
+}
+
+// The index before any limits that do not touch those from 0 to `last`.
+const Value* Unclamped(const Value* index, int64_t last) {
+  for (NodeRef<Binary> limit = Producer<Binary>(index); limit; limit = Producer<Binary>(index)) {
+    const std::optional<int64_t> bound = ConstantInteger(limit.input(1));
+    if (!bound ||
+        !(limit->kind == Binary::Kind::kMax ? *bound <= 0 : limit->kind == Binary::Kind::kMin && *bound >= last))
+      break;
+    index = limit.input(0);
+  }
+  return index;
+}
+
+// The row, if `next` is WithRow(list, index, row), the trips fill the whole list, and nothing else reads it.
+Value* RowThatFills(const Value* list, const Value* next, const Value* index, int64_t trips) {
+  const NodeRef<Select> select = Producer<Select>(next);
+  if (!select || select.input(2) != list || list->uses().size() != 1 || !next->uses().empty() ||
+      list->shape().empty() || list->shape()[0] != trips) {
+    return nullptr;
+  }
+  const NodeRef<Reshape> along_rows = Producer<Reshape>(select.input(0));
+  const NodeRef<Compare> equal = Producer<Compare>(along_rows ? along_rows.input() : select.input(0));
+  const Tensor* numbers = equal ? equal.input(0)->constant() : nullptr;
+  Shape row = list->shape();
+  row[0] = 1;
+  if (numbers == nullptr || equal->kind != Compare::Kind::kEqual ||
+      numbers->type() != TensorType{DType::kInt64, {trips}} || select.input(0)->shape()[0] != trips ||
+      select.input(1)->shape() != row || equal.input(1)->type().element_count() != 1) {
+    return nullptr;
+  }
+  for (int64_t expected = 0; const int64_t number : numbers->values<int64_t>()) {
+    if (number != expected++) return nullptr;
+  }
+  const Value* position = equal.input(1);
+  while (position->producer().is<Reshape>()) position = position->producer().input();
+  return AffineOf(Unclamped(position, trips - 1)) == Affine{index, 0, 1, 0} ? select.input(1) : nullptr;
+}
+
+Built StoredAs(ModelBuilder& builder, const Built& value, const TensorType& type) {
+  return type.quantization ? builder.Quantized(value, type.dtype, *type.quantization) : builder.Cast(value, type.dtype);
+}
+
+class LoopBuilder {
+ public:
+  LoopBuilder(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body)
+      : builder_(builder), name_(builder.node_name()), start_(start), body_(body), roles_(start.carried.size()) {}
+
+  StatusOr<Values> Build() {
+    KILN_RETURN_IF_ERROR(ReadLimits());
+    if (most_trips_ == 1 && IsKnown(start_.condition) && IsKnown(start_.most_trips)) return Unroll();
+    if (const StatusOr<Trip> first = BuildTrip(Integer(0), start_.carried); first.ok()) Guess(*first);
+    StatusOr<Values> looped = AsLoop();
+    if (looped.ok() && !is_constant_) return looped;
+    if (absl::IsResourceExhausted(looped.status())) return looped;
+    StatusOr<Values> unrolled = Unroll();
+    if (unrolled.ok() && !looped.ok())
+      builder_.Note(
+          Formatted("loop %s is unrolled, since as a loop it is refused: %s", Quoted(name_), Message(looped.status())));
+    return unrolled.ok() ? unrolled : looped;
+  }
+
+ private:
+  static bool IsKnown(const Value* value) { return value == nullptr || value->constant() != nullptr; }
+  static bool IsFalse(const Value* known) { return known != nullptr && known->constant()->bytes()[0] == 0; }
+  Value* Integer(int64_t number) { return builder_.Constant(Tensor::Of<int64_t>({}, {number})); }
+
+  Built Scalar(Value* value, DType dtype, std::string_view role) {
+    return value == nullptr ? nullptr : WithContext(builder_.Cast(builder_.ReshapeTo(value, {}), dtype), role);
+  }
+
+  Status ReadLimits() {
+    KILN_ASSIGN_OR_RETURN(start_.most_trips, Scalar(start_.most_trips, DType::kInt64, "its number of trips"));
+    KILN_ASSIGN_OR_RETURN(start_.condition, Scalar(start_.condition, DType::kBool, "its condition"));
+    if (start_.most_trips != nullptr)
+      most_trips_ = std::max<int64_t>(ConstantInteger(start_.most_trips).value_or(INT64_MAX), 0);
+    if (IsKnown(start_.condition) && IsFalse(start_.condition)) most_trips_ = 0;
+    return OkStatus();
+  }
+
+  StatusOr<Trip> BuildTrip(Value* index, const Values& carried) {
+    CancellationPoint();
+    const size_t refusals = builder_.refusal_count();
+    StatusOr<Trip> trip = body_(index, carried);
+    builder_.BeginNode(name_);
+    KILN_RETURN_IF_ERROR(builder_.WithdrawRefusals(refusals));
+    KILN_RETURN_IF_ERROR(trip.status());
+    if (trip->carried.size() != carried.size())
+      return Invalid("its body takes %d values, and gives back %d", carried.size(), trip->carried.size());
+    if (std::ranges::count(trip->carried, nullptr) + std::ranges::count(trip->rows, nullptr) > 0)
+      return Unsupported("it reads a result of a node that is listed above");
+    KILN_ASSIGN_OR_RETURN(trip->goes_on, Scalar(trip->goes_on, DType::kBool, "its condition"));
+    return trip;
+  }
+
+  void Guess(const Trip& first) {
+    constexpr int64_t kLargestCounter = 1 << 22;
+    for (size_t i = 0; i < roles_.size(); ++i) {
+      const std::optional<int64_t> before = ConstantInteger(start_.carried[i]),
+                                   after = ConstantInteger(first.carried[i]);
+      const auto is_small = [](int64_t number) { return number > -kLargestCounter && number < kLargestCounter; };
+      if (first.carried[i] == start_.carried[i]) {
+        roles_[i] = {Role::Kind::kInvariant};
+      } else if (before && after && is_small(*before) && is_small(*after)) {
+        roles_[i] = {Role::Kind::kCounter, *before, *after - *before};
+      }
+    }
+  }
+
+  // What carried value `i` is at the start of the trip `index`, if it is not a variable.
+  Built ValueAt(size_t i, Value* index) {
+    const Role& role = roles_[i];
+    if (role.kind == Role::Kind::kInvariant) return start_.carried[i];
+    Built count = index;
+    if (role.step != 1) count = builder_.Arithmetic(Binary::Kind::kMul, count, Integer(role.step));
+    if (role.first != 0) count = builder_.Arithmetic(Binary::Kind::kAdd, count, Integer(role.first));
+    return builder_.ReshapeTo(builder_.Cast(count, start_.carried[i]->type().dtype), start_.carried[i]->shape());
+  }
+
+  // Builds the body on placeholders. False if it shows a guess to be wrong, which is then dropped.
+  StatusOr<bool> Trace() {
+    first_id_ = builder_.graph().id_limit();
+    KILN_ASSIGN_OR_RETURN(index_, builder_.Placeholder(Loop::IndexType()));
+    inputs_.clear();
+    for (size_t i = 0; i < roles_.size(); ++i) {
+      KILN_ASSIGN_OR_RETURN(inputs_.emplace_back(), roles_[i].kind == Role::Kind::kVariable
+                                                        ? builder_.Placeholder(start_.carried[i]->type())
+                                                        : ValueAt(i, index_));
+    }
+    KILN_ASSIGN_OR_RETURN(trip_, BuildTrip(index_, inputs_));
+    bool holds = true;
+    for (size_t i = 0; i < roles_.size(); ++i) {
+      const auto [kind, first, step] = roles_[i];
+      const Value* next = trip_.carried[i];
+      if (next->type().Real() != inputs_[i]->type().Real()) {
+        return Unsupported("carried value %d goes from %s to %s, and must keep its shape and type", i,
+                           ToString(inputs_[i]->type()), ToString(next->type()));
+      }
+      if (kind == Role::Kind::kVariable) continue;
+      if (kind == Role::Kind::kInvariant ? next == inputs_[i] : AffineOf(next) == Affine{index_, 0, step, first + step})
+        continue;
+      roles_[i] = {};
+      holds = false;
+    }
+    return holds;
+  }
+
+  std::optional<int64_t> CountTrips() const {
+    if (most_trips_ == 0) return 0;
+    if (!IsKnown(start_.condition) || !IsKnown(start_.most_trips)) return std::nullopt;
+    const std::optional<int64_t> last = trip_.goes_on != nullptr ? FirstFalse(trip_.goes_on, index_) : INT64_MAX;
+    return last ? std::optional(std::min(*last, most_trips_ - 1) + 1) : std::nullopt;
+  }
+
+  // Whether there is a trip number `index`, given the model's own condition for it.
+  Built GoesOn(Value* condition, const Built& index) {
+    Built both = condition != nullptr ? condition : builder_.Cast(Integer(1), DType::kBool);
+    if (start_.most_trips == nullptr) return both;
+    return builder_.Add(Binary{Binary::Kind::kMin},
+                        {both, builder_.Add(Compare{Compare::Kind::kLess}, {index, start_.most_trips})});
+  }
+
+  // The operands and body of the Loop, and for each of the loop's own results where the Loop gives it.
+  struct Parts {
+    Values first, current, next, rows;
+    std::vector<size_t> carried_places, row_places;
+
+    void Carry(Value* initial, Value* placeholder, Value* replacement, size_t place) {
+      first.push_back(initial), current.push_back(placeholder), next.push_back(replacement),
+          carried_places.push_back(place);
+    }
+  };
+
+  StatusOr<Parts> ChooseParts(std::optional<int64_t> trips) {
+    Parts parts;
+    if (!trips) {
+      KILN_ASSIGN_OR_RETURN(Value* first, GoesOn(start_.condition, Integer(0)));
+      KILN_ASSIGN_OR_RETURN(Value* current, builder_.Placeholder(first->type()));
+      KILN_ASSIGN_OR_RETURN(Value* next,
+                            GoesOn(trip_.goes_on, builder_.Arithmetic(Binary::Kind::kAdd, index_, Integer(1))));
+      parts.Carry(first, current, next, SIZE_MAX);
+    }
+    for (size_t i = 0; i < roles_.size(); ++i) {
+      if (roles_[i].kind == Role::Kind::kInvariant || (roles_[i].kind == Role::Kind::kCounter && trips)) continue;
+      const TensorType& type = inputs_[i]->type();
+      const bool is_counter = roles_[i].kind == Role::Kind::kCounter;
+      const bool is_given_back =
+          std::ranges::count(trip_.carried, inputs_[i]) + std::ranges::count(trip_.rows, inputs_[i]) > 0;
+      if (Value* row = trips && !is_given_back ? RowThatFills(inputs_[i], trip_.carried[i], index_, *trips) : nullptr;
+          row != nullptr &&
+          std::ranges::count(trip_.carried, trip_.carried[i]) + std::ranges::count(trip_.rows, trip_.carried[i]) == 1) {
+        KILN_ASSIGN_OR_RETURN(parts.rows.emplace_back(), StoredAs(builder_, builder_.Squeeze(row, {0}), type));
+        parts.row_places.push_back(i);
+        continue;
+      }
+      KILN_ASSIGN_OR_RETURN(Value* current, is_counter ? builder_.Placeholder(type) : inputs_[i]);
+      KILN_ASSIGN_OR_RETURN(Value* next, StoredAs(builder_, trip_.carried[i], type));
+      parts.Carry(start_.carried[i], current, next, i);
+    }
+    for (size_t i = 0; i < trip_.rows.size(); ++i) {
+      parts.rows.push_back(trip_.rows[i]);
+      parts.row_places.push_back(roles_.size() + i);
+    }
+    return parts;
+  }
+
+  // Where a trip is certain, what does not depend on the trip stays outside. Ids rise from producers to users.
+  std::vector<bool> FindInside(bool has_a_trip) const {
+    const Graph& graph = builder_.graph();
+    std::vector<bool> inside(graph.id_limit() - first_id_);
+    const auto is_inside = [&](const Value* value) {
+      return value->producer().id() >= first_id_ && inside[value->producer().id() - first_id_];
+    };
+    for (size_t id = first_id_; id < graph.id_limit(); ++id) {
+      const Node& node = *graph.node(id);
+      inside[id - first_id_] =
+          node.is<Input>() || std::ranges::any_of(node.inputs(), is_inside) || (!has_a_trip && !node.is<Constant>());
+    }
+    return inside;
+  }
+
+  StatusOr<Values> AsLoop() {
+    for (bool holds = false; !holds;) {
+      KILN_ASSIGN_OR_RETURN(holds, Trace());
+    }
+    const std::optional<int64_t> trips = CountTrips();
+    if (trips > kMaxTrips) return TooLarge("it makes over %d trips, which is the limit", kMaxTrips);
+    if (!trips && !trip_.rows.empty()) {
+      return Unsupported(
+          "it stacks a row for each trip, and their number depends on the model's inputs; --constant fixes an input");
+    }
+    const std::vector<bool> traced = FindInside(trips > 0);
+    const size_t traced_end = builder_.graph().id_limit();
+    KILN_ASSIGN_OR_RETURN(const Parts parts, ChooseParts(trips));
+
+    Values results(roles_.size() + trip_.rows.size());
+    for (size_t i = 0; i < roles_.size(); ++i) {
+      if (roles_[i].kind == Role::Kind::kVariable) continue;
+      KILN_ASSIGN_OR_RETURN(results[i], ValueAt(i, Integer(trips.value_or(0))));
+    }
+    Values inputs = {index_}, outputs = parts.next, operands = parts.first;
+    inputs.insert(inputs.end(), parts.current.begin(), parts.current.end());
+    outputs.insert(outputs.end(), parts.rows.begin(), parts.rows.end());
+    if (outputs.empty()) return results;
+    FindCaptures(
+        outputs,
+        [&](const Node& node) {
+          return node.id() >= traced_end || (node.id() >= first_id_ && traced[node.id() - first_id_]);
+        },
+        inputs);
+    operands.insert(operands.end(), inputs.begin() + 1 + std::ssize(parts.current), inputs.end());
+    is_constant_ = std::ranges::all_of(operands, IsKnown);
+    if (operands.empty()) {  // A Loop needs one.
+      operands.push_back(Integer(0));
+      KILN_ASSIGN_OR_RETURN(inputs.emplace_back(), builder_.Placeholder(Loop::IndexType()));
+    }
+
+    KILN_ASSIGN_OR_RETURN(Subgraph body, Outline(inputs, outputs));
+    const Loop loop{std::move(body), std::ssize(parts.next), trips.value_or(Loop::kWhileTrue)};
+    KILN_ASSIGN_OR_RETURN(const Value* first, builder_.graph().Add(loop, operands, name_));
+    const Values given = ResultsOf(first->producer());
+    for (size_t i = 0; i < parts.next.size(); ++i) {
+      if (parts.carried_places[i] != SIZE_MAX) results[parts.carried_places[i]] = given[i];
+      builder_.AlikeInLayout(parts.first[i], parts.current[i]);
+      builder_.AlikeInLayout(parts.next[i], given[i]);
+    }
+    for (size_t i = 0; i < parts.rows.size(); ++i) results[parts.row_places[i]] = given[parts.next.size() + i];
+    return results;
+  }
+
+  StatusOr<Values> Unroll() {
+    Trip trip{start_.carried, {}, start_.condition};
+    std::vector<Values> rows;
+    for (int64_t index = 0;; ++index) {
+      if (!IsKnown(trip.goes_on) || !IsKnown(start_.most_trips))
+        return Unsupported("its trips depend on the model's inputs");
+      if (index == most_trips_ || IsFalse(trip.goes_on)) break;
+      if (index == kMostUnrolledTrips) return TooLarge("unrolling is limited to %d trips", kMostUnrolledTrips);
+      KILN_ASSIGN_OR_RETURN(trip, BuildTrip(Integer(index), trip.carried));
+      rows.resize(trip.rows.size());
+      for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(trip.rows[i]);
+      if (index + 1 == most_trips_) break;
+    }
+    for (const Values& list : rows) {
+      KILN_ASSIGN_OR_RETURN(trip.carried.emplace_back(), Stack(builder_, list, 0));
+    }
+    return most_trips_ > 0 ? StatusOr<Values>(trip.carried)
+                           : Unsupported("it makes no trip, so its rows have no shape");
+  }
+
+  ModelBuilder& builder_;
+  std::string name_;
+  LoopStart start_;
+  const TripBuilder& body_;
+  int64_t most_trips_ = INT64_MAX;
+  std::vector<Role> roles_;
+  bool is_constant_ = false;  // Whether the loop reads only constants, so that unrolling it gives constants.
+
+  // Of the latest trace.
+  size_t first_id_ = 0;
+  Value* index_ = nullptr;
+  Values inputs_;
+  Trip trip_;
+};
+
+}  // namespace
+
+StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body) {
+  return LoopBuilder(builder, start, body).Build();
+}
+
+StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backwards, const Values& carried,
+                           const StepBuilder& step) {
+  const auto integer = [&](int64_t number) { return builder.Constant(Tensor::Of<int64_t>({}, {number})); };
+  const int64_t steps = sequence->shape()[0];
+  const auto body = [&](Value* index, const Values& current) -> StatusOr<Trip> {
+    KILN_ASSIGN_OR_RETURN(Value* time,
+                          backwards ? builder.Arithmetic(Binary::Kind::kSub, integer(steps - 1), index) : index);
+    KILN_ASSIGN_OR_RETURN(Value* row, RowAt(builder, sequence, 0, time));
+    return step(row, time, current);
+  };
+  KILN_ASSIGN_OR_RETURN(Values results, BuildLoop(builder, {carried, integer(steps)}, body));
+  for (Value*& stacked : std::span(results).subspan(backwards ? carried.size() : results.size())) {
+    KILN_ASSIGN_OR_RETURN(stacked, builder.Add(Slice::Reversing(stacked->shape(), 0), {stacked}));
+  }
+  return results;
+}
+
+Built WithRow(ModelBuilder& builder, Value* list, const Built& index, const Built& row) {
+  Shape along_rows(list->shape().size(), 1);
+  along_rows[0] = list->shape()[0];
+  const Built position = builder.ReshapeTo(builder.Cast(index, DType::kInt64), {1});
+  const Built is_row = builder.Add(Compare{Compare::Kind::kEqual}, {Iota(builder, {along_rows[0]}), position});
+  return builder.Add(Select{}, {builder.ReshapeTo(is_row, along_rows), row, list});
+}
+
+}  // namespace kiln

@@ -1,0 +1,290 @@
+// A gate is an activation of a sum: rows of dense layers, and constants. Exporters differ in whether they slice before
+// or after the sums and activations, so each gate is traced as a window of columns through all of those.
+#include "passes/cells.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kiln/ir/converter.h"
+#include "passes/loops.h"
+
+namespace kiln {
+namespace {
+
+using Factors = std::array<Value*, 2>;
+
+// The weights from row `first` on, times `input`.
+struct Term {
+  Value* input;
+  const Tensor* weights;
+  int64_t first;
+};
+
+struct GateSum {
+  std::vector<Term> terms;
+  std::vector<float> bias;
+  // At most one part that is a product of two values, as in a GRU's candidate.
+  std::optional<Factors> gated;
+
+  const Term* TermOf(const Value* input) const {
+    const auto found = std::ranges::find(terms, input, &Term::input);
+    return found != terms.end() ? &*found : nullptr;
+  }
+};
+
+// Rows of quantised weights keep their scales.
+Tensor StackedRows(std::span<const Term> terms, int64_t count) {
+  const DType dtype = terms[0].weights->dtype();
+  const bool stays_quantized = std::ranges::all_of(terms, [&](const Term& term) {
+    const std::optional<Quantization>& scales = term.weights->type().quantization;
+    return term.weights->dtype() == dtype && scales && (!scales->per_axis() || scales->axis == 0);
+  });
+  TensorType type{stays_quantized ? dtype : DType::kFloat32, {std::ssize(terms) * count, terms[0].weights->shape()[1]}};
+  Quantization rows;
+  Bytes bytes;
+  for (const auto& [input, weights, first] : terms) {
+    const Tensor stored = stays_quantized ? *weights : Dequantize(*weights);
+    const int64_t row_bytes = type.shape[1] * SizeOf(type.dtype);
+    AppendBytes(bytes, stored.bytes().subspan(first * row_bytes, count * row_bytes));
+    const Quantization scales = stored.type().quantization.value_or(Quantization());
+    for (int64_t row = first; stays_quantized && row < first + count; ++row) {
+      rows.scales.push_back(scales.scales[row % scales.scales.size()]);
+      rows.zero_points.push_back(scales.zero_points[row % scales.scales.size()]);
+    }
+  }
+  if (stays_quantized) type.quantization = std::move(rows);
+  Tensor stacked(std::move(type));
+  std::ranges::copy(bytes, stacked.mutable_bytes().begin());
+  return stacked;
+}
+
+std::optional<Recurrent::Rounding> RoundingOf(const Value* state, Range clamp) {
+  const TensorType& type = state->type();
+  if (!type.quantization) return Recurrent::Rounding{clamp};
+  if (!type.has_one_scale() || SizeOf(type.dtype) > 2) return std::nullopt;
+  const Tensor ends = Dequantize(Quantize(Tensor::Of<float>({2}, {Range{}.min, Range{}.max}), type.WithShape({2})));
+  return Recurrent::Rounding{clamp.Then({ends.values<float>()[0], ends.values<float>()[1]}),
+                             type.quantization->scale()};
+}
+
+class CellFinder {
+ public:
+  CellFinder(Value* hidden, Value* previous)
+      : hidden_(hidden),
+        previous_(previous),
+        units_(hidden->shape().back()),
+        batch_(hidden->type().element_count() / units_) {}
+
+  // h = o tanh(c), where c = f c' + i g
+  std::optional<FoundCell> Lstm() const {
+    for (const auto& [output, shown] : Orders(hidden_, Binary::Kind::kMul, true)) {
+      const NodeRef<Unary> tanh = Producer<Unary>(shown);
+      if (!tanh || tanh->kind != Unary::Kind::kTanh || shown->type().quantization) continue;
+      Value* cell = BeforeReshapes(tanh.input());
+      for (const auto& [kept, added] : Orders(cell, Binary::Kind::kAdd, true)) {
+        for (const auto& [forget, old_cell] : Orders(kept, Binary::Kind::kMul)) {
+          for (const auto& [input, candidate] : Orders(added, Binary::Kind::kMul)) {
+            std::optional<FoundCell> found = Assemble(
+                Recurrent::Cell::kLstm, {Sigmoid(input), Sigmoid(forget), Sigmoid(output), Tanh(candidate)}, previous_);
+            const std::optional<Recurrent::Rounding> rounding = RoundingOf(cell, Producer<Binary>(cell)->clamp);
+            if (!found || !rounding) continue;
+            found->op.cell_rounding = *rounding;
+            found->states.push_back(old_cell);
+            found->next_states.push_back(cell);
+            return found;
+          }
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  // h = n + z (h' - n), or z h' + (1 - z) n
+  std::optional<FoundCell> Gru() const {
+    for (const auto& [first, second] : Orders(hidden_, Binary::Kind::kAdd, true)) {
+      for (const auto& [update, other] : Orders(first, Binary::Kind::kMul)) {
+        const std::vector<Factors> difference = Orders(other, Binary::Kind::kSub);
+        if (!difference.empty() && difference[0][1] == second) {
+          if (std::optional<FoundCell> found = GruOf(update, second, difference[0][0])) return found;
+        }
+        for (const auto& [rest, candidate] : Orders(second, Binary::Kind::kMul)) {
+          if (!IsOneMinus(rest, update)) continue;
+          if (std::optional<FoundCell> found = GruOf(update, candidate, other)) return found;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<FoundCell> Plain() const {
+    if (const NodeRef<Unary> tanh = Producer<Unary>(hidden_); tanh && tanh->kind == Unary::Kind::kTanh)
+      return Assemble(Recurrent::Cell::kTanh, {SumOf({tanh.input(), 0})}, previous_);
+    const std::vector<Factors> parts = Orders(hidden_, Binary::Kind::kAdd, true);
+    GateSum sum{.bias = std::vector<float>(units_)};
+    if (parts.empty() || Producer<Binary>(hidden_)->clamp.min != 0 || !Add({parts[0][0], 0}, sum) ||
+        !Add({parts[0][1], 0}, sum)) {
+      return std::nullopt;
+    }
+    return Assemble(Recurrent::Cell::kRelu, {sum}, previous_);
+  }
+
+ private:
+  static constexpr int kDeepestSum = 4;
+  using Gate = std::optional<GateSum>;
+
+  // `units` columns of the last axis.
+  struct Columns {
+    Value* value;
+    int64_t first;
+  };
+
+  bool HasRows(const Value* value, int64_t width) const {
+    return !value->shape().empty() && value->shape().back() == width && value->type().element_count() == batch_ * width;
+  }
+
+  // The operands of an op on values of a state's size, in both orders. Only a state may be clamped or rounded.
+  std::vector<Factors> Orders(Value* value, Binary::Kind kind, bool is_state = false) const {
+    const NodeRef<Binary> binary = Producer<Binary>(value);
+    if (!binary || binary->kind != kind || !HasRows(binary.input(0), units_) || !HasRows(binary.input(1), units_))
+      return {};
+    if (binary.input(0)->shape() != binary.input(1)->shape()) return {};
+    if (!is_state && (!binary->clamp.is_everything() || value->type().quantization)) return {};
+    Value *a = BeforeReshapes(binary.input(0)), *b = BeforeReshapes(binary.input(1));
+    return {{a, b}, {b, a}};
+  }
+
+  static bool IsOneMinus(Value* value, Value* other) {
+    const NodeRef<Binary> sub = Producer<Binary>(value);
+    if (!sub || sub->kind != Binary::Kind::kSub || !sub->clamp.is_everything() || value->type().quantization ||
+        BeforeReshapes(sub.input(1)) != other || sub.input(0)->constant() == nullptr) {
+      return false;
+    }
+    const Tensor ones = Dequantize(*sub.input(0)->constant());
+    return std::ranges::count(ones.values<float>(), 1.0F) == ones.size();
+  }
+
+  // The same columns before any slices and reshapes. Absent if they are rounded on the way, or the rows change.
+  std::optional<Columns> Source(Columns columns) const {
+    while (true) {
+      Value* value = columns.value;
+      if (value->type().quantization || value->shape().empty() || !HasRows(value, value->shape().back()))
+        return std::nullopt;
+      const NodeRef<Slice> slice = Producer<Slice>(value);
+      const NodeRef<Reshape> reshape = Producer<Reshape>(value);
+      if (!slice && !reshape) return columns;
+      columns.value = value->producer().input();
+      if (reshape && !HasRows(columns.value, value->shape().back())) return std::nullopt;
+      if (slice && std::ranges::count(slice->step, 1) < std::ssize(slice->step)) return std::nullopt;
+      if (slice) columns.first += slice->start.back();
+    }
+  }
+
+  // One value for each column, or one for all.
+  bool AddBias(const Tensor& constant, int64_t first, GateSum& sum) const {
+    const Tensor real = Dequantize(constant);
+    if (real.size() != 1 && (real.size() != real.shape().back() || real.size() < first + units_)) return false;
+    for (int64_t unit = 0; unit < units_; ++unit) sum.bias[unit] += real.values<float>()[(first + unit) % real.size()];
+    return true;
+  }
+
+  bool Add(Columns columns, GateSum& sum, int depth = 0) const {
+    if (const Tensor* constant = columns.value->constant()) return AddBias(*constant, columns.first, sum);
+    const std::optional<Columns> source = Source(columns);
+    if (!source || depth > kDeepestSum) return false;
+    Node& node = source->value->producer();
+    if (const NodeRef<Dense> dense(node); dense) {
+      if (!HasConstantWeights(node) || !dense->clamp.is_everything() || dense.weights()->shape()[1] == 0) return false;
+      sum.terms.push_back({BeforeReshapes(dense.input()), dense.weights()->constant(), source->first});
+      return AddBias(*dense.bias()->constant(), source->first, sum);
+    }
+    if (const std::vector<Factors> factors = Orders(source->value, Binary::Kind::kMul); !factors.empty())
+      return !std::exchange(sum.gated, factors[0]);
+    const NodeRef<Binary> add(node);
+    return add && add->kind == Binary::Kind::kAdd && add->clamp.is_everything() &&
+           std::ranges::all_of(node.inputs(), [&](Value* part) {
+             return (part->constant() != nullptr || part->shape() == source->value->shape()) &&
+                    Add({part, source->first}, sum, depth + 1);
+           });
+  }
+
+  Gate SumOf(Columns columns) const {
+    GateSum sum{.bias = std::vector<float>(units_)};
+    return Add(columns, sum) ? Gate(std::move(sum)) : std::nullopt;
+  }
+
+  Gate Activated(Value* value, Unary::Kind kind) const {
+    const std::optional<Columns> source = HasRows(value, units_) ? Source({value, 0}) : std::nullopt;
+    const NodeRef<Unary> unary = source ? Producer<Unary>(source->value) : NodeRef<Unary>();
+    return source && unary && unary->kind == kind ? SumOf({unary.input(), source->first}) : std::nullopt;
+  }
+  Gate Sigmoid(Value* value) const { return Activated(value, Unary::Kind::kSigmoid); }
+  Gate Tanh(Value* value) const { return Activated(value, Unary::Kind::kTanh); }
+
+  // The candidate is tanh(dense(x) + r dense(h)), or tanh(dense(x) + dense(r h)).
+  std::optional<FoundCell> GruOf(Value* update, Value* candidate, Value* state) const {
+    Gate sum = Tanh(candidate);
+    if (!sum || (previous_ != nullptr && previous_ != state)) return std::nullopt;
+    if (const std::optional<Factors> gated = std::exchange(sum->gated, std::nullopt)) {
+      for (const size_t side : {0, 1}) {
+        const Gate reset = Sigmoid((*gated)[side]), inner = SumOf({(*gated)[1 - side], 0});
+        if (!reset || !inner || inner->gated || inner->terms.size() != 1 || inner->terms[0].input != state) continue;
+        sum->terms.push_back(inner->terms[0]);
+        std::optional<FoundCell> found = Assemble(Recurrent::Cell::kGru, {Sigmoid(update), reset, sum}, state);
+        if (found) std::ranges::copy(inner->bias, &found->parameters[3].mutable_values<float>()[2 * units_]);
+        return found;
+      }
+      return std::nullopt;
+    }
+    for (Term& term : sum->terms) {
+      for (const auto& [reset, other] : Orders(term.input, Binary::Kind::kMul)) {
+        if (other != state) continue;
+        term.input = state;
+        return Assemble(Recurrent::Cell::kGruResetFirst, {Sigmoid(update), Sigmoid(reset), sum}, state);
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Every gate must have one term for the input and one for the state.
+  std::optional<FoundCell> Assemble(Recurrent::Cell cell, const std::vector<Gate>& gates, Value* state) const {
+    std::vector<Term> of_input, of_state;
+    std::vector<float> bias;
+    for (const Gate& gate : gates) {
+      if (!gate || gate->gated || gate->terms.size() != 2) return std::nullopt;
+      if (state == nullptr) state = gate->terms[gate->terms[1].weights->shape()[1] == units_ ? 1 : 0].input;
+      const Term* recurrent = gate->TermOf(state);
+      if (recurrent == nullptr || recurrent->weights->shape()[1] != units_) return std::nullopt;
+      of_state.push_back(*recurrent);
+      of_input.push_back(gate->terms[recurrent == gate->terms.data() ? 1 : 0]);
+      if (of_input.back().input != of_input[0].input) return std::nullopt;
+      bias.insert(bias.end(), gate->bias.begin(), gate->bias.end());
+    }
+    const NodeRef<Binary> last = Producer<Binary>(hidden_);
+    const std::optional<Recurrent::Rounding> rounding = RoundingOf(hidden_, last ? last->clamp : Range{});
+    if (!rounding) return std::nullopt;
+    const Tensor biases = Tensor::Of({std::ssize(bias)}, bias);
+    return FoundCell{{.cell = cell, .hidden_rounding = *rounding},
+                     {StackedRows(of_input, units_), biases, StackedRows(of_state, units_), Tensor(biases.type())},
+                     of_input[0].input,
+                     {state},
+                     {hidden_},
+                     batch_,
+                     units_};
+  }
+
+  Value *hidden_, *previous_;
+  int64_t units_, batch_;
+};
+
+}  // namespace
+
+std::optional<FoundCell> FindCell(Value* hidden, Value* previous) {
+  const TensorType type = hidden->type().Real();
+  if (type.dtype != DType::kFloat32 || type.rank() == 0 || type.element_count() == 0) return std::nullopt;
+  const CellFinder finder(hidden, previous);
+  std::optional<FoundCell> found = finder.Lstm();
+  if (!found) found = finder.Gru();
+  return found || previous == nullptr ? found : finder.Plain();
+}
+
+}  // namespace kiln

@@ -1,0 +1,126 @@
+// Recurrent layers, and the packing of their weights.
+#include "kernels/definitions/recurrent.h"
+
+#include <algorithm>
+
+#include "kernels/definitions/quantized_recurrent.h"
+#include "targets/cpu/cpu.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::kPanelWidth;
+
+// One of a layer's two matrices, with its bias.
+struct GateWeights {
+  const kernels::RecurrentParams& params;
+  const Tensor& weights;
+  Tensor bias;
+
+  int64_t depth() const { return weights.shape()[1]; }
+  int64_t ColumnOf(int64_t row) const { return row / params.units * params.PaddedUnits() + row % params.units; }
+
+  bool IsBytes() const {
+    const std::optional<Quantization>& scales = weights.type().quantization;
+    return scales && SizeOf(weights.dtype()) == 1 && (!scales->per_axis() || scales->axis == 0) &&
+           depth() <= kernels::kMaxQuantizedDepth;
+  }
+
+  Tensor AsFloats() const {
+    const Tensor real = Dequantize(weights);
+    Tensor packed(
+        {.shape = {kernels::FloatMatrixLayout::ConstantBytes(params.Columns(), depth()) / kernels::kFloatSize}});
+    const std::span<float> table = packed.mutable_values<float>(), panels = table.subspan(params.Columns());
+    for (int64_t row = 0; row < bias.size(); ++row) {
+      const int64_t column = ColumnOf(row), first = column / kPanelWidth * kPanelWidth * depth() + column % kPanelWidth;
+      table[column] = bias.values<float>()[row];
+      for (int64_t step = 0; step < depth(); ++step)
+        panels[first + step * kPanelWidth] = real.values<float>()[row * depth() + step];
+    }
+    return packed;
+  }
+
+  // A uint8 is stored as the int8 that is 128 lower.
+  Tensor AsBytes() const {
+    using Layout = kernels::ByteMatrixLayout;
+    const int64_t columns = params.Columns(), padded_depth = RoundUp(depth(), 4);
+    const Quantization scales = weights.type().quantization.value_or(Quantization());
+    const int shift = weights.dtype() == DType::kUInt8 ? INT8_MIN : 0;
+    Tensor packed({.shape = {Layout::ConstantBytes(columns, depth()) / kernels::kFloatSize}});
+    const std::span<int8_t> panels = packed.mutable_values<int8_t>().subspan(4 * columns * Layout::kTableRows);
+    for (int64_t row = 0; row < bias.size(); ++row) {
+      const int64_t column = ColumnOf(row),
+                    first = column / kPanelWidth * kPanelWidth * padded_depth + column % kPanelWidth * 4;
+      const int32_t zero = scales.zero_points[row % scales.scales.size()] + shift;
+      int32_t sum = 0;
+      for (int64_t step = 0; step < padded_depth; ++step) {
+        const auto weight = static_cast<int8_t>(step < depth() ? weights.bytes()[row * depth() + step] + shift : zero);
+        panels[first + step / 4 * 4 * kPanelWidth + step % 4] = weight;
+        sum += weight - zero;
+      }
+      packed.mutable_values<float>()[Layout::kBias * columns + column] = bias.values<float>()[row];
+      packed.mutable_values<float>()[Layout::kScale * columns + column] = scales.scales[row % scales.scales.size()];
+      packed.mutable_values<int32_t>()[Layout::kWeightZero * columns + column] = zero;
+      packed.mutable_values<int32_t>()[Layout::kWeightSum * columns + column] = sum;
+    }
+    return packed;
+  }
+};
+
+// A tile's rows use weights at full speed from the second-level cache. Weights from further out need more.
+int64_t ChooseChunk(const Shape& input, const TensorType& weights) {
+  constexpr int64_t kCacheShare = 256 << 10;
+  return std::min(input[0], CeilDiv(weights.byte_size() > kCacheShare ? 32 : 8, input[1]));
+}
+
+// The scale of the bytes that the input was dequantised from, or 0.
+float StepOf(const Value* input) {
+  while (input->producer().op().info().moves_data && input->producer().inputs().size() == 1)
+    input = input->producer().input();
+  const NodeRef<Convert> convert = Producer<Convert>(input);
+  return convert && IsBytes(convert.input()->type()) ? ToByteEncoding(convert.input()->type()).scale : 0;
+}
+
+kernels::StateRounding ToStateRounding(const Recurrent::Rounding& rounding) {
+  return {ToBounds(rounding.clamp), rounding.step};
+}
+
+StatusOr<Layer> ConvertRecurrent(NodeRef<Recurrent> layer) {
+  KILN_ASSIGN_OR_RETURN(const auto cell, CodeOf<kernels::Cell>(layer->cell));
+  const Shape& input = layer.input()->shape();
+  const kernels::RecurrentParams params{.cell = cell,
+                                        .steps = Narrow(input[0]),
+                                        .batch = Narrow(input[1]),
+                                        .inputs = Narrow(input[2]),
+                                        .units = Narrow(layer.result()->shape()[1]),
+                                        .chunk = Narrow(ChooseChunk(input, layer.weights()->type())),
+                                        .keeps_sequence = layer->keeps_sequence,
+                                        .hidden_rounding = ToStateRounding(layer->hidden_rounding),
+                                        .cell_rounding = ToStateRounding(layer->cell_rounding),
+                                        .input_step = StepOf(layer.input())};
+  const int64_t most_floats =
+      std::max(params.WorkingFloats(), params.Columns() * (1 + std::max(params.inputs, params.units)));
+  KILN_RETURN_IF_ERROR(Validate({.shape = {most_floats}}));
+  const auto matrix = [&](size_t operand) {
+    return GateWeights{params, *layer.input(operand)->constant(), Dequantize(*layer.input(operand + 1)->constant())};
+  };
+  const GateWeights of_input = matrix(1), of_hidden = matrix(Recurrent::kHiddenWeights);
+  const bool is_quantized = of_input.IsBytes() && of_hidden.IsBytes();
+  LayerInputs inputs = {layer.input(), is_quantized ? of_input.AsBytes() : of_input.AsFloats(),
+                        is_quantized ? of_hidden.AsBytes() : of_hidden.AsFloats()};
+  for (const Value* state : layer.node().inputs().subspan(Recurrent::kFirstState)) inputs.emplace_back(state);
+  return is_quantized ? LayerOf(kernels::QuantizedRecurrent{params}, inputs)
+                      : LayerOf(kernels::Recurrent{params}, inputs);
+}
+
+bool HasConstantMatrices(NodeRef<Recurrent> layer) {
+  return std::ranges::count(layer.node().inputs().subspan(1, Recurrent::kFirstState - 1), nullptr, &Value::constant) ==
+         0;
+}
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<Recurrent>{.limits = {{kConstantWeights, HasConstantMatrices}},
+                                                   .precision = Precision::kInside,
+                                                   .convert = ConvertRecurrent});
+
+}  // namespace
+}  // namespace kiln::cpu
