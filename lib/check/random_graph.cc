@@ -40,9 +40,9 @@ class Generator {
   // The type rules decide what is valid, so a step may be drawn without a thought for them.
   bool TryStep() {
     const Made value = Step(random_.OneIn(5) ? random_.Pick(values_) : values_.back());
-    if (!value.ok() || (*value)->type().element_count() > kMaxElements || (*value)->type().element_count() == 0)
-      return false;
-    if (depth_ > 0 && (*value)->shape() != values_[0]->shape()) return false;
+    if (!value.ok()) return false;
+    const int64_t count = (*value)->type().element_count();
+    if (depth_ > 0 ? (*value)->shape() != values_[0]->shape() : count == 0 || count > kMaxElements) return false;
     values_.push_back(*value);
     return true;
   }

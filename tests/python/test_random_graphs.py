@@ -79,7 +79,7 @@ class Translation:
             sizes = {"kernel_shape": both("size"), "strides": both("stride"), "dilations": both("dilation")}
             return {**sizes, "pads": both("pad_before", "pad_after")}
 
-        shape, bodies = node["results"][0]["shape"], self.stage.get("bodies")
+        shape, bodies = node["results"][0]["shape"] if "results" in node else None, self.stage.get("bodies")
         match node["op"]:
             case "constant":
                 return self.constant(self.tensor(f["value"]), None)
