@@ -1,5 +1,6 @@
 // kiln eval.
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 #include <nlohmann/json.hpp>
@@ -64,8 +65,10 @@ StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subje
     return Formatted("takes [%s] values and gives [%s]", sizes(info.inputs), sizes(info.outputs));
   };
   if (contract(program.info()) != contract(subject.info)) {
-    return Invalid("%s %s, but the reference, %s, %s", Printable(subject.file), contract(subject.info),
-                   Printable(arguments.reference), contract(program.info()));
+    return Invalid(
+        "%s %s, but the reference, %s, %s; give the same --input-shape, --output, --state and --constant as when "
+        "compiling",
+        Printable(subject.file), contract(subject.info), Printable(arguments.reference), contract(program.info()));
   }
   std::vector<TensorInfo> inputs = program.info().inputs;
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i].fit = subject.info.inputs[i].fit;
@@ -103,6 +106,9 @@ StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const Subj
 struct Scores {
   struct Output {
     double agreement = 0, cosine = 0;
+    Similarity sums;
+
+    double error() const { return std::pow(10, -sums.snr_db() / 20); }
   };
   std::optional<double> top1, top5;
   std::vector<Output> outputs;
@@ -127,13 +133,15 @@ StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::opti
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor turned = ChangeLayout(wanted[i], reference->info.outputs[i].layout, subject.info.outputs[i].layout);
       const std::span<const float> actual = outputs[i].values<float>();
-      scores.outputs[i].cosine += Similarity::Of(actual, turned.values<float>()).cosine();
+      const Similarity similarity = Similarity::Of(actual, turned.values<float>());
+      scores.outputs[i].sums += similarity;
+      scores.outputs[i].cosine += similarity.cosine();
       scores.outputs[i].agreement += TopIndices(actual, 1) == TopIndices(turned.values<float>(), 1) ? 1 : 0;
     }
   }
   const auto count = static_cast<double>(subject.dataset.size());
   if (!labels.empty()) std::tie(scores.top1, scores.top5) = std::pair(first / count, among_five / count);
-  for (Scores::Output& output : scores.outputs) output = {output.agreement / count, output.cosine / count};
+  for (Scores::Output& output : scores.outputs) output = {output.agreement / count, output.cosine / count, output.sums};
   return scores;
 }
 
@@ -147,7 +155,8 @@ void PrintJson(const Subject& subject, const Scores& scores) {
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
     json["outputs"].push_back({{"name", subject.info.outputs[i].name},
                                {"agreement", scores.outputs[i].agreement},
-                               {"cosine", scores.outputs[i].cosine}});
+                               {"cosine", scores.outputs[i].cosine},
+                               {"error", scores.outputs[i].error()}});
   }
   json["simulated"] = IsSimulated(subject.info);
   absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
@@ -160,8 +169,8 @@ void PrintText(const Subject& subject, const Scores& scores) {
     absl::PrintF("top-1 %.1f%%, top-5 %.1f%% %s\n", 100 * *scores.top1, 100 * *scores.top5, basis);
   }
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
-    absl::PrintF("%s: agreement %.1f%%, cosine %.4f %s\n", Printable(subject.info.outputs[i].name),
-                 100 * scores.outputs[i].agreement, scores.outputs[i].cosine, basis);
+    absl::PrintF("%s: agreement %.1f%%, cosine %.4f, error %.3g %s\n", Printable(subject.info.outputs[i].name),
+                 100 * scores.outputs[i].agreement, scores.outputs[i].cosine, scores.outputs[i].error(), basis);
   }
 }
 

@@ -51,8 +51,8 @@ struct Agreement {
   Similarity sums;
   double variance = 0, max_difference = 0;
 
-  // Of the expected values' variation within channels.
-  double unexplained() const { return sums.noise == 0 ? 0 : sums.noise / variance; }
+  // Of the expected values' variation within channels, or for a lone value, of its size.
+  double unexplained() const { return sums.noise == 0 ? 0 : sums.noise / (variance > 0 ? variance : sums.signal); }
 };
 
 // Least squares for each channel. A rough look takes a few channels and positions only.
@@ -106,7 +106,8 @@ std::vector<Alignment> Alignments(const Result& actual, const Result& expected, 
   if (a.size() < 2 || b.size() < 2) return all;
   for (const int64_t axis_a : {int64_t{1}, std::ssize(a) - 1}) {
     for (const int64_t axis_b : {int64_t{1}, std::ssize(b) - 1}) {
-      if (a[axis_a] != b[axis_b]) continue;
+      // A channel of one value has no variance to explain.
+      if (a[axis_a] != b[axis_b] || a[axis_a] == whole.inner) continue;
       const Channels from{x, SplitAtAxis(a, axis_a)}, to{y, SplitAtAxis(b, axis_b)};
       all.push_back({from, to, false});
       if ((is_raw || may_rescale) && from.positions() >= kLeastToFit) all.push_back({from, to, true});

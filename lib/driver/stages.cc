@@ -7,6 +7,7 @@
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops/control.h"
+#include "kiln/ir/ops/elementwise.h"
 #include "kiln/ir/print.h"
 #include "kiln/passes/passes.h"
 #include "pipeline/pipeline.h"
@@ -109,8 +110,8 @@ class Compilation {
 
   Status RemoveControlFlow() {
     if (FindControlFlow(graph_) == nullptr) return OkStatus();
-    KILN_RETURN_IF_ERROR(
-        stages_.NewPasses().Add(HoistProducts()).Add(FlattenControlFlow()).Add(kiln::Optimize()).Run(graph_));
+    const Pass flatten = FlattenControlFlow(machine_.Knows(Select::kInfo.name));
+    KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(HoistProducts()).Add(flatten).Add(kiln::Optimize()).Run(graph_));
     const Node* left = FindControlFlow(graph_);
     if (left == nullptr) return OkStatus();
     return AtNode(

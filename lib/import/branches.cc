@@ -55,7 +55,8 @@ StatusOr<Values> OneSoundBranch(ModelBuilder& builder, Value* condition, bool so
                 which));
   std::vector<size_t> places;
   for (size_t i = 0; i < sound.size(); ++i) {
-    if (sound[i]->constant() == nullptr || (places.empty() && i + 1 == sound.size())) places.push_back(i);
+    const bool may_be_a_shape = sound[i]->constant() != nullptr && !IsFloat(sound[i]->type().Real().dtype);
+    if (!may_be_a_shape || (places.empty() && i + 1 == sound.size())) places.push_back(i);
   }
   Values results = sound;
   KILN_RETURN_IF_ERROR(AddIf(builder, condition, {sound_if ? &sound : nullptr, sound_if ? nullptr : &sound},

@@ -21,8 +21,11 @@ Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
 
 }  // namespace
 
-void ModelBuilder::Note(const std::string& message) {
-  if (options_.on_note && notes_.insert(message).second) options_.on_note(message);
+Status ModelBuilder::ReserveTrip(size_t carried) {
+  constexpr size_t kMostValues = 1 << 18;
+  trip_values_ += 1 + carried;
+  if (trip_values_ <= kMostValues) return OkStatus();
+  return TooLarge("tracing and unrolling a model's loops is limited to %d carried values in all", kMostValues);
 }
 
 void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {

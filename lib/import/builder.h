@@ -48,8 +48,10 @@ class ModelBuilder {
   /// Says that the axes of the two values mean the same.
   void AlikeInLayout(const Value* a, const Value* b) { alike_.emplace_back(a, b); }
   Graph& graph() { return graph_; }
-  /// Tells the user of a choice that was made for them.
-  void Note(const std::string& message);
+  /// Tells the user, once the graph is finished, of a choice that was made for them.
+  void Note(std::string message) { notes_.push_back(std::move(message)); }
+  size_t note_count() const { return notes_.size(); }
+  void WithdrawNotes(size_t count) { notes_.resize(count); }
 
   /// Names the nodes that are added from now on.
   void BeginNode(std::string name) { node_name_ = std::move(name); }
@@ -75,6 +77,8 @@ class ModelBuilder {
   /// Call it before making a table whose size the file only states, such as indices or the zeros of a sparse weight. A
   /// small file can ask for any number of those, so their total is limited.
   Status ReserveTable(const Shape& table);
+  /// The same before building the body of a loop once more, since nested loops multiply that work.
+  Status ReserveTrip(size_t carried);
 
   Value* Constant(Tensor tensor);
   Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }
@@ -130,9 +134,10 @@ class ModelBuilder {
   std::vector<ValuesAlike> alike_;
   std::string node_name_;
   double table_entries_ = 0;
+  size_t trip_values_ = 0;
   int64_t constant_bytes_ = 0, folded_bytes_ = 0;
   std::vector<Refusal> refusals_;
-  std::set<std::string> notes_;
+  std::vector<std::string> notes_;
 };
 
 /// An axis that may count from the end, as an index below `rank`.

@@ -60,6 +60,11 @@ Status CheckInputNames(const std::vector<DeclaredInput>& inputs, const ImportOpt
   return OkStatus();
 }
 
+Status ChangesState(const Value* state, const Value* next) {
+  return Invalid("state %s is %s, but its next value is %s; its shape and type must stay the same",
+                 Quoted(state->producer().name), ToString(state->type()), ToString(next->type()));
+}
+
 }  // namespace
 
 StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input) const {
@@ -134,10 +139,8 @@ Built ModelBuilder::AddState(std::string name, Tensor initial) {
 Status ModelBuilder::SetNextState(Value* state, const Built& next) {
   KILN_ASSIGN_OR_RETURN(Value* given, next);
   const TensorType& type = state->type();
-  if (given->type().Real().dtype != type.Real().dtype || given->type().element_count() != type.element_count()) {
-    return Invalid("state %s is %s, but its next value is %s; its size and type must stay the same",
-                   Quoted(state->producer().name), ToString(type), ToString(given->type()));
-  }
+  if (given->type().Real().dtype != type.Real().dtype || given->type().element_count() != type.element_count())
+    return ChangesState(state, given);
   const Built shaped = ReshapeTo(given, type.shape);
   KILN_ASSIGN_OR_RETURN(
       std::ranges::find(states_, state, &PendingState::current)->next,
@@ -154,8 +157,12 @@ std::vector<std::string> ModelBuilder::StateOutputs() const {
 Status ModelBuilder::SetNamedState(const std::string& output, Value* next) {
   for (const PendingState& state : states_) {
     const auto named = options_.states.find(state.current->producer().name);
-    if (named != options_.states.end() && named->second == output && state.next == nullptr)
-      KILN_RETURN_IF_ERROR(SetNextState(state.current, next));
+    if (named == options_.states.end() || named->second != output || state.next != nullptr) continue;
+    Shape before = state.current->shape(), after = next->shape();
+    std::erase(before, 1);
+    std::erase(after, 1);
+    if (before != after) return ChangesState(state.current, next);
+    KILN_RETURN_IF_ERROR(SetNextState(state.current, next));
   }
   return OkStatus();
 }
@@ -180,6 +187,9 @@ StatusOr<Graph> ModelBuilder::Finish() {
     if (!placeholder->result()->uses().empty())
       return InternalError("a value of body %s is used outside it", Quoted(placeholder->name));
     graph_.EraseInput(*placeholder);
+  }
+  for (std::set<std::string> told; const std::string& note : notes_) {
+    if (options_.on_note && told.insert(note).second) options_.on_note(note);
   }
   return std::move(graph_);
 }

@@ -14,6 +14,7 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kMostUnrolledTrips = 1 << 14;
+constexpr int kMostTraces = 8;
 
 struct Role {
   enum class Kind : uint8_t { kInvariant, kCounter, kVariable };
@@ -107,6 +108,7 @@ class LoopBuilder {
 
   StatusOr<Trip> BuildTrip(Value* index, const Values& carried) {
     CancellationPoint();
+    KILN_RETURN_IF_ERROR(builder_.ReserveTrip(carried.size()));
     const size_t refusals = builder_.refusal_count();
     StatusOr<Trip> trip = body_(index, carried);
     builder_.BeginNode(name_);
@@ -146,6 +148,7 @@ class LoopBuilder {
 
   // Builds the body on placeholders. False if it shows a guess to be wrong, which is then dropped.
   StatusOr<bool> Trace() {
+    builder_.WithdrawNotes(earlier_notes_);
     first_id_ = builder_.graph().id_limit();
     KILN_ASSIGN_OR_RETURN(index_, builder_.Placeholder(Loop::IndexType()));
     inputs_.clear();
@@ -193,8 +196,10 @@ class LoopBuilder {
     std::vector<size_t> carried_places, row_places;
 
     void Carry(Value* initial, Value* placeholder, Value* replacement, size_t place) {
-      first.push_back(initial), current.push_back(placeholder), next.push_back(replacement),
-          carried_places.push_back(place);
+      first.push_back(initial);
+      current.push_back(placeholder);
+      next.push_back(replacement);
+      carried_places.push_back(place);
     }
   };
 
@@ -247,8 +252,11 @@ class LoopBuilder {
   }
 
   StatusOr<Values> AsLoop() {
-    for (bool holds = false; !holds;) {
-      KILN_ASSIGN_OR_RETURN(holds, Trace());
+    for (int traces = 1;; ++traces) {
+      KILN_ASSIGN_OR_RETURN(const bool holds, Trace());
+      if (holds) break;
+      // A shift register would otherwise give up one guess at a time.
+      if (traces == kMostTraces) std::ranges::fill(roles_, Role());
     }
     const std::optional<int64_t> trips = CountTrips();
     if (trips > kMaxTrips) return TooLarge("it makes over %d trips, which is the limit", kMaxTrips);
@@ -296,6 +304,7 @@ class LoopBuilder {
   }
 
   StatusOr<Values> Unroll() {
+    builder_.WithdrawNotes(earlier_notes_);
     Trip trip{start_.carried, {}, start_.condition};
     std::vector<Values> rows;
     for (int64_t index = 0;; ++index) {
@@ -317,6 +326,7 @@ class LoopBuilder {
 
   ModelBuilder& builder_;
   std::string name_;
+  size_t earlier_notes_ = builder_.note_count();  // Those of a body that is built again no longer hold.
   LoopStart start_;
   const TripBuilder& body_;
   int64_t most_trips_ = INT64_MAX;

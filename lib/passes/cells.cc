@@ -13,18 +13,46 @@ namespace {
 
 using Factors = std::array<Value*, 2>;
 
-// The weights from row `first` on, times `input`.
+// Some rows of a layer's weights, times `input`.
 struct Term {
   Value* input;
-  const Tensor* weights;
-  int64_t first;
+  Tensor weights;
 };
+
+// A block of a matrix, with the scales of its rows if it has any.
+Tensor BlockOf(const Tensor& matrix, std::array<int64_t, 2> start, const Shape& shape) {
+  const std::optional<Quantization>& scales = matrix.type().quantization;
+  const bool has_row_scales = scales && (!scales->per_axis() || scales->axis == 0);
+  const Tensor stored = has_row_scales ? matrix : Dequantize(matrix);
+  TensorType type{stored.dtype(), shape};
+  for (int64_t row = start[0]; has_row_scales && row < start[0] + shape[0]; ++row) {
+    Quantization& rows = type.quantization ? *type.quantization : type.quantization.emplace();
+    rows.scales.push_back(scales->scales[row % scales->scales.size()]);
+    rows.zero_points.push_back(scales->zero_points[row % scales->scales.size()]);
+  }
+  Tensor block(std::move(type));
+  const int64_t size = SizeOf(stored.dtype()), width = stored.shape()[1];
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    std::ranges::copy(stored.bytes().subspan(((start[0] + row) * width + start[1]) * size, shape[1] * size),
+                      block.mutable_bytes().begin() + row * shape[1] * size);
+  }
+  return block;
+}
 
 struct GateSum {
   std::vector<Term> terms;
   std::vector<float> bias;
   // At most one part that is a product of two values, as in a GRU's candidate.
   std::optional<Factors> gated;
+
+  // sigmoid(-x) = 1 - sigmoid(x)
+  void Negate() {
+    for (float& value : bias) value = -value;
+    for (Term& term : terms) {
+      term.weights = Dequantize(term.weights);
+      for (float& value : term.weights.mutable_values<float>()) value = -value;
+    }
+  }
 
   const Term* TermOf(const Value* input) const {
     const auto found = std::ranges::find(terms, input, &Term::input);
@@ -33,24 +61,21 @@ struct GateSum {
 };
 
 // Rows of quantised weights keep their scales.
-Tensor StackedRows(std::span<const Term> terms, int64_t count) {
-  const DType dtype = terms[0].weights->dtype();
+Tensor StackedRows(std::span<const Term> terms) {
+  const Tensor& first = terms[0].weights;
   const bool stays_quantized = std::ranges::all_of(terms, [&](const Term& term) {
-    const std::optional<Quantization>& scales = term.weights->type().quantization;
-    return term.weights->dtype() == dtype && scales && (!scales->per_axis() || scales->axis == 0);
+    return term.weights.dtype() == first.dtype() && term.weights.type().quantization;
   });
-  TensorType type{stays_quantized ? dtype : DType::kFloat32, {std::ssize(terms) * count, terms[0].weights->shape()[1]}};
+  TensorType type{stays_quantized ? first.dtype() : DType::kFloat32,
+                  {std::ssize(terms) * first.shape()[0], first.shape()[1]}};
   Quantization rows;
   Bytes bytes;
-  for (const auto& [input, weights, first] : terms) {
-    const Tensor stored = stays_quantized ? *weights : Dequantize(*weights);
-    const int64_t row_bytes = type.shape[1] * SizeOf(type.dtype);
-    AppendBytes(bytes, stored.bytes().subspan(first * row_bytes, count * row_bytes));
+  for (const auto& [input, weights] : terms) {
+    const Tensor stored = stays_quantized ? weights : Dequantize(weights);
+    AppendBytes(bytes, stored.bytes());
     const Quantization scales = stored.type().quantization.value_or(Quantization());
-    for (int64_t row = first; stays_quantized && row < first + count; ++row) {
-      rows.scales.push_back(scales.scales[row % scales.scales.size()]);
-      rows.zero_points.push_back(scales.zero_points[row % scales.scales.size()]);
-    }
+    rows.scales.insert(rows.scales.end(), scales.scales.begin(), scales.scales.end());
+    rows.zero_points.insert(rows.zero_points.end(), scales.zero_points.begin(), scales.zero_points.end());
   }
   if (stays_quantized) type.quantization = std::move(rows);
   Tensor stacked(std::move(type));
@@ -69,19 +94,21 @@ std::optional<Recurrent::Rounding> RoundingOf(const Value* state, Range clamp) {
 
 class CellFinder {
  public:
-  CellFinder(Value* hidden, Value* previous)
+  // With `joins`, a concat before a dense layer is taken to join the input and the state.
+  CellFinder(Value* hidden, Value* previous, bool joins)
       : hidden_(hidden),
         previous_(previous),
+        joins_(joins),
         units_(hidden->shape().back()),
         batch_(hidden->type().element_count() / units_) {}
 
   // h = o tanh(c), where c = f c' + i g
   std::optional<FoundCell> Lstm() const {
-    for (const auto& [output, shown] : Orders(hidden_, Binary::Kind::kMul, true)) {
+    for (const auto& [output, shown] : Orders(hidden_, Binary::Kind::kMul, Result::kState)) {
       const NodeRef<Unary> tanh = Producer<Unary>(shown);
       if (!tanh || tanh->kind != Unary::Kind::kTanh || shown->type().quantization) continue;
       Value* cell = BeforeReshapes(tanh.input());
-      for (const auto& [kept, added] : Orders(cell, Binary::Kind::kAdd, true)) {
+      for (const auto& [kept, added] : Orders(cell, Binary::Kind::kAdd, Result::kState)) {
         for (const auto& [forget, old_cell] : Orders(kept, Binary::Kind::kMul)) {
           for (const auto& [input, candidate] : Orders(added, Binary::Kind::kMul)) {
             std::optional<FoundCell> found = Assemble(
@@ -99,9 +126,9 @@ class CellFinder {
     return std::nullopt;
   }
 
-  // h = n + z (h' - n), or z h' + (1 - z) n
+  // h = n + z (h' - n), or z h' + (1 - z) n. Some write 1 - z for z, so that h' and n change places.
   std::optional<FoundCell> Gru() const {
-    for (const auto& [first, second] : Orders(hidden_, Binary::Kind::kAdd, true)) {
+    for (const auto& [first, second] : Orders(hidden_, Binary::Kind::kAdd, Result::kState)) {
       for (const auto& [update, other] : Orders(first, Binary::Kind::kMul)) {
         const std::vector<Factors> difference = Orders(other, Binary::Kind::kSub);
         if (!difference.empty() && difference[0][1] == second) {
@@ -119,7 +146,7 @@ class CellFinder {
   std::optional<FoundCell> Plain() const {
     if (const NodeRef<Unary> tanh = Producer<Unary>(hidden_); tanh && tanh->kind == Unary::Kind::kTanh)
       return Assemble(Recurrent::Cell::kTanh, {SumOf({tanh.input(), 0})}, previous_);
-    const std::vector<Factors> parts = Orders(hidden_, Binary::Kind::kAdd, true);
+    const std::vector<Factors> parts = Orders(hidden_, Binary::Kind::kAdd, Result::kState);
     GateSum sum{.bias = std::vector<float>(units_)};
     if (parts.empty() || Producer<Binary>(hidden_)->clamp.min != 0 || !Add({parts[0][0], 0}, sum) ||
         !Add({parts[0][1], 0}, sum)) {
@@ -131,6 +158,8 @@ class CellFinder {
  private:
   static constexpr int kDeepestSum = 4;
   using Gate = std::optional<GateSum>;
+  // Only a state may be clamped or rounded.
+  enum class Result : uint8_t { kPlain, kState };
 
   // `units` columns of the last axis.
   struct Columns {
@@ -142,13 +171,13 @@ class CellFinder {
     return !value->shape().empty() && value->shape().back() == width && value->type().element_count() == batch_ * width;
   }
 
-  // The operands of an op on values of a state's size, in both orders. Only a state may be clamped or rounded.
-  std::vector<Factors> Orders(Value* value, Binary::Kind kind, bool is_state = false) const {
+  // The operands of an op on values of a state's size, first as they are and then swapped.
+  std::vector<Factors> Orders(Value* value, Binary::Kind kind, Result result = Result::kPlain) const {
     const NodeRef<Binary> binary = Producer<Binary>(value);
     if (!binary || binary->kind != kind || !HasRows(binary.input(0), units_) || !HasRows(binary.input(1), units_))
       return {};
     if (binary.input(0)->shape() != binary.input(1)->shape()) return {};
-    if (!is_state && (!binary->clamp.is_everything() || value->type().quantization)) return {};
+    if (result == Result::kPlain && (!binary->clamp.is_everything() || value->type().quantization)) return {};
     Value *a = BeforeReshapes(binary.input(0)), *b = BeforeReshapes(binary.input(1));
     return {{a, b}, {b, a}};
   }
@@ -187,6 +216,18 @@ class CellFinder {
     return true;
   }
 
+  // The input and the state, if one layer reads them side by side. Otherwise the layer's input alone.
+  std::vector<Value*> PartsOf(Value* input) const {
+    Value* const whole = BeforeReshapes(input);
+    const NodeRef<Concat> concat = Producer<Concat>(whole);
+    if (!joins_ || !concat || concat.node().inputs().size() != 2 || concat->axis != whole->type().rank() - 1 ||
+        whole->type().quantization || !HasRows(whole, input->shape().back()) || concat.input(0)->shape().back() == 0 ||
+        concat.input(1)->shape().back() == 0) {
+      return {whole};
+    }
+    return {BeforeReshapes(concat.input(0)), BeforeReshapes(concat.input(1))};
+  }
+
   bool Add(Columns columns, GateSum& sum, int depth = 0) const {
     if (const Tensor* constant = columns.value->constant()) return AddBias(*constant, columns.first, sum);
     const std::optional<Columns> source = Source(columns);
@@ -194,7 +235,11 @@ class CellFinder {
     Node& node = source->value->producer();
     if (const NodeRef<Dense> dense(node); dense) {
       if (!HasConstantWeights(node) || !dense->clamp.is_everything() || dense.weights()->shape()[1] == 0) return false;
-      sum.terms.push_back({BeforeReshapes(dense.input()), dense.weights()->constant(), source->first});
+      for (int64_t column = 0; Value * part : PartsOf(dense.input())) {
+        const int64_t width = part->type().element_count() / batch_;
+        sum.terms.push_back({part, BlockOf(*dense.weights()->constant(), {source->first, column}, {units_, width})});
+        column += width;
+      }
       return AddBias(*dense.bias()->constant(), source->first, sum);
     }
     if (const std::vector<Factors> factors = Orders(source->value, Binary::Kind::kMul); !factors.empty())
@@ -220,16 +265,24 @@ class CellFinder {
   Gate Sigmoid(Value* value) const { return Activated(value, Unary::Kind::kSigmoid); }
   Gate Tanh(Value* value) const { return Activated(value, Unary::Kind::kTanh); }
 
-  // The candidate is tanh(dense(x) + r dense(h)), or tanh(dense(x) + dense(r h)).
-  std::optional<FoundCell> GruOf(Value* update, Value* candidate, Value* state) const {
+  std::optional<FoundCell> GruOf(Value* update, Value* a, Value* b) const {
+    if (std::optional<FoundCell> found = GruWith(Sigmoid(update), a, b)) return found;
+    Gate opposite = Sigmoid(update);
+    if (opposite) opposite->Negate();
+    return GruWith(opposite, b, a);
+  }
+
+  // The candidate is tanh(dense(x) + r dense(h)), or tanh(dense(x) + dense(r h)). The term with r goes first, so that
+  // it is taken for the state's even where x is h.
+  std::optional<FoundCell> GruWith(const Gate& update, Value* candidate, Value* state) const {
     Gate sum = Tanh(candidate);
     if (!sum || (previous_ != nullptr && previous_ != state)) return std::nullopt;
     if (const std::optional<Factors> gated = std::exchange(sum->gated, std::nullopt)) {
       for (const size_t side : {0, 1}) {
         const Gate reset = Sigmoid((*gated)[side]), inner = SumOf({(*gated)[1 - side], 0});
         if (!reset || !inner || inner->gated || inner->terms.size() != 1 || inner->terms[0].input != state) continue;
-        sum->terms.push_back(inner->terms[0]);
-        std::optional<FoundCell> found = Assemble(Recurrent::Cell::kGru, {Sigmoid(update), reset, sum}, state);
+        sum->terms.insert(sum->terms.begin(), inner->terms[0]);
+        std::optional<FoundCell> found = Assemble(Recurrent::Cell::kGru, {update, reset, sum}, state);
         if (found) std::ranges::copy(inner->bias, &found->parameters[3].mutable_values<float>()[2 * units_]);
         return found;
       }
@@ -239,7 +292,8 @@ class CellFinder {
       for (const auto& [reset, other] : Orders(term.input, Binary::Kind::kMul)) {
         if (other != state) continue;
         term.input = state;
-        return Assemble(Recurrent::Cell::kGruResetFirst, {Sigmoid(update), Sigmoid(reset), sum}, state);
+        std::swap(term, sum->terms[0]);
+        return Assemble(Recurrent::Cell::kGruResetFirst, {update, Sigmoid(reset), sum}, state);
       }
     }
     return std::nullopt;
@@ -251,9 +305,9 @@ class CellFinder {
     std::vector<float> bias;
     for (const Gate& gate : gates) {
       if (!gate || gate->gated || gate->terms.size() != 2) return std::nullopt;
-      if (state == nullptr) state = gate->terms[gate->terms[1].weights->shape()[1] == units_ ? 1 : 0].input;
+      if (state == nullptr) state = gate->terms[gate->terms[1].weights.shape()[1] == units_ ? 1 : 0].input;
       const Term* recurrent = gate->TermOf(state);
-      if (recurrent == nullptr || recurrent->weights->shape()[1] != units_) return std::nullopt;
+      if (recurrent == nullptr || recurrent->weights.shape()[1] != units_) return std::nullopt;
       of_state.push_back(*recurrent);
       of_input.push_back(gate->terms[recurrent == gate->terms.data() ? 1 : 0]);
       if (of_input.back().input != of_input[0].input) return std::nullopt;
@@ -264,7 +318,7 @@ class CellFinder {
     if (!rounding) return std::nullopt;
     const Tensor biases = Tensor::Of({std::ssize(bias)}, bias);
     return FoundCell{{.cell = cell, .hidden_rounding = *rounding},
-                     {StackedRows(of_input, units_), biases, StackedRows(of_state, units_), Tensor(biases.type())},
+                     {StackedRows(of_input), biases, StackedRows(of_state), Tensor(biases.type())},
                      of_input[0].input,
                      {state},
                      {hidden_},
@@ -273,6 +327,7 @@ class CellFinder {
   }
 
   Value *hidden_, *previous_;
+  bool joins_;
   int64_t units_, batch_;
 };
 
@@ -281,10 +336,14 @@ class CellFinder {
 std::optional<FoundCell> FindCell(Value* hidden, Value* previous) {
   const TensorType type = hidden->type().Real();
   if (type.dtype != DType::kFloat32 || type.rank() == 0 || type.element_count() == 0) return std::nullopt;
-  const CellFinder finder(hidden, previous);
-  std::optional<FoundCell> found = finder.Lstm();
-  if (!found) found = finder.Gru();
-  return found || previous == nullptr ? found : finder.Plain();
+  for (const bool joins : {false, true}) {
+    const CellFinder finder(hidden, previous, joins);
+    std::optional<FoundCell> found = finder.Lstm();
+    if (!found) found = finder.Gru();
+    if (!found && previous != nullptr) found = finder.Plain();
+    if (found) return found;
+  }
+  return std::nullopt;
 }
 
 }  // namespace kiln

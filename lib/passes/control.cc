@@ -125,6 +125,10 @@ Match UnrollLoop(NodeRef<Loop> loop, Rewriter& rewriter) {
 
 std::vector<Pattern> ControlPatterns() { return {InlineKnownBranch, DropUnneededParts}; }
 
-Pass FlattenControlFlow() { return RewritePass("flatten-control-flow", {RunBothBranches, UnrollLoop}); }
+Pass FlattenControlFlow(bool selects) {
+  std::vector<Pattern> patterns = {UnrollLoop};
+  if (selects) patterns.emplace_back(RunBothBranches);
+  return RewritePass("flatten-control-flow", std::move(patterns));
+}
 
 }  // namespace kiln

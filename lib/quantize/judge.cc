@@ -290,8 +290,11 @@ Status Judge::Count(Tensors expected, Tensors actual, QuantizationLoss::Boxes& b
 }
 
 StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
-  const Results& expected = held_out_.empty() ? calibrating_ : held_out_;
-  const size_t count = std::min(expected.size(), calibration_.most_judged);
+  // Every call of a sequence has to run anyway, and the few that matter may be any of them.
+  const bool judges_all = calibration_.samples->is_sequence() && held_out_.size() == calibration_.held_out;
+  Results expected = held_out_;
+  if (judges_all || expected.empty()) expected.insert(expected.end(), calibrating_.begin(), calibrating_.end());
+  const size_t count = std::min(expected.size(), judges_all ? SIZE_MAX : calibration_.most_judged);
   std::vector<Tally> tallies(outputs_.size());
   QuantizationLoss::Boxes boxes;
   const auto visit = [&](size_t i, size_t position, Tensors results) {
@@ -301,8 +304,9 @@ StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
   };
   KILN_RETURN_IF_ERROR(Stream(calibration_.WithHeldOut(), count, run, tallies.size() + (detector_ ? 1 : 0), visit));
 
-  Verdict verdict{
-      {.samples = count, .calibration_samples = calibration_.sample_count(), .held_out = !held_out_.empty()}};
+  Verdict verdict{{.samples = count,
+                   .calibration_samples = calibration_.sample_count(),
+                   .held_out = !held_out_.empty() && !judges_all}};
   for (size_t i = 0; i < tallies.size(); ++i) Conclude(outputs_[i], tallies[i], verdict);
   if (!detector_) return verdict;
   verdict.figures.boxes = boxes;

@@ -153,8 +153,10 @@ class Quantizer {
     if (std::ranges::any_of(bodies, HasLayers)) {
       KILN_ASSIGN_OR_RETURN(const std::vector<SampleList> samples,
                             SamplesOfBodies(graph_, node, calibration_.Step(0.85, 0.85)));
+      // A body that seldom runs stays in float: its ranges would be poor, and the judge might never see it run.
+      const size_t enough = std::min<size_t>(50, (calibration_.sample_count() + 1) / 2);
       for (size_t i = 0; i < bodies.size(); ++i) {
-        if (samples[i].empty() || !HasLayers(bodies[i])) continue;
+        if (samples[i].size() < enough || !HasLayers(bodies[i])) continue;
         KILN_ASSIGN_OR_RETURN(bodies[i], QuantizeBody(*bodies[i], samples[i]));
       }
       inside.op = WithBodies(node.op(), bodies);

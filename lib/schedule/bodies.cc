@@ -34,8 +34,10 @@ Control ControlOfBranch(const Graph& branch, const Plan& body, const Step& whole
 
 Control ControlOfLoop(const Loop& loop, const Plan& body, const Step& whole) {
   Control control{.trips = loop.trips, .index = body.inputs[0], .carried = body.state};
-  if (loop.trips == Loop::kWhileTrue)
-    std::tie(control.trips, control.condition) = std::pair(INT64_MAX, body.state[0].home);
+  if (loop.trips == Loop::kWhileTrue) {
+    control.trips = INT64_MAX;
+    control.condition = body.state[0].home;
+  }
   const auto carried = static_cast<size_t>(loop.carried);
   for (size_t i = 0; i < carried; ++i) {
     control.enter.push_back({whole.inputs[i], body.state[i].home});

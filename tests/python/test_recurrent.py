@@ -1,6 +1,7 @@
-"""ONNX's recurrent layers against ONNX Runtime, and what they cost."""
+"""ONNX's recurrent layers and branches against ONNX Runtime, and what they cost."""
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -81,3 +82,49 @@ def test_onnx_runtimes_dynamically_quantised_lstm(tmp_path):
     artifact = kiln.compile(model)
     check(model, artifact, sequences((20, 1, 24))[0], 0.02)
     assert len(artifact.data) < 2 * len(model)
+
+
+def from_text(graph, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("linear_before_reset", [0, 1])
+def test_a_gru_may_read_its_own_state_as_its_input(linear_before_reset):
+    graph = f"""g (float[1, 1, 4] x) => (h) {{
+        y, h = GRU <hidden_size = 4, linear_before_reset = {linear_before_reset}> (x, W, R, , , x) }}"""
+    model = from_text(graph, W=sequences((12, 4)), R=sequences((12, 4)))
+    check(model, kiln.compile(model), sequences((1, 1, 4))[0], 1e-5)
+
+
+JOINED_LSTM = """joined = Concat <axis = 1> (h, x)
+    sums = MatMul(joined, J)
+    a, b, d, e = Split <axis = 1, num_outputs = 4> (sums)
+    i = Sigmoid(a) f = Sigmoid(b) o = Sigmoid(d) g = Tanh(e)
+    kept = Mul(f, c) added = Mul(i, g) cell = Add(kept, added) shown = Tanh(cell) y = Mul(o, shown)"""
+GRU_THAT_MOVES_BY_Z = """xz = MatMul(x, A) hz = MatMul(h, B) a = Add(xz, hz) z = Sigmoid(a)
+    xr = MatMul(x, C) hr = MatMul(h, D) b = Add(xr, hr) r = Sigmoid(b)
+    xn = MatMul(x, E) hn = MatMul(h, F) gated = Mul(r, hn) d = Add(xn, gated) n = Tanh(d)
+    change = Sub(n, h) step = Mul(z, change) y = Add(h, step)"""
+
+
+@pytest.mark.parametrize("cell", [JOINED_LSTM, GRU_THAT_MOVES_BY_Z], ids=["lstm", "gru"])
+def test_a_cell_that_is_spelt_with_arithmetic_is_one_step(cell):
+    weights = {name: sequences((5, 5))[0] for name in "ABCDEF"} | {"J": sequences((10, 20))[0]}
+    model = from_text(f"g (float[2, 5] x) => (y) {{ h = Sin(x) c = Cos(x) {cell} }}", **weights)
+    artifact = kiln.compile(model)
+    check(model, artifact, sequences((2, 5))[0], 1e-5)
+    assert ops(artifact).count("recurrent") == 1
+
+
+def test_a_branch_that_calibration_seldom_takes_stays_right():
+    graph = """g (float[1, 16] x) => (y) {
+        lowest = ReduceMin <keepdims = 0> (x)
+        zero = Constant <value_float = 0.0> ()
+        positive = Greater(lowest, zero)
+        y = If(positive) <then_branch = a () => (p) { p = MatMul(x, A) },
+                          else_branch = b () => (q) { q = MatMul(x, B) }> }"""
+    model, samples = from_text(graph, A=sequences((16, 16))[0], B=sequences((16, 16))[0]), sequences((1, 16), 200)
+    samples[7] = 0.1
+    check(model, kiln.compile(model, samples=samples), np.abs(samples[0]), 0.03)

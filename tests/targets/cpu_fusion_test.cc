@@ -199,4 +199,11 @@ TEST_CASE("a profile times every step of a real run") {
   ExpectError(session.Profile(std::array{inputs[0].bytes()}, std::array{result.mutable_bytes()}, {}), {"steps"});
 }
 
+TEST_CASE("a concat may start with a constant") {
+  TestGraph g;
+  Value* shifted = g.Add(Slice{{0, 0}, {1, 1}, {4, 3}}, {g.In({4, 4})});
+  g.Out(g.Add(Concat{1}, {g.RandomConst({4, 1}), shifted}));
+  CheckFloats(g);
+}
+
 }  // namespace kiln::test

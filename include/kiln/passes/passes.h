@@ -29,7 +29,8 @@ Pass RecognizeRecurrentLayers();
 /// Takes the product of each row of a sequence with constant weights out of the loop over those rows, as one product.
 Pass HoistProducts();
 
-/// For a machine without control flow: unrolls each loop whose trips are known, and runs both branches of each If.
-Pass FlattenControlFlow();
+/// For a machine without control flow: unrolls each loop whose trips are known. With `selects`, it also runs both
+/// branches of each If and selects between their results.
+Pass FlattenControlFlow(bool selects = true);
 
 }  // namespace kiln

@@ -1,6 +1,5 @@
 // Walks an ONNX graph, and the functions, branches and loops within it. A value is null if its node was refused. What
-// each operator means is in the
-// *_operators.cc files.
+// each operator means is in the *_operators.cc files.
 #include "import/onnx/importer.h"
 
 #include <unordered_map>

@@ -78,8 +78,10 @@ StatusOr<Values> Composite(TfliteNode& node, ModelBuilder&) {
   return node.model.Inline(options->subgraph(), inputs);
 }
 
-// The importer has run its subgraph already, for the variables' initial values.
-StatusOr<Values> CallOnce(TfliteNode&, ModelBuilder&) { return Values(); }
+StatusOr<Values> CallOnce(TfliteNode& node, ModelBuilder&) {
+  if (node.model.initializers.contains(node.options<schema::CallOnceOptions>().subgraph())) return Values();
+  return Unsupported("only the first subgraph may initialise variables");
+}
 
 Built VariableHandle(TfliteNode& node, ModelBuilder& builder) {
   return builder.Constant(Tensor::Of<int32_t>({}, {VariableNumber(node)}));
@@ -120,7 +122,7 @@ OperatorRows ControlOperators() {
   using enum schema::BuiltinOperator;
   return {
       {ASSIGN_VARIABLE, AssignVariable, "A variable must keep its size from run to run."},
-      {CALL_ONCE, CallOnce},
+      {CALL_ONCE, CallOnce, "Only in the first subgraph."},
       {IF, IfOperator, "Unless the condition is constant, the branches must give the same shapes."},
       {READ_VARIABLE, ReadVariable},
       {STABLEHLO_COMPOSITE, Composite},

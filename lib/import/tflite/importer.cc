@@ -258,6 +258,10 @@ class Importer final : public ModelScope {
       if (open_slices.contains(results[i])) continue;
       KILN_ASSIGN_OR_RETURN(results[i], Encoded(builder_, results[i], node.outputs[i]));
     }
+    for (size_t i = 0; const int64_t index : ToInts(proto.outputs())) {
+      if (Value** variable = variables_.Of(frame.tensor(index).value_or(nullptr))) *variable = results[i];
+      ++i;
+    }
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (Value** variable = variables_.Of(frame.tensor(inputs[i]).value_or(nullptr));
           variable != nullptr && node.inputs[i] != given[i])

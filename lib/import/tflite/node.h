@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,6 +24,8 @@ class ModelScope {
 
   /// The number for each resource variable's container and name.
   std::map<std::pair<std::string, std::string>, int32_t> variable_numbers;
+  /// The subgraphs that have been run for the variables' initial values.
+  std::set<int64_t> initializers;
   /// The latest value of each variable that has one: of a resource variable by its number, and of a variable tensor by
   /// a negative one.
   std::map<int32_t, Value*> variables;

@@ -33,10 +33,10 @@ std::optional<int32_t> Variables::NumberOf(const schema::SubGraph& subgraph, int
   return found != entry->second.end() ? std::optional(found->second) : std::nullopt;
 }
 
-std::optional<std::set<int32_t>> Variables::FindAssigned(const std::set<int64_t>& initializers) {
+std::optional<std::set<int32_t>> Variables::FindAssigned() {
   std::set<int32_t> assigned;
   for (int64_t index = 0; const schema::SubGraph* subgraph : Listed(model_.subgraphs())) {
-    if (initializers.contains(index++)) continue;
+    if (scope_.initializers.contains(index++)) continue;
     for (const schema::Operator* proto : Listed(subgraph->operators())) {
       const Ints inputs = ToInts(proto->inputs());
       if (Code(*proto) != schema::BuiltinOperator::ASSIGN_VARIABLE || inputs.empty()) continue;
@@ -58,14 +58,13 @@ Status Variables::AddState(int32_t number, const std::string& name, const Built&
 }
 
 Status Variables::Start() {
-  std::set<int64_t> initializers;
   for (const schema::Operator* proto : Listed(model_.subgraphs()->Get(0)->operators())) {
     if (Code(*proto) != schema::BuiltinOperator::CALL_ONCE) continue;
     const int64_t subgraph = TfliteNode{*proto, scope_}.options<schema::CallOnceOptions>().subgraph();
-    if (initializers.insert(subgraph).second)
+    if (scope_.initializers.insert(subgraph).second)
       KILN_RETURN_IF_ERROR(WithContext(scope_.Inline(subgraph, {}).status(), "initialising the variables"));
   }
-  const std::optional<std::set<int32_t>> assigned = FindAssigned(initializers);
+  const std::optional<std::set<int32_t>> assigned = FindAssigned();
   for (const auto& [key, number] : scope_.variable_numbers) {
     const auto initial = scope_.variables.find(number);
     if (initial != scope_.variables.end() && (!assigned || assigned->contains(number)))
@@ -106,9 +105,11 @@ void Variables::AddAccesses(const schema::Operator& proto, SourceNode& node) {
     if (code != ASSIGN_VARIABLE) node.inputs.push_back(OutlineName(variable));
     if (code != READ_VARIABLE) node.outputs.push_back(OutlineName(variable));
   };
-  for (const int64_t index : inputs) {
-    const auto found = tensor_numbers_.find(At(main.tensors(), index, "tensor").value_or(nullptr));
-    if (found != tensor_numbers_.end()) add(found->second);
+  for (const Ints& tensors : {inputs, ToInts(proto.outputs())}) {
+    for (const int64_t index : tensors) {
+      const auto found = tensor_numbers_.find(At(main.tensors(), index, "tensor").value_or(nullptr));
+      if (found != tensor_numbers_.end()) add(found->second);
+    }
   }
   const bool has_handle = (code == READ_VARIABLE || code == ASSIGN_VARIABLE) && !inputs.empty();
   if (const std::optional<int32_t> number = has_handle ? NumberOf(main, inputs[0]) : std::nullopt) return add(*number);

@@ -35,7 +35,7 @@ class Variables {
   /// The resource variable that a tensor of the subgraph is the handle of, if it is known to be one.
   std::optional<int32_t> NumberOf(const schema::SubGraph& subgraph, int64_t handle);
   /// Absent if a handle cannot be traced, so that any variable may change.
-  std::optional<std::set<int32_t>> FindAssigned(const std::set<int64_t>& initializers);
+  std::optional<std::set<int32_t>> FindAssigned();
   Status AddState(int32_t number, const std::string& name, const Built& initial);
 
   const schema::Model& model_;

@@ -53,6 +53,7 @@ Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
   const auto is_empty = [](const Value* part) { return part->type().element_count() == 0; };
   if (std::ranges::none_of(parts, gains) || std::ranges::any_of(parts, is_empty))
     return NoMatch("no copy would be saved");
+  if (FarthestView(parts[0]).source->constant() != nullptr) return NoMatch("the chain would start in a constant");
 
   ConcatSlot slot{concat->axis, 0, type.shape[concat->axis]};
   Value* whole = nullptr;

@@ -75,8 +75,10 @@ int64_t ChooseChunk(const Shape& input, const TensorType& weights) {
 
 // The scale of the bytes that the input was dequantised from, or 0.
 float StepOf(const Value* input) {
-  while (input->producer().op().info().moves_data && input->producer().inputs().size() == 1)
-    input = input->producer().input();
+  const auto only_moves = [](const Node& node) {
+    return node.op().info().moves_data && node.inputs().size() == 1 && !node.is<Pad>();
+  };
+  while (only_moves(input->producer())) input = input->producer().input();
   const NodeRef<Convert> convert = Producer<Convert>(input);
   return convert && IsBytes(convert.input()->type()) ? ToByteEncoding(convert.input()->type()).scale : 0;
 }

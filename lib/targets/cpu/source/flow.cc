@@ -21,8 +21,14 @@ class FlowWriter {
 
  private:
   void Line(const std::string& line) { text_ += std::string(2 * depth_, ' ') + line + "\n"; }
-  void Open(const std::string& line) { Line(line + " {"), ++depth_; }
-  void Close() { --depth_, Line("}"); }
+  void Open(const std::string& line) {
+    Line(line + " {");
+    ++depth_;
+  }
+  void Close() {
+    --depth_;
+    Line("}");
+  }
 
   void Copy(const Buffer& from, const Buffer& to) {
     if (from != to) Line(Formatted("Move(%s, %s, %d);", AddressOf(to), AddressOf(from), from.bytes));
