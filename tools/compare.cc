@@ -61,7 +61,7 @@ StatusOr<Program> Open(Arguments arguments, const std::string& file, const NetIn
 
 // Reads the first sample too, so that one which does not fit is blamed on the right file.
 StatusOr<Dataset> OpenSamples(const Arguments& arguments, const std::string& file, const Program& program) {
-  const StatusOr<Dataset> dataset = Dataset::Open(arguments.inputs, program.info().inputs);
+  StatusOr<Dataset> dataset = Dataset::Open(arguments.inputs, program.info().inputs);
   KILN_RETURN_IF_ERROR(
       WithContext(dataset.ok() ? dataset->Get(0).status() : dataset.status(), "for " + Printable(file)));
   return dataset;

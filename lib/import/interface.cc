@@ -27,7 +27,7 @@ StatusOr<Tensor> FilledWith(std::vector<double> numbers, const TensorType& type)
   if (std::ssize(numbers) != type.element_count())
     return BadUsage("it is %s, so --constant needs 1 or %d values, not %d", ToString(type), type.element_count(),
                     numbers.size());
-  const Tensor wide = Tensor::Of(type.shape, numbers), stored = CastTo(wide, type.Real().dtype);
+  Tensor stored = CastTo(Tensor::Of(type.shape, numbers), type.Real().dtype);
   if (type.quantization) return Quantize(stored, type);
   const bool is_exact = std::ranges::equal(CastTo(stored, DType::kFloat64).values<double>(), numbers) &&
                         std::ranges::all_of(numbers, [](double x) { return std::abs(x) < 0x1p53; });

@@ -32,6 +32,17 @@ TEST_CASE("a comparison waits for a concat whose parts are written in place") {
   CHECK(Parting(g.graph, Must(Compile(g.graph.Clone())), RandomInputs(g.graph)) == "nowhere");
 }
 
+TEST_CASE("a comparison pairs a fused layer with its last result, in a map of one pixel and in a lone value") {
+  TestGraph g;
+  Value* map =
+      g.Relu(g.Conv(g.Relu(g.Conv(g.In({1, 64, 3, 3}), 64, {Window::Square({3})}, "first")), 64, Same(1), "second"));
+  g.Out(g.Sum(g.Conv(map, 1, Same(1), "score"), g.Const(Floats({1, 1, 1, 1}, {3}))));
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  const Program parsed = Must(Program::Load(Must(Compile(g.graph.Clone(), Options({{"stop-after", "parsed"}}))).bytes));
+  const Program compiled = Must(Program::Load(Must(Compile(g.graph.Clone())).bytes));
+  CHECK_FALSE(Must(ComparePrograms(parsed, inputs, compiled, inputs)).parts_at);
+}
+
 TEST_CASE("a comparison blames a wrong layer, and not the partial sums of a sound one") {
   const Tensor weights = Random({.shape = {64, 64, 1, 1}}), bias({.shape = {64}});
   // The mean itself never leaves the KPU, so only its parts can be seen.

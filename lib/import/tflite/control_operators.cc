@@ -17,10 +17,9 @@ Values WithVariables(Values values, const VariableValues& known, const ModelScop
 // The reverse. Variables that were first set in a body are forgotten.
 Values TakeVariables(Values values, const VariableValues& known, ModelScope& model) {
   model.variables = known;
-  for (auto variable = model.variables.rbegin(); variable != model.variables.rend(); ++variable) {
-    variable->second = values.back();
-    values.pop_back();
-  }
+  const size_t own = values.size() - known.size();
+  for (size_t i = own; auto& [number, value] : model.variables) value = values[i++];
+  values.resize(own);
   return values;
 }
 

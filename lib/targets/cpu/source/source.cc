@@ -98,7 +98,7 @@ void StoreTransformedFilters(Plan& plan) {
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       if (!is_transformed[i]) keep(step.inputs[i]);
     }
-    if (step.control) step.control->ForEachBuffer(keep);
+    if (std::optional<Control>& control = step.control) control->ForEachBuffer(keep);
   }
   for (Carried& state : plan.state) keep(state.next);
   std::ranges::for_each(plan.outputs, keep);
