@@ -265,9 +265,9 @@ void MendByteMatrix(const Fenced& constants, int64_t columns, int64_t depth) {
       sum += panels[(column / kPanelWidth * steps + step / 4 * 4) * kPanelWidth + column % kPanelWidth * 4 + step % 4] =
           static_cast<int8_t>(step < depth ? Int(INT8_MIN, INT8_MAX) : 0);
     }
-    std::memcpy(&table[kWeightSum * columns + column], &sum, sizeof(sum));
-    table[kWeightZero * columns + column] = 0;
-    table[kScale * columns + column] *= 1e-3F / std::sqrt(static_cast<float>(steps));
+    std::memcpy(&table[kWeightSums * columns + column], &sum, sizeof(sum));
+    table[kWeightZeros * columns + column] = 0;
+    table[kScales * columns + column] *= 1e-3F / std::sqrt(static_cast<float>(steps));
   }
 }
 

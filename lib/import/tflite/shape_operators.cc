@@ -120,8 +120,7 @@ StatusOr<Values> Parts(const TfliteNode& node, ModelBuilder& builder) {
 // list[:i], a row, list[i + 1:]
 Built ReplaceRow(TfliteNode& node, ModelBuilder& builder) {
   const auto& slices = node.model.open_slices;
-  Status refusal =
-      Unsupported("the size of a part must be known when compiling, but depends on the model's inputs");
+  Status refusal = Unsupported("the size of a part must be known when compiling, but depends on the model's inputs");
   if (node.inputs.size() != 3 || !slices.contains(node.inputs[0]) || slices.contains(node.inputs[1]) ||
       !slices.contains(node.inputs[2]))
     return refusal;

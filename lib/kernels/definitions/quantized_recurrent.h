@@ -14,7 +14,7 @@ namespace kiln::kernels {
 
 /// The constants are a table with these rows, and then quantised panels as in packing.h.
 struct ByteMatrixLayout {
-  enum TableRow : uint8_t { kBias, kScale, kWeightZero, kWeightSum, kTableRows };
+  enum TableRow : uint8_t { kBiases, kScales, kWeightZeros, kWeightSums, kTableRows };
   /// It stands before each quantised row in scratch memory.
   struct RowHeader {
     float scale;
@@ -68,10 +68,10 @@ class ByteMatrix : ByteMatrixLayout {
       std::memcpy(&header, bytes[r] - sizeof(header), sizeof(header));
       const float* const table = table_ + column + v * V::kLanes;
       const Ints whole =
-          sum - Ints::Load(table + kWeightZero * columns_) * Ints::Splat(header.sum) +
-          Ints::Load(table + kWeightSum * columns_) * Ints::Splat(Ints::kInputOffset - header.zero_point);
-      (whole.ToFloats() * (V::Load(table + kScale * columns_) * V::Splat(header.scale)) +
-       V::Load(table + kBias * columns_))
+          sum - Ints::Load(table + kWeightZeros * columns_) * Ints::Splat(header.sum) +
+          Ints::Load(table + kWeightSums * columns_) * Ints::Splat(Ints::kInputOffset - header.zero_point);
+      (whole.ToFloats() * (V::Load(table + kScales * columns_) * V::Splat(header.scale)) +
+       V::Load(table + kBiases * columns_))
           .Store(sums_ + (row + r) * columns_ + column + v * V::kLanes);
     });
   }

@@ -58,10 +58,10 @@ struct GateWeights {
         panels[first + step / 4 * 4 * kPanelWidth + step % 4] = weight;
         sum += weight - zero;
       }
-      packed.mutable_values<float>()[Layout::kBias * columns + column] = bias.values<float>()[row];
-      packed.mutable_values<float>()[Layout::kScale * columns + column] = scales.scales[row % scales.scales.size()];
-      packed.mutable_values<int32_t>()[Layout::kWeightZero * columns + column] = zero;
-      packed.mutable_values<int32_t>()[Layout::kWeightSum * columns + column] = sum;
+      packed.mutable_values<float>()[Layout::kBiases * columns + column] = bias.values<float>()[row];
+      packed.mutable_values<float>()[Layout::kScales * columns + column] = scales.scales[row % scales.scales.size()];
+      packed.mutable_values<int32_t>()[Layout::kWeightZeros * columns + column] = zero;
+      packed.mutable_values<int32_t>()[Layout::kWeightSums * columns + column] = sum;
     }
     return packed;
   }
