@@ -19,9 +19,10 @@ TEST_CASE("random graphs agree with the reference on the CPU, in both memory mod
 }
 
 TEST_CASE("random graphs agree with the reference in both kmodel versions", "[random]") {
-  const char* format = GENERATE("kmodel-v4", "kmodel-v3");
-  CheckSummary summary = Must(CheckTarget(Options({{"target", "k210"}, {"format", format}}), 1, Scaled(200)));
-  CHECK(summary.agreed > Scaled(50));  // Version 3 lacks most operators.
+  // Version 3 lacks most operators, so it needs more graphs.
+  const auto [format, graphs] = GENERATE(table<std::string, size_t>({{"kmodel-v4", 200}, {"kmodel-v3", 300}}));
+  CheckSummary summary = Must(CheckTarget(Options({{"target", "k210"}, {"format", format}}), 1, Scaled(graphs)));
+  CHECK(summary.agreed > Scaled(50));
   CHECK(summary.steps["kpu"] > 0);
 }
 
