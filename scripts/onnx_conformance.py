@@ -46,7 +46,7 @@ def difference(actual: NDArray[Any], expected: NDArray[Any] | None, case: TestCa
         return "it should have a type that Kiln lacks"
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{list(actual.shape)} should be {expected.dtype}{list(expected.shape)}"
-    if expected.dtype == np.float32:
+    if expected.dtype.kind == "f":
         same = np.isclose(actual, expected, rtol=case.rtol, atol=case.atol, equal_nan=True)
     else:
         same = actual == expected

@@ -111,7 +111,8 @@ Built CosineWindow(OnnxNode& node, ModelBuilder& builder, double a0, double a1, 
 
 Built BlackmanWindow(OnnxNode& node, ModelBuilder& builder) { return CosineWindow(node, builder, 0.42, 0.5, 0.08); }
 Built HammingWindow(OnnxNode& node, ModelBuilder& builder) {
-  return CosineWindow(node, builder, 25.0 / 46, 21.0 / 46, 0);
+  if (node.opset() < 29) return CosineWindow(node, builder, 25.0 / 46, 21.0 / 46, 0);
+  return CosineWindow(node, builder, node.Float("alpha", 0.54F), node.Float("beta", 0.46F), 0);
 }
 Built HannWindow(OnnxNode& node, ModelBuilder& builder) { return CosineWindow(node, builder, 0.5, 0.5, 0); }
 

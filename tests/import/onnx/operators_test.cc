@@ -15,6 +15,13 @@ TEST_CASE("ONNX models of unusual rank give the right values") {
   CHECK(y[28] == Approx(1.0 / 28));
 }
 
+TEST_CASE("an ONNX Hamming window has the coefficients of its opset") {
+  const auto [opset, edge] = GENERATE(table<int64_t, double>({{17, 4.0 / 46}, {29, 0.08}}));
+  OnnxModel model(opset, {2});
+  model.Weight("size", Tensor::Of<int64_t>({}, {2})).Node("HammingWindow", {"size"}, "w").Node("Mul", {"x", "w"}, "y");
+  CHECK(ToVector(model.Run(Floats({2}, {1, 1})))[0] == Approx(edge));
+}
+
 TEST_CASE("ONNX operands keep their order when one is a constant") {
   const auto run = [](const std::string& op, const std::vector<std::string>& inputs) {
     return ToVector(
