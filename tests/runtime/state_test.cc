@@ -172,7 +172,8 @@ TEST_CASE("the C that comes with a kmodel resets and carries its state") {
       printf("%g %g %g %g, ", feed[0], feed[1], feed[2], feed[3]);
       net_carry_state((uint8_t*)feed, next);
       printf("%g %g %g %g, output %d", feed[0], feed[1], feed[2], feed[3], NET_FIRST_STATE_OUTPUT);
-    })");
+    }
+)");
   Succeeded(Spawn({KILN_CXX, "-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", firmware, "-xc",
                    dir / "net_pipeline.c", "-o", dir / "main"}));
   CHECK(Succeeded(Spawn({dir / "main"})).out == "1 2 10 10, 1 2 5 6, output 1");
