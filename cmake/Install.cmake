@@ -25,7 +25,9 @@ if(KILN_BUILD_TOOLS)
   endif()
 endif()
 
-write_basic_package_version_file(KilnConfigVersion.cmake VERSION ${KILN_VERSION} COMPATIBILITY SameMajorVersion)
+# A cross build needs only the command, which runs on the host. KilnConfig.cmake leaves the libraries out of one.
+write_basic_package_version_file(KilnConfigVersion.cmake VERSION ${KILN_VERSION} COMPATIBILITY SameMajorVersion
+  ARCH_INDEPENDENT)
 install(EXPORT KilnTargets NAMESPACE kiln:: DESTINATION ${package_dir})
 install(EXPORT KilnCxxTargets NAMESPACE kiln:: DESTINATION ${package_dir})
 install(FILES cmake/KilnConfig.cmake cmake/AddModel.cmake cmake/Dependencies.cmake capi/exports.map

@@ -30,6 +30,7 @@ target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 # No layer uses a target: they are reached through the registry.
 kiln_add_layer(targets/cpu USES passes pipeline runtime schedule
   OWNS kernels/ runtime/cpu/ source/ pipeline/op_kernels.h)
+target_compile_definitions(kiln_targets_cpu PRIVATE KILN_VERSION="${KILN_VERSION}")
 kiln_add_layer(targets/k210 USES passes pipeline runtime OWNS runtime/k210/)
 
 kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB

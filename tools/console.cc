@@ -200,6 +200,13 @@ void PrintNetInfo(const NetInfo& info) {
         memory.lower_bound ? Formatted(" (lower bound %s)", FormatBytes(*memory.lower_bound)) : "";
     rows.push_back({"memory", Printable(memory.space), FormatBytes(memory.bytes) + bound});
   }
+  if (const std::optional<Footprint>& needs = info.footprint) {
+    rows.push_back({"flash", Printable(needs->cpu),
+                    Formatted("%s: %s of weights, and an estimated %s of code", FormatBytes(needs->flash()),
+                              FormatBytes(needs->weights), FormatBytes(needs->code))});
+    rows.push_back({"ram", "arena", FormatBytes(needs->arena)});
+    rows.push_back({"ram", "stack", "at most " + FormatBytes(needs->stack)});
+  }
   if (HasEstimates(info.steps)) rows.push_back({"time", "estimated", DescribeTime(info.steps)});
   if (info.format == "kmodel-v3")
     rows.push_back({"time", "assumes", "output DMA, which MaixPy uses only if a script passes dma=1"});

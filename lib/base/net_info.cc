@@ -177,6 +177,16 @@ static void to_json(Json& json, const Tag& tag) { json = {{"name", tag.name}, {"
 
 static void from_json(const Json& json, Tag& tag) { tag = {json.at("name"), json.at("consequence")}; }
 
+static void to_json(Json& json, const Footprint& needs) {
+  json = {{"cpu", needs.cpu},   {"flash", needs.flash()}, {"weights", needs.weights},
+          {"code", needs.code}, {"arena", needs.arena},   {"stack", needs.stack}};
+}
+
+static void from_json(const Json& json, Footprint& needs) {
+  const auto bytes = [&](const char* key) { return ToInteger(json.at(key), 0, INT64_MAX / 2); };
+  needs = {json.at("cpu"), bytes("weights"), bytes("code"), bytes("arena"), bytes("stack")};
+}
+
 static void to_json(Json& json, const QuantizationLoss::Output& output) {
   json = {{"name", output.name}, {"cosine", output.cosine}, {"error", output.error}, {"loss", output.loss}};
   if (output.agreement) json["agreement"] = *output.agreement;
@@ -229,6 +239,7 @@ void to_json(Json& json, const NetInfo& info) {
   if (info.passes_state) json["passes_state"] = true;
   for (const auto& [key, text] : info.sections) json[key] = ParseJson(text).value_or(Json());
   if (info.accelerator_input) json["accelerator_input"] = *info.accelerator_input;
+  if (info.footprint) json["footprint"] = *info.footprint;
   if (!info.firmware.empty()) json["firmware"] = info.firmware;
   if (!info.notes.empty()) json["notes"] = info.notes;
   for (const std::string& warning : info.warnings) json["notes"].push_back("warning: " + warning);
@@ -259,6 +270,7 @@ StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
                        GetIfPresent(json, "tags", info.tags);
                        GetIfPresent(json, "firmware", info.firmware);
                        GetIfPresent(json, "notes", info.notes);
+                       if (json.contains("footprint")) info.footprint = json.at("footprint").get<Footprint>();
                        if (json.contains("accelerator_input"))
                          info.accelerator_input = json.at("accelerator_input").get<Shape>();
                        if (json.contains("quantization"))

@@ -17,7 +17,7 @@ namespace {
 
 StatusOr<Artifact> Finish(Checkpoint start, const Destination& destination, const CompileOptions& options,
                           StageRunner& stages) {
-  KILN_ASSIGN_OR_RETURN(const Machine machine, Machine::For(*destination.target));
+  KILN_ASSIGN_OR_RETURN(const Machine machine, Machine::For(*destination.target, options.target_options));
   CalibrationData calibration(start.sample_inputs, options, stages.hooks());
   const Job job{machine, *destination.format, options, calibration};
   if (start.stage == Stage::kParsed && options.stop_after != Stage::kParsed) {

@@ -89,6 +89,9 @@ class Compilation {
     settings_.will_quantize = [this](const Node& node) {
       return state_.quantizes && !IsInLayers(node, state_.float_layers);
     };
+    settings_.allows_float = [this](const Node& node) {
+      return state_.quantizes || std::ranges::count(state_.float_layers, node.name) > 0;
+    };
   }
 
   StatusOr<Outcome> Run(Stage end) {

@@ -43,12 +43,17 @@ std::map<std::string_view, std::vector<std::string>> LimitsOf(const Target& targ
   return ops;
 }
 
-StatusOr<Machine> Machine::For(const Target& target) {
+StatusOr<Machine> Machine::For(const Target& target, const OptionValues& options) {
   Machine machine;
   machine.targets_ = {&target};
+  if (target.configure) {
+    machine.configured_ = std::make_shared<Target>(target);
+    target.configure(options, *machine.configured_);
+    machine.targets_ = {machine.configured_.get()};
+  }
   while (!machine.targets_.back()->fallback.empty()) {
     KILN_ASSIGN_OR_RETURN(const Target* next, FindTarget(machine.targets_.back()->fallback));
-    if (std::ranges::count(machine.targets_, next) > 0)
+    if (std::ranges::count(machine.targets_, next->name, &Target::name) > 0)
       return InternalError("target %s falls back on itself", next->name);
     machine.targets_.push_back(next);
   }
@@ -74,6 +79,8 @@ StatusOr<Machine> Machine::For(const Target& target) {
                              converter.device.name, converter.op);
       }
     }
+    for (const RegisteredConverter& converter : owner->converters)
+      machine.converters_[{converter.device.name, converter.op}] = &converter;
   }
   return machine;
 }

@@ -24,6 +24,7 @@ struct Definition {
   Region (*share)(const void*, Part);
   double (*cycles)(const void*);
   void (*need_forms)(const void*, Forms&);
+  bool (*is_integer_only)(const void*);
 };
 
 // Kernels that inherit a member share the one function that calls it.
@@ -52,6 +53,8 @@ constexpr Definition DefinitionOf() {
   if constexpr (requires { &K::Share; }) erased.share = kErased<&K::Share>;
   if constexpr (requires { &K::Cycles; }) erased.cycles = kErased<&K::Cycles>;
   if constexpr (requires { &K::NeedForms; }) erased.need_forms = kErased<&K::NeedForms>;
+  if constexpr (requires { &K::IsIntegerOnly; })
+    erased.is_integer_only = [](const void* self) { return static_cast<const K*>(self)->IsIntegerOnly(); };
   if constexpr (requires { &K::Rows; })
     erased.rows = [](void* self) -> Kernel::RowParameter { return &static_cast<K*>(self)->Rows(); };
   return erased;
@@ -148,6 +151,11 @@ double Kernel::Cycles() const {
 
 void Kernel::NeedForms(Forms& forms) const {
   if (const auto need_forms = kDefinitions[index_].need_forms) need_forms(parameters_, forms);
+}
+
+bool Kernel::IsIntegerOnly() const {
+  const auto is_integer_only = kDefinitions[index_].is_integer_only;
+  return is_integer_only != nullptr && is_integer_only(parameters_);
 }
 
 }  // namespace kiln::kernels

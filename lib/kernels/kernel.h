@@ -89,6 +89,11 @@ class Kernel {
   std::span<const Field> fields() const;
   void* parameters() { return parameters_; }
   const void* parameters() const { return parameters_; }
+  /// Null if it is another kernel.
+  template <KernelDefinition K>
+  const K* as() const {
+    return name() == K::kName ? static_cast<const K*>(parameters()) : nullptr;
+  }
   /// Null unless it is a convolution with packed constants.
   ConvParams* conv();
   const ConvParams* conv() const { return const_cast<Kernel*>(this)->conv(); }
@@ -105,6 +110,7 @@ class Kernel {
   std::optional<Region> Share(Part part) const;
   double Cycles() const;
   void NeedForms(Forms& forms) const;
+  bool IsIntegerOnly() const;
 
  private:
   explicit Kernel(size_t index);

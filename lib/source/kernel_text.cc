@@ -35,6 +35,7 @@ std::string LiteralOf(const kernels::Field& field, uint32_t word) {
 
 void KernelText::Include(std::string_view file) {
   static const auto kFiles = KernelFiles();
+  if (const auto alias = aliases_.find(file); alias != aliases_.end()) file = alias->second;
   if (done_.emplace(file).second) Expand(kFiles.at(file));
 }
 

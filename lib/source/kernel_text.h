@@ -1,6 +1,7 @@
 // The text of lib/kernels is compiled into the compiler, so that generated source has the runtime's own kernels.
 #pragma once
 
+#include <map>
 #include <set>
 #include <span>
 #include <string>
@@ -17,6 +18,8 @@ class KernelText {
   void Include(std::string_view file);
   /// Puts other text in a file's place. It must not have been included yet.
   void Replace(std::string_view file, std::string_view text);
+  /// Whatever includes `file` gets `other` in its place.
+  void Alias(std::string_view file, std::string_view other) { aliases_.emplace(file, other); }
 
   const std::string& text() const { return text_; }
 
@@ -24,6 +27,7 @@ class KernelText {
   void Expand(std::string_view text);
 
   std::set<std::string, std::less<>> done_;
+  std::map<std::string, std::string, std::less<>> aliases_;
   std::string text_;
 };
 

@@ -233,7 +233,6 @@ void SweepElementwise() {
   }
   Sweep(Dequantize{count, RandomEncoding()}, Match::kFloats);
   Sweep(Quantize{count, RandomEncoding()}, Match::kBytes);
-  Sweep(FlipSign{count}, Match::kBytes);
 }
 
 void SweepAxes() {

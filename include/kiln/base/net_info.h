@@ -115,6 +115,19 @@ struct Tag {
   bool operator==(const Tag&) const = default;
 };
 
+/// What generated source needs of a microcontroller, in bytes.
+struct Footprint {
+  /// As `--cpu` names it.
+  std::string cpu;
+  /// Flash holds these two. The code is an estimate, which errs high.
+  int64_t weights = 0, code = 0;
+  /// RAM holds these two. The stack is a bound, without interrupts.
+  int64_t arena = 0, stack = 0;
+
+  int64_t flash() const { return weights + code; }
+  bool operator==(const Footprint&) const = default;
+};
+
 struct NetInfo {
   std::string target;
   std::string format;
@@ -144,6 +157,7 @@ struct NetInfo {
   /// Whether the file itself keeps nothing: it takes the state after its inputs, and gives it back after its outputs.
   /// The file's own description and its Plan list the state there too. A Program hides that, and carries it over.
   bool passes_state = false;
+  std::optional<Footprint> footprint;
 
   /// The size of a saved state, which is the tensors end to end.
   int64_t state_bytes() const;

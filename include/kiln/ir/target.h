@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -106,6 +107,10 @@ struct Target {
   bool runs_on_host = false;
   /// Its formats store Plan::state. If not, they get the state as further inputs and outputs (NetInfo::passes_state).
   bool keeps_state = false;
+  /// Optional, for a target whose own options change its scheme or its converters. It edits a copy of the target.
+  std::function<void(const OptionValues&, Target&)> configure;
+  /// Each takes the place of the registered converter for its device and op, if there is one.
+  std::vector<RegisteredConverter> converters;
 };
 
 /// Every registered target, by name.
@@ -118,7 +123,7 @@ std::map<std::string_view, std::vector<std::string>> LimitsOf(const Target& targ
 /// A target with its fallbacks resolved and its converters indexed: what the shared stages work against.
 class Machine {
  public:
-  static StatusOr<Machine> For(const Target& target);
+  static StatusOr<Machine> For(const Target& target, const OptionValues& options = {});
 
   const Target& target() const { return *targets_.front(); }
   /// The target, then its fallbacks.
@@ -145,6 +150,7 @@ class Machine {
   Value* LayerResult(const Node& node) const;
 
  private:
+  std::shared_ptr<Target> configured_;
   std::vector<const Target*> targets_;
   std::vector<Device> devices_;
   std::map<std::pair<std::string_view, std::string_view>, const RegisteredConverter*> converters_;

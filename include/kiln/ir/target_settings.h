@@ -16,6 +16,9 @@ struct TargetSettings {
   int weight_bits = 8;
   /// False for every node of a float compile, and for layers that are to stay in float.
   NodePredicate will_quantize = [](const Node&) { return false; };
+  /// Whether the node may compute in float between quantised tensors: Kiln calibrated the network, or the user named
+  /// the layer with `--float-layer`. It matters to a target that promises integer arithmetic.
+  NodePredicate allows_float = [](const Node&) { return true; };
 
   /// The output's name without its folder and suffix, for a format whose files refer to each other.
   std::string name = "net";

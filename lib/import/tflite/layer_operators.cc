@@ -126,6 +126,8 @@ Built Pool(TfliteNode& node, ModelBuilder& builder) {
   Built pooled =
       builder.Add(Pool2D{kKind, window}, {kOfSquares ? builder.Arithmetic(Binary::Kind::kMul, map, map) : map});
   if (kOfSquares) pooled = builder.Apply(Unary::Kind::kSqrt, pooled);
+  // Rounding commutes with a clamp, and in this order it can reach the pool.
+  if (options.activation() != schema::Activation::TANH) pooled = Encoded(builder, pooled, node.outputs[0]);
   return ToNhwc(builder, Encoded(builder, Activate(builder, pooled, options.activation()), node.outputs[0]));
 }
 

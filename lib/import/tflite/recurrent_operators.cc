@@ -1,6 +1,7 @@
 // Recurrent layers, as loops over their cells. A quantised state is rounded at each step, as TFLite's kernels round it,
 // and the arithmetic within a step is in float.
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "import/control.h"
@@ -133,6 +134,11 @@ Built LstmPass(TfliteNode& node, ModelBuilder& builder, const LstmInputs& at, bo
   const bool projected = node.optional_input(at.projection()) != nullptr;
   const Built projection = projected ? WeightsAt(node, builder, at.projection(), 2) : nullptr;
 
+  // The integer kernel saturates the bound before it negates it.
+  KILN_ASSIGN_OR_RETURN(const Value* first_cell, node.input(at.state + 1));
+  const std::optional<Quantization>& cell_steps = first_cell->type().quantization;
+  const float cell_clip = std::min(options.cell_clip(), cell_steps ? INT16_MAX * cell_steps->scale() : INFINITY);
+
   const auto clipped = [&](const Built& value, float bound) {
     return bound > 0 ? Limit(builder, value, {-bound, bound}) : value;
   };
@@ -156,7 +162,7 @@ Built LstmPass(TfliteNode& node, ModelBuilder& builder, const LstmInputs& at, bo
         first_gate == kInputGate ? gate(sums, kInputGate) : builder.Arithmetic(kSub, builder.Scalar(1), keep);
     const Built kept = builder.Arithmetic(kMul, keep, node.input(at.state + 1));
     const Built mixed = builder.Arithmetic(kAdd, kept, builder.Arithmetic(kMul, take, gate(sums, kCellGate)));
-    const Built cell = SetState(node, builder, at.state + 1, clipped(mixed, options.cell_clip()));
+    const Built cell = SetState(node, builder, at.state + 1, clipped(mixed, cell_clip));
     const Built shown = Activate(builder, cell, options.activation());
     Built output = builder.Arithmetic(kMul, gate(sums, kOutputGate), shown);
     if (projected) {

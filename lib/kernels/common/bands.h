@@ -3,9 +3,9 @@
 // row is computed twice, and each has the value that it would have layer by layer.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/window_params.h"
 
@@ -130,7 +130,7 @@ bool RunInBands(const BandLayer* layers, int count, const uint8_t* const* inputs
                 Interval all_rows, const Run& run) {
   BandOrder order(layers, count, all_rows);
   Interval held[kMaxBandLayers] = {};
-  const auto address = [&](int index, std::ptrdiff_t row) {
+  const auto address = [&](int index, ptrdiff_t row) {
     const int home = layers[index].home;
     return (home == count - 1 ? output : scratch + layers[home].offset) +
            (row - held[home].begin) * layers[home].row_bytes;
@@ -144,8 +144,8 @@ bool RunInBands(const BandLayer* layers, int count, const uint8_t* const* inputs
         const int oldest = order.OldestRow(index);
         if (rows.end - oldest > capacity) return false;
         if (oldest < kept.end) {
-          std::memmove(address(index, kept.begin), address(index, oldest),
-                       static_cast<std::size_t>(kept.end - oldest) * layer.row_bytes);
+          memmove(address(index, kept.begin), address(index, oldest),
+                  static_cast<size_t>(kept.end - oldest) * layer.row_bytes);
         }
         kept.begin = oldest;
       }
@@ -159,7 +159,7 @@ bool RunInBands(const BandLayer* layers, int count, const uint8_t* const* inputs
         const BandOperand& operand = layer.operands[i];
         const Interval needed = RowsNeeded(layer, i, {row, row + step});
         band.inputs[i] = operand.is_rolling ? address(operand.source, needed.begin)
-                                            : inputs[operand.source] + std::ptrdiff_t{needed.begin} * operand.row_step;
+                                            : inputs[operand.source] + ptrdiff_t{needed.begin} * operand.row_step;
         if (i != layer.windowed) continue;
         band.y.input = (operand.is_rolling ? needed.end : static_cast<int>(layer.y.input)) - needed.begin;
         band.y.pad_before += needed.begin - row * layer.y.stride;

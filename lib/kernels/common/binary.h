@@ -1,8 +1,8 @@
 // Arithmetic on two operands of real values, which are floats or bytes.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/compiled_forms.h"
 #include "kernels/common/loops.h"
@@ -43,14 +43,14 @@ template <class V, class Storage, class T>
                                T* output) {
   const Loops& loops = params.loops;
   const Clamper<V> clamp(params.clamp);
-  const std::ptrdiff_t count = loops.size[0];
+  const ptrdiff_t count = loops.size[0];
   const bool a_varies = loops.stride[Loops::kA][0] != 0;
   const bool b_varies = loops.stride[Loops::kB][0] != 0;
   const auto run = [&](const auto& function) {
-    ForEachRun<V>(loops, [=](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
+    ForEachRun<V>(loops, [=](ptrdiff_t at_a, ptrdiff_t at_b, ptrdiff_t to) {
       const V first_a = storage[Loops::kA].Splat(a + at_a);
       const V first_b = storage[Loops::kB].Splat(b + at_b);
-      ForEachVector<V>(count, [&](std::ptrdiff_t i, auto lanes) {
+      ForEachVector<V>(count, [&](ptrdiff_t i, auto lanes) {
         const V x = a_varies ? storage[Loops::kA].Load(a + at_a + i, lanes) : first_a;
         const V y = b_varies ? storage[Loops::kB].Load(b + at_b + i, lanes) : first_b;
         storage[Loops::kOut].Store(output + to + i, clamp(function(x, y)), lanes);

@@ -1,7 +1,7 @@
 // How a product of pixels and output channels is cut into blocks whose sums stay in registers.
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/packing.h"
 #include "kernels/common/vector.h"
@@ -10,7 +10,7 @@ namespace kiln::kernels {
 
 /// Where vector `v` of a block lies, from the block's start, if a panel's channels are `width` apart.
 template <class W>
-constexpr std::ptrdiff_t VectorOffset(int v, std::ptrdiff_t panel_size, int width = 1) {
+constexpr ptrdiff_t VectorOffset(int v, ptrdiff_t panel_size, int width = 1) {
   return v * W::kLanes / kPanelWidth * panel_size + v * W::kLanes % kPanelWidth * width;
 }
 
@@ -66,8 +66,8 @@ struct Blocks {
 /// The innermost loop of every float product: `depth` steps, each `step` further in the pixels and one row further in
 /// the panels. It leaves `at` and `weights` after the last.
 template <class W, int kRows, int kVectors>
-void Accumulate(W (&sums)[kRows][kVectors], const float* const (&pixels)[kRows], std::ptrdiff_t& at,
-                std::ptrdiff_t step, const float*& weights, std::ptrdiff_t panel_size, std::ptrdiff_t depth) {
+void Accumulate(W (&sums)[kRows][kVectors], const float* const (&pixels)[kRows], ptrdiff_t& at, ptrdiff_t step,
+                const float*& weights, ptrdiff_t panel_size, ptrdiff_t depth) {
   const float* const end = weights + depth * kPanelWidth;
   do {
     ForEachSum(sums, [&](W& sum, int r, int v) {

@@ -1,7 +1,7 @@
 // The runtime has every form. Generated source has a kForms of its own in place of this file.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/common/forms.h"
 

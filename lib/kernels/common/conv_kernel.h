@@ -1,9 +1,9 @@
 // All of a convolution kernel's definition but its loops.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/forms.h"
 #include "kernels/common/packing.h"
@@ -27,19 +27,10 @@ inline bool IsSoundConv(const ConvParams& p) {
   const double outputs = 1.0 * p.groups * p.group_outputs;
   const FloatRequantization& q = p.bytes;
   return p.window.IsSound() && AtLeast(1, p.groups, p.group_inputs, p.group_outputs) && SuitsItsPacking(p) &&
-         AtLeast(0, p.input.first, p.input.image, p.input.row, p.input.pixel, p.input.channel) &&
-         depth * outputs <= INT32_MAX && (!IsQuantized(p) || depth <= kMaxQuantizedDepth) &&
+         p.input.IsSound() && depth * outputs <= INT32_MAX && (!IsQuantized(p) || depth <= kMaxQuantizedDepth) &&
          Within(0, UINT8_MAX, q.input_zero, q.result_zero, q.residual_zero, q.output_zero) &&
          Within(INT8_MIN, INT8_MAX, q.weight_zero) && AtLeast(0, p.first_output, p.epilogue.residual_channels) &&
          p.first_output + outputs <= p.output_channels;
-}
-
-/// The elements from the input's start up to the last that is read.
-inline double InputExtent(const ConvParams& p) {
-  const WindowParams& window = p.window;
-  if (window.y.input == 0 || window.x.input == 0) return 0;
-  return p.input.first + (window.batch - 1.0) * p.input.image + (window.y.input - 1.0) * p.input.row +
-         (window.x.input - 1.0) * p.input.pixel + (1.0 * p.groups * p.group_inputs - 1) * p.input.channel + 1;
 }
 
 /// Reading the weights costs about as much as two more pixels, or two more tiles in each batch of them.
@@ -47,7 +38,7 @@ inline double CyclesOf(const ConvParams& p) {
   const int tile = RowGranule(p);
   const int64_t rows = PadTo(p.window.y.output, tile) / tile, columns = PadTo(p.window.x.output, tile) / tile;
   const double tiles = 1.0 * rows * columns * p.window.batch;
-  const double batches = IsWinograd(p) ? std::ceil(tiles / p.winograd_tiles) : 1;
+  const double batches = IsWinograd(p) ? ceil(tiles / p.winograd_tiles) : 1;
   const double per_panel = static_cast<double>(PanelSteps(p)) * (IsQuantized(p) ? 0.3 : 1) + 4.0 * tile * tile;
   return (tiles + 2 * batches) * static_cast<double>(TableColumns(p)) / kPanelWidth * per_panel;
 }
@@ -63,7 +54,7 @@ struct ConvKernel : ConvParams {
     const int element = IsQuantized(*this) ? kByteSize : kFloatSize;
     ConvParams stored = *this;
     if (has_plain_filters) stored.packing = Packing::kPanels;
-    list.Window("input", element, InputExtent(*this));
+    list.Window("input", element, input.Extent(window, 1.0 * groups * group_inputs));
     list.Table("constants", kFloatSize, ConstantBytes(stored) / kFloatSize);
     epilogue.residual_channels > 0 ? list.Input("residual", element, window.OutputPixels(), epilogue.residual_channels)
                                    : list.Absent("residual");
@@ -103,10 +94,10 @@ struct ConvKernel : ConvParams {
 /// The region's rows are those of all images together, each padded to a multiple of the granule.
 [[gnu::noinline, maybe_unused]] static void ConvolveImages(ImageConvolver convolve, const ConvParams& p,
                                                            const ConvOperands& whole, Region region) {
-  const std::ptrdiff_t element = IsQuantized(p) ? kByteSize : kFloatSize;
+  const ptrdiff_t element = IsQuantized(p) ? kByteSize : kFloatSize;
   const auto height = static_cast<int>(PadTo(p.window.y.output, RowGranule(p)));
-  ForEachImage(region.rows, height, [&](std::ptrdiff_t image, Interval rows) {
-    const std::ptrdiff_t pixel = (image * p.window.y.output + rows.begin) * p.window.x.output;
+  ForEachImage(region.rows, height, [&](ptrdiff_t image, Interval rows) {
+    const ptrdiff_t pixel = (image * p.window.y.output + rows.begin) * p.window.x.output;
     convolve(
         p,
         {static_cast<const uint8_t*>(whole.input) + (p.input.first + image * p.input.image) * element, whole.constants,

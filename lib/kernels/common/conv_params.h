@@ -1,7 +1,7 @@
 // The parameters of the convolution kernels, which also run dense layers and matrix products.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/common/codes.h"
 #include "kernels/common/window_params.h"
@@ -25,13 +25,6 @@ enum class Requantization : uint8_t {
   kNone,
   /// Maps are uint8, and sums are scaled in float, as FloatRequantization says.
   kFloat,
-};
-
-/// Where a map's elements lie in a buffer, so that a slice or a transpose can be read where it is. Only a direct float
-/// convolution takes a channel stride other than 1.
-struct MapStrides {
-  int32_t first, image, row, pixel, channel;
-  KILN_FIELDS(first, image, row, pixel, channel)
 };
 
 /// What happens to a sum on its way to memory, in this order.

@@ -26,14 +26,16 @@
 //                         items that lie end to end, Loops or WindowParams.
 //   int Granule()         Windowed rows are cut at a multiple of this.
 //   Region Share(Part)    One thread's work, where Run takes that as its last argument. A window needs it.
-//   double Cycles()       A rough cost on a desktop core. Without it the kernel stays on one thread.
+//   double Cycles()       A rough cost on a desktop core. Without it the kernel stays on one thread. A
+//                         fixed-point kernel gives the instructions on its own core.
 //   NeedForms(Forms&)     Marks the forms that it uses (forms.h).
+//   bool IsIntegerOnly()  Whether Run does without floating-point arithmetic.
 //
-// Generated source is made of these files, so they are C++17 and include only each other and the standard library.
+// Generated source is made of these files, so they are C++17 and include only each other and the C library.
 // Maps are NHWC, and strides and offsets count elements.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/c/base.h"
 
@@ -58,6 +60,9 @@ struct EnumSpelling {
 /// The bytes of an element.
 inline constexpr int kByteSize = 1, kInt32Size = 4, kInt64Size = 8, kFloatSize = 4, kDoubleSize = 8;
 
+/// With no more terms than this, a sum of products of two differences of bytes fits an int32.
+inline constexpr int kMaxQuantizedDepth = 33000;
+
 /// For a kernel that does little to each element, and so runs at the speed of the second-level cache.
 inline constexpr double kCyclesPerElement = 0.2;
 
@@ -69,6 +74,18 @@ template <class T>
 static constexpr T Most(T a, T b) {
   return a < b ? b : a;
 }
+template <bool kCondition, class Then, class Otherwise>
+struct Choose {
+  using Type = Then;
+};
+template <class Then, class Otherwise>
+struct Choose<false, Then, Otherwise> {
+  using Type = Otherwise;
+};
+/// For decltype, to drop a const.
+template <class T>
+T CopyOf(T);
+
 template <class... Numbers>
 static constexpr bool AtLeast(int least, Numbers... numbers) {
   return ((numbers >= least) && ...);

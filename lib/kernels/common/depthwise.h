@@ -2,9 +2,8 @@
 // Each column is loaded once, and added to the sums of all the windows that hold it.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/epilogue.h"
 #include "kernels/common/window.h"
@@ -49,10 +48,10 @@ class DepthwiseConvolver {
   template <int kSize, int kStride, int kTerms>
   void ComputeAs() const {
     // Each loop is kilobytes of code, so the rarer remainders share one. All add in the same order.
-    using Half = std::conditional_t<kSize == 3, typename V::Half, V>;
+    using Half = typename Choose<kSize == 3, typename V::Half, V>::Type;
     constexpr bool kSlidesRemainder = V::kLanes > 4;
-    constexpr std::ptrdiff_t kCacheShare = 8192 / sizeof(T);
-    const std::ptrdiff_t row_size = std::ptrdiff_t{params_.input.row} * params_.window.y.stride;
+    constexpr ptrdiff_t kCacheShare = 8192 / sizeof(T);
+    const ptrdiff_t row_size = ptrdiff_t{params_.input.row} * params_.window.y.stride;
     const auto group = static_cast<int>(1 + kCacheShare / (1 + row_size));
     for (Interval rows = {region_.rows.begin, 0}; rows.begin < region_.rows.end; rows.begin = rows.end) {
       rows.end = rows.begin + Least(group, region_.rows.end - rows.begin);
@@ -72,7 +71,7 @@ class DepthwiseConvolver {
   }
 
   template <class W, int kSize, int kStride, int kTerms, class Lanes>
-  void Run(Interval rows, std::ptrdiff_t channel, Lanes lanes) const {
+  void Run(Interval rows, ptrdiff_t channel, Lanes lanes) const {
     const int width = params_.window.x.output;
     const auto produce = [&](Interval some_rows, Interval columns, auto sink) {
       if constexpr (kSize == kAny) {
@@ -84,20 +83,20 @@ class DepthwiseConvolver {
     finisher_.template Stream<W>(rows, width, (rows.begin - region_.rows.begin) * width, channel, lanes, produce);
   }
 
-  const Weight* WeightsOf(std::ptrdiff_t channel) const {
+  const Weight* WeightsOf(ptrdiff_t channel) const {
     return weights_ + channel / kPanelWidth * panel_size_ + channel % kPanelWidth;
   }
 
   template <class W, int kSize, int kStride, int kTerms, class Lanes, class Sink>
-  [[gnu::noinline, gnu::flatten]] void Slide(Interval rows, Interval columns, std::ptrdiff_t channel, Lanes lanes,
+  [[gnu::noinline, gnu::flatten]] void Slide(Interval rows, Interval columns, ptrdiff_t channel, Lanes lanes,
                                              Sink sink) const {
     using A = Arithmetic<W>;
     constexpr int kGroups = (kSize + kTapRows - 1) / kTapRows;
     constexpr int kOpen = (kSize + kStride - 1) / kStride;  // Windows that hold one column.
     const WindowAxis y = params_.window.y;
-    const std::ptrdiff_t width = params_.window.x.input;
-    const std::ptrdiff_t pixel = params_.input.pixel, row_step = params_.input.row;
-    const std::ptrdiff_t left = FirstTap<V>(params_.window.x, columns.begin, {0, 0});
+    const ptrdiff_t width = params_.window.x.input;
+    const ptrdiff_t pixel = params_.input.pixel, row_step = params_.input.row;
+    const ptrdiff_t left = FirstTap<V>(params_.window.x, columns.begin, {0, 0});
     const T* const padding_rows[] = {padding_, padding_, padding_};
     const auto padding = A::LoadInputs(padding_rows, AllLanes<W>{});
     const auto start = A::Start(params_, finisher_, channel);
@@ -111,19 +110,19 @@ class DepthwiseConvolver {
     for (int row = rows.begin; row < rows.end; ++row) {
       // A row of the padding is always read at the same place. So is one past the window, whose weights are zeros.
       const T* at[kGroups * kTapRows];
-      std::ptrdiff_t steps[kGroups * kTapRows];
+      ptrdiff_t steps[kGroups * kTapRows];
       Unrolled<kGroups * kTapRows>([&](int i) {
-        const std::ptrdiff_t source = FirstTap<V>(y, row, {i, 1});
+        const ptrdiff_t source = FirstTap<V>(y, row, {i, 1});
         const bool inside = i < kSize && source >= 0 && source < y.input && left < width;
-        at[i] = inside ? input + source * row_step + Most<std::ptrdiff_t>(left, 0) * pixel : padding_;
+        at[i] = inside ? input + source * row_step + Most<ptrdiff_t>(left, 0) * pixel : padding_;
         steps[i] = inside ? pixel : 0;
       });
-      std::remove_const_t<decltype(start)> sums[kOpen];
+      decltype(CopyOf(start)) sums[kOpen];
       Unrolled<kOpen>([&](int i) { sums[i] = start; });
-      std::ptrdiff_t column = left;
+      ptrdiff_t column = left;
       // The next column is tap number `tap` of the oldest open window.
       const auto add_column = [&](int tap) {
-        const bool inside = static_cast<std::size_t>(column++) < static_cast<std::size_t>(width);
+        const bool inside = static_cast<size_t>(column++) < static_cast<size_t>(width);
         if (kTapRows == 1 && !inside) return;
         Unrolled<kGroups>([&](int group) {
           auto inputs = padding;
@@ -148,27 +147,27 @@ class DepthwiseConvolver {
   }
 
   template <class W, class Lanes, class Sink>
-  [[gnu::noinline, gnu::flatten]] void SumEachWindow(Interval rows, Interval columns, std::ptrdiff_t channel,
-                                                     Lanes lanes, Sink sink) const {
+  [[gnu::noinline, gnu::flatten]] void SumEachWindow(Interval rows, Interval columns, ptrdiff_t channel, Lanes lanes,
+                                                     Sink sink) const {
     using A = Arithmetic<W>;
     const WindowParams window = params_.window;
-    const std::ptrdiff_t tap_size = std::ptrdiff_t{A::Terms(params_)} * kPanelWidth;
+    const ptrdiff_t tap_size = ptrdiff_t{A::Terms(params_)} * kPanelWidth;
     auto emit = sink.Open();
     for (int row = rows.begin; row < rows.end; ++row) {
       for (int column = columns.begin; column < columns.end; ++column) {
         auto sum = A::Start(params_, finisher_, channel);
         for (int tap = 0; tap < window.x.size; ++tap) {
-          const std::ptrdiff_t x = FirstTap<V>(window.x, column, {tap, 1});
+          const ptrdiff_t x = FirstTap<V>(window.x, column, {tap, 1});
           const Weight* weights = WeightsOf(channel) + tap * tap_size;
           for (int top = 0; top < window.y.size; top += kTapRows, weights += window.x.size * tap_size) {
             const T* at[kTapRows];
             Unrolled<kTapRows>([&](int i) {
-              const std::ptrdiff_t y = FirstTap<V>(window.y, row, {top + i, 1});
+              const ptrdiff_t y = FirstTap<V>(window.y, row, {top + i, 1});
               const bool inside = y >= 0 && y < window.y.input && x >= 0 && x < window.x.input;
               at[i] = inside ? input_ + (y * params_.input.row + x * params_.input.pixel + channel) : padding_;
             });
             const auto inputs = A::LoadInputs(at, lanes);
-            for (std::ptrdiff_t term = 0; term < tap_size; term += kPanelWidth)
+            for (ptrdiff_t term = 0; term < tap_size; term += kPanelWidth)
               sum = A::Add(inputs, A::LoadWeights(weights + term), sum);
           }
         }
@@ -183,7 +182,7 @@ class DepthwiseConvolver {
   Finisher<V, T> finisher_;
   const T* input_;
   const Weight* weights_;
-  std::ptrdiff_t panel_size_;
+  ptrdiff_t panel_size_;
   T padding_[kPanelWidth];
 };
 

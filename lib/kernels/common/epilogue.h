@@ -1,8 +1,8 @@
 // From a block of sums in registers to the output. Every convolution kernel ends here.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/functions.h"
 #include "kernels/common/packing.h"
@@ -23,7 +23,7 @@ class Finisher {
  public:
   static constexpr bool kQuantized = sizeof(T) == 1;
 
-  Finisher(const ConvParams& params, const ConvOperands& operands, std::ptrdiff_t group)
+  Finisher(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
       : epilogue_(params.epilogue),
         bytes_(params.bytes),
         table_(static_cast<const float*>(operands.constants) + group * PadTo(params.group_outputs, kPanelWidth)),
@@ -39,7 +39,7 @@ class Finisher {
   /// The first `rows` of the sums belong to `pixels`, counted from the region's start, and to the group's channels from
   /// `channel` on. `last` covers the last vector of a row.
   template <class W, int kRows, int kVectors, class Pixels, class Lanes>
-  void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, std::ptrdiff_t channel, Lanes last) const {
+  void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, ptrdiff_t channel, Lanes last) const {
     Unrolled<kVectors>([&](int v) {
       const auto bound = Bounder<W>(channel + v * W::kLanes);
       Unrolled<kRows>([&](int r) { sums[r][v] = bound(sums[r][v]); });
@@ -66,7 +66,7 @@ class Finisher {
     }
     // Copies, since as far as the compiler knows a store could change any member.
     T* const output = output_ + channel;
-    const std::ptrdiff_t stride = output_channels_;
+    const ptrdiff_t stride = output_channels_;
     const auto zero = W::Ints::Splat(bytes_.result_zero);
     T* row = nullptr;
     ForEachSum(sums, [&](W& sum, int r, int v) {
@@ -80,8 +80,7 @@ class Finisher {
   /// The same for one vector of channels over whole rows, which start at `first_pixel`. It calls
   /// produce(rows, columns, sink) to cover them, which must pass each pixel's sums in turn to what sink.Open() gives.
   template <class W, class Lanes, class Produce>
-  void Stream(Interval rows, int width, int first_pixel, std::ptrdiff_t channel, Lanes lanes,
-              const Produce& produce) const {
+  void Stream(Interval rows, int width, int first_pixel, ptrdiff_t channel, Lanes lanes, const Produce& produce) const {
     if (!kForms.general_depthwise_epilogue || !is_general_) {
       T* const first = output_ + first_pixel * output_channels_ + channel;
       return produce(rows, {0, width}, Sink<W, Lanes>{this, channel, lanes, first, nullptr});
@@ -105,7 +104,7 @@ class Finisher {
  private:
   // The function that takes a vector of sums as far as their first clamp.
   template <class W>
-  auto Bounder([[maybe_unused]] std::ptrdiff_t channel) const {
+  auto Bounder([[maybe_unused]] ptrdiff_t channel) const {
     if constexpr (kQuantized) {
       const auto load = [&](int row) { return W::Load(Row(row) + channel); };
       return [multiplier = load(kMultiplier), bias = load(kBias), low = load(kLow), high = load(kHigh)](W sum) {
@@ -121,7 +120,7 @@ class Finisher {
   template <class W, class Lanes>
   struct Sink {
     const Finisher* finisher;
-    std::ptrdiff_t channel;
+    ptrdiff_t channel;
     Lanes lanes;
     T* output;
     float* values;
@@ -131,7 +130,7 @@ class Finisher {
     auto Open() const {
       return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
               buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
-              stride = Buffers() ? std::ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
+              stride = Buffers() ? ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
                                  : finisher->output_channels_](W sum) mutable {
         const W bounded = bound(sum);
         if (buffers) {
@@ -154,17 +153,17 @@ class Finisher {
   }
 
   template <class W>
-  auto LoadResidual(std::ptrdiff_t pixel, std::ptrdiff_t channel) const {
-    const std::ptrdiff_t channels = epilogue_.residual_channels;
-    const std::ptrdiff_t first = Least(first_channel_ + channel, channels);
-    const FirstLanes<W> lanes{static_cast<int>(Least<std::ptrdiff_t>(channels - first, W::kLanes))};
+  auto LoadResidual(ptrdiff_t pixel, ptrdiff_t channel) const {
+    const ptrdiff_t channels = epilogue_.residual_channels;
+    const ptrdiff_t first = Least(first_channel_ + channel, channels);
+    const FirstLanes<W> lanes{static_cast<int>(Least<ptrdiff_t>(channels - first, W::kLanes))};
     return lanes.Load(residual_ + pixel * channels + first);
   }
 
   // One vector of channels for each pixel. It is out of line, so that its many forms are not repeated for each block.
   template <class W>
   [[gnu::noinline, gnu::flatten]] void StoreInGeneral(const float* values, const int32_t* pixels, int rows,
-                                                      std::ptrdiff_t channel, FirstLanes<W> lanes) const {
+                                                      ptrdiff_t channel, FirstLanes<W> lanes) const {
     const Finisher self = *this;
     const auto load = [&](int row) { return W::Load(Row((kQuantized ? kQuantizedRows : 1) + row) + channel); };
     const bool rescales = epilogue_.rescales;
@@ -185,7 +184,7 @@ class Finisher {
   }
 
   template <class W>
-  auto WithResidual(W y, std::ptrdiff_t pixel, std::ptrdiff_t channel) const {
+  auto WithResidual(W y, ptrdiff_t pixel, ptrdiff_t channel) const {
     const Clamper<W> clamp(epilogue_.residual_clamp);
     if constexpr (kQuantized) {
       using Ints = typename W::Ints;
@@ -203,10 +202,10 @@ class Finisher {
   Epilogue epilogue_;
   FloatRequantization bytes_;
   const float* table_;
-  std::ptrdiff_t columns_;
-  std::ptrdiff_t first_channel_;
+  ptrdiff_t columns_;
+  ptrdiff_t first_channel_;
   T* output_;
-  std::ptrdiff_t output_channels_;
+  ptrdiff_t output_channels_;
   const T* residual_;
   bool is_general_;
 };

@@ -2,7 +2,7 @@
 // time.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/common/conv_params.h"
 

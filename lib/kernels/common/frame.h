@@ -1,7 +1,7 @@
 // What the definitions of the kernels that read a camera's frame share.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/c/picture.h"
 #include "kernels/common/definition.h"

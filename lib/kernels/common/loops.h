@@ -1,8 +1,8 @@
 // Strided walks over two sources and a destination.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/definition.h"
 
@@ -54,30 +54,42 @@ struct Loops {
   }
 };
 
-/// Calls body(a, b, out) with the operands' offsets, for each index of the loops from `first_loop` outwards.
-template <class V, class Body>
-void ForEachOuterIndex(const Loops& loops, int first_loop, const Body& body) {
-  int32_t index[kMaxLoops] = {};
-  std::ptrdiff_t at[Loops::kOperands] = {loops.first[0], loops.first[1], loops.first[2]};
-  for (int loop = first_loop; loop < kMaxLoops;) {
-    body(at[Loops::kA], at[Loops::kB], at[Loops::kOut]);
-    for (loop = first_loop; loop < kMaxLoops; ++loop) {
+/// An index of the loops from `first_loop` outwards, with the operands' offsets there.
+struct OuterIndex {
+  [[gnu::always_inline]] explicit OuterIndex(const Loops& loops)
+      : offset{loops.first[0], loops.first[1], loops.first[2]} {}
+
+  [[gnu::always_inline]] void Advance(const Loops& loops, int first_loop) {
+    for (int loop = first_loop; loop < kMaxLoops; ++loop) {
       const bool wraps = ++index[loop] == loops.size[loop];
-      const std::ptrdiff_t steps = wraps ? 1 - loops.size[loop] : 1;
-      for (int operand = 0; operand < Loops::kOperands; ++operand) at[operand] += steps * loops.stride[operand][loop];
-      if (!wraps) break;
+      const ptrdiff_t steps = wraps ? 1 - loops.size[loop] : 1;
+      for (int operand = 0; operand < Loops::kOperands; ++operand)
+        offset[operand] += steps * loops.stride[operand][loop];
+      if (!wraps) return;
       index[loop] = 0;
     }
+    done = true;
   }
+
+  ptrdiff_t offset[Loops::kOperands];
+  int32_t index[kMaxLoops] = {};
+  bool done = false;
+};
+
+/// Calls body(a, b, out) with the offsets at each of those indices.
+template <class V, class Body>
+void ForEachOuterIndex(const Loops& loops, int first_loop, const Body& body) {
+  for (OuterIndex at(loops); !at.done; at.Advance(loops, first_loop))
+    body(at.offset[Loops::kA], at.offset[Loops::kB], at.offset[Loops::kOut]);
 }
 
 /// The same for each run of the innermost loop. Runs are often short, so the loop around them stays in registers.
 template <class V, class Body>
 void ForEachRun(const Loops& loops, const Body& body) {
-  const std::ptrdiff_t a_step = loops.stride[Loops::kA][1];
-  const std::ptrdiff_t b_step = loops.stride[Loops::kB][1];
-  const std::ptrdiff_t out_step = loops.stride[Loops::kOut][1];
-  ForEachOuterIndex<V>(loops, 2, [&](std::ptrdiff_t a, std::ptrdiff_t b, std::ptrdiff_t out) {
+  const ptrdiff_t a_step = loops.stride[Loops::kA][1];
+  const ptrdiff_t b_step = loops.stride[Loops::kB][1];
+  const ptrdiff_t out_step = loops.stride[Loops::kOut][1];
+  ForEachOuterIndex<V>(loops, 2, [&](ptrdiff_t a, ptrdiff_t b, ptrdiff_t out) {
     for (int left = loops.size[1]; left > 0; --left, a += a_step, b += b_step, out += out_step) body(a, b, out);
   });
 }

@@ -13,16 +13,14 @@
 // channel's three int8 and a zero. The terms add up to the weight less its zero point.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/conv_params.h"
 
 namespace kiln::kernels {
 
 inline constexpr int kPanelWidth = 16;
-/// With no more terms than this, a sum of products of two differences of bytes fits an int32.
-inline constexpr int kMaxQuantizedDepth = 33000;
 /// The most tiles that Winograd transforms at a time.
 inline constexpr int kWinogradTiles = 16;
 /// F(4x4, 3x3) evaluates at 0, infinity and plus and minus these. Their powers stay nearer 1 than those of 1 and 2.
@@ -80,18 +78,18 @@ static constexpr int64_t ScratchBytes(const ConvParams& p) {
 }
 
 /// Writes float weights as panels. Weight (output, input, tap) lies at the sum of its indices times the strides.
-static inline void PackPanels(const ConvParams& p, const float* weights, std::ptrdiff_t output_stride,
-                              std::ptrdiff_t input_stride, std::ptrdiff_t tap_stride, float* panels) {
-  const std::ptrdiff_t inputs = p.packing == Packing::kDepthwise ? 1 : p.group_inputs;
-  const std::ptrdiff_t taps = PanelSteps(p) / inputs;
-  for (std::ptrdiff_t group = 0; group < p.groups; ++group) {
+static inline void PackPanels(const ConvParams& p, const float* weights, ptrdiff_t output_stride,
+                              ptrdiff_t input_stride, ptrdiff_t tap_stride, float* panels) {
+  const ptrdiff_t inputs = p.packing == Packing::kDepthwise ? 1 : p.group_inputs;
+  const ptrdiff_t taps = PanelSteps(p) / inputs;
+  for (ptrdiff_t group = 0; group < p.groups; ++group) {
     for (int begin = 0; begin < p.group_outputs; begin += kPanelWidth) {
       const float* filters = weights + (group * p.group_outputs + begin) * output_stride;
       const int width = p.group_outputs - begin;
-      for (std::ptrdiff_t tap = 0; tap < taps; ++tap) {
-        for (std::ptrdiff_t input = 0; input < inputs; ++input) {
+      for (ptrdiff_t tap = 0; tap < taps; ++tap) {
+        for (ptrdiff_t input = 0; input < inputs; ++input) {
           const float* row = filters + input * input_stride + tap * tap_stride;
-          for (std::ptrdiff_t o = 0; o < kPanelWidth; ++o) *panels++ = o < width ? row[o * output_stride] : 0;
+          for (ptrdiff_t o = 0; o < kPanelWidth; ++o) *panels++ = o < width ? row[o * output_stride] : 0;
         }
       }
     }
@@ -101,8 +99,8 @@ static inline void PackPanels(const ConvParams& p, const float* weights, std::pt
 /// Writes one number for each output channel as a row of the table. Null stands for zeros.
 template <class T>
 static void PackRow(const ConvParams& p, const T* values, T* row) {
-  for (std::ptrdiff_t group = 0; group < p.groups; ++group) {
-    for (std::ptrdiff_t o = 0; o < PadTo(p.group_outputs, kPanelWidth); ++o) {
+  for (ptrdiff_t group = 0; group < p.groups; ++group) {
+    for (ptrdiff_t o = 0; o < PadTo(p.group_outputs, kPanelWidth); ++o) {
       *row++ = values != nullptr && o < p.group_outputs ? values[group * p.group_outputs + o] : T{};
     }
   }

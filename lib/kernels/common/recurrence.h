@@ -5,9 +5,9 @@
 // does not grow with the sequence.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/blocks.h"
 #include "kernels/common/functions.h"
@@ -69,7 +69,7 @@ struct RecurrentOperands {
 struct ProductRows {
   const float* values;
   int count;
-  std::ptrdiff_t stride;
+  ptrdiff_t stride;
   float* sums;
 };
 
@@ -103,7 +103,7 @@ struct Gates {
   const float *x, *h;
   float *hidden, *second;  // An LSTM's cell state, or the hidden state times the reset gate.
 
-  V Sum(int gate, std::ptrdiff_t unit) const {
+  V Sum(int gate, ptrdiff_t unit) const {
     return V::Load(x + gate * p.PaddedUnits() + unit) + V::Load(h + gate * p.PaddedUnits() + unit);
   }
 
@@ -113,13 +113,13 @@ struct Gates {
   }
 
   [[gnu::noinline, gnu::flatten]] void Reset() const {
-    for (std::ptrdiff_t unit = 0; unit < p.units; unit += V::kLanes)
+    for (ptrdiff_t unit = 0; unit < p.units; unit += V::kLanes)
       (F::Sigmoid(Sum(1, unit)) * V::Load(hidden + unit)).Store(second + unit);
   }
 
   [[gnu::noinline, gnu::flatten]] void Advance() const {
-    const std::ptrdiff_t candidate = 2 * p.PaddedUnits();
-    for (std::ptrdiff_t unit = 0; unit < p.units; unit += V::kLanes) {
+    const ptrdiff_t candidate = 2 * p.PaddedUnits();
+    for (ptrdiff_t unit = 0; unit < p.units; unit += V::kLanes) {
       V next = Sum(0, unit);
       if (p.cell == Cell::kLstm) {
         const V kept = F::Sigmoid(Sum(1, unit)) * V::Load(second + unit);
@@ -145,7 +145,7 @@ struct Gates {
 template <class V, class Matrix>
 void Recur(const RecurrentParams& p, const RecurrentOperands& at) {
   const auto padded = static_cast<int>(p.PaddedUnits()), columns = static_cast<int>(p.Columns());
-  const std::ptrdiff_t batch = p.batch, row_bytes = std::ptrdiff_t{p.units} * kFloatSize;
+  const ptrdiff_t batch = p.batch, row_bytes = ptrdiff_t{p.units} * kFloatSize;
   float* const from_input = at.scratch;
   float* const from_hidden = from_input + p.ChunkRows() * columns;
   float* const hidden = from_hidden + batch * columns;
@@ -153,35 +153,35 @@ void Recur(const RecurrentParams& p, const RecurrentOperands& at) {
   Matrix input_weights(at.input_weights, columns, p.inputs, p.input_step, second + batch * padded);
   Matrix hidden_weights(at.hidden_weights, columns, p.units, p.hidden_rounding.step, second + batch * padded);
 
-  std::memset(hidden, 0, 2 * batch * padded * kFloatSize);
-  for (std::ptrdiff_t row = 0; row < batch; ++row) {
-    std::memcpy(hidden + row * padded, at.first_hidden + row * p.units, row_bytes);
-    if (at.first_cell != nullptr) std::memcpy(second + row * padded, at.first_cell + row * p.units, row_bytes);
+  memset(hidden, 0, 2 * batch * padded * kFloatSize);
+  for (ptrdiff_t row = 0; row < batch; ++row) {
+    memcpy(hidden + row * padded, at.first_hidden + row * p.units, row_bytes);
+    if (at.first_cell != nullptr) memcpy(second + row * padded, at.first_cell + row * p.units, row_bytes);
   }
   for (int step = 0; step < p.steps; ++step) {
     if (step % p.chunk == 0) {
       const int rows = Least(p.chunk, p.steps - step) * p.batch;
       input_weights.Multiply({at.input + step * batch * p.inputs, rows, p.inputs, from_input}, {0, columns}, false);
     }
-    const auto gates = [&](std::ptrdiff_t row) {
+    const auto gates = [&](ptrdiff_t row) {
       return Gates<V>{p, from_input + (step % p.chunk * batch + row) * columns, from_hidden + row * columns,
                       hidden + row * padded, second + row * padded};
     };
     const int plain_columns = p.cell == Cell::kGruResetFirst ? 2 * padded : columns;
     hidden_weights.Multiply({hidden, p.batch, padded, from_hidden}, {0, plain_columns}, step % 2 != 0);
     if (plain_columns < columns) {
-      for (std::ptrdiff_t row = 0; row < batch; ++row) gates(row).Reset();
+      for (ptrdiff_t row = 0; row < batch; ++row) gates(row).Reset();
       hidden_weights.Multiply({second, p.batch, padded, from_hidden}, {plain_columns, columns}, false);
     }
-    for (std::ptrdiff_t row = 0; row < batch; ++row) {
+    for (ptrdiff_t row = 0; row < batch; ++row) {
       gates(row).Advance();
       if (at.sequence != nullptr)
-        std::memcpy(at.sequence + (step * batch + row) * p.units, hidden + row * padded, row_bytes);
+        memcpy(at.sequence + (step * batch + row) * p.units, hidden + row * padded, row_bytes);
     }
   }
-  for (std::ptrdiff_t row = 0; row < batch; ++row) {
-    std::memcpy(at.hidden + row * p.units, hidden + row * padded, row_bytes);
-    if (at.cell != nullptr) std::memcpy(at.cell + row * p.units, second + row * padded, row_bytes);
+  for (ptrdiff_t row = 0; row < batch; ++row) {
+    memcpy(at.hidden + row * p.units, hidden + row * padded, row_bytes);
+    if (at.cell != nullptr) memcpy(at.cell + row * p.units, second + row * padded, row_bytes);
   }
 }
 

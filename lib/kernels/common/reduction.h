@@ -2,7 +2,7 @@
 // on every instruction set: no multiply and add are fused, and sums have one order.
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/axes.h"
 #include "kernels/common/vector.h"
@@ -11,11 +11,11 @@ namespace kiln::kernels {
 
 /// Combines what term(offset, lanes) gives for `count` elements, into every lane. There are always 16 running totals.
 template <class V, class Combine, class Term>
-V TotalOfBlock(std::ptrdiff_t first, std::ptrdiff_t count, V identity, const Combine& combine, const Term& term) {
+V TotalOfBlock(ptrdiff_t first, ptrdiff_t count, V identity, const Combine& combine, const Term& term) {
   constexpr int kVectors = 16 / V::kLanes;
   V totals[kVectors];
   for (V& total : totals) total = identity;
-  ForEachVector<V>(count, [&](std::ptrdiff_t i, auto lanes) {
+  ForEachVector<V>(count, [&](ptrdiff_t i, auto lanes) {
     V& total = totals[i / V::kLanes % kVectors];
     total = combine(lanes.Keep(term(first + i, lanes), identity), total);
   });
@@ -30,8 +30,8 @@ V TotalOfBlock(std::ptrdiff_t first, std::ptrdiff_t count, V identity, const Com
 }
 
 template <class V, class Combine, class Term>
-V TotalOfRun(std::ptrdiff_t size, V identity, const Combine& combine, const Term& term) {
-  return TotalInBlocks(size, 16 * 256, identity, combine, [&](std::ptrdiff_t first, std::ptrdiff_t count) {
+V TotalOfRun(ptrdiff_t size, V identity, const Combine& combine, const Term& term) {
+  return TotalInBlocks(size, 16 * 256, identity, combine, [&](ptrdiff_t first, ptrdiff_t count) {
     return TotalOfBlock(first, count, identity, combine, term);
   });
 }
@@ -39,7 +39,7 @@ V TotalOfRun(std::ptrdiff_t size, V identity, const Combine& combine, const Term
 /// A line whose elements follow each other.
 template <class V>
 struct DenseLine {
-  std::ptrdiff_t size;
+  ptrdiff_t size;
 
   /// Calls body(offset, lanes) for the elements.
   template <class Body>
@@ -56,18 +56,18 @@ struct DenseLine {
 /// The same for lines side by side, one in each lane.
 template <class V>
 struct ParallelLines {
-  std::ptrdiff_t size, step;
+  ptrdiff_t size, step;
   FirstLanes<V> lanes;
 
   template <class Body>
   void ForEach(const Body& body) const {
-    for (std::ptrdiff_t i = 0; i < size; ++i) body(i * step, lanes);
+    for (ptrdiff_t i = 0; i < size; ++i) body(i * step, lanes);
   }
   template <class Combine, class Term>
   V Total(V identity, const Combine& combine, const Term& term) const {
-    return TotalInBlocks(size, 256, identity, combine, [&](std::ptrdiff_t first, std::ptrdiff_t count) {
+    return TotalInBlocks(size, 256, identity, combine, [&](ptrdiff_t first, ptrdiff_t count) {
       V total = identity;
-      for (std::ptrdiff_t i = first; i < first + count; ++i) total = combine(term(i * step, lanes), total);
+      for (ptrdiff_t i = first; i < first + count; ++i) total = combine(term(i * step, lanes), total);
       return total;
     });
   }
@@ -77,16 +77,16 @@ struct ParallelLines {
 template <class V, class Body>
 void ForEachLine(const Axes& axes, const float* input, float* output, const Body& body) {
   constexpr int kShort = 8;
-  const std::ptrdiff_t size = axes.size, inner = axes.inner;
+  const ptrdiff_t size = axes.size, inner = axes.inner;
   if (inner == 1 && size <= kShort) {  // Such lines would leave most lanes idle, so they are laid side by side.
-    for (std::ptrdiff_t first = 0; first < axes.outer; first += V::kLanes) {
-      const int count = static_cast<int>(Least<std::ptrdiff_t>(V::kLanes, axes.outer - first));
+    for (ptrdiff_t first = 0; first < axes.outer; first += V::kLanes) {
+      const int count = static_cast<int>(Least<ptrdiff_t>(V::kLanes, axes.outer - first));
       float block[kShort * V::kLanes];
-      for (std::ptrdiff_t i = 0; i < size; ++i) {
+      for (ptrdiff_t i = 0; i < size; ++i) {
         for (int line = 0; line < count; ++line) block[i * V::kLanes + line] = input[(first + line) * size + i];
       }
       body(block, block, ParallelLines<V>{size, V::kLanes, {count}});
-      for (std::ptrdiff_t i = 0; i < size; ++i) {
+      for (ptrdiff_t i = 0; i < size; ++i) {
         for (int line = 0; line < count; ++line) output[(first + line) * size + i] = block[i * V::kLanes + line];
       }
     }
@@ -94,9 +94,9 @@ void ForEachLine(const Axes& axes, const float* input, float* output, const Body
   }
   for (int outer = 0; outer < axes.outer; ++outer, input += size * inner, output += size * inner) {
     if (inner == 1) body(input, output, DenseLine<V>{size});
-    for (std::ptrdiff_t i = 0; inner > 1 && i < inner; i += V::kLanes) {
+    for (ptrdiff_t i = 0; inner > 1 && i < inner; i += V::kLanes) {
       body(input + i, output + i,
-           ParallelLines<V>{size, inner, {static_cast<int>(Least<std::ptrdiff_t>(V::kLanes, inner - i))}});
+           ParallelLines<V>{size, inner, {static_cast<int>(Least<ptrdiff_t>(V::kLanes, inner - i))}});
     }
   }
 }

@@ -2,17 +2,29 @@
 // rare, so they are plain scalar code.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <type_traits>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/axes.h"
 #include "kernels/common/codes.h"
 #include "kernels/common/loops.h"
 
 namespace kiln::kernels {
+
+template <class T>
+inline constexpr bool kIsFloat = static_cast<T>(0.5) != 0;
+
+/// Of an integer type.
+template <class T>
+inline constexpr T kHighest = static_cast<T>(UINT64_MAX >> (64 - 8 * sizeof(T) + (static_cast<T>(-1) < 0 ? 1 : 0)));
+template <class T>
+inline constexpr T kLowest = static_cast<T>(~kHighest<T>);
+
+template <class T>
+constexpr bool IsNan(T x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
 
 template <class Body>
 void WithType(Element element, const Body& body) {
@@ -28,14 +40,14 @@ void WithType(Element element, const Body& body) {
 template <class Body>
 void WithIntegerType(Element element, const Body& body) {
   WithType(element, [&](auto zero) {
-    if constexpr (std::is_integral_v<decltype(zero)>) body(zero);
+    if constexpr (!kIsFloat<decltype(zero)>) body(zero);
   });
 }
 
 template <class Body>
 void ForEachElement(const Loops& loops, const Body& body) {
-  ForEachOuterIndex<void>(loops, 1, [&](std::ptrdiff_t a, std::ptrdiff_t b, std::ptrdiff_t out) {
-    for (std::ptrdiff_t i = 0; i < loops.size[0]; ++i) {
+  ForEachOuterIndex<void>(loops, 1, [&](ptrdiff_t a, ptrdiff_t b, ptrdiff_t out) {
+    for (ptrdiff_t i = 0; i < loops.size[0]; ++i) {
       body(a + i * loops.stride[Loops::kA][0], b + i * loops.stride[Loops::kB][0],
            out + i * loops.stride[Loops::kOut][0]);
     }
@@ -45,7 +57,7 @@ void ForEachElement(const Loops& loops, const Body& body) {
 /// Calls body(element, index along the middle axis).
 template <class Body>
 void ForEachElement(const Axes& axes, const Body& body) {
-  std::ptrdiff_t element = 0;
+  ptrdiff_t element = 0;
   for (int outer = 0; outer < axes.outer; ++outer) {
     for (int index = 0; index < axes.size; ++index) {
       for (int inner = 0; inner < axes.inner; ++inner) body(element++, index);
@@ -55,10 +67,9 @@ void ForEachElement(const Axes& axes, const Body& body) {
 
 template <class T>
 T Saturate(double value) {
-  using Limits = std::numeric_limits<T>;
-  if (value >= static_cast<double>(Limits::max())) return Limits::max();
-  if (value <= static_cast<double>(Limits::lowest())) return Limits::lowest();
-  return std::isnan(value) ? T{} : static_cast<T>(value);
+  if (value >= static_cast<double>(kHighest<T>)) return kHighest<T>;
+  if (value <= static_cast<double>(kLowest<T>)) return kLowest<T>;
+  return IsNan(value) ? T{} : static_cast<T>(value);
 }
 
 /// Wraps on overflow. The divisor is not zero.

@@ -26,8 +26,8 @@
 //   Dot(inputs, weights, sum)   sum + the four products, exactly
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/definition.h"
 
@@ -59,8 +59,8 @@ struct FirstLanes {
 
 /// Calls body(index, lanes) to cover `count` elements. Loads and stores through `lanes` never pass the end.
 template <class V, class Body>
-[[gnu::always_inline]] inline void ForEachVector(std::ptrdiff_t count, const Body& body) {
-  std::ptrdiff_t i = 0;
+[[gnu::always_inline]] inline void ForEachVector(ptrdiff_t count, const Body& body) {
+  ptrdiff_t i = 0;
   for (; i + V::kLanes <= count; i += V::kLanes) body(i, AllLanes<V>{});
   if (i < count) body(i, FirstLanes<V>{static_cast<int>(count - i)});
 }
@@ -68,10 +68,10 @@ template <class V, class Body>
 /// Combines what part(first, count) gives for `size` terms, `block` at a time. A float total that takes thousands of
 /// terms one by one drifts, so no total here takes more than 256.
 template <class V, class Combine, class Part>
-[[gnu::always_inline]] inline V TotalInBlocks(std::ptrdiff_t size, std::ptrdiff_t block, V identity,
-                                              const Combine& combine, const Part& part) {
+[[gnu::always_inline]] inline V TotalInBlocks(ptrdiff_t size, ptrdiff_t block, V identity, const Combine& combine,
+                                              const Part& part) {
   V outer = identity, inner = identity;
-  for (std::ptrdiff_t first = 0, blocks = 1; first < size; first += block, ++blocks) {
+  for (ptrdiff_t first = 0, blocks = 1; first < size; first += block, ++blocks) {
     inner = combine(part(first, size - first < block ? size - first : block), inner);
     if (blocks % 256 != 0) continue;
     outer = combine(inner, outer);

@@ -3,7 +3,7 @@
 // stored or multiplied, and a block of pixels may run on from one row to the next.
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/packing.h"
 #include "kernels/common/vector.h"
@@ -27,8 +27,8 @@ struct Rectangle {
 
 /// Where the first of `taps` lies in the input.
 template <class V>
-std::ptrdiff_t FirstTap(const WindowAxis& axis, std::ptrdiff_t output, Taps taps) {
-  return output * axis.stride - axis.pad_before + std::ptrdiff_t{taps.first} * axis.dilation;
+ptrdiff_t FirstTap(const WindowAxis& axis, ptrdiff_t output, Taps taps) {
+  return output * axis.stride - axis.pad_before + ptrdiff_t{taps.first} * axis.dilation;
 }
 
 template <class V>
@@ -84,7 +84,7 @@ struct PixelBatch {
            const Flush& flush) {
     const WindowParams& window = params.window;
     // A window that lies wholly in the padding reads nothing, but its offset must still be inside the map.
-    const std::ptrdiff_t reads = rectangle.y.taps.count > 0 && rectangle.x.taps.count > 0 ? 1 : 0;
+    const ptrdiff_t reads = rectangle.y.taps.count > 0 && rectangle.x.taps.count > 0 ? 1 : 0;
     const auto step = static_cast<uint32_t>(reads * window.x.stride * params.input.pixel);
     int width = rectangle.x.end - rectangle.x.begin;
     int height = rectangle.y.end - rectangle.y.begin;

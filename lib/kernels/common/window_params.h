@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/definition.h"
 
@@ -31,13 +31,28 @@ struct WindowParams {
   double OutputPixels() const { return 1.0 * batch * y.output * x.output; }
 };
 
+/// Where a map's elements lie in a buffer, so that a slice or a transpose can be read where it is. Only a direct float
+/// convolution takes a channel stride other than 1.
+struct MapStrides {
+  int32_t first, image, row, pixel, channel;
+  KILN_FIELDS(first, image, row, pixel, channel)
+
+  bool IsSound() const { return AtLeast(0, first, image, row, pixel, channel); }
+  /// The elements from the buffer's start up to the last that is read.
+  double Extent(const WindowParams& window, double channels) const {
+    if (window.y.input == 0 || window.x.input == 0) return 0;
+    return first + (window.batch - 1.0) * image + (window.y.input - 1.0) * row + (window.x.input - 1.0) * pixel +
+           (channels - 1) * channel + 1;
+  }
+};
+
 /// Calls body(image, rows) to cover an interval of all the images' rows together.
 template <class Body>
 static void ForEachImage(Interval rows, int height, const Body& body) {
   for (int row = rows.begin; row < rows.end;) {
     const int first = row % height;
     const int count = Least(height - first, rows.end - row);
-    body(std::ptrdiff_t{row / height}, Interval{first, first + count});
+    body(ptrdiff_t{row / height}, Interval{first, first + count});
     row += count;
   }
 }

@@ -4,8 +4,8 @@
 // transformed tile is then one matrix product.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/blocks.h"
 #include "kernels/common/epilogue.h"
@@ -50,11 +50,11 @@ class WinogradConvolver {
 
   // Scratch memory has room for whole vectors and whole blocks, so `last` and a short block need no care.
   template <class W, int kRows, int kVectors>
-  [[gnu::noinline, gnu::flatten]] void Run(Interval tiles, std::ptrdiff_t channel, FirstLanes<W> /*last*/) const {
-    const std::ptrdiff_t depth = params_.group_inputs;
-    const std::ptrdiff_t panel_size = kSide * kSide * depth * kPanelWidth;
+  [[gnu::noinline, gnu::flatten]] void Run(Interval tiles, ptrdiff_t channel, FirstLanes<W> /*last*/) const {
+    const ptrdiff_t depth = params_.group_inputs;
+    const ptrdiff_t panel_size = kSide * kSide * depth * kPanelWidth;
     const float* const panel = weights_ + channel / kPanelWidth * panel_size + channel % kPanelWidth;
-    for (std::ptrdiff_t position = 0; position < kSide * kSide; ++position) {
+    for (ptrdiff_t position = 0; position < kSide * kSide; ++position) {
       for (int first = tiles.begin; first < tiles.end; first += kRows) {
         const float* rows[kRows];
         W sums[kRows][kVectors];
@@ -62,7 +62,7 @@ class WinogradConvolver {
           if (v == 0) rows[r] = transformed_ + Least(first + r, tiles.end - 1) * input_tile_;
           sum = W::Splat(0);
         });
-        std::ptrdiff_t at = position * inputs_;
+        ptrdiff_t at = position * inputs_;
         const float* weights = panel + position * depth * kPanelWidth;
         Accumulate(sums, rows, at, 1, weights, panel_size, depth);
         ForEachSum(sums,
@@ -123,7 +123,7 @@ class WinogradConvolver {
     const WindowParams& window = params_.window;
     const int top = corner.y - window.y.pad_before;
     const int left = corner.x - window.x.pad_before;
-    const std::ptrdiff_t row = params_.input.row, pixel = params_.input.pixel, stride = inputs_;
+    const ptrdiff_t row = params_.input.row, pixel = params_.input.pixel, stride = inputs_;
     const Interval rows = {-top, window.y.input - top}, columns = {-left, window.x.input - left};
     const float* const input = input_;
     V squares = V::Splat(0);  // Of the transformed corners, each input being a term of one of those.
@@ -132,7 +132,7 @@ class WinogradConvolver {
       V across[kSide][kSide];
       for (int y = 0; y < kSide; ++y) {
         const bool inside = y >= rows.begin && y < rows.end;
-        const std::ptrdiff_t first = (top + y) * row + left * pixel + channel;
+        const ptrdiff_t first = (top + y) * row + left * pixel + channel;
         V line[kSide];
         Unrolled<kSide>([&](int x) {
           line[x] =
@@ -166,21 +166,21 @@ class WinogradConvolver {
   // One tile as a direct convolution. Only the transformed weights are at hand, so it works the filters out from those.
   [[gnu::noinline, gnu::cold]] void ComputeDirectly(Corner corner, Region region) const {
     const WindowParams& window = params_.window;
-    const std::ptrdiff_t depth = params_.group_inputs;
+    const ptrdiff_t depth = params_.group_inputs;
     for (int channel = region.channels.begin; channel < region.channels.end; channel += V::kLanes) {
       const float* const panel =
           weights_ + channel / kPanelWidth * (kSide * kSide * depth * kPanelWidth) + channel % kPanelWidth;
       V sums[kTile][kTile][1];
       for (int i = 0; i < kTile * kTile; ++i) sums[i / kTile][i % kTile][0] = V::Load(finisher_.Row(kBias) + channel);
-      for (std::ptrdiff_t step = 0; step < 9 * depth; ++step) {
+      for (ptrdiff_t step = 0; step < 9 * depth; ++step) {
         const int tap = static_cast<int>(step % 9);
         const V weight = FilterTap(tap / 3, [&](int y) {
           return FilterTap(tap % 3,
                            [&](int x) { return V::Load(panel + ((y * kSide + x) * depth + step / 9) * kPanelWidth); });
         });
         for (int i = 0; i < kTile * kTile; ++i) {
-          const std::ptrdiff_t y = corner.y + i / kTile + tap / 3 - window.y.pad_before;
-          const std::ptrdiff_t x = corner.x + i % kTile + tap % 3 - window.x.pad_before;
+          const ptrdiff_t y = corner.y + i / kTile + tap / 3 - window.y.pad_before;
+          const ptrdiff_t x = corner.x + i % kTile + tap % 3 - window.x.pad_before;
           if (y < 0 || y >= window.y.input || x < 0 || x >= window.x.input) continue;
           V& sum = sums[i / kTile][i % kTile][0];
           sum = Plus(sum, input_[y * params_.input.row + x * params_.input.pixel + step / 9], weight);
@@ -199,7 +199,7 @@ class WinogradConvolver {
 
   [[gnu::noinline, gnu::flatten]] void TransformOutput(Corner corner, const float* tile, Region region) const {
     const int rows = Least(kTile, region.rows.end - corner.y);
-    const std::ptrdiff_t stride = outputs_;
+    const ptrdiff_t stride = outputs_;
     for (int channel = region.channels.begin; channel < region.channels.end; channel += V::kLanes) {
       V down[kTile][kSide];
       Unrolled<kSide>([&](int x) {
@@ -222,8 +222,8 @@ class WinogradConvolver {
   Finisher<V, float> finisher_;
   const float* input_;
   const float* weights_;
-  std::ptrdiff_t inputs_, outputs_;  // Padded.
-  std::ptrdiff_t input_tile_, output_tile_;
+  ptrdiff_t inputs_, outputs_;  // Padded.
+  ptrdiff_t input_tile_, output_tile_;
   float* transformed_;
   float* products_;
 };

@@ -1,8 +1,7 @@
 // From float to an integer it drops the fraction and saturates, with NaN as 0.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
+#include <stdint.h>
 
 #include "kernels/common/typed.h"
 
@@ -30,7 +29,7 @@ struct Cast {
         using To = decltype(result);
         for (int i = 0, end = count; i < end; ++i) {
           const From x = static_cast<const From*>(input)[i];
-          if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+          if constexpr (kIsFloat<From> && !kIsFloat<To>) {
             static_cast<To*>(output)[i] = as_bool ? To{x != 0} : Saturate<To>(x);
           } else {
             static_cast<To*>(output)[i] = as_bool ? static_cast<To>(x != 0) : static_cast<To>(x);

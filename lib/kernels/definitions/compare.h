@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/typed.h"
 
@@ -23,7 +23,7 @@ struct Compare {
   void Run(const void* a, const void* b, uint8_t* output) const {
     WithType(element, [&](auto zero) {
       using T = decltype(zero);
-      ForEachElement(loops, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
+      ForEachElement(loops, [&](ptrdiff_t at_a, ptrdiff_t at_b, ptrdiff_t to) {
         const T x = static_cast<const T*>(a)[at_a];
         const T y = static_cast<const T*>(b)[at_b];
         output[to] = op == CompareOp::kEqual      ? x == y

@@ -1,7 +1,7 @@
 // Direct float convolution, which is also the dense layer (a 1x1 window over a column of pixels).
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/blocks.h"
 #include "kernels/common/conv_kernel.h"
@@ -14,7 +14,7 @@ namespace kiln::kernels {
 template <class V>
 class Convolver {
  public:
-  Convolver(const ConvParams& params, const ConvOperands& operands, std::ptrdiff_t group)
+  Convolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
       : params_(params),
         finisher_(params, operands, group),
         panel_size_(PanelSteps(params) * kPanelWidth),
@@ -36,7 +36,7 @@ class Convolver {
 
   // If this were inlined, the callers' variables would push the pixel pointers out of their registers.
   template <class W, int kRows, int kVectors>
-  [[gnu::noinline, gnu::flatten]] void Run(Interval range, std::ptrdiff_t channel, FirstLanes<W> last) const {
+  [[gnu::noinline, gnu::flatten]] void Run(Interval range, ptrdiff_t channel, FirstLanes<W> last) const {
     const float* const panel = weights_ + channel / kPanelWidth * panel_size_ + channel % kPanelWidth;
     for (int first = range.begin; first < range.end; first += kRows) {
       const float* pixels[kRows];
@@ -45,8 +45,8 @@ class Convolver {
         if (v == 0) pixels[r] = input_ + batch_.input[first + r];
         sum = W::Load(finisher_.Row(kBias) + channel + v * W::kLanes);
       });
-      std::ptrdiff_t at = 0;
-      std::ptrdiff_t skipped = route_.first_weight;
+      ptrdiff_t at = 0;
+      ptrdiff_t skipped = route_.first_weight;
       const float* weights = panel;
       for (int row = route_.rows; row > 0; --row, at += route_.after_row, skipped = route_.weights_after_row) {
         weights += skipped;
@@ -64,31 +64,31 @@ class Convolver {
   // The way through a window's taps: rows of runs of `depth` steps, with jumps in the input and weights after each.
   struct Route {
     int rows, runs;
-    std::ptrdiff_t depth, step;
-    std::ptrdiff_t after_run, after_row;
-    std::ptrdiff_t first_weight, weights_after_row;
+    ptrdiff_t depth, step;
+    ptrdiff_t after_run, after_row;
+    ptrdiff_t first_weight, weights_after_row;
   };
 
   // Where neighbouring taps are neighbours in memory too, a kernel row is one run. That matters most for a first layer.
   Route RouteOf(Taps y, Taps x) const {
     const WindowParams& window = params_.window;
-    const std::ptrdiff_t channels = params_.group_inputs;
-    const std::ptrdiff_t column = std::ptrdiff_t{params_.input.pixel} * window.x.dilation;
-    const std::ptrdiff_t step = channels == 1 ? column : params_.input.channel;
+    const ptrdiff_t channels = params_.group_inputs;
+    const ptrdiff_t column = ptrdiff_t{params_.input.pixel} * window.x.dilation;
+    const ptrdiff_t step = channels == 1 ? column : params_.input.channel;
     const bool one_run = column == channels * step;
     return {x.count > 0 ? y.count : 0,
             one_run ? 1 : x.count,
             one_run ? channels * x.count : channels,
             step,
             column - channels * step,
-            std::ptrdiff_t{params_.input.row} * window.y.dilation - column * x.count,
-            (std::ptrdiff_t{y.first} * window.x.size + x.first) * channels * kPanelWidth,
+            ptrdiff_t{params_.input.row} * window.y.dilation - column * x.count,
+            (ptrdiff_t{y.first} * window.x.size + x.first) * channels * kPanelWidth,
             (window.x.size - x.count) * channels * kPanelWidth};
   }
 
   const ConvParams& params_;
   Finisher<V, float> finisher_;
-  std::ptrdiff_t panel_size_;
+  ptrdiff_t panel_size_;
   const float* input_;
   const float* weights_;
   Route route_;

@@ -1,9 +1,9 @@
 // One strided copy serves transpose, slice, concat and pad.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/codes.h"
 #include "kernels/common/loops.h"
@@ -13,15 +13,15 @@ namespace kiln::kernels {
 
 // Colour planes to pixels. With the count known, compilers turn this into shuffles.
 template <class V, class T, int kPlanes>
-void Interleave(const T* __restrict input, std::ptrdiff_t plane, std::ptrdiff_t count, T* __restrict output) {
-  for (std::ptrdiff_t i = 0; i < count; ++i) {
+void Interleave(const T* __restrict input, ptrdiff_t plane, ptrdiff_t count, T* __restrict output) {
+  for (ptrdiff_t i = 0; i < count; ++i) {
     for (int p = 0; p < kPlanes; ++p) output[i * kPlanes + p] = input[p * plane + i];
   }
 }
 
 template <class V>
-void CopyEveryOther(const float* input, std::ptrdiff_t count, float* output) {
-  ForEachVector<V>(count, [&](std::ptrdiff_t i, auto lanes) {
+void CopyEveryOther(const float* input, ptrdiff_t count, float* output) {
+  ForEachVector<V>(count, [&](ptrdiff_t i, auto lanes) {
     const int span = 2 * lanes.count - 1;
     const int low = Least(span, V::kLanes);
     lanes.Store(output + i, V::Evens(V::LoadFirst(input + 2 * i, low), V::LoadFirst(input + 2 * i + low, span - low)));
@@ -31,13 +31,12 @@ void CopyEveryOther(const float* input, std::ptrdiff_t count, float* output) {
 /// T is any type of the elements' size.
 template <class V, class T>
 void CopyElements(const Loops& loops, const T* input, T* output) {
-  const std::ptrdiff_t columns = loops.size[0];
-  const std::ptrdiff_t rows = loops.size[1];
-  const std::ptrdiff_t from_column = loops.stride[Loops::kA][0], from_row = loops.stride[Loops::kA][1];
-  const std::ptrdiff_t to_column = loops.stride[Loops::kOut][0], to_row = loops.stride[Loops::kOut][1];
+  const ptrdiff_t columns = loops.size[0];
+  const ptrdiff_t rows = loops.size[1];
+  const ptrdiff_t from_column = loops.stride[Loops::kA][0], from_row = loops.stride[Loops::kA][1];
+  const ptrdiff_t to_column = loops.stride[Loops::kOut][0], to_row = loops.stride[Loops::kOut][1];
   const auto each_run = [&](const auto& copy) {
-    ForEachRun<V>(loops,
-                  [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) { copy(input + from, output + to); });
+    ForEachRun<V>(loops, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) { copy(input + from, output + to); });
   };
   if (to_column == 1 && from_column == 1) {
     return each_run([&](const T* from, T* to) {
@@ -47,7 +46,7 @@ void CopyElements(const Loops& loops, const T* input, T* output) {
   if (to_column == 1 && from_column == 0) {
     return each_run([&](const T* from, T* to) {
       const T value = *from;
-      for (std::ptrdiff_t i = 0; i < columns; ++i) to[i] = value;
+      for (ptrdiff_t i = 0; i < columns; ++i) to[i] = value;
     });
   }
   if constexpr (sizeof(T) == sizeof(float)) {
@@ -57,20 +56,20 @@ void CopyElements(const Loops& loops, const T* input, T* output) {
       });
     }
   }
-  ForEachOuterIndex<V>(loops, 2, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+  ForEachOuterIndex<V>(loops, 2, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) {
     if (from_column == 1 && to_row == 1 && to_column == rows) {
       if (rows == 2) return Interleave<V, T, 2>(input + from, from_row, columns, output + to);
       if (rows == 3) return Interleave<V, T, 3>(input + from, from_row, columns, output + to);
     }
     // A transpose touches a new cache line with every element. In strips, the next row finds those lines still there.
-    constexpr std::ptrdiff_t kStrip = 128;
-    for (std::ptrdiff_t begin = 0; begin < columns; begin += kStrip) {
-      const std::ptrdiff_t count = Least(columns - begin, kStrip);
-      for (std::ptrdiff_t row = 0; row < rows; ++row) {
+    constexpr ptrdiff_t kStrip = 128;
+    for (ptrdiff_t begin = 0; begin < columns; begin += kStrip) {
+      const ptrdiff_t count = Least(columns - begin, kStrip);
+      for (ptrdiff_t row = 0; row < rows; ++row) {
         const T* in = input + from + row * from_row + begin * from_column;
         T* out = output + to + row * to_row + begin * to_column;
 #pragma GCC unroll 4
-        for (std::ptrdiff_t i = 0; i < count; ++i) out[i * to_column] = in[i * from_column];
+        for (ptrdiff_t i = 0; i < count; ++i) out[i * to_column] = in[i * from_column];
       }
     }
   });
@@ -90,6 +89,7 @@ struct Copy {
   bool IsSound() const { return IsElementSize(element_bytes) && loops.IsSound(); }
   Loops& Rows() { return loops; }
   double Cycles() const { return kCyclesPerElement * loops.Iterations(); }
+  static bool IsIntegerOnly() { return true; }
 
   template <class V>
   void Run(const void* input, void* output) const {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/c/boxes.h"
 #include "kernels/common/definition.h"
@@ -30,9 +30,9 @@ struct DecodeBoxes : DecodeParams {
 
   bool Run(const float* records, const int32_t* count, const HeadGeometry* geometry, const FormulaTerm* terms,
            float* rows) const {
-    const std::ptrdiff_t points = keypoints * keypoint_size;
-    std::memset(rows, 0, sizeof(float) * (kBoxHeader + points) * capacity);
-    for (std::ptrdiff_t i = 0; i < *count && i < capacity; ++i) {
+    const ptrdiff_t points = keypoints * keypoint_size;
+    memset(rows, 0, sizeof(float) * (kBoxHeader + points) * capacity);
+    for (ptrdiff_t i = 0; i < *count && i < capacity; ++i) {
       const float* record = records + i * (kRecordHeader + 4 * bins + points);
       const float head = record[2];
       if (!(head >= 0 && head < static_cast<float>(heads))) return false;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/conv_kernel.h"
 #include "kernels/common/depthwise.h"
@@ -17,7 +17,7 @@ struct FloatTaps {
   static int Terms(const ConvParams&) { return 1; }
   static T Zero(const ConvParams&) { return 0; }
   template <class Table>
-  static W Start(const ConvParams&, const Table& table, std::ptrdiff_t channel) {
+  static W Start(const ConvParams&, const Table& table, ptrdiff_t channel) {
     return W::Load(table.Row(kBias) + channel);
   }
   static W LoadWeights(const float* from) { return W::Load(from); }

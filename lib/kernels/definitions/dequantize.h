@@ -1,8 +1,8 @@
 // From uint8 with one scale.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/vector.h"
 
@@ -26,8 +26,7 @@ struct Dequantize {
   template <class V>
   void Run(const uint8_t* input, float* output) const {
     const ByteStorage<V> storage(encoding);
-    ForEachVector<V>(count,
-                     [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, storage.Load(input + i, lanes)); });
+    ForEachVector<V>(count, [&](ptrdiff_t i, auto lanes) { lanes.Store(output + i, storage.Load(input + i, lanes)); });
   }
 };
 

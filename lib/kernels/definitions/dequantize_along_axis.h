@@ -1,8 +1,8 @@
 // From any integers, with a scale for each index of the middle axis.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/typed.h"
 
@@ -26,7 +26,7 @@ struct DequantizeAlongAxis {
   void Run(const void* input, const float* scales, const int32_t* zero_points, float* output) const {
     WithIntegerType(stored, [&](auto zero) {
       const auto* integers = static_cast<const decltype(zero)*>(input);
-      ForEachElement(axes, [&](std::ptrdiff_t i, int index) {
+      ForEachElement(axes, [&](ptrdiff_t i, int index) {
         output[i] = scales[index] * static_cast<float>(static_cast<double>(integers[i]) - zero_points[index]);
       });
     });

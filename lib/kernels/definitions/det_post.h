@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/c/detection.h"
 #include "kernels/common/definition.h"
@@ -36,7 +36,7 @@ struct DetPost : DetPostParams {
            uint8_t* records, int32_t* count, int32_t* overflow, int32_t* used_levels,
            const void* const* sources) const {
     RankedList list = {records, sizeof(float) * (kRecordHeader + box_values + keypoint_values), WriteRecord, 0, false};
-    std::memset(records, 0, list.item_bytes * capacity);
+    memset(records, 0, list.item_bytes * capacity);
     for (int32_t head = 0; head < heads; ++head) {
       const HeadReader reader = {this, tables[head], scales, sources};
       if (!HeadIsSound(&reader)) return false;

@@ -2,9 +2,9 @@
 // for each value. A real row of even length is transformed as a complex one of half that.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/definition.h"
 
@@ -38,19 +38,19 @@ struct Fft {
   double Cycles() const { return 10.0 * rows * Points(); }
 
   void Run(const float* input, const Complex* roots, Complex* output, Complex* scratch) const {
-    const std::ptrdiff_t points = Points(), floats = is_complex ? 2 * length : length;
+    const ptrdiff_t points = Points(), floats = is_complex ? 2 * length : length;
     for (int row = 0; row < rows; ++row, input += floats, output += bins) {
       const bool has_pairs = floats == 2 * points;
-      for (std::ptrdiff_t i = 0; i < points; ++i)
+      for (ptrdiff_t i = 0; i < points; ++i)
         scratch[i] = has_pairs ? Complex{input[2 * i], input[2 * i + 1]} : Complex{input[i], 0};
       const Complex* const z = Transform(roots, scratch, scratch + points);
       if (points == length) {
-        std::memcpy(output, z, bins * sizeof(Complex));
+        memcpy(output, z, bins * sizeof(Complex));
         continue;
       }
       // The transforms of the even and of the odd samples are the conjugate-symmetric part of z and the rest.
-      for (std::ptrdiff_t k = 0; k < bins; ++k) {
-        const std::ptrdiff_t at = k < points ? k : k - points, opposite = at == 0 ? 0 : points - at;
+      for (ptrdiff_t k = 0; k < bins; ++k) {
+        const ptrdiff_t at = k < points ? k : k - points, opposite = at == 0 ? 0 : points - at;
         const Complex mirrored = {z[opposite].re, -z[opposite].im};
         const Complex twice = z[at] + mirrored + roots[k] * (z[at] - mirrored).TimesMinusI();
         output[k] = {twice.re / 2, twice.im / 2};
@@ -58,17 +58,17 @@ struct Fft {
     }
   }
 
-  std::ptrdiff_t Points() const { return !is_complex && length % 2 == 0 ? length / 2 : length; }
+  ptrdiff_t Points() const { return !is_complex && length % 2 == 0 ? length / 2 : length; }
 
   /// The passes go from one buffer to the other. It gives the one with the result.
   const Complex* Transform(const Complex* roots, Complex* from, Complex* to) const {
-    for (std::ptrdiff_t rest = Points(), stride = 1; rest > 1;) {
+    for (ptrdiff_t rest = Points(), stride = 1; rest > 1;) {
       // With the odd factors first, the bins at each quarter of the length come from additions alone.
-      std::ptrdiff_t radix = (rest & (rest - 1)) != 0 ? 3 : rest == 2 ? 2 : 4;
+      ptrdiff_t radix = (rest & (rest - 1)) != 0 ? 3 : rest == 2 ? 2 : 4;
       while (rest % radix != 0) radix += 2;
-      const std::ptrdiff_t root_step = length / rest;
+      const ptrdiff_t root_step = length / rest;
       rest /= radix;
-      for (std::ptrdiff_t j = 0; j < rest; ++j) {
+      for (ptrdiff_t j = 0; j < rest; ++j) {
         const Butterflies group = {from + stride * j, to + stride * radix * j, stride, stride * rest, roots,
                                    root_step * j};
         radix == 4 ? group.OfFour() : group.OfAny(radix, length / radix);
@@ -85,13 +85,13 @@ struct Fft {
   struct Butterflies {
     const Complex* in;
     Complex* out;
-    std::ptrdiff_t count, distance;
+    ptrdiff_t count, distance;
     const Complex* roots;
-    std::ptrdiff_t twiddle;
+    ptrdiff_t twiddle;
 
     void OfFour() const {
       const Complex w1 = roots[twiddle], w2 = roots[2 * twiddle], w3 = roots[3 * twiddle];
-      for (std::ptrdiff_t q = 0; q < count; ++q) {
+      for (ptrdiff_t q = 0; q < count; ++q) {
         const Complex a = in[q], b = in[q + distance], c = in[q + 2 * distance], d = in[q + 3 * distance];
         const Complex turned = (b - d).TimesMinusI();
         out[q] = a + c + (b + d);
@@ -101,11 +101,11 @@ struct Fft {
       }
     }
 
-    void OfAny(std::ptrdiff_t radix, std::ptrdiff_t root_step) const {
-      for (std::ptrdiff_t k = 0; k < radix; ++k) {
-        for (std::ptrdiff_t q = 0; q < count; ++q) {
+    void OfAny(ptrdiff_t radix, ptrdiff_t root_step) const {
+      for (ptrdiff_t k = 0; k < radix; ++k) {
+        for (ptrdiff_t q = 0; q < count; ++q) {
           Complex sum = in[q];
-          for (std::ptrdiff_t r = 1, power = k; r < radix; ++r, power += power + k < radix ? k : k - radix)
+          for (ptrdiff_t r = 1, power = k; r < radix; ++r, power += power + k < radix ? k : k - radix)
             sum = sum + in[q + r * distance] * roots[power * root_step];
           out[q + k * count] = sum * roots[k * twiddle];
         }

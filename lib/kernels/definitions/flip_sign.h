@@ -1,9 +1,10 @@
 // Between int8 and the uint8 that is 128 more.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/common/definition.h"
+#include "kernels/common/words.h"
 
 namespace kiln::kernels {
 
@@ -20,10 +21,13 @@ struct FlipSign {
   }
   int32_t& Rows() { return count; }
   double Cycles() const { return kCyclesPerElement * count; }
+  static bool IsIntegerOnly() { return true; }
 
-  template <class V>
   void Run(const uint8_t* input, uint8_t* output) const {
-    for (int i = 0, end = count; i < end; ++i) output[i] = input[i] ^ 0x80;
+    const int words = IsWordAligned(input, output) ? count / 4 : 0;
+    for (int i = 0; i < words; ++i)
+      reinterpret_cast<Word*>(output)[i] = reinterpret_cast<const Word*>(input)[i] ^ 0x80808080U;
+    for (int i = 4 * words, end = count; i < end; ++i) output[i] = input[i] ^ 0x80;
   }
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/typed.h"
 
@@ -21,14 +21,12 @@ struct Float64Binary {
   bool IsSound() const { return loops.IsSound(); }
 
   void Run(const double* a, const double* b, double* output) const {
-    ForEachElement(loops, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
-      output[to] = Apply(a[at_a], b[at_b]);
-    });
+    ForEachElement(loops, [&](ptrdiff_t at_a, ptrdiff_t at_b, ptrdiff_t to) { output[to] = Apply(a[at_a], b[at_b]); });
   }
 
   double Apply(double a, double b) const {
-    if (op == BinaryOp::kMin) return std::isnan(b) || b < a ? b : a;
-    if (op == BinaryOp::kMax) return std::isnan(b) || b > a ? b : a;
+    if (op == BinaryOp::kMin) return IsNan(b) || b < a ? b : a;
+    if (op == BinaryOp::kMax) return IsNan(b) || b > a ? b : a;
     if (op == BinaryOp::kPRelu) return a < 0 ? a * b : a;
     if (op == BinaryOp::kRemainder) return fmod(a, b);
     if (op == BinaryOp::kPow) return pow(a, b);

@@ -1,8 +1,8 @@
 // [batches, rows, depth] by [batches, depth, columns].
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/definition.h"
 
@@ -24,10 +24,10 @@ struct Float64Matmul {
   bool IsSound() const { return AtLeast(1, batches, rows, depth, columns) && AtLeast(0, a_step, b_step); }
 
   void Run(const double* a, const double* b, double* output) const {
-    for (std::ptrdiff_t batch = 0; batch < batches; ++batch) {
-      for (std::ptrdiff_t row = 0; row < rows; ++row, output += columns) {
+    for (ptrdiff_t batch = 0; batch < batches; ++batch) {
+      for (ptrdiff_t row = 0; row < rows; ++row, output += columns) {
         for (int column = 0; column < columns; ++column) output[column] = 0;
-        for (std::ptrdiff_t k = 0; k < depth; ++k) {
+        for (ptrdiff_t k = 0; k < depth; ++k) {
           const double factor = a[batch * a_step + row * depth + k];
           const double* line = b + batch * b_step + k * columns;
           for (int column = 0; column < columns; ++column) output[column] += factor * line[column];

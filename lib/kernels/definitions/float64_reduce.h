@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/reduce_params.h"
 #include "kernels/common/typed.h"
@@ -22,7 +22,7 @@ struct Float64Reduce : ReduceParams {
                             : op == ReduceOp::kMax ? -HUGE_VAL
                                                    : op == ReduceOp::kProduct;
     for (int i = 0; i < output_count; ++i) output[i] = identity;
-    ForEachElement(loops, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+    ForEachElement(loops, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) {
       const double total = output[to], x = input[from];
       output[to] = op == ReduceOp::kMin       ? fmin(total, x)
                    : op == ReduceOp::kMax     ? fmax(total, x)

@@ -1,9 +1,9 @@
 // The middle axis becomes the `count` runs of `inner` bytes that the indices name. A negative one counts from the end.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/axes.h"
 #include "kernels/common/codes.h"
@@ -28,6 +28,7 @@ struct Gather {
     return axes.IsSound() && count >= 1 && (index == Element::kInt32 || index == Element::kInt64);
   }
   int32_t& Rows() { return axes.outer; }
+  static bool IsIntegerOnly() { return true; }
 
   bool Run(const uint8_t* input, const void* indices, uint8_t* output) const {
     return index == Element::kInt32 ? RunWith(input, static_cast<const int32_t*>(indices), output)
@@ -45,12 +46,12 @@ struct Gather {
     return true;
   }
 
-  template <std::size_t kRun, class Index>
+  template <size_t kRun, class Index>
   static void CopyRuns(Axes shape, int runs, const uint8_t* input, const Index* indices, uint8_t* output) {
-    const std::ptrdiff_t run = kRun != 0 ? kRun : shape.inner;
+    const ptrdiff_t run = kRun != 0 ? kRun : shape.inner;
     for (int outer = 0; outer < shape.outer; ++outer, input += run * shape.size) {
       for (int i = 0; i < runs; ++i, output += run)
-        std::memcpy(output, input + (indices[i] < 0 ? indices[i] + shape.size : indices[i]) * run, run);
+        memcpy(output, input + (indices[i] < 0 ? indices[i] + shape.size : indices[i]) * run, run);
     }
   }
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/typed.h"
 
@@ -20,13 +20,14 @@ struct IntegerBinary {
     loops.ListOperands(list, SizeOf(element), SizeOf(element));
   }
   bool IsSound() const { return loops.IsSound() && op <= BinaryOp::kRemainder; }
+  static bool IsIntegerOnly() { return true; }
 
   bool Run(const void* a, const void* b, void* output) const {
     const bool divides = op == BinaryOp::kDiv || op == BinaryOp::kRemainder;
     bool defined = true;
     WithIntegerType(element, [&](auto zero) {
       using T = decltype(zero);
-      ForEachElement(loops, [&](std::ptrdiff_t at_a, std::ptrdiff_t at_b, std::ptrdiff_t to) {
+      ForEachElement(loops, [&](ptrdiff_t at_a, ptrdiff_t at_b, ptrdiff_t to) {
         const T y = static_cast<const T*>(b)[at_b];
         defined = defined && !(divides && y == 0);
         if (defined)

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstddef>
-#include <limits>
+#include <stddef.h>
 
 #include "kernels/common/reduce_params.h"
 #include "kernels/common/typed.h"
@@ -17,6 +16,7 @@ struct IntegerReduce : ReduceParams {
   void Operands(List& list) const {
     ListOperands(list, SizeOf(element));
   }
+  static bool IsIntegerOnly() { return true; }
 
   void Run(const void* input, void* output) const {
     const BinaryOp combine = op == ReduceOp::kMin       ? BinaryOp::kMin
@@ -25,13 +25,12 @@ struct IntegerReduce : ReduceParams {
                                                         : BinaryOp::kAdd;
     WithIntegerType(element, [&](auto zero) {
       using T = decltype(zero);
-      using Limits = std::numeric_limits<T>;
       T* totals = static_cast<T*>(output);
-      const T identity = op == ReduceOp::kMin   ? Limits::max()
-                         : op == ReduceOp::kMax ? Limits::lowest()
+      const T identity = op == ReduceOp::kMin   ? kHighest<T>
+                         : op == ReduceOp::kMax ? kLowest<T>
                                                 : T{op == ReduceOp::kProduct};
       for (int i = 0; i < output_count; ++i) totals[i] = identity;
-      ForEachElement(loops, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+      ForEachElement(loops, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) {
         totals[to] = static_cast<T>(ApplyToIntegers(combine, totals[to], static_cast<const T*>(input)[from]));
       });
       for (int i = 0; op == ReduceOp::kMean && i < output_count; ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/reduction.h"
 
@@ -30,7 +30,7 @@ struct LayerNorm {
       const auto mean_of = [&](const auto& function) {
         const V sum = lines.Total(
             V::Splat(0), [](V a, V b) { return a + b; },
-            [&](std::ptrdiff_t i, auto lanes) { return function(lanes.Load(in + i)); });
+            [&](ptrdiff_t i, auto lanes) { return function(lanes.Load(in + i)); });
         return sum / V::Splat(static_cast<float>(axes.size));
       };
       const V rough = mean_of([](V x) { return x; });
@@ -38,7 +38,7 @@ struct LayerNorm {
       float factors[V::kLanes];
       mean_of([&](V x) { return (x - rough - error) * (x - rough - error); }).Store(factors);
       for (float& factor : factors) factor = 1 / sqrtf(factor + epsilon);
-      lines.ForEach([&](std::ptrdiff_t i, auto lanes) {
+      lines.ForEach([&](ptrdiff_t i, auto lanes) {
         lanes.Store(out + i, (lanes.Load(in + i) - rough - error) * V::Load(factors));
       });
     });

@@ -1,7 +1,7 @@
 // Any function of a byte.
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/common/definition.h"
 
@@ -21,6 +21,7 @@ struct LookUp {
   }
   int32_t& Rows() { return count; }
   double Cycles() const { return kCyclesPerElement * count; }
+  static bool IsIntegerOnly() { return true; }
 
   void Run(const uint8_t* input, const uint8_t* table, uint8_t* output) const {
     for (int i = 0, end = count; i < end; ++i) output[i] = table[input[i]];

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <cstring>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/c/boxes.h"
 #include "kernels/common/definition.h"
@@ -24,7 +24,7 @@ struct Nms : SuppressParams {
 
   void Run(const uint8_t* boxes, const int32_t* count, uint8_t* kept, int32_t* kept_count) const {
     const BoxLayout layout = {sizeof(float) * row, 0, sizeof(float) * 5};
-    std::memset(kept, 0, layout.item_bytes * capacity);
+    memset(kept, 0, layout.item_bytes * capacity);
     *kept_count = SuppressOverlaps(this, layout, boxes, Least(*count, capacity), kept);
   }
 };

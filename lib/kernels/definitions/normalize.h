@@ -1,7 +1,7 @@
 // (input - mean) * factor along the middle axis.
 #pragma once
 
-#include <cstddef>
+#include <stddef.h>
 
 #include "kernels/common/axes.h"
 #include "kernels/common/vector.h"
@@ -28,20 +28,20 @@ struct Normalize {
   template <class V>
   void Run(const float* input, const float* table, float* output) const {
     constexpr int kMostColours = 4;
-    const std::ptrdiff_t size = axes.size;
+    const ptrdiff_t size = axes.size;
     if (axes.inner == 1 && size <= kMostColours) {  // Interleaved colours repeat after `size` vectors.
       float means[kMostColours * V::kLanes], factors[kMostColours * V::kLanes];
       for (int i = 0; i < size * V::kLanes; ++i) means[i] = table[i % size];
       for (int i = 0; i < size * V::kLanes; ++i) factors[i] = table[size + i % size];
-      std::ptrdiff_t phase = 0;
-      return ForEachVector<V>(axes.outer * size, [&](std::ptrdiff_t i, auto lanes) {
+      ptrdiff_t phase = 0;
+      return ForEachVector<V>(axes.outer * size, [&](ptrdiff_t i, auto lanes) {
         lanes.Store(output + i, (lanes.Load(input + i) - V::Load(means + phase)) * V::Load(factors + phase));
         phase = phase + V::kLanes == size * V::kLanes ? 0 : phase + V::kLanes;
       });
     }
-    for (std::ptrdiff_t plane = 0; plane < axes.outer * size; ++plane, input += axes.inner, output += axes.inner) {
+    for (ptrdiff_t plane = 0; plane < axes.outer * size; ++plane, input += axes.inner, output += axes.inner) {
       const V mean = V::Splat(table[plane % size]), factor = V::Splat(table[size + plane % size]);
-      ForEachVector<V>(axes.inner, [&](std::ptrdiff_t i, auto lanes) {
+      ForEachVector<V>(axes.inner, [&](ptrdiff_t i, auto lanes) {
         lanes.Store(output + i, (lanes.Load(input + i) - mean) * factor);
       });
     }

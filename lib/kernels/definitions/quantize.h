@@ -1,8 +1,8 @@
 // To uint8 with one scale.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/vector.h"
 
@@ -26,8 +26,7 @@ struct Quantize {
   template <class V>
   void Run(const float* input, uint8_t* output) const {
     const ByteStorage<V> storage(encoding);
-    ForEachVector<V>(count,
-                     [&](std::ptrdiff_t i, auto lanes) { storage.Store(output + i, lanes.Load(input + i), lanes); });
+    ForEachVector<V>(count, [&](ptrdiff_t i, auto lanes) { storage.Store(output + i, lanes.Load(input + i), lanes); });
   }
 };
 

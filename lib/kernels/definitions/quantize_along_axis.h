@@ -1,9 +1,9 @@
 // To any integers, with a scale for each index of the middle axis.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/typed.h"
 
@@ -27,8 +27,8 @@ struct QuantizeAlongAxis {
   void Run(const float* input, const float* scales, const int32_t* zero_points, void* output) const {
     WithIntegerType(stored, [&](auto zero) {
       using T = decltype(zero);
-      ForEachElement(axes, [&](std::ptrdiff_t i, int index) {
-        const double steps = std::isnan(input[i]) ? 0 : nearbyintf(input[i] / scales[index]);
+      ForEachElement(axes, [&](ptrdiff_t i, int index) {
+        const double steps = IsNan(input[i]) ? 0 : nearbyintf(input[i] / scales[index]);
         static_cast<T*>(output)[i] = Saturate<T>(steps + zero_points[index]);
       });
     });

@@ -6,9 +6,9 @@
 // The last sum is in the table, and the middle one is needed only for weights that are not symmetric.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/blocks.h"
 #include "kernels/common/conv_kernel.h"
@@ -21,7 +21,7 @@ namespace kiln::kernels {
 template <class V>
 class QuantizedConvolver {
  public:
-  QuantizedConvolver(const ConvParams& params, const ConvOperands& operands, std::ptrdiff_t group)
+  QuantizedConvolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
       : params_(params),
         finisher_(params, operands, group),
         depth_(PanelSteps(params)),
@@ -32,9 +32,9 @@ class QuantizedConvolver {
 
   void Compute(Region region) {
     const WindowParams& window = params_.window;
-    const std::ptrdiff_t length = std::ptrdiff_t{window.x.size} * params_.group_inputs;
+    const ptrdiff_t length = ptrdiff_t{window.x.size} * params_.group_inputs;
     const bool rows_are_runs =
-        window.x.size == 1 || std::ptrdiff_t{params_.input.pixel} * window.x.dilation == params_.group_inputs;
+        window.x.size == 1 || ptrdiff_t{params_.input.pixel} * window.x.dilation == params_.group_inputs;
     // Reading a row in fours may pass its end, which does no harm while another row of the map follows.
     const auto in_place_end = [&](const Rectangle& rectangle) {
       const auto& [y, x] = rectangle;
@@ -51,8 +51,8 @@ class QuantizedConvolver {
     };
 
     // First the windows that can be read where they lie.
-    const auto padded_length = static_cast<std::ptrdiff_t>(PadTo(length, 4));
-    windows_ = {input_, window.y.size, padded_length, std::ptrdiff_t{params_.input.row} * window.y.dilation};
+    const auto padded_length = static_cast<ptrdiff_t>(PadTo(length, 4));
+    windows_ = {input_, window.y.size, padded_length, ptrdiff_t{params_.input.row} * window.y.dilation};
     ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
       rectangle.y.end = in_place_end(rectangle);
       batch_.Add(params_, rectangle, region.rows.begin, kBatchPixels, [](int) {}, flush);
@@ -71,9 +71,9 @@ class QuantizedConvolver {
   }
 
   template <class W, int kRows, int kVectors>
-  [[gnu::noinline, gnu::flatten]] void Run(Interval range, std::ptrdiff_t channel, FirstLanes<W> last) const {
+  [[gnu::noinline, gnu::flatten]] void Run(Interval range, ptrdiff_t channel, FirstLanes<W> last) const {
     using Ints = typename W::Ints;
-    const std::ptrdiff_t depth = depth_;
+    const ptrdiff_t depth = depth_;
     const int8_t* const panel = weights_ + channel / kPanelWidth * kPanelWidth * depth + channel % kPanelWidth * 4;
     Ints starts[1][kVectors];
     ForEachSum(starts, [&](Ints& start, int, int v) {
@@ -87,7 +87,7 @@ class QuantizedConvolver {
         if (v == 0) pixels[r] = windows_.base + batch_.input[first + r];
         sum = starts[0][v];
       });
-      std::ptrdiff_t at = 0;
+      ptrdiff_t at = 0;
       const int8_t* weights = panel;
       int rows = windows_.rows;
       do {
@@ -116,16 +116,16 @@ class QuantizedConvolver {
   // Bytes between a row's end and the next multiple of four do not count, as their weights are the zero point.
   void GatherWindows(Taps y, Taps x, Interval pixels) {
     const WindowParams& window = params_.window;
-    const std::ptrdiff_t depth = depth_;
+    const ptrdiff_t depth = depth_;
     if (y.count < window.y.size || x.count < window.x.size) {
-      std::memset(scratch_ + pixels.begin * depth, params_.bytes.input_zero, pixels.size() * depth);
+      memset(scratch_ + pixels.begin * depth, params_.bytes.input_zero, pixels.size() * depth);
     }
-    const std::ptrdiff_t channels = params_.group_inputs;
-    const std::ptrdiff_t column = std::ptrdiff_t{params_.input.pixel} * window.x.dilation;
+    const ptrdiff_t channels = params_.group_inputs;
+    const ptrdiff_t column = ptrdiff_t{params_.input.pixel} * window.x.dilation;
     const int run_taps = column == channels ? x.count : 1;
-    const std::ptrdiff_t length = run_taps * channels;
-    for (std::ptrdiff_t ky = 0; ky < y.count; ++ky) {
-      for (std::ptrdiff_t kx = 0; kx < x.count; kx += run_taps) {
+    const ptrdiff_t length = run_taps * channels;
+    for (ptrdiff_t ky = 0; ky < y.count; ++ky) {
+      for (ptrdiff_t kx = 0; kx < x.count; kx += run_taps) {
         const uint8_t* const from = input_ + ky * window.y.dilation * params_.input.row + kx * column;
         uint8_t* const to = scratch_ + (y.first + ky) * PadTo(window.x.size * channels, 4) + (x.first + kx) * channels;
         for (int i = pixels.begin; i < pixels.end; ++i) V::CopyBytes(to + i * depth, from + batch_.input[i], length);
@@ -146,7 +146,7 @@ class QuantizedConvolver {
 
   const ConvParams& params_;
   Finisher<V, uint8_t> finisher_;
-  std::ptrdiff_t depth_;
+  ptrdiff_t depth_;
   const uint8_t* input_;
   uint8_t* scratch_;
   const int8_t* weights_;
@@ -154,7 +154,7 @@ class QuantizedConvolver {
   struct {
     const uint8_t* base;
     int rows;
-    std::ptrdiff_t length, row_step;
+    ptrdiff_t length, row_step;
   } windows_;
   PixelBatch<V> batch_;
   int32_t window_terms_[kBatchPixels + PixelBatch<V>::kSpare];

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/conv_kernel.h"
 #include "kernels/common/depthwise.h"
@@ -20,7 +20,7 @@ struct QuantizedTaps {
   static int Terms(const ConvParams& params) { return params.bytes.weight_terms; }
   static T Zero(const ConvParams& params) { return static_cast<T>(params.bytes.input_zero); }
   template <class Table>
-  static Ints Start(const ConvParams& params, const Table& table, std::ptrdiff_t channel) {
+  static Ints Start(const ConvParams& params, const Table& table, ptrdiff_t channel) {
     return Ints::Load(table.Row(kWeightSum) + channel) * Ints::Splat(Ints::kInputOffset - params.bytes.input_zero);
   }
   static auto LoadWeights(const int32_t* from) { return Ints::LoadWeights(reinterpret_cast<const int8_t*>(from)); }

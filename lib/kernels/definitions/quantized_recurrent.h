@@ -4,9 +4,9 @@
 //   sum(u * weight) - weight_zero * sum(u) + (kInputOffset - row_zero) * sum(weight - weight_zero)
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/recurrence.h"
 
@@ -40,13 +40,13 @@ class ByteMatrix : ByteMatrixLayout {
 
   [[gnu::noinline]] void Multiply(ProductRows rows, Interval columns, bool backwards) {
     sums_ = rows.sums;
-    for (std::ptrdiff_t row = 0; row < rows.count; ++row) Quantize(rows.values + row * rows.stride, row);
+    for (ptrdiff_t row = 0; row < rows.count; ++row) Quantize(rows.values + row * rows.stride, row);
     CoverProduct<V>(*this, rows.count, columns, backwards);
   }
 
   template <int kRows, int kVectors>
-  [[gnu::noinline, gnu::flatten]] void Block(std::ptrdiff_t row, std::ptrdiff_t column) const {
-    const auto depth = static_cast<std::ptrdiff_t>(PadTo(depth_, 4));
+  [[gnu::noinline, gnu::flatten]] void Block(ptrdiff_t row, ptrdiff_t column) const {
+    const auto depth = static_cast<ptrdiff_t>(PadTo(depth_, 4));
     const uint8_t* bytes[kRows];
     Ints sums[kRows][kVectors];
     ForEachSum(sums, [&](Ints& sum, int r, int v) {
@@ -55,7 +55,7 @@ class ByteMatrix : ByteMatrixLayout {
     });
     const int8_t* weights = reinterpret_cast<const int8_t*>(table_ + kTableRows * columns_) +
                             column / kPanelWidth * kPanelWidth * depth + column % kPanelWidth * 4;
-    std::ptrdiff_t at = 0;
+    ptrdiff_t at = 0;
     do {
       ForEachSum(sums, [&](Ints& sum, int r, int v) {
         sum = Ints::Dot(Ints::SplatInputs(bytes[r] + at),
@@ -65,7 +65,7 @@ class ByteMatrix : ByteMatrixLayout {
     } while ((at += 4) < depth);
     ForEachSum(sums, [&](Ints& sum, int r, int v) {
       RowHeader header;
-      std::memcpy(&header, bytes[r] - sizeof(header), sizeof(header));
+      memcpy(&header, bytes[r] - sizeof(header), sizeof(header));
       const float* const table = table_ + column + v * V::kLanes;
       const Ints whole =
           sum - Ints::Load(table + kWeightZeros * columns_) * Ints::Splat(header.sum) +
@@ -79,12 +79,12 @@ class ByteMatrix : ByteMatrixLayout {
  private:
   using Ints = typename V::Ints;  // NOLINT(readability-redundant-typename): generated source is C++17.
 
-  uint8_t* BytesOf(std::ptrdiff_t row) const { return scratch_ + row * RowBytes(depth_) + sizeof(RowHeader); }
+  uint8_t* BytesOf(ptrdiff_t row) const { return scratch_ + row * RowBytes(depth_) + sizeof(RowHeader); }
 
   // A row with a NaN or an infinity gets the scale NaN, which passes to all its sums.
-  void Quantize(const float* values, std::ptrdiff_t row) const {
+  void Quantize(const float* values, ptrdiff_t row) const {
     V lows = V::Splat(0), highs = lows, poison = lows;
-    ForEachVector<V>(depth_, [&](std::ptrdiff_t i, auto lanes) {
+    ForEachVector<V>(depth_, [&](ptrdiff_t i, auto lanes) {
       const V x = lanes.Load(values + i);
       lows = V::Min(x, lows);
       highs = V::Max(x, highs);
@@ -103,17 +103,16 @@ class ByteMatrix : ByteMatrixLayout {
     if (nan_or_zero == 0) header.zero_point = static_cast<int32_t>(0.5F - low / header.scale);
     const ByteStorage<V> storage({header.scale, header.zero_point});
     uint8_t* const bytes = BytesOf(row);
-    const auto depth = static_cast<std::ptrdiff_t>(PadTo(depth_, 4));
-    std::memset(bytes + depth - 4, 0, 4);
-    ForEachVector<V>(depth_,
-                     [&](std::ptrdiff_t i, auto lanes) { storage.Store(bytes + i, lanes.Load(values + i), lanes); });
+    const auto depth = static_cast<ptrdiff_t>(PadTo(depth_, 4));
+    memset(bytes + depth - 4, 0, 4);
+    ForEachVector<V>(depth_, [&](ptrdiff_t i, auto lanes) { storage.Store(bytes + i, lanes.Load(values + i), lanes); });
     header.sum = V::SumBytes(bytes, depth, 1, 0) - static_cast<int32_t>(Ints::kInputOffset * depth);
-    std::memcpy(bytes - sizeof(header), &header, sizeof(header));
+    memcpy(bytes - sizeof(header), &header, sizeof(header));
   }
 
   const float* table_;
   uint8_t* scratch_;
-  std::ptrdiff_t columns_, depth_;
+  ptrdiff_t columns_, depth_;
   float step_;
   float* sums_ = nullptr;
 };

@@ -1,8 +1,8 @@
 // An LSTM, GRU or plain recurrent layer in float.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/recurrence.h"
 
@@ -26,7 +26,7 @@ class FloatMatrix {
   }
 
   template <int kRows, int kVectors>
-  [[gnu::noinline, gnu::flatten]] void Block(std::ptrdiff_t row, std::ptrdiff_t column) const {
+  [[gnu::noinline, gnu::flatten]] void Block(ptrdiff_t row, ptrdiff_t column) const {
     const float* values[kRows];
     V sums[kRows][kVectors];
     ForEachSum(sums, [&](V& sum, int r, int v) {
@@ -34,7 +34,7 @@ class FloatMatrix {
       sum = V::Load(bias_ + column + v * V::kLanes);
     });
     const float* weights = bias_ + columns_ + column / kPanelWidth * kPanelWidth * depth_ + column % kPanelWidth;
-    std::ptrdiff_t at = 0;
+    ptrdiff_t at = 0;
     Accumulate(sums, values, at, 1, weights, kPanelWidth * depth_, depth_);
     ForEachSum(sums,
                [&](V& sum, int r, int v) { sum.Store(rows_.sums + (row + r) * columns_ + column + v * V::kLanes); });
@@ -42,7 +42,7 @@ class FloatMatrix {
 
  private:
   const float* bias_;
-  std::ptrdiff_t columns_, depth_;
+  ptrdiff_t columns_, depth_;
   ProductRows rows_ = {};
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/reduce_params.h"
 #include "kernels/common/reduction.h"
@@ -12,24 +12,24 @@ template <class V, class Combine>
 void ReduceWith(const ReduceParams& params, const float* input, float* output, float identity, const Combine& combine) {
   const Loops& loops = params.loops;
   const V start = V::Splat(identity);
-  ForEachVector<V>(params.output_count, [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, start); });
+  ForEachVector<V>(params.output_count, [&](ptrdiff_t i, auto lanes) { lanes.Store(output + i, start); });
   if (loops.stride[Loops::kOut][0] == 0) {
-    return ForEachRun<V>(loops, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
+    return ForEachRun<V>(loops, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) {
       const V total = TotalOfRun(loops.size[0], start, combine,
-                                 [&](std::ptrdiff_t i, auto lanes) { return lanes.Load(input + from + i); });
+                                 [&](ptrdiff_t i, auto lanes) { return lanes.Load(input + from + i); });
       combine(total, V::Splat(output[to])).StoreFirst(output + to, 1);
     });
   }
   // Where the next loop is reduced, as in a mean over pixels, its total stays in registers.
   const bool next_is_reduced = loops.stride[Loops::kOut][1] == 0;
-  const std::ptrdiff_t rows = next_is_reduced ? loops.size[1] : 1;
-  const std::ptrdiff_t step = loops.stride[Loops::kA][1];
-  ForEachOuterIndex<V>(loops, next_is_reduced ? 2 : 1, [&](std::ptrdiff_t from, std::ptrdiff_t, std::ptrdiff_t to) {
-    ForEachVector<V>(loops.size[0], [&](std::ptrdiff_t i, auto lanes) {
-      const V total = TotalInBlocks(rows, 2 * 256, start, combine, [&](std::ptrdiff_t first, std::ptrdiff_t count) {
-        const auto row = [&](std::ptrdiff_t r) { return lanes.Load(input + from + i + (first + r) * step); };
+  const ptrdiff_t rows = next_is_reduced ? loops.size[1] : 1;
+  const ptrdiff_t step = loops.stride[Loops::kA][1];
+  ForEachOuterIndex<V>(loops, next_is_reduced ? 2 : 1, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) {
+    ForEachVector<V>(loops.size[0], [&](ptrdiff_t i, auto lanes) {
+      const V total = TotalInBlocks(rows, 2 * 256, start, combine, [&](ptrdiff_t first, ptrdiff_t count) {
+        const auto row = [&](ptrdiff_t r) { return lanes.Load(input + from + i + (first + r) * step); };
         V even = start, odd = start;
-        for (std::ptrdiff_t r = 0; r + 1 < count; r += 2) {
+        for (ptrdiff_t r = 0; r + 1 < count; r += 2) {
           even = combine(row(r), even);
           odd = combine(row(r + 1), odd);
         }
@@ -60,7 +60,7 @@ struct Reduce : ReduceParams {
     ReduceWith<V>(*this, input, output, 0, [](V x, V total) { return x + total; });
     const int count = input_count / output_count;
     if (op != ReduceOp::kMean) return;
-    ForEachVector<V>(output_count, [&](std::ptrdiff_t i, auto lanes) {
+    ForEachVector<V>(output_count, [&](ptrdiff_t i, auto lanes) {
       lanes.Store(output + i, lanes.Load(output + i) / V::Splat(static_cast<float>(count)));
     });
   }

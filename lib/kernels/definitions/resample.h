@@ -1,8 +1,8 @@
 // The middle axis becomes `count` long, each element the weighted sum of `taps` others.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/axes.h"
 #include "kernels/common/vector.h"
@@ -31,14 +31,14 @@ struct Resample {
   /// The region's rows count along the first two axes of the output together.
   template <class V>
   bool Run(const float* input, const float* weights, const int32_t* indices, float* output, Region region) const {
-    const std::ptrdiff_t inner = axes.inner, length = count, terms = taps;
+    const ptrdiff_t inner = axes.inner, length = count, terms = taps;
     const auto size = static_cast<uint32_t>(axes.size);
     bool inside = true;
     input += region.rows.begin / length * inner * axes.size;
-    for (std::ptrdiff_t row = region.rows.begin, index = row % length; row < region.rows.end; ++row) {
-      ForEachVector<V>(inner, [&](std::ptrdiff_t i, auto lanes) {
+    for (ptrdiff_t row = region.rows.begin, index = row % length; row < region.rows.end; ++row) {
+      ForEachVector<V>(inner, [&](ptrdiff_t i, auto lanes) {
         V sum = V::Splat(0);
-        for (std::ptrdiff_t tap = index * terms; tap < (index + 1) * terms; ++tap) {
+        for (ptrdiff_t tap = index * terms; tap < (index + 1) * terms; ++tap) {
           const int32_t source = indices[tap];
           if (static_cast<uint32_t>(source) >= size) return static_cast<void>(inside = false);
           sum = V::Splat(weights[tap]) * lanes.Load(input + source * inner + i) + sum;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/common/typed.h"
 
@@ -24,12 +24,13 @@ struct Select {
     list.Output("output", element_bytes, extent(Loops::kOut));
   }
   bool IsSound() const { return IsElementSize(element_bytes) && if_true.IsSound() && if_false.IsSound(); }
+  static bool IsIntegerOnly() { return true; }
 
   void Run(const uint8_t* mask, const uint8_t* a, const uint8_t* b, uint8_t* output) const {
-    const std::ptrdiff_t size = element_bytes;
+    const ptrdiff_t size = element_bytes;
     const auto copy_where = [&](bool when, const Loops& loops, const uint8_t* source) {
-      ForEachElement(loops, [&](std::ptrdiff_t at_mask, std::ptrdiff_t from, std::ptrdiff_t to) {
-        if ((mask[at_mask] != 0) == when) std::memcpy(output + to * size, source + from * size, size);
+      ForEachElement(loops, [&](ptrdiff_t at_mask, ptrdiff_t from, ptrdiff_t to) {
+        if ((mask[at_mask] != 0) == when) memcpy(output + to * size, source + from * size, size);
       });
     };
     copy_where(true, if_true, a);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
+#include <math.h>
+#include <stddef.h>
 
 #include "kernels/common/functions.h"
 #include "kernels/common/reduction.h"
@@ -28,15 +28,15 @@ struct Softmax {
     ForEachLine<V>(axes, input, output, [&](const float* in, float* out, const auto& lines) {
       const V largest = lines.Total(
           V::Splat(-INFINITY), [](V a, V b) { return V::Max(a, b); },
-          [&](std::ptrdiff_t i, auto lanes) { return lanes.Load(in + i); });
+          [&](ptrdiff_t i, auto lanes) { return lanes.Load(in + i); });
       const V sum = lines.Total(
           V::Splat(0), [](V a, V b) { return a + b; },
-          [&](std::ptrdiff_t i, auto lanes) {
+          [&](ptrdiff_t i, auto lanes) {
             const V power = Functions<V, true>::GradualExp(lanes.Load(in + i) - largest);
             lanes.Store(out + i, power);
             return power;
           });
-      lines.ForEach([&](std::ptrdiff_t i, auto lanes) { lanes.Store(out + i, lanes.Load(out + i) / sum); });
+      lines.ForEach([&](ptrdiff_t i, auto lanes) { lanes.Store(out + i, lanes.Load(out + i) / sum); });
     });
   }
 };

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/typed.h"
 
@@ -22,10 +22,11 @@ struct TopIndices {
     list.Output("output", kInt64Size, axes.CountWith(count));
   }
   bool IsSound() const { return axes.IsSound() && Within(1, axes.size, count); }
+  bool IsIntegerOnly() const { return element != Element::kFloat32 && element != Element::kFloat64; }
 
   void Run(const void* input, int64_t* output) const {
     WithType(element, [&](auto zero) {
-      for (std::ptrdiff_t outer = 0; outer < axes.outer; ++outer) {
+      for (ptrdiff_t outer = 0; outer < axes.outer; ++outer) {
         for (int inner = 0; inner < axes.inner; ++inner) {
           RankLine(static_cast<const decltype(zero)*>(input) + outer * axes.size * axes.inner + inner,
                    output + outer * count * axes.inner + inner);
@@ -37,11 +38,11 @@ struct TopIndices {
   /// An insertion sort into the output, which needs no other memory.
   template <class T>
   void RankLine(const T* line, int64_t* ranked) const {
-    const std::ptrdiff_t step = axes.inner;
-    const auto less = [](T a, T b) { return !std::isnan(a) && (std::isnan(b) || a < b); };
-    for (std::ptrdiff_t i = 0; i < axes.size; ++i) {
+    const ptrdiff_t step = axes.inner;
+    const auto less = [](T a, T b) { return !IsNan(a) && (IsNan(b) || a < b); };
+    for (ptrdiff_t i = 0; i < axes.size; ++i) {
       const T x = line[i * step];
-      std::ptrdiff_t place = i < count ? i : count;
+      ptrdiff_t place = i < count ? i : count;
       for (; place > 0; --place) {
         const int64_t ahead = ranked[(place - 1) * step];
         if (!(largest ? less(line[ahead * step], x) : less(x, line[ahead * step]))) break;

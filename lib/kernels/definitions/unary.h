@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/functions.h"
 
@@ -29,7 +29,7 @@ struct Unary {
   [[gnu::flatten]] void Run(const float* input, float* output) const {
     const auto vectors = [&](const auto& function) {
       ForEachVector<V>(count,
-                       [&](std::ptrdiff_t i, auto lanes) { lanes.Store(output + i, function(lanes.Load(input + i))); });
+                       [&](ptrdiff_t i, auto lanes) { lanes.Store(output + i, function(lanes.Load(input + i))); });
     };
     if (op == UnaryOp::kClamp) return vectors(Clamper<V>(clamp));
     if (kHasUnary<UnaryOp::kExp> && op == UnaryOp::kExp)

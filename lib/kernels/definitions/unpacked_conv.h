@@ -1,8 +1,8 @@
 // A float convolution or matrix product whose weights are not constants, and so are packed as it runs.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/definitions/conv.h"
 
@@ -23,7 +23,8 @@ struct UnpackedConv {
     const double taps = 1.0 * conv.window.y.size * conv.window.x.size;
     const double last_weight = (repeats - 1.0) * weights_step + (conv.output_channels - 1.0) * output_stride +
                                (conv.group_inputs - 1.0) * input_stride + (taps - 1) * tap_stride;
-    list.Input("input", kFloatSize, (repeats - 1.0) * input_step + InputExtent(conv));
+    list.Input("input", kFloatSize,
+               (repeats - 1.0) * input_step + conv.input.Extent(conv.window, 1.0 * conv.groups * conv.group_inputs));
     list.Table("weights", kFloatSize, last_weight + 1);
     has_bias ? list.Table("bias", kFloatSize, conv.output_channels) : list.Absent("bias");
     list.Output("output", kFloatSize, repeats, conv.window.OutputPixels(), conv.output_channels);
@@ -45,8 +46,8 @@ struct UnpackedConv {
            Region region) const {
     const int height = conv.window.y.output;
     const float* in_scratch = nullptr;
-    ForEachImage(region.rows, height, [&](std::ptrdiff_t image, Interval rows) {
-      const std::ptrdiff_t repeat = image / conv.window.batch;
+    ForEachImage(region.rows, height, [&](ptrdiff_t image, Interval rows) {
+      const ptrdiff_t repeat = image / conv.window.batch;
       if (const float* needed = weights + repeat * weights_step; needed != in_scratch) {
         PackRow(conv, bias, packed);
         PackPanels(conv, needed, output_stride, input_stride, tap_stride, packed + TableSize(conv));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/isa/avx2.h"
 #include "kernels/isa/x86.h"
@@ -26,7 +26,7 @@ struct Zmm {
 
   static __mmask16 Mask(int count) { return static_cast<__mmask16>((1U << count) - 1); }
   /// For 1 to 64 bytes.
-  static __mmask64 ByteMask(std::ptrdiff_t count) { return ~uint64_t{0} >> (64 - count); }
+  static __mmask64 ByteMask(ptrdiff_t count) { return ~uint64_t{0} >> (64 - count); }
 
   struct Ints {
     static constexpr int kInputOffset = 0;
@@ -116,20 +116,20 @@ struct Zmm {
   static Zmm Evens(Zmm a, Zmm b) { return {_mm512_permutex2var_ps(a.v, EvenIndices().v, b.v)}; }
   static Zmm Odds(Zmm a, Zmm b) { return {_mm512_permutex2var_ps(a.v, (EvenIndices() + Ints::Splat(1)).v, b.v)}; }
 
-  static void CopyBytes(uint8_t* to, const uint8_t* from, std::ptrdiff_t count) {
+  static void CopyBytes(uint8_t* to, const uint8_t* from, ptrdiff_t count) {
     if (count <= 16) {
       const __mmask16 mask = Mask(static_cast<int>(count));
       return _mm_mask_storeu_epi8(to, mask, _mm_maskz_loadu_epi8(mask, from));
     }
     if (count <= 64) return Half::CopyBytes(to, from, count);
-    for (std::ptrdiff_t i = 0; i < count - 64; i += 64) _mm512_storeu_si512(to + i, _mm512_loadu_si512(from + i));
+    for (ptrdiff_t i = 0; i < count - 64; i += 64) _mm512_storeu_si512(to + i, _mm512_loadu_si512(from + i));
     _mm512_storeu_si512(to + count - 64, _mm512_loadu_si512(from + count - 64));
   }
-  static int32_t SumBytes(const uint8_t* from, std::ptrdiff_t count, int rows, std::ptrdiff_t row_step) {
+  static int32_t SumBytes(const uint8_t* from, ptrdiff_t count, int rows, ptrdiff_t row_step) {
     const auto eights = [](__m512i bytes) { return Ints{_mm512_sad_epu8(bytes, _mm512_setzero_si512())}; };
     Ints sums = Ints::Splat(0);
-    for (std::ptrdiff_t row = 0; row < rows; ++row) {
-      std::ptrdiff_t i = 0;
+    for (ptrdiff_t row = 0; row < rows; ++row) {
+      ptrdiff_t i = 0;
       for (; count - i > 64; i += 64) sums = sums + eights(_mm512_loadu_si512(from + row * row_step + i));
       sums = sums + eights(_mm512_maskz_loadu_epi8(ByteMask(count - i), from + row * row_step + i));
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <cstring>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/isa/plain_bytes.h"
 
@@ -31,7 +31,7 @@ struct Neon : PlainBytes<Neon> {
     static Ints Load(const void* from) { return {vreinterpretq_s32_s8(vld1q_s8(static_cast<const int8_t*>(from)))}; }
     static uint8x16_t SplatFour(const uint8_t* from) {
       uint32_t four;
-      std::memcpy(&four, from, sizeof(four));
+      memcpy(&four, from, sizeof(four));
       return vreinterpretq_u8_u32(vdupq_n_u32(four));
     }
     static Ints Widen(uint8x8_t bytes) { return {vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))))}; }
@@ -45,7 +45,7 @@ struct Neon : PlainBytes<Neon> {
     }
     void StoreBytes(uint8_t* to) const {
       const uint32_t four = Bytes();
-      std::memcpy(to, &four, sizeof(four));
+      memcpy(to, &four, sizeof(four));
     }
     void StoreFirstBytes(uint8_t* to, int count) const {
       count == kLanes ? StoreBytes(to) : WriteFirst(to, Bytes(), count);

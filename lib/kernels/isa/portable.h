@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <cstring>
+#include <stdint.h>
+#include <string.h>
 
 #include "kernels/isa/plain_bytes.h"
 
@@ -25,7 +25,7 @@ struct Portable : PlainBytes<Portable> {
   template <class To, class From>
   static To BitCast(From from) {
     To to;
-    std::memcpy(&to, &from, sizeof(to));
+    memcpy(&to, &from, sizeof(to));
     return to;
   }
 
@@ -43,7 +43,7 @@ struct Portable : PlainBytes<Portable> {
     }
     static Ints Load(const void* from) {
       Ints ints;
-      std::memcpy(ints.lane, from, sizeof(lane));
+      memcpy(ints.lane, from, sizeof(lane));
       return ints;
     }
     static Ints LoadBytes(const uint8_t* from) { return LoadFirstBytes(from, kLanes); }

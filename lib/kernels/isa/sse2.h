@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <stdint.h>
 
 #include "kernels/isa/plain_bytes.h"
 #include "kernels/isa/x86.h"

@@ -16,22 +16,15 @@ ConvParams ToParams(const ConvNhwc& conv, const TensorType& weights, Packing pac
   const StridedView& input = conv.input;
   const Shape result = conv.ResultShape(weights.shape);
   const int64_t groups = packing == Packing::kDepthwise ? 1 : conv.layer.groups;
-  const int64_t channel_stride = input.shape[3] == 1 ? 1 : input.strides[3];
   return {.packing = packing,
           .requantization = ChooseRequantization(weights),
           .window = ToWindowParams(conv.layer.window, input.shape, result),
           .groups = Narrow(groups),
           .group_inputs = Narrow(input.shape[3] / groups),
           .group_outputs = Narrow(result[3] / groups),
-          .input = {Narrow(input.first), Narrow(input.strides[0]), Narrow(input.strides[1]), Narrow(input.strides[2]),
-                    Narrow(channel_stride)},
+          .input = ToMapStrides(input),
           .first_output = Narrow(conv.slot.first),
           .output_channels = Narrow(std::max(conv.slot.size, result[3]))};
-}
-
-// A product of matrices is a 1x1 window over one column of pixels.
-ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
-  return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
 }
 
 StatusOr<Layer> UnpackedLayer(const Node& node, kernels::UnpackedConv kernel, Range clamp) {

@@ -72,4 +72,17 @@ kernels::Loops MakeLoops(const Shape& shape, const Walk& a, const Walk& b, const
   return loops;
 }
 
+kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b) {
+  const Shape& shape = node.result()->shape();
+  return MakeLoops(shape, {BroadcastStrides(node.input(a)->shape())}, {BroadcastStrides(node.input(b)->shape())},
+                   {Strides(shape)});
+}
+
+StatusOr<kernels::ReduceParams> ToReduceParams(NodeRef<Reduce> reduce) {
+  const Shape &input = reduce.input()->shape(), &output = reduce.result()->shape();
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::ReduceOp>(reduce->kind));
+  return kernels::ReduceParams{MakeLoops(input, {Strides(input)}, {}, {BroadcastStrides(output)}), op,
+                               Narrow(ElementCount(input)), Narrow(ElementCount(output))};
+}
+
 }  // namespace kiln::cpu

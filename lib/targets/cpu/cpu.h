@@ -6,6 +6,7 @@
 
 #include "kernels/common/axes.h"
 #include "kernels/common/codes.h"
+#include "kernels/common/reduce_params.h"
 #include "kiln/ir/converter.h"
 #include "kiln/ir/ops.h"
 #include "runtime/cpu/command.h"
@@ -34,6 +35,8 @@ StatusOr<Code> CodeOf(Kind kind) {
 inline kernels::Element ElementOf(const TensorType& type) { return CodeOf<kernels::Element>(type.dtype).value(); }
 
 inline bool IsFloat64(const Node& node) { return node.result()->type().dtype == DType::kFloat64; }
+
+inline int32_t CountOf(const Node& node) { return Narrow(node.input()->type().element_count()); }
 
 template <class T>
 Tensor Vector(const std::vector<T>& values) {
@@ -90,5 +93,8 @@ struct Walk {
 /// Loops over `shape`, with neighbouring axes merged wherever all three walks allow it. An empty walk stays at element
 /// 0.
 kernels::Loops MakeLoops(const Shape& shape, const Walk& a, const Walk& b, const Walk& out);
+/// Over an elementwise node's result, and two of its operands.
+kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b);
+StatusOr<kernels::ReduceParams> ToReduceParams(NodeRef<Reduce> reduce);
 
 }  // namespace kiln::cpu

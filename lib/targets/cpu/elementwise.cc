@@ -21,8 +21,6 @@
 namespace kiln::cpu {
 namespace {
 
-int32_t CountOf(const Node& node) { return Narrow(node.input()->type().element_count()); }
-
 // Any function from bytes to bytes is a table of what the reference gives.
 StatusOr<Layer> TableLayer(const Node& node) {
   Tensor every_byte(node.input()->type().WithShape({256}));
@@ -43,12 +41,6 @@ StatusOr<Layer> ConvertClamp(NodeRef<Clamp> clamp) { return UnaryLayer(clamp, ke
 StatusOr<Layer> ConvertUnary(NodeRef<Unary> unary) {
   KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::UnaryOp>(unary->kind));
   return UnaryLayer(unary, op);
-}
-
-kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b) {
-  const Shape& shape = node.result()->shape();
-  return MakeLoops(shape, {BroadcastStrides(node.input(a)->shape())}, {BroadcastStrides(node.input(b)->shape())},
-                   {Strides(shape)});
 }
 
 StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {

@@ -112,11 +112,12 @@ bool ExtendsLayer(const Node& node) {
   return false;
 }
 
-Pass FuseTails() {
+Pass FuseTails(NodePredicate only) {
   return RewritePass(
       "cpu-fuse-tails",
       {FuseIntoTail<ConvNhwc, 0>, FuseIntoTail<ConvNhwc, 1>, FuseIntoTail<DenseLayer, 0>, FuseIntoTail<DenseLayer, 1>,
-       FuseResidual<ConvNhwc, 0>, FuseResidual<ConvNhwc, 1>, FuseResidual<DenseLayer, 0>, FuseResidual<DenseLayer, 1>});
+       FuseResidual<ConvNhwc, 0>, FuseResidual<ConvNhwc, 1>, FuseResidual<DenseLayer, 0>, FuseResidual<DenseLayer, 1>},
+      std::move(only));
 }
 
 }  // namespace kiln::cpu

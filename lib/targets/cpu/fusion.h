@@ -16,10 +16,10 @@ Pass UseUnsignedBytes();
 Pass StoreStateAsItIsRead();
 
 /// Moves those chains, and residual adds, into their layers.
-Pass FuseTails();
+Pass FuseTails(NodePredicate only);
 
 /// Splits whatever is part integers and part floats into float steps and conversions.
-Pass SeparatePrecisions();
+Pass SeparatePrecisions(NodePredicate only);
 
 /// Lets convolutions read slices and transposes where they lie, and write their parts of a concat in place.
 Pass FuseMovement();

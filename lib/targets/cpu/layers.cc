@@ -154,4 +154,10 @@ kernels::WindowParams ToWindowParams(const Window& window, const Shape& input, c
   return {Narrow(input[0]), along(window.y, 1), along(window.x, 2)};
 }
 
+kernels::MapStrides ToMapStrides(const StridedView& view) {
+  const Shape& strides = view.strides;
+  return {Narrow(view.first), Narrow(strides[0]), Narrow(strides[1]), Narrow(strides[2]),
+          Narrow(view.shape[3] == 1 ? 1 : strides[3])};
+}
+
 }  // namespace kiln::cpu

@@ -98,10 +98,16 @@ struct ConcatPart {
   void Evaluate(Tensors inputs, Tensor& result) const { result = slot.Place(input.Read(inputs[0]), inputs); }
 };
 
+/// A product of matrices is a 1x1 window over one column of pixels.
+inline ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
+  return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
+}
+
 /// The node as `nhwc_op`, between transposes of its first operand and of its result.
 StatusOr<Value*> InNhwc(const Node& node, Op nhwc_op, Rewriter& rewriter);
 
 /// The shapes are NHWC.
 kernels::WindowParams ToWindowParams(const Window& window, const Shape& input, const Shape& output);
+kernels::MapStrides ToMapStrides(const StridedView& view);
 
 }  // namespace kiln::cpu

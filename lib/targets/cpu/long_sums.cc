@@ -18,7 +18,8 @@ Match WidenIntegerMean(NodeRef<Reduce> reduce, Rewriter& rewriter) {
 Match ReduceInTurns(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   constexpr int64_t kMostTerms = 256;
   const bool sums = reduce->kind == Reduce::Kind::kSum || reduce->kind == Reduce::Kind::kMean;
-  if (!sums || !IsRealValued(reduce) || reduce->axes.empty()) return NoMatch("not a sum of floats");
+  if (!sums || reduce.input()->type().dtype != DType::kFloat32 || reduce->axes.empty())
+    return NoMatch("not a sum of floats");
   const Shape& shape = reduce.input()->shape();
   std::vector<int64_t> outer = reduce->axes, inner;
   for (int64_t axis = outer.back(); !outer.empty() && (axis == outer.back() || shape[axis] == 1); --axis) {

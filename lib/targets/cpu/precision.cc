@@ -102,6 +102,8 @@ Pass UseUnsignedBytes() {
                        }});
 }
 
-Pass SeparatePrecisions() { return RewritePass("cpu-separate-precisions", {RunInFloat, SplitConversion}); }
+Pass SeparatePrecisions(NodePredicate only) {
+  return RewritePass("cpu-separate-precisions", {RunInFloat, SplitConversion}, std::move(only));
+}
 
 }  // namespace kiln::cpu

@@ -34,10 +34,7 @@ StatusOr<Layer> ConvertPool(NodeRef<PoolNhwc> node) {
 
 StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
   const TensorType& input = reduce.input()->type();
-  const Shape& output = reduce.result()->shape();
-  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::ReduceOp>(reduce->kind));
-  const kernels::ReduceParams params{MakeLoops(input.shape, {Strides(input.shape)}, {}, {BroadcastStrides(output)}), op,
-                                     Narrow(input.element_count()), Narrow(ElementCount(output))};
+  KILN_ASSIGN_OR_RETURN(const kernels::ReduceParams params, ToReduceParams(reduce));
   if (input.dtype == DType::kFloat32) return LayerOf(kernels::Reduce{params}, {reduce.input()});
   if (input.dtype == DType::kFloat64) return LayerOf(kernels::Float64Reduce{params}, {reduce.input()});
   return LayerOf(kernels::IntegerReduce{params, ElementOf(input)}, {reduce.input()});

@@ -6,30 +6,55 @@
 #include "targets/cpu/bands/choice.h"
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
+#include "targets/cpu/integer/integer.h"
+#include "targets/cpu/options.h"
+#include "targets/cpu/source/footprint.h"
 #include "targets/cpu/source/source.h"
 
 namespace kiln::cpu {
 namespace {
 
+void Configure(const OptionValues& values, Target& target) {
+  const CpuOptions options = CpuOptions::Of(values);
+  if (options.uses_integers()) UseIntegerArithmetic(options.core(), target);
+}
+
 void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes) {
-  if (stage == Stage::kOptimized) passes.Add(RecognizeRecurrentLayers()).Add(SplitDeepProducts()).Add(FoldConstants());
+  const bool uses_integers = CpuOptions::Of(settings).uses_integers();
+  if (stage == Stage::kOptimized) {
+    passes.Add(RecognizeRecurrentLayers());
+    if (uses_integers) passes.Add(RecognizeIntegerLayers());
+    passes.Add(SplitDeepProducts()).Add(FoldConstants());
+  }
   if (stage != Stage::kAdapted) return;
   passes.Add(UseUnsignedBytes()).Add(StoreStateAsItIsRead());
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout()).Add(GuardReductions());
   passes.Add(pipeline::ReadHeadsAtSource());
-  passes.Add(FuseTails()).Add(SeparatePrecisions());
+  // A fixed-point layer has no tail.
+  passes.Add(FuseTails([=](const Node& node) {
+    return !uses_integers || node.results().empty() || !node.result()->type().quantization;
+  }));
+  passes.Add(SeparatePrecisions([=](const Node& node) { return !uses_integers || !RequantizesInFixedPoint(node); }));
+  if (uses_integers) passes.Add(TabulateFunctions()).Add(RefuseFloatIslands(settings.allows_float));
   if (settings.fuse) passes.Add(FuseMovement());
 }
 
+// A microcontroller has no flash to spare for Winograd's weights, and no cache that bands would keep maps in.
 Status ArrangeLayers(Schedule& schedule, const TargetSettings& settings) {
-  if (settings.least_memory) AvoidWinograd(schedule);
-  return RunLayersInBands(schedule, settings);
+  const bool is_microcontroller = CpuOptions::Of(settings).cpu.has_value();
+  if (settings.least_memory || is_microcontroller) AvoidWinograd(schedule);
+  return RunLayersInBands(schedule, settings, settings.fuse && !is_microcontroller);
 }
 
-StatusOr<Bytes> WriteProgram(const Plan& plan, const TargetSettings& settings) {
-  if (!SourceOptions::Of(settings).external_weights) return WriteKilnFile(plan);
-  return BadUsage("--external-weights is for C++ source; leave it out, or name the output .cpp");
+StatusOr<Bytes> WriteProgram(Plan& plan, const TargetSettings& settings) {
+  const CpuOptions options = CpuOptions::Of(settings);
+  if (options.external_weights || options.self_test) {
+    return BadUsage("--%s is for C++ source; leave it out, or name the output .cpp",
+                    options.self_test ? "self-test" : "external-weights");
+  }
+  KILN_RETURN_IF_ERROR(DescribeNeeds(plan, settings));
+  return WriteKilnFile(plan);
 }
 
 KILN_REGISTER(Target{
@@ -40,12 +65,13 @@ KILN_REGISTER(Target{
                                        .rescales_after_activation = true,
                                        .runs_any_encoding = true},
     .formats = {{"kiln", ".kiln", WriteProgram}, {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
-    .options = InfoOf(SourceOptions::Table()),
+    .options = InfoOf(CpuOptions::Table()),
     .add_passes = AddPasses,
     .merge_layers = ArrangeLayers,
     .is_default = true,
     .runs_on_host = true,
     .keeps_state = true,
+    .configure = Configure,
 });
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<If>{.precision = Precision::kInside, .convert = ConvertToControl});

@@ -80,9 +80,9 @@ std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_t
 
 }  // namespace
 
-Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings) {
+Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings, bool for_speed_too) {
   const bool is_limited = settings.least_memory || settings.memory_limit;
-  if (!settings.fuse && !is_limited) return OkStatus();
+  if (!for_speed_too && !is_limited) return OkStatus();
   const Chains chains(schedule);
   if (chains.link_count() == 0) return OkStatus();
   if (!is_limited) {
@@ -97,7 +97,7 @@ Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings) {
   Schedule smallest = schedule;
   int64_t smallest_bytes = kNoLimit;
   for (int64_t aim = wanted, round = 0; smallest_bytes > wanted; ++round) {
-    Schedule merged = chains.Merged(Fastest(chains, std::max(aim, least), settings.fuse));
+    Schedule merged = chains.Merged(Fastest(chains, std::max(aim, least), for_speed_too));
     const MemoryUse space = PlanMainMemory(merged);
     if (space.bytes < smallest_bytes) std::tie(smallest, smallest_bytes) = std::pair(std::move(merged), space.bytes);
     if (aim <= least) break;

@@ -35,7 +35,7 @@ std::string ValueOf(std::string_view type, std::span<const kernels::Field> field
 struct Needs {
   std::set<std::string> files;
   kernels::Forms forms{};
-  bool vectors = false;
+  bool vectors = false, floats = false;
 };
 
 // Writes the body of one step's function.
@@ -64,6 +64,7 @@ class BodyWriter {
     for (const Kernel& kernel : list) {
       needs_.files.insert(Formatted("definitions/%s.h", kernel.name()));
       needs_.vectors |= kernel.is_vectorized();
+      needs_.floats |= !kernel.IsIntegerOnly();
       kernel.NeedForms(needs_.forms);
       const std::string name = Formatted("kKernel%d", &kernel - list.data());
       Line(Formatted("static constexpr auto %s = %s;", name,
@@ -132,14 +133,23 @@ std::string Shapes(const std::vector<Shape>& shapes) {
   return Join(texts, ", ");
 }
 
+std::string_view CoreFile(kernels::CoreKind core) {
+  constexpr std::string_view kFiles[] = {"cores/any.h", "cores/thumb1.h", "cores/dsp.h", "cores/helium.h",
+                                         "cores/risc_v.h"};
+  static_assert(std::size(kFiles) == SpellingOf(kernels::CoreKind{}).size());
+  return kFiles[static_cast<size_t>(core)];
+}
+
 // Gives what the steps need beside whole files.
-std::string IncludeAll(const Needs& needs, KernelText& kernels) {
+std::string IncludeAll(const Needs& needs, const CpuOptions& options, KernelText& kernels) {
+  if (needs.floats) kernels.Include("common/float_environment.h");
+  kernels.Alias("cores/chosen.h", CoreFile(options.core()));
   if (needs.vectors) {
     kernels.Replace("common/compiled_forms.h",
                     Formatted("#include \"kernels/common/forms.h\"\nnamespace kiln::kernels {\n\n"
                               "inline constexpr Forms kForms = %s;\n\n}  // namespace kiln::kernels\n",
                               ValueOf("Forms", kernels::FieldsOf<kernels::Forms>(), &needs.forms, 0)));
-    kernels.Include("isa/all.h");
+    kernels.Include(options.cpu ? "isa/portable.h" : "isa/all.h");
   }
   for (const std::string& file : needs.files) kernels.Include(file);
   return needs.vectors ? "using Vector = KILN_VECTOR;\n\n" : "";
@@ -147,7 +157,7 @@ std::string IncludeAll(const Needs& needs, KernelText& kernels) {
 
 }  // namespace
 
-StatusOr<std::string> WriteSteps(const Plan& plan, KernelText& kernels) {
+StatusOr<std::string> WriteSteps(const Plan& plan, const CpuOptions& options, KernelText& kernels) {
   Needs needs;
   std::string functions;
   std::vector<std::string> calls(plan.steps.size());
@@ -168,16 +178,19 @@ StatusOr<std::string> WriteSteps(const Plan& plan, KernelText& kernels) {
     body.Write(*command, buffers);
     if (body.text().empty()) continue;
     // Out of line, a step has its own name in a profile and adds only its own frame to the stack.
-    functions +=
-        Formatted("// %s %s: %s to %s\n[[gnu::noinline]] %s Step%d(Memory m) {\n%s%s}\n\n", info.op,
-                  StringLiteral(info.name), Shapes(info.input_shapes), Shapes(info.output_shapes),
-                  body.can_fail() ? "bool" : "void", index, body.text(), body.can_fail() ? "  return true;\n" : "");
+    const auto hook = [&](int is_done) {
+      return Formatted("  KILN_CALL_HOOK(%d, %s, %d);\n", index, StringLiteral(info.op + " " + info.name), is_done);
+    };
+    functions += Formatted("// %s to %s\nKILN_OUT_OF_LINE %s Step%d(Memory m) {\n%s%s%s%s}\n\n",
+                           Shapes(info.input_shapes), Shapes(info.output_shapes), body.can_fail() ? "bool" : "void",
+                           index, hook(0), body.text(), hook(1), body.can_fail() ? "  return true;\n" : "");
     calls[index] = body.can_fail() ? Formatted("if (!Step%d(m)) return false;", index) : Formatted("Step%d(m);", index);
   }
-  return Formatted(
-      "%s%sbool RunSteps([[maybe_unused]] Memory m) {\n  const FloatEnvironment environment{};\n"
-      "  if (!environment.rounds_to_nearest()) return false;\n%s  return true;\n}\n",
-      IncludeAll(needs, kernels), functions, WriteFlow(plan, calls));
+  const char* const environment =
+      needs.floats ? "  const FloatEnvironment environment{};\n  if (!environment.rounds_to_nearest()) return false;\n"
+                   : "";
+  return Formatted("%s%sbool RunSteps([[maybe_unused]] Memory m) {\n%s%s  return true;\n}\n",
+                   IncludeAll(needs, options, kernels), functions, environment, WriteFlow(plan, calls));
 }
 
 }  // namespace kiln::cpu

@@ -8,7 +8,7 @@
 #include <absl/strings/str_replace.h>
 
 #include "source/literals.h"
-#include "targets/cpu/source/source.h"
+#include "targets/cpu/options.h"
 
 namespace kiln::cpu {
 namespace {
@@ -83,7 +83,8 @@ std::string_view Port::element() const {
 
 Interface::Interface(const Plan& plan, const TargetSettings& settings)
     : prefix(PrefixFor(settings.name)),
-      has_external_weights(SourceOptions::Of(settings).external_weights),
+      has_external_weights(CpuOptions::Of(settings).external_weights),
+      has_self_test(CpuOptions::Of(settings).self_test),
       tensor_bytes(RoundUp(std::max<int64_t>(plan.info.memory[0].bytes, 1), kAlignment)),
       arena_bytes(tensor_bytes + (has_external_weights || !plan.state.empty() ? kAlignment : 0)) {
   std::set<std::string> taken = {"Input", "Output"};

@@ -29,7 +29,7 @@ struct Interface {
 
   std::string prefix;
   std::vector<Port> inputs, outputs;
-  bool has_external_weights;
+  bool has_external_weights, has_self_test;
   /// After the tensors come a record of where external weights are, and a mark that the state has been set.
   int64_t tensor_bytes, arena_bytes;
 };
@@ -46,6 +46,6 @@ std::string Summary(const TensorInfo& tensor);
 /// The initialiser of an optional input's array.
 std::string DefaultOf(const Port& input);
 
-std::string WriteHeader(const Interface& interface, const NetInfo& info);
+std::string WriteHeader(const Interface& interface, const NetInfo& info, uint64_t model_hash);
 
 }  // namespace kiln::cpu

@@ -7,13 +7,6 @@
 
 namespace kiln::cpu {
 
-struct SourceOptions {
-  static const std::vector<Option<SourceOptions>>& Table();
-  static SourceOptions Of(const TargetSettings& settings);
-
-  bool external_weights = false;
-};
-
 StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings);
 StatusOr<std::vector<Companion>> WriteSourceCompanions(const Plan& plan, const TargetSettings& settings);
 

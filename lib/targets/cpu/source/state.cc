@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kStateHelpers = R"(
 void ResumeState(Memory m) {
-  if (std::memcmp(m.arena_start + kMarkOffset, &kMark, sizeof(kMark)) != 0) ResetState(m);
+  if (memcmp(m.arena_start + kMarkOffset, &kMark, sizeof(kMark)) != 0) ResetState(m);
 }
 
 )";
@@ -49,9 +49,9 @@ int $net_restore_state(const void* saved, void* arena);
 
 std::string Resetting(const StateInfo& state, const Buffer& home) {
   if (state.initial.size() <= 1)
-    return Formatted("  std::memset(m.arena_start + %d, %d, %d);\n", home.offset,
+    return Formatted("  memset(m.arena_start + %d, %d, %d);\n", home.offset,
                      state.initial.empty() ? 0 : state.initial[0], home.bytes);
-  return Formatted("  for (std::size_t i = 0; i < %d; i += %d) Move(m.arena(%d + i), %s, %d);\n", home.bytes,
+  return Formatted("  for (size_t i = 0; i < %d; i += %d) Move(m.arena(%d + i), %s, %d);\n", home.bytes,
                    state.initial.size(), home.offset, StringLiteral(AsText(state.initial)), state.initial.size());
 }
 
@@ -61,7 +61,7 @@ std::string StateFunctions(const Plan& plan, const Interface& interface, uint64_
   if (plan.state.empty()) return "";
   std::string text = Formatted(
       "// An arena has this mark once it holds the state.\nconstexpr uint64_t kMark = 0x%016X;\n"
-      "constexpr std::size_t kMarkOffset = %d;\n\nvoid ResetState(Memory m) {\n",
+      "constexpr size_t kMarkOffset = %d;\n\nvoid ResetState(Memory m) {\n",
       mark, interface.arena_bytes - int64_t{sizeof(mark)});
   for (size_t i = 0; i < plan.state.size(); ++i) text += Resetting(plan.info.state[i], plan.state[i].home);
   return text + "  Move(m.arena(kMarkOffset), &kMark, sizeof(kMark));\n}\n" + std::string(kStateHelpers);

@@ -1,0 +1,36 @@
+// What generated source needs if any of its steps computes in float.
+#pragma once
+
+// Integer results are the same on every processor only if each float operation is rounded as it is written.
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(_M_FP_FAST)
+#error "compile this file without -ffast-math, -Ofast and -ffinite-math-only"
+#elif defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error \
+    "compile this file without -funsafe-math-optimizations, -fassociative-math, -freciprocal-math and -fno-signed-zeros"
+#elif defined(__FLT_EVAL_METHOD__) && (__FLT_EVAL_METHOD__ == 2 || __FLT_EVAL_METHOD__ < 0)
+#error "x87 arithmetic keeps more bits than a float has; compile this file with -msse2 -mfpmath=sse"
+#endif
+static_assert(sizeof(1.0) == sizeof(double), "compile this file without -fsingle-precision-constant");
+
+#ifdef KILN_HAS_OPERATING_SYSTEM
+#include <fenv.h>
+#endif
+
+#include <math.h>
+
+namespace kiln::kernels {
+
+// The steps need rounding to nearest. Where the C library cannot be relied on to set that, another mode fails the run.
+struct FloatEnvironment {
+#ifdef KILN_HAS_OPERATING_SYSTEM
+  FloatEnvironment() { fegetenv(&callers), fesetenv(FE_DFL_ENV); }
+  ~FloatEnvironment() { fesetenv(&callers); }
+  fenv_t callers;
+#endif
+  bool rounds_to_nearest() const {
+    const volatile float tiny = 1e-10F;
+    return 1 + tiny == 1 - tiny;
+  }
+};
+
+}  // namespace kiln::kernels

@@ -1,0 +1,113 @@
+// A core is a struct of the inner loops that the fixed-point kernels run on one family of processors. All cores give
+// the same bytes. Each is made from its CoreKind, and has these members or inherits them from Plain:
+//
+//   Arrange(a, b, depth, pair, panel)            Puts two windows of `depth` bytes into a panel, as its pair number
+//                                                `pair`, in a form that only Multiply reads.
+//   Multiply(panel, pixels, weights, depth, sums)   sums[pixel][channel] for one tile of weights. `pixels` is even.
+//   MultiplyOne(window, weights, depth, sums)    The same for a lone pixel, which is read where it lies.
+//   Depthwise, Depthwise3x3(patch, outputs, taps, weights, sums)   sums[pixel][channel] for kPatchChannels channels.
+//   StoreRectified, StoreNarrow, StoreWide(requantization, block)   See SumRange.
+//   Copy(to, from, count, are_words)             A run of bytes, which may be known to be whole, aligned words.
+//   Maximum(from, taps, channels, to)            Each channel's largest byte.
+//   Ints, kLanes, Load(bytes), Splat(x), Scale(ints, multiplier, bits), Store(bytes, ints, range)
+//                                                Elementwise arithmetic, on numbers whose magnitude is below 2^bits.
+//   Scalar                                       A core that has those with one lane.
+//
+// A product is (input - Tile::input_offset) * weight. Windows are aligned to 4, and `depth` is a multiple of 4 and of
+// Tile::steps.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernels/common/fixed_point.h"
+#include "kernels/common/section.h"
+
+/// The inner loops, which all layers share. They are no templates, since GCC before 14 gives those no section.
+#define KILN_HOT [[gnu::flatten]] KILN_OUT_OF_LINE
+
+namespace kiln::kernels {
+
+KILN_ENUM(CoreKind, kPlain, kThumb1, kDsp, kHelium, kRiscV)
+
+/// The sums that a core keeps in registers. Weights are int8, in tiles of `channels` filters, and a tile holds for each
+/// `steps` along the depth each filter's weights for those steps.
+struct Tile {
+  int pixels, channels, steps;
+  int input_offset;
+  int panel_bytes;  // For each input.
+
+  constexpr int64_t PaddedDepth(int64_t depth) const { return PadTo(depth, Most(steps, 4)); }
+};
+
+/// Instructions, as counted under QEMU.
+struct CoreCosts {
+  double product, lone_product, depthwise_product, arranged_input, output;
+};
+
+struct CoreTraits {
+  Tile tile, lone_tile;
+  CoreCosts costs;
+};
+
+/// In the order of CoreKind.
+inline constexpr CoreTraits kCoreTraits[] = {
+    {{2, 2, 2, 128, 2}, {1, 4, 2, 0, 0}, {1.8, 2.4, 3.2, 4, 14}},
+    {{2, 2, 2, 128, 2}, {1, 4, 2, 0, 0}, {2.9, 3.9, 5.0, 5, 45}},
+    {{2, 2, 4, 128, 2}, {1, 4, 4, 0, 0}, {1.0, 1.4, 2.4, 2, 14}},
+    {{2, 4, 16, 128, 1}, {1, 4, 16, 128, 0}, {0.16, 0.18, 1.1, 0.5, 6}},
+    {{4, 4, 2, 128, 2}, {1, 16, 2, 0, 0}, {2.2, 3.1, 3.4, 4, 15}},
+};
+[[gnu::always_inline]] static constexpr const CoreTraits& TraitsOf(CoreKind core) {
+  return kCoreTraits[static_cast<int>(core)];
+}
+
+/// A depthwise layer copies so many channels of a few rows into a patch, with their padding. Its weights are int16,
+/// less their zero point: for each group of channels and each tap, one for each channel.
+inline constexpr int kPatchChannels = 4;
+
+/// Places in a map, with the bytes between them.
+struct Grid {
+  int rows, columns;
+  ptrdiff_t row_step, column_step;
+};
+
+/// What the compiler has proved of a layer's sums, biases included.
+///
+///   kWide        Nothing.
+///   kNarrow      Their magnitudes are below 2^29, and each shift is from -29 to -1. So both roundings of Rescale
+///                fit one multiplication: with s = -shift, it is (high(4 x * value) + 1 + 2^s - 2 [x < 0]) >> (s + 1).
+///   kRectified   That, and the range is {0, 0, 255}, as after a ReLU. So it is no matter how negative sums round.
+KILN_ENUM(SumRange, kWide, kNarrow, kRectified)
+
+/// A layer's constants start with a row of int32 biases, one of multipliers' values, and one of int8 shifts. The biases
+/// hold the terms that the zero points add. The weights follow.
+struct Requantizer {
+  [[gnu::always_inline]] Requantizer(const void* constants, ptrdiff_t columns)
+      : biases(static_cast<const int32_t*>(constants)),
+        values(biases + columns),
+        shifts(reinterpret_cast<const int8_t*>(values + columns)),
+        weights(shifts + PadTo(columns, 4)) {}
+
+  static constexpr int64_t Bytes(int64_t columns) { return 8 * columns + PadTo(columns, 4); }
+  int32_t Apply(int32_t sum, ptrdiff_t column) const {
+    return Rescale(WrappingSum(sum, biases[column]), {values[column], shifts[column]});
+  }
+
+  const int32_t *biases, *values;
+  const int8_t *shifts, *weights;
+};
+
+/// Sums on their way to memory: sums[pixel * width + i] is for column `column` + i, and goes to output[pixel * step +
+/// i].
+struct SumBlock {
+  const int32_t* sums;
+  int width;
+  ptrdiff_t step;
+  StoredRange range;
+  int pixels = 0, channels = 0;
+  ptrdiff_t column = 0;
+  uint8_t* output = nullptr;
+};
+
+}  // namespace kiln::kernels

@@ -1,0 +1,251 @@
+// Plain C++ for any 32-bit processor with a multiplier.
+//
+// One multiplication serves two pixels. Their inputs, from -128 to 127, lie in the halves of a word, and the sum of two
+// products with a weight still fits 16 bits. Adding kLaneBias makes both halves unsigned, so neither borrows from the
+// other. One accumulator sums the high halves and another the whole words, from which the low halves' sum follows.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernels/common/words.h"
+#include "kernels/cores/core.h"
+
+namespace kiln::kernels {
+
+inline constexpr uint32_t kLaneBias = 0x7FFF7FFF;
+
+/// The words of kPairs pairs of pixels lie side by side, for each step along the depth.
+template <int kPairs>
+void ArrangePair(const uint8_t* a, const uint8_t* b, ptrdiff_t depth, int pair, void* panel) {
+  uint32_t* to = static_cast<uint32_t*>(panel) + pair / kPairs * kPairs * depth + pair % kPairs;
+  for (const uint8_t* const end = a + depth; a != end; a += 4, b += 4, to += 4 * kPairs) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) to[i * kPairs] = a[i] + (uint32_t{b[i]} << 16) - 0x00800080U;
+  }
+}
+
+/// Keeps the compiler from starting all of a tile's products at once, for which there are too few registers.
+[[gnu::always_inline]] static inline void Settle([[maybe_unused]] uint32_t& value) {
+#ifdef __GNUC__
+  __asm__ volatile("" : "+r"(value));
+#endif
+}
+
+/// The first kUsed of the kPairs pairs that lie side by side.
+template <int kPairs, int kUsed, int kChannels>
+void MultiplyPairs(const uint32_t* inputs, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
+  uint32_t whole[kUsed * kChannels], high[kUsed * kChannels];
+  const uint32_t start = 0U - static_cast<uint32_t>(depth / 2) * (kLaneBias >> 16);
+#pragma GCC unroll 8
+  for (int i = 0; i < kUsed * kChannels; ++i) whole[i] = start + (start << 16), high[i] = start;
+  const int8_t* const end = weights + depth * kChannels;
+  do {
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * kChannels; ++i) {
+      const uint32_t* const x = inputs + i / kChannels * 2 * kPairs;
+      const auto first = static_cast<uint32_t>(int32_t{weights[2 * i]});
+      const auto second = static_cast<uint32_t>(int32_t{weights[2 * i + 1]});
+#pragma GCC unroll 2
+      for (int pair = 0; pair < kUsed; ++pair) {
+        const int sum = pair * kChannels + i % kChannels;
+        uint32_t lanes = kLaneBias + x[pair] * first;
+        Settle(lanes);
+        lanes += x[kPairs + pair] * second;
+        whole[sum] += lanes;
+        high[sum] += lanes >> 16;
+        Settle(whole[sum]), Settle(high[sum]);
+      }
+    }
+    inputs += 4 * kPairs;
+    weights += 4 * kChannels;
+  } while (weights != end);
+#pragma GCC unroll 8
+  for (int i = 0; i < kUsed * kChannels; ++i) {
+    int32_t* const to = sums + i / kChannels * 2 * kChannels + i % kChannels;
+    to[0] = static_cast<int32_t>(whole[i] - (high[i] << 16));
+    to[kChannels] = static_cast<int32_t>(high[i]);
+  }
+}
+
+template <int kChannels>
+void MultiplyLonePixel(const uint8_t* window, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
+  uint32_t totals[kChannels];
+#pragma GCC unroll 16
+  for (uint32_t& total : totals) total = 0;
+  const uint8_t* const end = window + depth;
+  do {
+#pragma GCC unroll 64
+    for (int i = 0; i < 4 * kChannels; ++i) {
+      uint32_t& total = totals[i / 2 % kChannels];
+      total += static_cast<uint32_t>(window[i / (2 * kChannels) * 2 + i % 2] * weights[i]);
+      Settle(total);
+    }
+    window += 4;
+    weights += 4 * kChannels;
+  } while (window != end);
+#pragma GCC unroll 16
+  for (int i = 0; i < kChannels; ++i) sums[i] = static_cast<int32_t>(totals[i]);
+}
+
+/// Sums has the totals of kPatchChannels channels, Add(inputs, weights) and Store(sums).
+template <class Sums, bool kIs3x3>
+void SumWindows(const uint8_t* patch, Grid outputs, Grid taps, const int16_t* weights, int32_t* sums) {
+  for (int y = outputs.rows; y > 0; --y, patch += outputs.row_step) {
+    const uint8_t* corner = patch;
+    for (const int32_t* const end = sums + outputs.columns * kPatchChannels; sums != end; sums += kPatchChannels) {
+      Sums totals;
+      if constexpr (kIs3x3) {
+#pragma GCC unroll 9
+        for (int tap = 0; tap < 9; ++tap)
+          totals.Add(corner + tap / 3 * taps.row_step + tap % 3 * kPatchChannels, weights + tap * kPatchChannels);
+      } else {
+        const int16_t* weight = weights;
+        for (ptrdiff_t row = 0; row < taps.rows; ++row) {
+          const uint8_t* at = corner + row * taps.row_step;
+          const int16_t* const row_end = weight + taps.columns * kPatchChannels;
+          do {
+            totals.Add(at, weight);
+            at += taps.column_step;
+          } while ((weight += kPatchChannels) != row_end);
+        }
+      }
+      totals.Store(sums);
+      corner += outputs.column_step;
+    }
+  }
+}
+
+/// floor(a * b / 2^32), where b is not negative.
+[[gnu::always_inline]] static inline int32_t HighProduct(int32_t a, int32_t b) {
+#if defined(__thumb__) && __ARM_ARCH_ISA_THUMB == 1  // Its multiplier gives only the low word.
+  const uint32_t a_low = a & 0xFFFF, b_low = b & 0xFFFF;
+  const int32_t a_high = a >> 16, b_high = b >> 16;
+  const uint32_t first = a_low * static_cast<uint32_t>(b_high) + (a_low * b_low >> 16);
+  const int32_t second = a_high * static_cast<int32_t>(b_low) + static_cast<int32_t>(first & 0xFFFF);
+  return a_high * b_high + static_cast<int32_t>(first >> 16) + (second >> 16);
+#else
+  return static_cast<int32_t>(int64_t{a} * b >> 32);
+#endif
+}
+
+struct Plain {
+  CoreKind kind;
+
+  KILN_HOT static void Arrange(const uint8_t* a, const uint8_t* b, ptrdiff_t depth, int pair, void* panel) {
+    ArrangePair<1>(a, b, depth, pair, panel);
+  }
+
+  KILN_HOT static void Multiply(const void* panel, int pixels, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
+    for (const auto* pair = static_cast<const uint32_t*>(panel); pixels > 0; pixels -= 2, pair += depth, sums += 4)
+      MultiplyPairs<1, 1, 2>(pair, weights, depth, sums);
+  }
+
+  KILN_HOT static void MultiplyOne(const uint8_t* window, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
+    MultiplyLonePixel<4>(window, weights, depth, sums);
+  }
+
+  KILN_HOT static void Depthwise(const uint8_t* patch, const Grid& outputs, const Grid& taps, const int16_t* weights,
+                                 int32_t* sums) {
+    SumWindows<ChannelSums, false>(patch, outputs, taps, weights, sums);
+  }
+
+  KILN_HOT static void Depthwise3x3(const uint8_t* patch, const Grid& outputs, const Grid& taps, const int16_t* weights,
+                                    int32_t* sums) {
+    SumWindows<ChannelSums, true>(patch, outputs, taps, weights, sums);
+  }
+
+  KILN_HOT static void StoreRectified(const Requantizer& table, const SumBlock& block) {
+    StoreSums<true>(table, block);
+  }
+  KILN_HOT static void StoreNarrow(const Requantizer& table, const SumBlock& block) { StoreSums<false>(table, block); }
+  KILN_HOT static void StoreWide(const Requantizer& table, const SumBlock& block) {
+    for (ptrdiff_t pixel = 0; pixel < block.pixels; ++pixel) {
+      for (int i = 0; i < block.channels; ++i) {
+        const int32_t result = table.Apply(block.sums[pixel * block.width + i], block.column + i);
+        block.output[pixel * block.step + i] = static_cast<uint8_t>(block.range.Store(result));
+      }
+    }
+  }
+
+  [[gnu::always_inline]] static void Copy(uint8_t* to, const uint8_t* from, ptrdiff_t count, bool are_words) {
+    if (are_words) return CopyWords(to, from, count);
+#pragma GCC unroll 4
+    for (ptrdiff_t i = 0; i < count; ++i) to[i] = from[i];
+  }
+
+  KILN_HOT static void Maximum(const uint8_t* from, const Grid& taps, int channels, uint8_t* to) {
+    const Grid grid = taps;
+    for (const uint8_t* const end = to + channels; to != end; ++from) {
+      unsigned largest = 0;
+      for (ptrdiff_t row = 0; row < grid.rows; ++row) {
+        for (ptrdiff_t i = 0; i < grid.columns; ++i)
+          largest = Most<unsigned>(largest, from[row * grid.row_step + i * grid.column_step]);
+      }
+      *to++ = static_cast<uint8_t>(largest);
+    }
+  }
+
+  using Scalar = Plain;
+  using Ints = int32_t;
+  static constexpr int kLanes = 1;
+  [[gnu::always_inline]] static Ints Load(const uint8_t* from) { return *from; }
+  [[gnu::always_inline]] static Ints Splat(int32_t x) { return x; }
+  [[gnu::always_inline]] static void Store(uint8_t* to, Ints x, StoredRange range) {
+    *to = static_cast<uint8_t>(range.Store(x));
+  }
+  [[gnu::always_inline]] static Ints Scale(Ints x, Multiplier multiplier, int bits) {
+    const int left = Most<int>(multiplier.shift, 0), right = Most<int>(-multiplier.shift, 0);
+    if (bits + left > 29 || right > 29 || multiplier.value < 0) return Rescale(x, multiplier);
+    const int32_t product =
+        multiplier.value == 1 << 30 ? x * (1 << left) : HighProduct(x * (4 << left), multiplier.value);
+    return (product + 1 + (right > 0 ? (1 << right) + 2 * (x >> 31) : 0)) >> (right + 1);
+  }
+
+ private:
+  struct ChannelSums {
+    void Add(const uint8_t* inputs, const int16_t* weights) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kPatchChannels; ++i) Settle(totals[i] += static_cast<uint32_t>(inputs[i] * weights[i]));
+    }
+    void Store(int32_t* sums) const {
+#pragma GCC unroll 4
+      for (int i = 0; i < kPatchChannels; ++i) sums[i] = static_cast<int32_t>(totals[i]);
+    }
+    uint32_t totals[kPatchChannels] = {0, 0, 0, 0};
+  };
+
+  // A channel at a time, so that its constants stay in registers.
+  template <bool kRectified>
+  static void StoreSums(const Requantizer& table, const SumBlock& block) {
+    const ptrdiff_t width = block.width, step = block.step;
+    const StoredRange range = block.range;
+    for (int i = 0; i < block.channels; ++i) {
+      const ptrdiff_t column = block.column + i;
+      const int32_t bias = table.biases[column], value = table.values[column], shift = 1 - table.shifts[column];
+      const int32_t rounding = 1 + (1 << (shift - 1));
+      const int32_t* sum = block.sums + i;
+      const int32_t* const end = sum + block.pixels * width;
+      uint8_t* to = block.output + i;
+      do {
+        const int32_t x = WrappingSum(*sum, bias);
+        if constexpr (kRectified) {
+          *to = RectifiedByte(x, value, rounding, shift);
+        } else {
+          *to = static_cast<uint8_t>(range.Store((HighProduct(4 * x, value) + rounding + 2 * (x >> 31)) >> shift));
+        }
+        to += step;
+      } while ((sum += width) != end);
+    }
+  }
+
+  static uint8_t RectifiedByte(int32_t x, int32_t value, int32_t rounding, int shift) {
+#ifdef __ARM_FEATURE_SAT
+    return static_cast<uint8_t>(Least<int32_t>(Most<int32_t>((HighProduct(4 * x, value) + rounding) >> shift, 0), 255));
+#else
+    return x <= 0 ? 0 : static_cast<uint8_t>(Least<int32_t>((HighProduct(4 * x, value) + rounding) >> shift, 255));
+#endif
+  }
+};
+
+}  // namespace kiln::kernels

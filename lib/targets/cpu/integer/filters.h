@@ -1,0 +1,35 @@
+// A layer's weights and bias as integers, and their packing for a core (kernels/cores/core.h).
+#pragma once
+
+#include "kernels/cores/core.h"
+#include "targets/cpu/cpu.h"
+
+namespace kiln::cpu {
+
+struct Filters {
+  struct Filter {
+    /// Less their zero point, along (kernel row, kernel column, input channel).
+    std::vector<int16_t> weights;
+    int32_t bias;
+    kernels::Multiplier multiplier;
+  };
+
+  /// `weights` are bytes [O, inputs, taps...] with one zero point, and `input` is uint8. `factor_of` takes a filter's
+  /// scale, and gives the real factor from its sums to the steps of its results.
+  Filters(const Tensor& weights, const Tensor& bias, const TensorType& input,
+          const std::function<double(float)>& factor_of);
+
+  /// What can be said of the sums. First it zeroes each filter whose result is the same for every input, since those of
+  /// dead channels have biases and shifts at the ends of their types.
+  kernels::SumRange Tame(kernels::StoredRange range);
+
+  StatusOr<Tensor> PackTiles(const kernels::Tile& tile, int64_t groups = 1) const;
+  StatusOr<Tensor> PackDepthwise() const;
+
+  std::vector<Filter> list;
+  int32_t input_zero;
+  /// Of the weights as int8.
+  int32_t weight_zero;
+};
+
+}  // namespace kiln::cpu
