@@ -12,6 +12,16 @@
 #endif
 static_assert(sizeof(1.0) == sizeof(double), "compile this file without -fsingle-precision-constant");
 
+#if defined(__clang__)
+// Clang does not reveal its other unsafe-math flags, but lets a file undo them.
+#if defined(__x86_64__) || defined(__aarch64__)
+#pragma float_control(precise, on)
+#endif
+#pragma clang fp reassociate(off) contract(off)
+#elif !defined(__riscv) || defined(__riscv_flen)  // On RISC-V it hinders inlining, and with no FPU nothing is fused.
+#pragma GCC optimize("fp-contract=off", "tree-vectorize")
+#endif
+
 #ifdef KILN_HAS_OPERATING_SYSTEM
 #include <fenv.h>
 #endif

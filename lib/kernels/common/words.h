@@ -13,7 +13,15 @@ using Word [[gnu::may_alias]] = uint32_t;
   return ((reinterpret_cast<uintptr_t>(a) | reinterpret_cast<uintptr_t>(b)) & 3) == 0;
 }
 
-/// In these three, `count` is of bytes. Copies go forwards.
+/// Hides a value from the optimiser, and keeps the work on it in the order in which it is written. A loop that does so
+/// does not become a call of memset, and a tile does not start more products than there are registers for.
+[[gnu::always_inline]] static inline void Settle([[maybe_unused]] uint32_t& value) {
+#if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
+  __asm__ volatile("" : "+r"(value));
+#endif
+}
+
+/// In all of these, `count` is of bytes. Copies go forwards.
 [[gnu::always_inline]] static inline void CopyWords(uint8_t* to, const uint8_t* from, ptrdiff_t count) {
   auto* target = reinterpret_cast<Word*>(to);
   const auto* source = reinterpret_cast<const Word*>(from);
@@ -30,8 +38,14 @@ using Word [[gnu::may_alias]] = uint32_t;
 }
 
 [[gnu::always_inline]] static inline void FillWords(uint8_t* to, int32_t byte, ptrdiff_t count) {
-  for (Word *target = reinterpret_cast<Word*>(to), *const end = target + count / 4; target != end;)
-    *target++ = static_cast<uint32_t>(byte) * 0x01010101U;
+  uint32_t word = static_cast<uint32_t>(byte) * 0x01010101U;
+  for (Word *target = reinterpret_cast<Word*>(to), *const end = target + count / 4; target != end; Settle(word))
+    *target++ = word;
+}
+
+[[gnu::always_inline]] static inline void FillBytes(uint8_t* to, int32_t byte, ptrdiff_t count) {
+  auto word = static_cast<uint32_t>(byte);
+  for (const uint8_t* const end = to + count; to != end; Settle(word)) *to++ = static_cast<uint8_t>(word);
 }
 
 }  // namespace kiln::kernels

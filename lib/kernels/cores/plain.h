@@ -25,13 +25,6 @@ void ArrangePair(const uint8_t* a, const uint8_t* b, ptrdiff_t depth, int pair, 
   }
 }
 
-/// Keeps the compiler from starting all of a tile's products at once, for which there are too few registers.
-[[gnu::always_inline]] static inline void Settle([[maybe_unused]] uint32_t& value) {
-#ifdef __GNUC__
-  __asm__ volatile("" : "+r"(value));
-#endif
-}
-
 /// The first kUsed of the kPairs pairs that lie side by side.
 template <int kPairs, int kUsed, int kChannels>
 void MultiplyPairs(const uint32_t* inputs, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
@@ -116,16 +109,19 @@ void SumWindows(const uint8_t* patch, Grid outputs, Grid taps, const int16_t* we
   }
 }
 
-/// floor(a * b / 2^32), where b is not negative.
-[[gnu::always_inline]] static inline int32_t HighProduct(int32_t a, int32_t b) {
+/// floor(a * b / 2^32) + c, where b is not negative.
+[[gnu::always_inline]] static inline int32_t HighProduct(int32_t a, int32_t b, int32_t c) {
 #if defined(__thumb__) && __ARM_ARCH_ISA_THUMB == 1  // Its multiplier gives only the low word.
   const uint32_t a_low = a & 0xFFFF, b_low = b & 0xFFFF;
   const int32_t a_high = a >> 16, b_high = b >> 16;
   const uint32_t first = a_low * static_cast<uint32_t>(b_high) + (a_low * b_low >> 16);
   const int32_t second = a_high * static_cast<int32_t>(b_low) + static_cast<int32_t>(first & 0xFFFF);
-  return a_high * b_high + static_cast<int32_t>(first >> 16) + (second >> 16);
+  return a_high * b_high + static_cast<int32_t>(first >> 16) + (second >> 16) + c;
+#elif defined(__arm__) && defined(__ARM_FEATURE_DSP) && defined(__GNUC__)
+  __asm__("smmla %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(c));
+  return a;
 #else
-  return static_cast<int32_t>(int64_t{a} * b >> 32);
+  return static_cast<int32_t>(int64_t{a} * b >> 32) + c;
 #endif
 }
 
@@ -197,9 +193,9 @@ struct Plain {
   [[gnu::always_inline]] static Ints Scale(Ints x, Multiplier multiplier, int bits) {
     const int left = Most<int>(multiplier.shift, 0), right = Most<int>(-multiplier.shift, 0);
     if (bits + left > 29 || right > 29 || multiplier.value < 0) return Rescale(x, multiplier);
-    const int32_t product =
-        multiplier.value == 1 << 30 ? x * (1 << left) : HighProduct(x * (4 << left), multiplier.value);
-    return (product + 1 + (right > 0 ? (1 << right) + 2 * (x >> 31) : 0)) >> (right + 1);
+    const int32_t rounding = 1 + (right > 0 ? (1 << right) + 2 * (x >> 31) : 0);
+    if (multiplier.value == 1 << 30) return (x * (1 << left) + rounding) >> (right + 1);
+    return HighProduct(x * (4 << left), multiplier.value, rounding) >> (right + 1);
   }
 
  private:
@@ -215,36 +211,49 @@ struct Plain {
     uint32_t totals[kPatchChannels] = {0, 0, 0, 0};
   };
 
+  // A channel's constants, for sums in SumRange::kNarrow.
+  struct NarrowChannel {
+    NarrowChannel(int32_t bias, int32_t its_value, int its_shift)
+        : bias_times_4(4 * static_cast<uint32_t>(bias)), value(its_value), shift(1 - its_shift), rounding(1 + (1 << -its_shift)) {}
+
+    template <bool kRectified>
+    uint8_t ByteOf(int32_t sum, StoredRange range) const {
+      const auto x = static_cast<int32_t>(4 * static_cast<uint32_t>(sum) + bias_times_4);
+      if constexpr (!kRectified) return static_cast<uint8_t>(range.Store(HighProduct(x, value, rounding + 2 * (x >> 31)) >> shift));
+#ifndef __ARM_FEATURE_SAT  // With it, USAT does both comparisons.
+      return x <= 0 ? 0 : static_cast<uint8_t>(Least<int32_t>(HighProduct(x, value, rounding) >> shift, UINT8_MAX));
+#else
+      return static_cast<uint8_t>(Least<int32_t>(Most<int32_t>(HighProduct(x, value, rounding) >> shift, 0), UINT8_MAX));
+#endif
+    }
+
+    uint32_t bias_times_4;
+    int32_t value, shift, rounding;
+  };
+
   // A channel at a time, so that its constants stay in registers.
   template <bool kRectified>
   static void StoreSums(const Requantizer& table, const SumBlock& block) {
-    const ptrdiff_t width = block.width, step = block.step;
+    const int32_t *bias = table.biases + block.column, *value = table.values + block.column, *sums = block.sums;
+    const int8_t* shift = table.shifts + block.column;
     const StoredRange range = block.range;
-    for (int i = 0; i < block.channels; ++i) {
-      const ptrdiff_t column = block.column + i;
-      const int32_t bias = table.biases[column], value = table.values[column], shift = 1 - table.shifts[column];
-      const int32_t rounding = 1 + (1 << (shift - 1));
-      const int32_t* sum = block.sums + i;
-      const int32_t* const end = sum + block.pixels * width;
-      uint8_t* to = block.output + i;
+    uint8_t *output = block.output, *const last = output + block.channels;
+    if (block.pixels == 1) {
       do {
-        const int32_t x = WrappingSum(*sum, bias);
-        if constexpr (kRectified) {
-          *to = RectifiedByte(x, value, rounding, shift);
-        } else {
-          *to = static_cast<uint8_t>(range.Store((HighProduct(4 * x, value) + rounding + 2 * (x >> 31)) >> shift));
-        }
+        *output = NarrowChannel(*bias++, *value++, *shift++).ByteOf<kRectified>(*sums++, range);
+      } while (++output != last);
+      return;
+    }
+    const ptrdiff_t width = block.width, step = block.step, length = block.pixels * width;
+    do {
+      const NarrowChannel channel(*bias++, *value++, *shift++);
+      const int32_t *sum = sums, *const end = sums++ + length;
+      uint8_t* to = output;
+      do {
+        *to = channel.ByteOf<kRectified>(*sum, range);
         to += step;
       } while ((sum += width) != end);
-    }
-  }
-
-  static uint8_t RectifiedByte(int32_t x, int32_t value, int32_t rounding, int shift) {
-#ifdef __ARM_FEATURE_SAT
-    return static_cast<uint8_t>(Least<int32_t>(Most<int32_t>((HighProduct(4 * x, value) + rounding) >> shift, 0), 255));
-#else
-    return x <= 0 ? 0 : static_cast<uint8_t>(Least<int32_t>((HighProduct(4 * x, value) + rounding) >> shift, 255));
-#endif
+    } while (++output != last);
   }
 };
 

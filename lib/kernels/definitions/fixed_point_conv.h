@@ -81,8 +81,7 @@ struct FixedPointConv : FixedPointLayer {
   }
 
   [[gnu::always_inline]] void Fill(uint8_t* to, ptrdiff_t count) const {
-    if (group_inputs % 4 == 0) return FillWords(to, input_zero, count);
-    for (ptrdiff_t i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(input_zero);
+    group_inputs % 4 == 0 ? FillWords(to, input_zero, count) : FillBytes(to, input_zero, count);
   }
 
   /// The window of an output pixel: where it lies, or in `spare`. The bytes after its last meet weights of zero.

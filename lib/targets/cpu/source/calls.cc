@@ -8,6 +8,7 @@
 #include "runtime/cpu/command.h"
 #include "source/literals.h"
 #include "targets/cpu/source/flow.h"
+#include "targets/cpu/source/footprint.h"
 #include "targets/cpu/source/interface.h"
 
 namespace kiln::cpu {
@@ -35,7 +36,7 @@ std::string ValueOf(std::string_view type, std::span<const kernels::Field> field
 struct Needs {
   std::set<std::string> files;
   kernels::Forms forms{};
-  bool vectors = false, floats = false;
+  bool vectors = false;
 };
 
 // Writes the body of one step's function.
@@ -64,7 +65,6 @@ class BodyWriter {
     for (const Kernel& kernel : list) {
       needs_.files.insert(Formatted("definitions/%s.h", kernel.name()));
       needs_.vectors |= kernel.is_vectorized();
-      needs_.floats |= !kernel.IsIntegerOnly();
       kernel.NeedForms(needs_.forms);
       const std::string name = Formatted("kKernel%d", &kernel - list.data());
       Line(Formatted("static constexpr auto %s = %s;", name,
@@ -142,7 +142,6 @@ std::string_view CoreFile(kernels::CoreKind core) {
 
 // Gives what the steps need beside whole files.
 std::string IncludeAll(const Needs& needs, const CpuOptions& options, KernelText& kernels) {
-  if (needs.floats) kernels.Include("common/float_environment.h");
   kernels.Alias("cores/chosen.h", CoreFile(options.core()));
   if (needs.vectors) {
     kernels.Replace("common/compiled_forms.h",
@@ -187,7 +186,7 @@ StatusOr<std::string> WriteSteps(const Plan& plan, const CpuOptions& options, Ke
     calls[index] = body.can_fail() ? Formatted("if (!Step%d(m)) return false;", index) : Formatted("Step%d(m);", index);
   }
   const char* const environment =
-      needs.floats ? "  const FloatEnvironment environment{};\n  if (!environment.rounds_to_nearest()) return false;\n"
+      !IsIntegerOnly(plan) ? "  const FloatEnvironment environment{};\n  if (!environment.rounds_to_nearest()) return false;\n"
                    : "";
   return Formatted("%s%sbool RunSteps([[maybe_unused]] Memory m) {\n%s%s  return true;\n}\n",
                    IncludeAll(needs, options, kernels), functions, environment, WriteFlow(plan, calls));

@@ -233,7 +233,10 @@ StatusOr<Bytes> WriteSource(Plan& plan, const TargetSettings& settings) {
   KILN_RETURN_IF_ERROR(DescribeNeeds(plan, settings));
   const Interface interface(plan, settings);
   KernelText kernels;
-  for (const char* file : {"common/standalone.h", "common/section.h", "common/move.h"}) kernels.Include(file);
+  kernels.Include("common/standalone.h");
+  if (!IsIntegerOnly(plan)) kernels.Include("common/float_environment.h");
+  kernels.Include("common/section.h");
+  kernels.Include("common/memory.h");
   if (interface.has_external_weights) kernels.Include("common/parameter_file.h");
   if (test) kernels.Include("common/self_test.h");
   KILN_ASSIGN_OR_RETURN(const std::string steps, WriteSteps(plan, options, kernels));
