@@ -34,4 +34,3 @@ extern "C" void KILN_STEP_HOOK(int step, const char* name, int is_done);
 #else
 #define KILN_CALL_HOOK(step, name, is_done)
 #endif
-

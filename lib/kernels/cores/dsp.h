@@ -147,23 +147,26 @@ struct Dsp : Plain {
   }
 
   struct ChannelSums {
-    void Add(const uint8_t* inputs, const int16_t* weights) {
-      using FourWeights [[gnu::may_alias, gnu::aligned(4)]] = uint64_t;
+    template <int kTaps>
+    void Add(const uint8_t* inputs, const int16_t*& weights) {
       uint32_t even, odd, first, second;
       __asm__ volatile(R"(
-        ldr    %[odd], %[inputs]
-        ldrd   %[first], %[second], %[weights]
+      .rept %c[taps]
+        ldr    %[odd], [%[inputs]], #4
+        ldrd   %[first], %[second], [%[weights]], #8
         uxtb16 %[even], %[odd]
         uxtb16 %[odd], %[odd], ror #8
         smlabb %0, %[even], %[first], %0
         smlabt %1, %[odd], %[first], %1
         smlatb %2, %[even], %[second], %2
         smlatt %3, %[odd], %[second], %3
+      .endr
       )"
-                       : "+r"(totals[0]), "+r"(totals[1]), "+r"(totals[2]), "+r"(totals[3]), [even] "=r"(even),
-                         [odd] "=&r"(odd), [first] "=r"(first), [second] "=r"(second)
-                       : [inputs] "m"(*reinterpret_cast<const Word*>(inputs)),
-                         [weights] "m"(*reinterpret_cast<const FourWeights*>(weights)));
+                       : "+r"(totals[0]), "+r"(totals[1]), "+r"(totals[2]),
+                         "+r"(totals[3]), [inputs] "+r"(inputs), [weights] "+r"(weights), [even] "=&r"(even),
+                         [odd] "=&r"(odd), [first] "=&r"(first), [second] "=&r"(second)
+                       : [taps] "n"(kTaps)
+                       : "memory");
     }
     void Store(int32_t* sums) const {
       sums[0] = totals[0], sums[1] = totals[1], sums[2] = totals[2], sums[3] = totals[3];

@@ -123,8 +123,22 @@ struct Helium : Plain {
   }
 
   struct ChannelSums {
-    void Add(const uint8_t* inputs, const int16_t* weights) {
-      totals = vaddq_s32(totals, vmulq_s32(Load(inputs), vldrhq_s32(weights)));
+    template <int kTaps>
+    void Add(const uint8_t* inputs, const int16_t*& weights) {
+      Ints x, w;
+      // Widening loads take only r0 to r7.
+      __asm__ volatile(
+          R"(
+      .rept %c[taps]
+        vldrb.u32 %q[x], [%[inputs]], #4
+        vldrh.s32 %q[w], [%[weights]], #8
+        vmul.i32  %q[x], %q[x], %q[w]
+        vadd.i32  %q[totals], %q[totals], %q[x]
+      .endr
+      )"
+          : [totals] "+w"(totals), [inputs] "+l"(inputs), [weights] "+l"(weights), [x] "=&w"(x), [w] "=&w"(w)
+          : [taps] "n"(kTaps)
+          : "memory");
     }
     void Store(int32_t* sums) const { vstrwq_s32(sums, totals); }
     Ints totals = Splat(0);
@@ -134,18 +148,23 @@ struct Helium : Plain {
   static void StoreSums(const Requantizer& table, const SumBlock& block) {
     const Ints biases = vldrwq_s32(table.biases + block.column), values = vldrwq_s32(table.values + block.column);
     const Ints shifts = vldrbq_s32(table.shifts + block.column);
-    const mve_pred16_t lanes = vctp32q(block.channels);
-    const StoredRange range = block.range;
+    const StoredRange range = kRectified ? StoredRange{0, 0, UINT8_MAX} : block.range;
+    const auto bytes_of = [&](const int32_t* sums) {
+      const Ints x = vqrdmulhq_s32(vaddq_s32(vldrwq_s32(sums), biases), values);
+      if constexpr (kRectified) return Clamp(vrshlq_s32(x, shifts), range);
+      return Clamp(vaddq_n_s32(vrshlq_s32(vaddq_s32(x, vshrq_n_s32(x, 31)), shifts), range.zero), range);
+    };
     const ptrdiff_t step = block.step;
-    const int32_t* sums = block.sums;
+    const int32_t *sums = block.sums, *const end = sums + 4 * block.pixels;
     auto* to = reinterpret_cast<int8_t*>(block.output);
-    for (const int32_t* const end = sums + 4 * block.pixels; sums != end; sums += 4, to += step) {
-      Ints x = vqrdmulhq_s32(vaddq_s32(vldrwq_s32(sums), biases), values);
-      if constexpr (!kRectified) x = vaddq_s32(x, vshrq_n_s32(x, 31));
-      x = vrshlq_s32(x, shifts);
-      if constexpr (!kRectified) x = vaddq_n_s32(x, range.zero);
-      vstrbq_p_s32(to, Clamp(x, range), lanes);
+    if (const int channels = block.channels; channels < kLanes) {
+      for (; sums != end; sums += 4, to += step) vstrbq_p_s32(to, bytes_of(sums), vctp32q(channels));
+      return;
     }
+    do {
+      vstrbq_s32(to, bytes_of(sums));
+      to += step;
+    } while ((sums += 4) != end);
   }
 };
 

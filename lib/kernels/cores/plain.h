@@ -81,33 +81,84 @@ void MultiplyLonePixel(const uint8_t* window, const int8_t* weights, ptrdiff_t d
   for (int i = 0; i < kChannels; ++i) sums[i] = static_cast<int32_t>(totals[i]);
 }
 
-/// Sums has the totals of kPatchChannels channels, Add(inputs, weights) and Store(sums).
+/// Sums has the totals of kPatchChannels channels, and Store(sums). Its Add<kTaps>(inputs, weights) takes neighbouring
+/// taps, and moves `weights` past them.
 template <class Sums, bool kIs3x3>
 void SumWindows(const uint8_t* patch, Grid outputs, Grid taps, const int16_t* weights, int32_t* sums) {
-  for (int y = outputs.rows; y > 0; --y, patch += outputs.row_step) {
+  do {
     const uint8_t* corner = patch;
-    for (const int32_t* const end = sums + outputs.columns * kPatchChannels; sums != end; sums += kPatchChannels) {
+    const int32_t* const end = sums + outputs.columns * kPatchChannels;
+    do {
       Sums totals;
+      const int16_t* weight = weights;
       if constexpr (kIs3x3) {
-#pragma GCC unroll 9
-        for (int tap = 0; tap < 9; ++tap)
-          totals.Add(corner + tap / 3 * taps.row_step + tap % 3 * kPatchChannels, weights + tap * kPatchChannels);
+#pragma GCC unroll 3
+        for (int row = 0; row < 3; ++row) totals.template Add<3>(corner + row * taps.row_step, weight);
       } else {
-        const int16_t* weight = weights;
-        for (ptrdiff_t row = 0; row < taps.rows; ++row) {
-          const uint8_t* at = corner + row * taps.row_step;
+        const uint8_t* row = corner;
+        const int16_t* const last = weights + taps.rows * taps.columns * kPatchChannels;
+        do {
+          const uint8_t* at = row;
           const int16_t* const row_end = weight + taps.columns * kPatchChannels;
           do {
-            totals.Add(at, weight);
+            totals.template Add<1>(at, weight);
             at += taps.column_step;
-          } while ((weight += kPatchChannels) != row_end);
-        }
+          } while (weight != row_end);
+          row += taps.row_step;
+        } while (weight != last);
       }
       totals.Store(sums);
       corner += outputs.column_step;
-    }
-  }
+    } while ((sums += kPatchChannels) != end);
+    patch += outputs.row_step;
+  } while (--outputs.rows > 0);
 }
+
+/// One channel of a 3x3 window, whose weights stay in registers as far as there are any.
+struct Filter3x3 {
+  explicit Filter3x3(const int16_t* weights) {
+#pragma GCC unroll 9
+    for (int tap = 0; tap < 9; ++tap) weight[tap] = weights[tap * kPatchChannels];
+  }
+
+  int32_t TimesRow(int row, const uint8_t* inputs) const {
+    return inputs[0] * weight[3 * row] + inputs[kPatchChannels] * weight[3 * row + 1] +
+           inputs[2 * kPatchChannels] * weight[3 * row + 2];
+  }
+
+  void Convolve(const uint8_t* patch, Grid outputs, ptrdiff_t below, int32_t* sums) const {
+    do {
+      const uint8_t* corner = patch;
+      const int32_t* const end = sums + outputs.columns * kPatchChannels;
+      do {
+        *sums = TimesRow(0, corner) + TimesRow(1, corner + below) + TimesRow(2, corner + 2 * below);
+        corner += outputs.column_step;
+      } while ((sums += kPatchChannels) != end);
+      patch += outputs.row_step;
+    } while (--outputs.rows > 0);
+  }
+
+  /// For a vertical stride of 1. It goes down each column, so a row of inputs is loaded once for its three outputs.
+  void Slide(const uint8_t* patch, Grid outputs, int32_t* sums) const {
+    const ptrdiff_t next = ptrdiff_t{outputs.columns} * kPatchChannels;
+    const int32_t* const last = sums + next;
+    do {
+      const uint8_t* row = patch + outputs.row_step;
+      int32_t two_rows = TimesRow(0, patch) + TimesRow(1, row), one_row = TimesRow(0, row);
+      int32_t* to = sums;
+      for (int left = outputs.rows; left > 0; --left, to += next) {
+        row += outputs.row_step;
+        const int32_t whole = two_rows + TimesRow(2, row);
+        two_rows = one_row + TimesRow(1, row);
+        one_row = TimesRow(0, row);
+        *to = whole;
+      }
+      patch += outputs.column_step;
+    } while ((sums += kPatchChannels) != last);
+  }
+
+  int32_t weight[9];
+};
 
 /// floor(a * b / 2^32) + c, where b is not negative.
 [[gnu::always_inline]] static inline int32_t HighProduct(int32_t a, int32_t b, int32_t c) {
@@ -148,7 +199,8 @@ struct Plain {
 
   KILN_HOT static void Depthwise3x3(const uint8_t* patch, const Grid& outputs, const Grid& taps, const int16_t* weights,
                                     int32_t* sums) {
-    SumWindows<ChannelSums, true>(patch, outputs, taps, weights, sums);
+    for (int channel = 0; channel < kPatchChannels; ++channel)
+      Filter3x3(weights + channel).Convolve(patch + channel, outputs, taps.row_step, sums + channel);
   }
 
   KILN_HOT static void StoreRectified(const Requantizer& table, const SumBlock& block) {
@@ -200,9 +252,12 @@ struct Plain {
 
  private:
   struct ChannelSums {
-    void Add(const uint8_t* inputs, const int16_t* weights) {
+    template <int kTaps>
+    void Add(const uint8_t* inputs, const int16_t*& weights) {
+      static_assert(kTaps == 1);
 #pragma GCC unroll 4
       for (int i = 0; i < kPatchChannels; ++i) Settle(totals[i] += static_cast<uint32_t>(inputs[i] * weights[i]));
+      weights += kPatchChannels;
     }
     void Store(int32_t* sums) const {
 #pragma GCC unroll 4
@@ -214,16 +269,21 @@ struct Plain {
   // A channel's constants, for sums in SumRange::kNarrow.
   struct NarrowChannel {
     NarrowChannel(int32_t bias, int32_t its_value, int its_shift)
-        : bias_times_4(4 * static_cast<uint32_t>(bias)), value(its_value), shift(1 - its_shift), rounding(1 + (1 << -its_shift)) {}
+        : bias_times_4(4 * static_cast<uint32_t>(bias)),
+          value(its_value),
+          shift(1 - its_shift),
+          rounding(1 + (1 << -its_shift)) {}
 
     template <bool kRectified>
     uint8_t ByteOf(int32_t sum, StoredRange range) const {
       const auto x = static_cast<int32_t>(4 * static_cast<uint32_t>(sum) + bias_times_4);
-      if constexpr (!kRectified) return static_cast<uint8_t>(range.Store(HighProduct(x, value, rounding + 2 * (x >> 31)) >> shift));
+      if constexpr (!kRectified)
+        return static_cast<uint8_t>(range.Store(HighProduct(x, value, rounding + 2 * (x >> 31)) >> shift));
 #ifndef __ARM_FEATURE_SAT  // With it, USAT does both comparisons.
       return x <= 0 ? 0 : static_cast<uint8_t>(Least<int32_t>(HighProduct(x, value, rounding) >> shift, UINT8_MAX));
 #else
-      return static_cast<uint8_t>(Least<int32_t>(Most<int32_t>(HighProduct(x, value, rounding) >> shift, 0), UINT8_MAX));
+      return static_cast<uint8_t>(
+          Least<int32_t>(Most<int32_t>(HighProduct(x, value, rounding) >> shift, 0), UINT8_MAX));
 #endif
     }
 

@@ -13,7 +13,8 @@ struct RiscV : Plain {
     ArrangePair<2>(a, b, depth, pair, panel);
   }
 
-  [[gnu::always_inline]] static void Multiply(const void* panel, int pixels, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
+  [[gnu::always_inline]] static void Multiply(const void* panel, int pixels, const int8_t* weights, ptrdiff_t depth,
+                                              int32_t* sums) {
     const auto* const pairs = static_cast<const uint32_t*>(panel);
     const ptrdiff_t fours = pixels / 4;
     if (fours > 0) MultiplyFours(pairs, weights, depth, sums, sums + 16 * fours);
@@ -24,28 +25,12 @@ struct RiscV : Plain {
     MultiplyLonePixel<16>(window, weights, depth, sums);
   }
 
-  /// A channel at a time, with its nine weights in registers.
   KILN_HOT static void Depthwise3x3(const uint8_t* patch, const Grid& outputs, const Grid& taps, const int16_t* weights,
                                     int32_t* sums) {
-    const Grid grid = outputs;
-    const ptrdiff_t below = taps.row_step;
-    for (int channel = 0; channel < kPatchChannels; ++channel) {
-      int32_t filter[9];
-#pragma GCC unroll 9
-      for (int tap = 0; tap < 9; ++tap) filter[tap] = weights[tap * kPatchChannels + channel];
-      int32_t* to = sums + channel;
-      for (ptrdiff_t y = 0; y < grid.rows; ++y) {
-        const uint8_t* corner = patch + y * grid.row_step + channel;
-        const int32_t* const end = to + grid.columns * kPatchChannels;
-        do {
-          int32_t total = 0;
-#pragma GCC unroll 9
-          for (int tap = 0; tap < 9; ++tap) total += corner[tap / 3 * below + tap % 3 * kPatchChannels] * filter[tap];
-          *to = total;
-          corner += grid.column_step;
-        } while ((to += kPatchChannels) != end);
-      }
-    }
+    if (outputs.row_step != taps.row_step || outputs.rows < 4)
+      return Plain::Depthwise3x3(patch, outputs, taps, weights, sums);
+    for (int channel = 0; channel < kPatchChannels; ++channel)
+      Filter3x3(weights + channel).Slide(patch + channel, outputs, sums + channel);
   }
 
  private:
@@ -56,8 +41,8 @@ struct RiscV : Plain {
 #if defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_32e) && defined(__GNUC__) && !defined(KILN_PORTABLE)
   // The tile takes every register, and a compiler spills. a3 is kLaneBias, and a4 to a7 are inputs. s0 to s7 sum whole
   // words, and s8 to s11 and t3 to t6 high halves.
-  [[gnu::naked]] KILN_HOT static void MultiplyFours(const uint32_t* /*pairs*/, const int8_t* /*weights*/, ptrdiff_t /*depth*/,
-                                                    int32_t* /*sums*/, const int32_t* /*end*/) {
+  [[gnu::naked]] KILN_HOT static void MultiplyFours(const uint32_t* /*pairs*/, const int8_t* /*weights*/,
+                                                    ptrdiff_t /*depth*/, int32_t* /*sums*/, const int32_t* /*end*/) {
     __asm__(R"(
       .macro saved operation
         .set .Lslot, 20
@@ -150,7 +135,8 @@ struct RiscV : Plain {
     )");
   }
 #else
-  KILN_HOT static void MultiplyFours(const uint32_t* pairs, const int8_t* weights, ptrdiff_t depth, int32_t* sums, const int32_t* end) {
+  KILN_HOT static void MultiplyFours(const uint32_t* pairs, const int8_t* weights, ptrdiff_t depth, int32_t* sums,
+                                     const int32_t* end) {
     for (; sums != end; pairs += 2 * depth, sums += 16) MultiplyPairs<2, 2, 4>(pairs, weights, depth, sums);
   }
 #endif

@@ -31,6 +31,16 @@ struct FixedPointConv : FixedPointLayer {
   }
   int64_t ConstantBytes() const { return Requantizer::Bytes(Columns()) + int64_t{Columns()} * PaddedDepth(); }
 
+  [[gnu::always_inline]] bool HasWordTaps() const { return HasAlignedPixels() && group_inputs % 4 == 0; }
+
+  /// Whether each window is one pixel of the map, in the form that a gathered one would have.
+  [[gnu::always_inline]] bool ReadsInPlace() const {
+    const WindowAxis &y = window.y, &x = window.x;
+    return y.size == 1 && x.size == 1 && y.pad_before == 0 && x.pad_before == 0 &&
+           (y.output - 1) * y.stride < y.input && (x.output - 1) * x.stride < x.input && HasWordTaps() &&
+           Depth() == PaddedDepth();
+  }
+
   /// Scratch memory has the sums, each window's term for weight_zero, two gathered windows, and the panel.
   [[gnu::always_inline]] ptrdiff_t WindowsOffset() const { return ptrdiff_t{4} * panel_pixels * (tile().channels + 1); }
   [[gnu::always_inline]] ptrdiff_t PanelOffset() const {
@@ -70,16 +80,6 @@ struct FixedPointConv : FixedPointLayer {
   }
 
  private:
-  [[gnu::always_inline]] bool HasWordTaps() const { return HasAlignedPixels() && group_inputs % 4 == 0; }
-
-  /// Whether each window is one pixel of the map, in the form that a gathered one would have.
-  [[gnu::always_inline]] bool ReadsInPlace() const {
-    const WindowAxis &y = window.y, &x = window.x;
-    return y.size == 1 && x.size == 1 && y.pad_before == 0 && x.pad_before == 0 &&
-           (y.output - 1) * y.stride < y.input && (x.output - 1) * x.stride < x.input && HasWordTaps() &&
-           Depth() == PaddedDepth();
-  }
-
   [[gnu::always_inline]] void Fill(uint8_t* to, ptrdiff_t count) const {
     group_inputs % 4 == 0 ? FillWords(to, input_zero, count) : FillBytes(to, input_zero, count);
   }

@@ -5,6 +5,10 @@
 
 #include "kernels/isa/plain_bytes.h"
 
+#if (defined(__arm__) && !defined(__ARM_NEON)) || (defined(__riscv) && !defined(__riscv_vector))
+#define KILN_HAS_NO_VECTORS
+#endif
+
 #undef KILN_VECTOR
 #define KILN_VECTOR Portable
 
@@ -13,8 +17,13 @@ namespace kiln::kernels {
 /// Plain C++, in a shape that compilers map onto 128-bit registers where there are any.
 struct Portable : PlainBytes<Portable> {
   static constexpr int kLanes = 4;
+#ifdef KILN_HAS_NO_VECTORS
+  static constexpr int kTileRows = 4, kTileVectors = 1;
+  static constexpr int kDotRows = 2, kDotVectors = 1;
+#else
   static constexpr int kTileRows = 4, kTileVectors = 2;
   static constexpr int kDotRows = 2, kDotVectors = 2;
+#endif
   using Half = Portable;
   float lane[kLanes];
 
@@ -73,11 +82,6 @@ struct Portable : PlainBytes<Portable> {
     struct Inputs {
       int16_t value[4 * kLanes];
     };
-    static Inputs SplatInputs(const uint8_t* from) {
-      Inputs inputs;
-      for (int i = 0; i < 4 * kLanes; ++i) inputs.value[i] = from[i % 4];
-      return inputs;
-    }
     static Inputs LoadTriples(const uint8_t* a, const uint8_t* b, const uint8_t* c, int count) {
       Inputs inputs = {};
       for (int i = 0; i < count; ++i) {
@@ -94,6 +98,41 @@ struct Portable : PlainBytes<Portable> {
                       x[4 * i + 3] * w[4 * i + 3];
              });
     }
+#if !defined(KILN_HAS_NO_VECTORS)
+    static Inputs SplatInputs(const uint8_t* from) {
+      Inputs inputs;
+      for (int i = 0; i < 4 * kLanes; ++i) inputs.value[i] = from[i % 4];
+      return inputs;
+    }
+#elif defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)
+    /// Bytes 0 and 2, and bytes 1 and 3, as the pairs of int16 that SMLAD multiplies.
+    struct Pairs {
+      uint32_t even, odd;
+    };
+    static Pairs SplatInputs(const uint8_t* from) {
+      Pairs x;
+      memcpy(&x.odd, from, sizeof(x.odd));
+      __asm__("uxtb16 %0, %1\n uxtb16 %1, %1, ror #8" : "=&r"(x.even), "+r"(x.odd));
+      return x;
+    }
+    static Ints Dot(Pairs x, const int8_t* weights, Ints sum) {
+      return Make([&](int i) {
+        Pairs w;
+        memcpy(&w.odd, weights + 4 * i, sizeof(w.odd));
+        __asm__("sxtb16 %0, %1\n sxtb16 %1, %1, ror #8" : "=&r"(w.even), "+r"(w.odd));
+        __asm__("smlad %0, %1, %2, %0" : "+r"(sum.lane[i]) : "r"(x.even), "r"(w.even));
+        __asm__("smlad %0, %1, %2, %0" : "+r"(sum.lane[i]) : "r"(x.odd), "r"(w.odd));
+        return sum.lane[i];
+      });
+    }
+#else
+    static const uint8_t* SplatInputs(const uint8_t* from) { return from; }
+    static Ints Dot(const uint8_t* x, const int8_t* w, Ints sum) {
+      return sum + Make([&](int i) {
+               return x[0] * w[4 * i] + x[1] * w[4 * i + 1] + x[2] * w[4 * i + 2] + x[3] * w[4 * i + 3];
+             });
+    }
+#endif
   };
   /// Floats near 1.5 * 2^23 are the integers, so adding that rounds. Kernels round nothing beyond a few hundred.
   static Ints Round(Portable a) {
@@ -127,7 +166,13 @@ struct Portable : PlainBytes<Portable> {
   Portable operator/(Portable b) const {
     return Make([&](int i) { return lane[i] / b.lane[i]; });
   }
-  static Portable MulAdd(Portable a, Portable b, Portable c) { return a * b + c; }
+  static Portable MulAdd(Portable a, Portable b, Portable c) {
+#if defined(KILN_HAS_NO_VECTORS) && (defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA) && defined(__ARM_FP))
+    return Make([&](int i) { return __builtin_fmaf(a.lane[i], b.lane[i], c.lane[i]); });
+#else
+    return a * b + c;
+#endif
+  }
   static Portable Min(Portable a, Portable b) {
     return Make([&](int i) { return a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]; });
   }

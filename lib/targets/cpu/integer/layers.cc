@@ -11,7 +11,7 @@ namespace kiln::cpu {
 namespace {
 
 // More would share the setting up of the inner loops among more pixels, which then gains little for its RAM.
-constexpr int64_t kPanelBytes = 2048, kPatchBytes = 3072;
+constexpr int64_t kPanelBytes = 2560, kPatchBytes = 3072;
 
 // A layer so deep that even the smallest panel is large takes its pixels one by one.
 int32_t PanelPixels(const kernels::FixedPointConv& conv) {

@@ -186,8 +186,9 @@ StatusOr<std::string> WriteSteps(const Plan& plan, const CpuOptions& options, Ke
     calls[index] = body.can_fail() ? Formatted("if (!Step%d(m)) return false;", index) : Formatted("Step%d(m);", index);
   }
   const char* const environment =
-      !IsIntegerOnly(plan) ? "  const FloatEnvironment environment{};\n  if (!environment.rounds_to_nearest()) return false;\n"
-                   : "";
+      !IsIntegerOnly(plan)
+          ? "  const FloatEnvironment environment{};\n  if (!environment.rounds_to_nearest()) return false;\n"
+          : "";
   return Formatted("%s%sbool RunSteps([[maybe_unused]] Memory m) {\n%s%s  return true;\n}\n",
                    IncludeAll(needs, options, kernels), functions, environment, WriteFlow(plan, calls));
 }
