@@ -28,4 +28,6 @@ function(kiln_add_model target)
   add_library(${target} STATIC ${folder}/${ARG_NAME}.cpp ${folder}/${ARG_NAME}.h)
   target_include_directories(${target} PUBLIC ${folder})
   target_compile_features(${target} PUBLIC cxx_std_17)
+  # It throws nothing, and unwind tables would bring the unwinder into firmware.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang,ARMClang>:-fno-exceptions>)
 endfunction()

@@ -25,7 +25,7 @@ if(KILN_BUILD_TOOLS)
   endif()
 endif()
 
-# A cross build needs only the command, which runs on the host. KilnConfig.cmake leaves the libraries out of one.
+# A cross build needs only the command, which runs on the host.
 write_basic_package_version_file(KilnConfigVersion.cmake VERSION ${KILN_VERSION} COMPATIBILITY SameMajorVersion
   ARCH_INDEPENDENT)
 install(EXPORT KilnTargets NAMESPACE kiln:: DESTINATION ${package_dir})

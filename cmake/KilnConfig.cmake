@@ -3,6 +3,8 @@
 # whenever C++ is enabled and their dependencies are found; ask for it by name to be told which is missing.
 if(CMAKE_VERSION VERSION_LESS 3.24)
   set(KILN_MISSING_DEPENDENCIES "CMake 3.24")
+elseif(CMAKE_SYSTEM_NAME STREQUAL "Generic")
+  set(KILN_MISSING_DEPENDENCIES "an operating system")
 elseif(NOT CMAKE_CXX_COMPILER_LOADED)
   set(KILN_MISSING_DEPENDENCIES "the language CXX")
 else()

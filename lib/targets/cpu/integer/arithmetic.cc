@@ -20,15 +20,6 @@ bool HasFixedPointForm(const Node& node) {
   return AllMayBeBytes(node) && kind != kDiv && kind != kRemainder && kind != kPow;
 }
 
-// Both operands of a sum go to a scale of twice the larger one's, so that it cannot overflow.
-template <class Real>
-void SetSumMultipliers(Real a, Real b, Real result, kernels::FixedPointBinary& kernel) {
-  const Real common = 2 * std::max(a, b);
-  kernel.of_a = ToMultiplier(a / common);
-  kernel.of_b = ToMultiplier(b / common);
-  kernel.of_result = ToMultiplier(common / ((1 << kernels::FixedPointBinary::kAddShift) * result));
-}
-
 StatusOr<Layer> FixedPointBinaryLayer(NodeRef<Binary> binary) {
   KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::BinaryOp>(binary->kind));
   const TensorType &a = binary.input(0)->type(), &b = binary.input(1)->type(), &result = binary.result()->type();
@@ -38,10 +29,14 @@ StatusOr<Layer> FixedPointBinaryLayer(NodeRef<Binary> binary) {
                                    .b_zero = ZeroOf(b),
                                    .of_a = Rescaling(a, result),
                                    .of_b = Rescaling(b, result),
-                                   .of_result = ToMultiplier(double{ScaleOf(a)} * ScaleOf(b) / ScaleOf(result)),
+                                   .of_result = ToMultiplier(ScaleOf(a) * ScaleOf(b) / ScaleOf(result)),
                                    .range = RangeOf(result, binary->clamp)};
-  if (op == kernels::BinaryOp::kAdd) SetSumMultipliers<double>(ScaleOf(a), ScaleOf(b), ScaleOf(result), kernel);
-  if (op == kernels::BinaryOp::kSub) SetSumMultipliers<float>(ScaleOf(a), ScaleOf(b), ScaleOf(result), kernel);
+  if (op == kernels::BinaryOp::kAdd || op == kernels::BinaryOp::kSub) {
+    const double common = 2 * std::max(ScaleOf(a), ScaleOf(b));  // On this scale the sum cannot overflow.
+    kernel.of_a = ToMultiplier(ScaleOf(a) / common);
+    kernel.of_b = ToMultiplier(ScaleOf(b) / common);
+    kernel.of_result = ToMultiplier(common / std::ldexp(ScaleOf(result), kernels::FixedPointBinary::kAddShift));
+  }
   return LayerOf(kernel, InputsOf(binary));
 }
 
@@ -72,7 +67,7 @@ StatusOr<Layer> ConvertIntegerPool(NodeRef<IntegerPool> node) {
                                  ZeroOf(from),
                                  RangeOf(to)};
   if (from.quantization != to.quantization) {
-    const double factor = std::ldexp(double{ScaleOf(from)} / ScaleOf(to), -kernels::FixedPointPool::kFraction);
+    const double factor = std::ldexp(ScaleOf(from) / ScaleOf(to), -kernels::FixedPointPool::kFraction);
     kernel.multiplier = ToMultiplier(std::max(factor, 0x1p-31));
   }
   return LayerOf(kernel, {node.input()});
@@ -111,7 +106,7 @@ StatusOr<Layer> FixedPointSoftmaxLayer(NodeRef<Softmax> softmax) {
   const TensorType &from = softmax.input()->type(), &to = softmax.result()->type();
   // TFLite takes a scale that is nearly 2^-bits for that.
   const int bits = Narrow(8 * SizeOf(to.dtype));
-  const bool is_standard = std::abs(std::ldexp(ScaleOf(to), bits) - 1) <= 0.001F;
+  const bool is_standard = std::abs(std::ldexp(ScaleOf(to), bits) - 1) <= 0.001;
   const kernels::Multiplier multiplier =
       is_standard ? kernels::Multiplier{0, bits - 31} : ToMultiplier(std::clamp(0x1p-31 / ScaleOf(to), 0x1p-31, 0.5));
   return LayerOf(kernels::FixedPointSoftmax{ToAxes(from.shape, softmax->axis), ElementOf(to), multiplier, RangeOf(to)},

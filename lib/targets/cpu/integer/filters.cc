@@ -53,8 +53,7 @@ int64_t SumOf(const Filter& filter) {
 
 }  // namespace
 
-Filters::Filters(const Tensor& weights, const Tensor& bias, const TensorType& input,
-                 const std::function<double(float)>& factor_of)
+Filters::Filters(const Tensor& weights, const Tensor& bias, const TensorType& input, double result_scale)
     : input_zero(ZeroOf(input)) {
   const Quantization encoding = weights.type().quantization.value_or(Quantization::PerTensor(1, 0));
   const bool is_signed = weights.dtype() == DType::kInt8;
@@ -62,15 +61,15 @@ Filters::Filters(const Tensor& weights, const Tensor& bias, const TensorType& in
   const auto [count, inputs, taps] = SplitAtAxis(weights.shape(), 1);
   const Tensor real_bias = Dequantize(bias);
   for (int64_t o = 0; o < count; ++o) {
-    const float scale = encoding.scales[o % encoding.scales.size()];
+    const double sum_scale = ScaleOf(input) * encoding.scales[o % encoding.scales.size()];
     // Beside nearly vanishing weights a float bias may pass an int32. Then the weights get a coarser scale.
-    const double steps = std::clamp(BiasSteps(bias, real_bias, o, double{ScaleOf(input)} * scale), -1e300, 1e300);
+    const double steps = std::clamp(BiasSteps(bias, real_bias, o, sum_scale), -1e300, 1e300);
     const bool fits =
         bias.dtype() == DType::kInt32 ? steps >= INT32_MIN && steps <= INT32_MAX : std::abs(steps) <= kNarrowSum;
     const double coarser = fits ? 1 : std::abs(steps) / (kNarrowSum / 2.0);
     Filter& filter =
         list.emplace_back(Filter{std::vector<int16_t>(inputs * taps), Narrow(std::llround(steps / coarser)),
-                                 ToMultiplier(factor_of(scale) * coarser)});
+                                 ToMultiplier(sum_scale / result_scale * coarser)});
     for (int64_t i = 0; i < inputs * taps; ++i) {
       const uint8_t byte = weights.bytes()[o * inputs * taps + i];
       const int weight = (is_signed ? static_cast<int8_t>(byte) : byte) - encoding.zero_point();

@@ -14,10 +14,9 @@ struct Filters {
     kernels::Multiplier multiplier;
   };
 
-  /// `weights` are bytes [O, inputs, taps...] with one zero point, and `input` is uint8. `factor_of` takes a filter's
-  /// scale, and gives the real factor from its sums to the steps of its results.
-  Filters(const Tensor& weights, const Tensor& bias, const TensorType& input,
-          const std::function<double(float)>& factor_of);
+  /// `weights` are bytes [O, inputs, taps...] with one zero point, and `input` is uint8. A result counts steps of
+  /// `result_scale`.
+  Filters(const Tensor& weights, const Tensor& bias, const TensorType& input, double result_scale);
 
   /// What can be said of the sums. First it zeroes each filter whose result is the same for every input, since those of
   /// dead channels have biases and shifts at the ends of their types.

@@ -71,8 +71,8 @@ Tensor SaturatingCurve(int32_t (*curve)(int32_t), int output_bits, const TensorT
 
 // In 16 bits throughout: x on a scale 128 times as fine, times clamp(x / 3, -1, 1) moved to [0, 1].
 std::optional<Tensor> HardSwishTable(const TensorType& from, const TensorType& to) {
-  const float fine_scale = ScaleOf(from) / 128;
-  const Multiplier output = ToMultiplier(fine_scale / ScaleOf(to)), gate = ToMultiplier(fine_scale / (3.0F / 32768));
+  const double fine_scale = ScaleOf(from) / 128;
+  const Multiplier output = ToMultiplier(fine_scale / ScaleOf(to)), gate = ToMultiplier(fine_scale / (3.0 / 32768));
   if (output.shift > 0 || output.shift < -15 || std::abs(gate.shift) > 15) return std::nullopt;
   const auto times = [](int32_t x, Multiplier multiplier) {
     return (x * std::min<int32_t>(Narrow((int64_t{multiplier.value} + (1 << 15)) >> 16), INT16_MAX) + (1 << 14)) >> 15;
@@ -90,32 +90,26 @@ std::optional<Tensor> HardSwishTable(const TensorType& from, const TensorType& t
 
 std::optional<Tensor> ActivationTable(Unary::Kind kind, const TensorType& from, const TensorType& to) {
   using enum Unary::Kind;
-  const auto is_stored_as = [&](float scale, int32_t zero) { return ScaleOf(to) == scale && ZeroOf(to) == zero; };
-  if (kind == kSigmoid && is_stored_as(0x1p-8F, 0)) return SaturatingCurve(FixedSigmoid, 8, from, to);
-  if (kind == kTanh && is_stored_as(0x1p-7F, 128)) return SaturatingCurve(FixedTanh, 7, from, to);
+  const auto is_stored_as = [&](double scale, int32_t zero) { return ScaleOf(to) == scale && ZeroOf(to) == zero; };
+  if (kind == kSigmoid && is_stored_as(0x1p-8, 0)) return SaturatingCurve(FixedSigmoid, 8, from, to);
+  if (kind == kTanh && is_stored_as(0x1p-7, 128)) return SaturatingCurve(FixedTanh, 7, from, to);
   if (kind == kHardSwish) return HardSwishTable(from, to);
   if (kind != kAbs) return std::nullopt;
-  return TableOf(from, RangeOf(to),
-                 [&](int32_t x) { return Rescale(std::abs(x), ToMultiplier(ScaleOf(from) / ScaleOf(to))); });
+  return TableOf(from, RangeOf(to), [&](int32_t x) { return Rescale(std::abs(x), Rescaling(from, to)); });
 }
 
 Tensor LeakyReluTable(float slope, const TensorType& from, const TensorType& to) {
-  const Multiplier above = ToMultiplier(ScaleOf(from) / ScaleOf(to));
+  const Multiplier above = Rescaling(from, to);
   const Multiplier below = ToMultiplier(ScaleOf(from) * std::abs(slope) / ScaleOf(to));
   return TableOf(from, RangeOf(to),
                  [&](int32_t x) { return x >= 0 ? Rescale(x, above) : (slope < 0 ? -1 : 1) * Rescale(x, below); });
 }
 
 Tensor ClampTable(Range clamp, const TensorType& from, const TensorType& to) {
-  return TableOf(from, RangeOf(to, clamp),
-                 [&](int32_t x) { return Rescale(x, ToMultiplier(ScaleOf(from) / ScaleOf(to))); });
+  return TableOf(from, RangeOf(to, clamp), [&](int32_t x) { return Rescale(x, Rescaling(from, to)); });
 }
 
-Tensor RequantizationTable(const TensorType& from, const TensorType& to) {
-  return TableOf(from, RangeOf(to), [&](int32_t x) { return Rescale(x, Rescaling(from, to)); });
-}
-
-Tensor SoftmaxTable(float input_scale) {
+Tensor SoftmaxTable(double input_scale) {
   const InputScaling scaling(input_scale, 5);
   std::vector<int32_t> table(256);
   for (int32_t difference = 0; difference <= std::min<double>(scaling.radius, UINT8_MAX); ++difference)

@@ -9,10 +9,9 @@ namespace kiln::cpu {
 std::optional<Tensor> ActivationTable(Unary::Kind kind, const TensorType& from, const TensorType& to);
 Tensor LeakyReluTable(float slope, const TensorType& from, const TensorType& to);
 Tensor ClampTable(Range clamp, const TensorType& from, const TensorType& to);
-Tensor RequantizationTable(const TensorType& from, const TensorType& to);
 
 /// These two are the tables of kernels::FixedPointSoftmax and kernels::FixedPointLstm.
-Tensor SoftmaxTable(float input_scale);
+Tensor SoftmaxTable(double input_scale);
 Tensor SigmoidSamples();
 
 }  // namespace kiln::cpu

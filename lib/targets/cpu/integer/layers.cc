@@ -33,11 +33,7 @@ int32_t PatchRows(kernels::FixedPointDepthwiseConv conv) {
 StatusOr<Layer> FixedPointLayerOf(const Node& node, const ConvNhwc& conv, kernels::CoreKind core) {
   const Tensor& weights = *node.input(1)->constant();
   const TensorType &from = node.input()->type(), &to = node.result()->type();
-  const bool multiplies_in_float =
-      weights.type().has_one_scale() && (node.is<DenseLayer>() || weights.dtype() == DType::kUInt8);
-  Filters filters(weights, *node.input(2)->constant(), from, [&](float scale) {
-    return (multiplies_in_float ? double{ScaleOf(from) * scale} : double{ScaleOf(from)} * scale) / ScaleOf(to);
-  });
+  Filters filters(weights, *node.input(2)->constant(), from, ScaleOf(to));
   const Shape result = conv.ResultShape(weights.shape());
   const kernels::StoredRange range = RangeOf(to, conv.layer.clamp);
   const kernels::FixedPointLayer common{.core = core,

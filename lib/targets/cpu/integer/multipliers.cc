@@ -15,7 +15,7 @@ int32_t StoredValue(float real, const TensorType& type) {
   const auto [lowest, highest] = VisitDType(type.dtype, []<class T>(T) {
     return std::pair<double, double>(std::numeric_limits<T>::lowest(), std::numeric_limits<T>::max());
   });
-  const double steps = std::isnan(real) ? 0 : std::round(real / ScaleOf(type));
+  const double steps = std::isnan(real) ? 0 : std::round(real / ToByteEncoding(type).scale);
   constexpr double kWidest = kernels::StoredRange::kWidest;
   return static_cast<int32_t>(std::clamp(steps + ZeroOf(type), std::max(lowest, -kWidest), std::min(highest, kWidest)));
 }

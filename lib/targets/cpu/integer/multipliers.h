@@ -1,5 +1,4 @@
-// The numbers that fixed-point kernels take, worked out as TFLite does. Whether it multiplies two scales in float or in
-// double differs from operator to operator, and shows in the bytes, so callers are particular about that.
+// The numbers that fixed-point kernels take, worked out as TFLite Micro does.
 #pragma once
 
 #include "kernels/common/fixed_point.h"
@@ -10,13 +9,13 @@ namespace kiln::cpu {
 /// A factor too small to move any sum becomes 0.
 kernels::Multiplier ToMultiplier(double factor);
 
-/// These two are for a type with one scale.
-inline float ScaleOf(const TensorType& type) { return ToByteEncoding(type).scale; }
+/// These two are for a type with one scale. Multipliers are worked out in double, and the last bit can show in a
+/// result.
+inline double ScaleOf(const TensorType& type) { return ToByteEncoding(type).scale; }
 inline int32_t ZeroOf(const TensorType& type) { return ToByteEncoding(type).zero_point; }
 
-/// The ratio of two types' scales, in double.
 inline kernels::Multiplier Rescaling(const TensorType& from, const TensorType& to) {
-  return ToMultiplier(double{ScaleOf(from)} / ScaleOf(to));
+  return ToMultiplier(ScaleOf(from) / ScaleOf(to));
 }
 
 /// What a type with one scale can store of `clamp`.

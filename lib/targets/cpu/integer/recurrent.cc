@@ -50,7 +50,7 @@ struct IntegerLstm {
     if (!IsStoredAs(inputs[0], DType::kUInt8) || !IsStoredAs(inputs[kHidden], DType::kUInt8) ||
         !IsSignedMatrix(inputs[1]) || !IsSignedMatrix(inputs[Recurrent::kHiddenWeights]) ||
         !IsStoredAs(cell, DType::kInt16) || ZeroOf(cell) != 0 || !kernels::Within(-29, 0, CellExponent(cell)) ||
-        ScaleOf(cell) != std::ldexp(1.0F, CellExponent(cell))) {
+        ScaleOf(cell) != std::ldexp(1.0, CellExponent(cell))) {
       return Invalid("its operands are not stored as an integer LSTM's are");
     }
     for (size_t i = 0; i < results.size(); ++i)
@@ -99,15 +99,15 @@ Match RecognizeIntegerLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
 
 StatusOr<Layer> LstmLayer(NodeRef<IntegerLstm> lstm, kernels::CoreKind core) {
   const TensorType &hidden = lstm.input(IntegerLstm::kHidden)->type(), &cell = lstm.input(IntegerLstm::kCell)->type();
+  constexpr double kGateScale = 0x1p-12;
   const auto packed = [&](const TensorType& input, size_t operand) {
-    const auto to_q3_12 = [&](float scale) { return double{ScaleOf(input) * scale} * 4096; };
-    return Filters(*lstm.input(operand)->constant(), *lstm.input(operand + 1)->constant(), input, to_q3_12)
+    return Filters(*lstm.input(operand)->constant(), *lstm.input(operand + 1)->constant(), input, kGateScale)
         .PackTiles(TraitsOf(core).lone_tile);
   };
   KILN_ASSIGN_OR_RETURN(Tensor of_input, packed(lstm.input()->type(), 1));
   KILN_ASSIGN_OR_RETURN(Tensor of_hidden, packed(hidden, Recurrent::kHiddenWeights));
   const auto truncated = [&](float bound) {
-    return static_cast<int32_t>(std::clamp<float>(bound / ScaleOf(cell), INT16_MIN, INT16_MAX));
+    return static_cast<int32_t>(std::clamp<double>(bound / ScaleOf(cell), INT16_MIN, INT16_MAX));
   };
   const Range clip = lstm->layer.cell_rounding.clamp;
   const kernels::FixedPointLstm kernel{.of_input = MatrixOf(lstm.input(1), core),
@@ -222,10 +222,9 @@ StatusOr<Layer> SvdfLayer(NodeRef<IntegerSvdf> svdf, kernels::CoreKind core) {
   const TensorType &input = svdf.input()->type(), &state = svdf.input(4)->type();
   const Tensor& times = *svdf.input(2)->constant();
   const int64_t filters = state.shape[1];
-  const auto to_state = [&](float scale) { return ScaleOf(input) * scale / ScaleOf(state); };
-  KILN_ASSIGN_OR_RETURN(Tensor features,
-                        Filters(*svdf.input(1)->constant(), Tensor(TensorType{.shape = {filters}}), input, to_state)
-                            .PackTiles(TraitsOf(core).lone_tile));
+  KILN_ASSIGN_OR_RETURN(Tensor features, Filters(*svdf.input(1)->constant(), Tensor(TensorType{.shape = {filters}}),
+                                                 input, ScaleOf(state))
+                                             .PackTiles(TraitsOf(core).lone_tile));
   const kernels::FixedPointSvdf kernel{
       .features = MatrixOf(svdf.input(1), core),
       .batch = Narrow(state.shape[0]),

@@ -159,7 +159,7 @@ StatusOr<Layer> QuantizingLayer(NodeRef<Convert> convert) {
   const TensorType &from = convert.input()->type(), &to = convert.result()->type();
   if (from.dtype == DType::kFloat32 && IsUnsignedBytes(to))
     return LayerOf(kernels::QuantizeBySearch{CountOf(convert), ZeroOf(to)}, {convert.input(), Thresholds(to)});
-  if (IsUnsignedBytes(from) && IsUnsignedBytes(to)) return LookUpLayer(convert, RequantizationTable(from, to));
+  if (IsUnsignedBytes(from) && IsUnsignedBytes(to)) return LookUpLayer(convert, ClampTable({}, from, to));
   if (!RequantizesInFixedPoint(convert)) return RegisteredFor(Convert::kInfo.name).convert(convert);
   return LayerOf(kernels::FixedPointConvert{CountOf(convert), ElementOf(from), ElementOf(to), ZeroOf(from),
                                             Rescaling(from, to), RangeOf(to)},
