@@ -47,4 +47,10 @@ void FieldLister::AddNumber(const void* member, Field::Type type, EnumSpelling s
   field.default_word = field.Read(object_);
 }
 
+std::vector<Field> ListFields(void* defaults, void (*visit)(void* object, FieldLister&)) {
+  FieldLister lister(defaults);
+  visit(defaults, lister);
+  return std::move(lister.fields);
+}
+
 }  // namespace kiln::kernels

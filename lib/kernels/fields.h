@@ -77,14 +77,14 @@ class FieldLister {
   std::string path_;
 };
 
+/// `visit` shows the lister the fields of `defaults`.
+std::vector<Field> ListFields(void* defaults, void (*visit)(void* object, FieldLister&));
+
 template <class T>
 std::span<const Field> FieldsOf() {
-  static const std::vector<Field> kFields = [] {
-    T defaults{};
-    FieldLister lister(&defaults);
-    defaults.Fields(lister);
-    return std::move(lister.fields);
-  }();
+  T defaults{};
+  static const std::vector<Field> kFields =
+      ListFields(&defaults, [](void* object, FieldLister& lister) { static_cast<T*>(object)->Fields(lister); });
   return kFields;
 }
 

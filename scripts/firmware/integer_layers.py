@@ -30,6 +30,8 @@ class Layers:
             (4, self.pool),
             (2, self.reduction),
             (2, self.softmax),
+            (1, self.transposed_convolution),
+            (1, self.largest),
             *(
                 (1, case)
                 for case in (self.functions, self.extremes, self.block, self.conversions, self.lstm, self.svdf)
@@ -142,6 +144,19 @@ class Layers:
         filters, fields = x.array.shape[3] * multiplier, options("DepthwiseConv2D", depthMultiplier=multiplier)
         shape = [*self.window(x, size, fields, keeps_size), filters]
         return self.layer("DEPTHWISE_CONV_2D", x, self.weights([1, *size, filters], 3), shape, fields)
+
+    def transposed_convolution(self) -> Tensor:
+        x, size, stride, filters = self.map(), self.between(1, 4), self.between(1, 2), self.between(1, 9)
+        weights = self.weights([filters, size, size, x.array.shape[3]], 0)
+        shape = [x.array.shape[0], stride * x.array.shape[1], stride * x.array.shape[2], filters]
+        inputs = [Tensor("constant", np.array(shape, np.int32)), weights, x, self.bias(x, weights, filters)]
+        fields = options("TransposeConv", padding=SAME, strideH=stride, strideW=stride)
+        return self.add("TRANSPOSE_CONV", inputs, self.tensor(shape, x.scales[0] * 4), fields)
+
+    def largest(self) -> Tensor:
+        x, axis = self.map(), Tensor("constant", np.array([3], np.int32))
+        indices = Tensor("result", np.zeros(x.array.shape[:3], np.int32))
+        return self.add("ARG_MAX", [x, axis], indices, options("ArgMax", outputType=2))
 
     def dense(self) -> Tensor:
         rows, depth, filters = self.pick(1, 1, self.between(2, 40)), self.between(1, 150), self.between(1, 40)

@@ -18,6 +18,18 @@ TEST_CASE("random graphs agree with the reference on the CPU, in both memory mod
   CHECK(summary.agreed == 2 * Scaled(200));
 }
 
+TEST_CASE("random graphs agree with the reference in integer arithmetic, packed for each core", "[random]") {
+  uint64_t seed = 1;
+  for (const char* cpu : {"cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc"}) {
+    for (const char* goal : {"speed", "memory"}) {
+      INFO(cpu << ", " << goal);
+      const CheckSummary summary = Must(CheckTarget(Options({{"cpu", cpu}, {"optimize", goal}}), seed, Scaled(25)));
+      CHECK(summary.agreed == 2 * Scaled(25));
+      seed += Scaled(25);
+    }
+  }
+}
+
 TEST_CASE("random graphs agree with the reference in both kmodel versions", "[random]") {
   // Version 3 lacks most operators, so it needs more graphs.
   const auto [format, graphs] = GENERATE(table<std::string, size_t>({{"kmodel-v4", 200}, {"kmodel-v3", 300}}));

@@ -20,6 +20,8 @@ static constexpr int SizeOf(Element element) {
                                                                       : 1;
 }
 
+static constexpr bool IsFloat(Element element) { return element == Element::kFloat32 || element == Element::kFloat64; }
+
 static constexpr bool IsElementSize(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
 
 static constexpr bool IsActivation(UnaryOp op) {

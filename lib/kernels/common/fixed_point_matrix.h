@@ -23,7 +23,7 @@ struct FixedPointMatrix {
   bool IsSound() const { return Within(1, 1 << 24, rows) && Within(1, kMaxQuantizedDepth, depth); }
 
   /// Gives the rescaled sums, which are at the start of `scratch`.
-  [[gnu::always_inline]] const int32_t* Times(const uint8_t* vector, const void* constants, uint8_t* scratch) const {
+  KILN_OUT_OF_LINE const int32_t* Times(const uint8_t* vector, const void* constants, uint8_t* scratch) const {
     const Core loops{{core}};
     const Requantizer table(constants, Columns());
     auto* const sums = reinterpret_cast<int32_t*>(scratch);

@@ -26,8 +26,9 @@ constexpr bool IsNan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
+/// Where `element` is a constant, as in generated source, the other types cost no code.
 template <class Body>
-void WithType(Element element, const Body& body) {
+[[gnu::always_inline]] inline void WithType(Element element, const Body& body) {
   if (element == Element::kFloat32) return body(float{});
   if (element == Element::kFloat64) return body(double{});
   if (element == Element::kInt8) return body(int8_t{});

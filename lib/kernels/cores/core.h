@@ -90,8 +90,9 @@ struct Requantizer {
         weights(shifts + PadTo(columns, 4)) {}
 
   static constexpr int64_t Bytes(int64_t columns) { return 8 * columns + PadTo(columns, 4); }
+  /// It is safe with any table.
   int32_t Apply(int32_t sum, ptrdiff_t column) const {
-    return Rescale(WrappingSum(sum, biases[column]), {values[column], shifts[column]});
+    return Rescale(WrappingSum(sum, biases[column]), {values[column], Least<int>(Most<int>(shifts[column], -31), 31)});
   }
 
   const int32_t *biases, *values;

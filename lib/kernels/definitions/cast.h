@@ -20,10 +20,11 @@ struct Cast {
   }
   int32_t& Rows() { return count; }
   double Cycles() const { return kCyclesPerElement * count; }
+  bool IsIntegerOnly() const { return !IsFloat(from) && !IsFloat(to); }
 
-  void Run(const void* input, void* output) const {
+  [[gnu::always_inline]] void Run(const void* input, void* output) const {
     const bool as_bool = from == Element::kBool || to == Element::kBool;
-    WithType(from, [&](auto source) {
+    WithType(from, [&](auto source) __attribute__((always_inline)) {
       WithType(to, [&](auto result) {
         using From = decltype(source);
         using To = decltype(result);

@@ -19,8 +19,9 @@ struct Compare {
     loops.ListOperands(list, SizeOf(element), kByteSize);
   }
   bool IsSound() const { return loops.IsSound(); }
+  bool IsIntegerOnly() const { return !IsFloat(element); }
 
-  void Run(const void* a, const void* b, uint8_t* output) const {
+  [[gnu::always_inline]] void Run(const void* a, const void* b, uint8_t* output) const {
     WithType(element, [&](auto zero) {
       using T = decltype(zero);
       ForEachElement(loops, [&](ptrdiff_t at_a, ptrdiff_t at_b, ptrdiff_t to) {

@@ -22,9 +22,9 @@ struct TopIndices {
     list.Output("output", kInt64Size, axes.CountWith(count));
   }
   bool IsSound() const { return axes.IsSound() && Within(1, axes.size, count); }
-  bool IsIntegerOnly() const { return element != Element::kFloat32 && element != Element::kFloat64; }
+  bool IsIntegerOnly() const { return !IsFloat(element); }
 
-  void Run(const void* input, int64_t* output) const {
+  [[gnu::always_inline]] void Run(const void* input, int64_t* output) const {
     WithType(element, [&](auto zero) {
       for (ptrdiff_t outer = 0; outer < axes.outer; ++outer) {
         for (int inner = 0; inner < axes.inner; ++inner) {

@@ -3,10 +3,16 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "kernels/common/words.h"
 #include "kernels/isa/plain_bytes.h"
 
 #if (defined(__arm__) && !defined(__ARM_NEON)) || (defined(__riscv) && !defined(__riscv_vector))
 #define KILN_HAS_NO_VECTORS
+#endif
+
+#if defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2) != 0 && !defined(KILN_PORTABLE)
+#define KILN_HAS_HELIUM_FLOATS
+#include <arm_mve.h>
 #endif
 
 #undef KILN_VECTOR
@@ -25,11 +31,19 @@ struct Portable : PlainBytes<Portable> {
   static constexpr int kDotRows = 2, kDotVectors = 2;
 #endif
   using Half = Portable;
+#ifdef KILN_HAS_HELIUM_FLOATS
+  // Only products take it whole, since Helium has no division and flushes denormals.
+  using Whole [[gnu::vector_size(16), gnu::aligned(4)]] = float;
+  Whole lane;
+#else
   float lane[kLanes];
+#endif
 
   template <class Function>
   static Portable Make(const Function& f) {
-    return {{}, {f(0), f(1), f(2), f(3)}};
+    Portable made;
+    made.lane[0] = f(0), made.lane[1] = f(1), made.lane[2] = f(2), made.lane[3] = f(3);
+    return made;
   }
   template <class To, class From>
   static To BitCast(From from) {
@@ -37,6 +51,10 @@ struct Portable : PlainBytes<Portable> {
     memcpy(&to, &from, sizeof(to));
     return to;
   }
+
+#ifdef KILN_HAS_NO_VECTORS
+  static void CopyBytes(uint8_t* to, const uint8_t* from, ptrdiff_t count) { CopyForwards(to, from, count); }
+#endif
 
   struct Ints {
     static constexpr int kInputOffset = 0;
@@ -140,10 +158,15 @@ struct Portable : PlainBytes<Portable> {
     return Ints::Make([&](int i) { return BitCast<uint32_t>(a.lane[i] + kRounder) - BitCast<uint32_t>(kRounder); });
   }
 
+#ifdef KILN_HAS_HELIUM_FLOATS
+  static Portable Splat(float x) { return {{}, Whole(vdupq_n_f32(x))}; }
+  static Portable Load(const float* from) { return {{}, Whole(vldrwq_f32(from))}; }
+#else
   static Portable Splat(float x) {
     return Make([&](int) { return x; });
   }
   static Portable Load(const float* from) { return LoadFirst(from, kLanes); }
+#endif
   static Portable LoadFirst(const float* from, int count) {
     return Make([&](int i) { return i < count ? from[i] : 0.0F; });
   }
@@ -167,7 +190,9 @@ struct Portable : PlainBytes<Portable> {
     return Make([&](int i) { return lane[i] / b.lane[i]; });
   }
   static Portable MulAdd(Portable a, Portable b, Portable c) {
-#if defined(KILN_HAS_NO_VECTORS) && (defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA) && defined(__ARM_FP))
+#if defined(KILN_HAS_HELIUM_FLOATS)
+    return {{}, Whole(vfmaq_f32(float32x4_t(c.lane), float32x4_t(a.lane), float32x4_t(b.lane)))};
+#elif defined(KILN_HAS_NO_VECTORS) && (defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA) && defined(__ARM_FP))
     return Make([&](int i) { return __builtin_fmaf(a.lane[i], b.lane[i], c.lane[i]); });
 #else
     return a * b + c;
@@ -189,8 +214,12 @@ struct Portable : PlainBytes<Portable> {
   static Portable ToExponent(Portable a) {
     return Make([&](int i) { return BitCast<float>(BitCast<uint32_t>(a.lane[i]) << 23); });
   }
-  static Portable Evens(Portable a, Portable b) { return {{}, {a.lane[0], a.lane[2], b.lane[0], b.lane[2]}}; }
-  static Portable Odds(Portable a, Portable b) { return {{}, {a.lane[1], a.lane[3], b.lane[1], b.lane[3]}}; }
+  static Portable Evens(Portable a, Portable b) {
+    return Make([&](int i) { return (i < 2 ? a : b).lane[2 * i % 4]; });
+  }
+  static Portable Odds(Portable a, Portable b) {
+    return Make([&](int i) { return (i < 2 ? a : b).lane[2 * i % 4 + 1]; });
+  }
 };
 
 }  // namespace kiln::kernels

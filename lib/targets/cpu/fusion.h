@@ -12,7 +12,7 @@ bool ExtendsLayer(const Node& node);
 /// Stores each int8 activation as the uint8 that means the same, so that the kernels need only one kind of byte.
 Pass UseUnsignedBytes();
 
-/// Stores a state as bytes if that is how all its readers take it, which saves converting it there and back.
+/// Stores a state quantised if that is how all its readers take it, which saves converting it there and back.
 Pass StoreStateAsItIsRead();
 
 /// Moves those chains, and residual adds, into their layers.

@@ -67,16 +67,17 @@ Status StoreAsRead(Graph& graph, size_t index) {
   const auto converts_alike = [&](Use use) {
     return use.node->is<Convert>() && use.node->result()->type() == uses[0].node->result()->type();
   };
-  if (!std::ranges::all_of(uses, converts_alike) || !IsBytes(uses[0].node->result()->type())) return OkStatus();
+  if (!std::ranges::all_of(uses, converts_alike) || !uses[0].node->result()->type().has_one_scale()) return OkStatus();
 
-  const TensorType bytes = uses[0].node->result()->type();
+  const TensorType stored = uses[0].node->result()->type();
   const NodeRef<Convert> back = Producer<Convert>(output->input());
-  const bool is_exact = initial.dtype() == DType::kFloat32 || AsUnsigned(initial.type()) == AsUnsigned(bytes);
-  Value* next = back && is_exact && back.input()->type() == bytes ? back.input() : nullptr;
+  const bool is_exact =
+      initial.dtype() == DType::kFloat32 || (IsBytes(stored) && AsUnsigned(initial.type()) == AsUnsigned(stored));
+  Value* next = back && is_exact && back.input()->type() == stored ? back.input() : nullptr;
   if (next == nullptr) {
-    KILN_ASSIGN_OR_RETURN(next, Rewriter(graph, *output).StoreAs(output->input(), bytes));
+    KILN_ASSIGN_OR_RETURN(next, Rewriter(graph, *output).StoreAs(output->input(), stored));
   }
-  KILN_RETURN_IF_ERROR(graph.RedefineState(index, Quantize(Dequantize(initial), bytes), next));
+  KILN_RETURN_IF_ERROR(graph.RedefineState(index, Quantize(Dequantize(initial), stored), next));
   for (const Use use : uses) graph.ReplaceAllUses(use.node->result(), input->result());
   graph.EraseDeadNodes();
   return OkStatus();

@@ -23,10 +23,11 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   const bool uses_integers = CpuOptions::Of(settings).uses_integers();
   if (stage == Stage::kOptimized) {
     passes.Add(RecognizeRecurrentLayers());
-    if (uses_integers) passes.Add(RecognizeIntegerLayers()).Add(Optimize());
+    if (uses_integers) passes.Add(RecognizeIntegerLayers()).Add(Optimize()).Add(RoundLstms(settings.will_quantize));
     passes.Add(SplitDeepProducts()).Add(FoldConstants());
   }
   if (stage != Stage::kAdapted) return;
+  if (uses_integers) passes.Add(RecognizeIntegerLayers()).Add(SimplifyLayout());
   passes.Add(UseUnsignedBytes()).Add(StoreStateAsItIsRead());
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout()).Add(GuardReductions());

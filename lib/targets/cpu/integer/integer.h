@@ -9,8 +9,10 @@ namespace kiln::cpu {
 
 void UseIntegerArithmetic(kernels::CoreKind core, Target& target);
 
-/// For kOptimized. Finds TFLite's integer operators that the importer spelt as several ops.
+/// Finds TFLite's integer operators that the importer spelt as several ops, and LSTMs that have been calibrated.
 Pass RecognizeIntegerLayers();
+/// Readies float LSTMs to become integer ones.
+Pass RoundLstms(NodePredicate will_quantize);
 
 /// For kAdapted. Makes a table of whatever float arithmetic depends on a single byte.
 Pass TabulateFunctions();

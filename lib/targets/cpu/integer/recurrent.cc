@@ -74,14 +74,53 @@ TensorType StateType(const Value* first, const Recurrent::Rounding& rounding, DT
   return {dtype, first->shape(), Quantization::PerTensor(rounding.step, zero)};
 }
 
+// Changes nothing, but makes the quantiser find a scale for its operand.
+struct Calibrated {
+  static constexpr OpInfo kInfo = {.name = "cpu.calibrated"};
+
+  StatusOr<TensorType> InferType(Types inputs) const { return inputs[0]; }
+  void Evaluate(Tensors inputs, Tensor& result) const { result = inputs[0]; }
+};
+
+// Calibration compiles with the default options, so this converter is there for all.
+KILN_REGISTER_CONVERTER(kCpu, Converter<Calibrated>{.precision = Precision::kPreferQuantized,
+                                                    .has_integer_form =
+                                                        [](NodeRef<Calibrated> node) {
+                                                          return ShareOneEncoding(std::array{node.input()->type(),
+                                                                                             node.result()->type()}) ||
+                                                                 !node.result()->type().quantization;
+                                                        },
+                                                    .fix_ranges = ShareResultRange,
+                                                    .convert = ConvertToView});
+
+// Gives a float LSTM the roundings of an integer one, so that calibration and its judge see them. The hidden state lies
+// within 1, and beyond 16 a cell state has long saturated its tanh.
+Match RoundLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
+  if (layer->cell != Recurrent::Cell::kLstm || layer->hidden_rounding.step != 0 || layer->cell_rounding.step != 0)
+    return NoMatch("not a float LSTM");
+  constexpr float kHiddenStep = 0x1p-7F, kCellStep = 0x1p-11F;
+  const Range hidden = {INT8_MIN * kHiddenStep, INT8_MAX * kHiddenStep};
+  if (layer->hidden_rounding.clamp.Then(hidden) != hidden) return NoMatch("it clamps its hidden state");
+  Recurrent rounded = *layer;
+  rounded.hidden_rounding = {hidden, kHiddenStep};
+  rounded.cell_rounding = {layer->cell_rounding.clamp.Then({INT16_MIN * kCellStep, INT16_MAX * kCellStep}), kCellStep};
+  std::vector<Value*> operands(layer.node().inputs().begin(), layer.node().inputs().end());
+  KILN_ASSIGN_OR_RETURN(operands[0], rewriter.Add(Calibrated{}, {operands[0]}));
+  KILN_ASSIGN_OR_RETURN(const Value* last, rewriter.Rebuild(layer, rounded, operands));
+  return rewriter.ReplaceAll(layer, ResultsOf(last->producer()));
+}
+
 Match RecognizeIntegerLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
+  const NodeRef<Convert> dequantized = Producer<Convert>(layer.input());
+  Value* const input = dequantized && !layer.input()->type().quantization ? dequantized.input() : layer.input();
   if (layer->cell != Recurrent::Cell::kLstm || layer->hidden_rounding.step <= 0 || layer->cell_rounding.step <= 0 ||
-      !IsBytes(layer.input()->type())) {
+      !IsBytes(input->type())) {
     return NoMatch("not an LSTM of bytes with quantised states");
   }
   std::vector<Value*> operands(layer.node().inputs().begin(), layer.node().inputs().end());
   std::vector<TensorType> types = layer.node().input_types();
-  types[0] = AsUnsigned(types[0]);
+  operands[0] = input;
+  types[0] = AsUnsigned(input->type());
   types[IntegerLstm::kHidden] = StateType(operands[IntegerLstm::kHidden], layer->hidden_rounding, DType::kUInt8);
   types[IntegerLstm::kCell] = StateType(operands[IntegerLstm::kCell], layer->cell_rounding, DType::kInt16);
   const IntegerLstm lstm{*layer};
@@ -251,6 +290,10 @@ RegisteredConverter WithConstants(size_t count, StatusOr<Layer> (*convert)(NodeR
 }  // namespace
 
 std::vector<Pattern> RecurrentPatterns() { return {RecognizeIntegerLstm, RecognizeIntegerSvdf}; }
+
+Pass RoundLstms(NodePredicate will_quantize) {
+  return RewritePass("cpu-round-lstms", {RoundLstm}, std::move(will_quantize));
+}
 
 Converters RecurrentConverters(kernels::CoreKind core) {
   return {WithConstants<IntegerLstm>(4, LstmLayer, core), WithConstants<IntegerSvdf>(3, SvdfLayer, core)};

@@ -59,6 +59,10 @@ std::vector<Kernel> KernelsIn(const Step& step) {
 
 bool IsIntegerOnly(const Step& step) { return std::ranges::all_of(KernelsIn(step), &Kernel::IsIntegerOnly); }
 
+bool GivesQuantizedResults(const StepInfo& step) {
+  return std::ranges::any_of(step.output_types, [](const TensorType& type) { return type.quantization.has_value(); });
+}
+
 Footprint FootprintOf(const Plan& plan, const TargetSettings& settings, std::string_view cpu) {
   Footprint needs{.cpu = std::string(cpu),
                   .weights = std::ssize(plan.constants),
@@ -111,7 +115,7 @@ Status DescribeNeeds(Plan& plan, const TargetSettings& settings) {
   const CpuOptions options = CpuOptions::Of(settings);
   if (options.uses_integers() && IsIntegerOnly(plan)) {
     plan.info.tags.push_back({"integer-only", "no step uses floating-point arithmetic"});
-  } else if (options.uses_integers() && plan.info.bits < 32) {
+  } else if (options.uses_integers() && std::ranges::any_of(plan.info.steps, GivesQuantizedResults)) {
     for (size_t i = 0; i < plan.steps.size(); ++i) {
       if (!IsIntegerOnly(plan.steps[i])) plan.info.steps[i].notes.emplace_back("uses floating-point arithmetic");
     }
