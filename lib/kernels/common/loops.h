@@ -54,32 +54,32 @@ struct Loops {
   }
 };
 
-/// An index of the loops from `first_loop` outwards, with the operands' offsets there.
+/// An index of some outer loops, with the operands' offsets there.
 struct OuterIndex {
   [[gnu::always_inline]] explicit OuterIndex(const Loops& loops)
       : offset{loops.first[0], loops.first[1], loops.first[2]} {}
-
-  [[gnu::always_inline]] void Advance(const Loops& loops, int first_loop) {
-    for (int loop = first_loop; loop < kMaxLoops; ++loop) {
-      const bool wraps = ++index[loop] == loops.size[loop];
-      const ptrdiff_t steps = wraps ? 1 - loops.size[loop] : 1;
-      for (int operand = 0; operand < Loops::kOperands; ++operand)
-        offset[operand] += steps * loops.stride[operand][loop];
-      if (!wraps) return;
-      index[loop] = 0;
-    }
-    done = true;
-  }
 
   ptrdiff_t offset[Loops::kOperands];
   int32_t index[kMaxLoops] = {};
   bool done = false;
 };
 
+/// To the next index of the loops from `first_loop` outwards.
+[[gnu::noinline, maybe_unused]] static void Advance(OuterIndex& at, const Loops& loops, int first_loop) {
+  for (int loop = first_loop; loop < kMaxLoops; ++loop) {
+    const bool wraps = ++at.index[loop] == loops.size[loop];
+    const ptrdiff_t steps = wraps ? 1 - loops.size[loop] : 1;
+    for (int operand = 0; operand < Loops::kOperands; ++operand) at.offset[operand] += steps * loops.stride[operand][loop];
+    if (!wraps) return;
+    at.index[loop] = 0;
+  }
+  at.done = true;
+}
+
 /// Calls body(a, b, out) with the offsets at each of those indices.
 template <class V, class Body>
 void ForEachOuterIndex(const Loops& loops, int first_loop, const Body& body) {
-  for (OuterIndex at(loops); !at.done; at.Advance(loops, first_loop))
+  for (OuterIndex at(loops); !at.done; Advance(at, loops, first_loop))
     body(at.offset[Loops::kA], at.offset[Loops::kB], at.offset[Loops::kOut]);
 }
 

@@ -40,7 +40,7 @@ struct FixedPointBinary {
   static bool IsIntegerOnly() { return true; }
 
   [[gnu::always_inline]] void Run(const uint8_t* a, const uint8_t* b, uint8_t* output) const {
-    for (OuterIndex at(loops); !at.done; at.Advance(loops, 1)) {
+    for (OuterIndex at(loops); !at.done; Advance(at, loops, 1)) {
       const uint8_t *const a_run = a + at.offset[Loops::kA], *const b_run = b + at.offset[Loops::kB];
       uint8_t* const run = output + at.offset[Loops::kOut];
       const int vectors = Core::kLanes > 1 && (Adds() || op == BinaryOp::kMul) ? loops.size[0] / Core::kLanes : 0;

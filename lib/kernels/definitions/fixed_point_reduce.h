@@ -33,7 +33,7 @@ struct FixedPointReduce : ReduceParams {
     const bool sums = op == ReduceOp::kSum || op == ReduceOp::kMean;
     const auto zeros = static_cast<uint32_t>(input_zero) * static_cast<uint32_t>(sums ? input_count / output_count : 1);
     for (int i = 0; i < output_count; ++i) totals[i] = op == ReduceOp::kMin ? UINT8_MAX : 0;
-    for (OuterIndex at(loops); !at.done; at.Advance(loops, 1)) {
+    for (OuterIndex at(loops); !at.done; Advance(at, loops, 1)) {
       const uint8_t* const run = input + at.offset[Loops::kA];
 #pragma GCC unroll 4
       for (ptrdiff_t i = 0; i < loops.size[0]; ++i) {
