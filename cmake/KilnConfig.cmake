@@ -12,7 +12,11 @@ else()
   kiln_find_dependencies(QUIET)
 endif()
 
+# Bare metal has no shared libraries, and CMake warns of the host's, which firmware does not link.
+get_property(kiln_supports_shared GLOBAL PROPERTY TARGET_SUPPORTS_SHARED_LIBS)
+set_property(GLOBAL PROPERTY TARGET_SUPPORTS_SHARED_LIBS TRUE)
 include(${CMAKE_CURRENT_LIST_DIR}/KilnTargets.cmake)
+set_property(GLOBAL PROPERTY TARGET_SUPPORTS_SHARED_LIBS ${kiln_supports_shared})
 include(${CMAKE_CURRENT_LIST_DIR}/AddModel.cmake)
 # For a shared library made from kiln::capi, to export what libkiln does and no more.
 set(KILN_EXPORTS_MAP ${CMAKE_CURRENT_LIST_DIR}/exports.map)

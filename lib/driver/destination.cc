@@ -90,7 +90,8 @@ StatusOr<Destination> ChooseDestination(const CompileOptions& options, bool cali
   for (const auto& [key, value] : options.target_options) {
     const auto option = std::ranges::find(target.options, key, &OptionInfo::key);
     if (option == target.options.end())
-      return BadUsage("--%s is not an option of target %s", Printable(key), target.name);
+      return BadUsage("--%s is not an option of target %s; leave it out, or choose another --target", Printable(key),
+                      target.name);
     if (option->check) KILN_RETURN_IF_ERROR(option->check(value));
   }
   KILN_RETURN_IF_ERROR(CheckQuantization(options, calibrated, target));

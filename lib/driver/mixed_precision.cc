@@ -17,6 +17,8 @@ Checkpoint CopyOf(const Checkpoint& checkpoint) {
           checkpoint.calibrated, checkpoint.quantizes,     checkpoint.float_layers, checkpoint.quantization};
 }
 
+double AcceptingLimit(double loss) { return std::ceil(loss * 100 + 0.5) / 100; }
+
 std::string DescribeCost(const Outcome& before, const Outcome& after, size_t layers) {
   const auto milliseconds = [](const Outcome& outcome) {
     double total = 0;
@@ -30,6 +32,9 @@ std::string DescribeCost(const Outcome& before, const Outcome& after, size_t lay
   if (milliseconds(before) > 0) {
     text += Formatted(". The estimated time goes from %.1f to %.1f ms", milliseconds(before), milliseconds(after));
   }
+  if (before.artifact.info.footprint)
+    text += Formatted(". Floats are slow on a microcontroller; --max-error %.2f does without",
+                      AcceptingLimit(loss(before)));
   return text;
 }
 
@@ -100,7 +105,7 @@ class Repairer {
     Status error = Unsupported(
         "%sCheck the samples and their normalisation, or state with --max-error what loss is acceptable: %.2f accepts "
         "this result, and a lower figure keeps as many layers in float as it takes",
-        text, std::ceil(verdict.worst_loss() * 100 + 0.5) / 100);
+        text, AcceptingLimit(verdict.worst_loss()));
     for (const std::string& layer : worst) error = Blame(error, layer, Message(error));
     return error;
   }

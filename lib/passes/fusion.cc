@@ -152,6 +152,8 @@ Match DropNeutralOperand(NodeRef<Binary> binary, Rewriter& rewriter) {
   const Tensor* constant = binary.input(1 - kSide)->constant();
   if (constant == nullptr || binary.input(kSide)->shape() != binary.result()->shape())
     return NoMatch("no constant, or it broadcasts the value");
+  if (constant->type().quantization && binary.result()->type().quantization)
+    return NoMatch("a requantisation would round otherwise in fixed point");
   const bool adds = binary->kind == kAdd || (binary->kind == kSub && kSide == 0);
   if (!adds && binary->kind != kMul && !(binary->kind == kDiv && kSide == 0))
     return NoMatch("the op has no neutral operand there");

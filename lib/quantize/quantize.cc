@@ -141,7 +141,8 @@ class Quantizer {
 
   Status QuantizeInside(const Node& node) {
     if (calibration_.samples == nullptr) return OkStatus();
-    Decisions::Inside inside{.op = node.op()};
+    const auto& with_roundings = machine_.converter(node)->with_roundings;
+    Decisions::Inside inside{.op = with_roundings ? with_roundings(*graph_.node(node.id())) : node.op()};
     for (size_t i = 0; node.is<Recurrent>() && i < node.inputs().size(); ++i) {
       const Tensor* weights = node.input(i)->constant();
       if (!Recurrent::IsWeights(i) || weights == nullptr || weights->type().quantization) continue;

@@ -135,6 +135,32 @@ TEST_CASE("a calibrated LSTM runs in integers", "[integer]") {
   ExpectClose(RunFile(artifact.bytes, inputs), Must(Evaluate(g.graph, inputs)), 0.04);
 }
 
+TEST_CASE("an LSTM that counts beyond an integer cell state stays in float", "[integer]") {
+  // The input and forget gates are open, so the cell sums tanh(x): up to 40, and down to 10 again.
+  TestGraph g;
+  Value* zero = g.Const(Floats({1, 1}, {0}));
+  g.Out(g.Add(Recurrent{.cell = Recurrent::Cell::kLstm},
+              {g.In({70, 1, 1}), g.Const(Floats({4, 1}, {0, 0, 0, 9})), g.Const(Floats({4}, {20, 20, 20, 0})),
+               g.Const(Floats({4, 1}, {0, 0, 0, 0})), g.Const(Floats({4}, {0, 0, 0, 0})), zero, zero}));
+  std::vector<std::vector<Tensor>> samples;
+  for (const int rises : {40, 30, 45, 25, 42, 28}) {
+    std::vector<float> steps(70, -1);
+    std::fill_n(steps.begin(), rises, 1.0F);
+    samples.push_back({Floats({70, 1, 1}, steps)});
+  }
+  const Artifact artifact = Must(Compile(g.graph.Clone(), InIntegers(), CalibrateOn(samples)));
+  CHECK(RunFile(artifact.bytes, samples[0])[0].values<float>()[0] == Approx(1).margin(0.01));
+}
+
+TEST_CASE("sigmoid and tanh are right at 0 however large a step is", "[integer]") {
+  for (const Unary::Kind kind : {Unary::Kind::kSigmoid, Unary::Kind::kTanh}) {
+    TestGraph g;
+    Value* result = g.Add(Unary{kind}, {Must(g.graph.AddInput("x", StoredType(DType::kInt8, {3}, 10)))});
+    g.Out(kind == Unary::Kind::kTanh ? g.Rounded(result, 0x1p-7F, 0) : g.Rounded(result, 0x1p-8F, -128));
+    CHECK(RunStored(g, {-1, 0, 1}) == std::vector<float>{-128, 0, 127});
+  }
+}
+
 TEST_CASE("every core's packing gives the same bytes, in the runtime and as source", "[integer]") {
   const TestGraph g = SmallNetwork();
   const Tensor input = Random(InputInfo(g.graph)[0].type, 128);

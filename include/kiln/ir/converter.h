@@ -123,6 +123,8 @@ struct BasicConverter {
   /// Optional. Whether the node runs as the tail of the layer that makes its operand 0, as an activation function can.
   /// If nothing else reads that operand it is never stored, and so never rounded. The target joins the two nodes.
   std::function<bool(Ref)> extends_layer;
+  /// Optional, for Precision::kInside. The op with the roundings that it has on the device once it is quantised.
+  std::function<Op(Ref)> with_roundings;
   /// Optional. Called after calibration, if the node is to be quantised.
   std::function<void(Ref, RangeFixes&)> fix_ranges;
   /// The memory space that each operand must be in: main, for any that is not listed. Constants stay where they are.
@@ -162,6 +164,7 @@ RegisteredConverter MakeRegisteredConverter(DeviceId device, const Converter<T>&
                                  typed.precision,
                                  erase(typed.has_integer_form),
                                  erase(typed.extends_layer),
+                                 erase(typed.with_roundings),
                                  erase(typed.fix_ranges),
                                  typed.input_memory,
                                  erase(typed.lower),

@@ -69,7 +69,8 @@ struct OuterIndex {
   for (int loop = first_loop; loop < kMaxLoops; ++loop) {
     const bool wraps = ++at.index[loop] == loops.size[loop];
     const ptrdiff_t steps = wraps ? 1 - loops.size[loop] : 1;
-    for (int operand = 0; operand < Loops::kOperands; ++operand) at.offset[operand] += steps * loops.stride[operand][loop];
+    for (int operand = 0; operand < Loops::kOperands; ++operand)
+      at.offset[operand] += steps * loops.stride[operand][loop];
     if (!wraps) return;
     at.index[loop] = 0;
   }

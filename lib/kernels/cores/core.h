@@ -24,7 +24,7 @@
 #include "kernels/common/section.h"
 
 /// The inner loops, which all layers share. They are no templates, since GCC before 14 gives those no section.
-#define KILN_HOT [[gnu::flatten]] KILN_OUT_OF_LINE
+#define KILN_HOT [[gnu::flatten, maybe_unused]] KILN_OUT_OF_LINE
 
 namespace kiln::kernels {
 

@@ -11,6 +11,13 @@ namespace kiln::kernels {
 
 #if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__) && !defined(KILN_PORTABLE)
 
+// Without optimisation, GCC finds too few registers for the larger blocks of assembly.
+#if defined(__OPTIMIZE__) || defined(__clang__)
+#define KILN_NEEDS_REGISTERS
+#else
+#define KILN_NEEDS_REGISTERS [[gnu::optimize("O1")]]
+#endif
+
 struct Dsp : Plain {
   KILN_HOT static void Arrange(const uint8_t* a, const uint8_t* b, ptrdiff_t depth, int pair, void* panel) {
     uint32_t* to = static_cast<uint32_t*>(panel) + pair * depth;
@@ -82,7 +89,7 @@ struct Dsp : Plain {
  private:
   // kCount times four steps, for two pixels and two channels.
   template <int kCount>
-  static void AddFours(const void*& panel, const int8_t*& weights, int32_t (&totals)[4]) {
+  KILN_NEEDS_REGISTERS static void AddFours(const void*& panel, const int8_t*& weights, int32_t (&totals)[4]) {
     uint32_t even, odd;
     __asm__ volatile(
         R"(
@@ -112,7 +119,7 @@ struct Dsp : Plain {
 
   // The same for one pixel and four channels.
   template <int kCount>
-  static void AddLoneFours(const uint8_t*& window, const int8_t*& weights, int32_t (&totals)[4]) {
+  KILN_NEEDS_REGISTERS static void AddLoneFours(const uint8_t*& window, const int8_t*& weights, int32_t (&totals)[4]) {
     uint32_t even, odd;
     __asm__ volatile(
         R"(

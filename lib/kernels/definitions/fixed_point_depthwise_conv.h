@@ -11,9 +11,10 @@ namespace kiln::kernels {
 
 struct FixedPointDepthwiseConv : FixedPointLayer {
   static constexpr const char* kName = "fixed_point_depthwise_conv";
-  int32_t channels;
-  int32_t patch_rows;  // Of the output.
-  KILN_FIELDS(core, window, input, first_output, output_channels, input_zero, range, sum_range, channels, patch_rows)
+  int32_t channels, patch_rows;  // Of the output.
+  int32_t multiplier;            // So many neighbouring filters read each channel of the input.
+  KILN_FIELDS(core, window, input, first_output, output_channels, input_zero, range, sum_range, channels, patch_rows,
+              multiplier)
 
   /// The places of the padded map that so many outputs reach.
   [[gnu::always_inline]] static constexpr int Reach(const WindowAxis& axis, int outputs) {
@@ -31,11 +32,12 @@ struct FixedPointDepthwiseConv : FixedPointLayer {
 
   template <class List>
   void Operands(List& list) const {
-    ListOperands(list, channels, ConstantBytes(), ScratchBytes());
+    ListOperands(list, 1.0 * channels / multiplier, ConstantBytes(), ScratchBytes());
   }
   bool IsSound() const {
     const WindowAxis &y = window.y, &x = window.x;
-    return AtLeast(1, channels, patch_rows) && HasSoundMaps(channels) && 1.0 * y.size * x.size <= kMaxQuantizedDepth &&
+    return AtLeast(1, channels, patch_rows, multiplier) && channels % multiplier == 0 && HasSoundMaps(channels) &&
+           1.0 * y.size * x.size <= kMaxQuantizedDepth &&
            (1.0 * patch_rows * y.stride + 1.0 * y.size * y.dilation) *
                    (1.0 * x.output * x.stride + 1.0 * x.size * x.dilation) <=
                INT32_MAX / 32;
@@ -60,20 +62,20 @@ struct FixedPointDepthwiseConv : FixedPointLayer {
   }
 
  private:
-  /// Copies `count` channels of a rectangle of the map.
-  [[gnu::always_inline]] void CopyChannels(const uint8_t* from, int rows, int columns, int count, uint8_t* to,
-                                           ptrdiff_t row_step) const {
+  /// Copies what the block's channels read of a rectangle of the map.
+  [[gnu::always_inline]] void CopyChannels(const uint8_t* from, int rows, int columns, const SumBlock& block,
+                                           uint8_t* to, ptrdiff_t row_step) const {
     for (ptrdiff_t row = 0; row < rows; ++row) {
       const uint8_t* const source = from + row * input.row;
       uint8_t* const target = to + row * row_step;
-      if (HasAlignedPixels() && channels % kPatchChannels == 0) {
+      if (HasAlignedPixels() && channels % kPatchChannels == 0 && multiplier == 1) {
 #pragma GCC unroll 3
         for (ptrdiff_t i = 0; i < columns; ++i)
-          reinterpret_cast<Word*>(target)[i] = *reinterpret_cast<const Word*>(source + i * input.pixel);
+          reinterpret_cast<Word*>(target)[i] = *reinterpret_cast<const Word*>(source + block.column + i * input.pixel);
       } else {
-        for (ptrdiff_t channel = 0; channel < count; ++channel) {
-          for (ptrdiff_t i = 0; i < columns; ++i)
-            target[i * kPatchChannels + channel] = source[i * input.pixel + channel];
+        for (ptrdiff_t channel = 0; channel < block.channels; ++channel) {
+          const uint8_t* const first = source + (block.column + channel) / multiplier;
+          for (ptrdiff_t i = 0; i < columns; ++i) target[i * kPatchChannels + channel] = first[i * input.pixel];
         }
       }
     }
@@ -101,7 +103,7 @@ struct FixedPointDepthwiseConv : FixedPointLayer {
       block.channels = Least<int>(channels - static_cast<int>(block.column), kPatchChannels);
       block.output = image.output + block.column;
       if (rows > 0 && columns > 0) {
-        CopyChannels(image.map + ptrdiff_t{first_row} * input.row + block.column, rows, columns, block.channels,
+        CopyChannels(image.map + ptrdiff_t{first_row} * input.row, rows, columns, block,
                      patch + (first_row - top) * row_step + ptrdiff_t{x.pad_before} * kPatchChannels, row_step);
       }
       const int16_t* const weights = reinterpret_cast<const int16_t*>(table.weights) + block.column * y.size * x.size;

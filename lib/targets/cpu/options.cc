@@ -6,13 +6,13 @@ namespace {
 ValueType<Microcontroller> MicrocontrollerName() {
   using enum kernels::CoreKind;
   std::vector<std::pair<std::string, Microcontroller>> choices;
-  for (const Microcontroller cpu : {Microcontroller{"cortex-m0plus", kThumb1},
-                                    {"cortex-m3", kPlain},
+  for (const Microcontroller cpu : {Microcontroller{"cortex-m0plus", kThumb1, false},
+                                    {"cortex-m3", kPlain, false},
                                     {"cortex-m4", kDsp},
                                     {"cortex-m7", kDsp},
                                     {"cortex-m33", kDsp},
                                     {"cortex-m55", kHelium},
-                                    {"rv32imc", kRiscV}}) {
+                                    {"rv32imc", kRiscV, false}}) {
     choices.emplace_back(cpu.name, cpu);
   }
   return option_values::OneOf(choices);

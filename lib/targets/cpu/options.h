@@ -12,6 +12,7 @@ namespace kiln::cpu {
 struct Microcontroller {
   std::string_view name;
   kernels::CoreKind core;
+  bool may_have_fpu = true;
 
   bool operator==(const Microcontroller&) const = default;
 };

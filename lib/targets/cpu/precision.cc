@@ -70,13 +70,15 @@ Status StoreAsRead(Graph& graph, size_t index) {
   if (!std::ranges::all_of(uses, converts_alike) || !uses[0].node->result()->type().has_one_scale()) return OkStatus();
 
   const TensorType stored = uses[0].node->result()->type();
-  const NodeRef<Convert> back = Producer<Convert>(output->input());
+  const NodeRef<Reshape> reshape = Producer<Reshape>(output->input());
+  const NodeRef<Convert> back = Producer<Convert>(reshape ? reshape.input() : output->input());
   const bool is_exact =
       initial.dtype() == DType::kFloat32 || (IsBytes(stored) && AsUnsigned(initial.type()) == AsUnsigned(stored));
-  Value* next = back && is_exact && back.input()->type() == stored ? back.input() : nullptr;
-  if (next == nullptr) {
-    KILN_ASSIGN_OR_RETURN(next, Rewriter(graph, *output).StoreAs(output->input(), stored));
-  }
+  Rewriter rewriter(graph, *output);
+  const bool is_stored = back && is_exact && back.input()->type().WithShape(stored.shape) == stored;
+  KILN_ASSIGN_OR_RETURN(Value* next, !is_stored ? rewriter.StoreAs(output->input(), stored)
+                                     : reshape  ? rewriter.Rebuild(reshape, *reshape, {back.input()})
+                                                : back.input());
   KILN_RETURN_IF_ERROR(graph.RedefineState(index, Quantize(Dequantize(initial), stored), next));
   for (const Use use : uses) graph.ReplaceAllUses(use.node->result(), input->result());
   graph.EraseDeadNodes();

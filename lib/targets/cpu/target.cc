@@ -23,7 +23,8 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   const bool uses_integers = CpuOptions::Of(settings).uses_integers();
   if (stage == Stage::kOptimized) {
     passes.Add(RecognizeRecurrentLayers());
-    if (uses_integers) passes.Add(RecognizeIntegerLayers()).Add(Optimize()).Add(RoundLstms(settings.will_quantize));
+    if (uses_integers)
+      passes.Add(RecognizeIntegerLayers()).Add(Optimize()).Add(CalibrateLstmInputs(settings.will_quantize));
     passes.Add(SplitDeepProducts()).Add(FoldConstants());
   }
   if (stage != Stage::kAdapted) return;

@@ -64,7 +64,8 @@ Tensor TableOf(const TensorType& from, kernels::StoredRange range, const Functio
 Tensor SaturatingCurve(int32_t (*curve)(int32_t), int output_bits, const TensorType& from, const TensorType& to) {
   const InputScaling scaling(ScaleOf(from), 4);
   return TableOf(from, RangeOf(to), [&](int32_t x) {
-    if (std::abs(x) >= scaling.radius) return x > 0 ? UINT8_MAX : -UINT8_MAX;
+    // TFLite Micro saturates 0 too once a step is so large that the radius is 0.
+    if (x != 0 && std::abs(x) >= scaling.radius) return x > 0 ? UINT8_MAX : -UINT8_MAX;
     return RoundingRightShift(curve(Rescale(x, scaling.multiplier)), 31 - output_bits);
   });
 }

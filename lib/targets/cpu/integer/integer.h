@@ -12,7 +12,7 @@ void UseIntegerArithmetic(kernels::CoreKind core, Target& target);
 /// Finds TFLite's integer operators that the importer spelt as several ops, and LSTMs that have been calibrated.
 Pass RecognizeIntegerLayers();
 /// Readies float LSTMs to become integer ones.
-Pass RoundLstms(NodePredicate will_quantize);
+Pass CalibrateLstmInputs(NodePredicate will_quantize);
 
 /// For kAdapted. Makes a table of whatever float arithmetic depends on a single byte.
 Pass TabulateFunctions();
@@ -33,6 +33,7 @@ Converters RecurrentConverters(kernels::CoreKind core);
 Match TabulateLeakyRelu(NodeRef<Binary> leaky, Rewriter& rewriter);
 std::vector<Pattern> RecurrentPatterns();
 
+/// The op must be one that the CPU has a converter for.
 RegisteredConverter RegisteredFor(std::string_view op);
 
 /// The CPU's converter for T, with `convert` for the nodes whose results are quantised. Each layer rounds its result

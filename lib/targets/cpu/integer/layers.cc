@@ -50,12 +50,12 @@ StatusOr<Layer> FixedPointLayerOf(const Node& node, const ConvNhwc& conv, kernel
     conv.slot.AddTo(layer, node);
     return layer;
   };
-  kernels::FixedPointDepthwiseConv depthwise{common, Narrow(result[3]), 1};
-  if (conv.layer.IsDepthwise(weights.shape()) && depthwise.IsSound()) {
+  const int64_t groups = conv.layer.groups;
+  kernels::FixedPointDepthwiseConv depthwise{common, Narrow(result[3]), 1, Narrow(result[3] / groups)};
+  if (groups > 1 && weights.shape()[1] == 1 && depthwise.IsSound()) {
     depthwise.patch_rows = PatchRows(depthwise);
     return layer_of(depthwise, filters.PackDepthwise());
   }
-  const int64_t groups = conv.layer.groups;
   kernels::FixedPointConv kernel{common, Narrow(groups), Narrow(weights.shape()[1]), Narrow(result[3] / groups),
                                  filters.weight_zero};
   kernel.panel_pixels = PanelPixels(kernel);

@@ -93,21 +93,33 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Calibrated>{.precision = Precision::kPre
                                                     .fix_ranges = ShareResultRange,
                                                     .convert = ConvertToView});
 
-// Gives a float LSTM the roundings of an integer one, so that calibration and its judge see them. The hidden state lies
-// within 1, and beyond 16 a cell state has long saturated its tanh.
-Match RoundLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
-  if (layer->cell != Recurrent::Cell::kLstm || layer->hidden_rounding.step != 0 || layer->cell_rounding.step != 0)
-    return NoMatch("not a float LSTM");
+// The hidden state lies within 1, and beyond 16 a cell state has long saturated its tanh. Where that harms the network,
+// as it does a counter, the judge of the calibration sees it.
+Op WithIntegerRoundings(const Node& node) {
   constexpr float kHiddenStep = 0x1p-7F, kCellStep = 0x1p-11F;
   const Range hidden = {INT8_MIN * kHiddenStep, INT8_MAX * kHiddenStep};
-  if (layer->hidden_rounding.clamp.Then(hidden) != hidden) return NoMatch("it clamps its hidden state");
-  Recurrent rounded = *layer;
-  rounded.hidden_rounding = {hidden, kHiddenStep};
-  rounded.cell_rounding = {layer->cell_rounding.clamp.Then({INT16_MIN * kCellStep, INT16_MAX * kCellStep}), kCellStep};
+  Recurrent layer = *node.op().as<Recurrent>();
+  if (layer.cell != Recurrent::Cell::kLstm || layer.hidden_rounding.step != 0 || layer.cell_rounding.step != 0 ||
+      layer.hidden_rounding.clamp.Then(hidden) != hidden) {
+    return layer;
+  }
+  layer.hidden_rounding = {hidden, kHiddenStep};
+  layer.cell_rounding = {layer.cell_rounding.clamp.Then({INT16_MIN * kCellStep, INT16_MAX * kCellStep}), kCellStep};
+  return layer;
+}
+
+Match CalibrateLstmInput(NodeRef<Recurrent> layer, Rewriter& rewriter) {
+  if (Producer<Calibrated>(layer.input()) || WithIntegerRoundings(layer) == layer.node().op())
+    return NoMatch("it will be no integer LSTM, or is ready");
   std::vector<Value*> operands(layer.node().inputs().begin(), layer.node().inputs().end());
   KILN_ASSIGN_OR_RETURN(operands[0], rewriter.Add(Calibrated{}, {operands[0]}));
-  KILN_ASSIGN_OR_RETURN(const Value* last, rewriter.Rebuild(layer, rounded, operands));
+  KILN_ASSIGN_OR_RETURN(const Value* last, rewriter.Rebuild(layer, *layer, operands));
   return rewriter.ReplaceAll(layer, ResultsOf(last->producer()));
+}
+
+Value* Unshaped(Value* value) {
+  const NodeRef<Reshape> reshape = Producer<Reshape>(value);
+  return reshape && reshape.input()->type().quantization == value->type().quantization ? reshape.input() : value;
 }
 
 Match RecognizeIntegerLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
@@ -130,7 +142,11 @@ Match RecognizeIntegerLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
     return NoMatch("its weights or states are of other types");
   }
   for (size_t i = 0; i < operands.size(); ++i) {
-    KILN_ASSIGN_OR_RETURN(operands[i], rewriter.StoreAs(operands[i], types[i]));
+    // A conversion next to the network's state lets that be stored as integers.
+    Value* const source = i >= IntegerLstm::kHidden ? Unshaped(operands[i]) : operands[i];
+    KILN_ASSIGN_OR_RETURN(operands[i], rewriter.StoreAs(source, types[i].WithShape(source->shape())));
+    if (source->shape() == types[i].shape) continue;
+    KILN_ASSIGN_OR_RETURN(operands[i], rewriter.Add(Reshape{types[i].shape}, {operands[i]}));
   }
   KILN_ASSIGN_OR_RETURN(const Value* hidden, rewriter.Rebuild(layer, lstm, operands));
   return rewriter.ReplaceAll(layer, ResultsOf(hidden->producer()));
@@ -209,11 +225,6 @@ struct IntegerSvdf {
   }
 };
 
-Value* Unshaped(Value* value) {
-  const NodeRef<Reshape> reshape = Producer<Reshape>(value);
-  return reshape && reshape.input()->type().quantization == value->type().quantization ? reshape.input() : value;
-}
-
 // sum(concat(slice(state), dense(x)) * time weights) + bias, where the bias may be missing.
 Match RecognizeIntegerSvdf(Node& root, Rewriter& rewriter) {
   if (root.results().size() != 1 || !IsBytes(root.result()->type())) return NoMatch("it gives no bytes");
@@ -291,12 +302,14 @@ RegisteredConverter WithConstants(size_t count, StatusOr<Layer> (*convert)(NodeR
 
 std::vector<Pattern> RecurrentPatterns() { return {RecognizeIntegerLstm, RecognizeIntegerSvdf}; }
 
-Pass RoundLstms(NodePredicate will_quantize) {
-  return RewritePass("cpu-round-lstms", {RoundLstm}, std::move(will_quantize));
+Pass CalibrateLstmInputs(NodePredicate will_quantize) {
+  return RewritePass("cpu-calibrate-lstm-inputs", {CalibrateLstmInput}, std::move(will_quantize));
 }
 
 Converters RecurrentConverters(kernels::CoreKind core) {
-  return {WithConstants<IntegerLstm>(4, LstmLayer, core), WithConstants<IntegerSvdf>(3, SvdfLayer, core)};
+  RegisteredConverter recurrent = RegisteredFor(Recurrent::kInfo.name);
+  recurrent.with_roundings = WithIntegerRoundings;
+  return {recurrent, WithConstants<IntegerLstm>(4, LstmLayer, core), WithConstants<IntegerSvdf>(3, SvdfLayer, core)};
 }
 
 }  // namespace kiln::cpu

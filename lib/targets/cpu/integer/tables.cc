@@ -148,7 +148,7 @@ Tensor Thresholds(const TensorType& type) {
     while (low < high) {
       const int32_t middle = std::midpoint(low, high);
       const bool reaches = StoredValue(std::bit_cast<float>(QuantizeBySearch::KeyOf(middle)), type) >= byte;
-      reaches ? high = middle : low = middle + 1;
+      std::tie(low, high) = reaches ? std::pair(low, middle) : std::pair(middle + 1, high);
     }
     keys.push_back(low);
   }

@@ -34,10 +34,25 @@ constexpr KernelSize kKernelSizes[] = {
     {"look_up_along_axis", 0, 150, 100},
     {"look_up", 50, 50, 100},
     {"flip_sign", 150, 50, 100},
-    {"copy", 3500, 220, 450},
+    {"copy", 3500, 400, 450},
+    {"gather", 1500, 300, 300},
+    {"select", 1500, 300, 350},
+    {"compare", 3000, 300, 350},
+    {"cast", 3000, 300, 350},
+    {"top_indices", 3000, 300, 350},
+    {"integer_binary", 5000, 300, 400},
+    {"binary", 7000, 300, 1400},
+    {"unary", 4000, 2500, 1400},  // Each may bring a function of libm.
+    {"reduce", 15000, 300, 2400},
+    {"recurrent", 26000, 300, 2400},
+    {"quantized_recurrent", 26000, 300, 2400},
+    {"unpacked_conv", 18000, 300, 2000},
+    {"float64_binary", 14000, 600, 600},
+    {"float64_unary", 14000, 4000, 1400},
+    {"float64_reduce", 14000, 300, 600},
 };
+constexpr KernelSize kConvSize = {"", 24000, 300, 2200}, kOtherSize = {"", 9000, 300, 2400};
 // Float kernels have the library's software floats behind them.
-constexpr KernelSize kConvSize = {"", 24000, 300, 2200}, kOtherSize = {"", 6000, 300, 1000};
 constexpr int64_t kFloatLibraryCode = 8000, kEntryCode = 700, kEntryStack = 100;
 constexpr int64_t kGatheringCode = 700, kBandsCode = 2000, kBandLayerCode = 400, kBandsStack = 1100;
 
@@ -124,14 +139,15 @@ Status DescribeNeeds(Plan& plan, const TargetSettings& settings) {
     if (!options.flash_limit && !options.stack_limit) return OkStatus();
     return BadUsage("--%s-limit needs --cpu, since that depends on the core", options.flash_limit ? "flash" : "stack");
   }
+  if (!options.cpu->may_have_fpu && plan.info.bits == 32 && !IsIntegerOnly(plan))
+    plan.info.tags.push_back({"soft-float", "this core has no FPU, so --calibration makes it many times as fast"});
   const Footprint& needs = plan.info.footprint.emplace(FootprintOf(plan, settings, options.cpu->name));
   if (options.flash_limit) KILN_RETURN_IF_ERROR(CheckFlash(plan, needs, *options.flash_limit));
   if (needs.stack <= options.stack_limit.value_or(INT64_MAX)) return OkStatus();
-  return TooLarge(
-      "a run may need %d bytes of stack, over the --stack-limit of %d. Float layers need the most, and then the bands "
-      "of "
-      "rows that --optimize memory and --memory-limit bring; do without those, or raise the limit",
-      needs.stack, options.stack_limit.value_or(0));
+  const bool has_bands = std::ranges::count(plan.info.steps, "bands", &StepInfo::kernel) > 0;
+  return TooLarge("a run may need %d bytes of stack, over the --stack-limit of %d; raise the limit%s%s", needs.stack,
+                  options.stack_limit.value_or(0), IsIntegerOnly(plan) ? "" : ", or do without float layers",
+                  has_bands ? ", or do without the bands that --optimize memory and --memory-limit bring" : "");
 }
 
 }  // namespace kiln::cpu
