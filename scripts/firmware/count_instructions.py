@@ -67,7 +67,8 @@ def main() -> int:
         results = dict(zip(jobs, pool.map(partial(measure, arguments), jobs), strict=True))
 
     peers = json.loads((arguments.data / "peers" / "mcu.json").read_text())
-    print("| Core | Model | Instructions, millions | Peer over Kiln | -Os over -O2 | Flash | Arena and stack |")
+    memory = "Flash, Kiln / peer | Arena and stack, Kiln / peer"
+    print(f"| Core | Model | Instructions, millions | Peer over Kiln | -Os over -O2 | {memory} |")
     print("|---|---|--:|--:|--:|--:|--:|")
     ratios: dict[str, list[float]] = {}
     for (core, model), (fast, small, arena, _) in results.items():
