@@ -19,11 +19,11 @@ kiln_add_layer(pipeline USES ir source LINKS ${KILN_JSON} OPTIMIZE -O1)
 set_source_files_properties(pipeline/image.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${vectorized}>")
 kiln_add_layer(data USES pipeline LINKS JPEG::JPEG PNG::PNG kiln_webp)
 target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
-kiln_add_layer(runtime USES base kernels OPTIMIZE ${vectorized} FOR_SIZE
+kiln_add_layer(runtime USES base kernels LINKS ZLIB::ZLIB OPTIMIZE ${vectorized} FOR_SIZE
   control_record.cc kiln_program.cc passed_state.cc program.cc upgrade.cc
   cpu/checks.cc cpu/command.cc cpu/executor.cc
   k210/board.cc k210/firmware.cc k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc k210/simulator.cc
-  k210/timing.cc k210/v3_layers.cc k210/v4_elementwise.cc k210/v4_layers.cc k210/v4_movement.cc)
+  k210/timing.cc k210/trailer.cc k210/v3_layers.cc k210/v4_elementwise.cc k210/v4_layers.cc k210/v4_movement.cc)
 find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 

@@ -7,6 +7,7 @@
 
 #include "kiln/base/similarity.h"
 #include "kiln/driver/options.h"
+#include "kiln/pipeline/image.h"
 #include "kiln/runtime/program.h"
 
 namespace kiln::cli {
@@ -36,6 +37,7 @@ struct Arguments {
 };
 
 Status CompileCommand(const Arguments& arguments);
+Status ConfigCommand(const Arguments& arguments);
 Status InfoCommand(const Arguments& arguments);
 Status TargetsCommand(const Arguments& arguments);
 Status OperatorsCommand(const Arguments& arguments);
@@ -53,6 +55,9 @@ StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::strin
 
 /// Makes a source model take pictures as `other` does, where the options do not say how.
 void AdoptPreprocessing(const NetInfo& other, CompileOptions& options);
+
+/// The picture that the first input was given. A file of another kind is the frame itself.
+StatusOr<Image> PictureOf(const std::string& path, const TensorInfo& input, const Tensor& given);
 
 /// Whether the program is for another machine, and runs here in a simulator.
 inline bool IsSimulated(const NetInfo& info) {

@@ -1,4 +1,4 @@
-// kiln compile and info.
+// kiln compile, config and info.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -6,6 +6,8 @@
 #include <filesystem>
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+#include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include "commands.h"
@@ -150,6 +152,21 @@ Status CompileCommand(const Arguments& arguments) {
                  FormatBytes(std::ssize(companion.bytes)));
   }
   for (const std::string& report : arguments.reports) absl::PrintF("wrote %s\n", Printable(report));
+  return OkStatus();
+}
+
+// A stage file has its options in that form.
+Status ConfigCommand(const Arguments& arguments) {
+  CompileOptions options = arguments.options;
+  options.stop_after = Stage::kParsed;
+  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options));
+  nlohmann::ordered_json config = nlohmann::ordered_json::parse(artifact.bytes).at("options");
+  if (const auto names = config.find("class-names"); names != config.end() && names->is_string()) {
+    const std::string lines = *names;
+    if (lines.find(',') == std::string::npos)
+      *names = std::vector<std::string>(absl::StrSplit(lines, '\n', absl::SkipEmpty()));
+  }
+  absl::PrintF("%s\n", config.dump(2, ' ', true));
   return OkStatus();
 }
 

@@ -67,6 +67,8 @@ std::string DescribeTensor(const TensorInfo& tensor) {
   for (const std::string_view word : {Name(tensor.layout), std::string_view(tensor.pixel_coding)}) {
     if (!word.empty()) text += " " + Printable(word);
   }
+  if (const std::optional<Quantization>& encoding = tensor.type.quantization; encoding && encoding->per_axis())
+    text += ", whose scales --json lists";
   if (tensor.default_value)
     text += ", by default " + absl::StrJoin(CastTo(*tensor.default_value, DType::kFloat32).values<float>(), ",");
   return text;
@@ -96,12 +98,14 @@ void AddPipeline(const PipelineInfo& pipeline, std::vector<Row>& rows) {
 void PrintSteps(const std::vector<StepInfo>& steps) {
   std::vector<Row> rows = {{"step", "device", "op", "in", "out", "MACs", "name"}};
   const bool has_kernels = std::ranges::any_of(steps, [](const StepInfo& step) { return !step.kernel.empty(); });
-  const auto add_details = [&, has_times = HasEstimates(steps)](std::string kernel, std::string time) {
+  const auto add_details = [&, has_times = HasEstimates(steps)](std::string kernel, std::string time,
+                                                                std::string bytes) {
     Row& row = rows.back();
     if (has_kernels) row.insert(row.end() - 1, std::move(kernel));
     if (has_times) row.insert(row.end() - 1, std::move(time));
+    if (!steps.empty() && steps[0].file_bytes) row.insert(row.end() - 1, std::move(bytes));
   };
-  add_details("kernel", "estimate");
+  add_details("kernel", "estimate", "file");
   std::vector<std::string> notes;  // In order of first appearance.
   std::map<std::string, std::vector<std::string>> steps_by_note;
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -109,7 +113,8 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
     rows.push_back({std::to_string(i), Printable(step.device), Printable(step.op), ListShapes(step.input_shapes),
                     ListShapes(step.output_shapes), step.macs > 0 ? std::to_string(step.macs) : "",
                     ShortName(step.name)});
-    add_details(Printable(step.kernel), step.estimated_us ? FormatTime(*step.estimated_us) : "");
+    add_details(Printable(step.kernel), step.estimated_us ? FormatTime(*step.estimated_us) : "",
+                std::to_string(step.file_bytes.value_or(0)));
     for (const std::string& note : step.notes) {
       if (!steps_by_note.contains(note)) notes.push_back(note);
       steps_by_note[note].push_back(std::to_string(i));
@@ -121,6 +126,17 @@ void PrintSteps(const std::vector<StepInfo>& steps) {
     const std::vector<std::string>& numbers = steps_by_note[note];
     absl::PrintF("step%s %s: %s\n", numbers.size() > 1 ? "s" : "", Join(numbers, ", "), Printable(note));
   }
+}
+
+// A layer of the model can become many steps.
+void PrintFileShares(const NetInfo& info) {
+  const auto layers = FileBytesByLayer(info);
+  if (layers.empty() || layers.size() == info.steps.size()) return;
+  std::vector<Row> rows = {{""}, {"file", "steps", "layer of the model"}};
+  for (const auto& [name, bytes] : layers)
+    rows.push_back(
+        {FormatBytes(bytes), std::to_string(std::ranges::count(info.steps, name, &StepInfo::name)), ShortName(name)});
+  PrintTable(rows);
 }
 
 void PrintLoss(const QuantizationLoss& lost, const NetInfo& info) {
@@ -176,6 +192,7 @@ void PrintTable(const std::vector<Row>& rows) {
 
 void PrintNetInfo(const NetInfo& info) {
   PrintSteps(info.steps);
+  PrintFileShares(info);
   const PipelineInfo pipeline = PipelineInfo::Of(info).value_or(PipelineInfo());
   const std::string kind = info.stage == Name(Stage::kGenerated) ? info.format : info.stage + " graph";
   std::vector<Row> rows = {

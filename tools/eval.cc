@@ -5,11 +5,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "box_scores.h"
 #include "commands.h"
 #include "console.h"
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
+#include "kiln/driver/caller_steps.h"
+#include "kiln/pipeline/info.h"
 
 namespace kiln::cli {
 namespace {
@@ -37,7 +40,7 @@ struct Subject {
 };
 
 // A source model is compiled for the CPU without calibration, to take the pictures that `subject` takes.
-StatusOr<Program> OpenReferenceProgram(const Arguments& arguments, const NetInfo& subject) {
+Arguments ArgumentsOfReference(const Arguments& arguments, const NetInfo& subject) {
   const CompileOptions& given = arguments.options;
   Arguments reference{.file = arguments.reference,
                       .options = {.input_shapes = given.input_shapes,
@@ -51,11 +54,14 @@ StatusOr<Program> OpenReferenceProgram(const Arguments& arguments, const NetInfo
                                   .constants = given.constants,
                                   .states = given.states}};
   AdoptPreprocessing(subject, reference.options);
-  return OpenProgram(reference);
+  const std::optional<PipelineInfo::Detector> detector = PipelineInfo::Of(subject).value_or(PipelineInfo()).detector;
+  if (detector && given.outputs.empty()) reference.options.outputs = detector->tensors;
+  return reference;
 }
 
 StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subject) {
-  KILN_ASSIGN_OR_RETURN(const Program program, OpenReferenceProgram(arguments, subject.info));
+  KILN_ASSIGN_OR_RETURN(Program program, OpenProgram(ArgumentsOfReference(arguments, subject.info)));
+  KILN_ASSIGN_OR_RETURN(program, WithTail(program));
   const auto sizes = [](const std::vector<TensorInfo>& tensors) {
     std::vector<std::string> counts;
     for (const TensorInfo& tensor : tensors) counts.push_back(Formatted("%d", tensor.type.element_count()));
@@ -75,10 +81,7 @@ StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subje
   return Subject::Open(arguments.reference, program, inputs, arguments.data_sets);
 }
 
-// Options for compiling go to the reference alone if FILE is compiled already.
-StatusOr<Subject> OpenSubject(Arguments arguments) {
-  if (!arguments.reference.empty()) arguments.has_options = false;
-  KILN_ASSIGN_OR_RETURN(const Program program, OpenProgram(arguments));
+StatusOr<Subject> OpenSubject(const Arguments& arguments, const Program& program) {
   std::vector<TensorInfo> inputs = program.info().inputs;
   for (TensorInfo& input : inputs) input.fit = arguments.options.fit != Fit{} ? arguments.options.fit : input.fit;
   KILN_ASSIGN_OR_RETURN(Subject subject, Subject::Open(arguments.file, program, inputs, arguments.data_sets));
@@ -112,10 +115,13 @@ struct Scores {
   };
   std::optional<double> top1, top5;
   std::vector<Output> outputs;
+  std::optional<BoxAgreement> boxes;
+  /// At an overlap of 0.5, and the mean from 0.5 to 0.95.
+  std::optional<std::pair<double, double>> map;
 };
 
-StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::optional<Subject>& reference) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> labels, ReadLabels(arguments, subject));
+StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::optional<Subject>& reference,
+                         std::span<const int64_t> labels) {
   Scores scores{.outputs = std::vector<Scores::Output>(reference ? subject.info.outputs.size() : 0)};
   double first = 0;
   double among_five = 0;
@@ -145,6 +151,86 @@ StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::opti
   return scores;
 }
 
+// ---- Detectors
+
+// Positions are fractions of each picture, and lie within it.
+StatusOr<std::vector<Boxes>> FindBoxes(const std::string& file, const Program& program,
+                                       const std::vector<std::string>& paths, float threshold) {
+  std::vector<TensorInfo> inputs = program.info().inputs;
+  for (TensorInfo& input : inputs) {
+    if (input.default_value && input.name == "score_threshold")
+      input.default_value = Tensor::Of<float>({1}, {threshold});
+  }
+  KILN_ASSIGN_OR_RETURN(Subject subject, Subject::Open(file, program, inputs, paths));
+  std::vector<Boxes> pictures;
+  for (size_t sample = 0; sample < subject.dataset.size(); ++sample) {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> given, subject.dataset.Get(sample));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, WithContext(subject.session.Run(given), Printable(file)));
+    KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(subject.info, outputs));
+    const StatusOr<Image> picture = PictureOf(subject.dataset.FileOf(sample, 0), inputs[0], given[0]);
+    const std::array size = picture.ok() ? std::array<int64_t, 2>{picture->width, picture->height}
+                                         : std::array{inputs[0].width(), inputs[0].height()};
+    if (picture.ok()) detections.MapToPicture(inputs[0], size[0], size[1]);
+    for (Detection& one : detections.found) {
+      for (size_t i = 0; i < one.box.size(); ++i)
+        one.box[i] = std::clamp(one.box[i] / static_cast<float>(size[i % 2]), 0.0F, 1.0F);
+    }
+    pictures.push_back(std::move(detections.found));
+  }
+  return pictures;
+}
+
+// A source model is given the subject's decoding, or if it is another export, its own.
+StatusOr<Program> OpenReferenceDetector(const Arguments& arguments, const NetInfo& subject,
+                                        const PipelineInfo& pipeline) {
+  Arguments reference = ArgumentsOfReference(arguments, subject);
+  reference.options.pipeline =
+      arguments.options.pipeline.contains("detect") ? arguments.options.pipeline : pipeline.options;
+  StatusOr<Program> program = OpenProgram(reference);
+  if (!program.ok()) {
+    reference.options.outputs.clear();
+    reference.options.pipeline = {{"detect", "auto"}};
+    if (StatusOr<Program> other = OpenProgram(reference); other.ok()) program = std::move(other);
+  }
+  if (program.ok()) program = WithCallerSteps(*program);
+  if (!program.ok() || Detections::AreGivenBy(program->info())) return program;
+  return Invalid("the reference, %s, gives no boxes; compile it with --detect", Printable(arguments.reference));
+}
+
+Status MeasureBoxes(const Arguments& arguments, const Program& program, const Subject& subject, Scores& scores) {
+  KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(program.info()));
+  const PipelineInfo::Detector detector = pipeline.detector.value_or(PipelineInfo::Detector{});
+  KILN_ASSIGN_OR_RETURN(const auto objects,
+                        subject.dataset.Boxes(arguments.labels, detector.classes, detector.keypoints));
+  if (objects.empty() && (arguments.reference.empty() || !arguments.labels.empty())) {
+    return Invalid(
+        "no picture has a text file of its objects %s; give --labels with their folder, or --reference",
+        arguments.labels.empty() ? "beside it or in a folder 'labels'" : "in " + Printable(arguments.labels));
+  }
+  constexpr float kEveryRecall = 0.001F;
+  const float threshold = detector.score_threshold;
+  KILN_ASSIGN_OR_RETURN(std::vector<Boxes> actual,
+                        FindBoxes(arguments.file, program, arguments.data_sets,
+                                  objects.empty() ? threshold : std::min(threshold, kEveryRecall)));
+  if (!objects.empty()) {
+    double mean = 0;
+    for (int i = 0; i < 10; ++i) mean += MeanAveragePrecision(actual, objects, 0.5 + 0.05 * i) / 10;
+    scores.map = {MeanAveragePrecision(actual, objects, 0.5), mean};
+  }
+  if (arguments.reference.empty()) return OkStatus();
+  KILN_ASSIGN_OR_RETURN(const Program reference, OpenReferenceDetector(arguments, program.info(), pipeline));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Boxes> wanted,
+                        FindBoxes(arguments.reference, reference, arguments.data_sets, threshold));
+  BoxAgreement& agreement = scores.boxes.emplace();
+  for (size_t i = 0; i < std::min(actual.size(), wanted.size()); ++i) {
+    std::erase_if(actual[i], [&](const Detection& one) { return one.score < threshold; });
+    agreement.Add(actual[i], wanted[i]);
+  }
+  return OkStatus();
+}
+
+// ---- Results
+
 void PrintJson(const Subject& subject, const Scores& scores) {
   nlohmann::ordered_json json = {{"samples", subject.dataset.size()}};
   if (scores.top1 && scores.top5) json.update({{"top1", *scores.top1}, {"top5", *scores.top5}});
@@ -157,6 +243,13 @@ void PrintJson(const Subject& subject, const Scores& scores) {
                                {"agreement", scores.outputs[i].agreement},
                                {"cosine", scores.outputs[i].cosine},
                                {"error", scores.outputs[i].error()}});
+  }
+  if (scores.map) json.update({{"map50", scores.map->first}, {"map50_95", scores.map->second}});
+  if (const std::optional<BoxAgreement>& boxes = scores.boxes) {
+    json["agreement"] = boxes->agreement();
+    json["boxes"] = {{"expected", boxes->expected},   {"found", boxes->found},
+                     {"matched", boxes->matched},     {"mean_iou", boxes->mean_overlap()},
+                     {"best_lost", boxes->best_lost}, {"best_invented", boxes->best_invented}};
   }
   json["simulated"] = IsSimulated(subject.info);
   absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
@@ -172,18 +265,44 @@ void PrintText(const Subject& subject, const Scores& scores) {
     absl::PrintF("%s: agreement %.1f%%, cosine %.4f, error %.3g %s\n", Printable(subject.info.outputs[i].name),
                  100 * scores.outputs[i].agreement, scores.outputs[i].cosine, scores.outputs[i].error(), basis);
   }
+  if (scores.map)
+    absl::PrintF("mAP50 %.1f%%, mAP50-95 %.1f%% %s\n", 100 * scores.map->first, 100 * scores.map->second, basis);
+  if (const std::optional<BoxAgreement>& boxes = scores.boxes) {
+    absl::PrintF("boxes: agreement %.1f%%, mean IoU %.3f %s\n", 100 * boxes->agreement(), boxes->mean_overlap(), basis);
+    absl::PrintF(
+        "of the reference's %d, %d are lost (the best scores %.2f); %d more are found (the best scores %.2f)\n",
+        boxes->expected, boxes->expected - boxes->matched, boxes->best_lost, boxes->found - boxes->matched,
+        boxes->best_invented);
+  }
 }
 
 }  // namespace
 
 Status EvalCommand(const Arguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(Subject subject, OpenSubject(arguments));
+  // Options for compiling go to the reference alone if FILE is compiled already.
+  Arguments own = arguments;
+  own.has_options &= arguments.reference.empty();
+  KILN_ASSIGN_OR_RETURN(const Program file, OpenProgram(own));
+  KILN_ASSIGN_OR_RETURN(const Program whole, WithCallerSteps(file));
+  const bool detects = Detections::AreGivenBy(whole.info());
+  // Without a reference, a classifier that ends in an arg-max is still judged by its scores.
+  KILN_ASSIGN_OR_RETURN(const Program network, arguments.reference.empty() ? file : WithTail(file));
+  KILN_ASSIGN_OR_RETURN(Subject subject, OpenSubject(arguments, network));
   NoteSkipped(subject.dataset.skipped());
+
   std::optional<Subject> reference;
-  if (!arguments.reference.empty()) {
-    KILN_ASSIGN_OR_RETURN(reference, OpenReference(arguments, subject));
+  if (!arguments.reference.empty() && !Detections::AreGivenBy(file.info())) {
+    StatusOr<Subject> opened = OpenReference(arguments, subject);
+    if (opened.ok()) reference = *std::move(opened);
+    if (!detects) KILN_RETURN_IF_ERROR(opened.status());  // A detector's raw outputs are compared only if they can be.
   }
-  KILN_ASSIGN_OR_RETURN(const Scores scores, Measure(arguments, subject, reference));
+  Scores scores;
+  if (reference || !detects) {
+    KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> labels,
+                          detects ? std::vector<int64_t>() : ReadLabels(arguments, subject));
+    KILN_ASSIGN_OR_RETURN(scores, Measure(arguments, subject, reference, labels));
+  }
+  if (detects) KILN_RETURN_IF_ERROR(MeasureBoxes(arguments, whole, subject, scores));
   (arguments.json ? PrintJson : PrintText)(subject, scores);
   return OkStatus();
 }

@@ -36,11 +36,12 @@ class CommandLine {
     run->add_option("-o", arguments_.output, "Write DIR/output_N.npy instead of printing a summary")->type_name("DIR");
     run->add_option("--draw", arguments_.draw, "Write the picture with its detections drawn on it")
         ->type_name("FILE.png");
+    run->add_option("--labels", arguments_.labels, "A text file of class names, one to a line")->type_name("FILE");
     run->add_option("--set", arguments_.settings, "Set an input that has a default, such as score_threshold=0.5")
         ->type_name("NAME=V[,V...]")
         ->allow_extra_args(false);
 
-    CLI::App* eval = AddWithModel("eval", "Measure a classifier's accuracy", EvalCommand);
+    CLI::App* eval = AddWithModel("eval", "Measure a classifier's or detector's accuracy", EvalCommand);
     eval->add_option("--data", arguments_.data_sets,
                      "Folders of samples named by class number, or a .npy of stacked samples; once for each input")
         ->type_name("PATH")
@@ -48,10 +49,12 @@ class CommandLine {
         ->required();
     eval->add_option(
             "--labels", arguments_.labels,
-            "Each sample's class as a .npy, or a text file of class names, one to a line, for folders named by class")
-        ->type_name("FILE");
-    eval->add_option("--reference", arguments_.reference,
-                     "A model or compiled file to compare with: gives agreement and cosine for each output")
+            "Each sample's class as a .npy, or a text file of class names, one to a line, for folders named by class. "
+            "For a detector, a folder of YOLO's text files")
+        ->type_name("PATH");
+    eval->add_option(
+            "--reference", arguments_.reference,
+            "A model or compiled file to compare with: gives agreement and cosine for each output, and for boxes")
         ->type_name("MODEL");
     eval->add_option("--label-offset", arguments_.label_offset, "The class is the index of the top score minus this")
         ->type_name("N");
@@ -66,6 +69,8 @@ class CommandLine {
                      "The signal to noise below which they part; by default 60 in float, and otherwise 15")
         ->type_name("DB");
 
+    AddWithModel("config", "Print the options as a config file, with what --detect auto works out", ConfigCommand,
+                 "MODEL");
     CLI::App* info = AddWithModel("info", "Show inputs, outputs, memory and steps", InfoCommand);
     CLI::App* bench = AddWithModel("bench", "Time one inference", BenchCommand);
     bench->add_option("--threads", arguments_.threads, "Threads within one inference; 1 by default")->type_name("N");
@@ -119,7 +124,7 @@ class CommandLine {
     CLI::App* app = app_.add_subcommand(name, help);
     commands_[app] = command;
     const char* kinds =
-        name == "compile" ? "An ONNX or TFLite model, or a stage file" : "A model, a stage file, a .kiln or a kmodel";
+        file == "MODEL" ? "An ONNX or TFLite model, or a stage file" : "A model, a stage file, a .kiln or a kmodel";
     app->add_option(file, arguments_.file, kinds)->type_name("")->required();
     AddCompileOptions(app);
     return app;

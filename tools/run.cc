@@ -15,12 +15,41 @@
 #include "kiln/data/image_file.h"
 #include "kiln/driver/caller_steps.h"
 #include "kiln/pipeline/detections.h"
+#include "kiln/pipeline/info.h"
 #include "result_folder.h"
 
 namespace kiln::cli {
 namespace {
 
-void PrintSummary(const TensorInfo& info, const Tensor& output) {
+using Labels = std::vector<std::string>;
+
+// A classifier may have one more score, for a background that comes first.
+bool HasScoresFor(const Labels& labels, const Shape& shape) {
+  const int64_t unnamed = ElementCount(shape) - std::ssize(labels);
+  return !labels.empty() && IsVector(shape) && (unnamed == 0 || unnamed == 1);
+}
+
+std::string LabelOf(const Labels& labels, const Shape& shape, int64_t index) {
+  if (!HasScoresFor(labels, shape)) return "";
+  index -= ElementCount(shape) - std::ssize(labels);
+  return index < 0 ? "background" : labels[index];
+}
+
+// From --labels, or else those that were compiled in.
+StatusOr<Labels> ChooseLabels(const Arguments& arguments, const NetInfo& info) {
+  KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(info));
+  if (arguments.labels.empty()) return pipeline.labels;
+  KILN_ASSIGN_OR_RETURN(Labels labels, ReadClassFile(arguments.labels));
+  const auto is_named = [&](const TensorInfo& output) { return HasScoresFor(labels, output.type.shape); };
+  if (pipeline.detector ? pipeline.detector->classes == std::ssize(labels)
+                        : std::ranges::any_of(info.outputs, is_named))
+    return labels;
+  return Invalid("%s names %d classes, but the network has %s; put one name on each line, with no header",
+                 Printable(arguments.labels), labels.size(),
+                 pipeline.detector ? std::to_string(pipeline.detector->classes) : "no vector of so many scores");
+}
+
+void PrintSummary(const TensorInfo& info, const Tensor& output, const Labels& labels) {
   const Tensor real = AsFloats(output);
   const std::span<const float> values = real.values<float>();
   absl::PrintF("%s %s", Printable(info.name), ToString(info.type));
@@ -28,7 +57,10 @@ void PrintSummary(const TensorInfo& info, const Tensor& output) {
     absl::PrintF("\n");
   } else if (IsVector(output.shape())) {
     absl::PrintF(", largest:\n");
-    for (const int64_t index : TopIndices(values, 5)) absl::PrintF("  %5d  %g\n", index, values[index]);
+    for (const int64_t index : TopIndices(values, 5)) {
+      const std::string label = LabelOf(labels, output.shape(), index);
+      absl::PrintF("  %5d  %g%s\n", index, values[index], label.empty() ? "" : "  " + Printable(label));
+    }
   } else {
     const auto [min, max] = std::ranges::minmax(values);
     const double mean = std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -60,17 +92,6 @@ Status ApplySetting(const std::string& setting, std::vector<TensorInfo>& inputs)
                   names.empty() ? "no input has a default" : "the inputs with defaults are " + Join(names, ", "));
 }
 
-// The picture that the first input was given. A file of another kind is the frame itself.
-StatusOr<Image> PictureOf(const std::string& path, const TensorInfo& input, const Tensor& given) {
-  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
-  if (!path.ends_with(".bin")) {
-    if (StatusOr<Image> picture = DecodeImage(file); picture.ok()) return picture;
-  }
-  const std::optional<Frame> frame = Frame::Of(input);
-  if (!frame || given.dtype() != DType::kUInt8) return Invalid("%s is not a picture", Printable(path));
-  return frame->Unpack(given.bytes());
-}
-
 void PrintDetections(const Detections& detections) {
   if (detections.found.empty()) absl::PrintF("nothing found\n");
   for (const Detection& one : detections.found) {
@@ -88,11 +109,14 @@ nlohmann::ordered_json ToJson(const Detections& detections) {
   return {{"detections", found}, {"overflow", detections.overflow}};
 }
 
-nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::vector<Tensor>& outputs) {
+nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::vector<Tensor>& outputs,
+                              const Labels& labels) {
   auto list = nlohmann::ordered_json::array();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor real = AsFloats(outputs[i]);
     list.push_back({{"name", infos[i].name}, {"shape", real.shape()}, {"values", real.values<float>()}});
+    if (HasScoresFor(labels, real.shape()))
+      list.back()["label"] = LabelOf(labels, real.shape(), TopIndices(real.values<float>(), 1)[0]);
   }
   return {{"outputs", list}};
 }
@@ -106,8 +130,11 @@ void PrintLine(const std::string& file, const nlohmann::ordered_json& results) {
 }
 
 Status ShowDetections(const Arguments& arguments, const NetInfo& info, const std::string& path, const std::string& name,
-                      const Tensor& input, const std::vector<Tensor>& outputs) {
+                      const Tensor& input, const std::vector<Tensor>& outputs, const Labels& labels) {
   KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(info, outputs));
+  for (Detection& one : detections.found) {
+    if (!labels.empty()) one.label = labels[one.class_index];
+  }
   const StatusOr<Image> picture = PictureOf(path, info.inputs[0], input);
   if (picture.ok()) detections.MapToPicture(info.inputs[0], picture->width, picture->height);
   if (detections.overflow) {
@@ -125,6 +152,16 @@ Status ShowDetections(const Arguments& arguments, const NetInfo& info, const std
 }
 
 }  // namespace
+
+StatusOr<Image> PictureOf(const std::string& path, const TensorInfo& input, const Tensor& given) {
+  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
+  if (!path.ends_with(".bin")) {
+    if (StatusOr<Image> picture = DecodeImage(file); picture.ok()) return picture;
+  }
+  const std::optional<Frame> frame = Frame::Of(input);
+  if (!frame || given.dtype() != DType::kUInt8) return Invalid("%s is not a picture", Printable(path));
+  return frame->Unpack(given.bytes());
+}
 
 std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count) {
   std::vector<int64_t> indices(scores.size());
@@ -146,6 +183,8 @@ Status RunCommand(const Arguments& arguments) {
   for (const std::string& setting : arguments.settings) KILN_RETURN_IF_ERROR(ApplySetting(setting, info.inputs));
   KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(arguments.inputs, info.inputs));
   NoteSkipped(dataset.skipped());
+  KILN_ASSIGN_OR_RETURN(const Labels labels, ChooseLabels(arguments, info));
+  if (!arguments.labels.empty()) sources.push_back(arguments.labels);
   std::ranges::copy(dataset.Files(), std::back_inserter(sources));
   KILN_RETURN_IF_ERROR(CheckNotAnInput(arguments.draw, sources));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
@@ -169,11 +208,12 @@ Status RunCommand(const Arguments& arguments) {
       absl::PrintF("sample %d%s\n", sample, name.empty() ? "" : ": " + Printable(name));
     }
     if (detects) {
-      KILN_RETURN_IF_ERROR(ShowDetections(arguments, info, dataset.FileOf(sample, 0), name, inputs[0], outputs));
+      KILN_RETURN_IF_ERROR(
+          ShowDetections(arguments, info, dataset.FileOf(sample, 0), name, inputs[0], outputs, labels));
     } else if (arguments.json) {
-      PrintLine(name, ToJson(info.outputs, outputs));
+      PrintLine(name, ToJson(info.outputs, outputs, labels));
     } else {
-      for (size_t i = 0; i < outputs.size(); ++i) PrintSummary(info.outputs[i], outputs[i]);
+      for (size_t i = 0; i < outputs.size(); ++i) PrintSummary(info.outputs[i], outputs[i], labels);
     }
   }
   return arguments.output.empty() ? OkStatus() : results.Write(arguments.output, sources);

@@ -48,6 +48,17 @@ int64_t NetInfo::state_bytes() const {
   return bytes;
 }
 
+std::vector<std::pair<std::string, int64_t>> FileBytesByLayer(const NetInfo& info) {
+  std::map<std::string, int64_t> sums;
+  for (const StepInfo& step : info.steps) {
+    if (step.file_bytes) sums[step.name] += *step.file_bytes;
+  }
+  std::vector<std::pair<std::string, int64_t>> layers;
+  for (const auto& layer : sums)
+    layers.insert(std::ranges::find_if(layers, [&](const auto& one) { return one.second < layer.second; }), layer);
+  return layers;
+}
+
 NetInfo WithoutPassedState(NetInfo info) {
   for (size_t i = 0; info.passes_state && i < info.state.size(); ++i) {
     info.inputs.pop_back();
@@ -155,6 +166,7 @@ static void to_json(Json& json, const StepInfo& step) {
   if (!step.kernel.empty()) json["kernel"] = step.kernel;
   if (!step.notes.empty()) json["notes"] = step.notes;
   if (step.estimated_us) json["estimated_us"] = *step.estimated_us;
+  if (step.file_bytes) json["file_bytes"] = *step.file_bytes;
 }
 
 static void from_json(const Json& json, StepInfo& step) {
@@ -171,6 +183,7 @@ static void from_json(const Json& json, StepInfo& step) {
   GetIfPresent(json, "kernel", step.kernel);
   GetIfPresent(json, "notes", step.notes);
   if (json.contains("estimated_us")) step.estimated_us = json.at("estimated_us").get<double>();
+  if (json.contains("file_bytes")) step.file_bytes = ToInteger(json.at("file_bytes"), 0, INT32_MAX);
 }
 
 static void to_json(Json& json, const Tag& tag) { json = {{"name", tag.name}, {"consequence", tag.consequence}}; }

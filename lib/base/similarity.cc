@@ -45,4 +45,12 @@ double Similarity::snr_db() const {
   return std::isnan(decibels) ? -kLimit : std::clamp(decibels, -kLimit, kLimit);
 }
 
+double Overlap(const std::array<float, 4>& a, const std::array<float, 4>& b) {
+  const auto area = [](double left, double top, double right, double bottom) {
+    return std::max(right - left, 0.0) * std::max(bottom - top, 0.0);
+  };
+  const double common = area(std::max(a[0], b[0]), std::max(a[1], b[1]), std::min(a[2], b[2]), std::min(a[3], b[3]));
+  return common / (area(a[0], a[1], a[2], a[3]) + area(b[0], b[1], b[2], b[3]) - common);
+}
+
 }  // namespace kiln

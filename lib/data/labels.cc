@@ -83,7 +83,25 @@ std::optional<int64_t> ClassOf(const fs::path& file, const fs::path& root, const
   return std::nullopt;
 }
 
+// Label files often number their lines, as "0 person" or "0: person".
+std::vector<std::string> WithoutNumbers(const std::vector<std::string>& lines) {
+  std::vector<std::string> names;
+  for (const std::string& line : lines) {
+    const std::string number = std::to_string(names.size());
+    const size_t start = line.find_first_not_of(": \t", number.size());
+    if (!line.starts_with(number) || start == number.size() || start == std::string::npos) return lines;
+    names.push_back(line.substr(start));
+  }
+  return names;
+}
+
 }  // namespace
+
+StatusOr<std::vector<std::string>> ReadClassFile(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
+  if (lines.empty()) return Invalid("%s names no class; put one name on each line", Printable(path));
+  return WithoutNumbers(lines);
+}
 
 StatusOr<std::vector<int64_t>> ReadClassList(const std::string& path, size_t sample_count) {
   std::vector<int64_t> classes;

@@ -71,16 +71,6 @@ GraphRunner EvaluatorOf(Graph graph) {
   };
 }
 
-// The default target is a hundred times faster than the reference evaluator, but only the evaluator knows every op.
-StatusOr<GraphRunner> MakeRunner(Graph graph) {
-  const StatusOr<Artifact> artifact = Compile(graph.Clone());
-  if (absl::IsUnimplemented(artifact.status())) {
-    return EvaluatorOf(std::move(graph));
-  }
-  KILN_RETURN_IF_ERROR(artifact.status());
-  return RunnerFor(*artifact);
-}
-
 StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vector<TensorInfo>& inputs) {
   if (sample.size() != inputs.size()) {
     return BadUsage("a calibration sample has %d tensors for %d inputs", sample.size(), inputs.size());
@@ -98,6 +88,16 @@ StatusOr<std::vector<Tensor>> Checked(std::vector<Tensor> sample, const std::vec
 }
 
 }  // namespace
+
+// The default target is a hundred times faster than the reference evaluator, but only the evaluator knows every op.
+StatusOr<GraphRunner> MakeRunner(Graph graph) {
+  const StatusOr<Artifact> artifact = Compile(graph.Clone());
+  if (absl::IsUnimplemented(artifact.status())) {
+    return EvaluatorOf(std::move(graph));
+  }
+  KILN_RETURN_IF_ERROR(artifact.status());
+  return RunnerFor(*artifact);
+}
 
 StatusOr<Detector> DetectorFor(const Graph& graph, const CompileOptions& options) {
   KILN_ASSIGN_OR_RETURN(const auto settings, pipeline::Settings::Of(options.pipeline, options.fit));

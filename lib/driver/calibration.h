@@ -52,4 +52,7 @@ StatusOr<Program> ProgramOf(const Artifact& artifact);
 /// Runs a compiled network. Inputs that it stores in another encoding are converted.
 StatusOr<GraphRunner> RunnerFor(const Artifact& artifact);
 
+/// Runs any graph, on this machine.
+StatusOr<GraphRunner> MakeRunner(Graph graph);
+
 }  // namespace kiln

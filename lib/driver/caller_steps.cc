@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "driver/tail.h"
 #include "kiln/driver/compile.h"
 #include "pipeline/pipeline.h"
 
@@ -111,12 +112,23 @@ StatusOr<Program> CompileEnd(Graph graph) {
   return Program::Load(artifact.bytes);
 }
 
-StatusOr<Program> Surrounded(const Program& program) {
+constexpr std::string_view kSubject = "the steps that the file leaves to its caller";
+
+enum class Steps : bool { kTail, kAll };
+
+StatusOr<Program> Surrounded(const Program& program, Steps steps) {
   const NetInfo& network = program.info();
-  KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(network));
-  if (!described.leaves_steps_to_caller()) return program;
-  KILN_ASSIGN_OR_RETURN(const pipeline::Settings settings, pipeline::SettingsOf(network));
+  KILN_ASSIGN_OR_RETURN(PipelineInfo described, PipelineInfo::Of(network));
+  if (steps == Steps::kAll ? !described.leaves_steps_to_caller() : described.tail.empty()) return program;
+  KILN_ASSIGN_OR_RETURN(const pipeline::Settings settings,
+                        steps == Steps::kAll ? pipeline::SettingsOf(network) : pipeline::Settings());
   KILN_ASSIGN_OR_RETURN(pipeline::Ends ends, pipeline::Ends::For(settings, network.inputs, network.outputs));
+  if (!settings.detects() && !described.tail.empty()) {
+    KILN_ASSIGN_OR_RETURN(ends.back, ReadTail(described.tail, network.outputs));
+  }
+  described.tail.clear();
+  described.head_options.clear();
+  if (steps == Steps::kTail) described.steps.clear();
   NetInfo info = DescribeChain(network, described, settings, ends);
   KILN_ASSIGN_OR_RETURN(Program front, CompileEnd(std::move(ends.front)));
   KILN_ASSIGN_OR_RETURN(Program back, CompileEnd(std::move(ends.back)));
@@ -127,7 +139,11 @@ StatusOr<Program> Surrounded(const Program& program) {
 }  // namespace
 
 StatusOr<Program> WithCallerSteps(const Program& program) {
-  return Guarded([&] { return WithContext(Surrounded(program), "the steps that the file leaves to its caller"); });
+  return Guarded([&] { return WithContext(Surrounded(program, Steps::kAll), kSubject); });
+}
+
+StatusOr<Program> WithTail(const Program& program) {
+  return Guarded([&] { return WithContext(Surrounded(program, Steps::kTail), kSubject); });
 }
 
 }  // namespace kiln

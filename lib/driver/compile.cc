@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/large_bytes.h"
+#include "driver/auto_detect.h"
 #include "driver/option_table.h"
 #include "driver/stages.h"
 #include "kiln/base/cancellation.h"
@@ -30,10 +31,11 @@ StatusOr<Artifact> Finish(Checkpoint start, const Destination& destination, cons
   return artifact;
 }
 
-StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const CompileOptions& given,
-                             const CompileHooks& hooks) {
-  KILN_ASSIGN_OR_RETURN(const CompileOptions options, WithClassNames(given));
+StatusOr<Artifact> FromGraph(Graph graph, const ModelNotes& model, const Destination& destination,
+                             const CompileOptions& given, const CompileHooks& hooks) {
+  KILN_ASSIGN_OR_RETURN(CompileOptions options, WithClassNames(given));
   KILN_RETURN_IF_ERROR(Verify(graph));
+  KILN_ASSIGN_OR_RETURN(options, ResolveDetector(graph, std::move(options), model, hooks));
   Checkpoint parsed{.graph = std::move(graph)};
   StageRunner stages(hooks, options.dump_directory);
   KILN_RETURN_IF_ERROR(
@@ -41,13 +43,17 @@ StatusOr<Artifact> FromGraph(Graph graph, const Destination& destination, const 
   CheckNormalizationUnits(parsed.sample_inputs, hooks);
   // Steps that do not fit the network are refused now, rather than after calibration.
   NetInfo network{.inputs = parsed.sample_inputs, .outputs = OutputInfo(parsed.graph)};
-  KILN_RETURN_IF_ERROR(pipeline::Describe(parsed.graph, options.pipeline, options.fit, network));
+  KILN_RETURN_IF_ERROR(pipeline::Describe(parsed.graph, {.options = options.pipeline}, {}, options.fit, network));
   return Finish(std::move(parsed), destination, options, stages);
 }
 
 // The file's options, with those of `given` that come in time to have an effect.
 StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOptions& given, const CompileHooks& hooks) {
   KILN_ASSIGN_OR_RETURN(CompileOptions options, WithClassNames(given));
+  if (const auto detect = options.pipeline.find("detect"); detect != options.pipeline.end() &&
+                                                           detect->second == pipeline::kAutomatic &&
+                                                           pipeline::Detects(file.options.pipeline))
+    detect->second = file.options.pipeline.at("detect");
   KILN_ASSIGN_OR_RETURN(options, Override(file.options, options));
   for (const TableOption& option : OptionTable()) {
     if (option.stage > file.stage || option.Portable(options) == option.Portable(file.options)) continue;
@@ -111,6 +117,10 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
   if (Program::Recognizes(model))
     return named(Invalid("this is already a compiled network; give the ONNX or TFLite model"));
 
+  ModelNotes notes;
+  const auto keep_in = [](auto& map) {
+    return [&map](const std::string& key, const std::string& text) { map[key] = text; };
+  };
   StatusOr<Graph> graph = ImportModel(model, {.input_shapes = options.input_shapes,
                                               .outputs = options.outputs,
                                               .directory = directory,
@@ -119,8 +129,10 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
                                               .kept = options.keep,
                                               .on_data_file = [&](const std::string& file) { sources.push_back(file); },
                                               .constants = options.constants,
-                                              .states = options.states});
-  return named(graph.ok() ? FromGraph(*std::move(graph), destination, options, hooks) : graph.status());
+                                              .states = options.states,
+                                              .on_metadata = keep_in(notes.metadata),
+                                              .on_tensor_name = keep_in(notes.tensor_of_node)});
+  return named(graph.ok() ? FromGraph(*std::move(graph), notes, destination, options, hooks) : graph.status());
 }
 
 }  // namespace
@@ -128,7 +140,7 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const CompileHooks& hooks) {
   return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
     KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
-    return WithSources(FromGraph(std::move(graph), destination, options, hooks), options, {});
+    return WithSources(FromGraph(std::move(graph), {}, destination, options, hooks), options, {});
   });
 }
 

@@ -71,8 +71,10 @@ std::vector<MemoryUse> LiveBytes(const Graph& graph) {
 
 }  // namespace
 
-Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options,
-                       std::span<const TensorInfo> sample_inputs, NetInfo& info) {
+Status CompleteNetInfo(const Checkpoint& checkpoint, const Machine& machine, const CompileOptions& options,
+                       NetInfo& info) {
+  const Graph& graph = checkpoint.graph;
+  const std::vector<TensorInfo>& sample_inputs = checkpoint.sample_inputs;
   DescribeWidths(graph, info);
   info.accelerator_input = AcceleratorInput(graph, machine);
   info.tags = Tags(options, info.stage);
@@ -80,7 +82,16 @@ Status CompleteNetInfo(const Graph& graph, const Machine& machine, const Compile
     info.inputs[i].fit = sample_inputs[i].fit;
     info.inputs[i].normalization = sample_inputs[i].normalization;
   }
-  return pipeline::Describe(graph, options.pipeline, options.fit, info);
+  PipelineInfo described{.options = options.pipeline, .tail = checkpoint.tail, .head_options = checkpoint.head_options};
+  if (!checkpoint.tail.empty() && checkpoint.head_options.empty()) {
+    KILN_ASSIGN_OR_RETURN(const Checkpoint tail, ReadStageFile(AsBytes(checkpoint.tail)));
+    for (const Node* node : tail.graph.order()) {
+      if (!NeedsDevice(*node)) continue;
+      described.steps.push_back({std::string(node->op().name()), PipelineInfo::Site::kCaller,
+                                 Formatted("%s, giving %s", node->name, ToString(node->result()->type()))});
+    }
+  }
+  return pipeline::Describe(graph, std::move(described), options.outputs, options.fit, info);
 }
 
 StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {
@@ -102,7 +113,7 @@ StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint) {
     KILN_ASSIGN_OR_RETURN(const Target* target, FindTarget(info.target));
     KILN_ASSIGN_OR_RETURN(machine, Machine::For(*target));
   }
-  KILN_RETURN_IF_ERROR(CompleteNetInfo(graph, machine, checkpoint.options, checkpoint.sample_inputs, info));
+  KILN_RETURN_IF_ERROR(CompleteNetInfo(checkpoint, machine, checkpoint.options, info));
   return info;
 }
 

@@ -46,6 +46,7 @@ class GraphWriter {
     }
     if (!node.device.empty()) json["device"] = node.device;
     for (const std::string& note : node.notes) json["notes"].push_back(TextToJson(note));
+    for (const auto [mean, deviation] : node.spreads) json["spreads"].push_back({mean, deviation});
     return json;
   }
 
@@ -150,6 +151,7 @@ class GraphReader {
     if (json.contains("name")) node.name = TextFromJson(json.at("name"));
     GetIfPresent(json, "device", node.device);
     for (const Json& note : ListIfPresent(json, "notes")) node.notes.push_back(TextFromJson(note));
+    for (const Json& spread : ListIfPresent(json, "spreads")) node.spreads.push_back({spread.at(0), spread.at(1)});
     return node.is<Constant>() ? OkStatus() : SetResults(node, ListIfPresent(json, "results"));
   }
 

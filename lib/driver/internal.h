@@ -1,6 +1,7 @@
 // The parts of the driver.
 #pragma once
 
+#include "driver/stage_file.h"
 #include "kiln/driver/compile.h"
 
 namespace kiln {
@@ -34,9 +35,8 @@ void CheckNormalizationUnits(std::span<const TensorInfo> inputs, const CompileHo
 /// explicit nodes. It sets `inputs` to what the graph then takes, with how each picture is fitted and normalised.
 Pass AddPreprocessing(const CompileOptions& options, std::vector<TensorInfo>& inputs);
 
-/// Completes the NetInfo of a graph of any stage, whose steps and memory are filled in already. `sample_inputs` are
-/// from AddPreprocessing.
-Status CompleteNetInfo(const Graph& graph, const Machine& machine, const CompileOptions& options,
-                       std::span<const TensorInfo> sample_inputs, NetInfo& info);
+/// Completes the NetInfo of a graph of any stage, whose steps and memory are filled in already.
+Status CompleteNetInfo(const Checkpoint& checkpoint, const Machine& machine, const CompileOptions& options,
+                       NetInfo& info);
 
 }  // namespace kiln

@@ -1,26 +1,14 @@
 #include <algorithm>
 
-#include "data/text_file.h"
 #include "driver/internal.h"
 #include "driver/pictures.h"
 #include "kiln/base/text.h"
+#include "kiln/data/dataset.h"
 #include "kiln/ir/ops.h"
 #include "pipeline/pipeline.h"
 
 namespace kiln {
 namespace {
-
-// Label files often number their lines, as "0 person" or "0: person".
-std::vector<std::string> WithoutNumbers(const std::vector<std::string>& lines) {
-  std::vector<std::string> names;
-  for (const std::string& line : lines) {
-    const std::string number = std::to_string(names.size());
-    const size_t start = line.find_first_not_of(": \t", number.size());
-    if (!line.starts_with(number) || start == number.size() || start == std::string::npos) return lines;
-    names.push_back(line.substr(start));
-  }
-  return names;
-}
 
 // From one value for each of the model's channels to one for each channel of the pixels that the caller gives.
 StatusOr<std::vector<float>> PerPixelChannel(std::vector<float> values, int64_t channels, const Permutation& order) {
@@ -108,9 +96,8 @@ StatusOr<CompileOptions> WithClassNames(CompileOptions options) {
   const auto file = options.pipeline.extract("class-file");
   if (!file) return options;
   if (options.pipeline.contains("class-names")) return BadUsage("give --class-names or --class-file, not both");
-  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadLines(file.mapped()));
-  if (names.empty()) return Invalid("%s names no class; put one name on each line", Printable(file.mapped()));
-  options.pipeline["class-names"] = Join(WithoutNumbers(names), "\n") + "\n";
+  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadClassFile(file.mapped()));
+  options.pipeline["class-names"] = Join(names, "\n") + "\n";
   return options;
 }
 

@@ -44,6 +44,8 @@ Json Report(const Artifact& artifact, std::span<const double> step_us) {
   const NetInfo& info = artifact.info;
   Json json = info;
   json["file_bytes"] = artifact.bytes.size();
+  for (const auto& [name, bytes] : FileBytesByLayer(info))
+    json["layers_in_file"].push_back({{"name", name}, {"bytes", bytes}});
   json["devices"] = DevicesOf(info);
   for (size_t i = 0; i < std::min(step_us.size(), info.steps.size()); ++i) json["steps"][i]["measured_us"] = step_us[i];
 

@@ -22,6 +22,11 @@ struct Checkpoint {
   bool quantizes = false;
   std::vector<std::string> float_layers;
   std::optional<QuantizationReport> quantization;
+  /// From kAdapted on. See TargetSettings.
+  int thrift = 0;
+  /// As in PipelineInfo.
+  std::string tail;
+  OptionValues head_options;
 };
 
 /// Whether the bytes are a JSON object, as no model or compiled file is.

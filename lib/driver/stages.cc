@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "driver/tail.h"
 #include "ir/blame.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
@@ -67,6 +68,7 @@ TargetSettings SettingsOf(const Job& job) {
   const CompileOptions& options = job.options;
   TargetSettings settings{.format = std::string(job.format.name),
                           .options = options.target_options,
+                          .pipeline = options.pipeline,
                           .weight_bits = options.quantization.weight_bits,
                           .least_memory = options.least_memory,
                           .memory_limit = options.memory_limit,
@@ -86,6 +88,7 @@ class Compilation {
         stages_(stages),
         hooks_(stages.hooks()),
         settings_(SettingsOf(job)) {
+    settings_.thrift = std::clamp(state_.thrift, 0, machine_.target().thrift_levels - 1);
     settings_.will_quantize = [this](const Node& node) {
       return state_.quantizes && !IsInLayers(node, state_.float_layers);
     };
@@ -98,8 +101,7 @@ class Compilation {
     const auto is_due = [&](Stage stage) { return state_.stage < stage && stage <= end; };
     if (is_due(Stage::kOptimized)) KILN_RETURN_IF_ERROR(Optimize());
     if (is_due(Stage::kQuantized)) KILN_RETURN_IF_ERROR(Quantize());
-    if (is_due(Stage::kAdapted)) KILN_RETURN_IF_ERROR(Adapt());
-    KILN_ASSIGN_OR_RETURN(Artifact artifact, end == Stage::kGenerated ? Generate() : Save());
+    KILN_ASSIGN_OR_RETURN(Artifact artifact, is_due(Stage::kAdapted) ? AdaptToFit(end) : Finish(end));
     artifact.quantization = state_.quantization;
     return Outcome{std::move(artifact), std::move(verdict_), std::move(findings_.calibrated)};
   }
@@ -128,6 +130,9 @@ class Compilation {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
     if (!machine_.Knows(If::kInfo.name) || !machine_.Knows(Loop::kInfo.name)) KILN_RETURN_IF_ERROR(RemoveControlFlow());
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
+    if (machine_.target().leaves_tails && !pipeline::Detects(settings_.pipeline)) {
+      KILN_ASSIGN_OR_RETURN(state_.tail, SplitOffTail(graph_, machine_, settings_));
+    }
     const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
     const bool needs_its_scheme = scheme && !scheme->runs_any_encoding;
     state_.quantizes = scheme && (job_.calibration.available() || (needs_its_scheme && HasQuantizedLayers(graph_)));
@@ -167,6 +172,14 @@ class Compilation {
     return OkStatus();
   }
 
+  Status CutAtHeads() {
+    KILN_ASSIGN_OR_RETURN(std::optional<pipeline::HeadCut> cut, pipeline::CutAtHeads(graph_, settings_.pipeline));
+    if (!cut) return OkStatus();
+    state_.head_options = cut->head_options;
+    KILN_ASSIGN_OR_RETURN(state_.tail, WriteTail(std::move(cut->tail)));
+    return OkStatus();
+  }
+
   // The steps around the network join it only now, so that calibration sees the network alone. On a machine
   // that cannot run them, they are the caller's.
   Status Adapt() {
@@ -177,6 +190,8 @@ class Compilation {
     if (is_surrounded_) {
       passes.Add({"add-pipeline", [&](Graph& graph) { return pipeline::Surround(graph, steps); }});
       passes.Add(AssignDevices(machine_, settings_));
+    } else if (steps.detects() && machine_.target().leaves_tails) {
+      passes.Add({"cut-at-heads", [this](Graph&) { return CutAtHeads(); }});
     }
     passes.Add(FoldConstants()).Add(LowerNodes(machine_));
     for (const Device& device : machine_.devices()) {
@@ -189,17 +204,76 @@ class Compilation {
     return stages_.Run(Stage::kAdapted, passes, state_);
   }
 
-  StatusOr<Artifact> Generate() {
+  Status Adapt(const Graph& quantized, int thrift) {
+    graph_ = quantized.Clone();
+    settings_.thrift = thrift;
+    return Adapt();
+  }
+
+  // The file and its main memory.
+  StatusOr<int64_t> SizeAtThrift(const Graph& quantized, int thrift) {
+    KILN_RETURN_IF_ERROR(Adapt(quantized, thrift));
+    KILN_ASSIGN_OR_RETURN(Plan plan, MakePlan());
+    KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(std::move(plan)));
+    return std::ssize(draft.bytes) + draft.info.memory.front().bytes;
+  }
+
+  // The last level stands in if none fits, so that its error tells how much is lacking.
+  int SmallestThrift(const Graph& quantized, int levels) {
+    std::pair<int64_t, int> best = {INT64_MAX, levels - 1};
+    for (int thrift = 0; thrift < levels; ++thrift) {
+      if (const StatusOr<int64_t> size = SizeAtThrift(quantized, thrift); size.ok())
+        best = std::min(best, {*size, thrift});
+    }
+    return best.second;
+  }
+
+  StatusOr<Artifact> AdaptToFit(Stage end) {
+    const int levels = machine_.target().thrift_levels;
+    if (levels == 1) {
+      KILN_RETURN_IF_ERROR(Adapt());
+      return Finish(end);
+    }
+    const Graph quantized = std::move(graph_);
+    for (int thrift = settings_.least_memory ? SmallestThrift(quantized, levels) : 0;; ++thrift) {
+      KILN_RETURN_IF_ERROR(Adapt(quantized, thrift));
+      StatusOr<Artifact> artifact = Generate();
+      if (absl::IsResourceExhausted(artifact.status()) && thrift + 1 < levels) continue;
+      state_.thrift = thrift;
+      return end == Stage::kGenerated ? artifact : Save();
+    }
+  }
+
+  StatusOr<Artifact> Finish(Stage end) { return end == Stage::kGenerated ? Generate() : Save(); }
+
+  StatusOr<Plan> MakePlan() const {
     KILN_ASSIGN_OR_RETURN(Plan plan, GeneratePlan(graph_, machine_, settings_));
     plan.info.format = job_.format.name;
-    KILN_RETURN_IF_ERROR(CompleteNetInfo(graph_, machine_, job_.options, state_.sample_inputs, plan.info));
+    KILN_RETURN_IF_ERROR(CompleteNetInfo(state_, machine_, job_.options, plan.info));
     if (!machine_.target().keeps_state) PassState(plan);
+    return plan;
+  }
+
+  StatusOr<Artifact> Generate() {
+    KILN_ASSIGN_OR_RETURN(Plan plan, MakePlan());
     if (unmeasured_) {  // The file holds its own loss, so it is written once to be measured.
       KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(plan));
-      KILN_RETURN_IF_ERROR(Measure(is_surrounded_ ? nullptr : RunnerFor(draft).value_or(nullptr)));
+      KILN_RETURN_IF_ERROR(Measure(is_surrounded_ ? nullptr : RunnerAsCalibrated(draft).value_or(nullptr)));
     }
     plan.info.quantization = state_.quantization;
     return Write(std::move(plan));
+  }
+
+  // A cut at the heads comes after calibration, so the judge needs its tail too.
+  StatusOr<GraphRunner> RunnerAsCalibrated(const Artifact& draft) const {
+    KILN_ASSIGN_OR_RETURN(GraphRunner file, RunnerFor(draft));
+    if (state_.head_options.empty()) return file;
+    KILN_ASSIGN_OR_RETURN(Graph graph, ReadTail(state_.tail, draft.info.outputs));
+    KILN_ASSIGN_OR_RETURN(const GraphRunner tail, MakeRunner(std::move(graph)));
+    return [=](Tensors inputs, bool continues) -> StatusOr<std::vector<Tensor>> {
+      KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> heads, file(inputs, continues));
+      return tail(heads, false);
+    };
   }
 
   StatusOr<Artifact> Write(Plan plan) const {
@@ -210,6 +284,10 @@ class Compilation {
       KILN_ASSIGN_OR_RETURN(companions, job_.format.write_companions(plan, settings_));
     }
     NetInfo info = WithoutPassedState(plan.info);
+    if (!state_.tail.empty() && state_.head_options.empty()) {
+      KILN_ASSIGN_OR_RETURN(auto source, WriteTailSource(state_.tail, info.outputs, settings_.name));
+      std::ranges::move(source, std::back_inserter(companions));
+    }
     return Artifact{.info = std::move(info),
                     .bytes = std::move(bytes),
                     .companions = std::move(companions),
@@ -276,8 +354,9 @@ Status StageRunner::Run(Stage stage, const PassManager& passes, Checkpoint& chec
   KILN_RETURN_IF_ERROR(passes.Run(checkpoint.graph));
   KILN_RETURN_IF_ERROR(dump_status_);
   checkpoint.graph.Renumber();  // So that what follows is the same whether or not the graph goes through a file.
+  const bool is_repeated = stage > Stage::kParsed && checkpoint.stage == stage;
   checkpoint.stage = stage;
-  if (hooks_.on_stage) hooks_.on_stage(stage);
+  if (hooks_.on_stage && !is_repeated) hooks_.on_stage(stage);
   return OkStatus();
 }
 

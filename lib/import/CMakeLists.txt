@@ -18,7 +18,7 @@ add_custom_command(
   COMMAND flatbuffers::flatc --cpp --scoped-enums ${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs
   DEPENDS tflite/tflite.fbs)
 
-kiln_add_layer(import USES ir LINKS protobuf::libprotobuf-lite OPTIMIZE -O1)
+kiln_add_layer(import USES ir LINKS protobuf::libprotobuf-lite ZLIB::ZLIB OPTIMIZE -O1)
 target_sources(kiln_import PRIVATE ${generated}/kiln_onnx.pb.cc ${generated}/tflite_generated.h)
 # Reading a FlatBuffer needs only the headers.
 target_include_directories(kiln_import SYSTEM PRIVATE

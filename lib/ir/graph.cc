@@ -55,6 +55,7 @@ Graph Graph::Clone() const {
     twin.name = node->name;
     twin.device = node->device;
     twin.notes = node->notes;
+    twin.spreads = node->spreads;
     for (size_t i = 0; i < twin.results_.size(); ++i) twin.results_[i].memory = node->results_[i].memory;
   }
   for (const std::unique_ptr<Node>& node : nodes_) {
@@ -223,6 +224,13 @@ void Graph::EraseDeadNodes() {
 void Graph::EraseInput(Node& input) {
   std::erase(inputs_, &input);
   nodes_[input.id_].reset();
+  order_.clear();
+}
+
+void Graph::EraseOutput(Node& output) {
+  Unlink({&output, 0});
+  std::erase(outputs_, &output);
+  nodes_[output.id_].reset();
   order_.clear();
 }
 

@@ -16,6 +16,7 @@ Status CopyNode(const Node& node, Graph& to, Twins& twins) {
   Node& copy = first->producer();
   copy.device = node.device;
   copy.notes = node.notes;
+  copy.spreads = node.spreads;
   for (size_t i = 0; i < node.results().size(); ++i) {
     const TensorType& type = node.result(i)->type();
     KILN_RETURN_IF_ERROR(to.SetEncoding(twins[node.result(i)] = copy.result(i), type.dtype, type.quantization));

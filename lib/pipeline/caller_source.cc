@@ -14,10 +14,10 @@ namespace kiln::pipeline {
 namespace {
 
 constexpr std::string_view kDetectDeclaration = R"(
-/* Takes what kpu_get_output gives for each output. Fills the list, the best first, and returns the count. `overflow`
- * may be null; it is set to whether more cells passed the threshold than the list holds. */
-int net_detect(const float* const outputs[NET_OUTPUTS], float threshold, net_detection list[NET_CAPACITY],
-    int* overflow);
+/* `outputs` is an array of the NET_OUTPUTS pointers that kpu_get_output gives, of any type. Fills the list, the best
+ * first, and returns the count. `overflow` may be null; it is set to whether more cells passed the threshold than the
+ * list holds. */
+int net_detect(const void* outputs, float threshold, net_detection list[NET_CAPACITY], int* overflow);
 )";
 
 constexpr std::string_view kDetectDefinition = R"(
@@ -29,8 +29,9 @@ static void WriteDetection(const HeadReader* reader, PickedCell pick, void* item
   out->class_index = (int)pick.class_index;
 $MEMBERS}
 
-int net_detect(const float* const outputs[NET_OUTPUTS], float threshold, net_detection list[NET_CAPACITY],
-    int* overflow) {
+int net_detect(const void* outputs, float threshold, net_detection list[NET_CAPACITY], int* overflow) {
+  const void* given[NET_OUTPUTS];
+  memcpy(given, outputs, sizeof(given));
   const void* const tensors[] = {$TENSORS};
   RankedList ranked = {(uint8_t*)list, sizeof(*list), WriteDetection, 0, false};
   for (int32_t head = 0; head < kPicking.heads; ++head) {
@@ -226,7 +227,7 @@ class CallerWriter {
     std::vector<std::string> tensors;
     for (const Value* tensor : post.node().inputs().subspan(DetPost::kFirstTensor)) {
       const std::span<Node* const> outputs = ends_.back.inputs();
-      tensors.push_back(Formatted("outputs[%d]", std::ranges::find(outputs, &tensor->producer()) - outputs.begin()));
+      tensors.push_back(Formatted("given[%d]", std::ranges::find(outputs, &tensor->producer()) - outputs.begin()));
     }
     source_ +=
         absl::StrReplaceAll(std::string(kDetectDefinition), {{"$RECORD", std::to_string(post.result()->shape()[1])},
@@ -283,12 +284,9 @@ class CallerWriter {
 StatusOr<std::vector<Companion>> WriteCallerSource(const Plan& plan, const TargetSettings& settings) {
   const NetInfo info = WithoutPassedState(plan.info);
   KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(info));
-  if (!described.leaves_steps_to_caller() && info.state.empty()) return std::vector<Companion>();
-  Ends ends;
-  if (described.leaves_steps_to_caller()) {
-    KILN_ASSIGN_OR_RETURN(const Settings steps, SettingsOf(info));
-    KILN_ASSIGN_OR_RETURN(ends, Ends::For(steps, info.inputs, info.outputs));
-  }
+  KILN_ASSIGN_OR_RETURN(const Settings steps, SettingsOf(info));
+  if (!steps.takes_frames() && !steps.detects() && info.state.empty()) return std::vector<Companion>();
+  KILN_ASSIGN_OR_RETURN(const Ends ends, Ends::For(steps, info.inputs, info.outputs));
   return CallerWriter(described.detector.value_or(PipelineInfo::Detector{}), info, ends).Run(settings.name);
 }
 

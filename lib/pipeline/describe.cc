@@ -91,6 +91,21 @@ void DescribeBack(const Graph& graph, const Settings& settings, Site where, Pipe
     info.steps.push_back({"nms", where, settings.nms().per_class ? "per class" : "across classes"});
 }
 
+OptionValues OptionsOfFile(const PipelineInfo& described) {
+  OptionValues options = described.head_options;
+  options.insert(described.options.begin(), described.options.end());
+  return options;
+}
+
+// A classifier may have one more score, for a background that comes first.
+Status CheckClassCount(int64_t names, std::span<const TensorInfo> outputs) {
+  const auto fits = [&](const TensorInfo& output) {
+    return std::ranges::any_of(output.type.shape, [&](int64_t size) { return size == names || size == names + 1; });
+  };
+  if (names == 0 || std::ranges::any_of(outputs, fits)) return OkStatus();
+  return Invalid("there are %d class names, but no output has so many scores; for a detector, give --detect", names);
+}
+
 }  // namespace
 
 void DescribeInputs(const Graph& graph, const Settings& settings, std::span<TensorInfo> inputs) {
@@ -112,8 +127,11 @@ void DescribeInputs(const Graph& graph, const Settings& settings, std::span<Tens
   }
 }
 
-Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, NetInfo& info) {
-  KILN_ASSIGN_OR_RETURN(const Settings settings, Settings::Of(values, fit));
+bool Detects(const OptionValues& options) { return options.contains("detect"); }
+
+Status Describe(const Graph& graph, PipelineInfo described, std::vector<std::string> tensors, const Fit& fit,
+                NetInfo& info) {
+  KILN_ASSIGN_OR_RETURN(const Settings settings, Settings::Of(OptionsOfFile(described), fit));
   const bool has_ops = Find<DetPost>(graph) ||
                        std::ranges::any_of(graph.order(), [](const Node* node) { return SourceOf(*node) != nullptr; });
   Ends ends;
@@ -123,14 +141,20 @@ Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, 
     KILN_ASSIGN_OR_RETURN(ends, Ends::For(settings, info.inputs, info.outputs));
   }
   const Site where = has_ops ? Site::kNetwork : Site::kCaller;
-  PipelineInfo described;
+  const std::vector<PipelineInfo::Step> tail = std::exchange(described.steps, {});
   DescribeFront(has_ops ? graph : ends.front, settings, where, described);
   for (const TensorInfo& input : info.inputs) {
     if (input.layout != Layout::kNone) DescribeNormalization(graph, settings, input.normalization, described);
   }
   DescribeBack(has_ops ? graph : ends.back, settings, where, described);
 
-  described.options = values;
+  described.steps.insert(described.steps.end(), tail.begin(), tail.end());
+  if (described.detector) {
+    described.detector->tensors = std::move(tensors);
+  } else {
+    KILN_RETURN_IF_ERROR(CheckClassCount(std::ssize(settings.labels), info.outputs));
+    described.labels = settings.labels;
+  }
   for (const char* key : {"class-file", "class-names"}) described.options.erase(key);
   described.StoreIn(info);
   return OkStatus();
@@ -140,7 +164,7 @@ StatusOr<Settings> SettingsOf(const NetInfo& info) {
   const auto image =
       std::ranges::find_if(info.inputs, [](const TensorInfo& one) { return one.layout != Layout::kNone; });
   KILN_ASSIGN_OR_RETURN(const PipelineInfo described, PipelineInfo::Of(info));
-  return Settings::Of(described.options, image != info.inputs.end() ? image->fit : Fit{});
+  return Settings::Of(OptionsOfFile(described), image != info.inputs.end() ? image->fit : Fit{});
 }
 
 }  // namespace kiln::pipeline

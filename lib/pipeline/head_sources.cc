@@ -6,6 +6,7 @@
 
 #include "kiln/base/cancellation.h"
 #include "kiln/ir/ops.h"
+#include "pipeline/heads.h"
 #include "pipeline/pipeline.h"
 
 namespace kiln::pipeline {
@@ -15,7 +16,8 @@ namespace {
 struct Elements {
   Value* value;
   std::vector<int64_t> indices;
-  bool through_sigmoid = false;
+  /// What has been undone on the way.
+  ScoreFunction function = ScoreFunction::kNone;
 };
 
 // The view that reads just these indices, if they are evenly spaced.
@@ -38,23 +40,38 @@ bool IsExact(const Node& node, const Value* operand) {
   return from.dtype == to.dtype && from.quantization == to.quantization && (!to.quantization || to.has_one_scale());
 }
 
+// What a node does to the values of each cell, if a score can do that itself.
+ScoreFunction FunctionOf(Node& node, std::span<const int64_t> indices, int64_t values) {
+  const NodeRef<Unary> unary(node);
+  const NodeRef<Softmax> softmax(node);
+  if ((!unary && !softmax) || node.result()->type().dtype != DType::kFloat32 || !IsExact(node, node.input()))
+    return ScoreFunction::kNone;
+  if (unary) return unary->kind == Unary::Kind::kSigmoid ? ScoreFunction::kSigmoid : ScoreFunction::kNone;
+  const AxisSplit split = SplitAtAxis(node.result()->shape(), softmax->axis);
+  bool is_whole_line = values > 1 && split.size == values;
+  for (int64_t i = 0; is_whole_line && i < std::ssize(indices); ++i) {
+    const int64_t first = indices[i - i % values];
+    is_whole_line = first / split.inner % values == 0 && indices[i] == first + i % values * split.inner;
+  }
+  return is_whole_line ? ScoreFunction::kSoftmax : ScoreFunction::kNone;
+}
+
 class Tracer {
  public:
   // The earliest value in which the elements can be read through a view.
-  StatusOr<Elements> Trace(Elements elements, int64_t values, bool may_pass_sigmoid) {
+  StatusOr<Elements> Trace(Elements elements, int64_t values, bool may_pass_function) {
     for (Elements earliest = elements;;) {
       CancellationPoint();
       Node& node = elements.value->producer();
-      const NodeRef<Unary> unary(node);
       if (node.op().info().moves_data && !node.is<Pad>()) {
         KILN_ASSIGN_OR_RETURN(const bool moved, UndoMove(node, elements));
         if (!moved) return earliest;
       } else if (node.is<Convert>() && IsExact(node, node.input())) {
         elements.value = node.input();
-      } else if (unary && unary->kind == Unary::Kind::kSigmoid && may_pass_sigmoid && !elements.through_sigmoid &&
-                 node.result()->type().dtype == DType::kFloat32 && IsExact(node, node.input())) {
+      } else if (const ScoreFunction function = FunctionOf(node, elements.indices, values);
+                 function != ScoreFunction::kNone && may_pass_function && elements.function == ScoreFunction::kNone) {
         elements.value = node.input();
-        elements.through_sigmoid = true;
+        elements.function = function;
       } else {
         return earliest;
       }
@@ -102,45 +119,30 @@ class Tracer {
   std::unordered_map<const Node*, Tensor> origins_;
 };
 
-// One part of every head. A sigmoid becomes the op's own only if every head has it.
-StatusOr<std::vector<Elements>> TracePart(Tracer& tracer, NodeRef<DetPost> post, DetPost::Part part,
-                                          bool may_pass_sigmoid) {
+// One part of every head. A sigmoid or softmax becomes the op's own only if every head has it.
+StatusOr<std::vector<Elements>> TracePart(Tracer& tracer, const Reading& reading, DetPost::Part part,
+                                          bool may_pass_function) {
+  const DetPost* post = &reading.post;
   std::vector<Elements> heads;
   for (size_t head = 0; head < post->cells.size(); ++head) {
     const DetPost::View view = post->view(head, part);
-    Elements elements{post.input(view.operand)};
+    Elements elements{reading.tensors[view.operand - DetPost::kFirstTensor]};
     ForEachIndex({post->cells[head], post->sizes[part]},
                  [&](const Shape& at) { elements.indices.push_back(view.At(at[0], at[1])); });
-    KILN_ASSIGN_OR_RETURN(heads.emplace_back(), tracer.Trace(std::move(elements), post->sizes[part], may_pass_sigmoid));
-    if (heads.back().through_sigmoid != heads[0].through_sigmoid) return TracePart(tracer, post, part, false);
+    KILN_ASSIGN_OR_RETURN(heads.emplace_back(),
+                          tracer.Trace(std::move(elements), post->sizes[part], may_pass_function));
+    if (heads.back().function != heads[0].function) return TracePart(tracer, reading, part, false);
   }
   return heads;
 }
 
 Status Retarget(Graph& graph, NodeRef<DetPost> post) {
-  Tracer tracer;
-  DetPost direct = *post;
+  const std::span<Value* const> tensors = post.node().inputs().subspan(DetPost::kFirstTensor);
+  KILN_ASSIGN_OR_RETURN(const Reading direct, AtSource({*post, {tensors.begin(), tensors.end()}}));
+  if (direct.tensors.size() > DetPost::kMaxTensors) return OkStatus();
   std::vector<Value*> operands = {post.input(0), post.input(1)};
-  for (const DetPost::Part part : {DetPost::kBox, DetPost::kKeypoints, DetPost::kObjectness, DetPost::kClasses}) {
-    if (post->sizes[part] == 0) {
-      for (size_t head = 0; head < post->cells.size(); ++head)
-        direct.set_view(head, part, {DetPost::kFirstTensor, 0, 0, 0});
-      continue;
-    }
-    ScoreFunction& function = part == DetPost::kObjectness ? direct.objectness.function : direct.classes.function;
-    const bool may_pass_sigmoid = part >= DetPost::kObjectness && function == ScoreFunction::kNone;
-    KILN_ASSIGN_OR_RETURN(const std::vector<Elements> heads, TracePart(tracer, post, part, may_pass_sigmoid));
-    if (heads[0].through_sigmoid) function = ScoreFunction::kSigmoid;
-    for (size_t head = 0; head < heads.size(); ++head) {
-      DetPost::View view = AsView(heads[head].indices, post->sizes[part]).value_or(DetPost::View{});
-      view.operand =
-          std::find(operands.begin() + DetPost::kFirstTensor, operands.end(), heads[head].value) - operands.begin();
-      if (view.operand == std::ssize(operands)) operands.push_back(heads[head].value);
-      direct.set_view(head, part, view);
-    }
-  }
-  if (operands.size() > DetPost::kFirstTensor + DetPost::kMaxTensors) return OkStatus();
-  KILN_ASSIGN_OR_RETURN(const Value* records, Rewriter(graph, post).Rebuild(post, direct, operands));
+  operands.insert(operands.end(), direct.tensors.begin(), direct.tensors.end());
+  KILN_ASSIGN_OR_RETURN(const Value* records, Rewriter(graph, post).Rebuild(post, direct.post, operands));
   for (size_t i = 0; i < post.node().results().size(); ++i)
     graph.ReplaceAllUses(post.node().result(i), records->producer().result(i));
   graph.EraseIfDead(post);
@@ -148,6 +150,31 @@ Status Retarget(Graph& graph, NodeRef<DetPost> post) {
 }
 
 }  // namespace
+
+StatusOr<Reading> AtSource(const Reading& reading) {
+  Tracer tracer;
+  Reading direct{reading.post};
+  DetPost& post = direct.post;
+  for (const DetPost::Part part : {DetPost::kBox, DetPost::kKeypoints, DetPost::kObjectness, DetPost::kClasses}) {
+    if (post.sizes[part] == 0) {
+      for (size_t head = 0; head < post.cells.size(); ++head)
+        post.set_view(head, part, {DetPost::kFirstTensor, 0, 0, 0});
+      continue;
+    }
+    ScoreFunction& function = part == DetPost::kObjectness ? post.objectness.function : post.classes.function;
+    const bool may_pass_function = part >= DetPost::kObjectness && function == ScoreFunction::kNone;
+    KILN_ASSIGN_OR_RETURN(const std::vector<Elements> heads, TracePart(tracer, reading, part, may_pass_function));
+    if (may_pass_function) function = heads[0].function;
+    for (size_t head = 0; head < heads.size(); ++head) {
+      DetPost::View view = AsView(heads[head].indices, post.sizes[part]).value_or(DetPost::View{});
+      const int64_t index = std::ranges::find(direct.tensors, heads[head].value) - direct.tensors.begin();
+      if (index == std::ssize(direct.tensors)) direct.tensors.push_back(heads[head].value);
+      view.operand = static_cast<int64_t>(DetPost::kFirstTensor) + index;
+      post.set_view(head, part, view);
+    }
+  }
+  return direct;
+}
 
 Pass ReadHeadsAtSource() {
   return {"read-heads-at-source", [](Graph& graph) {

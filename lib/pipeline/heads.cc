@@ -201,6 +201,13 @@ Status Mismatch(const Settings& settings, std::span<const Grid> grids, std::span
 
 }  // namespace
 
+StatusOr<Extent> ImageSize(std::span<const TensorInfo> inputs) {
+  for (const TensorInfo& input : inputs) {
+    if (input.layout != Layout::kNone && input.type.element_count() > 0) return Extent{input.width(), input.height()};
+  }
+  return Invalid("--detect needs an image input, of rank 4, and the model has none");
+}
+
 StatusOr<Heads> FindHeads(const Settings& settings, Extent input, std::span<const TensorInfo> outputs) {
   const std::vector<std::vector<Grid>> choices = GridsToTry(settings, input, outputs);
   for (const std::vector<Grid>& grids : choices) {

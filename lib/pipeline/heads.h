@@ -15,4 +15,17 @@ struct Heads {
 
 StatusOr<Heads> FindHeads(const Settings& settings, Extent input, std::span<const TensorInfo> outputs);
 
+/// A detector, and the tensors that its views read.
+struct Reading {
+  DetPost post;
+  std::vector<Value*> tensors;
+};
+
+/// The same cells in the earliest tensors that they are only copied, dequantised or put through a sigmoid or softmax
+/// from.
+StatusOr<Reading> AtSource(const Reading& reading);
+
+/// The size of the first image among the inputs.
+StatusOr<Extent> ImageSize(std::span<const TensorInfo> inputs);
+
 }  // namespace kiln::pipeline

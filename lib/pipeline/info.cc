@@ -41,6 +41,7 @@ static void to_json(Json& json, const PipelineInfo::Detector& detector) {
           {"keypoints", detector.keypoints},
           {"heads", detector.heads},
           {"labels", detector.labels}};
+  if (!detector.tensors.empty()) json["tensors"] = detector.tensors;
 }
 
 static void from_json(const Json& json, PipelineInfo::Detector& detector) {
@@ -48,16 +49,23 @@ static void from_json(const Json& json, PipelineInfo::Detector& detector) {
               json.at("keypoints")};
   json.at("heads").get_to(detector.heads);
   json.at("labels").get_to(detector.labels);
+  GetIfPresent(json, "tensors", detector.tensors);
 }
 
 static void to_json(Json& json, const PipelineInfo& pipeline) {
   json = {{"steps", pipeline.steps}, {"options", pipeline.options}};
   if (pipeline.detector) json["detector"] = *pipeline.detector;
+  if (!pipeline.labels.empty()) json["labels"] = pipeline.labels;
+  if (!pipeline.head_options.empty()) json["head_options"] = pipeline.head_options;
+  if (!pipeline.tail.empty()) json["tail"] = pipeline.tail;
 }
 
 static void from_json(const Json& json, PipelineInfo& pipeline) {
   json.at("steps").get_to(pipeline.steps);
   json.at("options").get_to(pipeline.options);
+  GetIfPresent(json, "labels", pipeline.labels);
+  GetIfPresent(json, "head_options", pipeline.head_options);
+  GetIfPresent(json, "tail", pipeline.tail);
   if (json.contains("detector")) from_json(json.at("detector"), pipeline.detector.emplace(PipelineInfo::Detector{}));
 }
 

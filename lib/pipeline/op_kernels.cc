@@ -119,7 +119,8 @@ StatusOr<DecodeKernel> KernelFor(NodeRef<DecodeBoxes> decode) {
                                      lengths[0],
                                      lengths[1],
                                      lengths[2],
-                                     {axis(0), axis(1)}};
+                                     {axis(0), axis(1)},
+                                     decode->keypoint_logits};
   const auto count = static_cast<uint64_t>(decode->head_count());
   return DecodeKernel{
       {params}, ByteReader(AsBytes(decode->heads)).ReadArray<kernels::HeadGeometry>(count), std::move(terms)};

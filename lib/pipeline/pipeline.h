@@ -28,9 +28,22 @@ bool RunsOn(const Machine& machine);
 /// Puts the network between its ends. If the settings ask for no steps, the graph stays as it is.
 Status Surround(Graph& graph, const Settings& settings);
 
+/// Ends the graph at the tensors that a detector's heads are only copied or dequantised from, if there are such and
+/// `--detect` can describe them. It gives PipelineInfo::head_options, and the tail that it removed.
+struct HeadCut {
+  OptionValues head_options;
+  Graph tail;
+};
+StatusOr<std::optional<HeadCut>> CutAtHeads(Graph& graph, const OptionValues& options);
+
+/// Makes `values` the graph's only outputs, and gives the graph that makes the former outputs from them.
+StatusOr<Graph> SplitAt(Graph& graph, std::span<Value* const> values, Layout layout_of_maps);
+
 /// Completes what the NetInfo of a graph says of the frame, the inputs' defaults and the pipeline. Steps that the graph
-/// lacks are the caller's. The inputs' `fit` and `normalization` are filled in already.
-Status Describe(const Graph& graph, const OptionValues& values, const Fit& fit, NetInfo& info);
+/// lacks are the caller's. The inputs' `fit` and `normalization` are filled in already. `described` has the options,
+/// and anything on a tail. `tensors` are as in PipelineInfo::Detector.
+Status Describe(const Graph& graph, PipelineInfo described, std::vector<std::string> tensors, const Fit& fit,
+                NetInfo& info);
 
 /// The same for the inputs of a graph that has the pipeline's ops.
 void DescribeInputs(const Graph& graph, const Settings& settings, std::span<TensorInfo> inputs);

@@ -80,6 +80,7 @@ StatusOr<Run> ParseRun(Settings& s, Text text) {
 }
 
 Status SetDetect(Settings& s, Text text) {
+  if (text == kAutomatic) return OkStatus();
   std::array<int, DetPost::kParts + 1> seen{};
   for (Text tensor : Split(text, '/')) {
     std::vector<Run>& runs = s.tensors.emplace_back();
@@ -192,14 +193,14 @@ const std::vector<Option<Settings>>& FrameOptions() {
   return kOptions;
 }
 
-// These mean nothing without --detect.
+// Apart from the names of classes, these mean nothing without --detect.
 const std::vector<Option<Settings>>& DetectorOptions() {
   using enum Settings::Suppression;
   constexpr std::identity kAll;
   static const std::vector<Option<Settings>> kOptions = {
-      {"detect", Syntax("PART,...[/PART,...]", SetDetect), kAll,
+      {"detect", Syntax("auto|PART,...[/PART,...]", SetDetect), kAll,
        "Gives detections in place of a detector's outputs. It lists the values of a cell, such as "
-       "box,objectness,classes, with / between tensors"},
+       "box,objectness,classes, with / between tensors. auto reads all that from a YOLO export"},
       {"strides", Syntax("N[,N...]", SetStrides), kAll, "The stride of each of a detector's grids, in input pixels"},
       {"anchors", Syntax("WxH,...[/WxH,...]", SetAnchors), kAll,
        "The anchors or priors of a cell, or just their number, with / between grids; by default one"},
@@ -216,6 +217,8 @@ const std::vector<Option<Settings>>& DetectorOptions() {
       {"box-max", Syntax("FORMULA", SetFormula<&DecodeBoxes::second>), kAll, "Its right and bottom from the other two"},
       {"keypoint", Syntax("FORMULA", SetFormula<&DecodeBoxes::keypoint>), kAll,
        "A keypoint's position; by default as --box-centre or --box-min"},
+      {"keypoint-logits", option_values::Flag(), [](auto& s) -> auto& { return s.decode.keypoint_logits; },
+       "A keypoint's values after its position, such as its visibility, go through a sigmoid"},
       {"score-threshold", option_values::Number("SCORE"), &Settings::score_threshold,
        "The least score of a detection, unless a run gives another; by default 0.5"},
       {"iou-threshold", Overlap(), &Settings::iou_threshold,
@@ -227,7 +230,8 @@ const std::vector<Option<Settings>>& DetectorOptions() {
       {"capacity", option_values::Integer("N", 1, DetPost::kMaxCapacity),
        [](auto& s) -> auto& { return s.post.capacity; },
        "The most cells that are kept, the best first; by default 256"},
-      {"class-names", Syntax("NAME[,NAME...]", SetClassNames), kAll, "The label of each of a detector's classes"},
+      {"class-names", Syntax("NAME[,NAME...]", SetClassNames), kAll,
+       "The label of each of a detector's or classifier's classes"},
       {"class-file", option_values::Path("FILE"), &Settings::class_file, "The same from a text file, one to a line"},
   };
   return kOptions;
@@ -251,7 +255,7 @@ Status CompleteDecoding(Settings& s, const OptionValues& given) {
   const size_t centred = given.count("box-centre") + given.count("box-size");
   const size_t cornered = given.count("box-min") + given.count("box-max");
   if (centred + cornered == 0) {
-    for (const char* key : {"keypoint", "iou-threshold", "nms"}) {
+    for (const char* key : {"keypoint", "keypoint-logits", "iou-threshold", "nms"}) {
       if (given.contains(key))
         return BadUsage("--%s needs --box-centre and --box-size, or --box-min and --box-max", key);
     }
@@ -286,7 +290,8 @@ StatusOr<Settings> Settings::Of(const OptionValues& given, const Fit& fit) {
     const auto has_key = [&](const auto& options) { return std::ranges::count(options, key, &OptionInfo::key) > 0; };
     if (has_key(FrameOptions())) continue;
     if (!has_key(DetectorOptions())) return BadUsage("there is no option %s", Quoted(key));
-    if (!s.detects()) return BadUsage("--%s needs --detect", key);
+    if (key == "detect" && !s.detects()) return BadUsage("--detect auto needs an ONNX or TFLite model");
+    if (!given.contains("detect") && !key.starts_with("class-")) return BadUsage("--%s needs --detect", key);
   }
   if (given.contains("resize") && s.warp) return BadUsage("--warp is always bilinear; leave out --resize");
   if (given.contains("resize") && !s.frame) return BadUsage("--resize needs --frame");

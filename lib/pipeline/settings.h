@@ -12,6 +12,9 @@
 
 namespace kiln::pipeline {
 
+/// As the value of --detect. The driver replaces it with what the model shows.
+inline constexpr std::string_view kAutomatic = "auto";
+
 struct Extent {
   int64_t width, height;
 };

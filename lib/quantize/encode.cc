@@ -72,6 +72,7 @@ class Encoder {
     }
     if (const auto changed = decisions_.weights.find(&original); changed != decisions_.weights.end()) {
       SetWeights(node, changed->second);
+      if (decisions_.spreads.contains(&original)) node.spreads = decisions_.spreads.at(&original);
     }
     for (const Value& result : original.results()) {
       if (machine_.IsInternal(&result)) continue;

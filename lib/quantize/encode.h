@@ -18,6 +18,8 @@ struct Decisions {
   std::vector<Quantization> head_encodings;
   /// For each selected layer whose weights change.
   std::unordered_map<const Node*, LayerWeights> weights;
+  /// For some of those.
+  std::unordered_map<const Node*, std::vector<Spread>> spreads;
   /// For each node that is quantised inside: its new weights by operand, and its op with the new bodies.
   struct Inside {
     std::map<size_t, Tensor> weights;

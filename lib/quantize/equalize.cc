@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <numeric>
 #include <unordered_set>
 
@@ -97,8 +98,12 @@ bool CanTakeShift(Use use) {
 
 class Equalizer {
  public:
-  Equalizer(Graph& graph, DType dtype, const Selection& selection, ChannelClasses classes)
-      : graph_(graph), dtype_(dtype), selection_(selection), classes_(std::move(classes)) {}
+  Equalizer(Graph& graph, const QuantizationScheme& scheme, const Selection& selection, ChannelClasses classes)
+      : graph_(graph),
+        dtype_(scheme.activations),
+        step_(scheme.rescale_step),
+        selection_(selection),
+        classes_(std::move(classes)) {}
 
   Status Run(const Calibration& calibration) {
     KILN_RETURN_IF_ERROR(ChooseFactors(calibration));
@@ -121,6 +126,7 @@ class Equalizer {
     KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Range>> ranges, ObserveRanges(graph_, observed, calibration));
 
     std::vector<Container> containers;
+    std::unordered_map<const Value*, std::vector<Range>> uncentred;
     size_t next = 0;
     for (const EncodingGroup& group : selection_.groups) {
       Container& container = containers.emplace_back(Container{.capacity = Magnitude(group.required)});
@@ -128,7 +134,10 @@ class Equalizer {
         container.capacity = std::max(container.capacity, Magnitude(RangeOf(given, dtype_)));
       container.rigid = container.capacity > 0;
       for (const Value* source : group.sources) {
-        if (observed[next].axis == 1 && CanCentre(source)) centres_[source] = Centre(ranges[next]);
+        if (observed[next].axis == 1 && CanCentre(source)) {
+          uncentred[source] = ranges[next];
+          centres_[source] = Centre(ranges[next]);
+        }
         for (const Range range : ranges[next]) container.capacity = std::max(container.capacity, Magnitude(range));
         Fill(container, observed[next], ranges[next]);
         ++next;
@@ -147,7 +156,46 @@ class Equalizer {
     }
     std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_),
                            [&](double room, double seen) { return FactorFor(room, seen, calibration.lacks_objects); });
+    if (step_ == 1) return OkStatus();
+    LimitVariety();
+    for (const auto& [value, channels] : uncentred) {
+      if (IsRescaled(value->producer())) ShareCentres(value, channels);
+    }
     return OkStatus();
+  }
+
+  // Channels with one factor get one centre too.
+  void ShareCentres(const Value* value, const std::vector<Range>& ranges) {
+    const std::vector<float> factors = MapOf(value).factors;
+    std::map<float, Range> unions;
+    for (size_t c = 0; c < ranges.size(); ++c) {
+      Range& all = unions.try_emplace(factors[c], ranges[c]).first->second;
+      all = Union(all, ranges[c]);
+    }
+    for (size_t c = 0; c < ranges.size(); ++c)
+      centres_[value][c] = std::midpoint(unions[factors[c]].min, unions[factors[c]].max);
+  }
+
+  // Lowers each factor after an activation to a power of the step, which enough channels have to be worth its cost.
+  void LimitVariety() {
+    constexpr int64_t kMostFactors = 8;
+    std::vector<bool> is_settled(factors_.size());
+    for (const Node* node : classes_.rescaled()) {
+      std::vector<size_t> ids = classes_.Along(node->result(), 1);
+      const int64_t fewest = CeilDiv(std::ssize(ids), kMostFactors);
+      std::erase_if(ids, [&](size_t id) { return is_settled[id]; });
+      std::ranges::stable_sort(ids, std::greater(), [&](size_t id) { return factors_[id]; });
+      const auto power = [&](int64_t i) {
+        return static_cast<float>(std::pow(step_, std::floor(std::log(factors_[ids[i]]) / std::log(step_))));
+      };
+      for (int64_t first = 0, end = 0; first < std::ssize(ids); first = end) {
+        end = std::min(first + fewest, std::ssize(ids));
+        const float factor = power(end - 1);
+        while (end < std::ssize(ids) && power(end) == factor) ++end;
+        for (int64_t i = first; i < end; ++i) factors_[ids[i]] = factor;
+      }
+      for (const size_t id : ids) is_settled[id] = true;
+    }
   }
 
   std::vector<size_t> ClassesOf(const Observed& observed) {
@@ -209,6 +257,7 @@ class Equalizer {
 
   Graph& graph_;
   DType dtype_;
+  double step_;
   const Selection& selection_;
   ChannelClasses classes_;
   std::vector<float> factors_;  // By class.
@@ -222,10 +271,10 @@ Status Equalize(Graph& graph, const Machine& machine, const QuantizationScheme& 
   const std::unordered_set<const Node*> selected(selection.nodes.begin(), selection.nodes.end());
   const auto can_rescale = [&](const Node& node) {
     return scheme.rescales_after_activation && node.is<Unary>() && selected.contains(&node) &&
-           machine.IsInternal(node.input());
+           machine.IsInternal(node.input()) && scheme.rescales_after_activation(node);
   };
   KILN_ASSIGN_OR_RETURN(ChannelClasses classes, ChannelClasses::Trace(graph, can_rescale));
-  return Equalizer(graph, scheme.activations, selection, std::move(classes)).Run(calibration);
+  return Equalizer(graph, scheme, selection, std::move(classes)).Run(calibration);
 }
 
 }  // namespace kiln

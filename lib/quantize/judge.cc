@@ -66,14 +66,6 @@ double Margin(std::span<const float> scores, size_t best, size_t chosen, bool ar
   return (1 - std::exp(double{scores[chosen]} - scores[best])) / sum;
 }
 
-double Overlap(const std::array<float, 4>& a, const std::array<float, 4>& b) {
-  const auto area = [](double left, double top, double right, double bottom) {
-    return std::max(right - left, 0.0) * std::max(bottom - top, 0.0);
-  };
-  const double common = area(std::max(a[0], b[0]), std::max(a[1], b[1]), std::min(a[2], b[2]), std::min(a[3], b[3]));
-  return common / (area(a[0], a[1], a[2], a[3]) + area(b[0], b[1], b[2], b[3]) - common);
-}
-
 int64_t CountUnmatched(std::span<const DetectedBox> boxes, std::span<const DetectedBox> others) {
   return std::ranges::count_if(boxes, [&](const DetectedBox& box) {
     return box.is_confident && std::ranges::none_of(others, [&](const DetectedBox& other) {

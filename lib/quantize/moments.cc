@@ -1,6 +1,7 @@
 #include "quantize/moments.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kiln/base/cancellation.h"
 
@@ -109,6 +110,32 @@ void InputMoments::Add(const Tensor& input, size_t position) {
     for (int64_t i = 0; i < patches_per_sample_; i += kBatch) Accumulate(block, &patches[i * size]);
   }
   count_ += patches_per_sample_;
+}
+
+std::vector<Spread> InputMoments::SpreadsOf(const Tensor& weights, const Tensor& bias) const {
+  const AxisSplit split = SplitAtAxis(weights.shape(), 0);
+  std::vector<double> means(bias.values<float>().begin(), bias.values<float>().end()), variances(split.size);
+  const int64_t filters = split.size / groups();
+  for (const Block& block : blocks_) {
+    for (size_t i = 0; i < block.columns.size(); ++i) {
+      std::vector<double> covariances;
+      for (size_t j = 0; j <= i; ++j) covariances.push_back(block.Covariance(i, j, count()) * (j < i ? 2 : 1));
+      for (int64_t filter = block.group * filters; filter < (block.group + 1) * filters; ++filter) {
+        const float* row = &weights.values<float>()[filter * split.inner];
+        double sum = 0;
+        for (size_t j = 0; j <= i; ++j) sum += covariances[j] * row[block.columns[j]];
+        means[filter] += row[block.columns[i]] * block.Mean(i, count());
+        variances[filter] += row[block.columns[i]] * sum;
+      }
+    }
+  }
+  std::vector<Spread> spreads;
+  for (int64_t filter = 0; filter < split.size; ++filter) {
+    spreads.push_back(
+        {static_cast<float>(means[filter]), static_cast<float>(std::sqrt(std::max(variances[filter], 0.0)))});
+    if (!std::isfinite(spreads.back().mean + spreads.back().deviation)) return {};
+  }
+  return spreads;
 }
 
 }  // namespace kiln

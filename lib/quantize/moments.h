@@ -33,6 +33,9 @@ class InputMoments {
   /// Takes a few patches, from other places for each `position`.
   void Add(const Tensor& input, size_t position);
 
+  /// Of each channel of the layer's result, before any clamp.
+  std::vector<Spread> SpreadsOf(const Tensor& weights, const Tensor& bias) const;
+
   /// The patches added so far.
   double count() const { return static_cast<double>(count_); }
   int64_t groups() const { return conv_.groups; }

@@ -127,13 +127,20 @@ class Quantizer {
     std::ranges::copy_if(selection_.nodes, std::back_inserter(layers), [](const Node* node) {
       return node->op().info().has_weights && !node->input(1)->type().quantization;
     });
-    for (const Node* layer : layers) decisions_.weights[layer];
+    for (const Node* layer : layers) {
+      decisions_.weights[layer];
+      const bool has_function = machine_.LayerResult(*layer) != layer->result();
+      if (request_.scheme.approximates_activations && has_function && statistics_.moments.contains(layer))
+        decisions_.spreads[layer];
+    }
     return ParallelFor(layers.size(), calibration_.threads, [&](size_t i) -> Status {
       const Node* layer = layers[i];
       const auto moments = statistics_.moments.find(layer);
+      const LayerWeights real{*layer->input(1)->constant(), Dequantize(*layer->input(2)->constant())};
+      if (const auto spreads = decisions_.spreads.find(layer); spreads != decisions_.spreads.end())
+        spreads->second = moments->second.SpreadsOf(real.weights, real.bias);
       const StatusOr<LayerWeights> rounded =
-          QuantizeWeights({*layer->input(1)->constant(), Dequantize(*layer->input(2)->constant())},
-                          moments != statistics_.moments.end() ? &moments->second : nullptr, format_);
+          QuantizeWeights(real, moments != statistics_.moments.end() ? &moments->second : nullptr, format_);
       if (rounded.ok()) decisions_.weights.at(layer) = *rounded;
       return AtNode(rounded.status(), *layer);
     });

@@ -33,7 +33,7 @@ std::pair<float, float> Spreads(Range clamp, const Between& between, const Conv2
   };
 
   const Machine machine = CpuMachine();
-  const QuantizationScheme scheme{.rescales_after_activation = true};
+  const QuantizationScheme scheme{.rescales_after_activation = [](const Node&) { return true; }};
   Must(AssignDevices(machine).run(g.graph));
   const Graph original = g.graph.Clone();
   const float before = spread();

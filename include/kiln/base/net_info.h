@@ -102,6 +102,8 @@ struct StepInfo {
   std::vector<TensorType> output_types;
   /// What its device runs, if that has a name.
   std::string kernel;
+  /// Its share of the file, for a format in which that can be far more than its weights.
+  std::optional<int64_t> file_bytes;
 
   bool operator==(const StepInfo&) const = default;
 };
@@ -164,6 +166,9 @@ struct NetInfo {
 
   bool operator==(const NetInfo&) const = default;
 };
+
+/// The file bytes of all steps of each name, which is that of a layer of the source model. The largest come first.
+std::vector<std::pair<std::string, int64_t>> FileBytesByLayer(const NetInfo& info);
 
 /// A file's own description as a Program shows it. The lists must be long enough to hold the state.
 NetInfo WithoutPassedState(NetInfo info);

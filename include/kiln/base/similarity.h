@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "kiln/base/tensor.h"
@@ -23,5 +24,8 @@ struct Similarity {
   /// Signal to noise in decibels, kept within ±200 so that it is always a number.
   double snr_db() const;
 };
+
+/// Intersection over union, of boxes given as left, top, right and bottom.
+double Overlap(const std::array<float, 4>& a, const std::array<float, 4>& b);
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -17,6 +18,16 @@ struct ClassScores {
   /// The class is the index of the top score minus this, if the user has said so.
   std::optional<int64_t> offset;
 };
+
+/// An object in a picture.
+struct LabelledBox {
+  int64_t class_index;
+  /// Left, top, right and bottom, as fractions of the picture's width and height.
+  std::array<float, 4> box;
+};
+
+/// From a text file with a name on each line, in the order of the classes or with their numbers.
+StatusOr<std::vector<std::string>> ReadClassFile(const std::string& path);
 
 /// Samples for a network, read on demand and brought to its inputs' exact types.
 ///
@@ -53,6 +64,12 @@ class Dataset {
   /// a labels.txt in or beside the data is used. `labels` may also be a .npy that lists the classes. With
   /// `scores`, labels that cannot be that network's are an error.
   StatusOr<std::vector<int64_t>> Labels(const std::string& labels, std::optional<ClassScores> scores = {}) const;
+
+  /// Each picture's objects, from a text file of its name in YOLO's format. That is in the folder `labels` or, if this
+  /// is empty, beside the picture or with `labels` for `images` in its path. A picture without a file has no objects.
+  /// The result is empty if no picture has one. `classes` and `keypoints` are the detector's.
+  StatusOr<std::vector<std::vector<LabelledBox>>> Boxes(const std::string& labels, int64_t classes,
+                                                        int64_t keypoints) const;
 
  private:
   // The samples of one input.

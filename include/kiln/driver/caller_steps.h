@@ -9,4 +9,7 @@ namespace kiln {
 /// program that leaves nothing to its caller comes back as it is.
 StatusOr<Program> WithCallerSteps(const Program& program);
 
+/// The same with only the tail that the file lacks, if any, so that it gives the source model's outputs.
+StatusOr<Program> WithTail(const Program& program);
+
 }  // namespace kiln

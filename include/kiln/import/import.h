@@ -30,6 +30,10 @@ struct ImportOptions {
   std::map<std::string, std::vector<double>> constants;
   /// Inputs that become state, each with the tensor that is its next value. They start as zeros.
   std::map<std::string, std::string> states;
+  /// Optional. Told of each entry of an ONNX model's metadata, and each file that is packed into a TFLite model.
+  std::function<void(const std::string& name, const std::string& text)> on_metadata;
+  /// Optional. Told of each node whose first output has another name than the node.
+  std::function<void(const std::string& node, const std::string& tensor)> on_tensor_name;
 };
 
 /// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.

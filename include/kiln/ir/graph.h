@@ -55,6 +55,11 @@ class Value {
   std::vector<Use> uses_;
 };
 
+/// Where the values of one channel typically lie.
+struct Spread {
+  float mean, deviation;
+};
+
 class Node {
  public:
   /// Below Graph::id_limit(), and not reused until the graph is renumbered.
@@ -79,6 +84,8 @@ class Node {
   std::string device;
   /// What the user should know about this node, such as why a preferred device declined it.
   std::vector<std::string> notes;
+  /// For each channel of a calibrated layer's sums, if its target approximates the function that follows.
+  std::vector<Spread> spreads;
 
  private:
   friend class Graph;
@@ -204,6 +211,8 @@ class Graph {
   void EraseDeadNodes();
   /// Erases an input that nothing uses.
   void EraseInput(Node& input);
+  /// What only it kept alive is left for EraseDeadNodes.
+  void EraseOutput(Node& output);
   /// Erases each state that no output depends on in any run, and what is then dead.
   void EraseIdleState();
   /// Gives each node its index in `nodes` as its id, and lists each value's uses in that order. `nodes` has every node

@@ -53,10 +53,15 @@ struct QuantizationScheme {
   bool has_16_bit_weights = false;
   /// No input can take a filter's sum of (input - zero point) * weight beyond a signed integer of this many bits.
   int accumulator_bits = 32;
-  /// Whether a layer can multiply and shift each channel by constants after its activation function, at no cost.
-  bool rescales_after_activation = false;
+  /// Optional. Whether a layer that ends in this activation function can then multiply and shift each channel.
+  NodePredicate rescales_after_activation;
   /// Whether it runs a model that comes quantised as it is. If not, such a model is brought to this scheme.
   bool runs_any_encoding = false;
+  /// If above 1, each different factor after an activation has a cost. They are then a few powers of this, and
+  /// channels with one factor have one shift.
+  double rescale_step = 1;
+  /// Whether its activation functions are approximations, to be fitted to Node::spreads.
+  bool approximates_activations = false;
 };
 
 /// A file that goes beside the output, with this suffix in place of the output's own.
@@ -111,6 +116,11 @@ struct Target {
   std::function<void(const OptionValues&, Target&)> configure;
   /// Each takes the place of the registered converter for its device and op, if there is one.
   std::vector<RegisteredConverter> converters;
+  /// In how many ways it can adapt a graph, from the fastest to the smallest. The first is taken whose file the format
+  /// does not refuse as TooLarge, or with `--optimize memory` the one with the least file and main memory.
+  int thrift_levels = 1;
+  /// Whether a network may end in ops that no device has. They are then the caller's (PipelineInfo::tail).
+  bool leaves_tails = false;
 };
 
 /// Every registered target, by name.

@@ -13,6 +13,8 @@ struct TargetSettings {
   std::string format;
   /// Those of the target's own options, for ReadOptions.
   OptionValues options;
+  /// Those for the steps around the network, for kiln/pipeline/for_targets.h.
+  OptionValues pipeline;
   int weight_bits = 8;
   /// False for every node of a float compile, and for layers that are to stay in float.
   NodePredicate will_quantize = [](const Node&) { return false; };
@@ -24,6 +26,8 @@ struct TargetSettings {
   std::string name = "net";
   /// Whether to give up speed for less main memory.
   bool least_memory = false;
+  /// From kAdapted on: which of Target::thrift_levels to take.
+  int thrift = 0;
   /// The most bytes of main memory that the program may need.
   std::optional<int64_t> memory_limit;
   /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.

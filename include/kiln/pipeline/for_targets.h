@@ -13,4 +13,22 @@ Pass ReadHeadsAtSource();
 /// carrying of state among them. There are none if it leaves none.
 StatusOr<std::vector<Companion>> WriteCallerSource(const Plan& plan, const TargetSettings& settings);
 
+/// Whether these options for the steps around a network make it a detector.
+bool Detects(const OptionValues& options);
+
+/// The one kind of head that some firmware can decode itself.
+struct YoloV2Head {
+  int64_t width, height, classes;
+  /// A width and a height for each, in cells.
+  std::vector<float> anchors;
+
+  static std::optional<YoloV2Head> Of(const OptionValues& options, std::span<const TensorInfo> inputs,
+                                      std::span<const TensorInfo> outputs);
+};
+
+/// For a file that leaves detection to its caller, MicroPython that defines `detect(outputs, threshold)`. Each output
+/// is a sequence of its stored values. The result lists (left, top, right, bottom, score, class, keypoints), in pixels
+/// of the network's input. The text is empty if the options give no boxes.
+StatusOr<std::string> WritePythonDetector(const NetInfo& info);
+
 }  // namespace kiln::pipeline

@@ -43,6 +43,8 @@ struct PipelineInfo {
     std::vector<Head> heads;
     /// Empty, or one for each class.
     std::vector<std::string> labels;
+    /// The tensors of the source model that `options` speak of, if they are not its outputs.
+    std::vector<std::string> tensors;
 
     bool operator==(const Detector&) const = default;
   };
@@ -51,6 +53,12 @@ struct PipelineInfo {
   std::optional<Detector> detector;
   /// The options that made the steps, from which `kiln run` and the firmware's C do the caller's part.
   std::map<std::string, std::string, std::less<>> options;
+  /// If the file ends before the model does, a stage file that makes the model's outputs from the file's.
+  std::string tail;
+  /// If a detector reads the file's outputs without that tail, these take the place of some of `options`.
+  std::map<std::string, std::string, std::less<>> head_options;
+  /// For a network that is no detector, the names of its classes if they were given.
+  std::vector<std::string> labels;
 
   bool leaves_steps_to_caller() const { return std::ranges::count(steps, Site::kCaller, &Step::where) > 0; }
 

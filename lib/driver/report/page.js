@@ -62,6 +62,7 @@ function colourOf(device) {
 const timeOf = (step) => step.measured_us ?? step.estimated_us ?? 0;
 const totalTime = sum(steps.map(timeOf));
 const timeKind = steps.some((step) => "measured_us" in step) ? "measured" : "estimated";
+const layerBytes = new Map((report.layers_in_file ?? []).map((layer) => [layer.name, layer.bytes]));
 const isTransfer = (step) => report.devices.length > 1 && ["copy", "upload"].includes(step.op);
 const isFallback = (step) => report.devices.indexOf(step.device) > 0 && step.notes?.length > 0;
 
@@ -212,6 +213,7 @@ function describe(node) {
     node.output_types?.[0].dtype ?? node.dtype,
     node.macs > 0 && `${count(node.macs)} MACs`,
     timeOf(node) > 0 && `${time(timeOf(node))} ${timeKind} (${percent(timeOf(node), totalTime)})`,
+    node.file_bytes > 0 && `${bytes(node.file_bytes)} of the file, and ${bytes(layerBytes.get(node.name))} with its layer's other steps`,
     "snr_db" in node && `${node.snr_db.toFixed(1)} dB signal to noise`,
     ...report.memory.map(({ space }) => live(space) > 0 && `${bytes(live(space))} in ${space} buffers`),
   ];
@@ -388,6 +390,7 @@ function listing() {
     { title: "Name", look: "name", cell: (node) => shortName(node.name), hint: (node) => node.name },
     { title: "Result", width: 190, cell: (node) => [node.output_shapes.map(shape).join(", "), " ", faint(node.output_types?.[0].dtype ?? node.dtype)] },
     { title: "MACs", width: 70, look: "number", cell: (node) => node.macs > 0 && count(node.macs) },
+    layerBytes.size > 0 && { title: "Layer in file", width: 88, look: "number", cell: (node) => "file_bytes" in node && bytes(layerBytes.get(node.name)) },
     totalTime > 0 && { title: "Time", width: 130, look: "number meter", cell: (node) => timeOf(node) > 0 && time(timeOf(node)) },
     quantization && { title: "Signal/noise", width: 88, look: "number", cell: (node) => "snr_db" in node && html("span", { class: node.snr_db < POOR_DB ? "bad" : "" }, `${node.snr_db.toFixed(1)} dB`) },
     steps.some((step) => step.notes) && { title: "Note", width: 230, look: "faint", cell: (node) => node.notes?.join("; "), hint: (node) => node.notes?.join("\n") },

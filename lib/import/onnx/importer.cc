@@ -247,6 +247,8 @@ class Importer {
   void ImportOrRefuse(const NodeProto& node, const std::vector<bool>& wanted, Scope& scope) {
     const std::string name = scope.prefix + (node.name().empty() ? node.output(0) : node.name());
     builder_.BeginNode(name);
+    if (options_.on_tensor_name && scope.depth == 0 && name != node.output(0))
+      options_.on_tensor_name(name, node.output(0));
     const StatusOr<Values> results = ImportNode(node, name, wanted, scope);
     if (!results.ok()) {
       const std::string version = IsStandardDomain(node.domain()) ? Formatted(", opset %d", scope.opset) : "";
@@ -381,6 +383,9 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   if (options.on_data_file) {
     for (const std::string& location : DataFiles(model.graph()))
       options.on_data_file(options.directory + "/" + location);
+  }
+  for (const kiln_onnx::StringStringEntryProto& entry : model.metadata_props()) {
+    if (options.on_metadata) options.on_metadata(entry.key(), entry.value());
   }
   return Importer(model, options).Run();
 }

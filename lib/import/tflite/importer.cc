@@ -6,6 +6,7 @@
 
 #include "import/cut.h"
 #include "import/tflite/operators.h"
+#include "import/tflite/packed_files.h"
 #include "import/tflite/variables.h"
 #include "kiln/base/text.h"
 
@@ -303,6 +304,9 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
     return Invalid("this TFLite model is truncated or damaged; export or download it again");
   }
   KILN_ASSIGN_OR_RETURN(const schema::SubGraph* main, At(schema::GetModel(aligned.data())->subgraphs(), 0, "subgraph"));
+  if (options.on_metadata) {
+    for (const auto& [name, text] : PackedFiles(bytes)) options.on_metadata(name, text);
+  }
   return Importer(aligned, *main, options).Run();
 }
 

@@ -52,8 +52,9 @@ typedef struct DecodeParams {
   /// The three formulas lie end to end.
   int32_t first_terms, second_terms, keypoint_terms;
   BoxAxis axes[2];
+  bool keypoint_logits;
   KILN_FIELDS(capacity, heads, corners, y_first, bins, keypoints, keypoint_size, first_terms, second_terms,
-              keypoint_terms, axes)
+              keypoint_terms, axes, keypoint_logits)
 } DecodeParams;
 
 /// The stack is a ring, so that a damaged formula gives a wrong number and nothing worse.
@@ -106,6 +107,7 @@ static inline void DecodeRecord(const DecodeParams* p, const HeadGeometry* head,
   row[4] = record[0];
   row[5] = record[1];
   memmove(row + kBoxHeader, points, sizeof(float) * (size_t)point_values);
+  for (ptrdiff_t k = 0; p->keypoint_logits && k < point_values; ++k) row[kBoxHeader + k] = 1 / (1 + expf(-points[k]));
   for (int axis = 0; axis < 2; ++axis) {
     const BoxAxis along = p->axes[axis];
     const int place = p->y_first ? 1 - axis : axis;

@@ -240,7 +240,7 @@ Status DecodeBoxes::Evaluate(Tensors inputs, Tensor& result) const {
     const std::span<const float> points = values.subspan(4 * bins);
 
     std::vector<float>& row = rows.emplace_back(std::vector<float>{0, 0, 0, 0, record[0], record[1]});
-    row.insert(row.end(), points.begin(), points.end());
+    for (const float value : points) row.push_back(keypoint_logits ? 1 / (1 + std::exp(-value)) : value);
     for (const size_t axis : {0, 1}) {
       const auto apply = [&](const Formula& formula, float t) {
         return formula.Evaluate({t, cell[axis], head[2], head[3 + axis], head[axis], input[axis]});

@@ -108,13 +108,15 @@ struct DecodeBoxes {
   bool y_first = false;
   /// If above 1, each of the four is spread over so many values, and is the mean index under their softmax.
   int64_t bins = 1;
-  /// A keypoint is a pair for this formula. Any further values, such as its visibility, pass unchanged.
+  /// A keypoint is a pair for this formula. Further values, such as its visibility, may follow.
   std::string keypoint;
   int64_t keypoint_size = 2;
   /// For each head: the grid's width and height, the stride, and the anchor's width and height.
   std::vector<float> heads;
   /// Each has x and then y. Positions in the network's input are multiplied by `scale`, and `offset` is added.
   std::vector<float> input, scale, offset;
+  /// Whether a keypoint's further values go through a sigmoid.
+  bool keypoint_logits = false;
   static constexpr auto Fields() {
     return std::tuple{Field{"corners", &DecodeBoxes::corners},
                       Field{"first", &DecodeBoxes::first},
@@ -126,7 +128,8 @@ struct DecodeBoxes {
                       Field{"heads", &DecodeBoxes::heads},
                       Field{"input", &DecodeBoxes::input},
                       Field{"scale", &DecodeBoxes::scale},
-                      Field{"offset", &DecodeBoxes::offset}};
+                      Field{"offset", &DecodeBoxes::offset},
+                      Field{"keypoint_logits", &DecodeBoxes::keypoint_logits}};
   }
 
   int64_t head_count() const { return static_cast<int64_t>(heads.size() / kHeadNumbers); }

@@ -21,7 +21,7 @@ constexpr Firmware kFirmware[] = {
      .v4 = V4::kNone,
      .drops_dense_activation = true,
      .is_maixpy = true},
-    {"canmv", 2 * kMiB, V4::kWhole},
+    {.name = "canmv", .budget = 2 * kMiB, .v4 = V4::kWhole, .is_canmv = true},
     {"early-v4", 5 * kMiB, V4::kEarly},
     {.name = "sdk-0.5.6",
      .budget = 5 * kMiB,

@@ -29,6 +29,8 @@ struct Firmware {
   bool drops_dense_activation = false;
   /// Whether it has MaixPy's own v3 runtime, and its ways to feed a model.
   bool is_maixpy = false;
+  /// Whether it has CanMV's class KPU.
+  bool is_canmv = false;
 
   /// Why it cannot run the model as the simulator does, memory apart, as in "does not load kmodel v4".
   std::optional<std::string> Objection(const Kmodel& model, const NetInfo& info) const;

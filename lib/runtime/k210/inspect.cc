@@ -7,6 +7,7 @@
 #include "runtime/k210/firmware.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "runtime/k210/kmodel_v4.h"
+#include "runtime/k210/trailer.h"
 
 namespace kiln::k210 {
 namespace {
@@ -112,7 +113,8 @@ StepInfo DescribeOperation(const Operation& operation, std::string name) {
                 .op = operation.name,
                 .device = on_kpu ? "kpu" : "cpu",
                 .macs = operation.macs,
-                .estimated_us = operation.kpu_microseconds + operation.cpu_microseconds};
+                .estimated_us = operation.kpu_microseconds + operation.cpu_microseconds,
+                .file_bytes = operation.file_bytes};
   // A v3 concat can have thousands of ranges.
   for (const Place& input : std::span(operation.inputs).first(std::min<size_t>(operation.inputs.size(), 8))) {
     if (input.memory != Memory::kConstants) step.input_shapes.push_back(input.type.shape);
@@ -142,18 +144,7 @@ NetInfo DescribeBareModel(const Kmodel& model) {
   return info;
 }
 
-// Anything else after the last body is passed over, as a board does: flashing tools pad files.
-StatusOr<std::optional<NetInfo>> ReadTrailer(const Kmodel& model) {
-  ByteReader reader(model.rest);
-  const auto trailer = reader.Read<Trailer>();
-  constexpr auto kMagic = Trailer{}.magic;
-  const std::string_view magic(kMagic.data(), kMagic.size());
-  if (model.rest.empty() || !magic.starts_with(AsText(model.rest).substr(0, magic.size()))) return std::nullopt;
-  if (reader.ok() && trailer.version > Trailer{}.version) return std::nullopt;
-  const ByteView json = reader.Take(trailer.json_bytes);
-  if (!reader.ok()) return Invalid("this kmodel is truncated");
-  KILN_ASSIGN_OR_RETURN(NetInfo stated, NetInfoFromJson(AsText(json)));
-
+Status CheckDescribes(const NetInfo& stated, const Kmodel& model) {
   int64_t input_bytes = 0;
   for (const TensorInfo& input : stated.inputs) input_bytes += input.type.byte_size();
   const auto same_size = [](const TensorInfo& a, const Place& b) { return a.type.byte_size() == b.type.byte_size(); };
@@ -161,7 +152,7 @@ StatusOr<std::optional<NetInfo>> ReadTrailer(const Kmodel& model) {
       !std::ranges::equal(stated.outputs, model.outputs, same_size)) {
     return Invalid("this kmodel is damaged: its inputs or outputs are not those that its description gives");
   }
-  return stated;
+  return OkStatus();
 }
 
 }  // namespace
@@ -177,7 +168,8 @@ std::vector<std::string> FindHazards(const Kmodel& model, std::span<const Tensor
 }
 
 StatusOr<NetInfo> Inspect(const Kmodel& model) {
-  KILN_ASSIGN_OR_RETURN(const std::optional<NetInfo> stated, ReadTrailer(model));
+  KILN_ASSIGN_OR_RETURN(const std::optional<NetInfo> stated, ReadTrailer(model.rest));
+  if (stated) KILN_RETURN_IF_ERROR(CheckDescribes(*stated, model));
   NetInfo info = stated ? *stated : DescribeBareModel(model);
   const std::vector<std::string> hazards = FindHazards(model, info.inputs);
   if (stated && !hazards.empty()) return Invalid("this kmodel would fail on a board: %s", Join(hazards, "; "));

@@ -32,6 +32,7 @@ Status DecodeOperations(ByteReader& reader, uint32_t count, std::span<const Oper
     const bool known = type != types.end();
     Decoder decoder(context, bodies[i]);
     decoder.operation().code = table[i].code;
+    decoder.operation().file_bytes = static_cast<int64_t>(sizeof(TableEntry) + bodies[i].size());
     decoder.operation().name = known ? std::string(type->name) : Formatted("0x%x", table[i].code);
     model.operations.push_back(decoder.operation());
     decoder.Expect(known, "no runtime executes it");

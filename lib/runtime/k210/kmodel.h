@@ -15,13 +15,6 @@ struct TableEntry {
   uint32_t code, body_bytes;
 };
 
-/// Board runtimes never read past the last body. Kiln puts this there, followed by the NetInfo as JSON.
-struct Trailer {
-  std::array<char, 8> magic = {'K', 'I', 'L', 'N', 'I', 'N', 'F', 'O'};
-  uint32_t version = 1;
-  uint32_t json_bytes = 0;
-};
-
 /// The views point into the file's bytes.
 struct Kmodel {
   int version = 0;

@@ -38,6 +38,8 @@ struct Operation {
   int64_t heap_bytes = 0;
 
   int64_t macs = 0;
+  /// Of its body and its entry in the table.
+  int64_t file_bytes = 0;
   /// Estimates. A KPU layer has time on the CPU too if its result is copied out.
   double kpu_microseconds = 0, cpu_microseconds = 0;
   /// What the host model gets away with, but a board would not.

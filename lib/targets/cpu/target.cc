@@ -64,7 +64,7 @@ KILN_REGISTER(Target{
     .summary = "Kiln's own runtime or standalone C++: float and int8, with AVX-512, AVX2, NEON or portable C++",
     .devices = {{.name = kCpu.name, .has_float64 = true}},
     .quantization = QuantizationScheme{.activations = DType::kUInt8,
-                                       .rescales_after_activation = true,
+                                       .rescales_after_activation = [](const Node&) { return true; },
                                        .runs_any_encoding = true},
     .formats = {{"kiln", ".kiln", WriteProgram}, {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
     .options = InfoOf(CpuOptions::Table()),

@@ -20,6 +20,10 @@ Pass UseUnsignedBytes();
 /// Leaves it to the caller to quantise a float input that is read only as uint8.
 Pass TakeQuantizedInputs();
 
+/// Whether outputs that are only dequantised are to stay bytes.
+bool WantsByteOutputs(const Graph& graph, const TargetSettings& settings);
+Pass GiveQuantizedOutputs(const TargetSettings& settings);
+
 /// Gives an input of bytes that is not an image its real values instead, as floats.
 Pass TakeFloatsUnlessImages();
 

@@ -1,5 +1,7 @@
 // Convolutions, matrix products and reductions on the K210's CPU. The firmware's integer forms of these have one scale
-// for all weights and are no faster, so they run in float.
+// for all weights and are no faster, so they run in float, unless lowering has left one here to make the file smaller.
+#include <cmath>
+
 #include "runtime/k210/kmodel_v3.h"
 #include "targets/k210/cpu.h"
 
@@ -14,7 +16,38 @@ v4::Window ToWindow(const Window& window) {
 
 // ---- Products
 
+// A depthwise convolution with no clamp.
+StatusOr<Layer> ConvertQuantizedConv(NodeRef<Conv2D> conv) {
+  const Encoding in = Encoding::Of(conv.input());
+  const Encoding out = Encoding::Of(conv.result());
+  const Tensor& weights = *conv.weights()->constant();
+  const std::vector<float> scales = weights.type().quantization.value_or(Quantization{}).scales;
+  const Shape& shape = conv.input()->shape();
+  if (weights.dtype() != DType::kUInt8 || conv->groups != shape[1] || std::ssize(scales) != shape[1])
+    return InternalError("it is not a depthwise convolution of bytes");
+  const Tensor bias = Dequantize(*conv.bias()->constant());
+  const int64_t taps = weights.size() / shape[1];
+
+  QuantizedConvWork work;
+  for (int64_t c = 0; c < shape[1]; ++c) {
+    const double unit = in.scale * scales[c];
+    if (c == 0 || scales[c] != scales[c - 1]) {
+      const int shift = std::clamp(29 - std::ilogb(unit / out.scale), 0, 31);
+      const double multiplier = std::min<double>(std::ldexp(unit / out.scale, shift), INT32_MAX);
+      work.runs.push_back({{ToShape4({0, shape[2], shape[3]}), 0, 0, ToWindow(conv->window)},
+                           {-in.zero_point, -weights.type().quantization.value_or(Quantization{}).zero_points[c],
+                            static_cast<int32_t>(std::lround(multiplier)), shift, out.zero_point}});
+    }
+    auto& [form, rescale, biases, bytes] = work.runs.back();
+    form.input[1] = form.output_channels = ++form.groups;
+    biases.push_back(static_cast<int32_t>(std::lround(std::clamp(bias.values<float>()[c] / unit, -1e9, 1e9))));
+    AppendBytes(bytes, weights.bytes().subspan(c * taps, taps));
+  }
+  return MakeLayer(conv, std::move(work));
+}
+
 StatusOr<Layer> ConvertConv(NodeRef<Conv2D> conv) {
+  if (conv.input()->type().quantization) return ConvertQuantizedConv(conv);
   const v4::ConvForm form{ToShape4(conv.input()->shape()), Narrow(conv->groups), Narrow(conv.result()->shape()[1]),
                           ToWindow(conv->window)};
   return MakeLayer(conv,

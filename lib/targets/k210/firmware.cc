@@ -1,5 +1,6 @@
 #include "targets/k210/firmware.h"
 
+#include "kiln/base/text.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "runtime/k210/kmodel_v4.h"
 
@@ -15,6 +16,9 @@ const std::vector<Option<Options>>& Options::Table() {
          "The main RAM for a kmodel and its working memory, such as 2.5M; by default the firmware's"},
         {"quantize-input", option_values::Flag(), &Options::quantize_input,
          "A kmodel's float input becomes uint8, with the scale and zero point that `info` gives"},
+        {"quantize-output", option_values::Flag(), &Options::quantize_output,
+         "A kmodel's outputs stay uint8 where its last layers give bytes, with the scales that `info` gives. A "
+         "detector's always do"},
         {"strip", option_values::Flag(), &Options::strip,
          "Leave names and output shapes out of a kmodel; firmware never reads them"}};
   }();
@@ -43,6 +47,11 @@ StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
   }
   profile.allows_v4 = profile.way_to_v4.empty();
   if (!profile.allows_v3 && !profile.allows_v4) return BadUsage("to write kmodel v4, %s", profile.way_to_v4);
+
+  profile.thrift = kThriftLevels.at(settings.thrift);
+  profile.thrift.leaves_kpu &= profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kWhole;
+  // MaixPy's kpu.load_flash holds one layer's body at a time.
+  profile.shares_tables = settings.thrift > 0 || !profile.Any(&Firmware::is_maixpy);
   return profile;
 }
 
@@ -51,6 +60,11 @@ Status Profile::OverBudget(std::string_view purpose, int64_t bytes) const {
       "the model needs %d bytes of main RAM for %s, but the budget for firmware %s is %d; use a smaller model or "
       "input, another --firmware, or --ram-budget if yours leaves more",
       bytes, purpose, firmware->name, budget);
+}
+
+std::string DescribeOutputSize(const std::string& name, const TensorType& type) {
+  return Formatted("%d for output %s%s", type.byte_size(), Quoted(name),
+                   type.dtype == DType::kFloat32 ? " as floats, which --quantize-output or --detect can spare" : "");
 }
 
 bool WritesOnlyV3(const TargetSettings& settings) { return !Profile::Of(settings).value_or(Profile{}).allows_v4; }

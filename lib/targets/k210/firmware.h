@@ -5,6 +5,7 @@
 
 #include "kiln/ir/target.h"
 #include "runtime/k210/firmware.h"
+#include "targets/k210/thrift.h"
 
 namespace kiln::k210 {
 
@@ -18,7 +19,7 @@ struct Options {
   /// Null if none is named.
   const Firmware* firmware = nullptr;
   std::optional<int64_t> ram_budget;
-  bool quantize_input = false, strip = false;
+  bool quantize_input = false, quantize_output = false, strip = false;
 };
 
 struct Profile {
@@ -38,7 +39,13 @@ struct Profile {
   bool allows_v3 = true, allows_v4 = true;
   /// What would allow v4, if it is not allowed.
   std::string way_to_v4;
+  Thrift thrift = kThriftLevels[0];
+  /// Whether layers of a v3 file may point at the same tables.
+  bool shares_tables = false;
 };
+
+/// For a refusal: "4096 for output 'y'", and for floats what would make it less.
+std::string DescribeOutputSize(const std::string& name, const TensorType& type);
 
 /// These two give the defaults for settings that Profile::Of refuses, which the first pass reports.
 bool WritesOnlyV3(const TargetSettings& settings);

@@ -1,6 +1,7 @@
 #include "kiln/base/text.h"
 #include "targets/k210/cpu.h"
 #include "targets/k210/firmware.h"
+#include "targets/k210/script.h"
 
 namespace kiln::k210 {
 namespace {
@@ -96,6 +97,28 @@ Status TakeQuantized(Graph& graph, Node& input) {
   return OkStatus();
 }
 
+// move(dequantize(q)) => move(q), as an output. Moves keep the channels' scales only if there are none.
+Status GiveQuantized(Graph& graph, Node& output) {
+  std::vector<Node*> moves;
+  Value* value = output.input();
+  const auto is_move = [](const Node& node) {
+    return node.op().info().moves_data && node.inputs().size() == 1 && !node.is<Pad>();
+  };
+  for (; value->type().dtype == DType::kFloat32; value = value->producer().input()) {
+    if (is_move(value->producer())) {
+      moves.push_back(&value->producer());
+    } else if (!value->producer().is<Convert>()) {
+      return OkStatus();
+    }
+  }
+  if (!value->type().quantization || (!moves.empty() && !value->type().has_one_scale())) return OkStatus();
+  for (; !moves.empty(); moves.pop_back()) {
+    KILN_ASSIGN_OR_RETURN(value, Rewriter(graph, output).Rebuild(*moves.back(), moves.back()->op(), {value}));
+  }
+  graph.RedefineOutput(output, value, NodeRef<Output>(output)->layout);
+  return OkStatus();
+}
+
 // input => quantize(input), with the input in floats.
 Status TakeFloats(Graph& graph, Node& input) {
   const TensorType stored = input.result()->type();
@@ -128,6 +151,23 @@ Pass UseUnsignedBytes() {
 Pass TakeQuantizedInputs() {
   return {"k210-take-quantized-inputs", [](Graph& graph) -> Status {
             for (Node* input : graph.inputs()) KILN_RETURN_IF_ERROR(TakeQuantized(graph, *input));
+            return OkStatus();
+          }};
+}
+
+bool WantsByteOutputs(const Graph& graph, const TargetSettings& settings) {
+  if (Options::Of(settings).quantize_output) return true;
+  const auto head = pipeline::YoloV2Head::Of(settings.pipeline, InputInfo(graph), OutputInfo(graph));
+  const auto wants_floats = [&](const Firmware& firmware) { return head && DecodesItself(firmware, *head); };
+  return pipeline::Detects(settings.pipeline) &&
+         std::ranges::none_of(Profile::Of(settings).value_or(Profile{}).readers, wants_floats);
+}
+
+Pass GiveQuantizedOutputs(const TargetSettings& settings) {
+  return {"k210-give-quantized-outputs", [settings](Graph& graph) -> Status {
+            if (!WantsByteOutputs(graph, settings)) return OkStatus();
+            for (Node* output : graph.outputs()) KILN_RETURN_IF_ERROR(GiveQuantized(graph, *output));
+            graph.EraseDeadNodes();
             return OkStatus();
           }};
 }

@@ -56,6 +56,17 @@ struct ConvWork {
   Tensor weights, bias;
 };
 
+/// Of bytes, in groups. The firmware has one scale for all weights, so each run of groups that share one is a node.
+struct QuantizedConvWork {
+  struct Run {
+    v4::ConvForm form;
+    v4::ProductRescale rescale;
+    std::vector<int32_t> bias;
+    Bytes weights;
+  };
+  std::vector<Run> runs;
+};
+
 /// An operand that has one matrix serves every batch.
 struct MatMulWork {
   v4::MatMulArgs each;
@@ -81,10 +92,10 @@ struct TakeWork {
   std::vector<int64_t> indices;
 };
 
-using Work =
-    std::variant<KpuWork, UploadWork, DownloadWork, QuantizeWork, DequantizeWork, TableWork, v4::BinaryArgs,
-                 QuantizedBinaryWork, FunctionWork, ConvWork, MatMulWork, PoolWork, v4::ReduceArgs, v4::SoftmaxArgs,
-                 ConcatWork, TakeWork, v4::TransposeArgs, v4::StridedSliceArgs, v4::PadArgs, v4::ResizeArgs>;
+using Work = std::variant<KpuWork, UploadWork, DownloadWork, QuantizeWork, DequantizeWork, TableWork, v4::BinaryArgs,
+                          QuantizedBinaryWork, FunctionWork, ConvWork, QuantizedConvWork, MatMulWork, PoolWork,
+                          v4::ReduceArgs, v4::SoftmaxArgs, ConcatWork, TakeWork, v4::TransposeArgs,
+                          v4::StridedSliceArgs, v4::PadArgs, v4::ResizeArgs>;
 
 struct KmodelCommand final : Command {
   KmodelCommand(Work its_work, DType its_from, DType its_to) : work(std::move(its_work)), from(its_from), to(its_to) {}

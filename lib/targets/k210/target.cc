@@ -1,8 +1,9 @@
 #include "kiln/passes/passes.h"
-#include "kiln/pipeline/for_targets.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "targets/k210/cpu.h"
 #include "targets/k210/lowering/passes.h"
+#include "targets/k210/lowering/placement.h"
+#include "targets/k210/script.h"
 #include "targets/k210/writer.h"
 
 namespace kiln::k210 {
@@ -18,13 +19,13 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   }
 }
 
-// How the inputs arrive decides what the KPU's first layers read.
-void SettleInputs(const TargetSettings& settings, PassManager& passes) {
+// How the inputs arrive and the outputs leave decides what the KPU's first and last layers do.
+void SettleInterface(const TargetSettings& settings, PassManager& passes) {
   passes.Add(UseUnsignedBytes());
   // The v3 runtime can feed the KPU only bytes.
   if (WritesOnlyV3(settings) || Options::Of(settings).quantize_input) passes.Add(TakeQuantizedInputs());
   if (FeedsOnlyImagesAsBytes(settings)) passes.Add(TakeFloatsUnlessImages());
-  passes.Add(lowering::TakeConversions());
+  passes.Add(GiveQuantizedOutputs(settings)).Add(lowering::TakeConversions());
 }
 
 std::string Advice(const TargetSettings& settings) {
@@ -40,7 +41,7 @@ KILN_REGISTER(Target{
                  .memory = kKpuMemory,
                  .compile_region = lowering::LowerToKpu,
                  .partition = OneRegion,
-                 .add_region_passes = SettleInputs},
+                 .add_region_passes = SettleInterface},
                 {.name = kCpu.name}},
     .memories = {{.capacity = kMainRamBytes, .alignment = 8},  // Firmware faults on a misaligned load.
                  {.name = kKpuMemory,
@@ -50,13 +51,18 @@ KILN_REGISTER(Target{
                   .takes_inputs = true}},
     .quantization = QuantizationScheme{.activations = DType::kUInt8,
                                        .has_16_bit_weights = true,
-                                       .accumulator_bits = 36},
-    .formats = {{kEitherVersion, ".kmodel", WriteKmodel, pipeline::WriteCallerSource},
-                {v3::kFormatName, ".kmodel", WriteKmodel, pipeline::WriteCallerSource},
-                {v4::kFormatName, ".kmodel", WriteKmodel, pipeline::WriteCallerSource}},
+                                       .accumulator_bits = 36,
+                                       .rescales_after_activation = lowering::CanRescaleAfter,
+                                       .rescale_step = 2,
+                                       .approximates_activations = true},
+    .formats = {{kEitherVersion, ".kmodel", WriteKmodel, WriteCompanions},
+                {v3::kFormatName, ".kmodel", WriteKmodel, WriteCompanions},
+                {v4::kFormatName, ".kmodel", WriteKmodel, WriteCompanions}},
     .options = InfoOf(Options::Table()),
     .add_passes = AddPasses,
     .advice = Advice,
+    .thrift_levels = static_cast<int>(kThriftLevels.size()),
+    .leaves_tails = true,
 });
 
 }  // namespace

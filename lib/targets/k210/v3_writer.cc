@@ -1,4 +1,5 @@
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "kiln/base/text.h"
@@ -57,7 +58,10 @@ Tensor SourcesOf(const v4::PadArgs& args) {
   return sources;
 }
 
-Status AppendKpuLayer(const Body& body, Bytes& file) {
+// Where the file has each table, by its contents and alignment.
+using TableOffsets = std::map<std::pair<std::string_view, int64_t>, uint32_t>;
+
+Status AppendKpuLayer(const Body& body, TableOffsets& earlier, Bytes& file) {
   if (!body.kpu) return InternalError("it is not a KPU layer");
   KILN_ASSIGN_OR_RETURN(const KpuRegisters registers, EncodeRegisters(body.kpu->config));
   Append(file, body.copy ? v3::kSendsResult : 0);
@@ -68,11 +72,15 @@ Status AppendKpuLayer(const Body& body, Bytes& file) {
     AppendBytes(file, block);
     return Word(std::ssize(file) - std::ssize(block));
   };
+  const auto table = [&](ByteView bytes, int64_t alignment) {
+    const auto [entry, is_new] = earlier.try_emplace({AsText(bytes), alignment});
+    return is_new ? entry->second = append_block(bytes, alignment) : entry->second;
+  };
+  // The vendor's v3 files align only the activation table in full.
   const KpuTables& tables = body.kpu->tables;
   const v3::KpuConvArgs args{body.copy ? At(*body.copy) : 0, append_block(AsBytes(registers), kBodyAlignment),
-                             append_block(tables.weights, kTableAlignment),
-                             append_block(tables.batch_norm, kTableAlignment),
-                             append_block(tables.activation, kTableAlignment)};
+                             table(tables.weights, kTableAlignment / 2), table(tables.batch_norm, kTableAlignment / 2),
+                             table(tables.activation, kTableAlignment)};
   std::memcpy(&file[args_at], &args, sizeof(args));
   return OkStatus();
 }
@@ -82,7 +90,8 @@ class V3Writer {
   V3Writer(Plan& plan, const Profile& profile)
       : plan_(plan),
         only_ordinary_(profile.allows_v4),
-        spells_out_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)) {}
+        spells_out_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)),
+        shares_tables_(profile.shares_tables) {}
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
@@ -103,7 +112,11 @@ class V3Writer {
                                     .main_bytes = Word(RoundUp(plan_.info.memory[kMainSpace].bytes, kBodyAlignment)),
                                     .outputs = Word(std::ssize(plan_.outputs))});
     for (const Buffer& output : plan_.outputs) Append(file, v3::ByteRange{At(output), Word(output.bytes)});
-    return AppendBodies(std::move(file), bodies_, AppendKpuLayer);
+    TableOffsets tables;
+    return AppendBodies(std::move(file), bodies_, [&](const Body& body, Bytes& bytes) {
+      if (!shares_tables_) tables.clear();
+      return AppendKpuLayer(body, tables, bytes);
+    });
   }
 
  private:
@@ -206,6 +219,7 @@ class V3Writer {
   }
 
   static Status Spell(const ConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
+  static Status Spell(const QuantizedConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
 
   Status Spell(const v4::SoftmaxArgs& args) {
     const uint32_t length = Word(args.row_length);
@@ -418,7 +432,7 @@ class V3Writer {
   }
 
   Plan& plan_;
-  bool only_ordinary_, spells_out_relu_;
+  bool only_ordinary_, spells_out_relu_, shares_tables_;
   size_t step_ = 0;
   std::vector<Body> bodies_;
   int64_t weight_bytes_ = 0;
@@ -431,6 +445,8 @@ class V3Writer {
 StatusOr<Written> WriteV3(Plan& plan, const Profile& profile) {
   KILN_RETURN_IF_ERROR(LeadInForV3(plan, profile));
   if (!profile.allows_v4 && profile.Any(&Firmware::is_maixpy)) ShowYoloGrid(plan);
+  if (profile.shares_tables && profile.Any(&Firmware::is_maixpy))
+    plan.info.notes.emplace_back("to save room its layers share tables, so on MaixPy use kpu.load, and not load_flash");
   return V3Writer(plan, profile).Run();
 }
 

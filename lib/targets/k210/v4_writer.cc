@@ -135,6 +135,20 @@ class V4Writer {
     return EmitPlain(Opcode::kConv2D, arguments);
   }
 
+  Status Spell(const QuantizedConvWork& work) {
+    int64_t filters = 0;
+    for (const QuantizedConvWork::Run& run : work.runs) filters += run.form.output_channels;
+    Buffer input = Part(in(), 0, 0), output = Part(out(), 0, 0);
+    for (const auto& [form, rescale, bias, weights] : work.runs) {
+      input = Part(input, input.bytes, ElementCount(v4::ToShape(form.input)));
+      output = Part(output, output.bytes, out().bytes / filters * form.output_channels);
+      Bytes& body = Emit(Opcode::kQuantizedConv2D, Bytewise(input), Bytewise(output), form, rescale);
+      AppendBytes(body, AsBytes(bias));
+      AppendBytes(body, weights);
+    }
+    return OkStatus();
+  }
+
   Status Spell(const KpuWork& work) {
     bodies_.push_back(KpuBody(plan_, step_, work, static_cast<uint32_t>(Opcode::kKpuConv2D)));
     return OkStatus();

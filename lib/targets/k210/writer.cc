@@ -1,8 +1,11 @@
 #include "targets/k210/writer.h"
 
+#include <set>
+
 #include "kiln/base/text.h"
 #include "runtime/k210/inspect.h"
 #include "runtime/k210/kmodel_v3.h"
+#include "runtime/k210/trailer.h"
 
 namespace kiln::k210 {
 namespace {
@@ -16,6 +19,27 @@ void Estimate(const Kmodel& model, std::span<const size_t> owners, std::vector<S
     times[owners[i] + (operation.kpu_layer ? 1 : 0)] += operation.cpu_microseconds;  // A download is the next step.
   }
   for (size_t i = 0; i < steps.size(); ++i) steps[i].estimated_us = times[i];
+}
+
+// A constant counts for the first step that reads it.
+void CountFileBytes(const Kmodel& model, std::span<const size_t> owners, std::vector<StepInfo>& steps) {
+  std::vector<int64_t> bytes(steps.size());
+  std::set<int64_t> constants;
+  for (size_t i = 0; i < owners.size(); ++i) {
+    bytes[owners[i]] += model.operations[i].file_bytes;
+    for (const Place& input : model.operations[i].inputs) {
+      if (input.memory == Memory::kConstants && constants.insert(input.start).second)
+        bytes[owners[i]] += input.extent();
+    }
+  }
+  for (size_t i = 0; i < steps.size(); ++i) steps[i].file_bytes = bytes[i];
+}
+
+std::string DescribeLargest(const NetInfo& info) {
+  const auto layers = FileBytesByLayer(info);
+  const TensorInfo& output = std::ranges::max(info.outputs, {}, [](const auto& one) { return one.type.byte_size(); });
+  if (layers.empty() || output.type.byte_size() > layers[0].second) return DescribeOutputSize(output.name, output.type);
+  return Formatted("%d for layer %s", layers[0].second, Quoted(layers[0].first));
 }
 
 // Reads the file back as the simulator will, so that nothing is written that the firmware or a board would fail on.
@@ -34,23 +58,19 @@ StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, b
   info.format = model.version == 3 ? v3::kFormatName : v4::kFormatName;
   info.memory[kMainSpace].bytes = model.main_bytes;
   Estimate(model, written.steps, info.steps);
+  CountFileBytes(model, written.steps, info.steps);
   if (model.heap_bytes() > 0) {
     info.notes.push_back(Formatted("the runtime also allocates %d bytes on each run, to copy a dense layer's weights",
                                    model.heap_bytes()));
   }
 
-  Bytes trailer;
-  if (!strip) {
-    const std::string json = ToJson(info);
-    Append(trailer, Trailer{.json_bytes = Word(std::ssize(json))});
-    AppendBytes(trailer, AsBytes(json));
-  }
+  KILN_ASSIGN_OR_RETURN(const Bytes trailer, strip ? Bytes() : WriteTrailer(info));
   model.file_bytes += std::ssize(trailer);
   if (model.ram_bytes() > profile.budget) {
     const bool fits_stripped = model.ram_bytes() - std::ssize(trailer) <= profile.budget;
     return profile.OverBudget(
-        Formatted("a file of %d and working memory of %d%s", model.file_bytes, model.ram_bytes() - model.file_bytes,
-                  fits_stripped ? " (it would fit with --strip)" : ""),
+        Formatted("a file of %d and working memory of %d (%s)", model.file_bytes, model.ram_bytes() - model.file_bytes,
+                  fits_stripped ? "it would fit with --strip" : "the largest part is " + DescribeLargest(info)),
         model.ram_bytes());
   }
   info.firmware = SuitableFirmware(model, info);
@@ -89,7 +109,8 @@ StatusOr<Bytes> WriteKmodel(Plan& plan, const TargetSettings& settings) {
   return Finish(std::move(written), plan.info, profile, strip);
 }
 
-StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies, Status (*append_kpu)(const Body&, Bytes&)) {
+StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies,
+                               const std::function<Status(const Body&, Bytes&)>& append_kpu) {
   const size_t table_at = file.size();
   file.resize(table_at + bodies.size() * sizeof(TableEntry));
   std::vector<size_t> steps;

@@ -49,7 +49,8 @@ struct Body {
 };
 
 /// Appends the table and the bodies. Only a KPU layer's body depends on its offset.
-StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies, Status (*append_kpu)(const Body&, Bytes&));
+StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies,
+                               const std::function<Status(const Body&, Bytes&)>& append_kpu);
 
 /// The body of a KPU layer's step, which takes in the download that follows it.
 Body KpuBody(const Plan& plan, size_t step, const KpuWork& work, uint32_t code);

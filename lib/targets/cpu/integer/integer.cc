@@ -53,7 +53,7 @@ RegisteredConverter RegisteredFor(std::string_view op) {
 }
 
 void UseIntegerArithmetic(kernels::CoreKind core, Target& target) {
-  if (target.quantization) target.quantization->rescales_after_activation = false;
+  if (target.quantization) target.quantization->rescales_after_activation = nullptr;
   for (const Converters& list :
        {LayerConverters(core), ArithmeticConverters(), TableConverters(), RecurrentConverters(core)})
     target.converters.insert(target.converters.end(), list.begin(), list.end());

@@ -41,11 +41,6 @@ BlockId AddInParts(Sequence& sequence, BlockId input, const LayerPlan& plan, int
 
 }  // namespace
 
-const std::shared_ptr<const Curve>& IdentityCurve() {
-  static const auto kIdentity = std::make_shared<const Curve>(Curve::Ramp({1, 0}));
-  return kIdentity;
-}
-
 BlockId CopyOf(Sequence& sequence, BlockId input) {
   const int64_t channels = sequence[input].shape.channels;
   LayerPlan plan{{.kernel = 3, .depthwise = channels > 1}, {}, IdentityCurve()};
@@ -55,6 +50,10 @@ BlockId CopyOf(Sequence& sequence, BlockId input) {
 
 BlockId ChannelsOf(Sequence& sequence, BlockId block, int64_t first, const MapShape& shape) {
   return sequence.AddView(block, sequence[block].shape.RowOffset(first, 0) / kLineBytes, shape);
+}
+
+BlockId Reshaped(Sequence& sequence, BlockId block, const MapShape& shape) {
+  return sequence.Add({shape, {block}, Block::Join{}});
 }
 
 BlockId JoinChannels(Sequence& sequence, std::vector<BlockId> parts, int64_t channels) {

@@ -7,14 +7,20 @@
 
 namespace kiln::k210::lowering {
 
-/// The curve of a layer that only moves bytes.
-const std::shared_ptr<const Curve>& IdentityCurve();
-
 /// The same bytes in a new block.
 BlockId CopyOf(Sequence& sequence, BlockId input);
 
 /// The channels of `block` from `first` on, which must begin a line, as a map of `shape`.
 BlockId ChannelsOf(Sequence& sequence, BlockId block, int64_t first, const MapShape& shape);
+
+/// The same lines as a map of another shape, which must cover them all. Unlike a view, it can be part of a join.
+BlockId Reshaped(Sequence& sequence, BlockId block, const MapShape& shape);
+
+/// The same lines, with each line's worth of channels as one.
+inline MapShape AsLines(const MapShape& shape) {
+  return {CeilDiv(shape.channels, shape.channels_per_line()), shape.height,
+          shape.channels_per_line() > 1 ? kLineBytes : shape.width};
+}
 
 /// Maps of one height and layout as one, with `channels` at the least. Each part's channels begin a line.
 BlockId JoinChannels(Sequence& sequence, std::vector<BlockId> parts, int64_t channels = 0);

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "targets/k210/firmware.h"
+#include "targets/k210/cpu.h"
 #include "targets/k210/lowering/passes.h"
 #include "targets/k210/lowering/placement.h"
 
@@ -22,38 +22,43 @@ int64_t MainBytes(const Node& node, int64_t element_bytes) {
 
 Status Check(const Graph& graph, const TargetSettings& settings) {
   struct Need {
-    const Node* node = nullptr;
     int64_t bytes = 0;
+    std::string text;
 
-    void Raise(const Node* to, int64_t more) {
-      if (more > bytes) *this = {to, more};
+    void Raise(int64_t more, const std::string& what) {
+      if (more > bytes) *this = {more, what};
     }
   };
-  Need largest_map, largest_weights;
-  int64_t weights = 0;
-  int64_t outputs = 0;
+  Need largest;
+  int64_t weights = 0, outputs = 0, largest_map = 0;
+  const bool gives_bytes = WantsByteOutputs(graph, settings);
+  const auto is_quantized = [&](const Node& node) {
+    return settings.will_quantize(node) || node.result()->type().quantization;
+  };
   std::set<const Value*> counted;
   for (const Node* node : graph.order()) {
     if (node->is<Output>() && node->input()->constant() == nullptr && counted.insert(node->input()).second) {
-      outputs += node->input()->type().byte_size();
-      largest_map.Raise(&node->input()->producer(), outputs);
+      const TensorType type{gives_bytes ? DType::kUInt8 : DType::kFloat32, node->input()->shape()};
+      outputs += type.byte_size();
+      largest.Raise(type.byte_size(), DescribeOutputSize(node->name, type));
     }
     if (!NeedsDevice(*node)) continue;
-    const bool is_quantized = settings.will_quantize(*node) || node->result()->type().quantization;
-    largest_map.Raise(node, MainBytes(*node, is_quantized ? 1 : 4));
+    const int64_t map = MainBytes(*node, is_quantized(*node) ? 1 : 4);
+    largest_map = std::max(largest_map, map);
+    largest.Raise(map, Formatted("%d for the result of %s", map, Describe(*node)));
     if (!node->op().info().has_weights || !HasConstantWeights(*node) || !counted.insert(node->input(1)).second)
       continue;
-    const int64_t bytes = node->input(1)->type().element_count() * (is_quantized ? settings.weight_bits / 8 : 4);
+    const int64_t bytes = node->input(1)->type().element_count() * (is_quantized(*node) ? settings.weight_bits / 8 : 4);
     weights += bytes;
-    largest_weights.Raise(node, bytes);
+    largest.Raise(bytes, Formatted("%d for the weights of %s", bytes, Describe(*node)));
   }
 
   KILN_ASSIGN_OR_RETURN(const Profile profile, Profile::Of(settings));
-  if (weights + largest_map.bytes <= profile.budget) return OkStatus();
-  const Need& cause = largest_map.bytes > weights ? largest_map : largest_weights;
+  const int64_t results = std::max(outputs, largest_map);
+  if (weights + results <= profile.budget) return OkStatus();
   return profile.OverBudget(
-      Formatted("its weights and largest results alone, %d of them for %s", cause.bytes, Describe(*cause.node)),
-      weights + largest_map.bytes);
+      Formatted("weights of %d and results of %d alone (the largest part is %s)", weights, results, largest.text),
+      weights + results);
 }
 
 }  // namespace

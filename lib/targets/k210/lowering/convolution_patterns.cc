@@ -189,7 +189,7 @@ Match SplitInputChannels(NodeRef<Conv2D> conv, Rewriter& rewriter) {
                                              {front, part(half, channels, Zeros(rewriter, weights.shape()[0]))}));
 }
 
-// Linear upsampling => repeating the pixels, which only the CPU can do, and then a filter, which the KPU can.
+// Linear upsampling => repeating the pixels, and then a filter.
 Match SplitUpsampling(NodeRef<Resample> resample, Rewriter& rewriter) {
   if (!IsMap(resample.input()) || resample->axis < 2 || !FollowsConvolution(resample.input()))
     return NoMatch("not along a map on the KPU");
@@ -205,7 +205,7 @@ Match SplitUpsampling(NodeRef<Resample> resample, Rewriter& rewriter) {
                                                  {rewriter.Add(repeat, {resample.input()})}));
 }
 
-// take(filter(x)) => filter(take(x)) along different axes, so that a map visits the CPU once for both.
+// take(filter(x)) => filter(take(x)) along different axes, so that the two takes are one upsampling.
 Match RepeatBeforeSmoothing(NodeRef<Take> take, Rewriter& rewriter) {
   const NodeRef<Resample> filter = FusibleProducer<Resample>(take.input());
   if (!filter || take->axis < 2 || filter->axis == take->axis || !IsMap(filter.input()) || !AsSmoothing(filter))

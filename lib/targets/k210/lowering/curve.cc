@@ -21,6 +21,7 @@ constexpr double kRampUnitsPerLevel = static_cast<double>(1 << 20) / 1025;
 ActivationSegment Slope(int64_t start, int64_t length, const Curve::Piece& piece) {
   ActivationSegment segment{.start = start, .bias = piece.level};
   const auto rise = static_cast<double>(piece.end_level - piece.level);
+  if (rise < 0) segment.bias = std::min<int64_t>(segment.bias + 1, 255);
   for (int shift = 1; rise != 0 && shift <= kMaxShift; ++shift) {
     const double exact = std::ldexp(rise / static_cast<double>(length), shift);
     const int64_t odd = 2 * std::llround((exact - 1) / 2) + 1;
@@ -37,9 +38,10 @@ ActivationSegment Slope(int64_t start, int64_t length, const Curve::Piece& piece
 constexpr int64_t kCells = 4096;
 constexpr int64_t kFreePieces = 14;
 constexpr double kFittedUnits = 1 << 20;
-// Squared errors in levels: of rounding a slope, and of the two steps by which a falling one may be rounded wrongly.
+// The squared error of rounding a slope, in levels. The vendor's newest model rounds a falling one up to two levels too
+// low, and one on average, which the table makes up for.
 constexpr double kRoundingError = 1.0 / 12;
-constexpr double kFallingError = 4;
+constexpr double kFallingError = 1;
 
 // A function's unrounded levels at kCells + 1 evenly spaced arguments.
 struct Samples {
@@ -100,15 +102,32 @@ std::vector<Knot> FindKnots(const std::vector<double>& levels) {
   return knots;
 }
 
+// How much an error at each sample counts. Each channel has Student's t distribution, since activations have long
+// tails, and no argument is ruled out.
+std::vector<double> WeightsOf(const Samples& samples, std::span<const Spread> typical) {
+  constexpr double kLeastWeight = 0.001;
+  std::vector<double> weights(kCells + 1, typical.empty() ? 1 : kLeastWeight);
+  for (const Spread channel : typical) {
+    const double deviation = std::max<double>(channel.deviation, 4 * samples.step);
+    const double peak = 1 / deviation / static_cast<double>(typical.size());
+    for (int64_t i = 0; i <= kCells; ++i) {
+      const double z = (samples.ArgumentAt(static_cast<double>(i)) - channel.mean) / deviation;
+      weights[i] += peak / ((1 + z * z) * (1 + z * z));
+    }
+  }
+  return weights;
+}
+
 // The best single piece between two knots, and its squared error, in constant time.
 class PieceFitter {
  public:
-  explicit PieceFitter(const Samples& samples) : samples_(samples), sums_(1) {
+  PieceFitter(const Samples& samples, std::span<const double> weights) : samples_(samples), sums_(1) {
     for (const double level : samples.levels) {
       const auto index = static_cast<double>(sums_.size() - 1);
       const Sums& last = sums_.back();
-      sums_.push_back({last.n + 1, last.i + index, last.ii + index * index, last.g + level, last.gg + level * level,
-                       last.gi + level * index});
+      const double w = weights[sums_.size() - 1];
+      sums_.push_back({last.n + w, last.i + w * index, last.ii + w * index * index, last.g + w * level,
+                       last.gg + w * level * level, last.gi + w * level * index});
     }
   }
 
@@ -116,7 +135,8 @@ class PieceFitter {
     const Sums& a = sums_[static_cast<size_t>(std::ceil(from.index))];
     const Sums& b = sums_[static_cast<size_t>(std::ceil(to.index))];
     const Sums s{b.n - a.n, b.i - a.i, b.ii - a.ii, b.g - a.g, b.gg - a.gg, b.gi - a.gi};
-    const int64_t mean = std::llround(s.n > 0 ? s.g / s.n : samples_.levels[static_cast<size_t>(a.n)]);
+    const int64_t mean =
+        std::llround(s.n > 0 ? s.g / s.n : samples_.levels[static_cast<size_t>(std::ceil(from.index))]);
     const int64_t level = from.anchor.value_or(to.anchor.value_or(mean));
     const int64_t end_level = to.anchor.value_or(level);
 
@@ -125,11 +145,11 @@ class PieceFitter {
     const double error =
         s.gg - 2 * (base * s.g + slope * s.gi) + base * base * s.n + 2 * base * slope * s.i + slope * slope * s.ii;
     const double rounding = slope > 0 ? kRoundingError : slope < 0 ? kFallingError : 0;
-    return {{samples_.ArgumentAt(from.index), level, end_level}, error + rounding * std::max(s.n, 1.0)};
+    return {{samples_.ArgumentAt(from.index), level, end_level}, error + rounding * (s.n > 0 ? s.n : 1)};
   }
 
  private:
-  // Over the samples before an index i, whose levels are g.
+  // Weighted, over the samples before an index i, whose levels are g.
   struct Sums {
     double n = 0, i = 0, ii = 0, g = 0, gg = 0, gi = 0;
   };
@@ -138,9 +158,9 @@ class PieceFitter {
 };
 
 // A shortest path through the knots, with a limit on its edges.
-std::vector<Curve::Piece> BestPieces(const Samples& samples) {
+std::vector<Curve::Piece> BestPieces(const Samples& samples, std::span<const Spread> typical) {
   const std::vector<Knot> knots = FindKnots(samples.levels);
-  const PieceFitter fitter(samples);
+  const PieceFitter fitter(samples, WeightsOf(samples, typical));
   struct Path {
     double error = kInfinity;
     size_t previous = 0;
@@ -174,8 +194,8 @@ Curve Curve::Ramp(Encoding encoding, Range clamp) {
   return {{{real(low), low, high}, {real(std::max(high, low + 1)), high, high}}, kRampUnitsPerLevel / encoding.scale};
 }
 
-Curve Curve::Fit(const std::function<std::vector<float>(std::vector<float>)>& function, Encoding encoding,
-                 Range domain) {
+Curve Curve::Fit(const std::function<std::vector<float>(std::vector<float>)>& function, Encoding encoding, Range domain,
+                 std::span<const Spread> typical) {
   const auto sample = [&](double first, double last) {
     Samples samples{first, (last - first) / kCells};
     std::vector<float> arguments;
@@ -187,9 +207,14 @@ Curve Curve::Fit(const std::function<std::vector<float>(std::vector<float>)>& fu
     }
     return samples;
   };
-  Curve curve{BestPieces(SampleWhereItVaries(sample, domain))};
+  Curve curve{BestPieces(SampleWhereItVaries(sample, domain), typical)};
   curve.resolution = kFittedUnits / curve.span();
   return curve;
+}
+
+const std::shared_ptr<const Curve>& IdentityCurve() {
+  static const auto kIdentity = std::make_shared<const Curve>(Curve::Ramp({1, 0}));
+  return kIdentity;
 }
 
 double Curve::FinestResolution() const {

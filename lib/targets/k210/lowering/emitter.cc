@@ -4,6 +4,7 @@
 #include <set>
 
 #include "targets/k210/firmware.h"
+#include "targets/k210/lowering/lines.h"
 #include "targets/k210/lowering/ops.h"
 
 namespace kiln::k210::lowering {
@@ -19,8 +20,12 @@ struct Run {
 };
 
 // The layer that wrote a plane, and its channel there. A plane that was uploaded or pieced together has none.
-std::optional<Plane> Origin(const Sequence& sequence, Plane plane, int64_t height) {
-  while (sequence[plane.block].is<Block::Join>() && sequence[plane.block].shape.height == height) {
+std::optional<Plane> Origin(const Sequence& sequence, Plane plane, const MapShape& canvas) {
+  const auto lies_alike = [&](const MapShape& shape) {
+    return shape.height == canvas.height && shape.channels_per_line() == canvas.channels_per_line() &&
+           shape.lines_per_row() == canvas.lines_per_row();
+  };
+  while (sequence[plane.block].is<Block::Join>() && lies_alike(sequence[plane.block].shape)) {
     const Block& join = sequence[plane.block];
     for (const BlockId part : join.inputs) {
       plane.block = part;
@@ -30,7 +35,7 @@ std::optional<Plane> Origin(const Sequence& sequence, Plane plane, int64_t heigh
     }
   }
   const Block& block = sequence[plane.block];
-  return block.is<LayerPlan>() && block.shape.height == height ? std::optional(plane) : std::nullopt;
+  return block.is<LayerPlan>() && lies_alike(block.shape) ? std::optional(plane) : std::nullopt;
 }
 
 // Only a whole layer's result can leave the KPU. This gives the layers, unless they hold much else or are out of order.
@@ -39,7 +44,7 @@ std::optional<std::vector<Run>> AsWholeLayers(const Sequence& sequence, const Ca
   std::set<BlockId> layers;
   int64_t downloaded = 0;
   for (const Plane plane : canvas.planes) {
-    const std::optional<Plane> origin = Origin(sequence, plane, canvas.size[0]);
+    const std::optional<Plane> origin = Origin(sequence, plane, canvas.Shape(1));
     if (!origin) return std::nullopt;
     if (runs.empty() || runs.back().layer != origin->block ||
         runs.back().first + runs.back().count != origin->channel) {
@@ -65,7 +70,9 @@ bool IsSource(const Sequence& sequence, const Value* value) {
 }  // namespace
 
 Emitter::Emitter(Graph& graph, const TargetSettings& settings)
-    : graph_(graph), sequence_(settings.weight_bits / 8), writes_v3_for_maixpy_(WritesV3ForMaixPy(settings)) {}
+    : graph_(graph),
+      sequence_(settings.weight_bits / 8, Profile::Of(settings).value_or(Profile{}).thrift),
+      writes_v3_for_maixpy_(WritesV3ForMaixPy(settings)) {}
 
 StatusOr<Value*> Emitter::OnKpu(Op op, std::span<Value* const> inputs) {
   KILN_ASSIGN_OR_RETURN(Value* value, graph_.Add(std::move(op), inputs, name_));
@@ -133,10 +140,39 @@ StatusOr<Map> Emitter::Upload(Value* value) {
   if (!value->producer().is<Input>() || canvas != shape || IsSource(sequence_, value)) {
     KILN_ASSIGN_OR_RETURN(value, OnKpu(UploadOp{ToShape(canvas)}, {&value, 1}));
   }
-  const BlockId block = sequence_.Add({canvas, {}, Block::Source{value}});
-  Map map{{.size = {canvas.height, canvas.width}}, {Extent{0, shape.height}, Extent{0, shape.width}}};
-  for (int64_t c = 0; c < shape.channels; ++c) map.canvas.planes.push_back({block, c});
-  return map;
+  return Map{Canvas::Of(sequence_, sequence_.Add({canvas, {}, Block::Source{value}})),
+             {Extent{0, shape.height}, Extent{0, shape.width}}};
+}
+
+StatusOr<Map> Emitter::UploadSpread(Value* vector, const Map& like) {
+  constexpr std::string_view kReason = "the KPU cannot spread a value along a row";
+  const auto [height, width] = like.canvas.size;
+  const int64_t group = like.canvas.Shape(1).channels_per_line();
+  const auto [least, most] = std::ranges::minmax(like.canvas.planes, {}, &Plane::channel);
+  const int64_t first = least.channel / group * group;
+  Take order{1, std::vector<int64_t>(most.channel + 1 - first, -1)};
+  std::vector<int64_t> places;
+  for (const Plane plane : like.canvas.planes) {
+    const bool is_taken = order.indices[plane.channel - first] >= 0;  // The map lists a plane twice.
+    places.push_back(is_taken ? std::ssize(order.indices) : plane.channel - first);
+    (is_taken ? order.indices.emplace_back() : order.indices[places.back()]) = std::ssize(places) - 1;
+  }
+  std::ranges::replace(order.indices, -1, 0);
+  if (std::ssize(order.indices) != like.channels() || !std::ranges::is_sorted(order.indices)) {
+    KILN_ASSIGN_OR_RETURN(vector, OnCpu(order, {&vector, 1}, kReason));
+  }
+
+  int64_t rows = kMinSide;
+  while (height % rows != 0) ++rows;
+  for (const Take& repeat : {Take{2, std::vector<int64_t>(rows)}, Take{3, std::vector<int64_t>(width)}}) {
+    KILN_ASSIGN_OR_RETURN(vector, OnCpu(repeat, {&vector, 1}, kReason));
+  }
+  KILN_ASSIGN_OR_RETURN(const Map band, Upload(vector));
+  KILN_ASSIGN_OR_RETURN(const BlockId block, TileRows(sequence_, band.canvas.planes[0].block, height));
+  const auto& [y, x] = like.extents;
+  Map spread{{.size = like.canvas.size}, {Extent{y.begin, y.size}, Extent{x.begin, x.size}}};
+  for (const int64_t place : places) spread.canvas.planes.push_back({block, place});
+  return spread;
 }
 
 StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type, int64_t most_rows) {
@@ -153,10 +189,8 @@ StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type
 StatusOr<Value*> Emitter::DownloadInParts(const Map& map, const TensorType& type, int64_t channels) {
   std::vector<Value*> parts;
   for (int64_t first = 0; first < map.channels(); first += channels) {
-    Map part = map;
-    const auto planes = map.canvas.planes.begin() + first;
-    part.canvas.planes.assign(planes, planes + std::min(channels, map.channels() - first));
-    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Download(std::move(part), type));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(),
+                          Download(map.Channels(first, std::min(channels, map.channels() - first)), type));
   }
   return JoinOnCpu(parts, 1, kJoins);
 }

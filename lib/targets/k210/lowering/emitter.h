@@ -12,6 +12,7 @@ class Emitter {
  public:
   Emitter(Graph& graph, const TargetSettings& settings);
 
+  Graph& graph() { return graph_; }
   Sequence& sequence() { return sequence_; }
   /// New nodes are named after this one.
   void WorkOn(const Node& node) { name_ = node.name; }
@@ -23,6 +24,8 @@ class Emitter {
 
   /// A map of main memory, or the model's input, in KPU RAM.
   StatusOr<Map> Upload(Value* value);
+  /// A map that lies as `like` does, and has in every pixel of a channel that channel's byte of `vector`.
+  StatusOr<Map> UploadSpread(Value* vector, const Map& like);
   /// The map in main memory, with the encoding of `type`. It commits.
   StatusOr<Value*> Download(Map map, const TensorType& type);
 

@@ -31,6 +31,8 @@ struct Filter {
   std::vector<Tap> taps;
   double gain = 1;
   double bias = 0;
+  /// Filters of different groups are in different layers, which lie in the order of these numbers.
+  size_t group = 0;
 
   /// A bound on the size of the first term.
   double Swing() const;

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "runtime/k210/timing.h"
 #include "targets/k210/lowering/blocks.h"
 #include "targets/k210/lowering/ops.h"
 #include "targets/k210/lowering/passes.h"
@@ -48,6 +49,28 @@ std::optional<Slice> SplitOffStride(Operation& operation) {
   return slice;
 }
 
+// Whether the CPU's form costs less, at the price that the file's bytes have.
+bool IsCheaperOnCpu(const Operation& operation, const Sequence& sequence) {
+  constexpr int64_t kCopyingFileBytes = 1024;
+  constexpr int64_t kSharers = 16;  // Working memory serves many steps, so each is charged a part of what it needs.
+  const Thrift& thrift = sequence.thrift();
+  if (!operation.on_cpu || !thrift.leaves_kpu) return false;
+  Value* operand = operation.operands[0];
+  const MapShape shape = ToMapShape(operand->shape());
+  Sequence trial(sequence.weight_bytes(), thrift);
+  const BlockId source = trial.Add({{shape.channels, std::max(shape.height, kMinSide), std::max(shape.width, kMinSide)},
+                                    {},
+                                    Block::Source{operand}});
+  const Map map{Canvas::Of(trial, source), {Extent{0, shape.height}, Extent{0, shape.width}}};
+  if (!operation.run(trial, {&map, 1}, operation.sweeps).ok()) return true;
+
+  const int64_t results = operation.result->type().element_count();
+  const int64_t bytes = operation.on_cpu->file_bytes + kCopyingFileBytes + (shape.element_count() + results) / kSharers;
+  return operation.on_cpu->microseconds + CpuMicroseconds(CpuWork::kDownload, shape.element_count()) +
+             CpuMicroseconds(CpuWork::kUpload, results) + thrift.microseconds_per_byte * static_cast<double>(bytes) <
+         trial.Cost(0);
+}
+
 class Lowering {
  public:
   Lowering(Graph& graph, const TargetSettings& settings) : graph_(graph), emitter_(graph, settings) {}
@@ -80,11 +103,19 @@ class Lowering {
   static size_t Key(Value* value) { return Underlying(value)->producer().id(); }
 
   StatusOr<Value*> Lower(Node& node) {
-    KILN_ASSIGN_OR_RETURN(Operation operation, OperationOf(node));
-    const std::optional<Slice> stride = SplitOffStride(operation);
+    KILN_ASSIGN_OR_RETURN(Operation operation, OperationOf(node, emitter_.sequence().thrift()));
+    std::vector<Value*> reads = operation.operands;
+    if (operation.gate != nullptr) {
+      reads.push_back(operation.gate);
+      KILN_ASSIGN_OR_RETURN(operation.gate, InMain(operation.gate));
+    }
+    std::optional<Slice> stride = SplitOffStride(operation);
+    const bool leaves_kpu = IsCheaperOnCpu(operation, emitter_.sequence());
+    if (leaves_kpu) stride.reset();
     KILN_ASSIGN_OR_RETURN(const Placed placed,
-                          Place(operation, node.op().Macs(node.input_types(), node.result()->type())));
-    for (Value* operand : operation.operands) {
+                          leaves_kpu ? RunOnCpu(operation, "on the KPU it would make the file too large")
+                                     : Place(operation, node.op().Macs(node.input_types(), node.result()->type())));
+    for (Value* operand : reads) {
       if (State& state = states_[Key(operand)]; --state.reads_left == 0) state.map.reset();
     }
 
@@ -175,10 +206,20 @@ class Lowering {
       }
       maps.push_back(resident ? *resident : uploads[Key(operand)]);
     }
+    if (operation.gate != nullptr) {
+      KILN_ASSIGN_OR_RETURN(Map spread, emitter_.UploadSpread(operation.gate, maps[0]));
+      maps.push_back(std::move(spread));
+    }
     KILN_ASSIGN_OR_RETURN(Map result, operation.run(sequence, maps, operation.sweeps));
     if (sequence.PeakBytes(first) > kKpuRamBytes - kDownloadBytes) return TooLarge("it does not fit KPU RAM");
     for (auto& [key, map] : uploads) states_[key].map = std::move(map);
     return result;
+  }
+
+  StatusOr<Placed> RunOnCpu(const Operation& operation, std::string_view reason) {
+    if (!operation.on_cpu) return InternalError("the CPU has no form of it");
+    KILN_ASSIGN_OR_RETURN(Value* operand, InMain(operation.operands[0]));
+    return operation.on_cpu->emit(emitter_, operand, reason);
   }
 
   // While KPU RAM is too full, other maps wait in main memory. If that is not enough, it takes tiles.
@@ -191,6 +232,7 @@ class Lowering {
         return *result;
       }
       emitter_.sequence().Truncate(first);
+      if (!operation.has_tiles) return RunOnCpu(operation, "the map is too large for the KPU");
       Value* other = Largest(operation.operands);
       const bool needs_room = absl::IsResourceExhausted(result.status()) || LiveBytes() > kKpuRamBytes / 4;
       if (other == nullptr || !needs_room) break;

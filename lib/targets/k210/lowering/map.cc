@@ -128,6 +128,15 @@ StatusOr<Map> ConvolveOnCanvas(Sequence& sequence, Map map, Stencil stencil, con
   return result;
 }
 
+// Beside a blank column, a shifted copy loses nothing, and so serves three columns of taps in place of two.
+StatusOr<Map> ConvolveBesideSpareColumn(Sequence& sequence, Map map, const Stencil& stencil, const Sweeps& sweeps) {
+  const int64_t width = map.canvas.size[1];
+  KILN_ASSIGN_OR_RETURN(map, WithWidth(std::move(map), width + 1));
+  KILN_ASSIGN_OR_RETURN(map, ConvolveOnCanvas(sequence, std::move(map), stencil, sweeps));
+  KILN_ASSIGN_OR_RETURN(map, MovedTo(sequence, map, {map.extents[0].begin, 0}));
+  return WithWidth(std::move(map), width);
+}
+
 // ---- Maximum
 
 // Whether the windows are made of whole 2x2 tiles, which a cheaper pool can reduce first.
@@ -191,6 +200,12 @@ StatusOr<Map> Convolve(Sequence& sequence, Map map, const Stencil& stencil, cons
            paired[axis].Room() > least[axis].Room();
   };
   if (is_unpaired(0) || is_unpaired(1)) ways.emplace_back([&] { return with_room(paired); });
+  if (sweeps[1].size > 3 && least[1].stride == 1) {
+    ways.emplace_back([&]() -> StatusOr<Map> {
+      KILN_ASSIGN_OR_RETURN(Map roomy, WithRoom(sequence, map, least));
+      return ConvolveBesideSpareColumn(sequence, std::move(roomy), stencil, sweeps);
+    });
+  }
   return sequence.Cheapest(ways);
 }
 
@@ -243,6 +258,12 @@ StatusOr<Map> Stack(Sequence& sequence, std::span<const Map> maps) {
     stack.canvas.planes.insert(stack.canvas.planes.end(), map.canvas.planes.begin(), map.canvas.planes.end());
   }
   return stack;
+}
+
+StatusOr<Map> Concatenate(Sequence& sequence, std::span<const Map> maps) {
+  KILN_ASSIGN_OR_RETURN(Map map, Stack(sequence, maps));
+  KILN_ASSIGN_OR_RETURN(map.canvas, InOneBlock(sequence, std::move(map.canvas)));
+  return map;
 }
 
 }  // namespace kiln::k210::lowering

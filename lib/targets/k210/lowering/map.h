@@ -25,6 +25,9 @@ struct Map {
   int64_t blank = 0;
 
   int64_t channels() const { return std::ssize(canvas.planes); }
+  Map Channels(int64_t first, int64_t count) const {
+    return {{{canvas.planes.begin() + first, canvas.planes.begin() + first + count}, canvas.size}, extents, blank};
+  }
 };
 
 /// Windows along one axis. Window i of `count` covers `size` pixels from first + i * stride on, and may overhang the
@@ -57,6 +60,9 @@ StatusOr<Map> Pick(Sequence& sequence, Map map, const Sweeps& sweeps);
 /// The channels of maps of one size, one after the other and in one place on their canvases. They may be in several
 /// blocks, which only Convolve with 1x1 windows takes.
 StatusOr<Map> Stack(Sequence& sequence, std::span<const Map> maps);
+
+/// The same in one block.
+StatusOr<Map> Concatenate(Sequence& sequence, std::span<const Map> maps);
 
 /// The map on a canvas of another height.
 Map WithHeight(Sequence& sequence, Map map, int64_t height);

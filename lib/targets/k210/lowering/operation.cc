@@ -5,7 +5,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/k210/timing.h"
+#include "targets/k210/lowering/lines.h"
 #include "targets/k210/lowering/placement.h"
+#include "targets/k210/lowering/tail.h"
 
 namespace kiln::k210::lowering {
 namespace {
@@ -17,63 +20,6 @@ Sweeps Windows(const Window& window, const Value* result) {
   return {Along(window.y, result->shape()[2]), Along(window.x, result->shape()[3])};
 }
 Sweeps EveryPixel(const Map& map) { return {Sweep{map.extents[0].size}, Sweep{map.extents[1].size}}; }
-
-// ---- What follows the sums
-
-// The only reader of a value, if it is on the KPU.
-Node* SoleReader(const Value* value) {
-  return value->uses().size() == 1 && IsOnKpu(*value->uses()[0].node) ? value->uses()[0].node : nullptr;
-}
-
-// The functions that a layer applies to its sums before it rounds them: its own clamp, then the nodes that extend it.
-class Tail {
- public:
-  Tail(Node& head, Range clamp) : clamp_(clamp), result_(head.result()) {
-    if (IsActivation(head)) functions_.push_back(&head);
-    while (!result_->type().quantization && SoleReader(result_) != nullptr) {
-      functions_.push_back(SoleReader(result_));
-      result_ = functions_.back()->result();
-    }
-    for (; !functions_.empty() && functions_.front()->is<Clamp>(); functions_.erase(functions_.begin())) {
-      clamp_ = clamp_.Then(NodeRef<Clamp>(*functions_.front())->range);
-    }
-  }
-
-  Value* result() const { return result_; }
-
-  Stencil After(std::vector<Filter> filters, int64_t zero) const {
-    const Encoding encoding = Encoding::Of(result_);
-    const auto function = [this](std::vector<float> values) { return Evaluate(std::move(values)); };
-    const Curve curve =
-        functions_.empty() ? Curve::Ramp(encoding, clamp_) : Curve::Fit(function, encoding, Domain(filters));
-    return {std::move(filters), std::make_shared<const Curve>(curve), zero};
-  }
-
- private:
-  static Range Domain(std::span<const Filter> filters) {
-    Range domain{-1e-6F, 1e-6F};
-    for (const Filter& filter : filters) {
-      domain.min = std::min(domain.min, static_cast<float>(filter.bias - filter.Swing()));
-      domain.max = std::max(domain.max, static_cast<float>(filter.bias + filter.Swing()));
-    }
-    return domain;
-  }
-
-  std::vector<float> Evaluate(std::vector<float> values) const {
-    for (float& value : values) value = clamp_.Clamp(value);
-    Tensor tensor = Tensor::Of({1, 1, 1, std::ssize(values)}, values);
-    for (const Node* node : functions_) {
-      std::vector<Tensor> operands = {tensor};
-      if (node->is<Binary>()) operands.push_back(Dequantize(*node->input(1)->constant()));
-      tensor = node->op().Evaluate(operands, std::array{tensor.type()}).value()[0];
-    }
-    return {tensor.values<float>().begin(), tensor.values<float>().end()};
-  }
-
-  Range clamp_;
-  Value* result_;
-  std::vector<Node*> functions_;
-};
 
 // ---- Filters
 
@@ -170,7 +116,41 @@ Value* PooledResult(const Value* result) {
   return fits ? pool.result() : nullptr;
 }
 
-StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv) {
+// The firmware takes a node for each scale of weights. So filters get one scale, if the error of rounding them again is
+// about half a step of the result or less, on an input that typically lies 32 steps from zero.
+Tensor WithFewScales(const Tensor& weights, double input_step, double result_step) {
+  const int64_t filters = weights.shape()[0];
+  const int64_t taps = weights.size() / filters;
+  const auto harmless =
+      static_cast<float>(result_step / (2 * 32 * input_step * std::sqrt(static_cast<double>(taps) / 12)));
+  const Quantization own = weights.type().quantization.value_or(Quantization{});
+  Quantization shared{own.scales, own.zero_points};
+  shared.scales.resize(filters, own.scales[0]);
+  shared.zero_points.assign(filters, own.zero_points[0] + (weights.dtype() == DType::kInt8 ? 128 : 0));
+  float common = 0;
+  for (const float scale : shared.scales) common = std::max(common, scale <= harmless ? scale : 0);
+  for (float& scale : shared.scales) scale = std::max(scale, common);
+  return Quantize(Dequantize(weights), {DType::kUInt8, weights.shape(), shared});
+}
+
+// A kernel beyond 3x3 takes dense layers on the KPU, with hundreds of bytes for each channel.
+CpuForm DepthwiseOnCpu(NodeRef<Conv2D> conv, const Tail& tail, Encoding sums) {
+  constexpr int64_t kNodeBytes = 128;
+  const Tensor weights = WithFewScales(*conv.weights()->constant(), Encoding::Of(conv.input()).scale, sums.scale);
+  std::vector<float> runs = weights.type().quantization.value_or(Quantization{}).scales;
+  runs.erase(std::ranges::unique(runs).begin(), runs.end());
+  return {CpuMicroseconds(CpuWork::kMultiplyAdd, conv.result()->type().element_count() * weights.size() / conv->groups),
+          weights.size() + 4 * conv->groups + kNodeBytes * std::ssize(runs),
+          [=](Emitter& emitter, Value* input, std::string_view reason) -> StatusOr<Value*> {
+            const std::array operands = {input, emitter.graph().AddConstant(weights), conv.bias()};
+            KILN_ASSIGN_OR_RETURN(Value* value, emitter.OnCpu(Conv2D{conv->window, conv->groups}, operands, reason));
+            KILN_RETURN_IF_ERROR(emitter.graph().SetEncoding(
+                value, DType::kUInt8, Quantization::PerTensor(static_cast<float>(sums.scale), sums.zero_point)));
+            return tail.OnCpu(emitter, value, reason);
+          }};
+}
+
+StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const Thrift& thrift) {
   const Tail tail(conv, conv->clamp);
   KILN_ASSIGN_OR_RETURN(std::vector<Filter> filters, FiltersOf(conv));
   Operation operation{{conv.input()}, tail.result(), Windows(conv->window, conv.result())};
@@ -182,6 +162,8 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv) {
     for (Sweep& sweep : operation.sweeps) sweep = {sweep.count / 2, sweep.first, sweep.size + 1, 2};
     stencil.pool = PoolType::kMax2;
   }
+  if (thrift.leaves_kpu && IsDepthwise(conv) && pooled == nullptr && tail.is_uniform())
+    operation.on_cpu = DepthwiseOnCpu(conv, tail, tail.EncodingOfSums(stencil));
   const bool can_pack = conv.input()->type().element_count() == conv.weights()->shape()[1] && conv->window == Window{};
   operation.run = [stencil = std::move(stencil), can_pack](Sequence& sequence, Maps maps, Sweeps sweeps) {
     if (stencil.pool != PoolType::kNone) {
@@ -199,24 +181,75 @@ Operation OfSum(NodeRef<Binary> sum) {
   const Tail tail(sum, sum->clamp);
   const Encoding a = Encoding::Of(sum.input(0));
   const Encoding b = Encoding::Of(sum.input(1));
-  const int64_t channels = sum.result()->shape()[1];
-  const Filter model =
+  Filter filter =
       sum->kind == Binary::Kind::kSub ? WeightedSum(0, a.scale, 1, -b.scale) : WeightedSum(0, a.scale, 1, b.scale, 255);
-  std::vector<Filter> filters(channels, model);
-  for (int64_t c = 0; c < channels; ++c) {
-    for (Tap& tap : filters[c].taps) {
-      filters[c].bias -= model.gain * tap.weight * (tap.channel == 0 ? a : b).zero_point;
-      tap.channel = Narrow(tap.channel * channels + c);
-    }
-  }
+  for (const Tap& tap : filter.taps) filter.bias -= filter.gain * tap.weight * (tap.channel == 0 ? a : b).zero_point;
   return {{sum.input(0), sum.input(1)},
           tail.result(),
           Windows({}, sum.result()),
-          [stencil = tail.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
-                                                        const Sweeps& sweeps) -> StatusOr<Map> {
+          [mix = tail.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
             KILN_ASSIGN_OR_RETURN(Map both, Stack(sequence, maps));
-            return Convolve(sequence, std::move(both), stencil, sweeps);
+            return Mix(sequence, std::move(both), 2, mix);
           }};
+}
+
+constexpr int64_t kMiddleLevel = 128;
+
+// Of two bytes less 128, the squares of the sum and of the difference, over 256. A table should not fall, so each
+// square is in two planes: one for either sign.
+Stencil QuarterSquares() {
+  const auto square = [](std::vector<float> values) {
+    for (float& x : values) x = x > 0 ? x * x / 256 : 0;
+    return values;
+  };
+  static const auto kSquare = std::make_shared<const Curve>(Curve::Fit(square, {1, 0}, {-256, 256}));
+  Stencil stencil{.curve = kSquare, .zero = kMiddleLevel};
+  for (const auto& [a, b] : {std::pair{1, 1}, {-1, -1}, {1, -1}, {-1, 1}})
+    stencil.filters.push_back({{Tap::At(0, 0, 0, a), Tap::At(1, 0, 0, b)}});
+  return stencil;
+}
+
+// ab = ((a + b)² - (a - b)²) / 4. The squares need six times a map's room, so large maps go a few channels at a time.
+StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
+  constexpr int64_t kPartBytes = 128 << 10;
+  const int64_t channels = maps[0].channels();
+  const int64_t size = RoundUp(CeilDiv(channels, CeilDiv(maps[0].canvas.Shape(channels).ram_bytes(), kPartBytes)), 4);
+  std::vector<Map> parts;
+  for (int64_t first = 0; first < channels; first += size) {
+    const int64_t count = std::min(size, channels - first);
+    KILN_ASSIGN_OR_RETURN(const Map both, Concatenate(sequence, std::array{maps[0].Channels(first, count),
+                                                                           maps[1].Channels(first, count)}));
+    KILN_ASSIGN_OR_RETURN(const Map squares, Mix(sequence, both, 2, QuarterSquares()));
+    KILN_ASSIGN_OR_RETURN(Map all, Stack(sequence, std::array{both, squares}));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Mix(sequence, std::move(all), 6, total));
+  }
+  return Concatenate(sequence, parts);
+}
+
+Operation OfProduct(NodeRef<Binary> product) {
+  const Tail tail(product, product->clamp);
+  Value* map = product.input(0);
+  Value* other = product.input(1);
+  if (map->shape() != product.result()->shape()) std::swap(map, other);
+  // With p = 128 - a's zero point and q likewise, the product is a'b' + q a' + p b' + pq, where a' = a - 128.
+  const Encoding a = Encoding::Of(map);
+  const Encoding b = Encoding::Of(other);
+  const int64_t p = kMiddleLevel - a.zero_point;
+  const int64_t q = kMiddleLevel - b.zero_point;
+  Filter total{.gain = a.scale * b.scale};
+  total.bias = total.gain * static_cast<double>(p * q - kMiddleLevel * (p + q));
+  for (const int64_t weight : std::initializer_list<int64_t>{q, p, kProductsPerSquare, kProductsPerSquare,
+                                                             -kProductsPerSquare, -kProductsPerSquare}) {
+    total.taps.push_back(Tap::At(std::ssize(total.taps), 0, 0, weight));
+  }
+  Operation operation{{map},
+                      tail.result(),
+                      Windows({}, product.result()),
+                      [mix = tail.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
+                        return Multiply(sequence, maps, mix);
+                      }};
+  (other->shape() == map->shape() ? operation.operands.emplace_back() : operation.gate) = other;
+  return operation;
 }
 
 // All channels share one table, so slopes of their own take relu(x) - slope * relu(-x).
@@ -334,10 +367,28 @@ Operation OfSlice(NodeRef<Slice> slice) {
   return Picking(slice, std::move(channels), {along(2), along(3)});
 }
 
-StatusOr<Map> Concatenate(Sequence& sequence, Maps maps, const Sweeps& = {}) {
-  KILN_ASSIGN_OR_RETURN(Map map, Stack(sequence, maps));
-  KILN_ASSIGN_OR_RETURN(map.canvas, InOneBlock(sequence, std::move(map.canvas)));
-  return map;
+// It begins at the first of the two takes.
+Operation OfRepetition(Node& first) {
+  Node* second = SoleReader(first.result());
+  const int64_t factor = RepetitionAt(first);
+  if (second != nullptr && RepetitionAt(*second) != factor) second = nullptr;
+  Value* result = second != nullptr ? second->result() : first.result();
+  const auto run = [=](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
+    if (second == nullptr) return Unsupported("only one axis is on the KPU");
+    StatusOr<Map> map = maps[0];
+    for (int64_t done = 1; done < factor && map.ok(); done *= 2) map = Doubled(sequence, *map);
+    return map;
+  };
+  const auto emit = [&first, second](Emitter& emitter, Value* value, std::string_view reason) -> StatusOr<Value*> {
+    KILN_ASSIGN_OR_RETURN(value, emitter.OnCpu(first.op(), {&value, 1}, reason));
+    return second != nullptr ? emitter.OnCpu(second->op(), {&value, 1}, reason) : value;
+  };
+  return {.operands = {first.input()},
+          .result = result,
+          .sweeps = Windows({}, result),
+          .run = run,
+          .on_cpu = CpuForm{CpuMicroseconds(CpuWork::kRearrange, result->type().element_count()), 0, emit},
+          .has_tiles = false};
 }
 
 Operation OfPad(NodeRef<Pad> pad) {
@@ -390,14 +441,15 @@ Operation WithOneEncoding(Operation operation) {
   return operation;
 }
 
-StatusOr<Operation> Dispatch(Node& node) {
+StatusOr<Operation> Dispatch(Node& node, const Thrift& thrift) {
   const Sweeps pixels = Windows({}, node.result());
-  if (node.is<Conv2D>()) return OfConvolution(NodeRef<Conv2D>(node));
+  if (node.is<Conv2D>()) return OfConvolution(NodeRef<Conv2D>(node), thrift);
   if (node.is<Normalize>()) return OfNormalize(NodeRef<Normalize>(node));
-  if (IsActivation(node) || node.is<Convert>()) {
+  if (IsActivation(node) || IsChannelRescale(node) || node.is<Convert>()) {
     return Convolving(node, Tail(node, {}), Scaling(node.input()->shape()[1], Encoding::Of(node.input())), pixels);
   }
   if (const NodeRef<Binary> binary(node); binary) {
+    if (binary->kind == Binary::Kind::kMul) return OfProduct(binary);
     const std::optional<std::vector<float>> slopes = PerChannel(binary.input(1), binary.input());
     return slopes ? OfPRelu(binary, *slopes) : OfSum(binary);
   }
@@ -406,21 +458,27 @@ StatusOr<Operation> Dispatch(Node& node) {
   }
   if (node.is<Pool2D>()) return WithOneEncoding(OfMaxPool(NodeRef<Pool2D>(node)));
   if (node.is<Slice>()) return WithOneEncoding(OfSlice(NodeRef<Slice>(node)));
+  if (RepetitionAt(node) > 1) return OfRepetition(node);
   if (node.is<Take>()) return WithOneEncoding(Picking(node, NodeRef<Take>(node)->indices, pixels));
   if (node.is<Pad>()) return WithOneEncoding(OfPad(NodeRef<Pad>(node)));
   if (node.is<Concat>())
-    return WithOneEncoding({{node.inputs().begin(), node.inputs().end()}, node.result(), pixels, Concatenate});
+    return WithOneEncoding({{node.inputs().begin(), node.inputs().end()},
+                            node.result(),
+                            pixels,
+                            [](Sequence& sequence, Maps maps, const Sweeps&) { return Concatenate(sequence, maps); }});
   return InternalError("the KPU has no such op");
 }
 
 }  // namespace
 
-StatusOr<Operation> OperationOf(Node& node) {
-  KILN_ASSIGN_OR_RETURN(Operation operation, Dispatch(node));
+StatusOr<Operation> OperationOf(Node& node, const Thrift& thrift) {
+  KILN_ASSIGN_OR_RETURN(Operation operation, Dispatch(node, thrift));
   const auto is_bytes = [](const Value* value) {
     return value->type().dtype == DType::kUInt8 && value->type().has_one_scale();
   };
-  if (is_bytes(operation.result) && std::ranges::all_of(operation.operands, is_bytes)) return operation;
+  if (is_bytes(operation.result) && std::ranges::all_of(operation.operands, is_bytes) &&
+      (operation.gate == nullptr || is_bytes(operation.gate)))
+    return operation;
   return Unsupported("it has no scale for an operand or its result; give --calibration");
 }
 

@@ -1,22 +1,37 @@
 // What each node that the KPU has taken does to maps.
 #pragma once
 
-#include "targets/k210/lowering/map.h"
+#include "targets/k210/lowering/emitter.h"
 
 namespace kiln::k210::lowering {
 
-/// A node, with the activations and the pool that run in its last layer. Each pixel of the result depends on one window
-/// of the operands, which have one height and width, so it can be run on tiles too.
+/// The CPU's way to do an operation of one operand, on bytes.
+struct CpuForm {
+  /// Without the copies between the memories.
+  double microseconds;
+  int64_t file_bytes;
+  /// From the operand to the result, both in main memory.
+  std::function<StatusOr<Value*>(Emitter&, Value*, std::string_view reason)> emit;
+};
+
+/// A node, with the activations and the pool that run in its last layer.
 struct Operation {
+  /// They have one height and width.
   std::vector<Value*> operands;
   /// That of the last node it includes.
   Value* result;
+  /// Each pixel of the result depends on one window of the operands, so it can be run on tiles too.
   Sweeps sweeps;
   /// Takes the operands or tiles of them, with the windows to compute.
   std::function<StatusOr<Map>(Sequence&, std::span<const Map>, const Sweeps&)> run;
+  /// Optional. A value for each channel, which `run` is given last, spread over a map like the first.
+  Value* gate = nullptr;
+  std::optional<CpuForm> on_cpu;
+  /// If not, it has no windows, and what does not fit whole goes to the CPU.
+  bool has_tiles = true;
 };
 
 /// The operation that begins at `node`, which is quantised.
-StatusOr<Operation> OperationOf(Node& node);
+StatusOr<Operation> OperationOf(Node& node, const Thrift& thrift);
 
 }  // namespace kiln::k210::lowering

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "runtime/k210/timing.h"
+#include "targets/k210/firmware.h"
 #include "targets/k210/lowering/layer.h"
 
 namespace kiln::k210::lowering {
@@ -60,8 +62,25 @@ double CpuWorkMicroseconds(Node& node) {
 // An activation runs in the table of the layer before it, unless that layer only moves bytes or has pooled them.
 bool ExtendsLayer(Node& node) {
   const Node& producer = node.input()->producer();
+  if (IsChannelRescale(node)) {
+    const Node& function = producer.is<Binary>() ? producer.input()->producer() : producer;
+    return function.is<Unary>() && IsOnKpu(producer) && CanRescaleAfter(function);
+  }
   return IsActivation(node) && NeedsDevice(producer) && !producer.is<Reinterpret>() &&
          !producer.op().info().moves_data && !producer.is<Pool2D>();
+}
+
+// The take along the other axis with which this one is a nearest upsampling, if there is one.
+Node* OtherHalfOfUpsampling(Node& take) {
+  const auto are_halves = [](Node& first, Node& second) {
+    return RepetitionAt(first) > 1 && RepetitionAt(first) == RepetitionAt(second) &&
+           NodeRef<Take>(first)->axis != NodeRef<Take>(second)->axis && first.result()->uses().size() == 1 &&
+           first.input()->shape()[3] * RepetitionAt(first) <= 2 * kLineBytes &&
+           first.input()->type().quantization == second.result()->type().quantization;
+  };
+  if (are_halves(take.input()->producer(), take)) return &take.input()->producer();
+  const std::span<const Use> uses = take.result()->uses();
+  return !uses.empty() && are_halves(take, *uses[0].node) ? uses[0].node : nullptr;
 }
 
 // The op itself takes the KPU a layer or two, so it is the copies between the memories that decide.
@@ -70,6 +89,10 @@ bool IsFasterThere(Node& node, const Machine& machine, const TargetSettings& set
     return value->shape()[3] > kMaxWidth || ToMapShape(value->shape()).ram_bytes() > kKpuRamBytes;
   };
   if (node.op().info().moves_data && (is_too_large(node.input()) || is_too_large(node.result()))) return false;
+  int budget = 32;
+  if (const Node* other = OtherHalfOfUpsampling(node); other != nullptr) {
+    return other == &node.input()->producer() ? IsOnKpu(*other) : FeedsKpu(other->result(), machine, settings, budget);
+  }
   if (ComesFromKpu(node.input()) && node.input()->uses().size() == 1 && ExtendsLayer(node)) return true;
   const auto upload = [](const Value* value) {
     return CpuMicroseconds(CpuWork::kUpload, value->type().element_count());
@@ -85,7 +108,6 @@ bool IsFasterThere(Node& node, const Machine& machine, const TargetSettings& set
       kpu += upload(operand);
     }
   }
-  int budget = 32;
   if (!FeedsKpu(node.result(), machine, settings, budget)) return kpu + DownloadMicroseconds(node.result()) < cpu;
   // However small the map, leaving the KPU and coming back would rule out kmodel v3 and its faster copies.
   return is_between_layers || kpu < cpu + upload(node.result());
@@ -118,8 +140,21 @@ bool HasSquareWindow(NodeRef<Pool2D> pool) {
          (covers(x, 3) && pool.input()->shape()[3] <= y.size);
 }
 
-bool IsKpuArithmetic(NodeRef<Binary> binary) {
-  if (IsActivation(binary)) return true;
+// Of two maps, or of a map and a value for each channel.
+bool IsProductOfMaps(NodeRef<Binary> product, const TargetSettings& settings) {
+  const Shape& shape = product.result()->shape();
+  const auto [small, large] = std::ranges::minmax(product.node().inputs(), {},
+                                                  [](const Value* operand) { return operand->type().element_count(); });
+  if (product->kind != kMul || Variables(product).size() != 2 || large->shape() != shape) return false;
+  if (small->shape() != shape && (small->shape() != Shape{1, shape[1], 1, 1} || WritesOnlyV3(settings))) return false;
+  // A model's own scale for the result may be finer than the squares can give.
+  return !product.result()->type().quantization ||
+         Encoding::Of(product.result()).scale >=
+             2 * kProductsPerSquare * Encoding::Of(small).scale * Encoding::Of(large).scale;
+}
+
+bool IsKpuArithmetic(NodeRef<Binary> binary, const TargetSettings& settings) {
+  if (IsActivation(binary) || IsChannelRescale(binary) || IsProductOfMaps(binary, settings)) return true;
   if (binary->kind == kPRelu) return PerChannel(binary.input(1), binary.input()).has_value();
   return (binary->kind == kAdd || binary->kind == kSub) && Variables(binary).size() == 2 &&
          binary.input(0)->shape() == binary.input(1)->shape();
@@ -159,23 +194,26 @@ KILN_REGISTER_CONVERTER(
                             [](NodeRef<Pool2D> pool) { return HasSmallWindow(pool->window); }},
                            {"the window is square, without dilation, and larger than its padding", HasSquareWindow}}));
 
-KILN_REGISTER_CONVERTER(
-    kKpu, CheapOp<Binary>({{"it adds or subtracts maps of one shape, is a PReLU, or is a rising function of one map",
-                            IsKpuArithmetic}}));
+KILN_REGISTER_CONVERTER(kKpu, CheapOp<Binary>({{"it adds, subtracts or multiplies maps of one shape, scales channels, "
+                                                "is a PReLU, or is a rising function of one map",
+                                                IsKpuArithmetic}}));
 KILN_REGISTER_CONVERTER(
     kKpu,
     CheapOp<Unary>({{"the function is an activation such as sigmoid, tanh, SiLU, hard-swish or GELU", IsActivation}}));
 KILN_REGISTER_CONVERTER(kKpu, CheapOp<Clamp>({}));
-KILN_REGISTER_CONVERTER(
-    kKpu, CheapOp<Resample>({{"it is linear upsampling by 2 or 3, of which the CPU repeats the pixels",
-                              [](NodeRef<Resample> resample) { return AsSmoothing(resample).has_value(); }}}));
+KILN_REGISTER_CONVERTER(kKpu, CheapOp<Resample>({{"it is linear upsampling by 2 or 3", [](NodeRef<Resample> resample) {
+                                                    return AsSmoothing(resample).has_value();
+                                                  }}}));
 
 KILN_REGISTER_CONVERTER(kKpu, CheapOp<Concat>({{"it joins channels, none of them constant", [](NodeRef<Concat> concat) {
                                                   return concat->axis == 1 &&
                                                          Variables(concat).size() == concat.node().inputs().size();
                                                 }}}));
 KILN_REGISTER_CONVERTER(kKpu,
-                        CheapOp<Take>({{"it picks channels", [](NodeRef<Take> take) { return take->axis == 1; }}}));
+                        CheapOp<Take>({{"it picks channels, or upsamples both axes by 2, 4 or 8 to at most 128 columns",
+                                        [](NodeRef<Take> take) {
+                                          return take->axis == 1 || OtherHalfOfUpsampling(take) != nullptr;
+                                        }}}));
 KILN_REGISTER_CONVERTER(kKpu, CheapOp<Slice>({{"rows and columns go forwards, with one step: 1, 2 or 4",
                                                [](NodeRef<Slice> slice) {
                                                  const int64_t step = slice->step[2];
@@ -243,6 +281,48 @@ bool IsActivation(Node& node) {
   const float value = Dequantize(*constant).values<float>()[0];
   const bool scales = binary->kind == kMul || binary->kind == kDiv || binary->kind == kPRelu;
   return std::isfinite(value) && binary->kind != kPow && binary->kind != kRemainder && (!scales || value > 0);
+}
+
+bool IsChannelRescale(Node& node) {
+  constexpr size_t kMostFactors = 9;
+  const NodeRef<Binary> product(node);
+  if (!product || (product->kind != kMul && product->kind != kAdd) || IsActivation(node) || !IsMap(node.input()) ||
+      node.input()->shape() != node.result()->shape())
+    return false;
+  const std::optional<std::vector<float>> factors = PerChannel(product.input(1), product.input());
+  return factors && (product->kind == kAdd || std::ranges::min(*factors) > 0) &&
+         std::set(factors->begin(), factors->end()).size() <= kMostFactors;
+}
+
+// A depthwise layer takes a run of channels, so those of one factor have to be brought together by the layer before.
+bool CanRescaleAfter(const Node& activation) {
+  const NodeRef<Conv2D> conv = Producer<Conv2D>(activation.input());
+  if (!conv || !IsOnKpu(conv) || conv.result()->type().element_count() == conv.result()->shape()[1]) return false;
+  if (conv->groups == 1) return true;
+  const auto& [y, x] = conv->window;
+  if (!IsDepthwise(conv) || std::max(y.extent(), x.extent()) > 3) return false;
+  const Value* value = conv.input();
+  while (value->uses().size() == 1 && value->producer().op().info().elementwise &&
+         Variables(value->producer()).size() == 1)
+    value = Variables(value->producer())[0];
+  const NodeRef<Conv2D> before = Producer<Conv2D>(value);
+  return value->uses().size() == 1 && before && before->groups == 1;
+}
+
+bool IsDepthwise(NodeRef<Conv2D> conv) {
+  return conv->groups > 1 && conv->groups == conv.input()->shape()[1] && conv->groups == conv.result()->shape()[1];
+}
+
+int64_t RepetitionAt(const Node& node) {
+  const auto* take = node.op().as<Take>();
+  if (take == nullptr || take->axis < 2 || !IsMap(node.input()) || node.result()->type().element_count() == 0) return 1;
+  const int64_t size = node.input()->shape()[take->axis];
+  const int64_t factor = std::ssize(take->indices) / size;
+  if ((factor != 2 && factor != 4 && factor != 8) || factor * size != std::ssize(take->indices)) return 1;
+  for (int64_t i = 0; i < factor * size; ++i) {
+    if (take->indices[i] != i / factor) return 1;
+  }
+  return factor;
 }
 
 std::optional<std::vector<float>> PerChannel(const Value* constant, const Value* map) {

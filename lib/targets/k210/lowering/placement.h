@@ -26,6 +26,20 @@ bool SuitsKpu(NodeRef<Conv2D> conv);
 /// Whether the node applies one function to each element of operand 0, of a kind that the activation table fits well.
 bool IsActivation(Node& node);
 
+/// Whether the node multiplies each channel of operand 0 by one of a few positive constants, or adds one of a few.
+/// Channels with the same constants share an activation table.
+bool IsChannelRescale(Node& node);
+/// Whether such a node can extend the layer that ends in this activation.
+bool CanRescaleAfter(const Node& activation);
+
+bool IsDepthwise(NodeRef<Conv2D> conv);
+
+/// How many times the node repeats each row or each column of a map, if that is 2, 4 or 8. Otherwise 1.
+int64_t RepetitionAt(const Node& node);
+
+/// A product of two maps is a sum of squares, each level of which stands for so many products of levels.
+inline constexpr int64_t kProductsPerSquare = 64;
+
 /// The real values of a constant that varies only along the channels of `map`: one for each channel.
 std::optional<std::vector<float>> PerChannel(const Value* constant, const Value* map);
 

@@ -7,22 +7,28 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// The file shares main RAM with the application, so 250 KB of it are worth a millisecond.
-constexpr double kMicrosecondsPerFileByte = 0.004;
-// A layer's registers, activation table and alignment.
-constexpr int64_t kLayerFileBytes = 700;
 // Beyond this the memory planner has too little room to fit the maps together.
 constexpr int64_t kComfortableBytes = kKpuRamBytes / 8 * 7;
 constexpr double kMicrosecondsPerExcessByte = 0.1;
+
+// A v4 file pads each table to 256 bytes. In v3, layers that only copy have their tables from others like them.
+int64_t FileBytes(const LayerPlan& layer, bool is_v3) {
+  constexpr int64_t kHeaderBytes = 128;
+  const int64_t weights = layer.config.output_channels * layer.config.filter_size() * layer.config.weight_bytes;
+  const int64_t batch_norm = 8 * layer.config.output_channels;
+  if (!is_v3) return RoundUp(kHeaderBytes + weights, 256) + RoundUp(batch_norm, 256) + 256;
+  const int64_t tables = RoundUp(weights, 128) + RoundUp(batch_norm, 128);
+  return kHeaderBytes + (layer.curve == IdentityCurve() ? tables / 4 : tables);
+}
 
 }  // namespace
 
 BlockId Sequence::Add(Block block) {
   if (block.is<Block::Join>()) {
-    for (const BlockId part : block.inputs) joined_[part] = true;
+    for (const BlockId part : block.inputs) joins_[part] = blocks_.size();
   }
   blocks_.push_back(std::move(block));
-  joined_.push_back(false);
+  joins_.emplace_back();
   return blocks_.size() - 1;
 }
 
@@ -34,10 +40,10 @@ std::vector<Block> Sequence::Truncate(size_t size) {
   std::vector<Block> removed(std::make_move_iterator(blocks_.begin() + size), std::make_move_iterator(blocks_.end()));
   for (const Block& block : removed) {
     if (!block.is<Block::Join>()) continue;
-    for (const BlockId part : block.inputs) joined_[part] = false;
+    for (const BlockId part : block.inputs) joins_[part].reset();
   }
   blocks_.resize(size);
-  joined_.resize(size);
+  joins_.resize(size);
   return removed;
 }
 
@@ -67,14 +73,15 @@ int64_t Sequence::PeakBytes(BlockId first) const {
 }
 
 double Sequence::Cost(BlockId first) const {
-  double cost =
-      kMicrosecondsPerExcessByte * static_cast<double>(std::max<int64_t>(PeakBytes(first) - kComfortableBytes, 0));
+  // However dear the file's bytes are, they are not worth crowding KPU RAM.
+  const double crowding =
+      kMicrosecondsPerExcessByte * thrift_.microseconds_per_byte / kThriftLevels[0].microseconds_per_byte;
+  double cost = crowding * static_cast<double>(std::max<int64_t>(PeakBytes(first) - kComfortableBytes, 0));
   for (BlockId id = first; id < size(); ++id) {
     const auto* layer = std::get_if<LayerPlan>(&blocks_[id].content);
     if (layer == nullptr) continue;
-    const KpuConfig& config = layer->config;
-    const int64_t bytes = kLayerFileBytes + config.output_channels * (8 + config.filter_size() * config.weight_bytes);
-    cost += KpuMicroseconds(config) + kMicrosecondsPerFileByte * static_cast<double>(bytes);
+    cost += KpuMicroseconds(layer->config) +
+            thrift_.microseconds_per_byte * static_cast<double>(FileBytes(*layer, thrift_.expects_v3));
   }
   return cost;
 }

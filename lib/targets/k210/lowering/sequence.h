@@ -3,10 +3,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "targets/k210/lowering/layer.h"
+#include "targets/k210/thrift.h"
 
 namespace kiln::k210::lowering {
 
@@ -36,11 +38,12 @@ struct Block {
 
 class Sequence {
  public:
-  explicit Sequence(int64_t weight_bytes) : weight_bytes_(weight_bytes) {}
+  Sequence(int64_t weight_bytes, Thrift thrift) : weight_bytes_(weight_bytes), thrift_(thrift) {}
 
   size_t size() const { return blocks_.size(); }
   const Block& operator[](BlockId id) const { return blocks_[id]; }
   int64_t weight_bytes() const { return weight_bytes_; }
+  const Thrift& thrift() const { return thrift_; }
 
   BlockId Add(Block block);
   /// `input` itself if the view would change nothing.
@@ -51,12 +54,16 @@ class Sequence {
   void Release(BlockId id);
 
   /// A block lies in one place, so it can be part of only one join, and a view of none.
-  bool CanJoin(BlockId id) const { return !blocks_[id].is<Block::View>() && !joined_[id]; }
+  bool CanJoin(BlockId id) const { return !blocks_[id].is<Block::View>() && !joins_[id]; }
+  std::optional<BlockId> JoinOf(BlockId id) const { return joins_[id]; }
 
   /// Bytes of KPU RAM that earlier blocks still need.
   void Reserve(int64_t bytes) { reserved_bytes_ = bytes; }
   /// Those, and the most that the blocks from `first` on need at one time.
   int64_t PeakBytes(BlockId first) const;
+
+  /// Of the blocks from `first` on, in microseconds, with their share of the file at its price.
+  double Cost(BlockId first) const;
 
   /// Tries each way, and keeps the blocks and the result of the cheapest that works.
   template <class Result>
@@ -80,12 +87,11 @@ class Sequence {
   }
 
  private:
-  double Cost(BlockId first) const;
-
   int64_t weight_bytes_;
+  Thrift thrift_;
   int64_t reserved_bytes_ = 0;
   std::vector<Block> blocks_;
-  std::vector<bool> joined_;
+  std::vector<std::optional<BlockId>> joins_;
 };
 
 }  // namespace kiln::k210::lowering

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "targets/k210/lowering/blocks.h"
@@ -71,6 +72,21 @@ Stencil WithTaps(Stencil stencil, const Edit& edit) {
     for (Tap& tap : filter.taps) tap = edit(tap);
   }
   return stencil;
+}
+
+// For another list of the planes, in which plane i is number listings[i].
+template <class Listings>
+Stencil Relisted(Stencil stencil, const Listings& listings) {
+  return WithTaps(std::move(stencil),
+                  [&](const Tap& tap) { return Tap{listings.at(tap.channel), tap.offset, tap.weight}; });
+}
+
+template <class Key>
+std::vector<size_t> OrderBy(size_t count, const Key& key) {
+  std::vector<size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, key);
+  return order;
 }
 
 // ---- One layer
@@ -144,8 +160,10 @@ bool WidenForPointwise(Sequence& sequence, Operand& operand, int64_t outputs) {
   const MapShape& shape = sequence[operand.block].shape;
   const int64_t room = RoundUp(shape.channels, shape.channels_per_line());
   if (channels > room) {
-    if (!sequence.CanJoin(operand.block) || channels * outputs < kWeightsWorthSaving) return false;
-    operand.block = JoinChannels(sequence, {operand.block}, channels);
+    const std::optional<BlockId> join = sequence.JoinOf(operand.block);
+    const bool is_widened = join && sequence[*join].inputs.size() == 1 && sequence[*join].shape.channels >= channels;
+    if (!is_widened && (!sequence.CanJoin(operand.block) || channels * outputs < kWeightsWorthSaving)) return false;
+    operand.block = is_widened ? *join : JoinChannels(sequence, {operand.block}, channels);
   }
   operand.first = std::min(operand.first, std::max<int64_t>(room - channels, 0));
   operand.end = operand.first + channels;
@@ -179,7 +197,7 @@ StatusOr<Canvas> AsOneLayer(Sequence& sequence, const Canvas& input, const Stenc
 
   LayerPlan plan{{.kernel = pointwise ? 1 : 3, .depthwise = depthwise, .pool = pool, .pad_value = stencil.zero},
                  std::vector<Filter>(depthwise ? channels : outputs),
-                 stencil.curve};
+                 stencil.group_curves.empty() ? stencil.curve : stencil.group_curves[stencil.filters[0].group]};
   Canvas result{.size = {input.size[0] / PoolStride(pool), input.size[1] / PoolStride(pool)}};
   for (Filter filter : stencil.filters) {
     for (Tap& tap : filter.taps) tap.channel = Narrow(operand.channels[tap.channel] - operand.first);
@@ -189,6 +207,28 @@ StatusOr<Canvas> AsOneLayer(Sequence& sequence, const Canvas& input, const Stenc
   const BlockId block =
       AddLayer(sequence, ChannelsOf(sequence, operand.block, operand.first, input.Shape(channels)), std::move(plan));
   for (Plane& plane : result.planes) plane.block = block;
+  return result;
+}
+
+// A layer has one activation table, so each group of filters takes its own layer. They write side by side.
+StatusOr<Canvas> AsLayerForEachGroup(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
+  std::map<size_t, std::vector<size_t>> groups;
+  for (size_t o = 0; o < stencil.filters.size(); ++o) groups[stencil.filters[o].group].push_back(o);
+  if (groups.size() == 1) return AsOneLayer(sequence, input, stencil);
+  Stencil some = stencil;
+  Canvas result{std::vector<Plane>(stencil.filters.size())};
+  for (const auto& [group, members] : groups) {
+    some.filters.clear();
+    for (const size_t o : members) some.filters.push_back(stencil.filters[o]);
+    KILN_ASSIGN_OR_RETURN(const Canvas part, AsOneLayer(sequence, input, some));
+    for (size_t i = 0; i < members.size(); ++i) result.planes[members[i]] = part.planes[i];
+    result.size = part.size;
+  }
+  KILN_ASSIGN_OR_RETURN(result, InOneBlock(sequence, std::move(result)));
+  // Lines that the layers leave part empty must not keep a 1x1 layer from reading them.
+  const BlockId joined = result.planes[0].block;
+  const BlockId padded = JoinChannels(sequence, {joined}, RoundUp(sequence[joined].shape.channels, 8));
+  for (Plane& plane : result.planes) plane.block = padded;
   return result;
 }
 
@@ -214,7 +254,9 @@ StatusOr<Canvas> ThroughCopies(Sequence& sequence, const Canvas& input, const St
   if (taps.empty()) taps.push_back(Tap::At(0));
   Stencil first = Stencil::Copying(taps, stencil.zero);
   first.stride = stride;
-  KILN_ASSIGN_OR_RETURN(const Canvas copied, Plan(sequence, input, first, chunks));
+  // Copies that KPU RAM cannot hold twice are made a few at a time, even within a chunk.
+  const bool are_large = !OnlyCopies(stencil) && input.Shape(std::ssize(taps)).ram_bytes() > kKpuRamBytes / 3;
+  KILN_ASSIGN_OR_RETURN(const Canvas copied, Plan(sequence, input, first, are_large ? Chunks::kYes : chunks));
 
   Stencil second = WithTaps(stencil, [&](const Tap& tap) {
     const auto key = source(tap);
@@ -289,18 +331,87 @@ StatusOr<Canvas> ThenPicking(Sequence& sequence, const Canvas& input, const Sten
   return Plan(sequence, full, picker, chunks);
 }
 
+// For copies that need each channel several times. Lines are repeated whole, which takes few weights, and then
+// depthwise layers shift each repeat.
+StatusOr<Canvas> ThroughRepeats(Sequence& sequence, const Canvas& listed, const Stencil& stencil, Chunks chunks) {
+  KILN_ASSIGN_OR_RETURN(const Operand operand, GatherOperand(sequence, listed, stencil));
+  const int64_t group = listed.Shape(1).channels_per_line();
+  std::vector<int64_t> repeats(RoundUp(operand.end - operand.first, group)), turns;
+  const auto channel_of = [&](const Filter& filter) {
+    return operand.channels[filter.taps[0].channel] - operand.first;
+  };
+  for (const Filter& filter : stencil.filters) turns.push_back(repeats[channel_of(filter)]++);
+  std::vector<Tap> taps;
+  std::vector<int64_t> starts;
+  for (int64_t first = 0; first < std::ssize(repeats); first += group) {
+    starts.push_back(std::ssize(taps));
+    taps.insert(taps.end(), std::ranges::max(std::span(repeats).subspan(first, group)), Tap::At(first / group));
+  }
+  Stencil copying = Stencil::Copying(taps, 0);
+  copying.in_order = true;
+  const BlockId lines = ChannelsOf(sequence, operand.block, operand.first, AsLines(listed.Shape(std::ssize(repeats))));
+  KILN_ASSIGN_OR_RETURN(const Canvas copied, Plan(sequence, Canvas::Of(sequence, lines), copying, chunks));
+
+  const BlockId repeated = Reshaped(sequence, copied.planes[0].block, listed.Shape(std::ssize(taps) * group));
+  Stencil shifting = stencil;
+  for (size_t o = 0; o < turns.size(); ++o) {
+    const int64_t channel = channel_of(stencil.filters[o]);
+    shifting.filters[o].taps[0].channel = Narrow((starts[channel / group] + turns[o]) * group + channel % group);
+  }
+  return Plan(sequence, Canvas::Of(sequence, repeated), shifting, Chunks::kNo);
+}
+
+// Some of the filters, with a list of only the planes that they read.
+StatusOr<Canvas> PlanChunk(Sequence& sequence, const Canvas& input, const Stencil& stencil, int64_t first,
+                           int64_t size) {
+  const auto filters = stencil.filters.begin() + first;
+  Stencil chunk{{filters, filters + std::min(size, stencil.filters.end() - filters)},
+                stencil.curve,
+                stencil.zero,
+                stencil.stride,
+                stencil.pool,
+                stencil.needed,
+                stencil.in_order,
+                stencil.group_curves};
+  std::map<int32_t, int32_t> listings;
+  for (const Filter& filter : chunk.filters) {
+    for (const Tap& tap : filter.taps) listings[tap.channel];
+  }
+  if (listings.empty()) listings[0];
+  Canvas read{.size = input.size};
+  for (auto& [channel, listing] : listings) {
+    listing = Narrow(std::ssize(read.planes));
+    read.planes.push_back(input.planes[channel]);
+  }
+  return Plan(sequence, read, Relisted(std::move(chunk), listings), Chunks::kNo);
+}
+
 // A layer's time and weights grow with inputs times outputs, so filters that read few channels are better apart.
 StatusOr<Canvas> InChunks(Sequence& sequence, const Canvas& input, const Stencil& stencil, int64_t size) {
-  Stencil chunk = stencil;
   Canvas result;
   for (int64_t first = 0; first < std::ssize(stencil.filters); first += size) {
-    const auto filters = stencil.filters.begin() + first;
-    chunk.filters.assign(filters, filters + std::min(size, stencil.filters.end() - filters));
-    KILN_ASSIGN_OR_RETURN(const Canvas part, Plan(sequence, input, chunk, Chunks::kNo));
+    KILN_ASSIGN_OR_RETURN(const Canvas part, PlanChunk(sequence, input, stencil, first, size));
     result.planes.insert(result.planes.end(), part.planes.begin(), part.planes.end());
     result.size = part.size;
   }
   return InOneBlock(sequence, std::move(result));
+}
+
+// The two that look best from their first chunks. So a stencil is planned a few times over, however large it is.
+std::vector<int64_t> ChunkSizes(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
+  const int64_t filters = std::ssize(stencil.filters);
+  std::multimap<double, int64_t> by_cost;
+  for (int64_t size = stencil.in_order ? 4 : FirstGroupSize(stencil, input.planes.size()); size < filters; size *= 2) {
+    const BlockId first = sequence.size();
+    if (size > 1 && PlanChunk(sequence, input, stencil, 0, size).ok())
+      by_cost.emplace(sequence.Cost(first) * static_cast<double>(filters) / static_cast<double>(size), size);
+    sequence.Truncate(first);
+  }
+  std::vector<int64_t> sizes;
+  for (const auto& [cost, size] : by_cost) {
+    if (sizes.size() < 2) sizes.push_back(size);
+  }
+  return sizes;
 }
 
 StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
@@ -310,23 +421,34 @@ StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& st
   const auto consider = [&](auto way) {
     ways.emplace_back([&, way] { return way(sequence, input, stencil, chunks); });
   };
-  if (radius <= 1 && stencil.stride <= 2) ways.emplace_back([&] { return AsOneLayer(sequence, input, stencil); });
-  if (radius > 1 && stencil.stride == 1) consider(ThroughShifts);
+  if (radius <= 1 && stencil.stride <= 2)
+    ways.emplace_back([&] { return AsLayerForEachGroup(sequence, input, stencil); });
+  const bool shifts = copies && radius > 0 && stencil.stride == 1 && stencil.pool == PoolType::kNone;
+  const bool only_shifts = shifts && IsOneToOne(stencil);
+  const auto has_one_tap = [](const Filter& filter) { return filter.taps.size() == 1; };
+  const bool repeats = shifts && !only_shifts && !stencil.in_order && std::ranges::all_of(stencil.filters, has_one_tap);
+  if (repeats) consider(ThroughRepeats);
+  // Far copies have only that way, or the search would branch at each pixel of their distance.
+  if (radius > 1 && stencil.stride == 1 && !(repeats && radius > 2)) consider(ThroughShifts);
   // Each of these two makes a simpler stencil of the kind that it declines, so the search ends.
   if (stencil.stride > 1 && (!copies || radius > 0)) consider(ThenPicking);
   if (stencil.stride > 2 || (stencil.stride == 2 && (!copies || radius > 1))) consider(ThroughPhases);
 
-  const bool only_shifts = copies && radius > 1 && stencil.stride == 1 && IsOneToOne(stencil);
-  if (chunks == Chunks::kYes && !only_shifts) {
-    const int64_t group = stencil.in_order ? 4 : FirstGroupSize(stencil, input.planes.size());
-    for (int64_t size = group; size < std::ssize(stencil.filters); size *= 2) {
-      if (size > 1) ways.emplace_back([&, size] { return InChunks(sequence, input, stencil, size); });
-    }
+  if (chunks == Chunks::kYes && !(only_shifts && radius > 1)) {
+    for (const int64_t size : ChunkSizes(sequence, input, stencil))
+      ways.emplace_back([&, size] { return InChunks(sequence, input, stencil, size); });
   }
   return sequence.Cheapest(ways);
 }
 
 }  // namespace
+
+Canvas Canvas::Of(const Sequence& sequence, BlockId block) {
+  const MapShape& shape = sequence[block].shape;
+  Canvas canvas{.size = {shape.height, shape.width}};
+  for (int64_t c = 0; c < shape.channels; ++c) canvas.planes.push_back({block, c});
+  return canvas;
+}
 
 Stencil Stencil::Copying(std::span<const Tap> taps, int64_t zero) {
   Stencil stencil{.curve = IdentityCurve(), .zero = zero};
@@ -341,7 +463,28 @@ Stencil Stencil::Copying(int64_t channels, int64_t zero, std::array<int64_t, 2> 
 }
 
 StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
-  return Plan(sequence, input, stencil, Chunks::kYes);
+  // Chunks are runs of filters, and layers read runs of channels. So both are put in the order of memory.
+  const auto address = [&](size_t i) { return std::pair(input.planes[i].block, input.planes[i].channel); };
+  const std::vector<size_t> planes = OrderBy(input.planes.size(), address);
+  if (stencil.in_order || std::ranges::is_sorted(planes)) return Plan(sequence, input, stencil, Chunks::kYes);
+  Canvas sorted{.size = input.size};
+  std::vector<int32_t> listings(planes.size());
+  for (const size_t i : planes) {
+    listings[i] = Narrow(std::ssize(sorted.planes));
+    sorted.planes.push_back(input.planes[i]);
+  }
+  Stencil relisted = Relisted(stencil, listings);
+  std::vector<int32_t> firsts;
+  for (const Filter& filter : relisted.filters)
+    firsts.push_back(filter.taps.empty() ? 0 : std::ranges::min(filter.taps, {}, &Tap::channel).channel);
+  const std::vector<size_t> filters = OrderBy(firsts.size(), [&](size_t o) { return firsts[o]; });
+  std::vector<Filter> unsorted = std::exchange(relisted.filters, {});
+  for (const size_t o : filters) relisted.filters.push_back(std::move(unsorted[o]));
+
+  KILN_ASSIGN_OR_RETURN(const Canvas made, Plan(sequence, sorted, relisted, Chunks::kYes));
+  Canvas result = made;
+  for (size_t i = 0; i < filters.size(); ++i) result.planes[filters[i]] = made.planes[i];
+  return result;
 }
 
 StatusOr<Canvas> InOneBlock(Sequence& sequence, Canvas canvas) {

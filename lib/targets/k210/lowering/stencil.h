@@ -23,6 +23,9 @@ struct Canvas {
   /// Rows, then columns.
   std::array<int64_t, 2> size;
 
+  /// All channels of a block, in order.
+  static Canvas Of(const Sequence& sequence, BlockId block);
+
   MapShape Shape(int64_t channels) const { return {channels, size[0], size[1]}; }
 };
 
@@ -44,6 +47,8 @@ struct Stencil {
   std::array<Interval, 2> needed;
   /// Whether filter i has to make channel i of the result's block.
   bool in_order = false;
+  /// If there are any, each group of filters has its own in place of `curve`.
+  std::vector<std::shared_ptr<const Curve>> group_curves;
 
   /// One filter for each tap, that copies the byte there.
   static Stencil Copying(std::span<const Tap> taps, int64_t zero);

@@ -54,6 +54,10 @@ StatusOr<Map> PlanTile(Emitter& emitter, const Operation& operation, std::span<V
   for (Value* operand : operands) {
     KILN_ASSIGN_OR_RETURN(maps.emplace_back(), UploadTile(emitter, operand, y, x));
   }
+  if (operation.gate != nullptr) {
+    KILN_ASSIGN_OR_RETURN(Map spread, emitter.UploadSpread(operation.gate, maps[0]));
+    maps.push_back(std::move(spread));
+  }
   KILN_ASSIGN_OR_RETURN(Map result, operation.run(sequence, maps, {y.sweep, x.sweep}));
   const int64_t bytes = sequence.PeakBytes(first);
   if (bytes <= kTileBytes) return result;

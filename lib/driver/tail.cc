@@ -1,0 +1,88 @@
+#include "driver/tail.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/splice.h"
+#include "kiln/ir/ops.h"
+#include "pipeline/pipeline.h"
+
+namespace kiln {
+namespace {
+
+bool IsReal(const Value* value) { return value->type().Real().dtype == DType::kFloat32; }
+
+// An op on real numbers that breaks a limit may yet be restated by the target's passes, but not one on integers.
+bool HasNoDevice(Node& node, const Machine& machine, const TargetSettings& settings) {
+  return std::ranges::none_of(machine.devices(), [&](const Device& device) {
+    const RegisteredConverter* converter = machine.converter(device.name, node.op().name());
+    return converter != nullptr && (IsReal(node.result()) || converter->BrokenLimit(node, settings) == nullptr);
+  });
+}
+
+}  // namespace
+
+StatusOr<std::string> SplitOffTail(Graph& graph, const Machine& machine, const TargetSettings& settings) {
+  std::unordered_set<const Node*> tail;
+  bool has_network = false;
+  for (Node* node : graph.order()) {
+    const bool follows =
+        std::ranges::any_of(node->inputs(), [&](const Value* input) { return tail.contains(&input->producer()); });
+    if (follows || (NeedsDevice(*node) && HasNoDevice(*node, machine, settings))) tail.insert(node);
+    has_network |= NeedsDevice(*node) && !tail.contains(node);
+  }
+  const auto is_layer = [](const Node* node) {
+    return node->op().info().has_weights || node->is<Recurrent>() || node->is<MatMul>();
+  };
+  const auto is_in_tail = [&](const Graph::State& state) { return tail.contains(state.output); };
+  if (tail.empty() || !has_network || std::ranges::any_of(tail, is_layer) ||
+      std::ranges::any_of(graph.states(), is_in_tail))
+    return "";
+
+  std::vector<Value*> outputs, needed;
+  for (const Node* output : graph.outputs()) outputs.push_back(output->input());
+  FindCaptures(outputs, [&](const Node& node) { return tail.contains(&node); }, needed);
+  if (needed.empty() || !std::ranges::all_of(needed, IsReal)) return "";
+  KILN_ASSIGN_OR_RETURN(Graph removed, pipeline::SplitAt(graph, needed, Layout::kNone));
+  return WriteTail(std::move(removed));
+}
+
+StatusOr<std::string> WriteTail(Graph tail) {
+  tail.Renumber();
+  KILN_ASSIGN_OR_RETURN(const Bytes file, WriteStageFile({.graph = std::move(tail)}));
+  return std::string(AsText(file));
+}
+
+StatusOr<Graph> ReadTail(const std::string& tail, std::span<const TensorInfo> outputs) {
+  KILN_ASSIGN_OR_RETURN(const Checkpoint stored, ReadStageFile(AsBytes(tail)));
+  const std::vector<TensorInfo> wanted = InputInfo(stored.graph);
+  const auto shape = [](const TensorInfo& tensor) -> const Shape& { return tensor.type.shape; };
+  if (!std::ranges::equal(wanted, outputs, {}, shape, shape)) return Invalid("its tail does not take its outputs");
+  Graph graph;
+  std::vector<Value*> values;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const TensorType& type = wanted[i].type;
+    KILN_ASSIGN_OR_RETURN(Value* value, graph.AddInput(outputs[i].name, outputs[i].type));
+    if (value->type() != type) {
+      KILN_ASSIGN_OR_RETURN(value, graph.Add(Convert{}, {value}, outputs[i].name));
+      KILN_RETURN_IF_ERROR(graph.SetEncoding(value, type.dtype, type.quantization));
+    }
+    values.push_back(value);
+  }
+  KILN_ASSIGN_OR_RETURN(values, Inline(stored.graph, values, graph));
+  for (auto value = values.begin(); const TensorInfo& output : OutputInfo(stored.graph))
+    KILN_RETURN_IF_ERROR(graph.AddOutput(output.name, *value++, output.layout, output.kept));
+  return graph;
+}
+
+StatusOr<std::vector<Companion>> WriteTailSource(const std::string& tail, std::span<const TensorInfo> outputs,
+                                                 const std::string& name) {
+  KILN_ASSIGN_OR_RETURN(Graph graph, ReadTail(tail, outputs));
+  KILN_ASSIGN_OR_RETURN(Artifact source, Compile(std::move(graph), {.output_name = name + "_tail.cpp"}));
+  std::vector<Companion> files = std::move(source.companions);
+  files.push_back({".cpp", std::move(source.bytes), files.at(0).signature_bytes});  // Both files start alike.
+  for (Companion& file : files) file.suffix.insert(0, "_tail");
+  return files;
+}
+
+}  // namespace kiln

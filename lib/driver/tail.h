@@ -1,0 +1,21 @@
+// The end of a model that its file lacks. It is kept as a stage file, in PipelineInfo::tail.
+#pragma once
+
+#include "driver/internal.h"
+
+namespace kiln {
+
+/// Removes the ops that no device has, and all that follows them, if no layer with weights is among those. Otherwise
+/// the text is empty, and the graph stays as it is.
+StatusOr<std::string> SplitOffTail(Graph& graph, const Machine& machine, const TargetSettings& settings);
+
+StatusOr<std::string> WriteTail(Graph tail);
+
+/// It takes these outputs of the file, as they are stored.
+StatusOr<Graph> ReadTail(const std::string& tail, std::span<const TensorInfo> outputs);
+
+/// NAME_tail.cpp and its header, for firmware to call after the file.
+StatusOr<std::vector<Companion>> WriteTailSource(const std::string& tail, std::span<const TensorInfo> outputs,
+                                                 const std::string& name);
+
+}  // namespace kiln
