@@ -5,6 +5,7 @@
 #include <deque>
 #include <filesystem>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
@@ -155,18 +156,20 @@ Status CompileCommand(const Arguments& arguments) {
   return OkStatus();
 }
 
-// A stage file has its options in that form.
+// A stage file has its options in that form, but for text with line ends, such as class names.
 Status ConfigCommand(const Arguments& arguments) {
   CompileOptions options = arguments.options;
   options.stop_after = Stage::kParsed;
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options));
   nlohmann::ordered_json config = nlohmann::ordered_json::parse(artifact.bytes).at("options");
-  if (const auto names = config.find("class-names"); names != config.end() && names->is_string()) {
-    const std::string lines = *names;
-    if (lines.find(',') == std::string::npos)
-      *names = std::vector<std::string>(absl::StrSplit(lines, '\n', absl::SkipEmpty()));
+  for (auto& value : config) {
+    std::string text;
+    if (!value.is_object() || !absl::Base64Unescape(value.at("base64").get<std::string>(), &text)) continue;
+    const bool is_list = text.ends_with('\n') && text.find(',') == std::string::npos;
+    value = is_list ? nlohmann::ordered_json(std::vector<std::string>(absl::StrSplit(text, '\n', absl::SkipEmpty())))
+                    : nlohmann::ordered_json(text);
   }
-  absl::PrintF("%s\n", config.dump(2, ' ', true));
+  absl::PrintF("%s\n", config.dump(2, ' ', true, nlohmann::json::error_handler_t::replace));
   return OkStatus();
 }
 

@@ -5,6 +5,7 @@
 #include "check/random.h"
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
+#include "kiln/driver/caller_steps.h"
 #include "kiln/ir/evaluate.h"
 #include "kiln/runtime/program.h"
 
@@ -43,9 +44,13 @@ class Trial {
     options.jobs = 1;
     options.quantization.check = false;  // A repair would hide a target's fault, and leave its integer code untried.
     Status passes;
+    Calls expected = expected_;
     CompileHooks hooks = Calibration(quantized);
     hooks.on_pass = [&](const Pass& pass, const Graph& graph, std::chrono::nanoseconds) {
-      if (passes.ok()) passes = WithContext(CheckGraph(graph, quantized), "after the pass " + Quoted(pass.name));
+      // Later graphs end where the tail begins. The file is checked with its tail.
+      if (pass.name == "split-off-tail") expected = EvaluateCalls(graph).value_or(expected_);
+      if (passes.ok())
+        passes = WithContext(CheckGraph(graph, expected, quantized), "after the pass " + Quoted(pass.name));
     };
     const StatusOr<Artifact> artifact = Compile(graph_.Clone(), options, hooks);
     KILN_RETURN_IF_ERROR(passes);
@@ -117,19 +122,20 @@ class Trial {
     return OkStatus();
   }
 
-  Status CheckCalls(const Calls& calls, bool quantized) const {
+  Status CheckCalls(const Calls& calls, const Calls& expected, bool quantized) const {
     for (size_t i = 0; i < calls.size(); ++i)
-      KILN_RETURN_IF_ERROR(WithContext(CheckOutputs(calls[i], expected_[i], quantized), Formatted("call %d", i)));
+      KILN_RETURN_IF_ERROR(WithContext(CheckOutputs(calls[i], expected[i], quantized), Formatted("call %d", i)));
     return OkStatus();
   }
 
-  Status CheckGraph(const Graph& graph, bool quantized) const {
+  Status CheckGraph(const Graph& graph, const Calls& expected, bool quantized) const {
     KILN_ASSIGN_OR_RETURN(const Calls calls, EvaluateCalls(graph));
-    return CheckCalls(calls, quantized);
+    return CheckCalls(calls, expected, quantized);
   }
 
   Status CheckFile(ByteView file, bool quantized) const {
-    KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(file));
+    KILN_ASSIGN_OR_RETURN(const Program loaded, Program::Load(file));
+    KILN_ASSIGN_OR_RETURN(const Program program, WithTail(loaded));
     KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
     Calls first, again;
     for (Calls* calls : {&first, &again}) {
@@ -140,7 +146,7 @@ class Trial {
       session.ResetState();
     }
     if (again != first) return InternalError("the same calls gave other outputs the second time in one session");
-    return CheckCalls(first, quantized);
+    return CheckCalls(first, expected_, quantized);
   }
 
   // A cut may happen to remove exactly an optional part, but then a cut one byte sooner does not.

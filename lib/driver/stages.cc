@@ -5,6 +5,7 @@
 
 #include "driver/tail.h"
 #include "ir/blame.h"
+#include "ir/bytes_needed.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops/control.h"
@@ -126,12 +127,18 @@ class Compilation {
         *left);
   }
 
+  Status SplitOffTail() {
+    KILN_ASSIGN_OR_RETURN(state_.tail, kiln::SplitOffTail(graph_, machine_, settings_));
+    return OkStatus();
+  }
+
   Status Optimize() {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
     if (!machine_.Knows(If::kInfo.name) || !machine_.Knows(Loop::kInfo.name)) KILN_RETURN_IF_ERROR(RemoveControlFlow());
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
     if (machine_.target().leaves_tails && !pipeline::Detects(settings_.pipeline)) {
-      KILN_ASSIGN_OR_RETURN(state_.tail, SplitOffTail(graph_, machine_, settings_));
+      KILN_RETURN_IF_ERROR(
+          stages_.NewPasses().Add({"split-off-tail", [this](Graph&) { return SplitOffTail(); }}).Run(graph_));
     }
     const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
     const bool needs_its_scheme = scheme && !scheme->runs_any_encoding;
@@ -218,12 +225,12 @@ class Compilation {
     return std::ssize(draft.bytes) + draft.info.memory.front().bytes;
   }
 
-  // The last level stands in if none fits, so that its error tells how much is lacking.
+  // If none fits it is the nearest miss, whose error tells how much is lacking.
   int SmallestThrift(const Graph& quantized, int levels) {
-    std::pair<int64_t, int> best = {INT64_MAX, levels - 1};
+    std::pair<int64_t, int> best = {INT64_MAX, 0};
     for (int thrift = 0; thrift < levels; ++thrift) {
-      if (const StatusOr<int64_t> size = SizeAtThrift(quantized, thrift); size.ok())
-        best = std::min(best, {*size, thrift});
+      const StatusOr<int64_t> size = SizeAtThrift(quantized, thrift);
+      best = std::min(best, {size.ok() ? *size : BytesNeeded(size.status()), thrift});
     }
     return best.second;
   }
@@ -235,13 +242,16 @@ class Compilation {
       return Finish(end);
     }
     const Graph quantized = std::move(graph_);
-    for (int thrift = settings_.least_memory ? SmallestThrift(quantized, levels) : 0;; ++thrift) {
+    Status nearest_miss;
+    for (int thrift = settings_.least_memory ? SmallestThrift(quantized, levels) : 0; thrift < levels; ++thrift) {
       KILN_RETURN_IF_ERROR(Adapt(quantized, thrift));
-      StatusOr<Artifact> artifact = Generate();
-      if (absl::IsResourceExhausted(artifact.status()) && thrift + 1 < levels) continue;
       state_.thrift = thrift;
-      return end == Stage::kGenerated ? artifact : Save();
+      StatusOr<Artifact> artifact = Generate();
+      if (!absl::IsResourceExhausted(artifact.status())) return end == Stage::kGenerated ? artifact : Save();
+      if (nearest_miss.ok() || BytesNeeded(artifact.status()) < BytesNeeded(nearest_miss))
+        nearest_miss = artifact.status();
     }
+    return end == Stage::kGenerated ? nearest_miss : Save();
   }
 
   StatusOr<Artifact> Finish(Stage end) { return end == Stage::kGenerated ? Generate() : Save(); }

@@ -44,14 +44,14 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
                                                                      planes.mutable_bytes().data());
   }
   const Tensor head = RunFile(artifact.bytes, {&planes, 1})[0];
-  const float* heads = head.values<float>().data();
+  const uint8_t* heads = head.values<uint8_t>().data();
   struct Detection {
     float score;
     int class_index;
     float box[4];
   } list[256];
-  const int count = reinterpret_cast<int (*)(const float* const*, float, Detection*, int*)>(
-      dlsym(library.get(), "net_detect"))(&heads, 0.2F, list, nullptr);
+  const int count = reinterpret_cast<int (*)(const void*, float, Detection*, int*)>(dlsym(library.get(), "net_detect"))(
+      &heads, 0.2F, list, nullptr);
 
   REQUIRE(count > 3);
   REQUIRE(count == expected[1].values<int32_t>()[0]);

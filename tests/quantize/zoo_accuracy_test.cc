@@ -130,7 +130,6 @@ void CheckDetectors(const std::string& data, const std::string& target) {
                                     {"blazeface_128_fp16", 0.985},
                                     {"ulffd_landmark_320x240_f32", 0.997}}) {
     INFO(name);
-    if (target == "k210" && name == std::string("yolox_nano_224_f32")) continue;  // It is refused.
     Comparison model(data, name, target, "imagenet/calib");
     model.Run(MixedPictures());
     CHECK(model.WorstCosine() >= least);
@@ -189,18 +188,6 @@ TEST_CASE("zoo accuracy: quantised classifiers agree with float") { OnBothTarget
 TEST_CASE("zoo accuracy: quantised detectors stay close to float") { OnBothTargets(CheckDetectors); }
 TEST_CASE("zoo accuracy: quantised UltraFace finds the same faces") { OnBothTargets(CheckFaces); }
 TEST_CASE("zoo accuracy: the quantised segmenter finds the same people") { OnBothTargets(CheckSegmenter); }
-
-TEST_CASE("zoo accuracy: YOLOX, which loses its objects on the K210, is refused") {
-  const std::optional<std::string> data = TestData();
-  if (!data) return;
-  const CompileOptions options = Options({{"target", "k210"},
-                                          {"mean", "0"},
-                                          {"bgr", "true"},
-                                          {"fit", "letterbox:114"},
-                                          {"calibration", *data + "/data/photos"}});
-  ExpectError(CompileFile(*data + "/zoo/yolox_nano_224_f32/model.onnx", options),
-              {"loses too much", "'Conv_", "--max-error"});
-}
 
 TEST_CASE("zoo accuracy: classifiers that come quantised agree with themselves on the K210") {
   const std::optional<std::string> data = TestData();

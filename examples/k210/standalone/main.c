@@ -63,7 +63,8 @@ static int self_test(kpu_model_context_t* context) {
   size_t bytes;
   for (uint32_t index = 0; kpu_get_output(context, index, &output, &bytes) == 0; ++index) {
     if (bytes > (size_t)(expected_end - simulated)) break;
-    const size_t different = count_differences(output, simulated, bytes / sizeof(float));
+    const int is_exact = memcmp(output, simulated, bytes) == 0; /* As an output of bytes should be. */
+    const size_t different = is_exact ? 0 : count_differences(output, simulated, bytes / sizeof(float));
     printf("output %u: %lu of %lu values differ\n", (unsigned)index, (unsigned long)different,
            (unsigned long)(bytes / sizeof(float)));
     differences += different;

@@ -16,32 +16,37 @@ v4::Window ToWindow(const Window& window) {
 
 // ---- Products
 
-// A depthwise convolution with no clamp.
 StatusOr<Layer> ConvertQuantizedConv(NodeRef<Conv2D> conv) {
   const Encoding in = Encoding::Of(conv.input());
   const Encoding out = Encoding::Of(conv.result());
   const Tensor& weights = *conv.weights()->constant();
-  const std::vector<float> scales = weights.type().quantization.value_or(Quantization{}).scales;
-  const Shape& shape = conv.input()->shape();
-  if (weights.dtype() != DType::kUInt8 || conv->groups != shape[1] || std::ssize(scales) != shape[1])
-    return InternalError("it is not a depthwise convolution of bytes");
+  const Quantization encoding = weights.type().quantization.value_or(Quantization{});
+  const int64_t filters = weights.shape()[0];
+  if (weights.dtype() != DType::kUInt8 || std::ssize(encoding.scales) != filters || !conv->clamp.is_everything())
+    return InternalError("it is not a plain convolution of bytes");
   const Tensor bias = Dequantize(*conv.bias()->constant());
-  const int64_t taps = weights.size() / shape[1];
+  const Shape& shape = conv.input()->shape();
+  const int64_t taps = weights.size() / filters;
+  const int64_t each_group = filters / conv->groups;
 
+  // A run is some filters of one group or, if those have one each, some groups.
   QuantizedConvWork work;
-  for (int64_t c = 0; c < shape[1]; ++c) {
-    const double unit = in.scale * scales[c];
-    if (c == 0 || scales[c] != scales[c - 1]) {
+  for (int64_t o = 0; o < filters; ++o) {
+    const double unit = in.scale * encoding.scales[o];
+    if (o == 0 || encoding.scales[o] != encoding.scales[o - 1] || (each_group > 1 && o % each_group == 0)) {
       const int shift = std::clamp(29 - std::ilogb(unit / out.scale), 0, 31);
       const double multiplier = std::min<double>(std::ldexp(unit / out.scale, shift), INT32_MAX);
-      work.runs.push_back({{ToShape4({0, shape[2], shape[3]}), 0, 0, ToWindow(conv->window)},
-                           {-in.zero_point, -weights.type().quantization.value_or(Quantization{}).zero_points[c],
-                            static_cast<int32_t>(std::lround(multiplier)), shift, out.zero_point}});
+      work.runs.push_back({o / each_group * weights.shape()[1],
+                           {ToShape4({0, shape[2], shape[3]}), 0, 0, ToWindow(conv->window)},
+                           {-in.zero_point, -encoding.zero_points[o], static_cast<int32_t>(std::lround(multiplier)),
+                            shift, out.zero_point}});
     }
-    auto& [form, rescale, biases, bytes] = work.runs.back();
-    form.input[1] = form.output_channels = ++form.groups;
-    biases.push_back(static_cast<int32_t>(std::lround(std::clamp(bias.values<float>()[c] / unit, -1e9, 1e9))));
-    AppendBytes(bytes, weights.bytes().subspan(c * taps, taps));
+    QuantizedConvWork::Run& run = work.runs.back();
+    ++run.form.output_channels;
+    run.form.groups = each_group > 1 ? 1 : run.form.output_channels;
+    run.form.input[1] = run.form.groups * Narrow(weights.shape()[1]);
+    run.bias.push_back(static_cast<int32_t>(std::lround(std::clamp(bias.values<float>()[o] / unit, -1e9, 1e9))));
+    AppendBytes(run.weights, weights.bytes().subspan(o * taps, taps));
   }
   return MakeLayer(conv, std::move(work));
 }

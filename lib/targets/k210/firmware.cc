@@ -1,5 +1,6 @@
 #include "targets/k210/firmware.h"
 
+#include "ir/bytes_needed.h"
 #include "kiln/base/text.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "runtime/k210/kmodel_v4.h"
@@ -56,10 +57,11 @@ StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
 }
 
 Status Profile::OverBudget(std::string_view purpose, int64_t bytes) const {
-  return TooLarge(
+  const Status error = TooLarge(
       "the model needs %d bytes of main RAM for %s, but the budget for firmware %s is %d; use a smaller model or "
       "input, another --firmware, or --ram-budget if yours leaves more",
       bytes, purpose, firmware->name, budget);
+  return WithBytesNeeded(error, bytes);
 }
 
 std::string DescribeOutputSize(const std::string& name, const TensorType& type) {

@@ -56,9 +56,10 @@ struct ConvWork {
   Tensor weights, bias;
 };
 
-/// Of bytes, in groups. The firmware has one scale for all weights, so each run of groups that share one is a node.
+/// Of bytes. The firmware has one scale for all weights, so each run of filters that share one is a node.
 struct QuantizedConvWork {
   struct Run {
+    int64_t first_channel;
     v4::ConvForm form;
     v4::ProductRescale rescale;
     std::vector<int32_t> bias;

@@ -138,9 +138,10 @@ class V4Writer {
   Status Spell(const QuantizedConvWork& work) {
     int64_t filters = 0;
     for (const QuantizedConvWork::Run& run : work.runs) filters += run.form.output_channels;
-    Buffer input = Part(in(), 0, 0), output = Part(out(), 0, 0);
-    for (const auto& [form, rescale, bias, weights] : work.runs) {
-      input = Part(input, input.bytes, ElementCount(v4::ToShape(form.input)));
+    Buffer output = Part(out(), 0, 0);
+    for (const auto& [first_channel, form, rescale, bias, weights] : work.runs) {
+      const int64_t plane = int64_t{form.input[2]} * form.input[3];
+      const Buffer input = Part(in(), first_channel * plane, form.input[1] * plane);
       output = Part(output, output.bytes, out().bytes / filters * form.output_channels);
       Bytes& body = Emit(Opcode::kQuantizedConv2D, Bytewise(input), Bytewise(output), form, rescale);
       AppendBytes(body, AsBytes(bias));

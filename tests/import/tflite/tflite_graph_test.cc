@@ -1,4 +1,6 @@
 // What the TFLite importer does with a model as a whole: shapes, cuts, refusals, state and subgraphs.
+#include <absl/strings/escaping.h>
+
 #include "import/tflite/tflite_model.h"
 
 namespace kiln::test {
@@ -135,6 +137,33 @@ TEST_CASE("a TFLite loop runs until its condition fails, and never without end")
   SECTION("calling itself") {
     loop(m.Ints({}, {1}), 0);
     ExpectError(ImportModel(m.File()), {"over 16 deep"});
+  }
+}
+
+TEST_CASE("files that are packed into a TFLite model are read, and damage to them loses nothing else") {
+  // Python's zipfile wrote it, with one file stored and one deflated.
+  const std::string archive = absl::HexStringToBytes(
+      "504b030414000000000000002100219022f1080000000800000005000000612e7478746361740a646f670a504b030414000000080000"
+      "002100f5b811c01b00000045000000060000006d2e6a736f6eab56ca4bcc4d2d56b252a8563200924ac989254ab5b5d524090300504b"
+      "0102140314000000000000002100219022f10800000008000000050000000000000000000000800100000000612e747874504b010214"
+      "0314000000080000002100f5b811c01b0000004500000006000000000000000000000080012b0000006d2e6a736f6e504b0506000000"
+      "0002000200670000006a0000000000");
+  TfliteModel m({1, 4});
+  m.Add(ABS, {0});
+  Bytes file;
+  AppendBytes(file, m.File());
+  AppendBytes(file, AsBytes(archive));
+  std::map<std::string, std::string> files;
+  const ImportOptions options{
+      .on_metadata = [&](const std::string& name, const std::string& text) { files[name] = text; }};
+  Must(ImportModel(Seed(file), options));
+  const std::string names = R"({"names": {"0": "cat"}})";
+  CHECK(files == std::map<std::string, std::string>{{"a.txt", "cat\ndog\n"}, {"m.json", names + names + names}});
+
+  for (size_t i = file.size() - archive.size(); i < file.size(); ++i) {
+    Bytes damaged = file;
+    damaged[i] ^= 0xFF;
+    CHECK(OpsOf(Must(ImportModel(damaged, options))) == "unary");
   }
 }
 

@@ -104,4 +104,26 @@ TEST_CASE("kpu: an activation is part of the layer before it, or one layer by it
   CHECK(run.Against(g.graph).rms < 2 * kStep);
 }
 
+TEST_CASE("kpu: channels that are small after SiLU get tables of their own") {
+  const bool has_depthwise = GENERATE(false, true);
+  constexpr int64_t kChannels = 32;
+  TestGraph g;
+  // Every other channel is 16 times smaller, and counts 16 times more in the last layer.
+  Tensor first = Random({.shape = {kChannels, 3, 3, 3}}, 4);
+  Tensor last = Random({.shape = {8, kChannels, 1, 1}});
+  for (int64_t i = 0; i < first.size(); ++i) first.mutable_values<float>()[i] /= i / 27 % 2 == 0 ? 16 : 1;
+  for (int64_t i = 0; i < last.size(); ++i) last.mutable_values<float>()[i] *= i % 2 == 0 ? 16 : 1;
+  const auto silu = [&](Value* value) { return g.Add(Unary{Unary::Kind::kSilu}, {value}); };
+  const auto zeros = [&](int64_t count) { return g.Const(Tensor(TensorType{.shape = {count}})); };
+  Value* x = silu(g.Add(Same(3), {g.In({1, 3, 40, 20}), g.Const(first), zeros(kChannels)}));
+  if (has_depthwise) x = silu(g.Add(Same(3, 1, kChannels), {x, g.RandomConst({kChannels, 1, 3, 3}), zeros(kChannels)}));
+  g.Out(g.Add(Same(1), {x, g.Const(last), zeros(8)}));
+
+  const KpuRun grouped(g.graph);
+  const KpuRun plain(g.graph, Options({{"skip-method", "equalization"}}), grouped.inputs);
+  CHECK(grouped.stays_on_kpu);
+  CHECK(grouped.Against(g.graph).rms < plain.Against(g.graph).rms / 2);
+  CHECK(grouped.artifact.bytes.size() < plain.artifact.bytes.size() + 30000);
+}
+
 }  // namespace kiln::test

@@ -105,14 +105,18 @@ TEST_CASE("kpu memory: a kmodel runs in exactly the main memory that it states, 
 
 TEST_CASE("kpu memory: what cannot fit is refused before calibration, with the layer and the bytes") {
   TestGraph g;
-  std::vector<std::string> parts = {"'culprit'", "main RAM", "5242880"};
+  std::vector<std::string> parts = {"main RAM", "5242880"};
+  SECTION("an output") {
+    g.Out(g.Conv(g.In({1, 3, 240, 240}), 32, {Window::Square({3})}));
+    parts.push_back(Formatted("%d for output 'y0' as floats", 32 * 238 * 238 * 4));
+  }
   SECTION("a result") {
-    g.Out(g.Conv(g.In({1, 3, 240, 240}), 32, {Window::Square({3})}, "culprit"));
-    parts.push_back(std::to_string(32 * 238 * 238 * 4));
+    g.Out(g.Conv(g.Conv(g.In({1, 3, 240, 240}), 128, Same(3), "culprit"), 1, Same(3)));
+    parts.insert(parts.end(), {"'culprit'", std::to_string(128 * 240 * 240)});
   }
   SECTION("weights") {
     g.Out(g.Conv(g.In({1, 800, 4, 4}), 800, Same(3), "culprit"));
-    parts.push_back(std::to_string(800 * 800 * 9));
+    parts.insert(parts.end(), {"'culprit'", std::to_string(800 * 800 * 9)});
   }
   CompileHooks hooks{.sample_count = 1};
   hooks.sample = [](size_t) -> StatusOr<std::vector<Tensor>> { return Invalid("calibration began"); };

@@ -41,6 +41,47 @@ TEST_CASE("kpu: residual adds and differences") {
   }
 }
 
+TEST_CASE("kpu: an add of many channels is one layer with a few weights") {
+  TestGraph g;
+  Value* x = g.Conv(g.In({1, 3, 14, GENERATE(14, 28, 56)}), 128, Same(3));
+  const KpuRun run = CheckBetweenConvolutions(g, g.Add(Binary{kAdd}, {g.Conv(x, 128, Same(3, 1, 128)), x}, "sum"));
+  int64_t bytes = 0;
+  for (const StepInfo& step : run.artifact.info.steps)
+    bytes += step.name == "sum" ? step.file_bytes.value_or(1 << 20) : 0;
+  CHECK(bytes < 1500);
+}
+
+TEST_CASE("kpu: nearest upsampling stays on it, from any layout and in a concat") {
+  for (int trial = 0; trial < 40; ++trial) {
+    TestGraph g;
+    const int64_t factor = OneOf({2, 2, 4});
+    const int64_t width = OneOf({RandomInt(2, 8), RandomInt(9, 16), RandomInt(17, 30), RandomInt(33, 62)}) * 2 / factor;
+    Value* x = MapOnKpu(g, RandomInt(1, 40), RandomInt(2, 15), width);
+    for (const int64_t axis : {2 + trial % 2, 3 - trial % 2}) {
+      Take repeat{axis};
+      for (int64_t i = 0; i < x->shape()[axis] * factor; ++i) repeat.indices.push_back(i / factor);
+      x = g.Add(repeat, {x});
+    }
+    CheckBetweenConvolutions(g, trial % 3 == 0 ? g.Add(Concat{1}, {x, g.Conv(x, 5, Same(3))}) : x);
+  }
+}
+
+TEST_CASE("kpu: products of two maps, and of a map and a gate for each channel") {
+  for (int trial = 0; trial < 30; ++trial) {
+    TestGraph g;
+    Value* x =
+        trial == 0 ? MapOnKpu(g, 24, 100, 120) : MapOnKpu(g, RandomInt(2, 40), RandomInt(8, 14), OneOf({12, 20, 40}));
+    const int64_t channels = x->shape()[1];
+    Value* gate = trial % 2 == 0 ? g.Add(Reduce{Reduce::Kind::kMean, {2, 3}}, {x}) : x;
+    gate = g.Add(Unary{Unary::Kind::kSigmoid}, {g.Conv(gate, channels, Same(1))});
+    g.Out(g.Conv(g.Add(Binary{kMul}, trial % 4 < 2 ? std::vector{x, gate} : std::vector{gate, x}), 8, Same(3)));
+    INFO(ToText(g.graph));
+    const KpuRun run(g.graph);
+    CHECK(run.Against(g.graph).largest < 0.03);
+    CHECK(std::ranges::count(run.artifact.info.steps, "binary", &StepInfo::op) == 0);
+  }
+}
+
 TEST_CASE("kpu: concats and channel slices take no layer") {
   TestGraph g;
   Value* x = g.In({1, 8, 10, 10});

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/k210/timing.h"
+#include "targets/k210/lowering/arithmetic.h"
 #include "targets/k210/lowering/lines.h"
 #include "targets/k210/lowering/placement.h"
 #include "targets/k210/lowering/tail.h"
@@ -13,12 +13,6 @@
 namespace kiln::k210::lowering {
 namespace {
 
-using Maps = std::span<const Map>;
-
-Sweep Along(const WindowAxis& axis, int64_t count) { return {count, -axis.pad_before, axis.extent(), axis.stride}; }
-Sweeps Windows(const Window& window, const Value* result) {
-  return {Along(window.y, result->shape()[2]), Along(window.x, result->shape()[3])};
-}
 Sweeps EveryPixel(const Map& map) { return {Sweep{map.extents[0].size}, Sweep{map.extents[1].size}}; }
 
 // ---- Filters
@@ -33,26 +27,6 @@ std::vector<Filter> Scaling(int64_t channels, Encoding encoding, std::span<const
         {{Tap::At(c, 0, 0, gain < 0 ? -1 : 1)}, std::abs(gain) * encoding.scale, biases.empty() ? 0 : biases[c]});
   }
   return filters;
-}
-
-// a * (channel `first`) + b * (channel `second`), with the byte-sized weights whose ratio is nearest to theirs. That is
-// typically within one part in 10000.
-Filter WeightedSum(int64_t first, double a, int64_t second, double b, int64_t largest_weight = 127) {
-  if (std::abs(a) < std::abs(b)) return WeightedSum(second, b, first, a, largest_weight);
-  const double ratio = std::abs(b / a);
-  const auto error = [&](int64_t weight) {
-    const auto large = static_cast<double>(weight);
-    return std::abs(std::round(ratio * large) / large - ratio);
-  };
-  int64_t best = 1;
-  for (int64_t weight = 2; weight <= largest_weight; ++weight) {
-    if (error(weight) < error(best) - 1e-12) best = weight;
-  }
-  const double gain =
-      (std::abs(a) + std::abs(b)) / static_cast<double>(best + std::llround(ratio * static_cast<double>(best)));
-  return {{Tap::At(first, 0, 0, a < 0 ? -best : best),
-           Tap::At(second, 0, 0, std::llround(b / std::abs(a) * static_cast<double>(best)))},
-          gain};
 }
 
 StatusOr<std::vector<Filter>> FiltersOf(NodeRef<Conv2D> conv) {
@@ -116,40 +90,6 @@ Value* PooledResult(const Value* result) {
   return fits ? pool.result() : nullptr;
 }
 
-// The firmware takes a node for each scale of weights. So filters get one scale, if the error of rounding them again is
-// about half a step of the result or less, on an input that typically lies 32 steps from zero.
-Tensor WithFewScales(const Tensor& weights, double input_step, double result_step) {
-  const int64_t filters = weights.shape()[0];
-  const int64_t taps = weights.size() / filters;
-  const auto harmless =
-      static_cast<float>(result_step / (2 * 32 * input_step * std::sqrt(static_cast<double>(taps) / 12)));
-  const Quantization own = weights.type().quantization.value_or(Quantization{});
-  Quantization shared{own.scales, own.zero_points};
-  shared.scales.resize(filters, own.scales[0]);
-  shared.zero_points.assign(filters, own.zero_points[0] + (weights.dtype() == DType::kInt8 ? 128 : 0));
-  float common = 0;
-  for (const float scale : shared.scales) common = std::max(common, scale <= harmless ? scale : 0);
-  for (float& scale : shared.scales) scale = std::max(scale, common);
-  return Quantize(Dequantize(weights), {DType::kUInt8, weights.shape(), shared});
-}
-
-// A kernel beyond 3x3 takes dense layers on the KPU, with hundreds of bytes for each channel.
-CpuForm DepthwiseOnCpu(NodeRef<Conv2D> conv, const Tail& tail, Encoding sums) {
-  constexpr int64_t kNodeBytes = 128;
-  const Tensor weights = WithFewScales(*conv.weights()->constant(), Encoding::Of(conv.input()).scale, sums.scale);
-  std::vector<float> runs = weights.type().quantization.value_or(Quantization{}).scales;
-  runs.erase(std::ranges::unique(runs).begin(), runs.end());
-  return {CpuMicroseconds(CpuWork::kMultiplyAdd, conv.result()->type().element_count() * weights.size() / conv->groups),
-          weights.size() + 4 * conv->groups + kNodeBytes * std::ssize(runs),
-          [=](Emitter& emitter, Value* input, std::string_view reason) -> StatusOr<Value*> {
-            const std::array operands = {input, emitter.graph().AddConstant(weights), conv.bias()};
-            KILN_ASSIGN_OR_RETURN(Value* value, emitter.OnCpu(Conv2D{conv->window, conv->groups}, operands, reason));
-            KILN_RETURN_IF_ERROR(emitter.graph().SetEncoding(
-                value, DType::kUInt8, Quantization::PerTensor(static_cast<float>(sums.scale), sums.zero_point)));
-            return tail.OnCpu(emitter, value, reason);
-          }};
-}
-
 StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const Thrift& thrift) {
   const Tail tail(conv, conv->clamp);
   KILN_ASSIGN_OR_RETURN(std::vector<Filter> filters, FiltersOf(conv));
@@ -162,8 +102,10 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const Thrift& thrift) {
     for (Sweep& sweep : operation.sweeps) sweep = {sweep.count / 2, sweep.first, sweep.size + 1, 2};
     stencil.pool = PoolType::kMax2;
   }
-  if (thrift.leaves_kpu && IsDepthwise(conv) && pooled == nullptr && tail.is_uniform())
-    operation.on_cpu = DepthwiseOnCpu(conv, tail, tail.EncodingOfSums(stencil));
+  // Groups and large kernels take dense layers, which have many times the weights.
+  const bool is_sparse = conv->groups > 1 || std::max(conv->window.y.extent(), conv->window.x.extent()) > 3;
+  if (thrift.leaves_kpu && is_sparse && pooled == nullptr && tail.is_uniform())
+    operation.on_cpu = ConvolutionOnCpu(conv, tail, stencil);
   const bool can_pack = conv.input()->type().element_count() == conv.weights()->shape()[1] && conv->window == Window{};
   operation.run = [stencil = std::move(stencil), can_pack](Sequence& sequence, Maps maps, Sweeps sweeps) {
     if (stencil.pool != PoolType::kNone) {
@@ -174,102 +116,6 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const Thrift& thrift) {
     return sequence.Cheapest(ways);
   };
   return operation;
-}
-
-// The operands keep their own scales and zero points, which the weights and the bias take up.
-Operation OfSum(NodeRef<Binary> sum) {
-  const Tail tail(sum, sum->clamp);
-  const Encoding a = Encoding::Of(sum.input(0));
-  const Encoding b = Encoding::Of(sum.input(1));
-  Filter filter =
-      sum->kind == Binary::Kind::kSub ? WeightedSum(0, a.scale, 1, -b.scale) : WeightedSum(0, a.scale, 1, b.scale, 255);
-  for (const Tap& tap : filter.taps) filter.bias -= filter.gain * tap.weight * (tap.channel == 0 ? a : b).zero_point;
-  return {{sum.input(0), sum.input(1)},
-          tail.result(),
-          Windows({}, sum.result()),
-          [mix = tail.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
-            KILN_ASSIGN_OR_RETURN(Map both, Stack(sequence, maps));
-            return Mix(sequence, std::move(both), 2, mix);
-          }};
-}
-
-constexpr int64_t kMiddleLevel = 128;
-
-// Of two bytes less 128, the squares of the sum and of the difference, over 256. A table should not fall, so each
-// square is in two planes: one for either sign.
-Stencil QuarterSquares() {
-  const auto square = [](std::vector<float> values) {
-    for (float& x : values) x = x > 0 ? x * x / 256 : 0;
-    return values;
-  };
-  static const auto kSquare = std::make_shared<const Curve>(Curve::Fit(square, {1, 0}, {-256, 256}));
-  Stencil stencil{.curve = kSquare, .zero = kMiddleLevel};
-  for (const auto& [a, b] : {std::pair{1, 1}, {-1, -1}, {1, -1}, {-1, 1}})
-    stencil.filters.push_back({{Tap::At(0, 0, 0, a), Tap::At(1, 0, 0, b)}});
-  return stencil;
-}
-
-// ab = ((a + b)² - (a - b)²) / 4. The squares need six times a map's room, so large maps go a few channels at a time.
-StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
-  constexpr int64_t kPartBytes = 128 << 10;
-  const int64_t channels = maps[0].channels();
-  const int64_t size = RoundUp(CeilDiv(channels, CeilDiv(maps[0].canvas.Shape(channels).ram_bytes(), kPartBytes)), 4);
-  std::vector<Map> parts;
-  for (int64_t first = 0; first < channels; first += size) {
-    const int64_t count = std::min(size, channels - first);
-    KILN_ASSIGN_OR_RETURN(const Map both, Concatenate(sequence, std::array{maps[0].Channels(first, count),
-                                                                           maps[1].Channels(first, count)}));
-    KILN_ASSIGN_OR_RETURN(const Map squares, Mix(sequence, both, 2, QuarterSquares()));
-    KILN_ASSIGN_OR_RETURN(Map all, Stack(sequence, std::array{both, squares}));
-    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Mix(sequence, std::move(all), 6, total));
-  }
-  return Concatenate(sequence, parts);
-}
-
-Operation OfProduct(NodeRef<Binary> product) {
-  const Tail tail(product, product->clamp);
-  Value* map = product.input(0);
-  Value* other = product.input(1);
-  if (map->shape() != product.result()->shape()) std::swap(map, other);
-  // With p = 128 - a's zero point and q likewise, the product is a'b' + q a' + p b' + pq, where a' = a - 128.
-  const Encoding a = Encoding::Of(map);
-  const Encoding b = Encoding::Of(other);
-  const int64_t p = kMiddleLevel - a.zero_point;
-  const int64_t q = kMiddleLevel - b.zero_point;
-  Filter total{.gain = a.scale * b.scale};
-  total.bias = total.gain * static_cast<double>(p * q - kMiddleLevel * (p + q));
-  for (const int64_t weight : std::initializer_list<int64_t>{q, p, kProductsPerSquare, kProductsPerSquare,
-                                                             -kProductsPerSquare, -kProductsPerSquare}) {
-    total.taps.push_back(Tap::At(std::ssize(total.taps), 0, 0, weight));
-  }
-  Operation operation{{map},
-                      tail.result(),
-                      Windows({}, product.result()),
-                      [mix = tail.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
-                        return Multiply(sequence, maps, mix);
-                      }};
-  (other->shape() == map->shape() ? operation.operands.emplace_back() : operation.gate) = other;
-  return operation;
-}
-
-// All channels share one table, so slopes of their own take relu(x) - slope * relu(-x).
-Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
-  const Tail tail(prelu, prelu->clamp);
-  const Encoding in = Encoding::Of(prelu.input());
-  Stencil halves{.curve = std::make_shared<const Curve>(Curve::Ramp({1, 0})), .zero = in.zero_point};
-  std::vector<Filter> filters;
-  for (int64_t c = 0; c < std::ssize(slopes); ++c) {
-    for (const int64_t sign : {1, -1}) halves.filters.push_back({{Tap::At(c, 0, 0, sign)}});
-    filters.push_back(WeightedSum(2 * c, in.scale, 2 * c + 1, -slopes[c] * in.scale));
-  }
-  return {{prelu.input()},
-          tail.result(),
-          Windows({}, prelu.result()),
-          [halves, mix = tail.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
-                                                            const Sweeps& sweeps) -> StatusOr<Map> {
-            KILN_ASSIGN_OR_RETURN(Map both, Convolve(sequence, maps[0], halves, sweeps));
-            return Convolve(sequence, std::move(both), mix, sweeps);
-          }};
 }
 
 // Layers pad with a constant. To repeat an edge pixel instead, add the map less a copy that has been shifted off that
@@ -379,15 +225,11 @@ Operation OfRepetition(Node& first) {
     for (int64_t done = 1; done < factor && map.ok(); done *= 2) map = Doubled(sequence, *map);
     return map;
   };
-  const auto emit = [&first, second](Emitter& emitter, Value* value, std::string_view reason) -> StatusOr<Value*> {
-    KILN_ASSIGN_OR_RETURN(value, emitter.OnCpu(first.op(), {&value, 1}, reason));
-    return second != nullptr ? emitter.OnCpu(second->op(), {&value, 1}, reason) : value;
-  };
   return {.operands = {first.input()},
           .result = result,
           .sweeps = Windows({}, result),
           .run = run,
-          .on_cpu = CpuForm{CpuMicroseconds(CpuWork::kRearrange, result->type().element_count()), 0, emit},
+          .on_cpu = TakesOnCpu(second != nullptr ? std::vector{&first, second} : std::vector{&first}),
           .has_tiles = false};
 }
 
@@ -470,6 +312,13 @@ StatusOr<Operation> Dispatch(Node& node, const Thrift& thrift) {
 }
 
 }  // namespace
+
+Sweeps Windows(const Window& window, const Value* result) {
+  const auto along = [](const WindowAxis& axis, int64_t count) {
+    return Sweep{count, -axis.pad_before, axis.extent(), axis.stride};
+  };
+  return {along(window.y, result->shape()[2]), along(window.x, result->shape()[3])};
+}
 
 StatusOr<Operation> OperationOf(Node& node, const Thrift& thrift) {
   KILN_ASSIGN_OR_RETURN(Operation operation, Dispatch(node, thrift));

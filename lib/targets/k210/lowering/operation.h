@@ -1,18 +1,14 @@
 // What each node that the KPU has taken does to maps.
 #pragma once
 
-#include "targets/k210/lowering/emitter.h"
+#include "targets/k210/lowering/cpu_form.h"
 
 namespace kiln::k210::lowering {
 
-/// The CPU's way to do an operation of one operand, on bytes.
-struct CpuForm {
-  /// Without the copies between the memories.
-  double microseconds;
-  int64_t file_bytes;
-  /// From the operand to the result, both in main memory.
-  std::function<StatusOr<Value*>(Emitter&, Value*, std::string_view reason)> emit;
-};
+using Maps = std::span<const Map>;
+
+/// The windows that give `result`.
+Sweeps Windows(const Window& window, const Value* result);
 
 /// A node, with the activations and the pool that run in its last layer.
 struct Operation {
@@ -23,7 +19,7 @@ struct Operation {
   /// Each pixel of the result depends on one window of the operands, so it can be run on tiles too.
   Sweeps sweeps;
   /// Takes the operands or tiles of them, with the windows to compute.
-  std::function<StatusOr<Map>(Sequence&, std::span<const Map>, const Sweeps&)> run;
+  std::function<StatusOr<Map>(Sequence&, Maps, const Sweeps&)> run;
   /// Optional. A value for each channel, which `run` is given last, spread over a map like the first.
   Value* gate = nullptr;
   std::optional<CpuForm> on_cpu;

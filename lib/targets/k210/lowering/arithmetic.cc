@@ -1,0 +1,129 @@
+#include "targets/k210/lowering/arithmetic.h"
+
+#include <cmath>
+
+#include "targets/k210/lowering/lines.h"
+#include "targets/k210/lowering/placement.h"
+
+namespace kiln::k210::lowering {
+namespace {
+
+// a * (channel `first`) + b * (channel `second`), with the byte-sized weights whose ratio is nearest to theirs. That is
+// typically within one part in 10000.
+Filter WeightedSum(int64_t first, double a, int64_t second, double b, int64_t largest_weight = 127) {
+  if (std::abs(a) < std::abs(b)) return WeightedSum(second, b, first, a, largest_weight);
+  const double ratio = std::abs(b / a);
+  const auto error = [&](int64_t weight) {
+    const auto large = static_cast<double>(weight);
+    return std::abs(std::round(ratio * large) / large - ratio);
+  };
+  int64_t best = 1;
+  for (int64_t weight = 2; weight <= largest_weight; ++weight) {
+    if (error(weight) < error(best) - 1e-12) best = weight;
+  }
+  const double gain =
+      (std::abs(a) + std::abs(b)) / static_cast<double>(best + std::llround(ratio * static_cast<double>(best)));
+  return {{Tap::At(first, 0, 0, a < 0 ? -best : best),
+           Tap::At(second, 0, 0, std::llround(b / std::abs(a) * static_cast<double>(best)))},
+          gain};
+}
+
+constexpr int64_t kMiddleLevel = 128;
+
+// Of two bytes less 128, the squares of the sum and of the difference, over 256. A table should not fall, so each
+// square is in two planes: one for either sign.
+Stencil QuarterSquares() {
+  const auto square = [](std::vector<float> values) {
+    for (float& x : values) x = x > 0 ? x * x / 256 : 0;
+    return values;
+  };
+  static const auto kSquare = std::make_shared<const Curve>(Curve::Fit(square, {1, 0}, {-256, 256}));
+  Stencil stencil{.curve = kSquare, .zero = kMiddleLevel};
+  for (const auto& [a, b] : {std::pair{1, 1}, {-1, -1}, {1, -1}, {-1, 1}})
+    stencil.filters.push_back({{Tap::At(0, 0, 0, a), Tap::At(1, 0, 0, b)}});
+  return stencil;
+}
+
+// ab = ((a + b)² - (a - b)²) / 4. The squares need six times a map's room, so large maps go a few channels at a time.
+StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
+  constexpr int64_t kPartBytes = 128 << 10;
+  const int64_t channels = maps[0].channels();
+  const int64_t size = RoundUp(CeilDiv(channels, CeilDiv(maps[0].canvas.Shape(channels).ram_bytes(), kPartBytes)), 4);
+  std::vector<Map> parts;
+  for (int64_t first = 0; first < channels; first += size) {
+    const int64_t count = std::min(size, channels - first);
+    KILN_ASSIGN_OR_RETURN(const Map both, Concatenate(sequence, std::array{maps[0].Channels(first, count),
+                                                                           maps[1].Channels(first, count)}));
+    KILN_ASSIGN_OR_RETURN(const Map squares, Mix(sequence, both, 2, QuarterSquares()));
+    KILN_ASSIGN_OR_RETURN(Map all, Stack(sequence, std::array{both, squares}));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Mix(sequence, std::move(all), 6, total));
+  }
+  return Concatenate(sequence, parts);
+}
+
+}  // namespace
+
+// The operands keep their own scales and zero points, which the weights and the bias take up.
+Operation OfSum(NodeRef<Binary> sum) {
+  const Tail tail(sum, sum->clamp);
+  const Encoding a = Encoding::Of(sum.input(0));
+  const Encoding b = Encoding::Of(sum.input(1));
+  Filter filter =
+      sum->kind == Binary::Kind::kSub ? WeightedSum(0, a.scale, 1, -b.scale) : WeightedSum(0, a.scale, 1, b.scale, 255);
+  for (const Tap& tap : filter.taps) filter.bias -= filter.gain * tap.weight * (tap.channel == 0 ? a : b).zero_point;
+  return {{sum.input(0), sum.input(1)},
+          tail.result(),
+          Windows({}, sum.result()),
+          [mix = tail.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
+            KILN_ASSIGN_OR_RETURN(Map both, Stack(sequence, maps));
+            return Mix(sequence, std::move(both), 2, mix);
+          }};
+}
+
+Operation OfProduct(NodeRef<Binary> product) {
+  const Tail tail(product, product->clamp);
+  Value* map = product.input(0);
+  Value* other = product.input(1);
+  if (map->shape() != product.result()->shape()) std::swap(map, other);
+  // With p = 128 - a's zero point and q likewise, the product is a'b' + q a' + p b' + pq, where a' = a - 128.
+  const Encoding a = Encoding::Of(map);
+  const Encoding b = Encoding::Of(other);
+  const int64_t p = kMiddleLevel - a.zero_point;
+  const int64_t q = kMiddleLevel - b.zero_point;
+  Filter total{.gain = a.scale * b.scale};
+  total.bias = total.gain * static_cast<double>(p * q - kMiddleLevel * (p + q));
+  for (const int64_t weight : std::initializer_list<int64_t>{q, p, kProductsPerSquare, kProductsPerSquare,
+                                                             -kProductsPerSquare, -kProductsPerSquare}) {
+    total.taps.push_back(Tap::At(std::ssize(total.taps), 0, 0, weight));
+  }
+  Operation operation{{map},
+                      tail.result(),
+                      Windows({}, product.result()),
+                      [mix = tail.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
+                        return Multiply(sequence, maps, mix);
+                      }};
+  (other->shape() == map->shape() ? operation.operands.emplace_back() : operation.gate) = other;
+  return operation;
+}
+
+// All channels share one table, so slopes of their own take relu(x) - slope * relu(-x).
+Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
+  const Tail tail(prelu, prelu->clamp);
+  const Encoding in = Encoding::Of(prelu.input());
+  Stencil halves{.curve = std::make_shared<const Curve>(Curve::Ramp({1, 0})), .zero = in.zero_point};
+  std::vector<Filter> filters;
+  for (int64_t c = 0; c < std::ssize(slopes); ++c) {
+    for (const int64_t sign : {1, -1}) halves.filters.push_back({{Tap::At(c, 0, 0, sign)}});
+    filters.push_back(WeightedSum(2 * c, in.scale, 2 * c + 1, -slopes[c] * in.scale));
+  }
+  return {{prelu.input()},
+          tail.result(),
+          Windows({}, prelu.result()),
+          [halves, mix = tail.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
+                                                            const Sweeps& sweeps) -> StatusOr<Map> {
+            KILN_ASSIGN_OR_RETURN(Map both, Convolve(sequence, maps[0], halves, sweeps));
+            return Convolve(sequence, std::move(both), mix, sweeps);
+          }};
+}
+
+}  // namespace kiln::k210::lowering
