@@ -53,7 +53,7 @@ def test_a_yolo_v2_head_goes_to_the_firmware_where_that_can_decode_it(tmp_path, 
     sizes = ",".join(f"{6 + 4 * i}x{20 - 2 * i}" for i in range(anchors))
     options = ["--detect", "box,objectness,classes", "--strides", "8", "--anchors", sizes, "--iou-threshold", "1"]
     options += ["--score", "sigmoid(objectness) * softmax(class)", "--box-centre", "stride * (sigmoid(t) + cell)"]
-    compile_for(tmp_path, firmware, *options, "--box-size", "exp(t) * anchor", "--format", "kmodel-v4")
+    compile_for(tmp_path, firmware, *options, "--box-size", "exp(t) * anchor", "--score-threshold", "0.2", "--format", "kmodel-v4")
     assert ("init_yolo2" in (tmp_path / "net.py").read_text()) == (firmware == "canmv" or anchors == 5)
     found = sorted(on_board(tmp_path, "find(load(), picture())"), key=lambda one: -one[4])
     check_detections(found, ask(tmp_path, "run", "net.kmodel", "images/00.png")[0]["detections"])
@@ -73,6 +73,6 @@ def test_a_classifier_names_its_class(tmp_path, firmware, as_bytes):
 def test_floats_go_in_as_a_list_with_the_state(tmp_path, firmware):
     text = "net (float[1,4] x, float[1,4] s) => (float[1,4] y, float[1,4] t) { t = Add(x, s) y = Mul(t, t) }"
     onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 13]>' + text), tmp_path / "m.onnx")
-    command(tmp_path, "compile", "m.onnx", "--state", "s=t", "--firmware", firmware, "-o", "net.kmodel")
+    command(tmp_path, "compile", "m.onnx", "--state", "s=t", "--strip", "--firmware", firmware, "-o", "net.kmodel")
     found = on_board(tmp_path, "[step(load(), [1.0, 2.0, 3.0, 4.0])[0][2] for _ in range(3)]")
     assert found == [9, 36, 81]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 namespace kiln::k210 {
 
@@ -12,6 +13,9 @@ struct Thrift {
   /// Whether an op that the KPU can run may go to the CPU, which takes kmodel v4.
   bool leaves_kpu = false;
 };
+
+/// Working memory serves many steps, so each is charged this part of what it needs.
+inline constexpr int64_t kSharersOfWorkingMemory = 16;
 
 /// From the fastest to the smallest.
 inline constexpr std::array kThriftLevels = {Thrift{0.004},

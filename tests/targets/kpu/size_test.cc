@@ -68,6 +68,18 @@ TEST_CASE("kpu size: the steps' bytes are the file's, and a refusal names the la
               {"the largest part is", "for layer 'first'"});
 }
 
+TEST_CASE("kpu size: many small channels are put in order by the CPU") {
+  constexpr int64_t kChannels = 512;
+  TestGraph g;
+  Take shuffle{1, {}};
+  for (int64_t c = 0; c < kChannels; ++c) shuffle.indices.push_back(c * 197 % kChannels);
+  Value* x = g.Add(shuffle, {g.Conv(g.In({1, 3, 4, 4}), kChannels, Same(1))});
+  g.Out(g.Conv(x, kChannels, Same(3, 1, kChannels)));
+  const KpuRun run = CheckExact(g);
+  CHECK(run.artifact.info.steps.size() < 12);
+  CHECK(std::ranges::count(run.artifact.info.steps, "take", &StepInfo::op) == 1);
+}
+
 TEST_CASE("kpu size: a large dilated kernel in groups is planned") {
   TestGraph g;
   g.Out(g.Conv(g.In({1, 24, 40, 56}), 8, {{{7, 1, 3, 9, 9}, {9, 1, 3, 12, 12}}, 4}));

@@ -1,8 +1,10 @@
 #include "targets/k210/lowering/emitter.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "runtime/k210/timing.h"
 #include "targets/k210/firmware.h"
 #include "targets/k210/lowering/lines.h"
 #include "targets/k210/lowering/ops.h"
@@ -38,6 +40,10 @@ std::optional<Plane> Origin(const Sequence& sequence, Plane plane, const MapShap
   return block.is<LayerPlan>() && lies_alike(block.shape) ? std::optional(plane) : std::nullopt;
 }
 
+bool IsLittleWaste(int64_t downloaded_channels, const Canvas& canvas) {
+  return downloaded_channels <= RoundUp(std::ssize(canvas.planes) * 9 / 8, 4);
+}
+
 // Only a whole layer's result can leave the KPU. This gives the layers, unless they hold much else or are out of order.
 std::optional<std::vector<Run>> AsWholeLayers(const Sequence& sequence, const Canvas& canvas) {
   std::vector<Run> runs;
@@ -56,7 +62,50 @@ std::optional<std::vector<Run>> AsWholeLayers(const Sequence& sequence, const Ca
     }
     ++runs.back().count;
   }
-  return downloaded <= RoundUp(std::ssize(canvas.planes) * 9 / 8, 4) ? std::optional(runs) : std::nullopt;
+  return IsLittleWaste(downloaded, canvas) ? std::optional(runs) : std::nullopt;
+}
+
+// Whole layers that hold a canvas's channels in another order, and the Take that picks those from them.
+struct Shuffled {
+  std::vector<Run> runs;
+  Take order{1, {}};
+};
+
+std::optional<Shuffled> AsShuffledLayers(const Sequence& sequence, const Canvas& canvas) {
+  Shuffled shuffled;
+  std::map<BlockId, int64_t> starts;
+  int64_t downloaded = 0;
+  for (const Plane plane : canvas.planes) {
+    const std::optional<Plane> origin = Origin(sequence, plane, canvas.Shape(1));
+    if (!origin) return std::nullopt;
+    if (starts.try_emplace(origin->block, downloaded).second) {
+      const MapShape& shape = sequence[origin->block].shape;
+      shuffled.runs.push_back({origin->block, 0, shape.channels});
+      if (shape.width != sequence[shuffled.runs[0].layer].shape.width) return std::nullopt;
+      downloaded += shape.channels;
+    }
+    shuffled.order.indices.push_back(starts[origin->block] + origin->channel);
+  }
+  return IsLittleWaste(downloaded, canvas) ? std::optional(shuffled) : std::nullopt;
+}
+
+StatusOr<Canvas> CopyInOrder(Sequence& sequence, const Canvas& canvas) {
+  Stencil copy = Stencil::Copying(std::ssize(canvas.planes), 0);
+  copy.in_order = true;
+  return Apply(sequence, canvas, copy);
+}
+
+// A layer that gathers channels from far apart has a weight for each one in between.
+bool IsCheaperToOrderOnCpu(Sequence& sequence, const Map& map) {
+  constexpr int64_t kFileBytesOfAChannel = 16;
+  const BlockId first = sequence.size();
+  const bool kpu_can = CopyInOrder(sequence, map.canvas).ok();
+  const double on_kpu = sequence.Cost(first);
+  sequence.Truncate(first);
+  const int64_t bytes = map.channels() * map.extents[0].size * map.extents[1].size;
+  const auto ram_bytes = static_cast<double>(kFileBytesOfAChannel * map.channels() + bytes / kSharersOfWorkingMemory);
+  return kpu_can &&
+         CpuMicroseconds(CpuWork::kCopy, 2 * bytes) + sequence.thrift().microseconds_per_byte * ram_bytes < on_kpu;
 }
 
 bool IsSource(const Sequence& sequence, const Value* value) {
@@ -205,14 +254,15 @@ StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
   if (needs_row) map = WithHeight(sequence_, std::move(map), height + 1);
 
   std::optional<std::vector<Run>> runs = AsWholeLayers(sequence_, map.canvas);
+  std::optional<Shuffled> shuffled = runs ? std::nullopt : AsShuffledLayers(sequence_, map.canvas);
+  if (shuffled && !IsCheaperToOrderOnCpu(sequence_, map)) shuffled.reset();
+  if (shuffled) runs = shuffled->runs;
   // Copies that put the channels in order leave one at a time, so that they need little room.
   const int64_t line_bytes = map.canvas.Shape(1).ram_bytes();
   const int64_t most = std::max<int64_t>(kDownloadBytes / line_bytes, 1) * map.canvas.Shape(1).channels_per_line();
   if (!runs && map.channels() > most) return DownloadInParts(map, type, most);
   if (!runs) {
-    Stencil copy = Stencil::Copying(map.channels(), 0);
-    copy.in_order = true;
-    KILN_ASSIGN_OR_RETURN(map.canvas, Apply(sequence_, map.canvas, copy));
+    KILN_ASSIGN_OR_RETURN(map.canvas, CopyInOrder(sequence_, map.canvas));
     runs = AsWholeLayers(sequence_, map.canvas);
     if (!runs) return InternalError("a map's channels could not be put in order");
   }
@@ -229,7 +279,9 @@ StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
   }
   KILN_ASSIGN_OR_RETURN(Value* whole, JoinOnCpu(parts, 1, kJoins));
   const auto& [y, x] = map.extents;
-  return SliceOnCpu(whole, {{0, 0, y.begin, x.begin}, {1, 1, 1, 1}, {1, map.channels(), y.size, x.size}}, kCrops);
+  const Slice crop{{0, 0, y.begin, x.begin}, {1, 1, 1, 1}, {1, whole->shape()[1], y.size, x.size}};
+  KILN_ASSIGN_OR_RETURN(whole, SliceOnCpu(whole, crop, kCrops));
+  return shuffled ? OnCpu(shuffled->order, {&whole, 1}, "the KPU holds the channels in another order") : whole;
 }
 
 }  // namespace kiln::k210::lowering

@@ -52,7 +52,6 @@ std::optional<Slice> SplitOffStride(Operation& operation) {
 // Whether the CPU's form costs less, at the price that the file's bytes have.
 bool IsCheaperOnCpu(const Operation& operation, const Sequence& sequence) {
   constexpr int64_t kCopyingFileBytes = 1024;
-  constexpr int64_t kSharers = 16;  // Working memory serves many steps, so each is charged a part of what it needs.
   const Thrift& thrift = sequence.thrift();
   if (!operation.on_cpu || !thrift.leaves_kpu) return false;
   Value* operand = operation.operands[0];
@@ -65,7 +64,8 @@ bool IsCheaperOnCpu(const Operation& operation, const Sequence& sequence) {
   if (!operation.run(trial, {&map, 1}, operation.sweeps).ok()) return true;
 
   const int64_t results = operation.result->type().element_count();
-  const int64_t bytes = operation.on_cpu->file_bytes + kCopyingFileBytes + (shape.element_count() + results) / kSharers;
+  const int64_t bytes =
+      operation.on_cpu->file_bytes + kCopyingFileBytes + (shape.element_count() + results) / kSharersOfWorkingMemory;
   return operation.on_cpu->microseconds + CpuMicroseconds(CpuWork::kDownload, shape.element_count()) +
              CpuMicroseconds(CpuWork::kUpload, results) + thrift.microseconds_per_byte * static_cast<double>(bytes) <
          trial.Cost(0);
