@@ -32,16 +32,20 @@ const Tensor& Probes() {
   return kProbes;
 }
 
+enum class Roundings : bool { kKept, kDropped };
+
 // `value` at the probes, if it is a function of `x` and scalars alone. The budget bounds the recursion.
-std::optional<Tensor> Sample(const Value* value, const Value* x, int& budget, bool is_root = false) {
+std::optional<Tensor> Sample(const Value* value, const Value* x, Roundings roundings, int& budget,
+                             bool is_root = false) {
   if (value == x) return Probes();
   if (const std::optional<float> scalar = ScalarOf(value)) return Tensor::Of<float>({1}, {*scalar});
   const Node& node = value->producer();
-  if (--budget < 0 || !(is_root || IsPlainFloat(value)) || !(node.is<Binary>() || node.is<Unary>() || node.is<Clamp>()))
+  const bool is_real = IsPlainFloat(value) || (roundings == Roundings::kDropped && value->type().quantization);
+  if (--budget < 0 || !(is_root || is_real) || !(node.is<Binary>() || node.is<Unary>() || node.is<Clamp>()))
     return std::nullopt;
   std::vector<Tensor> operands;
   for (const Value* input : node.inputs()) {
-    std::optional<Tensor> operand = Sample(input, x, budget);
+    std::optional<Tensor> operand = Sample(input, x, roundings, budget);
     if (!operand) return std::nullopt;
     operands.push_back(*std::move(operand));
   }
@@ -63,6 +67,7 @@ std::optional<Unary> ActivationMatching(const Tensor& sampled) {
 
 // SiLU, hard-swish and GELU have too many spellings to list, so they are recognised by their values. Each is x times a
 // function of x, where x is at most two products above the root.
+template <Roundings kRoundings>
 Match RecognizeActivation(NodeRef<Binary> root, Rewriter& rewriter) {
   if (root->kind != kMul && root->kind != kDiv) return NoMatch("not a product");
   std::vector<Value*> candidates(root.node().inputs().begin(), root.node().inputs().end());
@@ -74,7 +79,7 @@ Match RecognizeActivation(NodeRef<Binary> root, Rewriter& rewriter) {
     if (x->uses().size() < 2 || x->constant() != nullptr || x->type().Real() != root.result()->type().Real()) continue;
     if (x->type().Real().dtype != DType::kFloat32) continue;
     int budget = 12;
-    const std::optional<Tensor> sampled = Sample(root.result(), x, budget, true);
+    const std::optional<Tensor> sampled = Sample(root.result(), x, kRoundings, budget, true);
     if (const std::optional<Unary> unary = sampled ? ActivationMatching(*sampled) : std::nullopt) {
       return rewriter.Replace(root, rewriter.Add(*unary, {x}));
     }
@@ -213,8 +218,10 @@ Match SquareAsProduct(NodeRef<Binary> power, Rewriter& rewriter) {
 
 }  // namespace
 
+Pattern RoundedActivationPattern() { return RecognizeActivation<Roundings::kDropped>; }
+
 std::vector<Pattern> RecognitionPatterns() {
-  return {SquareAsProduct, RecognizeActivation, RecognizeLayerNorm, RecognizeExpandedLayerNorm};
+  return {SquareAsProduct, RecognizeActivation<Roundings::kKept>, RecognizeLayerNorm, RecognizeExpandedLayerNorm};
 }
 
 }  // namespace kiln

@@ -46,11 +46,22 @@ std::vector<Family> Families() {
 
 // ---- The end of the graph
 
+// ONNX passes plain integers from a QuantizeLinear to a DequantizeLinear. This is true of both ends of such a pair.
+bool PassesIntegers(const Node& node) {
+  if (!node.is<Reinterpret>()) return false;
+  const auto restores = [](const Node& back) {
+    const Node& away = back.input()->producer();
+    return back.is<Reinterpret>() && away.is<Reinterpret>() && away.input()->type() == back.result()->type();
+  };
+  return restores(node) || std::ranges::all_of(node.result()->uses(), [&](Use use) { return restores(*use.node); });
+}
+
 // The mean of a box's bins is spelt as a convolution too, with one filter and straight after a softmax.
 bool IsLayer(const Node& node) {
   if (!node.is<Conv2D>()) return false;
   const Node* source = &node.input()->producer();
-  while (source->op().info().moves_data || source->is<Convert>()) source = &source->input()->producer();
+  while (source->op().info().moves_data || source->is<Convert>() || PassesIntegers(*source))
+    source = &source->input()->producer();
   return !source->is<Softmax>();
 }
 
@@ -80,6 +91,10 @@ Status RunTail(const Graph& graph, Value* output, Probe& probe) {
     };
     if (!NeedsDevice(*node) || probe.values.contains(node->result()) || !std::ranges::all_of(node->inputs(), is_known))
       continue;
+    if (PassesIntegers(*node) && node->input()->constant() == nullptr) {
+      probe.values[node->result()] = probe.values[node->input()];
+      continue;
+    }
     std::vector<Tensor> operands;
     for (const Value* input : node->inputs()) {
       operands.push_back(input->constant() != nullptr ? Dequantize(*input->constant()) : probe.values[input]);

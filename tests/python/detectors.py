@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-WIDTH, HEIGHT, STRIDES, NAMES = 64, 32, (8, 16), ["cat", "o'clock \"x\"", "\u732b"]
+WIDTH, HEIGHT, STRIDES, NAMES = 64, 32, (8, 16), ["cat", 'o\'clock "x"', "\u732b"]
 ANCHORS = [[(10, 13), (16.5, 30)], [(30, 21), (42, 25)]]
 
 
@@ -59,7 +59,9 @@ class Builder:
         return self.op("Slice", x, [first], [end], [axis])
 
     def save(self, path, output, shape=(1, 3, HEIGHT, WIDTH)):
-        ends = [[helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in (("images", shape), (output, None))]
+        ends = [
+            [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in (("images", shape), (output, None))
+        ]
         graph = helper.make_graph(self.nodes, "net", *ends, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
         helper.set_model_props(model, {"names": str(dict(enumerate(NAMES)))})
@@ -89,7 +91,9 @@ def yolo_v8(path, keypoints=0, unit=(1.0, 1.0)):
     features = b.features()
 
     def head(values, bias=0.0):
-        return b.op("Concat", *[b.op("Reshape", b.conv(x, 8, values, 1, bias), [1, values, -1]) for x in features], axis=2)
+        return b.op(
+            "Concat", *[b.op("Reshape", b.conv(x, 8, values, 1, bias), [1, values, -1]) for x in features], axis=2
+        )
 
     cells = np.concatenate([cells_of(stride) for stride in STRIDES], 1)
     strides = np.concatenate([np.full(cells_of(stride).shape[1], float(stride)) for stride in STRIDES])

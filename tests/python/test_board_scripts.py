@@ -53,7 +53,17 @@ def test_a_yolo_v2_head_goes_to_the_firmware_where_that_can_decode_it(tmp_path, 
     sizes = ",".join(f"{6 + 4 * i}x{20 - 2 * i}" for i in range(anchors))
     options = ["--detect", "box,objectness,classes", "--strides", "8", "--anchors", sizes, "--iou-threshold", "1"]
     options += ["--score", "sigmoid(objectness) * softmax(class)", "--box-centre", "stride * (sigmoid(t) + cell)"]
-    compile_for(tmp_path, firmware, *options, "--box-size", "exp(t) * anchor", "--score-threshold", "0.2", "--format", "kmodel-v4")
+    compile_for(
+        tmp_path,
+        firmware,
+        *options,
+        "--box-size",
+        "exp(t) * anchor",
+        "--score-threshold",
+        "0.2",
+        "--format",
+        "kmodel-v4",
+    )
     assert ("init_yolo2" in (tmp_path / "net.py").read_text()) == (firmware == "canmv" or anchors == 5)
     found = sorted(on_board(tmp_path, "find(load(), picture())"), key=lambda one: -one[4])
     check_detections(found, ask(tmp_path, "run", "net.kmodel", "images/00.png")[0]["detections"])

@@ -1,11 +1,13 @@
 """`--detect auto` against ONNX Runtime on the whole export, and `kiln eval` against pycocotools."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
 from detectors import HEIGHT, NAMES, WIDTH, ask, command, save_pictures, yolo_v5, yolo_v8
+from onnxruntime.quantization import quantize_static
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -31,6 +33,16 @@ def test_every_cell_is_decoded_as_the_export_does(tmp_path, family):
         corners = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]) * (unit * 2)
         np.testing.assert_allclose([one["box"] for one in found], corners, atol=1e-3)
         np.testing.assert_allclose([np.ravel(one.get("keypoints", [])) for one in found], rows[:, 7:], atol=1e-3)
+
+
+def test_a_quantised_export_is_cut_before_its_decoding_is_rounded(tmp_path):
+    pixels = save_pictures(tmp_path / "images").transpose(0, 3, 1, 2).astype(np.float32) / 255
+    samples = iter({"images": one[None]} for one in pixels)
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    quantize_static(yolo_v8(tmp_path / "m.onnx"), tmp_path / "q.onnx", reader)
+    for name in "mq":
+        command(tmp_path, "compile", f"{name}.onnx", *AUTO, "-o", f"{name}.kiln")
+    assert ask(tmp_path, "eval", "q.kiln", "--data", "images", "--reference", "m.kiln")[0]["agreement"] > 0.85
 
 
 def test_a_decoding_that_only_looks_alike_is_refused(tmp_path):

@@ -22,7 +22,9 @@ class KPU:
         addresses = uctypes.addressof(self.output), uctypes.addressof(self.output_size)
         struct.pack_into("<IIQQ", self.fields, 56, len(self.model.outputs), 12345, *addresses)
 
-    def init_yolo2(self, anchor, anchor_num, img_w, img_h, net_w, net_h, layer_w, layer_h, threshold, nms_value, classes):
+    def init_yolo2(
+        self, anchor, anchor_num, img_w, img_h, net_w, net_h, layer_w, layer_h, threshold, nms_value, classes
+    ):
         assert len(anchor) == 2 * anchor_num and (img_w, img_h) == (net_w, net_h)
         self.yolo = (anchor, (layer_w, layer_h), (img_w, img_h), classes, threshold)
 

@@ -104,6 +104,17 @@ TEST_CASE("kpu: an activation is part of the layer before it, or one layer by it
   CHECK(run.Against(g.graph).rms < 2 * kStep);
 }
 
+TEST_CASE("kpu: a quantised model's x * sigmoid(x) is one table") {
+  TestGraph g;
+  Value* x = g.QuantizedConv(g.Rounded(g.Add(Convert{}, {g.In({1, 3, 12, 12})}), 1.0F / 128), 8, Same(3), 1.0F / 32);
+  Value* gate = g.Rounded(g.Add(Unary{Unary::Kind::kSigmoid}, {x}), 1.0F / 256, -128);
+  g.Out(g.Rounded(g.Add(Binary{Binary::Kind::kMul}, {x, gate}), 1.0F / 64, -100));
+  const KpuRun run(g.graph);
+  CHECK(run.layers.size() == 2);
+  const std::vector<float> expected = ToVector(Must(Evaluate(g.graph, run.inputs))[0]);
+  ExpectClose(run.simulated[0], Tensor::Of(run.simulated[0].shape(), expected), 4.0 / 64);
+}
+
 TEST_CASE("kpu: channels that are small after SiLU get tables of their own") {
   const bool has_depthwise = GENERATE(false, true);
   constexpr int64_t kChannels = 32;

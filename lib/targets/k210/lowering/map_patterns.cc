@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "passes/patterns.h"
 #include "runtime/k210/timing.h"
 #include "targets/k210/lowering/layer.h"
 #include "targets/k210/lowering/passes.h"
@@ -171,6 +172,8 @@ Match MergePhases(NodeRef<Conv2D> conv, Rewriter& rewriter) {
 
 }  // namespace
 
-std::vector<Pattern> MapPatterns() { return {RecognizeChannelPick, DenseToConvolution, ReduceToPool, MergePhases}; }
+std::vector<Pattern> MapPatterns() {
+  return {RecognizeChannelPick, DenseToConvolution, ReduceToPool, MergePhases, RoundedActivationPattern()};
+}
 
 }  // namespace kiln::k210::lowering
