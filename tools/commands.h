@@ -68,6 +68,11 @@ inline bool IsSimulated(const NetInfo& info) {
 /// Whether it can be read as one score for each class.
 inline bool IsVector(const Shape& shape) { return shape.empty() || std::ranges::max(shape) == ElementCount(shape); }
 
+/// Such an output is taken to be classes or positions, as from an arg-max, and not scores.
+inline bool HoldsIndices(const TensorType& type) {
+  return !type.quantization && (type.dtype == DType::kInt32 || type.dtype == DType::kInt64);
+}
+
 /// The indices of up to `count` of the largest elements, largest first. A tie goes to the lower index, and NaN comes
 /// last.
 std::vector<int64_t> TopIndices(std::span<const float> scores, size_t count);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <numeric>
 
 #include <nlohmann/json.hpp>
 
@@ -94,15 +95,31 @@ StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const Subj
   const bool optional = !arguments.reference.empty() && arguments.labels.empty();
   const std::vector<TensorInfo>& outputs = subject.info.outputs;
   const bool classifier = outputs.size() == 1 && IsVector(outputs[0].type.shape);
+  const bool gives_classes = classifier && HoldsIndices(outputs[0].type);
   if (!classifier && optional) return std::vector<int64_t>();
   if (!classifier) {
     return Unsupported(
-        "%s is not a classifier, whose one output is a vector of scores; give --reference, and no labels",
+        "%s is not a classifier, whose one output is a vector of scores or of classes; give --reference, and no labels",
         Printable(subject.file));
   }
   StatusOr<std::vector<int64_t>> labels =
-      subject.dataset.Labels(arguments.labels, ClassScores{outputs[0].type.element_count(), arguments.label_offset});
+      gives_classes ? subject.dataset.Labels(arguments.labels)
+                    : subject.dataset.Labels(arguments.labels,
+                                             ClassScores{outputs[0].type.element_count(), arguments.label_offset});
   return labels.ok() || !optional ? labels : std::vector<int64_t>();
+}
+
+// The likeliest five at most, in order.
+std::vector<int64_t> TopClasses(const TensorType& type, std::span<const float> values) {
+  if (!HoldsIndices(type)) return TopIndices(values, 5);
+  return {values.begin(), values.begin() + std::min<int64_t>(5, std::ssize(values))};
+}
+
+double Agreement(const TensorType& type, std::span<const float> a, std::span<const float> b) {
+  if (a.empty() || (!HoldsIndices(type) && type.dtype != DType::kBool))
+    return TopIndices(a, 1) == TopIndices(b, 1) ? 1 : 0;
+  const double equal = std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(), std::equal_to());
+  return equal / static_cast<double>(a.size());
 }
 
 // Means over the samples.
@@ -128,7 +145,7 @@ StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::opti
   for (size_t sample = 0; sample < subject.dataset.size(); ++sample) {
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, subject.Run(sample));
     if (!labels.empty()) {
-      const std::vector<int64_t> top = TopIndices(outputs[0].values<float>(), 5);
+      const std::vector<int64_t> top = TopClasses(subject.info.outputs[0].type, outputs[0].values<float>());
       const auto hit =
           std::ranges::find(top, labels[sample], [&](int64_t i) { return i - arguments.label_offset.value_or(0); });
       among_five += hit != top.end() ? 1 : 0;
@@ -142,11 +159,13 @@ StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::opti
       const Similarity similarity = Similarity::Of(actual, turned.values<float>());
       scores.outputs[i].sums += similarity;
       scores.outputs[i].cosine += similarity.cosine();
-      scores.outputs[i].agreement += TopIndices(actual, 1) == TopIndices(turned.values<float>(), 1) ? 1 : 0;
+      scores.outputs[i].agreement += Agreement(subject.info.outputs[i].type, actual, turned.values<float>());
     }
   }
   const auto count = static_cast<double>(subject.dataset.size());
   if (!labels.empty()) std::tie(scores.top1, scores.top5) = std::pair(first / count, among_five / count);
+  if (!labels.empty() && HoldsIndices(subject.info.outputs[0].type) && subject.info.outputs[0].type.element_count() < 5)
+    scores.top5.reset();
   for (Scores::Output& output : scores.outputs) output = {output.agreement / count, output.cosine / count, output.sums};
   return scores;
 }
@@ -233,7 +252,8 @@ Status MeasureBoxes(const Arguments& arguments, const Program& program, const Su
 
 void PrintJson(const Subject& subject, const Scores& scores) {
   nlohmann::ordered_json json = {{"samples", subject.dataset.size()}};
-  if (scores.top1 && scores.top5) json.update({{"top1", *scores.top1}, {"top5", *scores.top5}});
+  if (scores.top1) json["top1"] = *scores.top1;
+  if (scores.top5) json["top5"] = *scores.top5;
   if (!scores.outputs.empty()) {
     json["agreement"] = std::ranges::min(scores.outputs, {}, &Scores::Output::agreement).agreement;
     json["cosine"] = std::ranges::min(scores.outputs, {}, &Scores::Output::cosine).cosine;
@@ -258,8 +278,9 @@ void PrintJson(const Subject& subject, const Scores& scores) {
 void PrintText(const Subject& subject, const Scores& scores) {
   const std::string basis =
       Formatted("on %d samples%s", subject.dataset.size(), IsSimulated(subject.info) ? " (simulated)" : "");
-  if (scores.top1 && scores.top5) {
-    absl::PrintF("top-1 %.1f%%, top-5 %.1f%% %s\n", 100 * *scores.top1, 100 * *scores.top5, basis);
+  if (scores.top1) {
+    absl::PrintF("top-1 %.1f%%%s %s\n", 100 * *scores.top1,
+                 scores.top5 ? Formatted(", top-5 %.1f%%", 100 * *scores.top5) : "", basis);
   }
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
     absl::PrintF("%s: agreement %.1f%%, cosine %.4f, error %.3g %s\n", Printable(subject.info.outputs[i].name),
@@ -285,8 +306,7 @@ Status EvalCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const Program file, OpenProgram(own));
   KILN_ASSIGN_OR_RETURN(const Program whole, WithCallerSteps(file));
   const bool detects = Detections::AreGivenBy(whole.info());
-  // Without a reference, a classifier that ends in an arg-max is still judged by its scores.
-  KILN_ASSIGN_OR_RETURN(const Program network, arguments.reference.empty() ? file : WithTail(file));
+  KILN_ASSIGN_OR_RETURN(const Program network, WithTail(file));
   KILN_ASSIGN_OR_RETURN(Subject subject, OpenSubject(arguments, network));
   NoteSkipped(subject.dataset.skipped());
 

@@ -24,14 +24,15 @@ namespace {
 using Labels = std::vector<std::string>;
 
 // A classifier may have one more score, for a background that comes first.
-bool HasScoresFor(const Labels& labels, const Shape& shape) {
-  const int64_t unnamed = ElementCount(shape) - std::ssize(labels);
-  return !labels.empty() && IsVector(shape) && (unnamed == 0 || unnamed == 1);
+bool HasScoresFor(const Labels& labels, const TensorType& type) {
+  const int64_t unnamed = type.element_count() - std::ssize(labels);
+  return !labels.empty() && IsVector(type.shape) && !HoldsIndices(type) && (unnamed == 0 || unnamed == 1);
 }
 
-std::string LabelOf(const Labels& labels, const Shape& shape, int64_t index) {
-  if (!HasScoresFor(labels, shape)) return "";
-  index -= ElementCount(shape) - std::ssize(labels);
+std::string LabelOf(const Labels& labels, const TensorType& type, int64_t index) {
+  if (HoldsIndices(type)) return index >= 0 && index < std::ssize(labels) ? labels[index] : "";
+  if (!HasScoresFor(labels, type)) return "";
+  index -= type.element_count() - std::ssize(labels);
   return index < 0 ? "background" : labels[index];
 }
 
@@ -40,7 +41,9 @@ StatusOr<Labels> ChooseLabels(const Arguments& arguments, const NetInfo& info) {
   KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(info));
   if (arguments.labels.empty()) return pipeline.labels;
   KILN_ASSIGN_OR_RETURN(Labels labels, ReadClassFile(arguments.labels));
-  const auto is_named = [&](const TensorInfo& output) { return HasScoresFor(labels, output.type.shape); };
+  const auto is_named = [&](const TensorInfo& output) {
+    return HasScoresFor(labels, output.type) || HoldsIndices(output.type);
+  };
   if (pipeline.detector ? pipeline.detector->classes == std::ssize(labels)
                         : std::ranges::any_of(info.outputs, is_named))
     return labels;
@@ -55,10 +58,18 @@ void PrintSummary(const TensorInfo& info, const Tensor& output, const Labels& la
   absl::PrintF("%s %s", Printable(info.name), ToString(info.type));
   if (values.empty()) {
     absl::PrintF("\n");
+  } else if (IsVector(output.shape()) && HoldsIndices(info.type)) {
+    constexpr int64_t kMostShown = 8;
+    const Tensor indices = CastTo(output, DType::kInt64);
+    absl::PrintF(output.size() > kMostShown ? ", first:\n" : ":\n");
+    for (const int64_t index : indices.values<int64_t>().first(std::min(output.size(), kMostShown))) {
+      const std::string label = LabelOf(labels, info.type, index);
+      absl::PrintF("  %5d%s\n", index, label.empty() ? "" : "  " + Printable(label));
+    }
   } else if (IsVector(output.shape())) {
     absl::PrintF(", largest:\n");
     for (const int64_t index : TopIndices(values, 5)) {
-      const std::string label = LabelOf(labels, output.shape(), index);
+      const std::string label = LabelOf(labels, info.type, index);
       absl::PrintF("  %5d  %g%s\n", index, values[index], label.empty() ? "" : "  " + Printable(label));
     }
   } else {
@@ -115,8 +126,8 @@ nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::v
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor real = AsFloats(outputs[i]);
     list.push_back({{"name", infos[i].name}, {"shape", real.shape()}, {"values", real.values<float>()}});
-    if (HasScoresFor(labels, real.shape()))
-      list.back()["label"] = LabelOf(labels, real.shape(), TopIndices(real.values<float>(), 1)[0]);
+    if (HasScoresFor(labels, infos[i].type))
+      list.back()["label"] = LabelOf(labels, infos[i].type, TopIndices(real.values<float>(), 1)[0]);
   }
   return {{"outputs", list}};
 }

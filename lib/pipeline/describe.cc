@@ -100,6 +100,7 @@ OptionValues OptionsOfFile(const PipelineInfo& described) {
 // A classifier may have one more score, for a background that comes first.
 Status CheckClassCount(int64_t names, std::span<const TensorInfo> outputs) {
   const auto fits = [&](const TensorInfo& output) {
+    if (output.type.dtype == DType::kInt32 || output.type.dtype == DType::kInt64) return true;  // From an arg-max.
     return std::ranges::any_of(output.type.shape, [&](int64_t size) { return size == names || size == names + 1; });
   };
   if (names == 0 || std::ranges::any_of(outputs, fits)) return OkStatus();

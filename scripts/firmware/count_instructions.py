@@ -1,4 +1,4 @@
-"""Counts the MLPerf Tiny models' instructions under QEMU, against TFLite Micro with CMSIS-NN, and checks their bytes."""
+"""Counts MLPerf Tiny's instructions under QEMU, against TFLite Micro with CMSIS-NN, and checks their bytes."""
 
 import argparse
 import json

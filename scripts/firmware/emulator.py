@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import kiln
 import numpy as np
 from numpy.typing import NDArray
 from tflite_micro.python.tflite_micro import runtime
+
+import kiln
 
 Array = NDArray[Any]
 Calls = Sequence[Sequence[Array]]  # The inputs, or the outputs, of some calls in a row.
@@ -99,8 +100,8 @@ class Build:
 
     def run_on(self, core: Core, calls: Calls, flags: Sequence[str] = ("-O2",)) -> Measurement:
         # With -nostdinc++ it is as if the toolchain had no C++ library.
-        strict = "-std=c++17 -nostdinc++ -fno-exceptions -fno-rtti -Wall -Wextra -Werror -c net.cpp".split()
-        call(*core.compiler("g++"), *strict, *flags, folder=self.folder)
+        strict = ["-std=c++17", "-nostdinc++", "-fno-exceptions", "-fno-rtti", "-Wall", "-Wextra", "-Werror"]
+        call(*core.compiler("g++"), *strict, *flags, "-c", "net.cpp", folder=self.folder)
         shapes = [np.zeros(port["shape"], port["dtype"]) for port in self.info["outputs"]]
         baseline = self._link(core, calls[0], shapes, "-DNO_MODEL")
         flash = self._link(core, calls[0], shapes, "net.o") - baseline
@@ -137,7 +138,8 @@ class Build:
         }
         call(
             *core.compiler("gcc"),
-            *"-O2 -fno-tree-loop-distribute-patterns -Wall -Wextra -Werror -I. -nostartfiles -Wl,--gc-sections".split(),
+            *["-O2", "-fno-tree-loop-distribute-patterns", "-Wall", "-Wextra", "-Werror", "-I."],
+            *["-nostartfiles", "-Wl,--gc-sections"],
             *(f"-D{name}={value}" for name, value in macros.items()),
             f"-Wl,--defsym=FLASH={core.flash},--defsym=FLASH_BYTES=512K,--defsym=RAM={core.ram}",
             f"-T{BOARD_SOURCES / 'link.ld'}",

@@ -216,7 +216,7 @@ class Layers:
         return self.add(self.pick("MAXIMUM", "MINIMUM"), [a, self.given(self.like(a))], self.like(a))
 
     def block(self) -> Tensor:
-        """Large enough to run in bands of rows. Layers read a slice where it lies, and write their parts of a concat."""
+        """Large enough to run in bands. Layers read a slice where it lies, and write their parts of a concat."""
         x = self.given(self.tensor([1, 24, self.between(9, 16), 4]))
         wide = self.depthwise(self.convolution(x, (3, 3), True, 40), (3, 3), True)
         y = self.add(

@@ -58,10 +58,9 @@ class Builder:
     def part(self, x, first, end, axis):
         return self.op("Slice", x, [first], [end], [axis])
 
-    def save(self, path, output, shape=(1, 3, HEIGHT, WIDTH)):
-        ends = [
-            [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in (("images", shape), (output, None))
-        ]
+    def save(self, path, output, dtype=TensorProto.FLOAT):
+        ends = [[helper.make_tensor_value_info("images", TensorProto.FLOAT, (1, 3, HEIGHT, WIDTH))]]
+        ends.append([helper.make_tensor_value_info(output, dtype, None)])
         graph = helper.make_graph(self.nodes, "net", *ends, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
         helper.set_model_props(model, {"names": str(dict(enumerate(NAMES)))})

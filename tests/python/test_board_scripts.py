@@ -80,6 +80,22 @@ def test_a_classifier_names_its_class(tmp_path, firmware, as_bytes):
     assert on_board(tmp_path, "describe(run(load(), picture()))") == f"{output['label']} {max(output['values']):.2f}"
 
 
+def test_a_class_that_a_tail_picks_is_not_guessed(tmp_path, firmware):
+    b = Builder()
+    scores = b.op("Flatten", b.conv(b.op("GlobalMaxPool", b.features()[1]), 8, 3))
+    for name, op in (("other", "ArgMax"), ("m", "ArgMin")):
+        b.save(tmp_path / f"{name}.onnx", b.op(op, scores, axis=1), dtype=onnx.TensorProto.INT64)
+    compile_for(tmp_path, firmware, "--class-names", "zebra,yak,xerus")
+    assert not {"zebra", "yak", "xerus"} & set(on_board(tmp_path, "describe(run(load(), picture()))").split())
+
+    command(tmp_path, "run", "net.kmodel", "images", "-o", "out")
+    classes = np.load(tmp_path / "out" / "output_0.npy").ravel()
+    assert ["zebra", "yak", "xerus"][classes[0]] in command(tmp_path, "run", "net.kmodel", "images/00.png").stdout
+    np.save(tmp_path / "y.npy", np.where(np.arange(12) < 9, classes, (classes + 1) % 3))
+    scores = ask(tmp_path, "eval", "net.kmodel", "--data", "images", "--labels", "y.npy", "--reference", "other.onnx")
+    assert (scores[0]["top1"], scores[0]["agreement"]) == (0.75, 0)
+
+
 def test_floats_go_in_as_a_list_with_the_state(tmp_path, firmware):
     text = "net (float[1,4] x, float[1,4] s) => (float[1,4] y, float[1,4] t) { t = Add(x, s) y = Mul(t, t) }"
     onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 13]>' + text), tmp_path / "m.onnx")

@@ -274,7 +274,13 @@ class ScriptWriter {
     const TensorType& first = info_.outputs[0].type;
     const int64_t count = first.element_count();
     const bool is_vector = count > 1 && std::ranges::max(first.shape) == count;
-    if (info_.outputs.size() > 1 || !is_vector || (first.quantization && !first.has_one_scale())) {
+    if (!pipeline_.tail.empty()) {
+      text_ +=
+          "\n\n# The model's last steps are not in this script: `kiln info` lists them as the caller's job.\n"
+          "# These outputs are what goes into them.";
+    }
+    if (!pipeline_.tail.empty() || info_.outputs.size() > 1 || !is_vector ||
+        (first.quantization && !first.has_one_scale())) {
       text_ += kDescribeValues;
       return;
     }

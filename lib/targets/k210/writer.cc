@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ir/bytes_needed.h"
 #include "kiln/base/text.h"
 #include "runtime/k210/inspect.h"
 #include "runtime/k210/kmodel_v3.h"
@@ -97,16 +98,20 @@ StatusOr<Bytes> WriteKmodel(Plan& plan, const TargetSettings& settings) {
     StageInputs(plan);
     plan.info.notes.emplace_back("firmware feeds one buffer: give it the inputs end to end, in order, with no gaps");
   }
+  Status v3_error;
   if (profile.allows_v3) {
     StatusOr<Bytes> v3 = TryV3(plan, profile, strip);
     const bool too_large = absl::IsResourceExhausted(v3.status());
     if (!absl::IsUnimplemented(v3.status()) && !(too_large && profile.allows_v4)) return v3;
     if (!profile.allows_v4) return Unsupported("%s; %s", Message(v3.status()), profile.way_to_v4);
+    v3_error = v3.status();
     plan.info.notes.push_back("written as kmodel v4, because " +
                               (too_large ? "v3 would not fit the budget" : Message(v3.status())));
   }
   KILN_ASSIGN_OR_RETURN(Written written, WriteV4(plan));
-  return Finish(std::move(written), plan.info, profile, strip);
+  StatusOr<Bytes> v4 = Finish(std::move(written), plan.info, profile, strip);
+  if (absl::IsResourceExhausted(v4.status()) && BytesNeeded(v3_error) < BytesNeeded(v4.status())) return v3_error;
+  return v4;
 }
 
 StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies,

@@ -44,7 +44,7 @@ def set_windowing(size):
 
 
 def snapshot():
-    return Picture(window, window[0] * window[1] * 3 == len(open("picture.bin", "rb").read()))  # noqa: SIM115
+    return Picture(window, window[0] * window[1] * 3 == len(open("picture.bin", "rb").read()))
 
 
 def reset(*_):
