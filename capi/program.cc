@@ -95,4 +95,13 @@ kiln_error* kiln_program_describe(const kiln_program* program, char** out_json) 
   });
 }
 
+kiln_error* kiln_program_specialize(const kiln_program* program, const int64_t* sizes, size_t count,
+                                    kiln_program** out_program) {
+  return Create(out_program, [&]() -> StatusOr<Program> {
+    KILN_RETURN_IF_ERROR(NotNull(program, "program"));
+    if (count > 0) KILN_RETURN_IF_ERROR(NotNull(sizes, "sizes"));
+    return program->program.Specialize({sizes, count});
+  });
+}
+
 void kiln_program_destroy(kiln_program* program) { delete program; }

@@ -5,6 +5,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 # small, so its files that have no such loop are built for size.
 set(vectorized -O2 -ftree-vectorize)
 kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE ${vectorized} FOR_SIZE diagnostic.cc file.cc json.cc net_info.cc text.cc)
+find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
+target_include_directories(kiln_base SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 kiln_add_layer(ir USES base)
 add_subdirectory(import)
 kiln_add_layer(passes USES ir)
@@ -20,12 +22,10 @@ set_source_files_properties(pipeline/image.cc PROPERTIES COMPILE_OPTIONS "$<$<CO
 kiln_add_layer(data USES pipeline LINKS JPEG::JPEG PNG::PNG kiln_webp)
 target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 kiln_add_layer(runtime USES base kernels LINKS ZLIB::ZLIB OPTIMIZE ${vectorized} FOR_SIZE
-  control_record.cc kiln_program.cc passed_state.cc program.cc upgrade.cc
+  control_record.cc kiln_file.cc kiln_program.cc kiln_session.cc loaded_plan.cc passed_state.cc program.cc upgrade.cc
   cpu/checks.cc cpu/command.cc cpu/executor.cc
   k210/board.cc k210/firmware.cc k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc k210/simulator.cc
   k210/timing.cc k210/trailer.cc k210/v3_layers.cc k210/v4_elementwise.cc k210/v4_layers.cc k210/v4_movement.cc)
-find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
-target_include_directories(kiln_runtime SYSTEM PRIVATE ${KILN_XXHASH_DIR})
 
 # No layer uses a target: they are reached through the registry.
 kiln_add_layer(targets/cpu USES passes pipeline runtime schedule

@@ -15,6 +15,7 @@
 #include "console.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
+#include "kiln/data/image_file.h"
 #include "kiln/data/npy.h"
 #include "kiln/driver/report.h"
 
@@ -92,28 +93,75 @@ std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
   return array.ok() ? std::optional(*array) : std::nullopt;
 }
 
+// The shape of one sample of a lone .npy, or where the input's height and width are free, that of a lone picture.
+Shape ShapeOfGiven(const Arguments& arguments, const NetInfo& info, size_t index) {
+  const TensorInfo& input = info.inputs[index];
+  Shape shape = input.type.shape;
+  if (const std::optional<Tensor> array = GivenArray(arguments, index)) {
+    const Shape given = WithRank(array->shape(), shape.size());
+    return {given.end() - std::ssize(shape), given.end()};
+  }
+  const auto is_listed = [](const Dimension& dimension) { return !dimension.sizes.empty(); };
+  if (input.layout == Layout::kNone || std::ranges::any_of(info.dimensions, is_listed)) return shape;
+  if (const StatusOr<Image> picture = DecodeImage(ReadFile(arguments.inputs[index]).value_or(Bytes())); picture.ok()) {
+    const size_t rows = input.layout == Layout::kNhwc ? 1 : 2;
+    std::tie(shape[rows], shape[rows + 1]) = std::pair(picture->height, picture->width);
+  }
+  return shape;
+}
+
+// With one size, --dim overrules the inputs.
+StatusOr<Program> WithSizesOfRun(const Program& program, const Arguments& arguments) {
+  const NetInfo& info = program.info();
+  if (info.dimensions.empty()) return program;
+  std::vector<Shape> shapes;
+  for (size_t i = 0; i < info.inputs.size(); ++i)
+    shapes.push_back(i < arguments.inputs.size() ? ShapeOfGiven(arguments, info, i) : Shape());
+  for (const Dimension& dimension : info.dimensions) {
+    const auto given = arguments.options.dimensions.find(dimension.name);
+    if (given == arguments.options.dimensions.end() || given->second.size() != 1) continue;
+    for (const auto& [input, axis] : dimension.axes) {
+      if (shapes[input].empty()) shapes[input] = info.inputs[input].type.shape;
+      shapes[input][axis] = given->second[0];
+    }
+  }
+  return WithContext(program.SpecializeFor(shapes), Printable(arguments.file));
+}
+
+bool OnlyChoosesSizes(const Arguments& arguments, const NetInfo& info) {
+  const auto varies = [&](const auto& given) {
+    return std::ranges::count(info.dimensions, given.first, &Dimension::name) > 0;
+  };
+  const CompileOptions& options = arguments.options;
+  return options.explicit_keys.size() == 1 && !options.dimensions.empty() &&
+         std::ranges::all_of(options.dimensions, varies);
+}
+
 StatusOr<Program> CompileToRun(const Arguments& arguments, std::vector<std::string>* sources) {
   CompileHooks hooks = StderrHooks(false);
   if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
   KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
   if (sources != nullptr) *sources = artifact.sources;
-  return Program::Load(artifact.bytes, arguments.load);
+  KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(artifact.bytes, arguments.load));
+  return WithSizesOfRun(program, arguments);
 }
 
 }  // namespace
 
 StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::string>* sources) {
   if (sources != nullptr) *sources = {arguments.file};
-  KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(arguments.file));
-  if (Program::Recognizes(file)) {
-    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file, arguments.load), Printable(arguments.file)));
+  KILN_ASSIGN_OR_RETURN(const MappedFile file, MapFile(arguments.file));
+  if (Program::Recognizes(file.bytes)) {
+    LoadOptions in_place = arguments.load;
+    in_place.owner = file.owner;
+    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file.bytes, in_place), Printable(arguments.file)));
     if (arguments.has_options && program.info().stage != Name(Stage::kGenerated))
       return CompileToRun(arguments, sources);
-    if (arguments.has_options)
+    if (arguments.has_options && !OnlyChoosesSizes(arguments, program.info()))
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
     for (const std::string& warning : program.info().warnings)
       absl::FPrintF(stderr, "warning: %s\n", Printable(warning));
-    return program;
+    return WithSizesOfRun(program, arguments);
   }
   return CompileToRun(arguments, sources);
 }

@@ -207,6 +207,10 @@ void PrintNetInfo(const NetInfo& info) {
   for (const TensorInfo& output : info.outputs) {
     rows.push_back({output.kept ? "kept" : "output", Printable(output.name), DescribeTensor(output)});
   }
+  for (const Dimension& dimension : info.dimensions) {
+    const std::string sizes = dimension.sizes.empty() ? "any size" : absl::StrJoin(dimension.sizes, ", ");
+    rows.push_back({"dimension", Printable(dimension.name), Formatted("%s; shown here at %d", sizes, dimension.size)});
+  }
   for (const StateInfo& state : info.state) rows.push_back({"state", Printable(state.name), ToString(state.type)});
   if (info.passes_state)
     rows.push_back(

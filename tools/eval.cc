@@ -53,8 +53,10 @@ Arguments ArgumentsOfReference(const Arguments& arguments, const NetInfo& subjec
                                   .input_normalizations = given.input_normalizations,
                                   .bgr = given.bgr,
                                   .constants = given.constants,
-                                  .states = given.states}};
+                                  .states = given.states,
+                                  .dimensions = given.dimensions}};
   AdoptPreprocessing(subject, reference.options);
+  for (const Dimension& dimension : subject.dimensions) reference.options.dimensions[dimension.name] = {dimension.size};
   const std::optional<PipelineInfo::Detector> detector = PipelineInfo::Of(subject).value_or(PipelineInfo()).detector;
   if (detector && given.outputs.empty()) reference.options.outputs = detector->tensors;
   return reference;

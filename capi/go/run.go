@@ -70,6 +70,20 @@ func (p *Program) Describe() (json.RawMessage, error) {
 	return p.handle.text(func(p *C.kiln_program, out **C.char) *C.kiln_error { return C.kiln_program_describe(p, out) })
 }
 
+// Specialize gives the same network with a size for each of the "dimensions" that it describes. It shares this one's
+// weights.
+func (p *Program) Specialize(sizes ...int64) (*Program, error) {
+	var first *C.int64_t
+	if len(sizes) > 0 {
+		first = (*C.int64_t)(&sizes[0])
+	}
+	var program *C.kiln_program
+	err := p.handle.shared(func(p *C.kiln_program) error {
+		return check(C.kiln_program_specialize(p, first, C.size_t(len(sizes)), &program))
+	})
+	return newProgram(program, err)
+}
+
 // Session is the working memory for runs of a program, and its state. Its runs take turns, so make one for each
 // goroutine.
 type Session struct {

@@ -127,6 +127,10 @@ KILN_API kiln_error* kiln_program_get_input(const kiln_program* program, size_t 
 KILN_API kiln_error* kiln_program_get_output(const kiln_program* program, size_t index, kiln_tensor_info* info);
 /* The NetInfo, as `kiln info --json` prints it. */
 KILN_API kiln_error* kiln_program_describe(const kiln_program* program, char** out_json);
+/* The same network at other sizes: one for each entry of the NetInfo's "dimensions", in order. The two programs share
+ * their weights, and either may be destroyed first. Since version 2. */
+KILN_API kiln_error* kiln_program_specialize(const kiln_program* program, const int64_t* sizes, size_t count,
+                                             kiln_program** out_program);
 KILN_API void kiln_program_destroy(kiln_program* program);
 
 /* ---- Running */

@@ -79,7 +79,7 @@ class Sram final : public kiln::DeviceSession {
 // It lives as long as the program, so a real one would hold the driver's handle.
 class Driver final : public kiln::OpenDevice {
  public:
-  StatusOr<StepFunction> Prepare(const Step& step) override {
+  StatusOr<StepFunction> Prepare(const Step& step, std::span<const kiln::ByteView> /*constants*/) override {
     if (step.outputs.size() != 1) return kiln::Invalid("a command has one result");
     if (step.kernel == "dense" || step.kernel == "dense_tanh") return PrepareDense(step);
     if (step.kernel == "peak") return PreparePeak(step);
@@ -98,9 +98,7 @@ class Driver final : public kiln::OpenDevice {
 };
 
 KILN_REGISTER(kiln::Executor{
-    .device = kDevice, .target = kTarget, .open = [](kiln::ByteView /*constants*/, const kiln::LoadOptions&) {
-      return std::make_unique<Driver>();
-    }});
+    .device = kDevice, .target = kTarget, .open = [](const kiln::LoadOptions&) { return std::make_unique<Driver>(); }});
 
 }  // namespace
 }  // namespace ember

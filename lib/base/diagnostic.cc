@@ -2,6 +2,7 @@
 
 #include <absl/strings/cord.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 namespace kiln {
@@ -9,6 +10,7 @@ namespace {
 
 // The payload has a line for each blamed node: its name, a tab and the message, both with C escapes.
 constexpr char kBlamed[] = "kiln/blamed";
+constexpr char kBytesNeeded[] = "kiln/bytes-needed";
 
 std::string Escape(std::string_view text) { return absl::CEscape({text.data(), text.size()}); }
 
@@ -44,6 +46,17 @@ std::vector<Diagnostic> Diagnostics(const Status& status) {
   }
   if (diagnostics.empty()) diagnostics.push_back({Diagnostic::Severity::kError, Message(status)});
   return diagnostics;
+}
+
+Status WithBytesNeeded(Status error, int64_t bytes) {
+  error.SetPayload(kBytesNeeded, absl::Cord(std::to_string(bytes)));
+  return error;
+}
+
+int64_t BytesNeeded(const Status& error) {
+  int64_t bytes = 0;
+  return absl::SimpleAtoi(std::string(error.GetPayload(kBytesNeeded).value_or(absl::Cord())), &bytes) ? bytes
+                                                                                                      : INT64_MAX;
 }
 
 }  // namespace kiln

@@ -29,7 +29,4 @@ inline void AppendLarge(Bytes& out, ByteView bytes) {
   append_in_pieces(out, bytes);
 }
 
-/// In a file that is built at -O1, the destructor would walk over every byte.
-void Free(Bytes& bytes);
-
 }  // namespace kiln

@@ -237,6 +237,37 @@ void from_json(const Json& json, QuantizationLoss& loss) {
   }
 }
 
+namespace {
+
+Json DimensionToJson(const Dimension& dimension) {
+  Json json = {{"name", dimension.name}, {"size", dimension.size}, {"axes", Json::array()}};
+  if (!dimension.sizes.empty()) json["sizes"] = dimension.sizes;
+  for (const auto& [input, axis] : dimension.axes) json["axes"].push_back({{"input", input}, {"axis", axis}});
+  return json;
+}
+
+Dimension DimensionFromJson(const Json& json) {
+  const auto count = [](const Json& number) { return ToInteger(number, 0, INT32_MAX); };
+  Dimension dimension{json.at("name").get<std::string>(), count(json.at("size"))};
+  for (const Json& size : json.value("sizes", Json::array())) dimension.sizes.push_back(count(size));
+  for (const Json& place : json.at("axes"))
+    dimension.axes.push_back(
+        {static_cast<size_t>(count(place.at("input"))), static_cast<size_t>(count(place.at("axis")))});
+  return dimension;
+}
+
+Status CheckDimensions(const NetInfo& info) {
+  for (const Dimension& dimension : info.dimensions) {
+    for (const auto& [input, axis] : dimension.axes) {
+      if (input >= info.inputs.size() || axis >= info.inputs[input].type.shape.size())
+        return Invalid("dimension %s is on an axis that no input has", Quoted(dimension.name));
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
 void to_json(Json& json, const NetInfo& info) {
   json = {{"target", info.target},
           {"format", info.format},
@@ -253,10 +284,18 @@ void to_json(Json& json, const NetInfo& info) {
   for (const auto& [key, text] : info.sections) json[key] = ParseJson(text).value_or(Json());
   if (info.accelerator_input) json["accelerator_input"] = *info.accelerator_input;
   if (info.footprint) json["footprint"] = *info.footprint;
+  for (const Dimension& dimension : info.dimensions) json["dimensions"].push_back(DimensionToJson(dimension));
   if (!info.firmware.empty()) json["firmware"] = info.firmware;
   if (!info.notes.empty()) json["notes"] = info.notes;
   for (const std::string& warning : info.warnings) json["notes"].push_back("warning: " + warning);
   if (info.quantization) json["quantization"] = *info.quantization;
+}
+
+std::string DescribeSizes(std::span<const Dimension> dimensions) {
+  std::vector<std::string> parts;
+  for (const Dimension& dimension : dimensions)
+    parts.push_back(Formatted("%s=%d", Printable(dimension.name), dimension.size));
+  return Join(parts, ", ");
 }
 
 std::string ToJson(const NetInfo& info) { return Dump(info); }
@@ -284,6 +323,9 @@ StatusOr<NetInfo> NetInfoFromJson(std::string_view text) {
                        GetIfPresent(json, "firmware", info.firmware);
                        GetIfPresent(json, "notes", info.notes);
                        if (json.contains("footprint")) info.footprint = json.at("footprint").get<Footprint>();
+                       for (const Json& dimension : json.value("dimensions", Json::array()))
+                         info.dimensions.push_back(DimensionFromJson(dimension));
+                       KILN_RETURN_IF_ERROR(CheckDimensions(info));
                        if (json.contains("accelerator_input"))
                          info.accelerator_input = json.at("accelerator_input").get<Shape>();
                        if (json.contains("quantization"))

@@ -1,7 +1,9 @@
 #include "kiln/base/tensor.h"
 
+#include <atomic>
 #include <cmath>
 #include <limits>
+#include <mutex>
 
 namespace kiln {
 namespace {
@@ -53,6 +55,57 @@ StatusOr<Tensor> Tensor::FromBytes(TensorType type, ByteView bytes) {
   Tensor tensor(std::move(type));
   std::ranges::copy(bytes, tensor.mutable_bytes().begin());
   return tensor;
+}
+
+struct Tensor::Maker {
+  uint64_t origin = 0;
+  std::function<Tensor()> make;
+  std::mutex mutex;
+  std::shared_ptr<Bytes> kept;
+  std::atomic<bool> is_kept = false;
+};
+
+Tensor Tensor::Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make) {
+  Tensor tensor;
+  tensor.type_ = std::move(type);
+  tensor.bytes_ = nullptr;
+  tensor.maker_ = std::make_shared<Maker>();
+  tensor.maker_->origin = origin;
+  tensor.maker_->make = std::move(make);
+  return tensor;
+}
+
+Tensor Tensor::DerivedFrom(const Tensor& source, ByteView recipe, TensorType type,
+                           std::function<Tensor(const Tensor&)> make) {
+  if (source.maker_ == nullptr) return make(source);
+  const std::string types = ToString(source.type()) + ToString(type);
+  return Deferred(std::move(type), Fingerprint(recipe, Fingerprint(AsBytes(types), source.maker_->origin)),
+                  [source, from = std::move(make)] { return from(source.Made()); });
+}
+
+std::optional<uint64_t> Tensor::origin() const {
+  return maker_ != nullptr ? std::optional(maker_->origin) : std::nullopt;
+}
+
+Tensor Tensor::Made() const {
+  if (maker_ == nullptr) return *this;
+  if (!maker_->is_kept) return maker_->make().Made().ViewAs(type_);
+  Tensor made = *this;
+  made.bytes_ = maker_->kept;
+  made.maker_ = nullptr;
+  return made;
+}
+
+Bytes& Tensor::MakeOnce() const {
+  if (maker_->is_kept) return *maker_->kept;
+  const std::scoped_lock lock(maker_->mutex);
+  if (!maker_->is_kept) maker_->kept = Made().bytes_;
+  maker_->is_kept = true;
+  return *maker_->kept;
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return type_ == other.type_ && ((origin() && origin() == other.origin()) || stored() == other.stored());
 }
 
 Tensor Dequantize(const Tensor& tensor) {
@@ -148,7 +201,10 @@ TensorType Transposed(const TensorType& type, const Permutation& permutation) {
 
 Tensor Transposed(const Tensor& tensor, const Permutation& permutation) {
   const TensorType type = Transposed(tensor.type(), permutation);
-  return ReadStrided(tensor, type.shape, Permute(Strides(tensor.shape()), permutation)).ViewAs(type);
+  const Shape strides = Permute(Strides(tensor.shape()), permutation);
+  return Tensor::DerivedFrom(tensor, AsBytes(strides), type, [=](const Tensor& source) {
+    return ReadStrided(source, type.shape, strides).ViewAs(type);
+  });
 }
 
 }  // namespace kiln

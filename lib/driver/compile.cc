@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "base/large_bytes.h"
 #include "driver/auto_detect.h"
 #include "driver/option_table.h"
+#include "driver/sizes.h"
 #include "driver/stages.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/file.h"
@@ -103,7 +103,7 @@ StatusOr<Artifact> WithSources(StatusOr<Artifact> artifact, const CompileOptions
 }
 
 // `path` is empty for bytes from memory.
-StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const CompileOptions& options,
+StatusOr<Artifact> FromBytes(const MappedFile& file, const std::string& path, const CompileOptions& options,
                              const CompileHooks& hooks) {
   const std::string directory = path.empty() ? "" : std::filesystem::absolute(path).parent_path();
   std::vector<std::string> sources;
@@ -112,30 +112,43 @@ StatusOr<Artifact> FromBytes(ByteView model, const std::string& path, const Comp
     result = WithSources(std::move(result), options, sources);
     return path.empty() ? std::move(result) : WithContext(std::move(result), Printable(path));
   };
-  if (IsStageFile(model)) return named(FromStageFile(model, directory, options, hooks));
+  if (IsStageFile(file.bytes)) return named(FromStageFile(file.bytes, directory, options, hooks));
   KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
-  if (Program::Recognizes(model))
+  if (Program::Recognizes(file.bytes))
     return named(Invalid("this is already a compiled network; give the ONNX or TFLite model"));
 
+  const StatusOr<ModelImporter> import = OpenModel(file);
+  if (!import.ok()) return named(import.status());
+  const SourceModel model{file, *import, directory, [&](const std::string& data) { sources.push_back(data); }};
+  return named((HasSizesThatVary(options) ? CompileAllSizes : CompileOneSize)(model, destination, options, hooks));
+}
+
+}  // namespace
+
+StatusOr<Artifact> CompileOneSize(const SourceModel& model, const Destination& destination,
+                                  const CompileOptions& options, const CompileHooks& hooks) {
   ModelNotes notes;
   const auto keep_in = [](auto& map) {
     return [&map](const std::string& key, const std::string& text) { map[key] = text; };
   };
-  StatusOr<Graph> graph = ImportModel(model, {.input_shapes = options.input_shapes,
-                                              .outputs = options.outputs,
-                                              .directory = directory,
-                                              .known_input = hooks.known_input,
-                                              .on_note = [&](const std::string& message) { Note(hooks, message); },
-                                              .kept = options.keep,
-                                              .on_data_file = [&](const std::string& file) { sources.push_back(file); },
-                                              .constants = options.constants,
-                                              .states = options.states,
-                                              .on_metadata = keep_in(notes.metadata),
-                                              .on_tensor_name = keep_in(notes.tensor_of_node)});
-  return named(graph.ok() ? FromGraph(*std::move(graph), notes, destination, options, hooks) : graph.status());
+  ImportOptions import{.input_shapes = options.input_shapes,
+                       .outputs = options.outputs,
+                       .directory = model.directory,
+                       .known_input = hooks.known_input,
+                       .on_note = [&](const std::string& message) { Note(hooks, message); },
+                       .kept = options.keep,
+                       .on_data_file = model.on_data_file,
+                       .constants = options.constants,
+                       .states = options.states,
+                       .on_metadata = keep_in(notes.metadata),
+                       .on_tensor_name = keep_in(notes.tensor_of_node),
+                       .on_dimension = model.on_dimension};
+  for (const auto& [name, sizes] : options.dimensions) {
+    if (sizes.size() == 1) import.dimensions[name] = sizes[0];
+  }
+  KILN_ASSIGN_OR_RETURN(Graph graph, model.import(import));
+  return FromGraph(std::move(graph), notes, destination, options, hooks);
 }
-
-}  // namespace
 
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const CompileHooks& hooks) {
   return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
@@ -145,15 +158,13 @@ StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options, const Com
 }
 
 StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options, const CompileHooks& hooks) {
-  return Cancellable(hooks.is_cancelled, [&] { return FromBytes(model, "", options, hooks); });
+  return Cancellable(hooks.is_cancelled, [&] { return FromBytes({model, nullptr}, "", options, hooks); });
 }
 
 StatusOr<Artifact> CompileFile(const std::string& path, const CompileOptions& options, const CompileHooks& hooks) {
   return Cancellable(hooks.is_cancelled, [&]() -> StatusOr<Artifact> {
-    KILN_ASSIGN_OR_RETURN(Bytes model, ReadFile(path));
-    StatusOr<Artifact> artifact = FromBytes(model, path, options, hooks);
-    Free(model);
-    return artifact;
+    KILN_ASSIGN_OR_RETURN(const MappedFile model, MapFile(path));
+    return FromBytes(model, path, options, hooks);
   });
 }
 

@@ -133,6 +133,21 @@ ValueType<std::map<std::string, T>> AlwaysByName(const ValueType<T>& one, std::s
   return type;
 }
 
+ValueType<std::vector<int64_t>> SizesValue() {
+  const auto parse = [](const std::string& text, std::vector<int64_t>& sizes) {
+    sizes.clear();
+    if (text == "any") return OkStatus();
+    for (const absl::string_view part : absl::StrSplit(text, ','))
+      KILN_RETURN_IF_ERROR(
+          WellFormed(absl::SimpleAtoi(part, &sizes.emplace_back()) && sizes.back() >= 0 && sizes.back() <= INT32_MAX));
+    std::ranges::sort(sizes);
+    sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+    return OkStatus();
+  };
+  const auto show = [](const std::vector<int64_t>& sizes) { return sizes.empty() ? Texts{"any"} : ShowNumbers(sizes); };
+  return {ValueForm::kNumbers, "N[,N...]|any", parse, show};
+}
+
 ValueType<Shape> ShapeValue() {
   const auto parse = [](const std::string& text, Shape& shape) {
     shape.clear();
@@ -236,6 +251,9 @@ std::vector<TableOption> OptionsOfTheModel() {
        kGenerated},
       {"input-shape", ByName(ShapeValue()), &Options::input_shapes,
        "Sets an input's shape, in the model's own layout; repeat it for several. Without it an open batch becomes 1",
+       kParsed},
+      {"dim", AlwaysByName(SizesValue(), "NAME=N[,N...]|any"), &Options::dimensions,
+       "Sets a named dimension in all inputs: to one size, to several in one .kiln, or to any that a run gives",
        kParsed},
       {"constant", AlwaysByName(ConstantValue(), "NAME=V[,V...]"), &Options::constants,
        "Makes an input a constant, such as a sample rate: one value for all its elements, or one for each", kParsed},

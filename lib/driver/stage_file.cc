@@ -111,6 +111,13 @@ StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
 
 }  // namespace
 
+std::string WriteOptions(const CompileOptions& options) { return Dump(OptionsToJson(options)); }
+
+StatusOr<CompileOptions> ReadWrittenOptions(std::string_view text) {
+  KILN_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  return ReadingJson([&] { return OptionsFromJson(json, ""); });
+}
+
 bool IsStageFile(ByteView file) {
   const size_t start = AsText(file).find_first_not_of(" \t\r\n\xEF\xBB\xBF");
   // A TFLite file starts with an offset, which can be any bytes, and then has a zero.

@@ -37,6 +37,10 @@ StatusOr<Bytes> WriteStageFile(const Checkpoint& checkpoint);
 /// The graph has passed Verify. The paths in the file start from `folder`.
 StatusOr<Checkpoint> ReadStageFile(ByteView bytes, const std::string& folder = "");
 
+/// The options that a stage file keeps, as JSON.
+std::string WriteOptions(const CompileOptions& options);
+StatusOr<CompileOptions> ReadWrittenOptions(std::string_view text);
+
 /// Each node is a step. No buffer is placed yet, so memory is the most that is live at once.
 StatusOr<NetInfo> DescribeCheckpoint(const Checkpoint& checkpoint);
 

@@ -5,7 +5,7 @@
 
 #include "driver/tail.h"
 #include "ir/blame.h"
-#include "ir/bytes_needed.h"
+#include "kiln/base/diagnostic.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops/control.h"
@@ -74,7 +74,8 @@ TargetSettings SettingsOf(const Job& job) {
                           .least_memory = options.least_memory,
                           .memory_limit = options.memory_limit,
                           .fuse = !options.no_fusion,
-                          .share_memory = !options.no_memory_sharing};
+                          .share_memory = !options.no_memory_sharing,
+                          .takes_tensors = job.format.takes_tensors};
   if (!options.output_name.empty()) settings.name = std::filesystem::path(options.output_name).stem();
   return settings;
 }

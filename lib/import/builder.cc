@@ -48,6 +48,14 @@ Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
   if (refusals_.empty()) return OkStatus();
   std::string advice = cut.empty() ? "Export the model without them." : "To end the model before them, add";
   for (const std::string& name : cut) advice += " --output " + Quoted(name);
+  // Operands that do not fit are the fault of the sizes, if the user chose those.
+  const bool has_given_sizes = !options_.dimensions.empty() || !options_.input_shapes.empty();
+  if (has_given_sizes && std::ranges::all_of(refusals_, &Refusal::is_invalid)) {
+    std::vector<std::string> sizes;
+    for (const auto& [name, size] : options_.dimensions) sizes.push_back(Formatted("%s=%d", Printable(name), size));
+    for (const auto& [name, shape] : options_.input_shapes) sizes.push_back(ToString(shape));
+    advice = Formatted("The model cannot take the size %s; choose another.", Join(sizes, ", "));
+  }
   std::string list;
   for (const Refusal& refusal : refusals_) list += Formatted("  %s\n", refusal.sentence);
   Status error = Unsupported("%d of the model's nodes cannot be imported:\n%s%s", refusals_.size(), list, advice);

@@ -23,7 +23,7 @@ struct DeclaredInput {
   DType dtype;
   /// Negative where a dimension is open. Absent if even the rank is.
   std::optional<Shape> shape;
-  /// For messages. May be shorter than the shape.
+  /// May be shorter than the shape.
   std::vector<std::string> dimension_names;
   std::optional<Quantization> quantization;
 };
@@ -110,10 +110,16 @@ class ModelBuilder {
   StatusOr<Tensor> Known(const Built& value, std::string_view role);
   StatusOr<std::vector<int64_t>> KnownInts(const Built& value, std::string_view role);
 
+  /// By the bytes that a run quantises: the floats that they come from, and their encoding.
+  struct DynamicEncoding {
+    Value *real, *scale, *zero_point;
+  };
+  std::map<const Value*, DynamicEncoding> dynamic_encodings;
+
  private:
   Built Fold(const Built& added);
-  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input) const;
-  Built AddInput(const DeclaredInput& input, bool only_input);
+  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input, size_t index) const;
+  Built AddInput(const DeclaredInput& input, const Shape& shape);
 
   struct Refusal {
     std::string node, sentence;

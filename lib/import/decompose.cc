@@ -220,6 +220,10 @@ Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b) {
   if (!left_is_vector) result.push_back(left.end()[-2]);
   if (!right_is_vector) result.push_back(right.back());
   KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, result}));
+  if (left.back() == 0) {  // A sum of nothing.
+    KILN_RETURN_IF_ERROR(builder.ReserveTable(result));
+    return builder.Constant(Tensor({(*a)->type().Real().dtype, result}));
+  }
 
   if ((*b)->constant() != nullptr && ElementCount(std::span(right).first(batch.size())) == 1) {
     const Built weights = builder.Transposed(builder.ReshapeTo(b, {left.back(), right.back()}), {1, 0});

@@ -65,9 +65,47 @@ Status ChangesState(const Value* state, const Value* next) {
                  Quoted(state->producer().name), ToString(state->type()), ToString(next->type()));
 }
 
+std::string NameOfAxis(const DeclaredInput& input, size_t axis) {
+  return axis < input.dimension_names.size() ? input.dimension_names[axis] : "";
+}
+
+Status CheckDimensionNames(const std::vector<DeclaredInput>& inputs, const ImportOptions& options) {
+  std::set<std::string> names;
+  for (const DeclaredInput& input : inputs) names.insert(input.dimension_names.begin(), input.dimension_names.end());
+  names.erase("");
+  for (const auto& [name, size] : options.dimensions) {
+    if (names.contains(name)) continue;
+    std::vector<std::string> quoted(names.size());
+    std::ranges::transform(names, quoted.begin(), Quoted);
+    return BadUsage("--dim %s names no dimension of the model's inputs; %s", Quoted(name),
+                    names.empty() ? "none has a name, so use --input-shape" : "they are " + Join(quoted, ", "));
+  }
+  return OkStatus();
+}
+
+Status CheckNoneOpen(const std::vector<DeclaredInput>& inputs, const std::vector<Shape>& shapes) {
+  std::vector<std::string> places, settings;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
+      if (shapes[i][axis] >= 0) continue;
+      const std::string name = NameOfAxis(inputs[i], axis);
+      places.push_back(Formatted("input %s: dimension %d%s of its shape %s is open", Quoted(inputs[i].name), axis,
+                                 name.empty() ? "" : Formatted(" (%s)", Quoted(name)), ToString(*inputs[i].shape)));
+      const std::string setting = name.empty() ? Formatted("--input-shape %s=D0xD1x...", Printable(inputs[i].name))
+                                               : Formatted("--dim %s=SIZE", Printable(name));
+      if (std::ranges::count(settings, setting) == 0) settings.push_back(setting);
+    }
+  }
+  if (places.empty()) return OkStatus();
+  const bool has_names = std::ranges::any_of(settings, [](const std::string& one) { return one.starts_with("--dim"); });
+  return Invalid("%s; give %s%s", Join(places, "; "), Join(settings, " "),
+                 has_names ? ", where SIZE may also be a list or `any`, or whole shapes with --input-shape" : "");
+}
+
 }  // namespace
 
-StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input) const {
+// It leaves negative what is still open. `index` counts the inputs that the caller gives.
+StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input, size_t index) const {
   auto given = options_.input_shapes.find(input.name);
   if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
   if (given != options_.input_shapes.end()) {
@@ -77,21 +115,21 @@ StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only
     return given->second;
   }
 
-  const std::string advice = Formatted("set it with --input-shape %s=D0xD1x...", Printable(input.name));
   const bool is_given = IsGivenByCaller(input.name, options_);
-  const std::optional<Tensor> known =
-      is_given && options_.known_input ? options_.known_input(given_inputs_.size()) : std::nullopt;
+  const std::optional<Tensor> known = is_given && options_.known_input ? options_.known_input(index) : std::nullopt;
   if (!input.shape && known) return known->shape();
-  if (!input.shape) return Invalid("its shape is not stated; %s", advice);
-  Shape shape = known ? WithOpenDimensionsFrom(known->shape(), *input.shape) : *input.shape;
+  if (!input.shape)
+    return Invalid("its shape is not stated; set it with --input-shape %s=D0xD1x...", Printable(input.name));
+  Shape shape = *input.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto size = options_.dimensions.find(NameOfAxis(input, axis));
+    if (size == options_.dimensions.end()) continue;
+    shape[axis] = size->second;
+    if (options_.on_dimension) options_.on_dimension(size->first, input.name, axis);
+  }
+  if (known) shape = WithOpenDimensionsFrom(known->shape(), shape);
   if (const auto values = options_.constants.find(input.name); values != options_.constants.end() && shape == Shape{-1})
     return Shape{std::ssize(values->second)};
-  for (size_t axis = 1; axis < shape.size(); ++axis) {
-    if (shape[axis] >= 0) continue;
-    const bool named = axis < input.dimension_names.size() && !input.dimension_names[axis].empty();
-    return Invalid("dimension %d%s of its shape %s is open; %s", axis,
-                   named ? Formatted(" (%s)", Quoted(input.dimension_names[axis])) : "", ToString(shape), advice);
-  }
   if (!shape.empty() && shape[0] < 0) {
     shape[0] = 1;
     if (options_.on_note) options_.on_note(Formatted("input %s has an open batch size; using 1", Quoted(input.name)));
@@ -99,8 +137,7 @@ StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only
   return shape;
 }
 
-Built ModelBuilder::AddInput(const DeclaredInput& input, bool only_input) {
-  KILN_ASSIGN_OR_RETURN(const Shape shape, ResolveShape(input, only_input));
+Built ModelBuilder::AddInput(const DeclaredInput& input, const Shape& shape) {
   const TensorType type{input.dtype, shape, input.quantization};
   if (IsGivenByCaller(input.name, options_)) {
     KILN_ASSIGN_OR_RETURN(Value* value, graph_.AddInput(input.name, type));
@@ -118,10 +155,19 @@ StatusOr<Values> ModelBuilder::AddInputs(const std::vector<DeclaredInput>& input
   const auto is_given = [&](const DeclaredInput& input) { return IsGivenByCaller(input.name, options_); };
   const bool has_only_one = std::ranges::count_if(inputs, is_given) == 1;
   KILN_RETURN_IF_ERROR(CheckInputNames(inputs, options_, has_only_one));
+  KILN_RETURN_IF_ERROR(CheckDimensionNames(inputs, options_));
+  std::vector<Shape> shapes;
+  for (size_t given = 0; const DeclaredInput& input : inputs) {
+    KILN_ASSIGN_OR_RETURN(
+        shapes.emplace_back(),
+        WithContext(ResolveShape(input, has_only_one && is_given(input), given), "input " + Quoted(input.name)));
+    given += is_given(input) ? 1 : 0;
+  }
+  KILN_RETURN_IF_ERROR(CheckNoneOpen(inputs, shapes));
   Values values;
   for (const DeclaredInput& input : inputs) {
-    KILN_ASSIGN_OR_RETURN(values.emplace_back(),
-                          WithContext(AddInput(input, has_only_one && is_given(input)), "input " + Quoted(input.name)));
+    Built value = WithContext(AddInput(input, shapes[values.size()]), "input " + Quoted(input.name));
+    KILN_ASSIGN_OR_RETURN(values.emplace_back(), std::move(value));
   }
   return values;
 }

@@ -128,6 +128,22 @@ StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs, const
   });
 }
 
+namespace {
+
+// The result of a node that only moves the bytes of a deferred constant, which is deferred too.
+std::optional<Tensor> Postponed(const Node& node) {
+  const Tensor& source = *node.input()->constant();
+  const TensorType& type = node.result()->type();
+  if (!source.origin()) return std::nullopt;
+  if (node.is<Reinterpret>() || (node.is<Reshape>() && source.type().WithShape(type.shape) == type))
+    return source.ViewAs(type);
+  const auto* transpose = node.op().as<Transpose>();
+  if (transpose == nullptr || Transposed(source.type(), transpose->permutation) != type) return std::nullopt;
+  return Transposed(source, transpose->permutation);
+}
+
+}  // namespace
+
 bool IsConstantExpression(const Node& node) {
   return !node.inputs().empty() && !node.results().empty() && !node.is<If>() && !node.is<Loop>() &&
          std::ranges::all_of(node.inputs(), [](const Value* input) { return input->constant() != nullptr; });
@@ -153,6 +169,7 @@ StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node) {
   }
   graph.folded_steps_ += steps;
   graph.folded_growth_ += growth;
+  if (const std::optional<Tensor> deferred = Postponed(node)) return std::vector{*deferred};
   return node.op().Evaluate(operands, node.result_types());
 }
 

@@ -7,7 +7,10 @@ namespace kiln {
 namespace {
 
 struct AttributeHash {
-  size_t operator()(const Tensor& tensor) const { return (*this)(tensor.bytes()) ^ (*this)(tensor.shape()); }
+  size_t operator()(const Tensor& tensor) const {
+    const std::optional<uint64_t> origin = tensor.origin();
+    return (origin ? *origin : (*this)(tensor.bytes())) ^ (*this)(tensor.shape());
+  }
   size_t operator()(const TensorType& type) const { return (*this)(type.shape); }
   size_t operator()(const Subgraph& body) const { return body.depth(); }
   template <class T>

@@ -14,8 +14,4 @@ std::vector<Pattern> RecognitionPatterns();
 std::vector<Pattern> FusionPatterns();
 std::vector<Pattern> ControlPatterns();
 
-/// Finds SiLU and its like in a quantised model, which rounds their parts. It drops those roundings, so it is only for
-/// a device that approximates such functions anyway.
-Pattern RoundedActivationPattern();
-
 }  // namespace kiln

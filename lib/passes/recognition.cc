@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kiln/ir/ops.h"
+#include "kiln/passes/passes.h"
 #include "passes/patterns.h"
 
 namespace kiln {
@@ -218,7 +219,9 @@ Match SquareAsProduct(NodeRef<Binary> power, Rewriter& rewriter) {
 
 }  // namespace
 
-Pattern RoundedActivationPattern() { return RecognizeActivation<Roundings::kDropped>; }
+Pass RecognizeRoundedActivations() {
+  return RewritePass("recognize-rounded-activations", {RecognizeActivation<Roundings::kDropped>});
+}
 
 std::vector<Pattern> RecognitionPatterns() {
   return {SquareAsProduct, RecognizeActivation<Roundings::kKept>, RecognizeLayerNorm, RecognizeExpandedLayerNorm};

@@ -57,7 +57,9 @@ Status StridedView::Validate(const TensorType& source) const {
   return Invalid("a view of %s reaches outside %s", ToString(shape), ToString(source));
 }
 
-std::vector<ViewedValue> ViewsOf(const Value* value) {
+std::vector<ViewedValue> ViewsOf(const Value* value) { return ViewsOf(value, value->shape()); }
+
+std::vector<ViewedValue> ViewsOf(const Value* value, const Shape& shape) {
   std::vector<ViewedValue> views;
   std::vector<const Node*> chain;
   for (bool is_only_use = true; chain.size() < kLongestChain && value->type().element_count() > 0;) {
@@ -70,9 +72,11 @@ std::vector<ViewedValue> ViewsOf(const Value* value) {
     value = node.input();
 
     std::optional<StridedView> view = StridedView::Whole(value->shape());
-    for (const Node* step : std::views::reverse(chain)) {
+    // A last reshape may join axes that `shape` keeps apart.
+    for (const Node* step : chain | std::views::drop(chain[0]->is<Reshape>() ? 1 : 0) | std::views::reverse) {
       if (view) view = After(*step, *view);
     }
+    if (view && (view->shape != shape || chain[0]->is<Reshape>())) view = Reshaped(*view, shape);
     if (view) views.push_back({node.input(), *std::move(view), is_only_use});
   }
   return views;

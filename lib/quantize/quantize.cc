@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/blame.h"
+#include "ir/weights.h"
 #include "kiln/ir/ops.h"
 #include "quantize/body_samples.h"
 #include "quantize/encoding.h"
@@ -150,9 +151,9 @@ class Quantizer {
     if (calibration_.samples == nullptr) return OkStatus();
     const auto& with_roundings = machine_.converter(node)->with_roundings;
     Decisions::Inside inside{.op = with_roundings ? with_roundings(*graph_.node(node.id())) : node.op()};
-    for (size_t i = 0; node.is<Recurrent>() && i < node.inputs().size(); ++i) {
+    for (size_t i = 0; i < node.inputs().size(); ++i) {
       const Tensor* weights = node.input(i)->constant();
-      if (!Recurrent::IsWeights(i) || weights == nullptr || weights->type().quantization) continue;
+      if (!IsWeights(node, i) || weights == nullptr || weights->type().quantization) continue;
       const Tensor no_bias(TensorType{.shape = {weights->shape()[0]}});
       KILN_ASSIGN_OR_RETURN(const LayerWeights rounded, QuantizeWeights({*weights, no_bias}, nullptr, {}));
       inside.weights[i] = rounded.weights;

@@ -1,12 +1,11 @@
 #include "kiln/runtime/kiln_file.h"
 
 #include <algorithm>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include <map>
 
 #include "base/large_bytes.h"
 #include "runtime/control_record.h"
+#include "runtime/kiln_contents.h"
 #include "runtime/upgrade.h"
 
 namespace kiln {
@@ -23,11 +22,7 @@ struct Header {
   uint32_t checksum;
 };
 
-// XXH3 takes less time than reading the file does.
-uint32_t Checksum(ByteView file) {
-  const ByteView body = file.subspan(sizeof(Header));
-  return static_cast<uint32_t>(XXH3_64bits(body.data(), body.size()));
-}
+uint32_t Checksum(ByteView file) { return static_cast<uint32_t>(Fingerprint(file.subspan(sizeof(Header)))); }
 
 template <class Range>
 void AppendList(Bytes& out, const Range& list) {
@@ -68,12 +63,9 @@ bool HoldsTogether(const Plan& plan, ByteView constants) {
          (info.passes_state ? plan.state.empty() : std::ranges::equal(plan.state, info.state, holds));
 }
 
-}  // namespace
+Status Damaged() { return Invalid("this .kiln file is truncated or damaged; compile the model again"); }
 
-bool IsKilnFile(ByteView file) { return AsText(file).starts_with(kMagic); }
-
-Bytes WriteKilnFile(const Plan& plan) {
-  Bytes file(sizeof(Header));
+void AppendPlan(Bytes& file, const Plan& plan) {
   AppendList(file, ToJson(plan.info));
   AppendList(file, plan.inputs);
   AppendList(file, plan.outputs);
@@ -87,45 +79,21 @@ Bytes WriteKilnFile(const Plan& plan) {
     AppendList(file, step.outputs);
     Append(file, step.scratch);
   }
-  PadTo(file, kAlignment);  // So that the constants can be used where they lie.
-  AppendLarge(file, plan.constants);
-
-  Header header{{}, kVersion, Checksum(file)};
-  std::ranges::copy(kMagic, header.magic);
-  std::memcpy(file.data(), &header, sizeof(header));
-  return file;
 }
 
-StatusOr<Plan> ReadKilnFile(ByteView file) {
-  ByteView constants;
-  KILN_ASSIGN_OR_RETURN(Plan plan, ReadKilnFile(file, constants));
-  if (plan.constants.empty()) AppendBytes(plan.constants, constants);
-  return plan;
-}
-
-StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants) {
-  const auto damaged = [] { return Invalid("this .kiln file is truncated or damaged; compile the model again"); };
-  ByteReader reader(file);
-  const auto header = reader.Read<Header>();
-  if (!reader.ok() || !IsKilnFile(file)) return damaged();
-  if (header.version > kVersion) {
-    return Unsupported("this .kiln file has format version %d, from a newer Kiln; this one reads up to %d",
-                       header.version, kVersion);
-  }
-  if (header.version == 0 || header.checksum != Checksum(file)) return damaged();
-
+StatusOr<Plan> ReadPlan(ByteReader& reader, uint32_t version) {
   Plan plan;
   KILN_ASSIGN_OR_RETURN(plan.info, NetInfoFromJson(AsText(ReadBlob(reader))));
   plan.inputs = ReadBuffers(reader);
   plan.outputs = ReadBuffers(reader);
-  if (header.version > 1) plan.state = reader.ReadArray<Carried>(reader.Read<uint64_t>());
+  if (version > 1) plan.state = reader.ReadArray<Carried>(reader.Read<uint64_t>());
   plan.steps.resize(plan.info.steps.size());
   for (Step& step : plan.steps) {
-    if (header.version > 1) {
+    if (version > 1) {
       step.target = AsText(ReadBlob(reader));
       const ByteView control = ReadBlob(reader);
       step.control = DecodeControl(control);
-      if (!control.empty() && !step.control) return damaged();
+      if (!control.empty() && !step.control) return Damaged();
     }
     step.kernel = AsText(ReadBlob(reader));
     AppendBytes(step.arguments, ReadBlob(reader));
@@ -133,12 +101,134 @@ StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants) {
     step.outputs = ReadBuffers(reader);
     step.scratch = reader.Read<Buffer>();
   }
+  return plan;
+}
+
+// All that comes before the constants. It is padded, so that those can be used where they lie.
+Bytes HeadOf(std::span<const Plan> plans) {
+  Bytes head(sizeof(Header));
+  Append(head, uint64_t{plans.size()});
+  for (const Plan& plan : plans) AppendPlan(head, plan);
+  PadTo(head, kAlignment);
+  return head;
+}
+
+Bytes Sealed(Bytes file) {
+  Header header{{}, kVersion, Checksum(file)};
+  std::ranges::copy(kMagic, header.magic);
+  std::memcpy(file.data(), &header, sizeof(header));
+  return file;
+}
+
+// Appends tensors to a file, each only once. A deferred one is made, written and dropped.
+class ConstantPool {
+ public:
+  explicit ConstantPool(Bytes& file) : file_(file), start_(std::ssize(file)) {}
+
+  // Points the plan's buffers at the pool.
+  void Take(Plan& plan) {
+    std::map<const Tensor*, int64_t> offsets;
+    for (const PlacedTensor& tensor : plan.tensors) offsets[&tensor.values] = Add(tensor.values);
+    const auto move = [&](Buffer& buffer) {
+      if (buffer.space == Buffer::kConstants) buffer.offset = buffer.bytes > 0 ? offsets[&plan.TensorOf(buffer)] : 0;
+    };
+    std::ranges::for_each(plan.outputs, move);
+    for (Carried& state : plan.state) move(state.next);
+    for (Step& step : plan.steps) {
+      std::ranges::for_each(step.inputs, move);
+      std::ranges::for_each(step.outputs, move);
+      if (step.control) step.control->ForEachBuffer(move);
+    }
+  }
+
+ private:
+  int64_t Add(const Tensor& tensor) {
+    const std::optional<uint64_t> origin = tensor.origin();
+    if (origin && by_origin_.contains(*origin)) return by_origin_[*origin];
+    const Tensor made = tensor.Made();
+    int64_t& offset = by_content_.try_emplace(Fingerprint(made.bytes()), -1).first->second;
+    if (offset < 0 || !AsText(file_).substr(start_ + offset).starts_with(AsText(made.bytes()))) {
+      PadTo(file_, kAlignment);
+      offset = std::ssize(file_) - start_;
+      AppendLarge(file_, made.bytes());
+    }
+    if (origin) by_origin_[*origin] = offset;
+    return offset;
+  }
+
+  Bytes& file_;
+  int64_t start_;
+  std::map<uint64_t, int64_t> by_origin_, by_content_;
+};
+
+}  // namespace
+
+bool IsKilnFile(ByteView file) { return AsText(file).starts_with(kMagic); }
+
+Bytes WriteKilnFile(const Plan& plan) {
+  if (!plan.tensors.empty()) return WriteKilnFile({&plan, 1});
+  Bytes file = HeadOf({&plan, 1});
+  AppendLarge(file, plan.constants);
+  return Sealed(std::move(file));
+}
+
+// The head is written twice, since its size decides where the constants go and their offsets are in it.
+Bytes WriteKilnFile(std::span<const Plan> plans) {
+  Bytes file = HeadOf(plans);
+  file.reserve(file.size() + plans[0].constant_bytes() / 8 * 9 + (plans[0].tensors.size() + 2) * kAlignment);
+  ConstantPool pool(file);
+  std::vector<Plan> moved(plans.begin(), plans.end());
+  for (Plan& plan : moved) pool.Take(plan);
+  std::ranges::copy(HeadOf(moved), file.begin());
+  return Sealed(std::move(file));
+}
+
+Bytes WriteKilnFile(const NetInfo& info, std::string_view options, ByteView model) {
+  Bytes file(sizeof(Header));
+  Append(file, uint64_t{0});
+  AppendList(file, ToJson(info));
+  AppendList(file, options);
+  PadTo(file, kAlignment);
+  AppendLarge(file, model);
+  return Sealed(std::move(file));
+}
+
+StatusOr<Plan> ReadKilnFile(ByteView file) {
+  KILN_ASSIGN_OR_RETURN(KilnContents contents, ReadKilnContents(file));
+  if (contents.plans.empty()) return Unsupported("this .kiln file is for any size, and so holds no plan");
+  Plan& plan = contents.plans[0];
+  if (plan.constants.empty()) AppendBytes(plan.constants, contents.constants);
+  return std::move(plan);
+}
+
+StatusOr<KilnContents> ReadKilnContents(ByteView file) {
+  ByteReader reader(file);
+  const auto header = reader.Read<Header>();
+  if (!reader.ok() || !IsKilnFile(file)) return Damaged();
+  if (header.version > kVersion) {
+    return Unsupported("this .kiln file has format version %d, from a newer Kiln; this one reads up to %d",
+                       header.version, kVersion);
+  }
+  if (header.version == 0 || header.checksum != Checksum(file)) return Damaged();
+
+  KilnContents contents;
+  for (auto left = header.version > 1 ? reader.Read<uint64_t>() : 1; left > 0; --left) {
+    KILN_ASSIGN_OR_RETURN(contents.plans.emplace_back(), ReadPlan(reader, header.version));
+  }
+  if (contents.plans.empty()) {
+    KILN_ASSIGN_OR_RETURN(contents.info, NetInfoFromJson(AsText(ReadBlob(reader))));
+    contents.options = AsText(ReadBlob(reader));
+    if (contents.info.passes_state) return Damaged();
+  }
   const int64_t position = std::ssize(file) - std::ssize(reader.rest());
   reader.Take(RoundUp(position, kAlignment) - position);
-  constants = reader.rest();
-  if (!reader.ok() || !HoldsTogether(plan, constants)) return damaged();
-  if (header.version == 1 && !UpgradeVersion1(plan, constants)) return damaged();
-  return plan;
+  (contents.plans.empty() ? contents.model : contents.constants) = reader.rest();
+  const auto is_sound = [&](const Plan& plan) {
+    return HoldsTogether(plan, contents.constants) && (contents.plans.size() == 1 || !plan.info.passes_state);
+  };
+  if (!reader.ok() || !std::ranges::all_of(contents.plans, is_sound)) return Damaged();
+  if (header.version == 1 && !UpgradeVersion1(contents.plans[0], contents.constants)) return Damaged();
+  return contents;
 }
 
 }  // namespace kiln

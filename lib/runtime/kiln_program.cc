@@ -1,286 +1,158 @@
-// Runs a .kiln file: each step goes to the executor of its device, and the session follows branches and loops.
+// Loads a .kiln file, and finds or makes its plan for a size.
 #include <algorithm>
+#include <list>
+#include <map>
 
-#include "kiln/base/cancellation.h"
 #include "kiln/base/text.h"
-#include "kiln/runtime/executor.h"
-#include "kiln/runtime/kiln_file.h"
-#include "runtime/thread_choice.h"
+#include "runtime/kiln_contents.h"
+#include "runtime/loaded_plan.h"
 
 namespace kiln {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using SharedPlan = std::shared_ptr<const LoadedPlan>;
 
-// What all sessions share.
-struct LoadedPlan {
-  Plan plan;
-  std::shared_ptr<const void> owner;  // Of the constants, unless the plan has them.
-  ByteView constants;
-  std::vector<std::unique_ptr<OpenDevice>> devices;
-  // For each step: its function, and its place among the devices.
-  std::vector<StepFunction> functions;
-  std::vector<size_t> device_of;
-};
-
-class KilnSession final : public Session::Backend {
+// The plans of one file. Those that it makes itself are a cache, and share their weights.
+class Plans {
  public:
-  KilnSession(const LoadedPlan& loaded, std::vector<std::unique_ptr<DeviceSession>> devices)
-      : plan_(loaded.plan), constants_(loaded.constants), functions_(loaded.functions), devices_(std::move(devices)) {
-    for (const MemoryUse& memory : plan_.info.memory) spaces_.push_back(Provide(memory));
-    for (size_t i = 0; i < plan_.steps.size(); ++i) {
-      Addresses& addresses = addresses_.emplace_back();
-      if (plan_.steps[i].control) continue;
-      addresses.session = devices_[loaded.device_of[i]].get();
-      for (const Buffer& buffer : plan_.steps[i].inputs) addresses.inputs.push_back(Readable(buffer));
-      for (const Buffer& buffer : plan_.steps[i].outputs) addresses.outputs.push_back(Writable(buffer));
+  Plans(const LoadOptions& options, Specializer::Planner planner)
+      : devices_(std::make_shared<OpenDevices>(options)), planner_(std::move(planner)) {}
+
+  StatusOr<SharedPlan> Add(Plan plan, const MappedFile& constants) {
+    KILN_ASSIGN_OR_RETURN(const SharedPlan loaded, Load(std::move(plan), constants));
+    return entries_.emplace_back(loaded).loaded;
+  }
+
+  StatusOr<SharedPlan> For(std::span<const Dimension> dimensions) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return std::ranges::equal(entry.loaded->plan.info.dimensions, dimensions, {}, &Dimension::size, &Dimension::size);
+    });
+    if (found != entries_.end()) {
+      entries_.splice(entries_.begin(), entries_, found);
+      return found->loaded;
     }
-  }
-
-  Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
-    if (pool_ == nullptr) return RunAll(inputs, outputs, {});
-    const Clock::time_point start = Clock::now();
-    Status status = RunAll(inputs, outputs, {.pool = thread_choice_.use_threads() ? pool_ : nullptr});
-    thread_choice_.Record(Clock::now() - start);
-    return status;
-  }
-
-  Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
-                 std::span<std::chrono::nanoseconds> step_times) override {
-    std::ranges::fill(step_times, std::chrono::nanoseconds());
-    return RunAll(inputs, outputs, {.pool = pool_, .step_times = step_times});
-  }
-
-  Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
-               const StepObserver& observer) override {
-    return RunAll(inputs, outputs, {.pool = pool_, .observer = &observer});
-  }
-
-  std::vector<std::span<uint8_t>> State() override {
-    std::vector<std::span<uint8_t>> state;
-    for (const Carried& carried : plan_.state) state.emplace_back(Writable(carried.home), carried.home.bytes);
-    return state;
-  }
-
-  void SetThreadPool(ThreadPool* pool) override {
-    int64_t bytes = 0;
-    for (const Step& step : plan_.steps) bytes = std::max(bytes, step.scratch.bytes);
-    std::vector<Bytes> memory(pool != nullptr ? pool->size() - 1 : 0, Bytes(bytes));
-    std::vector<uint8_t*> addresses;
-    for (Bytes& one : memory) addresses.push_back(one.data());
-    more_scratch_ = std::move(memory);
-    more_scratch_addresses_ = std::move(addresses);
-    pool_ = more_scratch_.empty() ? nullptr : pool;
-    thread_choice_ = {};
+    if (!planner_) return Invalid("the file lacks its plan for %s; compile the model again", DescribeSizes(dimensions));
+    KILN_ASSIGN_OR_RETURN(Entry entry, Make(dimensions));
+    entries_.push_front(std::move(entry));
+    DropLeastRecent();
+    return entries_.front().loaded;
   }
 
  private:
-  // How one run is made.
-  struct Manner {
-    ThreadPool* pool = nullptr;
-    std::span<std::chrono::nanoseconds> step_times;
-    const StepObserver* observer = nullptr;
+  // Large constants, by their origin or else their fingerprint.
+  using Weights = std::map<uint64_t, Tensor>;
+  struct Entry {
+    SharedPlan loaded;
+    Weights weights;
+    int64_t own_bytes = 0;  // What it added to the plans before it.
   };
 
-  Status RunAll(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Manner& manner) {
-    // Not ranges::copy: GCC 12's takes constant bytes one at a time where, as here, it is built for size.
-    for (size_t i = 0; i < inputs.size(); ++i)
-      std::copy_n(inputs[i].data(), inputs[i].size(), Writable(plan_.inputs[i]));
-    trips_left_ = kMaxTrips;
-    for (const Carried& state : plan_.state) Copy(state.home, state.current);
-    KILN_RETURN_IF_ERROR(RunSteps(0, plan_.steps.size(), manner));
-    for (const Carried& state : plan_.state) Copy(state.next, state.home);
-    for (size_t i = 0; i < outputs.size(); ++i)
-      std::copy_n(Readable(plan_.outputs[i]), outputs[i].size(), outputs[i].data());
-    return OkStatus();
+  StatusOr<SharedPlan> Load(Plan plan, const MappedFile& constants) {
+    const auto loaded =
+        std::make_shared<LoadedPlan>(LoadedPlan{devices_, std::move(plan), constants.bytes, constants.owner});
+    KILN_RETURN_IF_ERROR(devices_->Prepare(*loaded));
+    return loaded;
   }
 
-  Status RunSteps(size_t begin, size_t end, const Manner& manner) {
-    for (size_t i = begin; i < end; ++i) {
-      CancellationPoint();  // Calibration runs programs.
-      const std::optional<Control>& control = plan_.steps[i].control;
-      if (!control || control->is_loop() || IsTrue(control->guard) == control->runs_if) {
-        const Status status = control ? RunBody(i + 1, *control, manner) : RunStep(i, manner);
-        if (!status.ok()) return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
-        if (manner.observer != nullptr) Show(i, *manner.observer);
-      }
-      if (control) i += control->steps;
+  StatusOr<Entry> Make(std::span<const Dimension> dimensions) {
+    constexpr int64_t kLeastShared = 1024, kBytesOfStep = 2048;
+    KILN_ASSIGN_OR_RETURN(Plan plan, planner_(dimensions));
+    Entry entry{.own_bytes = kBytesOfStep * std::ssize(plan.steps)};
+    for (auto& [offset, tensor] : plan.tensors) {
+      const std::optional<uint64_t> origin = tensor.origin();
+      if (!origin && tensor.type().byte_size() < kLeastShared) continue;
+      const uint64_t key = origin ? *origin : Fingerprint(tensor.bytes());
+      const auto holder =
+          std::ranges::find_if(entries_, [&](const Entry& other) { return other.weights.contains(key); });
+      tensor = entry.weights[key] = holder != entries_.end() ? holder->weights.at(key) : tensor.Made();
+      if (holder == entries_.end() && !entries_.empty()) entry.own_bytes += tensor.type().byte_size();
     }
-    return OkStatus();
-  }
-
-  Status RunBody(size_t begin, const Control& control, Manner manner) {
-    if (!control.failure.empty()) return Invalid("%s", Printable(control.failure));
-    manner.observer = nullptr;
-    for (const auto& [from, to] : control.enter) Copy(from, to);
-    for (int64_t trip = 0; trip < control.trips && (control.condition.bytes == 0 || IsTrue(control.condition));
-         ++trip) {
-      if (control.is_loop() && --trips_left_ < 0)
-        return TooLarge("the loops of one run are limited to %d trips", kMaxTrips);
-      if (control.index.bytes > 0) std::memcpy(Writable(control.index), &trip, sizeof(trip));
-      for (const Carried& carried : control.carried) Copy(carried.home, carried.current);
-      KILN_RETURN_IF_ERROR(RunSteps(begin, begin + control.steps, manner));
-      for (const auto& [from, to] : control.rows) Copy(from, {to.space, to.offset + trip * from.bytes, from.bytes});
-      for (const Carried& carried : control.carried) Copy(carried.next, carried.home);
+    for (Step& step : plan.steps) {
+      if (step.command != nullptr) step.arguments = std::exchange(step.command, nullptr)->Encode();
     }
-    for (const auto& [from, to] : control.leave) Copy(from, to);
-    return OkStatus();
+    KILN_ASSIGN_OR_RETURN(entry.loaded, Load(std::move(plan), {}));
+    return entry;
   }
 
-  Status RunStep(size_t i, const Manner& manner) {
-    const bool is_timed = !manner.step_times.empty();
-    const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
-    Status status = functions_[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch),
-                                   manner.pool, more_scratch_addresses_, addresses_[i].session});
-    if (is_timed) manner.step_times[i] += Clock::now() - start;
-    return status;
+  void DropLeastRecent() {
+    constexpr int64_t kCacheBytes = int64_t{128} << 20;
+    auto end = std::next(entries_.begin());
+    for (int64_t bytes = 0; end != entries_.end() && (bytes += end->own_bytes) <= kCacheBytes;) ++end;
+    entries_.erase(end, entries_.end());
   }
 
-  void Show(size_t step, const StepObserver& observer) {
-    const StepInfo& info = plan_.info.steps[step];
-    const std::vector<Buffer>& results = plan_.steps[step].outputs;
-    for (size_t i = 0; i < std::min(results.size(), info.output_types.size()); ++i) {
-      if (results[i].bytes != info.output_types[i].byte_size()) continue;  // In a device's own layout.
-      Tensor result(info.output_types[i]);
-      std::copy_n(Readable(results[i]), results[i].bytes, result.mutable_bytes().data());
-      observer(info.name, info.op, result);
-    }
-  }
-
-  bool IsTrue(const Buffer& condition) { return *Readable(condition) != 0; }
-
-  void Copy(const Buffer& from, const Buffer& to) {
-    if (from != to && from.bytes > 0) std::memmove(Writable(to), Readable(from), from.bytes);
-  }
-
-  struct Addresses {
-    std::vector<const uint8_t*> inputs;
-    std::vector<uint8_t*> outputs;
-    DeviceSession* session = nullptr;
-  };
-
-  uint8_t* Provide(const MemoryUse& memory) {
-    for (const std::unique_ptr<DeviceSession>& device : devices_) {
-      if (uint8_t* own = device != nullptr ? device->Memory(memory.space) : nullptr) return own;
-    }
-    return arenas_.emplace_back(memory.bytes).data();
-  }
-
-  uint8_t* Writable(const Buffer& buffer) { return spaces_[buffer.space] + buffer.offset; }
-  const uint8_t* Readable(const Buffer& buffer) {
-    return buffer.space == Buffer::kConstants ? constants_.data() + buffer.offset : Writable(buffer);
-  }
-
-  const Plan& plan_;
-  ByteView constants_;
-  std::span<const StepFunction> functions_;
-  std::vector<Bytes> arenas_;
-  std::vector<std::unique_ptr<DeviceSession>> devices_;
-  std::vector<uint8_t*> spaces_;
-  std::vector<Addresses> addresses_;
-  ThreadPool* pool_ = nullptr;
-  ThreadChoice thread_choice_;
-  int64_t trips_left_ = 0;
-  std::vector<Bytes> more_scratch_;
-  std::vector<uint8_t*> more_scratch_addresses_;
+  std::shared_ptr<OpenDevices> devices_;
+  Specializer::Planner planner_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;  // The most recently used first.
 };
-
-class StatelessDevice final : public OpenDevice {
- public:
-  StatelessDevice(const Executor& executor, LoadOptions options) : executor_(executor), options_(std::move(options)) {
-    options_.owner = nullptr;
-  }
-  StatusOr<StepFunction> Prepare(const Step& step) override { return executor_.prepare(step, options_); }
-
- private:
-  const Executor& executor_;
-  LoadOptions options_;
-};
-
-// Where the step or the executor names no target, the device's name has to do.
-const Executor* FindExecutor(const Step& step, std::string_view device) {
-  const Executor* found = nullptr;
-  for (const Executor& executor : Registry<Executor>()) {
-    if (executor.device != device) continue;
-    if (executor.target == step.target) return &executor;
-    if (executor.target.empty() || step.target.empty()) found = &executor;
-  }
-  return found;
-}
 
 class KilnProgram final : public Program::Backend {
  public:
-  Status Load(ByteView file, const LoadOptions& options) {
-    ByteView& constants = loaded_.constants;
-    KILN_ASSIGN_OR_RETURN(loaded_.plan, ReadKilnFile(file, constants));
-    // The constants are copied unless something keeps them alive, at the start of a cache line.
-    if (Bytes& own = loaded_.plan.constants; own.empty()) {
-      if (reinterpret_cast<uintptr_t>(constants.data()) % kAlignment == 0) loaded_.owner = options.owner;
-      if (loaded_.owner == nullptr) AppendBytes(own, constants), constants = own;
-    }
-    for (size_t i = 0; i < loaded_.plan.steps.size(); ++i) KILN_RETURN_IF_ERROR(Prepare(i, options));
-    return OkStatus();
-  }
+  KilnProgram(std::shared_ptr<Plans> plans, SharedPlan loaded) : plans_(std::move(plans)), loaded_(std::move(loaded)) {}
+  // It has no plan until a session needs one.
+  KilnProgram(std::shared_ptr<Plans> plans, NetInfo info) : plans_(std::move(plans)), stored_(std::move(info)) {}
 
-  const NetInfo& info() const override { return loaded_.plan.info; }
+  const NetInfo& info() const override { return loaded_ != nullptr ? loaded_->plan.info : stored_; }
 
   StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const override {
-    std::vector<std::unique_ptr<DeviceSession>> sessions;
-    for (const std::unique_ptr<OpenDevice>& device : loaded_.devices) {
-      const std::string_view name = executors_[sessions.size()]->device;
-      KILN_ASSIGN_OR_RETURN(sessions.emplace_back(), WithContext(StartSession(*device), "device " + Quoted(name)));
-    }
-    return std::make_unique<KilnSession>(loaded_, std::move(sessions));
+    if (loaded_ != nullptr) return StartSession(loaded_);
+    KILN_ASSIGN_OR_RETURN(const SharedPlan loaded, plans_->For(stored_.dimensions));
+    // The caller's buffers are checked against the stored description, so the new plan's must be the same.
+    const NetInfo& made = loaded->plan.info;
+    const auto agree = [](const auto& a, const auto& b) {
+      return std::ranges::equal(a, b, [](const auto& one, const auto& other) { return one.type == other.type; });
+    };
+    if (!agree(made.inputs, stored_.inputs) || !agree(made.outputs, stored_.outputs) ||
+        !agree(made.state, stored_.state))
+      return Invalid("the file's model does not fit its description; compile the model again");
+    return StartSession(loaded);
+  }
+
+  StatusOr<Program> Specialize(std::span<const Dimension> dimensions) const override {
+    KILN_ASSIGN_OR_RETURN(const SharedPlan loaded, plans_->For(dimensions));
+    return Program(std::make_shared<KilnProgram>(plans_, loaded));
   }
 
  private:
-  Status Prepare(size_t index, const LoadOptions& options) {
-    const Step& step = loaded_.plan.steps[index];
-    if (step.control) {
-      loaded_.device_of.emplace_back();
-      loaded_.functions.emplace_back();
-      return OkStatus();
-    }
-    const Executor* executor = FindExecutor(step, info().steps[index].device);
-    if (executor == nullptr)
-      return Unsupported("step %s runs on device %s, which this build of Kiln lacks", Quoted(info().steps[index].name),
-                         Quoted(info().steps[index].device));
-    const size_t device = std::ranges::find(executors_, executor) - executors_.begin();
-    if (device == executors_.size()) {
-      executors_.push_back(executor);
-      KILN_ASSIGN_OR_RETURN(loaded_.devices.emplace_back(),
-                            WithContext(Open(*executor, options), "device " + Quoted(executor->device)));
-      if (loaded_.devices.back() == nullptr)
-        return InternalError("opening device %s gave null", Quoted(executor->device));
-    }
-    loaded_.device_of.push_back(device);
-    KILN_ASSIGN_OR_RETURN(loaded_.functions.emplace_back(), WithContext(loaded_.devices[device]->Prepare(step),
-                                                                        "step " + Quoted(info().steps[index].name)));
-    return OkStatus();
-  }
-
-  StatusOr<std::unique_ptr<OpenDevice>> Open(const Executor& executor, const LoadOptions& options) const {
-    if (executor.open) return executor.open(loaded_.constants, options);
-    return std::make_unique<StatelessDevice>(executor, options);
-  }
-
-  StatusOr<std::unique_ptr<DeviceSession>> StartSession(const OpenDevice& device) const {
-    KILN_ASSIGN_OR_RETURN(std::unique_ptr<DeviceSession> session, device.CreateSession(info().memory));
-    for (const MemoryUse& memory : info().memory) {
-      if (session != nullptr && reinterpret_cast<uintptr_t>(session->Memory(memory.space)) % sizeof(int64_t) != 0)
-        return InternalError("its memory %s is not aligned to 8", Quoted(memory.space));
-    }
-    return session;
-  }
-
-  LoadedPlan loaded_;
-  std::vector<const Executor*> executors_;  // Of the devices.
+  std::shared_ptr<Plans> plans_;
+  SharedPlan loaded_;
+  NetInfo stored_;
 };
 
+// The bytes are copied unless something keeps them alive, at the start of a cache line.
+MappedFile Kept(ByteView bytes, const std::shared_ptr<const void>& owner) {
+  if (owner != nullptr && reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment == 0) return {bytes, owner};
+  const auto copy = std::make_shared<Bytes>();
+  AppendBytes(*copy, bytes);
+  return {*copy, copy};
+}
+
+StatusOr<std::unique_ptr<Program::Backend>> LoadForAnySize(KilnContents contents, const LoadOptions& options) {
+  const auto& specializers = Registry<Specializer>();
+  if (specializers.empty()) {
+    return Unsupported(
+        "this file is for any size, which takes the full library; for the runtime alone, list the sizes "
+        "in --dim");
+  }
+  KILN_ASSIGN_OR_RETURN(auto planner, specializers.front().open(Kept(contents.model, options.owner), contents.options));
+  return std::make_unique<KilnProgram>(std::make_shared<Plans>(options, std::move(planner)), std::move(contents.info));
+}
+
 StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOptions& options) {
-  auto program = std::make_unique<KilnProgram>();
-  KILN_RETURN_IF_ERROR(program->Load(file, options));
-  return program;
+  KILN_ASSIGN_OR_RETURN(KilnContents contents, ReadKilnContents(file));
+  if (contents.plans.empty()) return LoadForAnySize(std::move(contents), options);
+  const bool is_in_file = contents.plans[0].constants.empty();
+  const MappedFile constants = Kept(contents.constants, is_in_file ? options.owner : nullptr);
+  const auto plans = std::make_shared<Plans>(options, nullptr);
+  SharedPlan first;
+  for (Plan& plan : contents.plans) {
+    plan.constants = Bytes();
+    KILN_ASSIGN_OR_RETURN(const SharedPlan loaded, plans->Add(std::move(plan), constants));
+    if (first == nullptr) first = loaded;
+  }
+  return std::make_unique<KilnProgram>(plans, first);
 }
 
 KILN_REGISTER(ProgramLoader{IsKilnFile, Load});

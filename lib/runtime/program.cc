@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <absl/strings/str_join.h>
+
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/runtime/executor.h"
@@ -67,11 +69,10 @@ StatusOr<Program> Program::Load(ByteView file, const LoadOptions& options) {
 
 StatusOr<Program> Program::LoadFile(const std::string& path, const LoadOptions& options) {
   return Guarded([&]() -> StatusOr<Program> {
-    KILN_ASSIGN_OR_RETURN(Bytes bytes, ReadFile(path));
-    const auto file = std::make_shared<const Bytes>(std::move(bytes));
+    KILN_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
     LoadOptions in_place = options;
-    in_place.owner = file;
-    StatusOr<Program> program = Load(*file, in_place);
+    in_place.owner = file.owner;
+    StatusOr<Program> program = Load(file.bytes, in_place);
     if (!program.ok()) return WithContext(program.status(), Printable(path));
     return program;
   });
@@ -86,6 +87,46 @@ StatusOr<Session> Program::CreateSession() const {
     if (session.state_.size() != info().state.size()) return Invalid("the file describes state that it does not keep");
     session.ResetState();
     return session;
+  });
+}
+
+StatusOr<Program> Program::Backend::Specialize(std::span<const Dimension> /*dimensions*/) const {
+  return Unsupported("only a .kiln file can have several sizes");
+}
+
+StatusOr<Program> Program::Specialize(std::span<const int64_t> sizes) const {
+  return Guarded([&]() -> StatusOr<Program> {
+    std::vector<Dimension> dimensions = info().dimensions;
+    if (sizes.size() != dimensions.size())
+      return BadUsage("the network has %d dimensions that vary, but %d sizes were given", dimensions.size(),
+                      sizes.size());
+    for (auto size = sizes.begin(); Dimension & dimension : dimensions) {
+      dimension.size = *size++;
+      if (dimension.sizes.empty() ? dimension.size >= 0 : std::ranges::count(dimension.sizes, dimension.size) > 0)
+        continue;
+      return BadUsage("the file has no plan for %s; its sizes are %s", DescribeSizes({&dimension, 1}),
+                      dimension.sizes.empty() ? "0 and up" : absl::StrJoin(dimension.sizes, ", "));
+    }
+    return dimensions.empty() ? *this : backend_->Specialize(dimensions);
+  });
+}
+
+StatusOr<Program> Program::SpecializeFor(std::span<const Shape> inputs) const {
+  return Guarded([&]() -> StatusOr<Program> {
+    std::vector<int64_t> sizes;
+    for (const Dimension& dimension : info().dimensions) {
+      std::optional<int64_t> size;
+      for (const auto& [input, axis] : dimension.axes) {
+        if (input >= inputs.size() || inputs[input].size() != info().inputs[input].type.shape.size()) continue;
+        if (size && size != inputs[input][axis]) {
+          return BadUsage("input %s has %s=%d, but one before it has %d", Quoted(info().inputs[input].name),
+                          Printable(dimension.name), inputs[input][axis], *size);
+        }
+        size = inputs[input][axis];
+      }
+      sizes.push_back(size.value_or(dimension.size));
+    }
+    return Specialize(sizes);
   });
 }
 

@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include "ir/blame.h"
-#include "kiln/ir/ops/recurrent.h"
+#include "ir/weights.h"
 #include "schedule/devices.h"
 
 namespace kiln {
@@ -42,8 +42,7 @@ Status SplitOffEncoding(Graph& graph, Value* value) {
 }
 
 bool KeepsQuantizedOperand(const Node& node, size_t operand, const Machine& machine) {
-  return machine.converter(node)->precision == Precision::kInside && node.is<Recurrent>() &&
-         Recurrent::IsWeights(operand);
+  return machine.converter(node)->precision == Precision::kInside && IsWeights(node, operand);
 }
 
 Status Isolate(Graph& graph, const Machine& machine) {

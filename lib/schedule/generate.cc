@@ -164,6 +164,7 @@ class Assembler {
       : machine_(machine), schedule_(schedule), problem_(schedule), layout_(PlanMemory(problem_)) {}
 
   StatusOr<Plan> Run(const Graph& graph, const Context& context) {
+    takes_tensors_ = context.settings.takes_tensors && !context.is_body;
     KILN_RETURN_IF_ERROR(CheckMemory(problem_, layout_));
     const std::optional<int64_t> limit = context.is_body ? std::nullopt : context.settings.memory_limit;
     if (limit) KILN_RETURN_IF_ERROR(CheckLimit(*limit));
@@ -230,18 +231,28 @@ class Assembler {
   }
 
   // Equal constants are stored once. An unrolled loop has the same weights in every trip.
-  Buffer BufferOf(ByteView constant) {
-    const auto [entry, first_use] = constants_.try_emplace(AsText(constant));
-    if (first_use) {
-      PadTo(plan_.constants, schedule_.memories.front().alignment);
-      entry->second = {Buffer::kConstants, std::ssize(plan_.constants), std::ssize(constant)};
-      AppendLarge(plan_.constants, constant);
-    }
-    return entry->second;
+  Buffer BufferOf(const Tensor& constant) {
+    const std::optional<uint64_t> origin = takes_tensors_ ? constant.origin() : std::nullopt;
+    std::optional<Buffer>& buffer = origin ? deferred_[*origin] : constants_[AsText(constant.bytes())];
+    if (!buffer) buffer = Store(constant);
+    return *buffer;
   }
-
-  Buffer BufferOf(const Tensor& constant) { return BufferOf(constant.bytes()); }
-
+  Buffer BufferOf(ByteView constant) {
+    std::optional<Buffer>& buffer = constants_[AsText(constant)];
+    if (!buffer) buffer = Store(Tensor::FromBytes({DType::kUInt8, {std::ssize(constant)}}, constant).value());
+    return *buffer;
+  }
+  Buffer Store(const Tensor& constant) {
+    const int64_t alignment = schedule_.memories.front().alignment;
+    const Buffer buffer{Buffer::kConstants, RoundUp(plan_.constant_bytes(), alignment), constant.type().byte_size()};
+    if (takes_tensors_) {
+      plan_.tensors.push_back({buffer.offset, constant});
+    } else {
+      PadTo(plan_.constants, alignment);
+      AppendLarge(plan_.constants, constant.bytes());
+    }
+    return buffer;
+  }
   Buffer BufferOf(const Value* value) {
     return value->constant() != nullptr ? BufferOf(*value->constant()) : BufferOf(problem_.tensor_of.at(value));
   }
@@ -275,7 +286,10 @@ class Assembler {
   const Schedule& schedule_;
   ScheduleProblem problem_;
   MemoryLayout layout_;
-  std::unordered_map<std::string_view, Buffer> constants_;  // By their bytes, which the graph and the layers own.
+  bool takes_tensors_ = false;
+  // By their bytes, which the graph and the layers own, or by their origin.
+  std::unordered_map<std::string_view, std::optional<Buffer>> constants_;
+  std::unordered_map<uint64_t, std::optional<Buffer>> deferred_;
   Plan plan_;
 };
 

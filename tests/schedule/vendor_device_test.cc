@@ -71,7 +71,7 @@ struct LoomSession final : DeviceSession {
 struct LoomDevice final : OpenDevice {
   ~LoomDevice() override { loom_events.emplace_back("closed"); }
 
-  StatusOr<StepFunction> Prepare(const Step& step) override {
+  StatusOr<StepFunction> Prepare(const Step& step, std::span<const ByteView> /*constants*/) override {
     return [step](const StepBuffers& buffers) {
       ++dynamic_cast<LoomSession&>(*buffers.session).runs;
       for (int64_t i = 0; i < step.inputs[0].bytes; ++i)
@@ -85,7 +85,7 @@ struct LoomDevice final : OpenDevice {
   }
 };
 
-KILN_REGISTER(Executor{.device = kLoom.name, .target = kLoom.target, .open = [](ByteView, const LoadOptions&) {
+KILN_REGISTER(Executor{.device = kLoom.name, .target = kLoom.target, .open = [](const LoadOptions&) {
                          loom_events.emplace_back("opened");
                          return std::make_unique<LoomDevice>();
                        }});

@@ -192,7 +192,7 @@ TEST_CASE("the footprint is in the file, and compiling holds it to a budget", "[
   const Artifact artifact = Must(Compile(g.graph.Clone(), Options({{"cpu", "cortex-m4"}})));
   const Footprint needs = Must(Program::Load(artifact.bytes)).info().footprint.value_or(Footprint());
   CHECK(needs.cpu == "cortex-m4");
-  CHECK(needs.weights == std::ssize(artifact.plan->constants));
+  CHECK(needs.weights == artifact.plan->constant_bytes());
   const auto within = [&](const char* limit, int64_t bytes) {
     return Compile(g.graph.Clone(), Options({{"cpu", "cortex-m4"}, {limit, std::to_string(bytes)}}));
   };

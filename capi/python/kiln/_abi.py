@@ -127,6 +127,7 @@ def _declare(loaded: ctypes.CDLL) -> SimpleNamespace:
         "program_get_output": (pointer, size, pointer),
         "program_load_file": (text, pointer),
         "program_load_memory": (pointer, size, pointer),
+        "program_specialize": (pointer, pointer, size, pointer),
         "sample_add": (pointer, c_int, pointer, size, pointer, size),
         "session_create": (pointer, pointer),
         "session_profile": (*run, pointer, size),

@@ -85,26 +85,39 @@ class Program:
         """What `kiln info --json` prints."""
         return dict(json.loads(text_from(library.kiln_program_describe, self._handle)))
 
+    def specialize(self, *sizes: int) -> "Program":
+        """The same network with a size for each of info["dimensions"]. It shares this one's weights."""
+        program = Program.__new__(Program)
+        array = np.array(sizes, np.int64)
+        program._adopt(library.kiln_program_specialize, self._handle, array.ctypes.data, len(array))
+        return program
+
 
 class Session:
     """The working memory for runs of a program, and its state. Runs release the GIL, and take turns in a session."""
 
     def __init__(self, program: Program, threads: int = 1) -> None:
         self.program = program
+        """Where sizes vary, it is for those of the last run."""
         self._lock = threading.Lock()
-        self._handle = Handle(library.kiln_session_destroy, library.kiln_session_create, program._handle)
+        self._dimensions = program.info.get("dimensions", [])
+        self._sizes = [dimension["size"] for dimension in self._dimensions]
+        self._pool = None
         if threads != 1:
-            pool = Handle(library.kiln_thread_pool_destroy, library.kiln_thread_pool_create, max(threads, 0))
-            library.kiln_session_set_thread_pool(self._handle, pool)
+            self._pool = Handle(library.kiln_thread_pool_destroy, library.kiln_thread_pool_create, max(threads, 0))
+        self._handle = self._start(program)
 
     def run(self, /, *inputs: ArrayLike, **named: ArrayLike) -> list[Array]:
         """Takes inputs in order or by name, and gives every output. Inputs with a default may be left out."""
-        return self._call(library.kiln_session_run, inputs, named)
+        with self._lock:
+            return self._call(library.kiln_session_run, self._take(inputs, named))
 
     def profile(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Array:
         """Runs once, and gives the seconds that each of the program's steps took."""
-        seconds = np.empty(library.kiln_program_get_step_count(self.program._handle), np.float64)
-        self._call(library.kiln_session_profile, inputs, named, seconds.ctypes.data, len(seconds))
+        with self._lock:
+            arrays = self._take(inputs, named)
+            seconds = np.empty(library.kiln_program_get_step_count(self.program._handle), np.float64)
+            self._call(library.kiln_session_profile, arrays, seconds.ctypes.data, len(seconds))
         return seconds
 
     def reset_state(self) -> None:
@@ -114,24 +127,49 @@ class Session:
 
     def save_state(self) -> bytes:
         """What it gives can be restored in any session of the same file."""
-        saved = ctypes.create_string_buffer(library.kiln_program_get_state_size(self.program._handle))
         with self._lock:
-            library.kiln_session_save_state(self._handle, saved, len(saved))
-        return saved.raw
+            return self._state()
 
     def restore_state(self, saved: bytes) -> None:
         with self._lock:
             library.kiln_session_restore_state(self._handle, bytes(saved), len(saved))
 
-    def _call(self, run: Any, inputs: Sequence[ArrayLike], named: dict[str, ArrayLike], *more: object) -> list[Array]:
+    def _start(self, program: Program) -> Handle:
+        handle = Handle(library.kiln_session_destroy, library.kiln_session_create, program._handle)
+        if self._pool is not None:
+            library.kiln_session_set_thread_pool(handle, self._pool)
+        return handle
+
+    def _state(self) -> bytes:
+        saved = ctypes.create_string_buffer(library.kiln_program_get_state_size(self.program._handle))
+        library.kiln_session_save_state(self._handle, saved, len(saved))
+        return saved.raw
+
+    def _take(self, inputs: Sequence[ArrayLike], named: dict[str, ArrayLike]) -> list[Array]:
         infos = self.program.inputs
         values = [*inputs, *(named.pop(info.name, None) for info in infos[len(inputs) :])]
         if named or len(values) > len(infos):
             raise Error(ErrorCode.USAGE, f"the inputs are {[info.name for info in infos]}; give each once")
-        arrays = [_as_input(value, info) for value, info in zip(values, infos, strict=True)]
+        if self._dimensions:
+            self._resize([np.shape(value) if value is not None else () for value in values])
+        return [_as_input(value, info) for value, info in zip(values, self.program.inputs, strict=True)]
+
+    def _resize(self, shapes: list[tuple[int, ...]]) -> None:
+        """The first input that has a dimension decides its size. The state carries over."""
+        sizes = []
+        for dimension, size in zip(self._dimensions, self._sizes, strict=True):
+            index, axis = dimension["axes"][0]["input"], dimension["axes"][0]["axis"]
+            sizes.append(shapes[index][axis] if len(shapes[index]) == len(self.program.inputs[index].shape) else size)
+        if sizes == self._sizes:
+            return
+        program, state = self.program.specialize(*sizes), self._state()
+        handle = self._start(program)
+        library.kiln_session_restore_state(handle, state, len(state))
+        self.program, self._handle, self._sizes = program, handle, sizes
+
+    def _call(self, run: Any, arrays: list[Array], *more: object) -> list[Array]:
         outputs = [np.empty(info.shape, info.dtype) for info in self.program.outputs]
-        with self._lock:
-            run(self._handle, *_buffers(arrays), *_buffers(outputs), *more)
+        run(self._handle, *_buffers(arrays), *_buffers(outputs), *more)
         return outputs
 
 

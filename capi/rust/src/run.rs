@@ -38,6 +38,12 @@ impl Program {
         unsafe { Self::new(|out| sys::kiln_program_load_in_place(file.as_ptr(), file.len(), out)) }
     }
 
+    /// The same network with a size for each of the `dimensions` that it describes. It shares this one's weights.
+    pub fn specialize(&self, sizes: &[i64]) -> Result<Self> {
+        // SAFETY: the handle is live, and the sizes are not retained.
+        unsafe { Self::new(|out| sys::kiln_program_specialize(self.raw(), sizes.as_ptr(), sizes.len(), out)) }
+    }
+
     unsafe fn new(load: impl FnOnce(*mut *mut sys::kiln_program) -> sys::Failure) -> Result<Self> {
         let handle = Handle::new(sys::kiln_program_destroy, load)?;
         let list = |count: usize, get: unsafe extern "C" fn(_, _, *mut sys::kiln_tensor_info) -> _| -> Result<Vec<_>> {

@@ -84,6 +84,12 @@ extern "C" {
     pub fn kiln_program_get_step_count(program: *const kiln_program) -> usize;
     pub fn kiln_program_get_input(program: *const kiln_program, index: usize, info: *mut kiln_tensor_info) -> Failure;
     pub fn kiln_program_get_output(program: *const kiln_program, index: usize, info: *mut kiln_tensor_info) -> Failure;
+    pub fn kiln_program_specialize(
+        program: *const kiln_program,
+        sizes: *const i64,
+        count: usize,
+        out: Out<kiln_program>,
+    ) -> Failure;
     pub fn kiln_program_describe(program: *const kiln_program, out: Out<c_char>) -> Failure;
     pub fn kiln_program_destroy(program: *mut kiln_program);
 

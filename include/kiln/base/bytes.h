@@ -68,6 +68,9 @@ Bytes ToBytes(const T&... records) {
   return bytes;
 }
 
+/// XXH3, which takes less time than reading the bytes from a file does.
+uint64_t Fingerprint(ByteView bytes, uint64_t seed = 0);
+
 /// Reads records in order. A read past the end gives zeros and clears ok(), so one check serves a run of reads.
 class ByteReader {
  public:

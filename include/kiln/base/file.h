@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -14,6 +15,15 @@ inline constexpr size_t kMaxFileBytes = size_t{1} << 31;
 
 /// Errors name the file.
 StatusOr<Bytes> ReadFile(const std::string& path);
+
+/// A file's bytes, which are valid while `owner` lives.
+struct MappedFile {
+  ByteView bytes;
+  std::shared_ptr<const void> owner;
+};
+
+/// A large file is mapped, and may then be replaced but must not be written to. Any other is read.
+StatusOr<MappedFile> MapFile(const std::string& path);
 
 /// Writes beside `path` and then renames, so a failure leaves no partial file and keeps an existing one whole. A file
 /// that is replaced passes on its permissions.

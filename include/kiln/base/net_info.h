@@ -130,6 +130,27 @@ struct Footprint {
   bool operator==(const Footprint&) const = default;
 };
 
+/// A named dimension whose size is chosen when the network runs.
+struct Dimension {
+  struct Axis {
+    size_t input, axis;
+    bool operator==(const Axis&) const = default;
+  };
+
+  std::string name;
+  /// The one that the rest of the description is for.
+  int64_t size = 0;
+  /// Those that the file takes. Empty for any.
+  std::vector<int64_t> sizes;
+  /// Where the inputs have it.
+  std::vector<Axis> axes;
+
+  bool operator==(const Dimension&) const = default;
+};
+
+/// Such as "batch=1, tokens=128".
+std::string DescribeSizes(std::span<const Dimension> dimensions);
+
 struct NetInfo {
   std::string target;
   std::string format;
@@ -160,6 +181,8 @@ struct NetInfo {
   /// The file's own description and its Plan list the state there too. A Program hides that, and carries it over.
   bool passes_state = false;
   std::optional<Footprint> footprint;
+  /// Empty if all sizes are fixed.
+  std::vector<Dimension> dimensions;
 
   /// The size of a saved state, which is the tensors end to end.
   int64_t state_bytes() const;

@@ -1,6 +1,7 @@
 // A compiled network before it is written in any file format: steps in order, over buffers at fixed offsets.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -103,6 +104,13 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
+struct PlacedTensor {
+  int64_t offset;
+  Tensor values;
+
+  bool operator==(const PlacedTensor&) const = default;
+};
+
 /// `inputs`, `outputs`, `steps` and `state` run parallel to the lists of the same name in `info`. Where the state is
 /// passed (NetInfo::passes_state), its buffers are among the inputs and outputs instead.
 struct Plan {
@@ -112,6 +120,18 @@ struct Plan {
   std::vector<Step> steps;
   Bytes constants;
   std::vector<Carried> state;
+  /// In place of `constants`, for a format that asks for it: each constant with its offset, in order. They need no
+  /// copy, and may be deferred.
+  std::vector<PlacedTensor> tensors;
+
+  /// In either form.
+  int64_t constant_bytes() const {
+    return tensors.empty() ? std::ssize(constants) : tensors.back().offset + tensors.back().values.type().byte_size();
+  }
+  /// The one of `tensors` that a buffer of constants is.
+  const Tensor& TensorOf(const Buffer& buffer) const {
+    return std::prev(std::ranges::upper_bound(tensors, buffer.offset, {}, &PlacedTensor::offset))->values;
+  }
 
   bool operator==(const Plan&) const = default;
 };

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -22,6 +24,13 @@ class Tensor {
   /// The checked way in, for values from outside.
   static StatusOr<Tensor> FromBytes(TensorType type, ByteView bytes);
 
+  /// A tensor whose values are made only if they are read, so that a compile need not touch weights that it only
+  /// passes on. Tensors with one `origin` must have the same bytes.
+  static Tensor Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make);
+  /// make(source), which is deferred if the source is. `recipe` must hold all else that the result depends on.
+  static Tensor DerivedFrom(const Tensor& source, ByteView recipe, TensorType type,
+                            std::function<Tensor(const Tensor&)> make);
+
   /// Takes one value for each element of `shape`; any that are missing are zero.
   template <class T>
   static Tensor Of(Shape shape, const std::vector<T>& values) {
@@ -35,17 +44,17 @@ class Tensor {
   const Shape& shape() const { return type_.shape; }
   int64_t size() const { return type_.element_count(); }
 
-  ByteView bytes() const { return *bytes_; }
-  std::span<uint8_t> mutable_bytes() { return *bytes_; }
+  ByteView bytes() const { return stored(); }
+  std::span<uint8_t> mutable_bytes() { return stored(); }
 
   /// T must be the C++ type of dtype().
   template <class T>
   std::span<const T> values() const {
-    return {reinterpret_cast<const T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+    return {reinterpret_cast<const T*>(stored().data()), stored().size() / sizeof(T)};
   }
   template <class T>
   std::span<T> mutable_values() {
-    return {reinterpret_cast<T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+    return {reinterpret_cast<T*>(stored().data()), stored().size() / sizeof(T)};
   }
 
   /// The same bytes under another type of the same byte size.
@@ -55,12 +64,22 @@ class Tensor {
     return view;
   }
 
+  /// Set if it is deferred.
+  std::optional<uint64_t> origin() const;
+  /// The values now. Reading a deferred tensor keeps them for as long as it lives, and this does not.
+  Tensor Made() const;
+
   /// Equal types and equal bytes.
-  bool operator==(const Tensor& other) const { return type_ == other.type_ && *bytes_ == *other.bytes_; }
+  bool operator==(const Tensor& other) const;
 
  private:
+  struct Maker;
+  Bytes& stored() const { return bytes_ != nullptr ? *bytes_ : MakeOnce(); }
+  Bytes& MakeOnce() const;
+
   TensorType type_;
-  std::shared_ptr<Bytes> bytes_;
+  std::shared_ptr<Bytes> bytes_;  // Null if there is a maker.
+  std::shared_ptr<Maker> maker_;
 };
 
 /// The real values of a quantised tensor, as float32. Any other tensor comes back as it is.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/base/file.h"
 #include "kiln/ir/graph.h"
 
 namespace kiln {
@@ -34,10 +35,18 @@ struct ImportOptions {
   std::function<void(const std::string& name, const std::string& text)> on_metadata;
   /// Optional. Told of each node whose first output has another name than the node.
   std::function<void(const std::string& node, const std::string& tensor)> on_tensor_name;
+  /// Sizes by the names that an ONNX model gives its inputs' open dimensions.
+  std::map<std::string, int64_t> dimensions;
+  /// Optional. Told of each axis of an input that took one of those.
+  std::function<void(const std::string& dimension, const std::string& input, size_t axis)> on_dimension;
 };
 
 /// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.
 StatusOr<Graph> ImportModel(ByteView bytes, const ImportOptions& options = {});
+
+/// Reads a model once, to import it any number of times. The graphs' large weights are deferred, and keep the file.
+using ModelImporter = std::function<StatusOr<Graph>(const ImportOptions&)>;
+StatusOr<ModelImporter> OpenModel(const MappedFile& file);
 
 /// An operator of a source format that can be imported.
 struct SourceOperator {

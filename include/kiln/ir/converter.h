@@ -37,7 +37,7 @@ enum class Precision : uint8_t {
   kEither,
   /// Either will do, but it gains enough from integers to be worth converting its operands.
   kPreferQuantized,
-  /// Its operands and results stay as they are, and what it holds is quantised: a recurrent layer's weights, by which
+  /// Its operands and results stay as they are, and what it holds is quantised: a layer's weights, by which
   /// the kernel multiplies rows that it scales as it runs, or the bodies of a branch or loop.
   kInside,
 };

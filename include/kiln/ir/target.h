@@ -81,6 +81,8 @@ struct Format {
   std::function<StatusOr<Bytes>(Plan&, const TargetSettings&)> write;
   /// Optional. Called after `write`.
   std::function<StatusOr<std::vector<Companion>>(const Plan&, const TargetSettings&)> write_companions;
+  /// Whether `write` takes the constants as Plan::tensors.
+  bool takes_tensors = false;
 };
 
 struct Schedule;  // In schedule.h.

@@ -32,6 +32,8 @@ struct TargetSettings {
   std::optional<int64_t> memory_limit;
   /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.
   bool fuse = true, share_memory = true;
+  /// See Format.
+  bool takes_tensors = false;
 };
 
 }  // namespace kiln

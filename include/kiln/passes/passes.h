@@ -22,6 +22,10 @@ Pass SimplifyLayout();
 /// shifts, pads, clamps and roundings into the ops beside them.
 Pass Optimize();
 
+/// Finds SiLU and its like in a quantised model, which rounds their parts. It drops those roundings, so it is only for
+/// a device that approximates such functions anyway.
+Pass RecognizeRoundedActivations();
+
 /// For a target that has the op Recurrent: finds LSTM and GRU cells, and loops over one such cell or a plain one.
 /// It ends with HoistProducts for the loops that are left.
 Pass RecognizeRecurrentLayers();

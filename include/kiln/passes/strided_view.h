@@ -32,5 +32,7 @@ struct ViewedValue {
 
 /// The ways to read `value` from an earlier one with the same encoding, nearest first.
 std::vector<ViewedValue> ViewsOf(const Value* value);
+/// The same for `value` reshaped.
+std::vector<ViewedValue> ViewsOf(const Value* value, const Shape& shape);
 
 }  // namespace kiln

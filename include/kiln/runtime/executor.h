@@ -41,7 +41,9 @@ class OpenDevice {
   virtual ~OpenDevice() = default;
   /// Called once for each step, on loading. The buffers are known to lie inside their memories and to be aligned to 8.
   /// The rest comes from a file, so this must check that the arguments keep within the buffers.
-  virtual StatusOr<StepFunction> Prepare(const Step& step) = 0;
+  /// `constants` has the bytes of each input that is a constant, and is empty for the others. They outlive the
+  /// function.
+  virtual StatusOr<StepFunction> Prepare(const Step& step, std::span<const ByteView> constants) = 0;
   /// It is told the size of each memory. Several threads may call it at once.
   virtual StatusOr<std::unique_ptr<DeviceSession>> CreateSession(std::span<const MemoryUse> /*memories*/) const {
     return nullptr;
@@ -56,8 +58,8 @@ struct Executor {
   /// The target that the device belongs to. Without one, it serves any device of its name that has no executor.
   std::string_view target;
   /// Called whenever a file is loaded, even to be described, so leave the hardware to CreateSession where it may be
-  /// absent. The constants last as long as the device does.
-  std::function<StatusOr<std::unique_ptr<OpenDevice>>(ByteView constants, const LoadOptions&)> open;
+  /// absent.
+  std::function<StatusOr<std::unique_ptr<OpenDevice>>(const LoadOptions&)> open;
 };
 
 /// Reads a file format.

@@ -9,9 +9,8 @@ bool IsKilnFile(ByteView file);
 
 Bytes WriteKilnFile(const Plan& plan);
 
-/// Checks the checksum, and that every buffer lies inside its memory. An older version is brought up to date.
+/// Checks the checksum, and that every buffer lies inside its memory. An older version is brought up to date. Of a file
+/// with several sizes, it gives the first plan.
 StatusOr<Plan> ReadKilnFile(ByteView file);
-/// The same, but gives where the constants lie: in the file, or only if an old file needs more, in Plan::constants.
-StatusOr<Plan> ReadKilnFile(ByteView file, ByteView& constants);
 
 }  // namespace kiln

@@ -98,6 +98,8 @@ class Program {
     virtual ~Backend() = default;
     virtual const NetInfo& info() const = 0;
     virtual StatusOr<std::unique_ptr<Session::Backend>> CreateSession() const = 0;
+    /// Only for a format that has NetInfo::dimensions. The sizes are among those that it lists.
+    virtual StatusOr<Program> Specialize(std::span<const Dimension> dimensions) const;
   };
 
   explicit Program(std::shared_ptr<const Backend> backend) : backend_(std::move(backend)) {}
@@ -106,11 +108,16 @@ class Program {
   static bool Recognizes(ByteView file);
   /// Keeps no reference to `file`.
   static StatusOr<Program> Load(ByteView file, const LoadOptions& options = {});
-  /// Errors name the file.
+  /// Errors name the file. A large one is mapped, as by MapFile.
   static StatusOr<Program> LoadFile(const std::string& path, const LoadOptions& options = {});
 
   const NetInfo& info() const { return backend_->info(); }
   StatusOr<Session> CreateSession() const;
+
+  /// The same network with these sizes for NetInfo::dimensions. It shares this one's weights.
+  StatusOr<Program> Specialize(std::span<const int64_t> sizes) const;
+  /// The same, with the sizes that inputs of these shapes have. One that is left off the end has no say.
+  StatusOr<Program> SpecializeFor(std::span<const Shape> inputs) const;
 
  private:
   std::shared_ptr<const Backend> backend_;

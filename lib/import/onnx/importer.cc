@@ -121,8 +121,12 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const kiln_onnx::ModelProto& model, const ImportOptions& options)
-      : model_(model), options_(options), functions_(model), builder_(options) {}
+  Importer(const ParsedModel& parsed, const ImportOptions& options)
+      : model_(parsed.proto),
+        large_weights_(parsed.weights),
+        options_(options),
+        functions_(model_),
+        builder_(options) {}
 
   StatusOr<Graph> Run() {
     const GraphProto& graph = model_.graph();
@@ -195,13 +199,18 @@ class Importer {
     return names;
   }
 
+  StatusOr<Tensor> ReadWeight(const kiln_onnx::TensorProto& proto) const {
+    const auto large = large_weights_.find(&proto);
+    return large != large_weights_.end() ? large->second : ReadTensor(proto, options_.directory);
+  }
+
   // Null for a tensor whose producer was refused.
   Built Lookup(const std::string& name, Scope& innermost) {
     for (Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
       if (!scope->HasWeight(name)) continue;
       const StatusOr<Tensor> weight = scope->dense.contains(name)
-                                          ? ReadTensor(*scope->dense[name], options_.directory)
+                                          ? ReadWeight(*scope->dense[name])
                                           : ReadSparse(*scope->sparse[name], options_.directory, builder_);
       KILN_RETURN_IF_ERROR(WithContext(weight.status(), "weight " + Quoted(name)));
       return scope->values[name] = builder_.Constant(*weight);
@@ -366,6 +375,7 @@ class Importer {
   }
 
   const kiln_onnx::ModelProto& model_;
+  const std::unordered_map<const kiln_onnx::TensorProto*, Tensor>& large_weights_;
   const ImportOptions& options_;
   FunctionLibrary functions_;
   ModelBuilder builder_;
@@ -374,12 +384,8 @@ class Importer {
 
 }  // namespace
 
-StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
-  kiln_onnx::ModelProto model;
-  // The opsets follow the graph in the file, so a file that is cut between the two parses but has none.
-  if (!Parse(bytes, model) || !model.has_graph() || model.opset_import().empty()) {
-    return Invalid("this is not a whole ONNX or TFLite model: it is truncated, damaged or of another format");
-  }
+StatusOr<Graph> Import(const ParsedModel& parsed, const ImportOptions& options) {
+  const kiln_onnx::ModelProto& model = parsed.proto;
   if (options.on_data_file) {
     for (const std::string& location : DataFiles(model.graph()))
       options.on_data_file(options.directory + "/" + location);
@@ -387,7 +393,7 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   for (const kiln_onnx::StringStringEntryProto& entry : model.metadata_props()) {
     if (options.on_metadata) options.on_metadata(entry.key(), entry.value());
   }
-  return Importer(model, options).Run();
+  return Importer(parsed, options).Run();
 }
 
 }  // namespace kiln::onnx_import

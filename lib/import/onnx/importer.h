@@ -4,6 +4,10 @@
 
 namespace kiln::onnx_import {
 
-StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options);
+struct ParsedModel;
+
+/// Without an owner, the weights are copied at once.
+StatusOr<std::shared_ptr<const ParsedModel>> Parse(const MappedFile& file);
+StatusOr<Graph> Import(const ParsedModel& parsed, const ImportOptions& options);
 
 }  // namespace kiln::onnx_import

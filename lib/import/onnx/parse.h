@@ -1,13 +1,21 @@
 #pragma once
 
 #include <limits>
+#include <unordered_map>
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/message_lite.h>
 
 #include "base/large_bytes.h"
+#include "import/onnx/tensors.h"
 
 namespace kiln::onnx_import {
+
+struct ParsedModel {
+  kiln_onnx::ModelProto proto;
+  /// The values of its large initialisers, which the proto lacks.
+  std::unordered_map<const kiln_onnx::TensorProto*, Tensor> weights;
+};
 
 /// Gives protobuf its bytes in pieces, and no more once the work is cancelled. Nothing may be thrown through protobuf.
 class CancellableStream : public google::protobuf::io::ZeroCopyInputStream {
@@ -27,10 +35,10 @@ class CancellableStream : public google::protobuf::io::ZeroCopyInputStream {
   google::protobuf::io::ArrayInputStream pieces_;
 };
 
-inline bool Parse(ByteView bytes, google::protobuf::MessageLite& message) {
+inline bool Merge(ByteView bytes, google::protobuf::MessageLite& message) {
   if (bytes.size() > std::numeric_limits<int>::max()) return false;
   CancellableStream stream(bytes);
-  const bool parsed = message.ParseFromBoundedZeroCopyStream(&stream, static_cast<int>(bytes.size()));
+  const bool parsed = message.MergeFromBoundedZeroCopyStream(&stream, static_cast<int>(bytes.size()));
   CancellationPoint();
   return parsed;
 }

@@ -106,7 +106,13 @@ Built QuantizeLinear(OnnxNode& node, ModelBuilder& builder) {
 
 Built DequantizeLinear(OnnxNode& node, ModelBuilder& builder) {
   node.Ignore("output_dtype");  // Every float is held as float32.
-  return Decode(builder, node.input(), ReadEncoding(node));
+  const Encoding encoding = ReadEncoding(node);
+  const auto dynamic = builder.dynamic_encodings.find(node.input().value_or(nullptr));
+  if (dynamic != builder.dynamic_encodings.end() && encoding.scale.value_or(nullptr) == dynamic->second.scale &&
+      encoding.zero_point == dynamic->second.zero_point) {
+    return builder.Add(DynamicQuantize{}, {dynamic->second.real});
+  }
+  return Decode(builder, node.input(), encoding);
 }
 
 Built DynamicQuantizeLinear(OnnxNode& node, ModelBuilder& builder) {
@@ -121,7 +127,9 @@ Built DynamicQuantizeLinear(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* zero_point, builder.Cast(builder.Apply(Unary::Kind::kRound, steps), DType::kUInt8));
   KILN_RETURN_IF_ERROR(node.SetOutput(1, scale));
   KILN_RETURN_IF_ERROR(node.SetOutput(2, zero_point));
-  return Encode(builder, input, {scale, zero_point}, DType::kUInt8);
+  KILN_ASSIGN_OR_RETURN(Value* stored, Encode(builder, input, {scale, zero_point}, DType::kUInt8));
+  if (input->type().dtype == DType::kFloat32) builder.dynamic_encodings[stored] = {input, *scale, zero_point};
+  return stored;
 }
 
 // The real values of input `index`, which its scale and zero point follow.

@@ -118,6 +118,15 @@ StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std
   return dense;
 }
 
+std::optional<Tensor> DeferredTensor(const TensorProto& proto, const MappedFile& raw) {
+  const StatusOr<DType> dtype = ReadDType(proto.data_type());
+  if (!dtype.ok() || proto.data_location() == TensorProto::EXTERNAL) return std::nullopt;
+  const TensorType type{*dtype, Shape(proto.dims().begin(), proto.dims().end())};
+  if (!Validate(type).ok() || StoredSize(proto, type) != std::ssize(raw.bytes)) return std::nullopt;
+  return Tensor::Deferred(type, Fingerprint(raw.bytes, proto.data_type()),
+                          [proto, type, raw] { return FromStored(proto, type, raw.bytes).value(); });
+}
+
 std::set<std::string> DataFiles(const kiln_onnx::GraphProto& graph) {
   std::set<std::string> files;
   const auto add = [&](const TensorProto& tensor) {

@@ -195,6 +195,28 @@ void Select::Evaluate(Tensors inputs, Tensor& result) const {
   });
 }
 
+StatusOr<TensorType> DynamicQuantize::InferType(Types inputs) const {
+  if (inputs[0].dtype != DType::kFloat32) return Invalid("it takes float32, not %s", ToString(inputs[0]));
+  if (per_row) KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], 0));
+  return inputs[0];
+}
+
+void DynamicQuantize::Evaluate(Tensors inputs, Tensor& result) const {
+  const int64_t length = per_row ? result.shape().back() : result.size();
+  for (int64_t first = 0; first < result.size(); first += length) {
+    const std::span<const float> row = inputs[0].values<float>().subspan(first, length);
+    float low = 0, high = 0;
+    for (const float x : row) std::tie(low, high) = std::pair(x < low ? x : low, x > high ? x : high);
+    const float step = (high - low) / UINT8_MAX;
+    const float scale = step > 0 ? step : 1;
+    const float zero = std::min<float>(UINT8_MAX, std::nearbyint(-low / scale));
+    std::ranges::transform(row, &result.mutable_values<float>()[first], [&](float x) {
+      const float steps = std::nearbyint(x / scale);
+      return (std::isnan(steps) ? 0 : std::clamp(steps, -zero, UINT8_MAX - zero)) * scale;
+    });
+  }
+}
+
 Range Normalize::ResultRange() const {
   std::vector<float> ends;
   for (size_t c = 0; c < mean.size(); ++c) {

@@ -84,6 +84,14 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
       return sum + Ints{_mm256_madd_epi16(inputs.even, weights.even)} +
              Ints{_mm256_madd_epi16(inputs.odd, weights.odd)};
     }
+    // With weights in [-64, 64], a pair of products cannot saturate.
+    static constexpr bool kHasSmallDot = !kAvx512;
+    static Ints SmallDot(const uint8_t* inputs, Ints weights, Ints sum) {
+      const __m256i pairs = _mm256_maddubs_epi16(_mm256_broadcastd_epi32(_mm_loadu_si32(inputs)), weights.v);
+      sum = sum + Ints{_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))};
+      asm("" : "+x"(sum.v));  // Or GCC reorders the adds, and runs out of registers.
+      return sum;
+    }
   };
   static Ints Round(Ymm a) { return {_mm256_cvtps_epi32(a.v)}; }
 

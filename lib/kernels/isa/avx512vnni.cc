@@ -5,6 +5,6 @@
 namespace kiln::kernels::avx512vnni {
 
 extern constexpr EntryPoints kEntryPoints =
-    Only<Zmm<true>, QuantizedConv, QuantizedDepthwiseConv, QuantizedRecurrent>();
+    Only<Zmm<true>, DynamicDense, QuantizedConv, QuantizedDepthwiseConv, QuantizedRecurrent>();
 
 }  // namespace kiln::kernels::avx512vnni

@@ -40,6 +40,7 @@ struct BoundCall {
   BoundKernel bound;
   size_t first_input;
   double cycles;
+  std::shared_ptr<const Bytes> filters;
 };
 
 struct PlainStep {
@@ -84,12 +85,12 @@ struct BandedStep {
 
 class Processor final : public OpenDevice {
  public:
-  Processor(ByteView constants, std::vector<InstructionSet> sets) : constants_(constants), sets_(std::move(sets)) {}
+  explicit Processor(std::vector<InstructionSet> sets) : sets_(std::move(sets)) {}
 
-  StatusOr<StepFunction> Prepare(const Step& step) override {
+  StatusOr<StepFunction> Prepare(const Step& step, std::span<const ByteView> constants) override {
     KILN_ASSIGN_OR_RETURN(KernelCommand command, KernelCommand::Decode(step.arguments));
     FiltersOf filters;
-    if (!FitsItsBuffers(command, step) || !TransformAll(command, step, filters))
+    if (!FitsItsBuffers(command, step) || !TransformAll(command, step, constants, filters))
       return Invalid("the arguments of kernel %s do not fit its buffers; compile the model again", command.name());
     if (command.bands.empty()) return PlainStep{Bind(command.kernels, step.inputs.size(), filters)};
 
@@ -104,17 +105,20 @@ class Processor final : public OpenDevice {
   }
 
  private:
-  using FiltersOf = std::map<const Kernel*, const uint8_t*>;
+  using FiltersOf = std::map<const Kernel*, std::shared_ptr<const Bytes>>;
 
-  // Steps that share filters, as those of an unrolled loop do, share the transformed ones too.
-  bool TransformAll(KernelCommand& command, const Step& step, FiltersOf& filters) {
+  // Steps that share filters, as those of an unrolled loop or of several sizes do, share the transformed ones too.
+  bool TransformAll(KernelCommand& command, const Step& step, std::span<const ByteView> constants, FiltersOf& filters) {
     bool are_constant = true;
     ForEachWithPlainFilters(command, step, [&](const Kernel& kernel, int input) {
       are_constant = are_constant && input >= 0 && step.inputs[input].space == Buffer::kConstants;
       if (!are_constant) return;
-      Bytes& transformed = transformed_[KeyOf(*kernel.conv(), step.inputs[input])];
-      if (transformed.empty()) transformed = TransformFilters(*kernel.conv(), &constants_[step.inputs[input].offset]);
-      filters[&kernel] = transformed.data();
+      const uint8_t* const plain = constants[input].data();
+      std::erase_if(transformed_, [](const auto& entry) { return entry.second.expired(); });
+      std::weak_ptr<const Bytes>& known = transformed_[KeyOf(*kernel.conv(), reinterpret_cast<intptr_t>(plain))];
+      std::shared_ptr<const Bytes>& transformed = filters[&kernel] = known.lock();
+      if (transformed == nullptr)
+        known = transformed = std::make_shared<Bytes>(TransformFilters(*kernel.conv(), plain));
     });
     return are_constant;
   }
@@ -123,25 +127,26 @@ class Processor final : public OpenDevice {
     std::vector<BoundCall> calls;
     size_t first = inputs - InputCount(list);
     for (const Kernel& kernel : list) {
-      BoundKernel& bound = calls.emplace_back(BoundKernel(kernel, sets_), first, kernel.Cycles()).bound;
-      if (const auto found = filters.find(&kernel); found != filters.end())
-        bound.PinInput(kFiltersInput, found->second);
-      first += bound.input_count();
+      BoundCall& call = calls.emplace_back(BoundKernel(kernel, sets_), first, kernel.Cycles());
+      if (const auto found = filters.find(&kernel); found != filters.end()) {
+        call.filters = found->second;
+        call.bound.PinInput(kFiltersInput, call.filters->data());
+      }
+      first += call.bound.input_count();
     }
     return calls;
   }
 
-  ByteView constants_;
   std::vector<InstructionSet> sets_;
-  std::map<FilterKey, Bytes> transformed_;
+  std::map<FilterKey, std::weak_ptr<const Bytes>> transformed_;
 };
 
-StatusOr<std::unique_ptr<OpenDevice>> OpenProcessor(ByteView constants, const LoadOptions& options) {
+StatusOr<std::unique_ptr<OpenDevice>> OpenProcessor(const LoadOptions& options) {
   const std::vector<InstructionSet> sets = kernels::UsableInstructionSets();
   std::vector<std::string> names;
   for (auto set = sets.begin(); set != sets.end(); ++set) {
     if (options.instruction_set.empty() || options.instruction_set == set->name)
-      return std::make_unique<Processor>(constants, std::vector(set, sets.end()));
+      return std::make_unique<Processor>(std::vector(set, sets.end()));
     names.emplace_back(set->name);
   }
   return BadUsage("instruction set %s is not available; this processor runs %s", Quoted(options.instruction_set),

@@ -83,8 +83,8 @@ Bytes TransformFilters(const ConvParams& params, const uint8_t* constants) {
   return transformed;
 }
 
-FilterKey KeyOf(const ConvParams& params, const Buffer& constants) {
-  return {constants.offset, RowGranule(params), params.group_inputs, TableColumns(params), TableSize(params)};
+FilterKey KeyOf(const ConvParams& params, int64_t address_of_constants) {
+  return {address_of_constants, RowGranule(params), params.group_inputs, TableColumns(params), TableSize(params)};
 }
 
 }  // namespace kiln::cpu

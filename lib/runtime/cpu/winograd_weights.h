@@ -21,6 +21,6 @@ Bytes TransformFilters(const kernels::ConvParams& params, const uint8_t* constan
 
 /// Equal for two kernels that make the same of the same constants.
 using FilterKey = std::array<int64_t, 5>;
-FilterKey KeyOf(const kernels::ConvParams& params, const Buffer& constants);
+FilterKey KeyOf(const kernels::ConvParams& params, int64_t address_of_constants);
 
 }  // namespace kiln::cpu

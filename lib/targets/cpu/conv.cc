@@ -34,32 +34,6 @@ StatusOr<Layer> UnpackedLayer(const Node& node, kernels::UnpackedConv kernel, Ra
   return LayerOf(kernel, InputsOf(node));
 }
 
-StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
-  if (!HasConstantWeights(node)) {
-    const TensorType& weights = node.input(1)->type();
-    const Shape strides = Strides(weights.shape);
-    return UnpackedLayer(
-        node, {ToParams(conv, weights, Packing::kPanels), Narrow(strides[0]), Narrow(strides[1]), 1, 1, 0, 0},
-        conv.layer.clamp);
-  }
-  const Tensor& weights = *node.input(1)->constant();
-  const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
-  ConvParams params = ToParams(conv, weights.type(), ChoosePacking(conv, weights.type()));
-  if (IsWinograd(params) && !SuitsWinograd(weights)) params.packing = Packing::kPanels;
-  if (IsWinograd(params)) params.winograd_tiles = kernels::kWinogradTiles;
-  KILN_ASSIGN_OR_RETURN(
-      Tensor constants,
-      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
-                     residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
-                    params));
-  const std::optional<kernels::Kernel> kernel = kernels::Kernel::ForConv(params);
-  if (!kernel) return InternalError("no kernel has this packing and requantisation");
-  Layer layer = LayerOf(*kernel, {node.input(), std::move(constants)});
-  if (residual != nullptr) layer.inputs.emplace_back(residual);
-  conv.slot.AddTo(layer, node);
-  return layer;
-}
-
 StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> conv) { return ConvLayer(conv, *conv); }
 
 StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
@@ -118,4 +92,31 @@ KILN_REGISTER_CONVERTER(kCpu, EitherPrecision<DenseLayer>(HasIntegerForm, Conver
 KILN_REGISTER_CONVERTER(kCpu, Converter<MatMul>{.convert = ConvertMatMul});
 
 }  // namespace
+
+StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
+  if (!HasConstantWeights(node)) {
+    const TensorType& weights = node.input(1)->type();
+    const Shape strides = Strides(weights.shape);
+    return UnpackedLayer(
+        node, {ToParams(conv, weights, Packing::kPanels), Narrow(strides[0]), Narrow(strides[1]), 1, 1, 0, 0},
+        conv.layer.clamp);
+  }
+  const Tensor& weights = *node.input(1)->constant();
+  const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
+  ConvParams params = ToParams(conv, weights.type(), ChoosePacking(conv, weights.type()));
+  if (IsWinograd(params) && !SuitsWinograd(weights)) params.packing = Packing::kPanels;
+  if (IsWinograd(params)) params.winograd_tiles = kernels::kWinogradTiles;
+  KILN_ASSIGN_OR_RETURN(
+      Tensor constants,
+      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
+                     residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
+                    params));
+  const std::optional<kernels::Kernel> kernel = kernels::Kernel::ForConv(params);
+  if (!kernel) return InternalError("no kernel has this packing and requantisation");
+  Layer layer = LayerOf(*kernel, {node.input(), std::move(constants)});
+  if (residual != nullptr) layer.inputs.emplace_back(residual);
+  conv.slot.AddTo(layer, node);
+  return layer;
+}
+
 }  // namespace kiln::cpu

@@ -40,7 +40,8 @@ kernels::Requantization ChooseRequantization(const TensorType& weights) {
 }
 
 bool SuitsWinograd(const Tensor& weights) {
-  const std::span<const float> values = weights.values<float>();
+  const Tensor made = weights.Made();
+  const std::span<const float> values = made.values<float>();
   return weights.type().byte_size() < kMaxTensorBytes / 8 &&  // So that the transformed ones fit a tensor too.
          std::ranges::all_of(
              values, [](float weight) { return std::isfinite(weight); }) &&

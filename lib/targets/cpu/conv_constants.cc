@@ -17,6 +17,7 @@ class Packer {
   Packer(const ConvParts& parts, ConvParams& params)
       : parts_(parts), tail_(parts.tail), params_(params), filters_(parts.weights.shape()[0]) {}
 
+  // A float layer's table, or all the constants of a quantised one.
   StatusOr<Tensor> Pack() {
     const bool has_function = tail_.activates || !tail_.slopes.empty();
     const bool has_affine = !tail_.scales.empty() || !tail_.shifts.empty();
@@ -29,7 +30,8 @@ class Packer {
                         .residual_channels = tail_.adds_residual ? Narrow(parts_.residual.shape.back()) : 0,
                         .residual_clamp = ToBounds(tail_.residual_clamp)};
     if (IsQuantized(params_)) ReadIntegerWeights();
-    const TensorType type{DType::kUInt8, {ConstantBytes(params_)}};
+    const TensorType type{DType::kUInt8,
+                          {IsQuantized(params_) ? ConstantBytes(params_) : kernels::kFloatSize * TableSize(params_)}};
     KILN_RETURN_IF_ERROR(Validate(type));
     packed_ = Tensor(type);
     if (!tail_.slopes.empty()) SetTailRow(kernels::kSlope, [&](int64_t o) { return tail_.slopes[o]; });
@@ -61,8 +63,6 @@ class Packer {
   void PackFloats() {
     SetRow(kernels::kBias, [&](int64_t o) { return parts_.bias.values<float>()[o]; });
     SetRescaling(1);
-    const int64_t depth = parts_.weights.size() / filters_;
-    PackPanels(params_, parts_.weights.values<float>().data(), depth, depth / parts_.weights.shape()[1], 1, panels());
   }
 
   void PackQuantized() {
@@ -194,13 +194,28 @@ class Packer {
 
 }  // namespace
 
+StatusOr<Tensor> PackTable(const ConvParts& parts, ConvParams& params) { return Packer(parts, params).Pack(); }
+
 StatusOr<Tensor> PackConstants(const ConvParts& parts, ConvParams& params) {
-  const kernels::Packing packing = params.packing;
   params.has_plain_filters = IsWinograd(params);
-  if (params.has_plain_filters) params.packing = kernels::Packing::kPanels;
-  StatusOr<Tensor> packed = Packer(parts, params).Pack();
-  params.packing = packing;
-  return packed;
+  KILN_ASSIGN_OR_RETURN(const Tensor table, PackTable(parts, params));
+  if (IsQuantized(params)) return table;
+
+  ConvParams stored = params;
+  if (params.has_plain_filters) stored.packing = kernels::Packing::kPanels;
+  const TensorType type{DType::kUInt8, {ConstantBytes(stored)}};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  Bytes recipe;
+  Append(recipe, stored.packing, stored.groups);
+  AppendBytes(recipe, table.bytes());
+  return Tensor::DerivedFrom(parts.weights, recipe, type, [=](const Tensor& weights) {
+    Tensor packed(type);
+    std::ranges::copy(table.bytes(), packed.mutable_bytes().begin());
+    const int64_t depth = weights.size() / weights.shape()[0];
+    PackPanels(stored, weights.values<float>().data(), depth, depth / weights.shape()[1], 1,
+               &packed.mutable_values<float>()[TableSize(stored)]);
+    return packed;
+  });
 }
 
 }  // namespace kiln::cpu

@@ -17,5 +17,7 @@ struct ConvParts {
 /// Packs the constants as kernels/common/packing.h describes for the packing and requantisation of `params`, and fills
 /// in the rest that depends on them. Winograd's filters stay plain.
 StatusOr<Tensor> PackConstants(const ConvParts& parts, kernels::ConvParams& params);
+/// The same without the weights, for a float layer.
+StatusOr<Tensor> PackTable(const ConvParts& parts, kernels::ConvParams& params);
 
 }  // namespace kiln::cpu

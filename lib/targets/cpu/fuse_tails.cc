@@ -99,6 +99,39 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   return rewriter.Replace(add, rewriter.Rebuild(layer, fused, operands));
 }
 
+// op(reshape(layer(x)), y) => reshape(op(layer(x), reshape(y))), if rows stay rows. A dense layer takes a sequence's
+// tokens as a matrix, and its tail can then take the op.
+Match WorkOnRows(Node& node, Rewriter& rewriter) {
+  if ((!node.is<Binary>() && !node.is<Unary>()) || node.device != kCpu.name || node.result()->type().quantization)
+    return NoMatch("not float arithmetic on the CPU");
+  const Shape& shape = node.result()->shape();
+  for (size_t side = 0; side < node.inputs().size(); ++side) {
+    const NodeRef<Reshape> reshape = FusibleProducer<Reshape>(node.input(side));
+    if (!reshape || reshape.result()->shape() != shape || shape.empty() || reshape.input()->type().quantization)
+      continue;
+    if (!FusibleProducer<DenseLayer>(reshape.input()) && !FusibleProducer<DynamicDense>(reshape.input())) continue;
+    const Shape& rows = reshape.input()->shape();
+    const auto is_row = [&](const Value* operand) {
+      return operand->type().element_count() == operand->shape().back();
+    };
+    const auto fits = [&](const Value* operand) {
+      return !operand->type().quantization && (operand->shape() == shape || is_row(operand));
+    };
+    if (rows[1] != shape.back() || !std::ranges::all_of(node.inputs(), fits)) continue;
+    std::vector<Value*> operands(node.inputs().begin(), node.inputs().end());
+    for (Value*& operand : operands) {
+      const Shape flat = operand->shape() == shape ? rows : Shape{1, operand->shape().back()};
+      const Tensor* constant = operand->constant();
+      KILN_ASSIGN_OR_RETURN(operand, operand == reshape.result() ? reshape.input()
+                                     : constant != nullptr
+                                         ? rewriter.Constant(constant->ViewAs(constant->type().WithShape(flat)))
+                                         : rewriter.Add(Reshape{flat}, {operand}));
+    }
+    return rewriter.Replace(node, rewriter.Add(Reshape{shape}, {rewriter.Rebuild(node, node.op(), operands)}));
+  }
+  return NoMatch("no operand is a dense layer's rows");
+}
+
 }  // namespace
 
 bool ExtendsLayer(const Node& node) {
@@ -116,7 +149,9 @@ Pass FuseTails(NodePredicate only) {
   return RewritePass(
       "cpu-fuse-tails",
       {FuseIntoTail<ConvNhwc, 0>, FuseIntoTail<ConvNhwc, 1>, FuseIntoTail<DenseLayer, 0>, FuseIntoTail<DenseLayer, 1>,
-       FuseResidual<ConvNhwc, 0>, FuseResidual<ConvNhwc, 1>, FuseResidual<DenseLayer, 0>, FuseResidual<DenseLayer, 1>},
+       FuseResidual<ConvNhwc, 0>, FuseResidual<ConvNhwc, 1>, FuseResidual<DenseLayer, 0>, FuseResidual<DenseLayer, 1>,
+       FuseIntoTail<DynamicDense, 0>, FuseIntoTail<DynamicDense, 1>, FuseResidual<DynamicDense, 0>,
+       FuseResidual<DynamicDense, 1>, WorkOnRows},
       std::move(only));
 }
 

@@ -24,6 +24,15 @@ Pass SeparatePrecisions(NodePredicate only);
 /// Lets convolutions read slices and transposes where they lie, and write their parts of a concat in place.
 Pass FuseMovement();
 
+/// Makes each scaled dot-product attention one step, with no transposes around it.
+Pass FuseAttention();
+
+/// Makes an integer layer of a dense one whose input a model rounds as it runs.
+Pass FuseDynamicRounding();
+
+/// Has the quantiser give a transformer's dense layers a scale for each row at run time, and not one for each tensor.
+Pass RoundTransformersByRow(NodePredicate will_quantize);
+
 /// These two keep long sums from drifting or wrapping. Reductions wait until their axes are in their final order.
 Pass SplitDeepProducts();
 Pass GuardReductions();

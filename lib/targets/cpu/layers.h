@@ -76,6 +76,23 @@ struct DenseLayer {
   int64_t Macs(Types inputs, const TensorType& result) const { return layer.Macs(inputs, result); }
 };
 
+/// A dense layer from floats to floats. Once it `rounds`, its weights are int8 and it rounds its input as it runs.
+struct DynamicDense {
+  static constexpr OpInfo kInfo = {.name = "cpu.dynamic_dense", .inputs = OpInfo::kOneOrMore, .has_weights = true};
+  Dense layer;
+  Tail tail;
+  bool rounds = false;
+  DynamicQuantize rounding;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"layer", &DynamicDense::layer}, Field{"tail", &DynamicDense::tail},
+                      Field{"rounds", &DynamicDense::rounds}, Field{"rounding", &DynamicDense::rounding}};
+  }
+
+  StatusOr<TensorType> InferType(Types inputs) const { return DenseLayer{layer, tail}.InferType(inputs); }
+  void Evaluate(Tensors inputs, Tensor& result) const;
+  int64_t Macs(Types inputs, const TensorType& result) const { return layer.Macs(inputs, result); }
+};
+
 struct PoolNhwc {
   static constexpr OpInfo kInfo = {.name = "cpu.pool2d"};
   Pool2D pool;
@@ -102,6 +119,9 @@ struct ConcatPart {
 inline ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
   return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
 }
+
+/// The layer of a node with these weights and operands.
+StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv);
 
 /// The node as `nhwc_op`, between transposes of its first operand and of its result.
 StatusOr<Value*> InNhwc(const Node& node, Op nhwc_op, Rewriter& rewriter);

@@ -25,6 +25,8 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
     passes.Add(RecognizeRecurrentLayers());
     if (uses_integers)
       passes.Add(RecognizeIntegerLayers()).Add(Optimize()).Add(CalibrateLstmInputs(settings.will_quantize));
+    passes.Add(FuseDynamicRounding());
+    if (!uses_integers) passes.Add(RoundTransformersByRow(settings.will_quantize));
     passes.Add(SplitDeepProducts()).Add(FoldConstants());
   }
   if (stage != Stage::kAdapted) return;
@@ -33,6 +35,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout()).Add(GuardReductions());
   passes.Add(pipeline::ReadHeadsAtSource());
+  if (settings.fuse) passes.Add(FuseAttention());
   // A fixed-point layer has no tail.
   passes.Add(FuseTails([=](const Node& node) {
     return !uses_integers || node.results().empty() || !node.result()->type().quantization;
@@ -66,7 +69,8 @@ KILN_REGISTER(Target{
     .quantization = QuantizationScheme{.activations = DType::kUInt8,
                                        .rescales_after_activation = [](const Node&) { return true; },
                                        .runs_any_encoding = true},
-    .formats = {{"kiln", ".kiln", WriteProgram}, {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
+    .formats = {{.name = "kiln", .suffix = ".kiln", .write = WriteProgram, .takes_tensors = true},
+                {"cpp", ".cpp", WriteSource, WriteSourceCompanions}},
     .options = InfoOf(CpuOptions::Table()),
     .add_passes = AddPasses,
     .merge_layers = ArrangeLayers,

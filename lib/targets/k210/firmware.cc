@@ -1,6 +1,6 @@
 #include "targets/k210/firmware.h"
 
-#include "ir/bytes_needed.h"
+#include "kiln/base/diagnostic.h"
 #include "kiln/base/text.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "runtime/k210/kmodel_v4.h"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "ir/bytes_needed.h"
+#include "kiln/base/diagnostic.h"
 #include "kiln/base/text.h"
 #include "runtime/k210/inspect.h"
 #include "runtime/k210/kmodel_v3.h"

@@ -142,4 +142,16 @@ struct Normalize {
   Normalize Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis], mean, deviation}; }
 };
 
+/// Rounds floats to the 256 levels that span them and zero, as ONNX's DynamicQuantizeLinear does, and gives the floats
+/// that those stand for. NaN becomes zero.
+struct DynamicQuantize {
+  static constexpr OpInfo kInfo = {.name = "dynamic_quantize"};
+  /// Whether each run along the last axis has levels of its own.
+  bool per_row = false;
+  static constexpr auto Fields() { return std::tuple{Field{"per_row", &DynamicQuantize::per_row}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+};
+
 }  // namespace kiln

@@ -80,7 +80,7 @@ bool GivesQuantizedResults(const StepInfo& step) {
 
 Footprint FootprintOf(const Plan& plan, const TargetSettings& settings, std::string_view cpu) {
   Footprint needs{.cpu = std::string(cpu),
-                  .weights = std::ssize(plan.constants),
+                  .weights = plan.constant_bytes(),
                   .code = kEntryCode + (cpu::IsIntegerOnly(plan) ? 0 : kFloatLibraryCode),
                   .arena = Interface(plan, settings).arena_bytes};
   std::set<std::string_view> seen;

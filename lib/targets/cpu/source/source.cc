@@ -92,8 +92,8 @@ void StoreTransformedFilters(Plan& plan) {
       ForEachWithPlainFilters(*command, step, [&](kernels::Kernel& kernel, int input) {
         kernels::ConvParams& params = *kernel.conv();
         Buffer& filters = step.inputs[input];
-        filters =
-            store(KeyOf(params, filters), [&] { return TransformFilters(params, &plan.constants[filters.offset]); });
+        filters = store(KeyOf(params, filters.offset),
+                        [&] { return TransformFilters(params, &plan.constants[filters.offset]); });
         params.has_plain_filters = false;
         is_transformed[input] = true;
       });

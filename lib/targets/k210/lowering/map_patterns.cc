@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "passes/patterns.h"
 #include "runtime/k210/timing.h"
 #include "targets/k210/lowering/layer.h"
 #include "targets/k210/lowering/passes.h"
@@ -172,8 +171,6 @@ Match MergePhases(NodeRef<Conv2D> conv, Rewriter& rewriter) {
 
 }  // namespace
 
-std::vector<Pattern> MapPatterns() {
-  return {RecognizeChannelPick, DenseToConvolution, ReduceToPool, MergePhases, RoundedActivationPattern()};
-}
+std::vector<Pattern> MapPatterns() { return {RecognizeChannelPick, DenseToConvolution, ReduceToPool, MergePhases}; }
 
 }  // namespace kiln::k210::lowering

@@ -29,6 +29,7 @@ Tensor SelectColumns(const Tensor& weights, std::span<const int64_t> columns, Sh
 }
 
 void AddKpuPasses(const TargetSettings& settings, PassManager& passes) {
+  passes.Add(RecognizeRoundedActivations());
   passes.Add(RewriteQuantized("k210-find-maps", settings, MapPatterns())).Add(Optimize());
   passes.Add(RewriteQuantized("k210-reorder", settings, ReorderingPatterns())).Add(Optimize());
   passes.Add(RewriteQuantized("k210-make-convolutions", settings, ConvolutionPatterns())).Add(Optimize());

@@ -1,0 +1,139 @@
+// Dense layers that round their input as they run: those of dynamically quantised models, and of calibrated
+// transformers.
+#include "kernels/definitions/dynamic_dense.h"
+
+#include <algorithm>
+
+#include "kernels/definitions/dynamic_quantize.h"
+#include "targets/cpu/conv_constants.h"
+#include "targets/cpu/fusion.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::kPanelWidth;
+
+bool HasDynamicForm(NodeRef<Dense> dense) {
+  const TensorType& weights = dense.weights()->type();
+  return HasConstantWeights(dense) && dense.input()->type().dtype == DType::kFloat32 &&
+         dense.result()->type().dtype == DType::kFloat32 && weights.shape[1] <= kernels::kMaxQuantizedDepth &&
+         weights.element_count() > 0;
+}
+
+bool AreByteFilters(const TensorType& weights) {
+  return weights.quantization && SizeOf(weights.dtype) == 1 &&
+         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
+}
+
+// dense(dynamic_quantize(x), bytes) => dynamic_dense(x, bytes)
+Match FuseRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
+  if (!HasDynamicForm(dense) || !AreByteFilters(dense.weights()->type())) return NoMatch("the weights are not bytes");
+  const NodeRef<Reshape> reshape = Producer<Reshape>(dense.input());
+  const NodeRef<DynamicQuantize> rounding = Producer<DynamicQuantize>(reshape ? reshape.input() : dense.input());
+  if (!rounding || (rounding->per_row && rounding.input()->shape().back() != dense.input()->shape()[1]))
+    return NoMatch("its rows are not rounded as it runs");
+  const StatusOr<Value*> rows = rewriter.Add(Reshape{dense.input()->shape()}, {rounding.input()});
+  return rewriter.Replace(
+      dense, rewriter.Rebuild(dense, DynamicDense{*dense, {}, true, *rounding}, {rows, dense.weights(), dense.bias()}));
+}
+
+// It stays a float layer unless the quantiser takes it.
+Match OfferRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
+  if (!HasDynamicForm(dense) || dense.weights()->type().quantization) return NoMatch("not a float layer");
+  return rewriter.Replace(dense,
+                          rewriter.Rebuild(dense, DynamicDense{*dense, {}, false, {true}}, dense.node().inputs()));
+}
+
+Tensor PackWeights(const kernels::DynamicDense& kernel, const Tensor& weights) {
+  const Quantization encoding = weights.type().quantization.value_or(Quantization{});
+  const int offset = weights.dtype() == DType::kUInt8 ? INT8_MIN : 0;
+  const int64_t columns = RoundUp(kernel.outputs, kPanelWidth), depth = RoundUp(kernel.depth, 4);
+  Tensor packed({DType::kUInt8, {kernel.WeightBytes()}});
+  const std::span<int32_t> words = packed.mutable_values<int32_t>();
+  const auto panels = packed.mutable_values<int8_t>().last(columns * depth);
+  const uint8_t* stored = weights.bytes().data();
+  int largest = 0;
+  for (int64_t o = 0; o < kernel.outputs; ++o) {
+    const int zero = encoding.zero_points[o % encoding.zero_points.size()] + offset;
+    int8_t* const filter = &panels[o / kPanelWidth * kPanelWidth * depth + o % kPanelWidth * 4];
+    int sum = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const int weight = k < kernel.depth ? static_cast<int8_t>(*stored++ + offset) : zero;
+      filter[k / 4 * 4 * kPanelWidth + k % 4] = static_cast<int8_t>(weight);
+      sum += weight - zero;
+      largest = std::max(largest, std::abs(weight));
+    }
+    int32_t* const column = &words[kPanelWidth + o];
+    column[kernels::kDynamicScale * columns] = std::bit_cast<int32_t>(encoding.scales[o % encoding.scales.size()]);
+    column[kernels::kDynamicSum * columns] = sum;
+    column[kernels::kDynamicZero * columns] = zero;
+  }
+  words[0] = largest <= 64 ? 1 : 0;
+  return packed;
+}
+
+StatusOr<Layer> ConvertDynamicDense(NodeRef<DynamicDense> dense) {
+  const Shape& input = dense.input()->shape();
+  if (!HasConstantWeights(dense) || dense->rounds != AreByteFilters(dense.weights()->type()))
+    return Invalid("it must round its input if, and only if, its weights are constant bytes");
+  if (!dense->rounds) return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
+
+  const Tensor& weights = *dense.weights()->constant();
+  kernels::DynamicDense kernel{Narrow(input[0]), Narrow(input[1]), Narrow(weights.shape()[0]), dense->rounding.per_row};
+  const Value* residual = dense->tail.adds_residual ? dense.input(3) : nullptr;
+  const Tensor bias = Dequantize(*dense.bias()->constant());
+  kernels::ConvParams params = kernel.AsConv();
+  KILN_ASSIGN_OR_RETURN(const Tensor table,
+                        PackTable({weights, bias, dense->layer.clamp, dense->tail, dense.input()->type(),
+                                   residual != nullptr ? residual->type() : TensorType{}, dense.result()->type()},
+                                  params));
+  kernel.epilogue = params.epilogue;
+
+  const TensorType type{DType::kUInt8, {kernel.WeightBytes()}};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  const Quantization encoding = weights.type().quantization.value_or(Quantization{});
+  Bytes recipe;
+  AppendBytes(recipe, AsBytes(encoding.scales));
+  AppendBytes(recipe, AsBytes(encoding.zero_points));
+  const Tensor packed =
+      Tensor::DerivedFrom(weights, recipe, type, [kernel](const Tensor& from) { return PackWeights(kernel, from); });
+  Layer layer = LayerOf(kernel, {dense.input(), table, packed});
+  if (residual != nullptr) layer.inputs.emplace_back(residual);
+  return layer;
+}
+
+StatusOr<Layer> ConvertDynamicQuantize(NodeRef<DynamicQuantize> rounding) {
+  const int32_t length = rounding->per_row ? Narrow(rounding.input()->shape().back()) : CountOf(rounding);
+  return LayerOf(kernels::DynamicQuantize{CountOf(rounding) / length, length}, {rounding.input()});
+}
+
+Op Rounding(NodeRef<DynamicDense> dense) { return DynamicDense{dense->layer, dense->tail, true, dense->rounding}; }
+
+KILN_REGISTER_CONVERTER(kCpu, Converter<DynamicDense>{.precision = Precision::kInside,
+                                                      .with_roundings = Rounding,
+                                                      .convert = ConvertDynamicDense});
+KILN_REGISTER_CONVERTER(kCpu, Converter<DynamicQuantize>{.convert = ConvertDynamicQuantize});
+
+}  // namespace
+
+void DynamicDense::Evaluate(Tensors inputs, Tensor& result) const {
+  std::vector<Tensor> operands(inputs.begin(), inputs.end());
+  if (rounds) {
+    operands[0] = Tensor(inputs[0].type());
+    rounding.Evaluate(inputs.first(1), operands[0]);
+  }
+  DenseLayer{layer, tail}.Evaluate(operands, result);
+}
+
+Pass FuseDynamicRounding() { return RewritePass("cpu-fuse-dynamic-rounding", {FuseRounding}); }
+
+// A few of a transformer's tokens are far larger than the rest, and its layers lie between float steps anyway.
+Pass RoundTransformersByRow(NodePredicate will_quantize) {
+  const Pass offer = RewritePass("cpu-round-transformers-by-row", {OfferRounding}, std::move(will_quantize));
+  return {offer.name, [offer](Graph& graph) {
+            const auto has = [&]<class T>(T) { return std::ranges::any_of(graph.order(), &Node::is<T>); };
+            return has(LayerNorm{}) && has(Softmax{}) && has(MatMul{}) ? offer.run(graph) : OkStatus();
+          }};
+}
+
+}  // namespace kiln::cpu
