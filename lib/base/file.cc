@@ -118,19 +118,18 @@ StatusOr<MappedFile> MapFile(const std::string& path) {
   return Guarded([&]() -> StatusOr<MappedFile> {
     constexpr uintmax_t kLeastMapped = 16 << 20;  // Reading less takes a few milliseconds, and cannot be disturbed.
     std::error_code unknown;
-    if (const uintmax_t size = fs::file_size(path, unknown); unknown || size < kLeastMapped) {
-      KILN_ASSIGN_OR_RETURN(Bytes bytes, ReadFile(path));
-      const auto owner = std::make_shared<const Bytes>(std::move(bytes));
-      return MappedFile{*owner, owner};
+    const uintmax_t expected = fs::file_size(path, unknown);
+    const File file(unknown || expected < kLeastMapped ? nullptr : std::fopen(path.c_str(), "rb"));
+    if (struct stat facts = {}; file && fstat(fileno(file.get()), &facts) == 0) {
+      const auto size = static_cast<size_t>(facts.st_size);
+      if (void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0); start != MAP_FAILED) {
+        return MappedFile{{static_cast<const uint8_t*>(start), size},
+                          std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
+      }
     }
-    const File file(std::fopen(path.c_str(), "rb"));
-    struct stat facts = {};
-    if (!file || fstat(fileno(file.get()), &facts) != 0) return FileError(path, "read", errno);
-    const auto size = static_cast<size_t>(facts.st_size);
-    void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
-    if (start == MAP_FAILED) return FileError(path, "read", errno);
-    return MappedFile{{static_cast<const uint8_t*>(start), size},
-                      std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
+    KILN_ASSIGN_OR_RETURN(Bytes bytes, ReadFile(path));
+    const auto owner = std::make_shared<const Bytes>(std::move(bytes));
+    return MappedFile{*owner, owner};
   });
 }
 

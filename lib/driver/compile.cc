@@ -112,6 +112,8 @@ StatusOr<Artifact> FromBytes(const MappedFile& file, const std::string& path, co
     result = WithSources(std::move(result), options, sources);
     return path.empty() ? std::move(result) : WithContext(std::move(result), Printable(path));
   };
+  if (file.bytes.size() >= kMaxFileBytes)
+    return named(TooLarge("the file is over the limit of 2 GiB; save the model's weights as external data"));
   if (IsStageFile(file.bytes)) return named(FromStageFile(file.bytes, directory, options, hooks));
   KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
   if (Program::Recognizes(file.bytes))

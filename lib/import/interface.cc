@@ -84,22 +84,25 @@ Status CheckDimensionNames(const std::vector<DeclaredInput>& inputs, const Impor
 }
 
 Status CheckNoneOpen(const std::vector<DeclaredInput>& inputs, const std::vector<Shape>& shapes) {
-  std::vector<std::string> places, settings;
+  std::vector<std::string> places, by_dimension, by_input;
+  const auto add = [](std::vector<std::string>& flags, const std::string& flag) {
+    if (std::ranges::count(flags, flag) == 0) flags.push_back(flag);
+  };
+  bool all_are_named = true;
   for (size_t i = 0; i < inputs.size(); ++i) {
     for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
       if (shapes[i][axis] >= 0) continue;
       const std::string name = NameOfAxis(inputs[i], axis);
       places.push_back(Formatted("input %s: dimension %d%s of its shape %s is open", Quoted(inputs[i].name), axis,
                                  name.empty() ? "" : Formatted(" (%s)", Quoted(name)), ToString(*inputs[i].shape)));
-      const std::string setting = name.empty() ? Formatted("--input-shape %s=D0xD1x...", Printable(inputs[i].name))
-                                               : Formatted("--dim %s=SIZE", Printable(name));
-      if (std::ranges::count(settings, setting) == 0) settings.push_back(setting);
+      all_are_named &= !name.empty();
+      add(by_dimension, Formatted("--dim %s=SIZE", Printable(name)));
+      add(by_input, Formatted("--input-shape %s=D0xD1x...", Printable(inputs[i].name)));
     }
   }
   if (places.empty()) return OkStatus();
-  const bool has_names = std::ranges::any_of(settings, [](const std::string& one) { return one.starts_with("--dim"); });
-  return Invalid("%s; give %s%s", Join(places, "; "), Join(settings, " "),
-                 has_names ? ", where SIZE may also be a list or `any`, or whole shapes with --input-shape" : "");
+  const std::string by_name = Formatted("%s, where SIZE may also be a list or `any`, or ", Join(by_dimension, " "));
+  return Invalid("%s; give %s%s", Join(places, "; "), all_are_named ? by_name : "", Join(by_input, " "));
 }
 
 }  // namespace

@@ -298,6 +298,49 @@ void SweepRecurrent() {
   });
 }
 
+void SweepAttention() {
+  Attention p{Int(1, 2), Int(1, 3), EdgeSize(60), EdgeSize(70), EdgeSize(20), EdgeSize(40)};
+  const auto matrices = [&](int rows, int columns, bool is_transposed) {
+    return HeadStrides{Int(0, 3), p.heads * rows * columns, rows * columns, is_transposed ? 1 : columns,
+                       is_transposed ? rows : 1};
+  };
+  p.query = matrices(p.queries, p.depth, false);
+  p.key = matrices(p.depth, p.keys, Int(0, 1) == 0);
+  p.value = matrices(p.keys, p.width, Int(0, 1) == 0);
+  p.mask = {0, p.keys, 0, 0, 1};
+  p.scale = 0.25F;
+  p.has_mask = Int(0, 1) == 0;
+  p.interleaves_heads = Int(0, 1) == 0;
+  Sweep(p, Match::kFloats);
+}
+
+void SweepDynamic() {
+  DynamicDense p{EdgeSize(Int(0, 9) == 0 ? 200 : 20), EdgeSize(70), EdgeSize(70), Int(0, 1) == 0, {.clamp = {-9, 9}}};
+  p.epilogue.activation = Int(0, 1) == 0 ? UnaryOp::kGelu : UnaryOp::kClamp;
+  p.epilogue.residual_channels = Int(0, 1) * p.outputs;
+  p.epilogue.residual_clamp = {-9, 9};
+  Sweep(DynamicQuantize{p.rows, p.depth}, Match::kBytes);
+  Sweep(p, Match::kFloats, [&](const Buffers& inputs) {
+    auto* const words = reinterpret_cast<int32_t*>(inputs[2].bytes());
+    words[0] = Int(0, 1);
+    const int most = words[0] != 0 ? 64 : INT8_MAX;
+    const int64_t columns = PadTo(p.outputs, kPanelWidth), steps = PadTo(p.depth, 4);
+    int32_t* const table = words + kPanelWidth;
+    auto* const panels = reinterpret_cast<int8_t*>(table + kDynamicRows * columns);
+    for (int64_t column = 0; column < columns; ++column) {
+      const int zero = table[kDynamicZero * columns + column] = Int(-3, 3);
+      int32_t& sum = table[kDynamicSum * columns + column] = 0;
+      for (int64_t step = 0; step < steps; ++step) {
+        const int weight = step < p.depth ? Int(-most, most) : zero;
+        panels[(column / kPanelWidth * steps + step / 4 * 4) * kPanelWidth + column % kPanelWidth * 4 + step % 4] =
+            static_cast<int8_t>(weight);
+        sum += weight - zero;
+      }
+      inputs[2].floats()[kPanelWidth + kDynamicScale * columns + column] *= 1e-3F;
+    }
+  });
+}
+
 void SweepCopy() {
   const int columns = EdgeSize(150), rows = Int(1, 4), step = Int(0, 3);
   const Loops loops =
@@ -321,6 +364,8 @@ int main(int argc, char** argv) {
     SweepElementwise();
     SweepAxes();
     SweepRecurrent();
+    SweepAttention();
+    SweepDynamic();
     SweepCopy();
   }
   for (const Kernel& kernel : Kernel::All()) {

@@ -54,10 +54,10 @@ struct Attention {
       const auto stack = [](const Tensor& x) {
         return x.ViewAs({.shape = {x.shape()[0] * x.shape()[1], x.shape()[2], x.shape()[3]}});
       };
-      const Tensor whole(TensorType{.shape = Matrices(a.shape()[2], b.shape()[3])});
-      Tensor stacked = stack(whole);
+      const TensorType type{.shape = Matrices(a.shape()[2], b.shape()[3])};
+      Tensor stacked = stack(Tensor(type));
       MatMul{}.Evaluate(std::array{stack(a), stack(b)}, stacked);
-      return whole;
+      return stacked.ViewAs(type);
     };
     Tensor scores = product(query.Read(inputs[0]), key.Read(inputs[1]));
     const Tensor masks = has_mask() ? mask.Read(inputs[3]) : Tensor(scores.type());

@@ -1,0 +1,153 @@
+"""Sizes that vary, and dynamically quantised models, against ONNX Runtime."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+import pytest
+from detectors import ask, command
+from onnx import numpy_helper
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from PIL import Image
+
+import kiln
+
+WIDTH = 128
+ENCODER = """encoder (float[batch,tokens,128] x, float[batch,1,1,tokens] mask) => (float[batch,tokens,128] y)
+<int64[4] heads = {0, 0, 4, 32}, int64[3] whole = {0, 0, 128}> {
+    q0 = MatMul(x, wq) q1 = Reshape(q0, heads) q = Transpose<perm=[0,2,1,3]>(q1)
+    k0 = MatMul(x, wk) k1 = Reshape(k0, heads) k = Transpose<perm=[0,2,3,1]>(k1)
+    v0 = MatMul(x, wv) v1 = Reshape(v0, heads) v = Transpose<perm=[0,2,1,3]>(v1)
+    scores = MatMul(q, k) masked = Add(scores, mask) weights = Softmax<axis=3>(masked)
+    mixed = MatMul(weights, v) back = Transpose<perm=[0,2,1,3]>(mixed) joined = Reshape(back, whole)
+    y = Add(joined, x)
+}"""
+MAPS = """maps (float[1,3,height,width] x) => (float[1,32,?,?] y) {
+    a = Conv<pads=[1,1,1,1]>(x, first) b = Relu(a) y = Conv<pads=[1,1,1,1]>(b, second)
+}"""
+
+
+def save(path, text, **shapes):
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 13]>' + text)
+    for seed, (name, shape) in enumerate(shapes.items()):
+        values = np.random.default_rng(seed).normal(0, 0.05, shape).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
+    onnx.save(model, path)
+    return path
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return save(tmp_path / "encoder.onnx", ENCODER, **dict.fromkeys(["wq", "wk", "wv"], (WIDTH, WIDTH)))
+
+
+def tokens(batch, count):
+    random = np.random.default_rng(count)
+    mask = np.where(np.arange(count) % 3 == 2, -1e9, 0).astype(np.float32)
+    return {"x": random.normal(size=(batch, count, WIDTH)).astype(np.float32), "mask": np.tile(mask, (batch, 1, 1, 1))}
+
+
+def check(session, model, feed, tolerance=1e-4):
+    expected = onnxruntime.InferenceSession(model).run(None, feed)[0]
+    np.testing.assert_allclose(session.run(**feed)[0], expected, atol=tolerance, strict=True)
+
+
+def test_a_list_of_sizes_has_one_copy_of_the_weights(encoder):
+    artifact = kiln.compile(encoder, {"dim": ["tokens=16,3,40", "batch=1,2"]})
+    assert len(artifact.data) < 1.3 * encoder.stat().st_size
+    session = kiln.Session(artifact.load(), threads=2)
+    for size in [(1, 3), (2, 40), (1, 16), (1, 3)]:
+        check(session, encoder, tokens(*size))
+    with pytest.raises(kiln.Error, match="no plan for tokens=4; its sizes are 3, 16, 40"):
+        session.run(**tokens(1, 4))
+    with pytest.raises(kiln.Error, match="'mask' takes"):
+        session.run(tokens(1, 3)["x"], tokens(1, 16)["mask"])
+
+
+def test_any_size_is_planned_when_it_comes(encoder):
+    program = kiln.Program(kiln.compile(encoder, {"dim": ["tokens=any", "batch=any"]}).data)
+
+    def run(first):
+        session = kiln.Session(program)
+        for size in range(first, 40, 2):
+            check(session, encoder, tokens(1 + size % 3, size))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, [1, 1, 2, 2]))
+    for empty in [(0, 5), (2, 0)]:
+        assert kiln.Session(program).run(**tokens(*empty))[0].shape == (*empty, WIDTH)
+
+
+def test_a_new_size_does_not_copy_the_weights(tmp_path):
+    text = "net (float[rows,2048] x) => (float[rows,2048] y) { y = MatMul(x, w) }"
+    kiln.compile(save(tmp_path / "m.onnx", text, w=(2048, 2048)), {"dim": ["rows=any"]}).save(tmp_path / "m.kiln")
+    first = kiln.Program(tmp_path / "m.kiln").specialize(1)
+
+    def resident():
+        return 4096 * int(Path("/proc/self/statm").read_text().split()[1])
+
+    before = resident()
+    programs = [first.specialize(rows) for rows in range(2, 12)]
+    assert resident() - before < 4 * 2048 * 2048
+    check(kiln.Session(programs[-1]), tmp_path / "m.onnx", {"x": np.ones((11, 2048), np.float32)})
+
+
+def test_state_carries_over_from_size_to_size(tmp_path):
+    text = """net (float[n] x, float[1] s) => (float[n] y, float[1] t) {
+        total = ReduceSum(x) t = Add(s, total) y = Add(x, s) }"""
+    session = kiln.Session(kiln.compile(save(tmp_path / "m.onnx", text), {"dim": ["n=any"], "state": ["s=t"]}).load())
+    assert [session.run(np.ones(n))[0][0] for n in (2, 5, 1, 5)] == [1, 3, 8, 9]
+
+
+def test_the_command_takes_sizes_from_its_inputs(tmp_path, encoder):
+    command(tmp_path, "compile", encoder, "--dim", "tokens=any", "-o", "m.kiln")
+    for name, array in tokens(1, 7).items():
+        np.save(tmp_path / name, array)
+    command(tmp_path, "run", "m.kiln", "x.npy", "mask.npy", "-o", "out")
+    expected = onnxruntime.InferenceSession(encoder).run(None, tokens(1, 7))[0]
+    np.testing.assert_allclose(np.load(tmp_path / "out" / "output_0.npy"), expected, atol=1e-4)
+    assert ask(tmp_path, "info", "m.kiln", "--dim", "tokens=9")[0]["outputs"][0]["shape"] == [1, 9, WIDTH]
+
+    model = save(tmp_path / "maps.onnx", MAPS, first=(32, 3, 3, 3), second=(32, 32, 3, 3))
+    command(tmp_path, "compile", model, "--dim", "height=any", "--dim", "width=any", "--std", "255", "-o", "maps.kiln")
+    pixels = np.random.default_rng(0).integers(0, 256, (37, 50, 3), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "p.png")
+    command(tmp_path, "run", "maps.kiln", "p.png", "-o", "maps")
+    expected = onnxruntime.InferenceSession(model).run(None, {"x": pixels.transpose(2, 0, 1)[None] / np.float32(255)})
+    np.testing.assert_allclose(np.load(tmp_path / "maps" / "output_0.npy"), expected[0], atol=1e-4)
+
+
+def test_errors_name_every_open_dimension_and_blame_a_size(tmp_path, encoder):
+    model = save(tmp_path / "maps.onnx", MAPS, first=(32, 3, 3, 3), second=(32, 32, 3, 3))
+    assert "--dim height=SIZE --dim width=SIZE" in command(tmp_path, "info", model, status=1).stderr
+    assert "'batch', 'tokens'" in command(tmp_path, "info", encoder, "--dim", "token=4", status=2).stderr
+    assert "one size" in command(tmp_path, "compile", encoder, "--dim", "tokens=4,8", "-o", "m.cpp", status=2).stderr
+    text = "net (float[1,n] x) => (float[1,n] y) { y = Add(x, w) }"
+    message = command(tmp_path, "info", save(tmp_path / "m.onnx", text, w=(1, 8)), "--dim", "n=8,9", status=1).stderr
+    assert "cannot take the size n=9" in message and "Export" not in message
+
+
+@pytest.mark.parametrize("sizes", ["any", "4,8"])
+def test_damage_anywhere_is_found_on_loading(encoder, sizes):
+    file = kiln.compile(encoder, {"dim": [f"tokens={sizes}"]}).data
+    for at in range(12, len(file), 4999):
+        with pytest.raises(kiln.Error, match="damaged"):
+            kiln.Program(file[:at] + bytes([file[at] ^ 1]) + file[at + 1 :])
+
+
+@pytest.mark.parametrize("settings", [{}, {"per_channel": True, "reduce_range": True}, {"weight_type": QuantType.QUInt8}])
+def test_a_dynamically_quantised_model_stays_bytes(tmp_path, encoder, settings):
+    quantize_dynamic(encoder, tmp_path / "q.onnx", **{"reduce_range": "weight_type" not in settings} | settings)
+    artifact = kiln.compile(tmp_path / "q.onnx", {"dim": ["tokens=20"]})
+    assert len(artifact.data) < 1.2 * (tmp_path / "q.onnx").stat().st_size
+    assert [step["kernel"] for step in artifact.load().info["steps"]].count("dynamic_dense") == 3
+    check(kiln.Session(artifact.load()), tmp_path / "q.onnx", tokens(1, 20))
+
+
+def test_a_dynamically_quantised_convolution(tmp_path):
+    text = "net (float[1,40,9,9] x) => (float[1,8,4,4] y) { y = Conv<strides=[2,2]>(x, w, b) }"
+    quantize_dynamic(save(tmp_path / "m.onnx", text, w=(8, 40, 3, 3), b=(8,)), tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
+    feed = {"x": np.random.default_rng(0).normal(size=(1, 40, 9, 9)).astype(np.float32)}
+    check(kiln.Session(kiln.compile(tmp_path / "q.onnx").load()), tmp_path / "q.onnx", feed)
