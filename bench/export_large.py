@@ -44,7 +44,9 @@ def main(folder: Path) -> None:
             shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), folder / f"{name}.onnx")
     for name, (make, shape) in EXPORTS.items():
         if not (folder / f"{name}.onnx").exists():
-            torch.onnx.export(make().eval(), (torch.zeros(shape),), folder / f"{name}.onnx", dynamo=False, opset_version=17)
+            torch.onnx.export(
+                make().eval(), (torch.zeros(shape),), folder / f"{name}.onnx", dynamo=False, opset_version=17
+            )
 
 
 if __name__ == "__main__":

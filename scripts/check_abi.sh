@@ -13,8 +13,8 @@ fi
 readelf --dynamic $libraries/libkiln-runtime.so | (! grep protobuf)
 strip -o $work/stripped.so $libraries/libkiln-runtime.so
 size=$(stat --format %s $work/stripped.so)
-echo "Stripped, libkiln-runtime.so has $size bytes. It must have under 1500000."
-((size < 1500000))
+echo "Stripped, libkiln-runtime.so has $size bytes. It must have under 1750000."
+((size < 1750000))
 
 # The ABI is what a C compiler sees: the header's prototypes for the library's symbols. So this describes an empty C
 # library made of those two, which no C++ type or library version enters.

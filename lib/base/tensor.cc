@@ -42,6 +42,20 @@ void ForEachRow(const Shape& shape, const Shape& strides, const Visit& visit) {
   ForEachIndex(rows, [&](const Shape& index) { visit(Offset(index, strides), shape.back(), strides[rows.size()]); });
 }
 
+// In tiles, since each element of a long column is in another cache line, or page.
+template <class T>
+void ReadTransposed(const T* from, int64_t rows, int64_t columns, int64_t step, T* to) {
+  constexpr int64_t kRows = 64, kColumns = 8;
+  for (int64_t top = 0; top < rows; top += kRows) {
+    for (int64_t left = 0; left < columns; left += kColumns) {
+      for (int64_t row = top; row < std::min(top + kRows, rows); ++row) {
+        for (int64_t column = left; column < std::min(left + kColumns, columns); ++column)
+          to[row * columns + column] = from[column * step + row];
+      }
+    }
+  }
+}
+
 }  // namespace
 
 // Not inline, so that no lightly optimised caller supplies the loops that fill and free the bytes.
@@ -170,6 +184,8 @@ Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& stride
   VisitDType(source.dtype(), [&]<class T>(T) {
     const std::span<const T> in = source.values<T>();
     T* out = result.mutable_values<T>().data();
+    if (shape.size() == 2 && strides[0] == 1)
+      return ReadTransposed(in.data() + first, shape[0], shape[1], strides[1], out);
     ForEachRow(shape, strides, [&](int64_t offset, int64_t length, int64_t step) {
       const T* from = in.data() + first + offset;
       T* to = std::exchange(out, out + length);

@@ -43,12 +43,6 @@ Status CheckLayerNames(const Graph& graph, const std::vector<std::string>& names
   return OkStatus();
 }
 
-Status CheckReadable(ByteView file) {
-  if (file.size() < kMaxFileBytes) return OkStatus();
-  return TooLarge("the file would have %d bytes, and Kiln reads none of 2 GiB; quantise the model or cut it in two",
-                  file.size());
-}
-
 // An earlier compile's, which may have had other passes. They are known by their names, and by coming in pairs.
 void RemoveDumps(const std::filesystem::path& directory) {
   namespace fs = std::filesystem;
@@ -289,7 +283,6 @@ class Compilation {
 
   StatusOr<Artifact> Write(Plan plan) const {
     KILN_ASSIGN_OR_RETURN(Bytes bytes, job_.format.write(plan, settings_));
-    if (Program::Recognizes(bytes)) KILN_RETURN_IF_ERROR(CheckReadable(bytes));
     std::vector<Companion> companions;
     if (job_.format.write_companions) {
       KILN_ASSIGN_OR_RETURN(companions, job_.format.write_companions(plan, settings_));
@@ -311,7 +304,10 @@ class Compilation {
     if (state_.stage > Stage::kParsed) state_.options.target = machine_.target().name;
     KILN_ASSIGN_OR_RETURN(NetInfo info, DescribeCheckpoint(state_));
     KILN_ASSIGN_OR_RETURN(Bytes bytes, WriteStageFile(state_));
-    KILN_RETURN_IF_ERROR(CheckReadable(bytes));
+    if (bytes.size() >= kMaxFileBytes) {
+      return TooLarge("the stage file would have %d bytes, and Kiln reads none of 2 GiB; compile the model in one go",
+                      bytes.size());
+    }
     return Artifact{.info = std::move(info), .bytes = std::move(bytes)};
   }
 

@@ -239,6 +239,7 @@ void SweepAxes() {
   const Axes axes = {Int(1, 20), EdgeSize(Int(0, 1) == 0 ? 9 : 40), Int(0, 1) == 0 ? 1 : EdgeSize(20)};
   Sweep(Softmax{axes}, Match::kFloats);
   Sweep(LayerNorm{axes, 0.1F}, Match::kFloats);
+  Sweep(RowNorm{axes.outer, axes.size * axes.inner, 0.1F}, Match::kFloats);
   Sweep(Normalize{axes}, Match::kFloats);
   Sweep(Resample{axes, axes.size, 2}, Match::kFloats, [&](const Buffers& inputs) {
     std::generate_n(reinterpret_cast<int32_t*>(inputs[2].bytes()), 2 * axes.size,

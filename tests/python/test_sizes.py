@@ -137,7 +137,9 @@ def test_damage_anywhere_is_found_on_loading(encoder, sizes):
             kiln.Program(file[:at] + bytes([file[at] ^ 1]) + file[at + 1 :])
 
 
-@pytest.mark.parametrize("settings", [{}, {"per_channel": True, "reduce_range": True}, {"weight_type": QuantType.QUInt8}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"per_channel": True, "reduce_range": True}, {"weight_type": QuantType.QUInt8}]
+)
 def test_a_dynamically_quantised_model_stays_bytes(tmp_path, encoder, settings):
     quantize_dynamic(encoder, tmp_path / "q.onnx", **{"reduce_range": "weight_type" not in settings} | settings)
     artifact = kiln.compile(tmp_path / "q.onnx", {"dim": ["tokens=20"]})
@@ -148,6 +150,31 @@ def test_a_dynamically_quantised_model_stays_bytes(tmp_path, encoder, settings):
 
 def test_a_dynamically_quantised_convolution(tmp_path):
     text = "net (float[1,40,9,9] x) => (float[1,8,4,4] y) { y = Conv<strides=[2,2]>(x, w, b) }"
-    quantize_dynamic(save(tmp_path / "m.onnx", text, w=(8, 40, 3, 3), b=(8,)), tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
+    quantize_dynamic(
+        save(tmp_path / "m.onnx", text, w=(8, 40, 3, 3), b=(8,)), tmp_path / "q.onnx", weight_type=QuantType.QUInt8
+    )
     feed = {"x": np.random.default_rng(0).normal(size=(1, 40, 9, 9)).astype(np.float32)}
     check(kiln.Session(kiln.compile(tmp_path / "q.onnx").load()), tmp_path / "q.onnx", feed)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "call"),
+    [
+        ("float[2,4,9,8] q, float[2,4,7,8] k, float[2,4,7,8] v", "(q, k, v)"),
+        ("float[2,4,9,8] q, float[2,2,9,8] k, float[2,2,9,8] v", "<is_causal=1, scale=0.5>(q, k, v)"),
+        (
+            "float[2,9,32] q, float[2,7,32] k, float[2,7,16] v, float[9,7] m",
+            "<q_num_heads=4, kv_num_heads=4>(q, k, v, m)",
+        ),
+    ],
+)
+def test_onnx_attention_is_one_step(shapes, call):
+    header = '<ir_version: 10, opset_import: ["" : 23]>'
+    model = onnx.parser.parse_model(
+        f"{header} g ({shapes}) => (float[] y) {{ y = Attention{call} }}"
+    ).SerializeToString()
+    program, random = kiln.compile(model).load(), np.random.default_rng(0)
+    assert "attention" in [step["kernel"] for step in program.info["steps"]]
+    check(
+        kiln.Session(program), model, {one.name: random.normal(size=one.shape).astype("f4") for one in program.inputs}
+    )

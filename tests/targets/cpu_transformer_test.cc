@@ -80,6 +80,17 @@ TEST_CASE("attention weights that are also an output are still given") {
   CheckFloats(g);
 }
 
+TEST_CASE("a layer norm is one step with its scale and shift, however large its mean") {
+  const int64_t length = GENERATE(2, 7, 64, 100, 1000);
+  TestGraph g;
+  Value* x =
+      g.Add(Binary{Binary::Kind::kMul}, {g.Add(LayerNorm{2}, {g.In({2, 9, length})}), g.RandomConst({1, 1, length})});
+  g.Out(g.Sum(x, g.RandomConst({1, 1, length})));
+  std::vector<Tensor> inputs = RandomInputs(g.graph);
+  for (float& value : inputs[0].mutable_values<float>().first(length)) value += 1e4F;
+  CHECK(KernelsOf(CheckFloatsOn(g.graph, inputs)) == std::vector<std::string>{"row_norm"});
+}
+
 TEST_CASE("a dense layer of bytes rounds its input as it runs") {
   for (int i = 0; i < 60; ++i) {
     const int64_t rows = RandomInt(1, i < 5 ? 300 : 20), depth = RandomInt(1, 90), outputs = RandomInt(1, 70);

@@ -33,14 +33,12 @@ constexpr std::string_view kChangedAtOldestOpset[] = {
 constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxNodes = 1 << 20;
 
-StatusOr<Tensor> ReadSparse(const kiln_onnx::SparseTensorProto& proto, const std::string& directory,
-                            ModelBuilder& builder) {
+StatusOr<Tensor> ReadSparse(const kiln_onnx::SparseTensorProto& proto, DataFolder& folder, ModelBuilder& builder) {
   KILN_RETURN_IF_ERROR(builder.ReserveTable({proto.dims().begin(), proto.dims().end()}));
-  return ReadTensor(proto, directory);
+  return ReadTensor(proto, folder);
 }
 
-OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::string& directory,
-                                       ModelBuilder& builder) {
+OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, DataFolder& folder, ModelBuilder& builder) {
   const auto or_error = [](const StatusOr<Tensor>& tensor) -> OnnxNode::AttributeValue {
     if (tensor.ok()) return *tensor;
     return tensor.status();
@@ -59,9 +57,9 @@ OnnxNode::AttributeValue ReadAttribute(const AttributeProto& proto, const std::s
     case AttributeProto::STRINGS:
       return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
     case AttributeProto::TENSOR:
-      return or_error(ReadTensor(proto.t(), directory));
+      return or_error(ReadTensor(proto.t(), folder));
     case AttributeProto::SPARSE_TENSOR:
-      return or_error(ReadSparse(proto.sparse_tensor(), directory, builder));
+      return or_error(ReadSparse(proto.sparse_tensor(), folder, builder));
     default:
       return Unsupported("attributes of type %s are not supported", AttributeProto::AttributeType_Name(proto.type()));
   }
@@ -199,9 +197,9 @@ class Importer {
     return names;
   }
 
-  StatusOr<Tensor> ReadWeight(const kiln_onnx::TensorProto& proto) const {
+  StatusOr<Tensor> ReadWeight(const kiln_onnx::TensorProto& proto) {
     const auto large = large_weights_.find(&proto);
-    return large != large_weights_.end() ? large->second : ReadTensor(proto, options_.directory);
+    return large != large_weights_.end() ? large->second : ReadTensor(proto, folder_);
   }
 
   // Null for a tensor whose producer was refused.
@@ -209,9 +207,8 @@ class Importer {
     for (Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
       if (!scope->HasWeight(name)) continue;
-      const StatusOr<Tensor> weight = scope->dense.contains(name)
-                                          ? ReadWeight(*scope->dense[name])
-                                          : ReadSparse(*scope->sparse[name], options_.directory, builder_);
+      const StatusOr<Tensor> weight = scope->dense.contains(name) ? ReadWeight(*scope->dense[name])
+                                                                  : ReadSparse(*scope->sparse[name], folder_, builder_);
       KILN_RETURN_IF_ERROR(WithContext(weight.status(), "weight " + Quoted(name)));
       return scope->values[name] = builder_.Constant(*weight);
     }
@@ -298,7 +295,7 @@ class Importer {
       if (control != nullptr && attribute->has_g()) {
         bodies[key] = BodyOf(attribute->g(), name, scope);
       } else {
-        attributes[key] = ReadAttribute(*attribute, options_.directory, builder_);
+        attributes[key] = ReadAttribute(*attribute, folder_, builder_);
       }
     }
     OnnxNode node(builder_, scope.opset, std::move(inputs), std::move(attributes), wanted);
@@ -377,6 +374,7 @@ class Importer {
   const kiln_onnx::ModelProto& model_;
   const std::unordered_map<const kiln_onnx::TensorProto*, Tensor>& large_weights_;
   const ImportOptions& options_;
+  DataFolder folder_{options_.directory};
   FunctionLibrary functions_;
   ModelBuilder builder_;
   int64_t nodes_left_ = kMaxNodes;

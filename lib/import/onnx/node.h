@@ -103,6 +103,7 @@ using OperatorTable = std::vector<Operator>;
 const Operator* FindOperator(std::string_view name);
 
 OperatorTable ActivationOperators();
+OperatorTable AttentionOperators();
 OperatorTable IndexOperators();
 OperatorTable MathOperators();
 OperatorTable MatrixOperators();

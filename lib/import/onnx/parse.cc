@@ -36,13 +36,13 @@ bool MergeExcept(ByteView bytes, uint32_t field, google::protobuf::MessageLite& 
 }
 
 bool AddWeight(ByteView bytes, const std::shared_ptr<const void>& owner, ParsedModel& model) {
-  constexpr size_t kLeastLarge = 16 << 10;
   TensorProto& proto = *model.proto.mutable_graph()->add_initializer();
   std::optional<ByteView> raw;
   if (!MergeExcept(bytes, TensorProto::kRawDataFieldNumber, proto, [&](ByteView data) { return raw = data, true; }))
     return false;
   if (!raw) return true;
-  const std::optional<Tensor> tensor = raw->size() < kLeastLarge ? std::nullopt : DeferredTensor(proto, {*raw, owner});
+  const std::optional<Tensor> tensor =
+      proto.data_location() == TensorProto::EXTERNAL ? std::nullopt : DeferredTensor(proto, {*raw, owner});
   if (tensor) {
     model.weights.emplace(&proto, owner != nullptr ? *tensor : tensor->Made());
   } else {

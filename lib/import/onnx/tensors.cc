@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <filesystem>
-#include <fstream>
 
 #include "import/builder.h"
 #include "import/onnx/element_types.h"
@@ -13,6 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using kiln_onnx::TensorProto;
+
+constexpr size_t kLeastDeferred = 16 << 10;
 
 bool IsHalf(const TensorProto& proto) {
   return proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16;
@@ -49,19 +50,19 @@ StatusOr<int64_t> ParseCount(const std::string& text, int64_t fallback) {
   return count;
 }
 
-StatusOr<Bytes> ReadExternal(std::map<std::string, std::string>& entries, int64_t size, const std::string& directory) {
-  KILN_ASSIGN_OR_RETURN(const fs::path path, PathInside(directory, entries["location"]));
+StatusOr<MappedFile> FindExternal(std::map<std::string, std::string>& entries, int64_t size, DataFolder& folder) {
+  KILN_ASSIGN_OR_RETURN(const fs::path path, PathInside(folder.directory, entries["location"]));
   KILN_ASSIGN_OR_RETURN(const int64_t offset, ParseCount(entries["offset"], 0));
   KILN_ASSIGN_OR_RETURN(const int64_t length, ParseCount(entries["length"], size));
   if (length != size) return Invalid("its length is given as %d bytes, but its shape needs %d", length, size);
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
-  if (!file) return Invalid("it cannot be opened");
-  const int64_t file_size = file.tellg();
-  if (offset > file_size - size)
-    return Invalid("it has %d bytes, too few for %d at offset %d; it may be truncated", file_size, size, offset);
-  Bytes bytes(size);
-  if (!file.seekg(offset).read(reinterpret_cast<char*>(bytes.data()), size)) return Invalid("it cannot be read");
-  return bytes;
+  MappedFile& file = folder.files[path];
+  if (file.owner == nullptr) {
+    KILN_ASSIGN_OR_RETURN(file, MapFile(path));
+  }
+  if (offset > std::ssize(file.bytes) - size)
+    return Invalid("it has %d bytes, too few for %d at offset %d; it may be truncated", file.bytes.size(), size,
+                   offset);
+  return MappedFile{file.bytes.subspan(offset, size), file.owner};
 }
 
 StatusOr<Tensor> FromStored(const TensorProto& proto, const TensorType& type, ByteView bytes) {
@@ -73,7 +74,7 @@ StatusOr<Tensor> FromStored(const TensorProto& proto, const TensorType& type, By
 
 }  // namespace
 
-StatusOr<Tensor> ReadTensor(const TensorProto& proto, const std::string& directory) {
+StatusOr<Tensor> ReadTensor(const TensorProto& proto, DataFolder& folder) {
   KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(proto.data_type()));
   const TensorType type{dtype, Shape(proto.dims().begin(), proto.dims().end())};
   KILN_RETURN_IF_ERROR(Validate(type));
@@ -81,9 +82,10 @@ StatusOr<Tensor> ReadTensor(const TensorProto& proto, const std::string& directo
     std::map<std::string, std::string> entries;
     for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
     const std::string subject = "its data is in another file, " + Quoted(entries["location"]);
-    KILN_ASSIGN_OR_RETURN(const Bytes bytes,
-                          WithContext(ReadExternal(entries, StoredSize(proto, type), directory), subject));
-    return FromStored(proto, type, bytes);
+    KILN_ASSIGN_OR_RETURN(const MappedFile raw,
+                          WithContext(FindExternal(entries, StoredSize(proto, type), folder), subject));
+    const std::optional<Tensor> deferred = DeferredTensor(proto, raw);
+    return deferred ? *deferred : FromStored(proto, type, raw.bytes);
   }
   if (proto.has_raw_data()) return FromStored(proto, type, AsBytes(proto.raw_data()));
   if (proto.data_type() == TensorProto::FLOAT) return FromStored(proto, type, AsBytes(proto.float_data()));
@@ -94,9 +96,9 @@ StatusOr<Tensor> ReadTensor(const TensorProto& proto, const std::string& directo
   return IsHalf(proto) ? FromStored(proto, type, CastTo(wide, DType::kInt16).bytes()) : CastTo(wide, dtype);
 }
 
-StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std::string& directory) {
-  KILN_ASSIGN_OR_RETURN(const Tensor values, ReadTensor(proto.values(), directory));
-  KILN_ASSIGN_OR_RETURN(const Tensor indices, ReadTensor(proto.indices(), directory));
+StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, DataFolder& folder) {
+  KILN_ASSIGN_OR_RETURN(const Tensor values, ReadTensor(proto.values(), folder));
+  KILN_ASSIGN_OR_RETURN(const Tensor indices, ReadTensor(proto.indices(), folder));
   const TensorType type{values.dtype(), Shape(proto.dims().begin(), proto.dims().end())};
   KILN_RETURN_IF_ERROR(Validate(type));
   // Each value has either an offset or a whole index.
@@ -120,7 +122,7 @@ StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std
 
 std::optional<Tensor> DeferredTensor(const TensorProto& proto, const MappedFile& raw) {
   const StatusOr<DType> dtype = ReadDType(proto.data_type());
-  if (!dtype.ok() || proto.data_location() == TensorProto::EXTERNAL) return std::nullopt;
+  if (!dtype.ok() || raw.bytes.size() < kLeastDeferred) return std::nullopt;
   const TensorType type{*dtype, Shape(proto.dims().begin(), proto.dims().end())};
   if (!Validate(type).ok() || StoredSize(proto, type) != std::ssize(raw.bytes)) return std::nullopt;
   return Tensor::Deferred(type, Fingerprint(raw.bytes, proto.data_type()),

@@ -1,6 +1,7 @@
 // ONNX's encodings of constant data.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include <kiln_onnx.pb.h>
@@ -11,10 +12,15 @@
 namespace kiln::onnx_import {
 
 /// Data in another file is read only from inside `directory`, and not at all if that is empty.
-StatusOr<Tensor> ReadTensor(const kiln_onnx::TensorProto& proto, const std::string& directory = {});
-StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, const std::string& directory = {});
+struct DataFolder {
+  std::string directory;
+  std::map<std::string, MappedFile> files;
+};
 
-/// The tensor whose raw data this is. Nothing if they do not fit.
+StatusOr<Tensor> ReadTensor(const kiln_onnx::TensorProto& proto, DataFolder& folder);
+StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, DataFolder& folder);
+
+/// The tensor whose raw data this is. Nothing if they do not fit, or are too few to be worth deferring.
 std::optional<Tensor> DeferredTensor(const kiln_onnx::TensorProto& proto, const MappedFile& raw);
 
 /// The locations of the other files that hold a graph's data, whether or not a node needs it.

@@ -27,6 +27,9 @@ Pass FuseMovement();
 /// Makes each scaled dot-product attention one step, with no transposes around it.
 Pass FuseAttention();
 
+/// Makes a layer norm of rows one step with its scale and shift.
+Pass FuseLayerNorms();
+
 /// Makes an integer layer of a dense one whose input a model rounds as it runs.
 Pass FuseDynamicRounding();
 

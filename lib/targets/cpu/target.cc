@@ -35,7 +35,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   // Lowering wrapped each spatial op in transposes to and from NHWC. Between neighbours they cancel.
   passes.Add(SimplifyLayout()).Add(GuardReductions());
   passes.Add(pipeline::ReadHeadsAtSource());
-  if (settings.fuse) passes.Add(FuseAttention());
+  if (settings.fuse) passes.Add(FuseAttention()).Add(FuseLayerNorms());
   // A fixed-point layer has no tail.
   passes.Add(FuseTails([=](const Node& node) {
     return !uses_integers || node.results().empty() || !node.result()->type().quantization;

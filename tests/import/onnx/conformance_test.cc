@@ -28,7 +28,8 @@ StatusOr<Tensor> ReadData(const fs::path& folder, std::string_view role, size_t 
   KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(folder / Formatted("test_data_set_0/%s_%d.pb", role, index)));
   kiln_onnx::TensorProto proto;
   if (!proto.ParseFromString(std::string(AsText(bytes)))) return Invalid("it is not a tensor");
-  return onnx_import::ReadTensor(proto);
+  onnx_import::DataFolder none;
+  return onnx_import::ReadTensor(proto, none);
 }
 
 bool Matches(const Tensor& actual, const Tensor& expected) {
