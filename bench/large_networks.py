@@ -111,7 +111,7 @@ def time_first_results(model: Path, file: Path) -> None:
     kiln.compile(model, {"dim": ["sequence_length=128"]}).save(file)
     print_header("MiniLM's first result", "ms", "MiB")
     for name in STARTS:
-        command = [sys.executable, __file__, "--first-result", name, file if name == "Kiln" else model]
+        command = [sys.executable, __file__, "--first-result", name, str(file if name == "Kiln" else model)]
         runs = [[float(word) for word in subprocess.check_output(command).split()] for _ in range(5)]
         print_row(name, *(f"{statistics.median(column):.0f}" for column in zip(*runs, strict=True)))
 

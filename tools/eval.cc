@@ -315,8 +315,8 @@ Status EvalCommand(const Arguments& arguments) {
   std::optional<Subject> reference;
   if (!arguments.reference.empty() && !Detections::AreGivenBy(file.info())) {
     StatusOr<Subject> opened = OpenReference(arguments, subject);
-    if (opened.ok()) reference = *std::move(opened);
     if (!detects) KILN_RETURN_IF_ERROR(opened.status());  // A detector's raw outputs are compared only if they can be.
+    if (opened.ok()) reference = *std::move(opened);
   }
   Scores scores;
   if (reference || !detects) {

@@ -61,7 +61,7 @@ void PrintSummary(const TensorInfo& info, const Tensor& output, const Labels& la
   } else if (IsVector(output.shape()) && HoldsIndices(info.type)) {
     constexpr int64_t kMostShown = 8;
     const Tensor indices = CastTo(output, DType::kInt64);
-    absl::PrintF(output.size() > kMostShown ? ", first:\n" : ":\n");
+    absl::PrintF("%s:\n", output.size() > kMostShown ? ", first" : "");
     for (const int64_t index : indices.values<int64_t>().first(std::min(output.size(), kMostShown))) {
       const std::string label = LabelOf(labels, info.type, index);
       absl::PrintF("  %5d%s\n", index, label.empty() ? "" : "  " + Printable(label));

@@ -85,7 +85,7 @@ StatusOr<std::vector<Plan>> PlanEverySize(const SourceModel& model, const Compil
 
 // A model for any size is compiled for one that it can take, which finds what is unsupported and describes it. A batch
 // stays at 1, and the other dimensions try sizes that usual strides and patches divide.
-StatusOr<Plan> PlanSomeSize(SourceModel model, const CompileOptions& options, std::vector<Dimension> dimensions,
+StatusOr<Plan> PlanSomeSize(const SourceModel& model, const CompileOptions& options, std::vector<Dimension> dimensions,
                             const CompileHooks& hooks) {
   std::map<std::string, size_t> axes;
   ImportOptions probe{.input_shapes = options.input_shapes};
@@ -146,6 +146,9 @@ StatusOr<Artifact> CompileAllSizes(const SourceModel& model, const Destination& 
     return Unsupported("a model for any size must hold its weights; save it as one file, or list the sizes in --dim");
   KILN_ASSIGN_OR_RETURN(CompileOptions stored, WithClassNames(options));
   stored.target = destination.target->name;
+  for (const TensorInfo& input : plan.info.inputs) {  // At another size the shape might not tell.
+    if (input.layout != Layout::kNone && !stored.layouts.contains("")) stored.layouts.emplace(input.name, input.layout);
+  }
   return Artifact{.info = plan.info,
                   .bytes = WriteKilnFile(plan.info, WriteOptions(stored), model.file.bytes),
                   .plan = std::make_shared<Plan>(plan)};

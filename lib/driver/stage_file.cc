@@ -111,7 +111,11 @@ StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
 
 }  // namespace
 
-std::string WriteOptions(const CompileOptions& options) { return Dump(OptionsToJson(options)); }
+std::string WriteOptions(const CompileOptions& options) {
+  Json json = OptionsToJson(options);
+  if (options.explicit_keys.contains("fit")) json["fit"] = ToString(options.fit);  // --detect auto has another default.
+  return Dump(json);
+}
 
 StatusOr<CompileOptions> ReadWrittenOptions(std::string_view text) {
   KILN_ASSIGN_OR_RETURN(const Json json, ParseJson(text));

@@ -94,7 +94,8 @@ Status CheckNoneOpen(const std::vector<DeclaredInput>& inputs, const std::vector
       if (shapes[i][axis] >= 0) continue;
       const std::string name = NameOfAxis(inputs[i], axis);
       places.push_back(Formatted("input %s: dimension %d%s of its shape %s is open", Quoted(inputs[i].name), axis,
-                                 name.empty() ? "" : Formatted(" (%s)", Quoted(name)), ToString(*inputs[i].shape)));
+                                 name.empty() ? "" : Formatted(" (%s)", Quoted(name)),
+                                 ToString(inputs[i].shape.value_or(shapes[i]))));
       all_are_named &= !name.empty();
       add(by_dimension, Formatted("--dim %s=SIZE", Printable(name)));
       add(by_input, Formatted("--input-shape %s=D0xD1x...", Printable(inputs[i].name)));

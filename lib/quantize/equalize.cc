@@ -126,7 +126,7 @@ class Equalizer {
     KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Range>> ranges, ObserveRanges(graph_, observed, calibration));
 
     std::vector<Container> containers;
-    std::unordered_map<const Value*, std::vector<Range>> uncentred;
+    std::vector<std::pair<const Value*, std::vector<Range>>> uncentred;
     size_t next = 0;
     for (const EncodingGroup& group : selection_.groups) {
       Container& container = containers.emplace_back(Container{.capacity = Magnitude(group.required)});
@@ -135,7 +135,7 @@ class Equalizer {
       container.rigid = container.capacity > 0;
       for (const Value* source : group.sources) {
         if (observed[next].axis == 1 && CanCentre(source)) {
-          uncentred[source] = ranges[next];
+          uncentred.emplace_back(source, ranges[next]);
           centres_[source] = Centre(ranges[next]);
         }
         for (const Range range : ranges[next]) container.capacity = std::max(container.capacity, Magnitude(range));

@@ -49,8 +49,7 @@ class Plans {
   };
 
   StatusOr<SharedPlan> Load(Plan plan, const MappedFile& constants) {
-    const auto loaded =
-        std::make_shared<LoadedPlan>(LoadedPlan{devices_, std::move(plan), constants.bytes, constants.owner});
+    auto loaded = std::make_shared<LoadedPlan>(LoadedPlan{devices_, std::move(plan), constants.bytes, constants.owner});
     KILN_RETURN_IF_ERROR(devices_->Prepare(*loaded));
     return loaded;
   }

@@ -35,6 +35,9 @@ class KilnSession final : public Session::Backend {
 
   Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                  std::span<std::chrono::nanoseconds> step_times) override {
+    // A file for any size describes the plan that its own compiler made.
+    if (step_times.size() != plan_.steps.size())
+      return BadUsage("its steps have changed; specialise the program first");
     std::ranges::fill(step_times, std::chrono::nanoseconds());
     return RunAll(inputs, outputs, {.pool = pool_, .step_times = step_times});
   }

@@ -18,7 +18,7 @@ EXTREMES = [("rv32imc", "-O2"), ("cortex-m0plus", "-O2"), ("cortex-m4", "-Os"), 
 def sample(port: dict[str, Any]) -> Array:
     """Integers are 1, which serves as a divisor and as an index."""
     values = np.random.default_rng(1).uniform(0, 1, port["shape"])
-    return (values if port["dtype"].startswith("float") else np.ceil(values)).astype(port["dtype"])
+    return np.asarray((values if port["dtype"].startswith("float") else np.ceil(values)).astype(port["dtype"]))
 
 
 def check_case(command: Path, folder: Path, job: tuple[Path, Core, str]) -> list[str]:

@@ -51,7 +51,7 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
     float box[4];
   } list[256];
   const int count = reinterpret_cast<int (*)(const void*, float, Detection*, int*)>(dlsym(library.get(), "net_detect"))(
-      &heads, 0.2F, list, nullptr);
+      static_cast<const void*>(&heads), 0.2F, list, nullptr);
 
   REQUIRE(count > 3);
   REQUIRE(count == expected[1].values<int32_t>()[0]);

@@ -7,7 +7,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 import pytest
-from detectors import ask, command
+from detectors import ask, command, yolo_v8
 from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image
@@ -101,6 +101,24 @@ def test_state_carries_over_from_size_to_size(tmp_path):
     assert [session.run(np.ones(n))[0][0] for n in (2, 5, 1, 5)] == [1, 3, 8, 9]
 
 
+def test_state_of_another_shape_needs_a_reset(tmp_path):
+    text = "net (float[n] x, float[n] s) => (float[n] y, float[n] t) { t = Add(s, x) y = Neg(t) }"
+    session = kiln.Session(kiln.compile(save(tmp_path / "m.onnx", text), {"dim": ["n=2,3"], "state": ["s=t"]}).load())
+    assert [session.run(np.ones(2))[0][0] for _ in range(2)] == [-1, -2]
+    with pytest.raises(kiln.Error, match="reset_state"):
+        session.run(np.ones(3))
+    session.reset_state()
+    assert session.run(np.ones(3))[0][0] == -1
+
+
+def test_options_hold_at_every_size(tmp_path):
+    model = onnx.load(yolo_v8(tmp_path / "m.onnx"))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    options = {"dim": ["batch=any"], "detect": "auto", "normalize": "0to1", "fit": "stretch"}
+    program = kiln.compile(model.SerializeToString(), options).load()
+    assert program.specialize(1).info == program.info
+
+
 def test_the_command_takes_sizes_from_its_inputs(tmp_path, encoder):
     command(tmp_path, "compile", encoder, "--dim", "tokens=any", "-o", "m.kiln")
     for name, array in tokens(1, 7).items():
@@ -146,6 +164,8 @@ def test_a_dynamically_quantised_model_stays_bytes(tmp_path, encoder, settings):
     assert len(artifact.data) < 1.2 * (tmp_path / "q.onnx").stat().st_size
     assert [step["kernel"] for step in artifact.load().info["steps"]].count("dynamic_dense") == 3
     check(kiln.Session(artifact.load()), tmp_path / "q.onnx", tokens(1, 20))
+    sums = next(node.output[0] for node in onnx.load(tmp_path / "q.onnx").graph.node if node.op_type == "MatMulInteger")
+    assert kiln.compile(tmp_path / "q.onnx", {"dim": ["tokens=2"], "keep": [sums]}).load().outputs[1].dtype == np.int32
 
 
 def test_a_dynamically_quantised_convolution(tmp_path):
@@ -178,3 +198,11 @@ def test_onnx_attention_is_one_step(shapes, call):
     check(
         kiln.Session(program), model, {one.name: random.normal(size=one.shape).astype("f4") for one in program.inputs}
     )
+
+
+def test_a_mask_of_one_column_is_broadcast_in_opset_23():
+    text = """<ir_version: 10, opset_import: ["" : 23]>
+        g (float[1,1,2,4] q, bool[2,1] m) => (float[] y, float[] z) { y = Attention(q, q, q, m) z = Attention(q, q, q) }"""
+    session = kiln.Session(kiln.compile(onnx.parser.parse_model(text).SerializeToString()).load())
+    masked, plain = session.run(np.random.default_rng(0).normal(size=(1, 1, 2, 4)), np.array([[True], [False]]))
+    np.testing.assert_allclose(masked, plain * [[1], [0]], atol=1e-6)

@@ -102,6 +102,7 @@ class Session:
         self._lock = threading.Lock()
         self._dimensions = program.info.get("dimensions", [])
         self._sizes = [dimension["size"] for dimension in self._dimensions]
+        self._is_fresh = True
         self._pool = None
         if threads != 1:
             self._pool = Handle(library.kiln_thread_pool_destroy, library.kiln_thread_pool_create, max(threads, 0))
@@ -124,6 +125,7 @@ class Session:
         """Goes back to the state that a new session has."""
         with self._lock:
             library.kiln_session_reset_state(self._handle)
+            self._is_fresh = True
 
     def save_state(self) -> bytes:
         """What it gives can be restored in any session of the same file."""
@@ -133,6 +135,7 @@ class Session:
     def restore_state(self, saved: bytes) -> None:
         with self._lock:
             library.kiln_session_restore_state(self._handle, bytes(saved), len(saved))
+            self._is_fresh = False
 
     def _start(self, program: Program) -> Handle:
         handle = Handle(library.kiln_session_destroy, library.kiln_session_create, program._handle)
@@ -164,12 +167,16 @@ class Session:
             return
         program, state = self.program.specialize(*sizes), self._state()
         handle = self._start(program)
-        library.kiln_session_restore_state(handle, state, len(state))
+        if library.kiln_program_get_state_size(program._handle) == len(state):
+            library.kiln_session_restore_state(handle, state, len(state))
+        elif not self._is_fresh:
+            raise Error(ErrorCode.USAGE, f"the state has another shape at sizes {sizes}; call reset_state first")
         self.program, self._handle, self._sizes = program, handle, sizes
 
     def _call(self, run: Any, arrays: list[Array], *more: object) -> list[Array]:
         outputs = [np.empty(info.shape, info.dtype) for info in self.program.outputs]
         run(self._handle, *_buffers(arrays), *_buffers(outputs), *more)
+        self._is_fresh = False
         return outputs
 
 

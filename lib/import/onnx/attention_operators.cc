@@ -39,7 +39,11 @@ Built BiasOf(OnnxNode& node, ModelBuilder& builder, int64_t queries, int64_t key
     const Shape shape = WithRank((*bias)->shape(), 4);
     if (shape.size() != 4 || shape[3] > keys) return Invalid("its mask is %s, for %d keys", ToString(shape), keys);
     if (RealType(*bias) == DType::kBool) bias = Where(builder, bias, builder.Scalar(0), builder.Scalar(-INFINITY));
-    bias = builder.Add(Pad{{0, 0, 0, 0}, {0, 0, 0, keys - shape[3]}, -INFINITY}, {builder.ReshapeTo(bias, shape)});
+    bias = builder.ReshapeTo(bias, shape);
+    // Since opset 24 a short mask hides the keys that it lacks.
+    bias = node.opset() < 24 && shape[3] == 1
+               ? BroadcastTo(builder, bias, {shape[0], shape[1], shape[2], keys})
+               : builder.Add(Pad{{0, 0, 0, 0}, {0, 0, 0, keys - shape[3]}, -INFINITY}, {bias});
   }
   const int64_t left = node.Int("left_window_size", -1), stated_right = node.Int("right_window_size", -1);
   const int64_t right = node.Flag("is_causal") ? 0 : stated_right;

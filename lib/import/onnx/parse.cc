@@ -54,7 +54,7 @@ bool AddWeight(ByteView bytes, const std::shared_ptr<const void>& owner, ParsedM
 }  // namespace
 
 StatusOr<std::shared_ptr<const ParsedModel>> Parse(const MappedFile& file) {
-  const auto model = std::make_shared<ParsedModel>();
+  auto model = std::make_shared<ParsedModel>();
   const bool is_parsed =
       MergeExcept(file.bytes, kiln_onnx::ModelProto::kGraphFieldNumber, model->proto, [&](ByteView graph) {
         return MergeExcept(graph, GraphProto::kInitializerFieldNumber, *model->proto.mutable_graph(),

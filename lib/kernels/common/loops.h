@@ -59,7 +59,7 @@ struct OuterIndex {
   [[gnu::always_inline]] explicit OuterIndex(const Loops& loops)
       : offset{loops.first[0], loops.first[1], loops.first[2]} {}
 
-  ptrdiff_t offset[Loops::kOperands];
+  ptrdiff_t offset[Loops::kOperands];  // NOLINT(modernize-use-default-member-init): it depends on the loops.
   int32_t index[kMaxLoops] = {};
   bool done = false;
 };

@@ -105,8 +105,8 @@ struct Attention {
       const ptrdiff_t output_row = interleaves_heads ? ptrdiff_t{heads} * width : width;
       float* const results = output + (interleaves_heads ? sample * queries * heads + head : index * queries) * width;
 
-      const ptrdiff_t end = Least<ptrdiff_t>(region.rows.end - index * queries, queries);
-      for (ptrdiff_t row = Most<ptrdiff_t>(region.rows.begin - index * queries, 0); row < end; row += BlockRows()) {
+      const auto end = Least<ptrdiff_t>(region.rows.end - index * queries, queries);
+      for (auto row = Most<ptrdiff_t>(region.rows.begin - index * queries, 0); row < end; row += BlockRows()) {
         const auto count = static_cast<int>(Least<ptrdiff_t>(end - row, BlockRows()));
         float factors[kMostRows];
         for (float& factor : factors) factor = scale;
@@ -134,7 +134,7 @@ struct Attention {
                                      float* panels) {
     const ptrdiff_t down = strides.row, across = strides.column;
     for (ptrdiff_t first = 0; first < columns; first += kPanelWidth, panels += rows * kPanelWidth) {
-      const ptrdiff_t count = Least<ptrdiff_t>(columns - first, kPanelWidth);
+      const auto count = Least<ptrdiff_t>(columns - first, kPanelWidth);
       if (across == 1 && count == kPanelWidth) {
         for (ptrdiff_t row = 0; row < rows; ++row) {
           for (int i = 0; i < kPanelWidth; i += V::kLanes)

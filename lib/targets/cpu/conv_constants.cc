@@ -198,7 +198,7 @@ StatusOr<Tensor> PackTable(const ConvParts& parts, ConvParams& params) { return 
 
 StatusOr<Tensor> PackConstants(const ConvParts& parts, ConvParams& params) {
   params.has_plain_filters = IsWinograd(params);
-  KILN_ASSIGN_OR_RETURN(const Tensor table, PackTable(parts, params));
+  KILN_ASSIGN_OR_RETURN(Tensor table, PackTable(parts, params));
   if (IsQuantized(params)) return table;
 
   ConvParams stored = params;

@@ -39,7 +39,7 @@ RegisteredConverter RegisteredFor(std::string_view op);
 /// The CPU's converter for T, with `convert` for the nodes whose results are quantised. Each layer rounds its result
 /// before the next op, as TFLite's do.
 template <class T>
-RegisteredConverter WithIntegerForm(std::function<StatusOr<Layer>(NodeRef<T>)> convert) {
+RegisteredConverter WithIntegerForm(const std::function<StatusOr<Layer>(NodeRef<T>)>& convert) {
   RegisteredConverter converter = RegisteredFor(T::kInfo.name);
   converter.extends_layer = nullptr;
   converter.convert = [convert, in_float = converter.convert](Node& node) {

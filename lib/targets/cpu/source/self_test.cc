@@ -21,7 +21,8 @@ Tensor PatternFor(const TensorInfo& input, std::mt19937& random) {
   Tensor pattern({input.type.dtype, {std::min(input.type.element_count(), kPatternLength)}});
   if (!input.type.quantization && !IsFloat(input.type.dtype) && input.type.dtype != DType::kUInt8) return pattern;
   const int64_t reach = 127 >> random() % 4;
-  const double centre = input.type.has_one_scale() ? input.type.quantization->zero_point() : 0;
+  const double centre =
+      input.type.quantization && input.type.has_one_scale() ? input.type.quantization->zero_point() : 0;
   Tensor real({DType::kFloat64, pattern.shape()});
   for (double& x : real.mutable_values<double>()) {
     const auto noise = static_cast<double>(static_cast<int64_t>(random() % (2 * reach + 1)) - reach);

@@ -103,9 +103,10 @@ bool IsCheaperToOrderOnCpu(Sequence& sequence, const Map& map) {
   const double on_kpu = sequence.Cost(first);
   sequence.Truncate(first);
   const int64_t bytes = map.channels() * map.extents[0].size * map.extents[1].size;
-  const auto ram_bytes = static_cast<double>(kFileBytesOfAChannel * map.channels() + bytes / kSharersOfWorkingMemory);
-  return kpu_can &&
-         CpuMicroseconds(CpuWork::kCopy, 2 * bytes) + sequence.thrift().microseconds_per_byte * ram_bytes < on_kpu;
+  const int64_t ram_bytes = kFileBytesOfAChannel * map.channels() + bytes / kSharersOfWorkingMemory;
+  return kpu_can && CpuMicroseconds(CpuWork::kCopy, 2 * bytes) +
+                            sequence.thrift().microseconds_per_byte * static_cast<double>(ram_bytes) <
+                        on_kpu;
 }
 
 bool IsSource(const Sequence& sequence, const Value* value) {
