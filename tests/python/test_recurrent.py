@@ -42,7 +42,9 @@ def sequences(shape, count=1):
 
 
 def check(model, artifact, x, tolerance):
-    expected = onnxruntime.InferenceSession(model).run(None, {"x": x})
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or without VNNI its products saturate.
+    expected = onnxruntime.InferenceSession(model, options).run(None, {"x": x})
     for ours, theirs in zip(kiln.Session(artifact.load()).run(x), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * max(1, np.abs(theirs).max()))
 

@@ -202,7 +202,8 @@ def test_onnx_attention_is_one_step(shapes, call):
 
 def test_a_mask_of_one_column_is_broadcast_in_opset_23():
     text = """<ir_version: 10, opset_import: ["" : 23]>
-        g (float[1,1,2,4] q, bool[2,1] m) => (float[] y, float[] z) { y = Attention(q, q, q, m) z = Attention(q, q, q) }"""
+        g (float[1,1,2,4] q, bool[2,1] m) => (float[] y, float[] z)
+        { y = Attention(q, q, q, m) z = Attention(q, q, q) }"""
     session = kiln.Session(kiln.compile(onnx.parser.parse_model(text).SerializeToString()).load())
     masked, plain = session.run(np.random.default_rng(0).normal(size=(1, 1, 2, 4)), np.array([[True], [False]]))
     np.testing.assert_allclose(masked, plain * [[1], [0]], atol=1e-6)
