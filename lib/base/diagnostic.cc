@@ -49,7 +49,8 @@ std::vector<Diagnostic> Diagnostics(const Status& status) {
 }
 
 Status WithBytesNeeded(Status error, int64_t bytes) {
-  error.SetPayload(kBytesNeeded, absl::Cord(std::to_string(bytes)));
+  const std::string text = std::to_string(bytes);
+  error.SetPayload(kBytesNeeded, absl::Cord(text));
   return error;
 }
 
