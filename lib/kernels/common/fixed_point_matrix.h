@@ -24,7 +24,7 @@ struct FixedPointMatrix {
 
   /// Gives the rescaled sums, which are at the start of `scratch`.
   KILN_OUT_OF_LINE const int32_t* Times(const uint8_t* vector, const void* constants, uint8_t* scratch) const {
-    const Core loops{{core}};
+    const Core loops{Plain{core}};
     const Requantizer table(constants, Columns());
     auto* const sums = reinterpret_cast<int32_t*>(scratch);
     uint8_t* const window = scratch + 4 * Columns();

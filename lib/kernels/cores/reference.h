@@ -40,9 +40,11 @@ struct Reference : Plain {
     memcpy(static_cast<uint8_t*>(panel) + 2 * depth * pair, a, depth);
     memcpy(static_cast<uint8_t*>(panel) + 2 * depth * pair + depth, b, depth);
   }
-  static constexpr auto& Depthwise3x3 = Depthwise;    // NOLINT(readability-identifier-naming): these are functions.
-  static constexpr auto& StoreRectified = StoreWide;  // NOLINT(readability-identifier-naming)
-  static constexpr auto& StoreNarrow = StoreWide;     // NOLINT(readability-identifier-naming)
+  // NOLINTBEGIN(readability-identifier-naming): these are functions.
+  [[maybe_unused]] static constexpr auto& Depthwise3x3 = Depthwise;
+  [[maybe_unused]] static constexpr auto& StoreRectified = StoreWide;
+  [[maybe_unused]] static constexpr auto& StoreNarrow = StoreWide;
+  // NOLINTEND(readability-identifier-naming)
   static void Copy(uint8_t* to, const uint8_t* from, ptrdiff_t count, bool /*are_words*/) { memcpy(to, from, count); }
   using Scalar = Reference;
   static Ints Scale(Ints x, Multiplier multiplier, int /*bits*/) { return Rescale(x, multiplier); }

@@ -117,7 +117,7 @@ struct FixedPointConv : FixedPointLayer {
 
   [[gnu::always_inline]] void ConvolveGroup(const ImageRows& image, ptrdiff_t group, const Requantizer& table,
                                             uint8_t* scratch) const {
-    const Core loops{{core}};
+    const Core loops{Plain{core}};
     const int width = tile().channels;
     const ptrdiff_t depth = PaddedDepth(), first_column = group * (Columns() / groups);
     auto* const sums = reinterpret_cast<int32_t*>(scratch);
