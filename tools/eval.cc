@@ -14,31 +14,16 @@
 #include "kiln/data/dataset.h"
 #include "kiln/driver/caller_steps.h"
 #include "kiln/pipeline/info.h"
+#include "sample_runner.h"
 
 namespace kiln::cli {
 namespace {
 
-// A program, and the samples as its own inputs take them.
-struct Subject {
-  static StatusOr<Subject> Open(const std::string& file, const Program& program, const std::vector<TensorInfo>& inputs,
-                                const std::vector<std::string>& paths) {
-    KILN_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(paths, inputs));
-    KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-    return Subject{file, program.info(), std::move(dataset), std::move(session)};
-  }
-
-  StatusOr<std::vector<Tensor>> Run(size_t sample) {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, dataset.Get(sample));
-    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, WithContext(session.Run(inputs), Printable(file)));
-    std::ranges::transform(outputs, outputs.begin(), AsFloats);
-    return outputs;
-  }
-
-  std::string file;
-  NetInfo info;
-  Dataset dataset;
-  Session session;
-};
+StatusOr<std::vector<Tensor>> RealOutputs(SampleRunner& runner, size_t sample) {
+  KILN_ASSIGN_OR_RETURN(SampleRunner::Sample ran, runner.Run(sample));
+  std::ranges::transform(ran.outputs, ran.outputs.begin(), AsFloats);
+  return ran.outputs;
+}
 
 // A source model is compiled for the CPU without calibration, to take the pictures that `subject` takes.
 Arguments ArgumentsOfReference(const Arguments& arguments, const NetInfo& subject) {
@@ -62,8 +47,8 @@ Arguments ArgumentsOfReference(const Arguments& arguments, const NetInfo& subjec
   return reference;
 }
 
-StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subject) {
-  KILN_ASSIGN_OR_RETURN(Program program, OpenProgram(ArgumentsOfReference(arguments, subject.info)));
+StatusOr<SampleRunner> OpenReference(const Arguments& arguments, const SampleRunner& subject) {
+  KILN_ASSIGN_OR_RETURN(Program program, OpenProgram(ArgumentsOfReference(arguments, subject.info())));
   KILN_ASSIGN_OR_RETURN(program, WithTail(program));
   const auto sizes = [](const std::vector<TensorInfo>& tensors) {
     std::vector<std::string> counts;
@@ -73,41 +58,40 @@ StatusOr<Subject> OpenReference(const Arguments& arguments, const Subject& subje
   const auto contract = [&](const NetInfo& info) {
     return Formatted("takes [%s] values and gives [%s]", sizes(info.inputs), sizes(info.outputs));
   };
-  if (contract(program.info()) != contract(subject.info)) {
-    return Invalid(
-        "%s %s, but the reference, %s, %s; give the same --input-shape, --output, --state and --constant as when "
-        "compiling",
-        Printable(subject.file), contract(subject.info), Printable(arguments.reference), contract(program.info()));
-  }
   std::vector<TensorInfo> inputs = program.info().inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) inputs[i].fit = subject.info.inputs[i].fit;
-  return Subject::Open(arguments.reference, program, inputs, arguments.data_sets);
+  for (size_t i = 0; i < std::min(inputs.size(), subject.info().inputs.size()); ++i)
+    inputs[i].fit = subject.info().inputs[i].fit;
+  StatusOr<SampleRunner> reference = SampleRunner::Open(arguments.reference, program, inputs, arguments.data_sets);
+  const NetInfo& its = reference.ok() ? reference->info() : program.info();
+  if (contract(its) == contract(subject.info())) return reference;
+  return Invalid(
+      "%s %s, but the reference, %s, %s; give the same --input-shape, --output, --state and --constant as when "
+      "compiling",
+      Printable(subject.file()), contract(subject.info()), Printable(arguments.reference), contract(its));
 }
 
-StatusOr<Subject> OpenSubject(const Arguments& arguments, const Program& program) {
+StatusOr<SampleRunner> OpenSubject(const Arguments& arguments, const Program& program) {
   std::vector<TensorInfo> inputs = program.info().inputs;
   for (TensorInfo& input : inputs) input.fit = arguments.options.fit != Fit{} ? arguments.options.fit : input.fit;
-  KILN_ASSIGN_OR_RETURN(Subject subject, Subject::Open(arguments.file, program, inputs, arguments.data_sets));
-  subject.info.inputs = inputs;
-  return subject;
+  return SampleRunner::Open(arguments.file, program, inputs, arguments.data_sets);
 }
 
 // Empty if there are none and a reference will do.
-StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const Subject& subject) {
+StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const SampleRunner& subject) {
   const bool optional = !arguments.reference.empty() && arguments.labels.empty();
-  const std::vector<TensorInfo>& outputs = subject.info.outputs;
+  const std::vector<TensorInfo>& outputs = subject.info().outputs;
   const bool classifier = outputs.size() == 1 && IsVector(outputs[0].type.shape);
   const bool gives_classes = classifier && HoldsIndices(outputs[0].type);
   if (!classifier && optional) return std::vector<int64_t>();
   if (!classifier) {
     return Unsupported(
         "%s is not a classifier, whose one output is a vector of scores or of classes; give --reference, and no labels",
-        Printable(subject.file));
+        Printable(subject.file()));
   }
   StatusOr<std::vector<int64_t>> labels =
-      gives_classes ? subject.dataset.Labels(arguments.labels)
-                    : subject.dataset.Labels(arguments.labels,
-                                             ClassScores{outputs[0].type.element_count(), arguments.label_offset});
+      gives_classes ? subject.dataset().Labels(arguments.labels)
+                    : subject.dataset().Labels(arguments.labels,
+                                               ClassScores{outputs[0].type.element_count(), arguments.label_offset});
   return labels.ok() || !optional ? labels : std::vector<int64_t>();
 }
 
@@ -139,34 +123,36 @@ struct Scores {
   std::optional<std::pair<double, double>> map;
 };
 
-StatusOr<Scores> Measure(const Arguments& arguments, Subject& subject, std::optional<Subject>& reference,
+StatusOr<Scores> Measure(const Arguments& arguments, SampleRunner& subject, std::optional<SampleRunner>& reference,
                          std::span<const int64_t> labels) {
-  Scores scores{.outputs = std::vector<Scores::Output>(reference ? subject.info.outputs.size() : 0)};
+  Scores scores{.outputs = std::vector<Scores::Output>(reference ? subject.info().outputs.size() : 0)};
   double first = 0;
   double among_five = 0;
-  for (size_t sample = 0; sample < subject.dataset.size(); ++sample) {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, subject.Run(sample));
+  for (size_t sample = 0; sample < subject.dataset().size(); ++sample) {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, RealOutputs(subject, sample));
     if (!labels.empty()) {
-      const std::vector<int64_t> top = TopClasses(subject.info.outputs[0].type, outputs[0].values<float>());
+      const std::vector<int64_t> top = TopClasses(subject.info().outputs[0].type, outputs[0].values<float>());
       const auto hit =
           std::ranges::find(top, labels[sample], [&](int64_t i) { return i - arguments.label_offset.value_or(0); });
       among_five += hit != top.end() ? 1 : 0;
       first += hit != top.end() && hit == top.begin() ? 1 : 0;
     }
     if (!reference) continue;
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> wanted, reference->Run(sample));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> wanted, RealOutputs(*reference, sample));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor turned = ChangeLayout(wanted[i], reference->info.outputs[i].layout, subject.info.outputs[i].layout);
+      const Tensor turned =
+          ChangeLayout(wanted[i], reference->info().outputs[i].layout, subject.info().outputs[i].layout);
       const std::span<const float> actual = outputs[i].values<float>();
       const Similarity similarity = Similarity::Of(actual, turned.values<float>());
       scores.outputs[i].sums += similarity;
       scores.outputs[i].cosine += similarity.cosine();
-      scores.outputs[i].agreement += Agreement(subject.info.outputs[i].type, actual, turned.values<float>());
+      scores.outputs[i].agreement += Agreement(subject.info().outputs[i].type, actual, turned.values<float>());
     }
   }
-  const auto count = static_cast<double>(subject.dataset.size());
+  const auto count = static_cast<double>(subject.dataset().size());
   if (!labels.empty()) std::tie(scores.top1, scores.top5) = std::pair(first / count, among_five / count);
-  if (!labels.empty() && HoldsIndices(subject.info.outputs[0].type) && subject.info.outputs[0].type.element_count() < 5)
+  if (!labels.empty() && HoldsIndices(subject.info().outputs[0].type) &&
+      subject.info().outputs[0].type.element_count() < 5)
     scores.top5.reset();
   for (Scores::Output& output : scores.outputs) output = {output.agreement / count, output.cosine / count, output.sums};
   return scores;
@@ -182,13 +168,15 @@ StatusOr<std::vector<Boxes>> FindBoxes(const std::string& file, const Program& p
     if (input.default_value && input.name == "score_threshold")
       input.default_value = Tensor::Of<float>({1}, {threshold});
   }
-  KILN_ASSIGN_OR_RETURN(Subject subject, Subject::Open(file, program, inputs, paths));
+  KILN_ASSIGN_OR_RETURN(SampleRunner subject, SampleRunner::Open(file, program, inputs, paths));
+  if (subject.info().outputs.size() > 1 && subject.info().outputs[1].type.element_count() > 1)
+    return Invalid("boxes are scored picture by picture; give pictures, and not whole batches");
   std::vector<Boxes> pictures;
-  for (size_t sample = 0; sample < subject.dataset.size(); ++sample) {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> given, subject.dataset.Get(sample));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, WithContext(subject.session.Run(given), Printable(file)));
-    KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(subject.info, outputs));
-    const StatusOr<Image> picture = PictureOf(subject.dataset.FileOf(sample, 0), inputs[0], given[0]);
+  for (size_t sample = 0; sample < subject.dataset().size(); ++sample) {
+    KILN_ASSIGN_OR_RETURN(const SampleRunner::Sample ran, subject.Run(sample));
+    const auto& [given, outputs] = ran;
+    KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(subject.info(), outputs));
+    const StatusOr<Image> picture = PictureOf(subject.dataset().FileOf(sample, 0), subject.info().inputs[0], given[0]);
     const std::array size = picture.ok() ? std::array<int64_t, 2>{picture->width, picture->height}
                                          : std::array{inputs[0].width(), inputs[0].height()};
     if (picture.ok()) detections.MapToPicture(inputs[0], size[0], size[1]);
@@ -218,11 +206,11 @@ StatusOr<Program> OpenReferenceDetector(const Arguments& arguments, const NetInf
   return Invalid("the reference, %s, gives no boxes; compile it with --detect", Printable(arguments.reference));
 }
 
-Status MeasureBoxes(const Arguments& arguments, const Program& program, const Subject& subject, Scores& scores) {
+Status MeasureBoxes(const Arguments& arguments, const Program& program, const SampleRunner& subject, Scores& scores) {
   KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(program.info()));
   const PipelineInfo::Detector detector = pipeline.detector.value_or(PipelineInfo::Detector{});
   KILN_ASSIGN_OR_RETURN(const auto objects,
-                        subject.dataset.Boxes(arguments.labels, detector.classes, detector.keypoints));
+                        subject.dataset().Boxes(arguments.labels, detector.classes, detector.keypoints));
   if (objects.empty() && (arguments.reference.empty() || !arguments.labels.empty())) {
     return Invalid(
         "no picture has a text file of its objects %s; give --labels with their folder, or --reference",
@@ -252,8 +240,8 @@ Status MeasureBoxes(const Arguments& arguments, const Program& program, const Su
 
 // ---- Results
 
-void PrintJson(const Subject& subject, const Scores& scores) {
-  nlohmann::ordered_json json = {{"samples", subject.dataset.size()}};
+void PrintJson(const SampleRunner& subject, const Scores& scores) {
+  nlohmann::ordered_json json = {{"samples", subject.dataset().size()}};
   if (scores.top1) json["top1"] = *scores.top1;
   if (scores.top5) json["top5"] = *scores.top5;
   if (!scores.outputs.empty()) {
@@ -261,7 +249,7 @@ void PrintJson(const Subject& subject, const Scores& scores) {
     json["cosine"] = std::ranges::min(scores.outputs, {}, &Scores::Output::cosine).cosine;
   }
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
-    json["outputs"].push_back({{"name", subject.info.outputs[i].name},
+    json["outputs"].push_back({{"name", subject.info().outputs[i].name},
                                {"agreement", scores.outputs[i].agreement},
                                {"cosine", scores.outputs[i].cosine},
                                {"error", scores.outputs[i].error()}});
@@ -273,19 +261,19 @@ void PrintJson(const Subject& subject, const Scores& scores) {
                      {"matched", boxes->matched},     {"mean_iou", boxes->mean_overlap()},
                      {"best_lost", boxes->best_lost}, {"best_invented", boxes->best_invented}};
   }
-  json["simulated"] = IsSimulated(subject.info);
+  json["simulated"] = IsSimulated(subject.info());
   absl::PrintF("%s\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
-void PrintText(const Subject& subject, const Scores& scores) {
+void PrintText(const SampleRunner& subject, const Scores& scores) {
   const std::string basis =
-      Formatted("on %d samples%s", subject.dataset.size(), IsSimulated(subject.info) ? " (simulated)" : "");
+      Formatted("on %d samples%s", subject.dataset().size(), IsSimulated(subject.info()) ? " (simulated)" : "");
   if (scores.top1) {
     absl::PrintF("top-1 %.1f%%%s %s\n", 100 * *scores.top1,
                  scores.top5 ? Formatted(", top-5 %.1f%%", 100 * *scores.top5) : "", basis);
   }
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
-    absl::PrintF("%s: agreement %.1f%%, cosine %.4f, error %.3g %s\n", Printable(subject.info.outputs[i].name),
+    absl::PrintF("%s: agreement %.1f%%, cosine %.4f, error %.3g %s\n", Printable(subject.info().outputs[i].name),
                  100 * scores.outputs[i].agreement, scores.outputs[i].cosine, scores.outputs[i].error(), basis);
   }
   if (scores.map)
@@ -309,12 +297,12 @@ Status EvalCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const Program whole, WithCallerSteps(file));
   const bool detects = Detections::AreGivenBy(whole.info());
   KILN_ASSIGN_OR_RETURN(const Program network, WithTail(file));
-  KILN_ASSIGN_OR_RETURN(Subject subject, OpenSubject(arguments, network));
-  NoteSkipped(subject.dataset.skipped());
+  KILN_ASSIGN_OR_RETURN(SampleRunner subject, OpenSubject(arguments, network));
+  NoteSkipped(subject.dataset().skipped());
 
-  std::optional<Subject> reference;
+  std::optional<SampleRunner> reference;
   if (!arguments.reference.empty() && !Detections::AreGivenBy(file.info())) {
-    StatusOr<Subject> opened = OpenReference(arguments, subject);
+    StatusOr<SampleRunner> opened = OpenReference(arguments, subject);
     if (!detects) KILN_RETURN_IF_ERROR(opened.status());  // A detector's raw outputs are compared only if they can be.
     if (opened.ok()) reference = *std::move(opened);
   }

@@ -17,6 +17,7 @@
 #include "kiln/pipeline/detections.h"
 #include "kiln/pipeline/info.h"
 #include "result_folder.h"
+#include "sample_runner.h"
 
 namespace kiln::cli {
 namespace {
@@ -190,26 +191,30 @@ Status RunCommand(const Arguments& arguments) {
   std::vector<std::string> sources;
   KILN_ASSIGN_OR_RETURN(const Program network, OpenProgram(arguments, &sources));
   KILN_ASSIGN_OR_RETURN(const Program program, WithCallerSteps(network));
-  NetInfo info = program.info();
-  for (const std::string& setting : arguments.settings) KILN_RETURN_IF_ERROR(ApplySetting(setting, info.inputs));
-  KILN_ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Open(arguments.inputs, info.inputs));
+  std::vector<TensorInfo> wanted = program.info().inputs;
+  for (const std::string& setting : arguments.settings) KILN_RETURN_IF_ERROR(ApplySetting(setting, wanted));
+  using enum SampleRunner::WholeBatch;
+  KILN_ASSIGN_OR_RETURN(SampleRunner runner,
+                        SampleRunner::Open(arguments.file, program, wanted, arguments.inputs,
+                                           Detections::AreGivenBy(program.info()) ? kPictures : kOneSample));
+  const NetInfo& info = runner.info();
+  const Dataset& dataset = runner.dataset();
   NoteSkipped(dataset.skipped());
   KILN_ASSIGN_OR_RETURN(const Labels labels, ChooseLabels(arguments, info));
   if (!arguments.labels.empty()) sources.push_back(arguments.labels);
   std::ranges::copy(dataset.Files(), std::back_inserter(sources));
   KILN_RETURN_IF_ERROR(CheckNotAnInput(arguments.draw, sources));
-  KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
   const size_t samples = dataset.size();
-  const bool detects = Detections::AreGivenBy(info);
+  const bool detects =
+      Detections::AreGivenBy(info) && info.outputs.size() > 1 && info.outputs[1].type.element_count() == 1;
   if (!arguments.draw.empty() && (!detects || samples > 1)) {
     return BadUsage("--draw needs one picture, and a network that was compiled with --detect and a box decoding");
   }
 
   ResultFolder results(info.outputs);
   for (size_t sample = 0; sample < samples; ++sample) {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, dataset.Get(sample));
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
-                          WithContext(session.Run(inputs), Printable(arguments.file)));
+    KILN_ASSIGN_OR_RETURN(const SampleRunner::Sample ran, runner.Run(sample));
+    const auto& [inputs, outputs] = ran;
     const std::string name = dataset.is_folder() ? dataset.FileOf(sample, 0) : "";
     if (!arguments.output.empty()) {
       results.Add(name, outputs);

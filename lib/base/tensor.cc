@@ -5,6 +5,8 @@
 #include <limits>
 #include <mutex>
 
+#include "kiln/base/narrow_tensor.h"
+
 namespace kiln {
 namespace {
 
@@ -74,18 +76,21 @@ StatusOr<Tensor> Tensor::FromBytes(TensorType type, ByteView bytes) {
 struct Tensor::Maker {
   uint64_t origin = 0;
   std::function<Tensor()> make;
+  std::shared_ptr<const NarrowTensor> narrow;
   std::mutex mutex;
   std::shared_ptr<Bytes> kept;
   std::atomic<bool> is_kept = false;
 };
 
-Tensor Tensor::Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make) {
+Tensor Tensor::Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make,
+                        std::shared_ptr<const NarrowTensor> narrow) {
   Tensor tensor;
   tensor.type_ = std::move(type);
   tensor.bytes_ = nullptr;
   tensor.maker_ = std::make_shared<Maker>();
   tensor.maker_->origin = origin;
   tensor.maker_->make = std::move(make);
+  tensor.maker_->narrow = std::move(narrow);
   return tensor;
 }
 
@@ -99,6 +104,11 @@ Tensor Tensor::DerivedFrom(const Tensor& source, ByteView recipe, TensorType typ
 
 std::optional<uint64_t> Tensor::origin() const {
   return maker_ != nullptr ? std::optional(maker_->origin) : std::nullopt;
+}
+
+const NarrowTensor* Tensor::narrow() const {
+  const NarrowTensor* source = maker_ != nullptr ? maker_->narrow.get() : nullptr;
+  return source != nullptr && dtype() == DType::kFloat32 && shape() == source->codes.shape() ? source : nullptr;
 }
 
 Tensor Tensor::Made() const {
@@ -216,6 +226,7 @@ TensorType Transposed(const TensorType& type, const Permutation& permutation) {
 }
 
 Tensor Transposed(const Tensor& tensor, const Permutation& permutation) {
+  if (const NarrowTensor* narrow = tensor.narrow()) return Widen(Transposed(*narrow, permutation)).value();
   const TensorType type = Transposed(tensor.type(), permutation);
   const Shape strides = Permute(Strides(tensor.shape()), permutation);
   return Tensor::DerivedFrom(tensor, AsBytes(strides), type, [=](const Tensor& source) {

@@ -111,27 +111,71 @@ StatusOr<Dataset::Source> Dataset::OpenSource(const std::string& path, const Ten
   return source;
 }
 
+StatusOr<Dataset> Dataset::OpenAsGiven(std::span<const std::string> paths, std::span<const TensorInfo> inputs) {
+  size_t given = inputs.size();
+  while (given > paths.size() && inputs[given - 1].default_value) --given;
+  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> parts, PathForEachInput(paths, inputs.first(given)));
+  Dataset dataset;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    KILN_ASSIGN_OR_RETURN(dataset.sources_.emplace_back(), OpenSource(parts[i], inputs[i]));
+    if (dataset.sources_[i].size != dataset.size()) {
+      return Invalid("%s has %d samples, but %s has %d", Printable(parts[i]), dataset.sources_[i].size,
+                     Printable(parts[0]), dataset.size());
+    }
+    KILN_RETURN_IF_ERROR(CheckPairing(dataset.sources_[0].files, dataset.sources_[i].files, dataset.size(), parts[i]));
+  }
+  for (const TensorInfo& input : inputs.subspan(given)) {
+    const auto read = [value = input.default_value.value_or(Tensor())](size_t) { return value; };
+    dataset.sources_.push_back({.size = dataset.size(), .read = read});
+  }
+  return dataset;
+}
+
+void Dataset::JoinInBatches(std::span<const TensorInfo> inputs) {
+  const int64_t batch = inputs[0].type.shape[0];
+  pictures_ = std::make_shared<Dataset>(*this);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Source single = sources_[i];
+    sources_[i].size = CeilDiv(static_cast<int64_t>(single.size), batch);
+    for (size_t k = 0; k < single.files.size(); k += batch) sources_[i].files[k / batch] = single.files[k];
+    if (!single.files.empty()) sources_[i].files.resize(sources_[i].size);
+    if (inputs[i].default_value) continue;
+    sources_[i].read = [single, batch, type = inputs[i].type](size_t index) -> StatusOr<Tensor> {
+      Bytes joined;
+      for (int64_t k = 0; k < batch; ++k) {
+        KILN_ASSIGN_OR_RETURN(const Tensor picture, single.read((index * batch + k) % single.size));
+        AppendBytes(joined, picture.bytes());
+      }
+      return Tensor::FromBytes(type, joined);
+    };
+  }
+}
+
 StatusOr<Dataset> Dataset::Open(std::span<const std::string> paths, std::span<const TensorInfo> inputs) {
   return Guarded([&]() -> StatusOr<Dataset> {
-    size_t given = inputs.size();
-    while (given > paths.size() && inputs[given - 1].default_value) --given;
-    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> parts, PathForEachInput(paths, inputs.first(given)));
-    Dataset dataset;
-    for (size_t i = 0; i < parts.size(); ++i) {
-      KILN_ASSIGN_OR_RETURN(dataset.sources_.emplace_back(), OpenSource(parts[i], inputs[i]));
-      if (dataset.sources_[i].size != dataset.size()) {
-        return Invalid("%s has %d samples, but %s has %d", Printable(parts[i]), dataset.sources_[i].size,
-                       Printable(parts[0]), dataset.size());
+    const int64_t batch = inputs.empty() || inputs[0].layout == Layout::kNone ? 1 : inputs[0].type.shape[0];
+    if (const auto single = batch > 1 ? OneOfBatch(inputs, batch) : std::nullopt) {
+      StatusOr<Dataset> pictures = OpenAsGiven(paths, *single);
+      if (pictures.ok() && (KindOf(pictures->FileOf(0, 0)) == SampleKind::kImage || pictures->Get(0).ok())) {
+        pictures->JoinInBatches(inputs);
+        return pictures;
       }
-      KILN_RETURN_IF_ERROR(
-          CheckPairing(dataset.sources_[0].files, dataset.sources_[i].files, dataset.size(), parts[i]));
     }
-    for (const TensorInfo& input : inputs.subspan(given)) {
-      const auto read = [value = input.default_value.value_or(Tensor())](size_t) { return value; };
-      dataset.sources_.push_back({.size = dataset.size(), .read = read});
-    }
-    return dataset;
+    return OpenAsGiven(paths, inputs);
   });
+}
+
+std::optional<std::vector<TensorInfo>> OneOfBatch(std::span<const TensorInfo> tensors, int64_t batch) {
+  std::vector<TensorInfo> single(tensors.begin(), tensors.end());
+  for (TensorInfo& tensor : single) {
+    if (tensor.default_value) continue;
+    const std::optional<Quantization>& encoding = tensor.type.quantization;
+    if (tensor.type.shape.empty() || tensor.type.shape[0] != batch ||
+        (encoding && encoding->per_axis() && encoding->axis == 0))
+      return std::nullopt;
+    tensor.type.shape[0] = 1;
+  }
+  return single;
 }
 
 size_t Dataset::skipped() const {
@@ -141,6 +185,7 @@ size_t Dataset::skipped() const {
 }
 
 std::vector<std::string> Dataset::Files() const {
+  if (pictures_ != nullptr) return pictures_->Files();
   std::vector<std::string> files;
   for (const Source& source : sources_) {
     files.insert(files.end(), source.files.begin(), source.files.end());

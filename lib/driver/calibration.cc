@@ -115,9 +115,14 @@ StatusOr<Detector> DetectorFor(const Graph& graph, const CompileOptions& options
     while (given.size() < inputs.size()) given.push_back(inputs[given.size()].default_value.value_or(Tensor()));
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> decoded, decode(given, false));
     std::vector<DetectedBox> boxes;
-    for (int64_t i = 0; i < decoded[1].values<int32_t>()[0]; ++i) {
-      const float* row = &decoded[0].values<float>()[i * decoded[0].shape()[1]];
-      boxes.push_back({{row[0], row[1], row[2], row[3]}, row[5], row[4] >= confident});
+    const Shape shape = WithRank(decoded[0].shape(), 3);
+    for (int64_t picture = 0; picture < shape[0]; ++picture) {
+      for (int64_t i = 0; i < decoded[1].values<int32_t>()[picture]; ++i) {
+        const float* row = &decoded[0].values<float>()[(picture * shape[1] + i) * shape[2]];
+        // Boxes match only within a class, so each picture of a batch gets classes of its own.
+        const float kind = row[5] * static_cast<float>(shape[0]) + static_cast<float>(picture);
+        boxes.push_back({{row[0], row[1], row[2], row[3]}, kind, row[4] >= confident});
+      }
     }
     return boxes;
   };

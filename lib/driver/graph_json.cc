@@ -10,6 +10,7 @@
 #include <absl/strings/escaping.h>
 
 #include "kiln/base/cancellation.h"
+#include "kiln/base/narrow_tensor.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -84,6 +85,7 @@ class GraphWriter {
 
   // Equal bytes are stored once.
   Json operator()(const Tensor& tensor) {
+    if (const NarrowTensor* narrow = tensor.narrow()) return Write(*narrow);
     const auto [entry, is_new] = indices_.try_emplace(AsText(tensor.bytes()), data_.size());
     if (is_new) data_.push_back(absl::Base64Escape(std::string(entry->first)));
     Json json = tensor.type();
@@ -92,6 +94,13 @@ class GraphWriter {
   }
 
  private:
+  Json Write(const NarrowTensor& narrow) {
+    Json json = {{"narrow", Name(narrow.format)}, {"codes", (*this)(narrow.codes)}};
+    if (narrow.is_integer())
+      json.update({{"block", narrow.block}, {"scales", (*this)(narrow.scales)}, {"zeros", (*this)(narrow.zeros)}});
+    return json;
+  }
+
   Json data_ = Json::array(), bodies_ = Json::array();
   std::unordered_map<std::string_view, size_t> indices_;  // The graph owns the bytes.
 };
@@ -230,6 +239,21 @@ class GraphReader {
   }
 
   void Read(const Json& json, Tensor& tensor) {
+    if (!json.contains("narrow")) return ReadData(json, tensor);
+    using enum NarrowTensor::Format;
+    NarrowTensor narrow{ParseEnum({kFloat16, kBFloat16, kUInt8, kUInt4}, json.at("narrow"))};
+    ReadData(json.at("codes"), narrow.codes);
+    if (narrow.is_integer()) {
+      Read(json.at("block"), narrow.block);
+      ReadData(json.at("scales"), narrow.scales);
+      ReadData(json.at("zeros"), narrow.zeros);
+    }
+    const StatusOr<Tensor> wide = Widen(narrow);
+    if (!wide.ok()) throw std::invalid_argument(Message(wide.status()));
+    tensor = *wide;
+  }
+
+  void ReadData(const Json& json, Tensor& tensor) {
     const TensorType type = json;
     const std::pair key(ToInteger(json.at("data")), type.dtype);
     auto decoded = shared_.decoded.find(key);

@@ -187,6 +187,11 @@ class Compilation {
   Status Adapt() {
     KILN_ASSIGN_OR_RETURN(const auto steps, pipeline::Settings::Of(job_.options.pipeline, job_.options.fit));
     is_surrounded_ = (steps.takes_frames() || steps.detects()) && pipeline::RunsOn(machine_);
+    const auto is_batch = [](const TensorInfo& input) {
+      return input.layout != Layout::kNone && input.type.shape[0] > 1;
+    };
+    if (steps.detects() && !is_surrounded_ && std::ranges::any_of(InputInfo(graph_), is_batch))
+      return Unsupported("on this target, --detect finds boxes in one picture at a time; compile it with a batch of 1");
     settings_.will_quantize = TargetSettings().will_quantize;  // Whatever was to be quantised is by now.
     PassManager passes = stages_.NewPasses().Add(IsolateFloatNodes(machine_));
     if (is_surrounded_) {

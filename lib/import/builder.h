@@ -115,6 +115,8 @@ class ModelBuilder {
     Value *real, *scale, *zero_point;
   };
   std::map<const Value*, DynamicEncoding> dynamic_encodings;
+  /// Constants that are held as bytes, but have 4 bits in the model.
+  std::set<const Value*> four_bit_weights;
 
  private:
   Built Fold(const Built& added);

@@ -5,9 +5,10 @@
 
 #include "ir/blame.h"
 #include "kiln/base/cancellation.h"
+#include "kiln/base/narrow_tensor.h"
 #include "kiln/base/plan.h"
 #include "kiln/base/text.h"
-#include "kiln/ir/ops/control.h"
+#include "kiln/ir/ops.h"
 
 namespace kiln {
 namespace {
@@ -130,6 +131,17 @@ StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, Tensors inputs, const
 
 namespace {
 
+// The result of a node that dequantises bytes, or reshapes halves, in a form that stays as narrow.
+std::optional<NarrowTensor> NarrowResult(const Node& node) {
+  const Tensor& source = *node.input()->constant();
+  if (node.result()->type().dtype != DType::kFloat32 || source.size() < NarrowTensor::kLeastElements)
+    return std::nullopt;
+  if (node.is<Convert>() && source.type().quantization && SizeOf(source.dtype()) == 1) return AsNarrow(source);
+  const NarrowTensor* narrow = source.narrow();
+  if (!node.is<Reshape>() || narrow == nullptr || narrow->is_integer()) return std::nullopt;
+  return NarrowTensor{narrow->format, narrow->codes.ViewAs({DType::kInt16, node.result()->shape()})};
+}
+
 // The result of a node that only moves the bytes of a deferred constant, which is deferred too.
 std::optional<Tensor> Postponed(const Node& node) {
   const Tensor& source = *node.input()->constant();
@@ -169,6 +181,10 @@ StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node) {
   }
   graph.folded_steps_ += steps;
   graph.folded_growth_ += growth;
+  if (const std::optional<NarrowTensor> narrow = NarrowResult(node)) {
+    KILN_ASSIGN_OR_RETURN(const Tensor wide, Widen(*narrow));
+    return std::vector{wide};
+  }
   if (const std::optional<Tensor> deferred = Postponed(node)) return std::vector{*deferred};
   return node.op().Evaluate(operands, node.result_types());
 }

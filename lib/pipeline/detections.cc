@@ -18,21 +18,24 @@ bool GivesBoxes(const PipelineInfo& pipeline) {
 
 bool Detections::AreGivenBy(const NetInfo& info) { return GivesBoxes(PipelineInfo::Of(info).value_or(PipelineInfo())); }
 
-StatusOr<Detections> Detections::Of(const NetInfo& info, std::span<const Tensor> outputs) {
+StatusOr<Detections> Detections::Of(const NetInfo& info, std::span<const Tensor> outputs, int64_t picture) {
   constexpr int64_t kRowHeader = DecodeBoxes::kRowHeader;
   KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(info));
   if (!pipeline.detector || !GivesBoxes(pipeline)) return BadUsage("the network gives no boxes");
   const PipelineInfo::Detector& detector = *pipeline.detector;
-  const TensorType number{DType::kInt32, {1}};
-  if (outputs.size() < 3 || outputs[0].dtype() != DType::kFloat32 || outputs[0].shape().size() != 2 ||
-      outputs[0].shape()[1] < kRowHeader || outputs[1].type() != number || outputs[2].type() != number ||
-      detector.keypoints < 0 || detector.keypoints > (outputs[0].shape()[1] - kRowHeader) / 2) {
+  const Shape shape = WithRank(outputs.empty() ? Shape() : outputs[0].shape(), 3);
+  const int64_t batch = shape[0], capacity = shape[1], row_size = shape[2];
+  const TensorType numbers{DType::kInt32, {batch}};
+  if (outputs.size() < 3 || outputs[0].dtype() != DType::kFloat32 || shape.size() != 3 || row_size < kRowHeader ||
+      outputs[1].type() != numbers || outputs[2].type() != numbers || detector.keypoints < 0 ||
+      detector.keypoints > (row_size - kRowHeader) / 2) {
     return Invalid("the outputs are not the detections, count and overflow flag that the network's description gives");
   }
-  const int64_t row_size = outputs[0].shape()[1];
-  Detections detections{.overflow = outputs[2].values<int32_t>()[0] != 0};
-  for (int64_t i = 0; i < std::min<int64_t>(outputs[1].values<int32_t>()[0], outputs[0].shape()[0]); ++i) {
-    const std::span<const float> row = outputs[0].values<float>().subspan(i * row_size, row_size);
+  if (picture < 0 || picture >= batch) return BadUsage("there is no picture %d in a batch of %d", picture, batch);
+  Detections detections{.overflow = outputs[2].values<int32_t>()[picture] != 0};
+  for (int64_t i = 0; i < std::min<int64_t>(outputs[1].values<int32_t>()[picture], capacity); ++i) {
+    const std::span<const float> row =
+        outputs[0].values<float>().subspan((picture * capacity + i) * row_size, row_size);
     if (!(row[5] >= 0 && row[5] < static_cast<float>(detector.classes))) return Invalid("a detection has no class");
     const auto index = static_cast<int64_t>(row[5]);
     Detection& one = detections.found.emplace_back(

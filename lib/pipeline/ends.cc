@@ -1,5 +1,6 @@
 // Builds the two ends of a pipeline.
 #include <algorithm>
+#include <array>
 
 #include "kiln/base/text.h"
 #include "kiln/ir/ops.h"
@@ -94,23 +95,32 @@ DecodeBoxes DecoderFor(const Settings& settings, const TensorInfo& image, const 
   return decode;
 }
 
-Status AddDetector(Graph& graph, const Settings& settings, const TensorInfo& image, const Heads& heads) {
-  const int64_t classes = std::max<int64_t>(heads.post.sizes[DetPost::kClasses] - heads.post.first_class(), 1);
-  if (!settings.labels.empty() && std::ssize(settings.labels) != classes) {
-    return Invalid("there are %d class names, but the model has %d classes%s", settings.labels.size(), classes,
-                   settings.post.background ? " beside the background" : "");
-  }
-  std::vector<Value*> operands(DetPost::kFirstTensor);
-  KILN_ASSIGN_OR_RETURN(operands[0], graph.AddInput("score_threshold", {DType::kFloat32, {1}}));
-  KILN_ASSIGN_OR_RETURN(operands[1],
+// The two inputs, which serve every picture of a batch.
+StatusOr<std::vector<Value*>> AddThresholds(Graph& graph, const Heads& heads) {
+  std::vector<Value*> thresholds(DetPost::kFirstTensor);
+  KILN_ASSIGN_OR_RETURN(thresholds[0], graph.AddInput("score_threshold", {DType::kFloat32, {1}}));
+  KILN_ASSIGN_OR_RETURN(thresholds[1],
                         graph.AddInput("head_thresholds", {DType::kInt32, {std::ssize(heads.post.cells)}}));
-  for (const size_t output : heads.outputs) {
-    Value*& tensor = operands.emplace_back(graph.inputs()[output]->result());
-    if (const DType dtype = tensor->type().dtype;
-        dtype != DType::kUInt8 && dtype != DType::kInt8 && dtype != DType::kFloat32) {
-      KILN_ASSIGN_OR_RETURN(tensor, graph.Add(Convert{}, {tensor}, tensor->producer().name));
-    }
+  return thresholds;
+}
+
+StatusOr<Value*> HeadOfPicture(Graph& graph, Value* tensor, int64_t picture, int64_t batch) {
+  const TensorType& type = tensor->type();
+  const bool is_readable = type.dtype == DType::kUInt8 || type.dtype == DType::kInt8 || type.dtype == DType::kFloat32;
+  if (!is_readable || (batch > 1 && type.quantization && !type.has_one_scale())) {
+    KILN_ASSIGN_OR_RETURN(tensor, graph.Add(Convert{}, {tensor}, tensor->producer().name));
   }
+  if (batch == 1) return tensor;
+  Slice slice = Slice::Whole(type.shape);
+  slice.start[0] = picture;
+  slice.shape[0] = 1;
+  return graph.Add(slice, {tensor}, tensor->producer().name);
+}
+
+using DetectorOutputs = std::array<Value*, 4>;
+
+StatusOr<DetectorOutputs> Detect(Graph& graph, const Settings& settings, const TensorInfo& image, const Heads& heads,
+                                 std::span<Value* const> operands) {
   KILN_ASSIGN_OR_RETURN(Value* list, graph.Add(heads.post, operands, "det_post"));
   const Node& post = list->producer();
   Value* count = post.result(1);
@@ -121,10 +131,55 @@ Status AddDetector(Graph& graph, const Settings& settings, const TensorInfo& ima
     KILN_ASSIGN_OR_RETURN(list, graph.Add(settings.nms(), {list, count}, "nms"));
     count = list->producer().result(1);
   }
-  KILN_RETURN_IF_ERROR(graph.AddOutput(settings.decodes() ? "detections" : "records", list));
-  KILN_RETURN_IF_ERROR(graph.AddOutput("count", count));
-  KILN_RETURN_IF_ERROR(graph.AddOutput("overflow", post.result(2)));
-  return graph.AddOutput("used_head_thresholds", post.result(3));
+  return DetectorOutputs{list, count, post.result(2), post.result(3)};
+}
+
+// A batch gives each output a first axis. A count or flag has one already.
+StatusOr<Value*> Stacked(Graph& graph, std::vector<Value*> parts, bool has_axis, const std::string& name) {
+  if (parts.size() == 1) return parts[0];
+  for (Value*& part : parts) {
+    if (has_axis) continue;
+    KILN_ASSIGN_OR_RETURN(part, graph.Add(Reshape{WithRank(part->shape(), part->shape().size() + 1)}, {part}, name));
+  }
+  return graph.Add(Concat{0}, parts, name);
+}
+
+Status AddDetector(Graph& graph, const Settings& settings, const TensorInfo& image, const Heads& heads) {
+  const int64_t classes = std::max<int64_t>(heads.post.sizes[DetPost::kClasses] - heads.post.first_class(), 1);
+  if (!settings.labels.empty() && std::ssize(settings.labels) != classes) {
+    return Invalid("there are %d class names, but the model has %d classes%s", settings.labels.size(), classes,
+                   settings.post.background ? " beside the background" : "");
+  }
+  KILN_ASSIGN_OR_RETURN(const std::vector<Value*> thresholds, AddThresholds(graph, heads));
+  const int64_t batch = image.type.shape[0];
+  std::array<std::vector<Value*>, std::tuple_size_v<DetectorOutputs>> parts;
+  for (int64_t picture = 0; picture < batch; ++picture) {
+    std::vector<Value*> operands = thresholds;
+    for (const size_t output : heads.outputs) {
+      KILN_ASSIGN_OR_RETURN(operands.emplace_back(),
+                            HeadOfPicture(graph, graph.inputs()[output]->result(), picture, batch));
+    }
+    KILN_ASSIGN_OR_RETURN(const DetectorOutputs found, Detect(graph, settings, image, heads, operands));
+    for (size_t i = 0; i < found.size(); ++i) parts[i].push_back(found[i]);
+  }
+  const std::string names[] = {settings.decodes() ? "detections" : "records", "count", "overflow",
+                               "used_head_thresholds"};
+  for (size_t i = 0; i < parts.size(); ++i)
+    KILN_RETURN_IF_ERROR(graph.AddOutput(names[i], Stacked(graph, parts[i], i == 1 || i == 2, names[i])));
+  return OkStatus();
+}
+
+// An output without the batch's axis cannot be a head.
+std::vector<TensorInfo> OfOnePicture(std::span<const TensorInfo> outputs, int64_t batch) {
+  std::vector<TensorInfo> single(outputs.begin(), outputs.end());
+  for (TensorInfo& output : single) {
+    if (!output.type.shape.empty() && output.type.shape[0] == batch) {
+      output.type.shape[0] = 1;
+    } else if (batch > 1) {
+      output.kept = true;
+    }
+  }
+  return single;
 }
 
 Status BuildBack(Graph& graph, const Settings& settings, std::span<const TensorInfo> inputs,
@@ -136,7 +191,11 @@ Status BuildBack(Graph& graph, const Settings& settings, std::span<const TensorI
     const auto image = std::ranges::find_if(
         inputs, [](const TensorInfo& input) { return IsImage(input) && input.type.element_count() > 0; });
     if (image == inputs.end()) return Invalid("--detect needs an image input, of rank 4, and the model has none");
-    KILN_ASSIGN_OR_RETURN(heads, FindHeads(settings, {image->width(), image->height()}, outputs));
+    constexpr int64_t kLargestBatch = 256;
+    const int64_t batch = image->type.shape[0];
+    if (batch > kLargestBatch)
+      return Unsupported("--detect takes a batch of at most %d pictures, not %d", kLargestBatch, batch);
+    KILN_ASSIGN_OR_RETURN(heads, FindHeads(settings, {image->width(), image->height()}, OfOnePicture(outputs, batch)));
     KILN_RETURN_IF_ERROR(AddDetector(graph, settings, *image, heads));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -79,6 +79,12 @@ struct Probe {
   bool has_rounded_constants = false;
 };
 
+Tensor FirstOfBatch(const Tensor& batch) {
+  Shape shape = batch.shape();
+  shape[0] = 1;
+  return ReadStrided(batch, shape, Strides(shape));
+}
+
 Status RunTail(const Graph& graph, Value* output, Probe& probe) {
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
   for (const Value* head : probe.heads) {
@@ -107,6 +113,9 @@ Status RunTail(const Graph& graph, Value* output, Probe& probe) {
     for (size_t i = 0; i < results.size(); ++i) probe.values[node->result(i)] = results[i];
   }
   probe.output = CastTo(probe.values[output], DType::kFloat32);
+  if (probe.heads[0]->shape()[0] == 1) return OkStatus();
+  probe.output = FirstOfBatch(probe.output);
+  for (const Value* head : probe.heads) probe.values[head] = FirstOfBatch(probe.values[head]);
   return OkStatus();
 }
 
@@ -295,9 +304,9 @@ StatusOr<Grids> GridsOf(std::span<Value* const> heads, const TensorInfo& image) 
     if (!EndsLayer(head->producer())) return Unsupported("its output does not come from convolutions alone");
     const Shape& shape = head->shape();
     const int64_t stride = CeilDiv(image.width(), std::max<int64_t>(shape[3], 1));
-    if (shape[0] != 1 || shape[1] == 0 || CeilDiv(image.width(), stride) != shape[3] ||
+    if (shape[0] != image.type.shape[0] || shape[1] == 0 || CeilDiv(image.width(), stride) != shape[3] ||
         CeilDiv(image.height(), stride) != shape[2])
-      return Unsupported("%s gives %s, which is not a grid over one picture", Describe(head->producer()),
+      return Unsupported("%s gives %s, which is not a grid over each picture", Describe(head->producer()),
                          ToString(shape));
     grids[stride].push_back(head);
   }
@@ -326,17 +335,19 @@ StatusOr<Recognized> RecognizeDetector(const Graph& graph) {
   int64_t cells = 0;
   for (const auto& [stride, heads] : grids) cells += heads[0]->shape()[2] * heads[0]->shape()[3];
   Shape shape = outputs[0]->shape();
+  TensorInfo picture = *image;
+  if (!shape.empty() && shape[0] == picture.type.shape[0]) shape[0] = picture.type.shape[0] = 1;
   std::erase(shape, 1);
   constexpr int64_t kMostAnchors = 16;
   const auto candidates = std::ranges::find_if(
       shape, [&](int64_t size) { return size > 0 && size % cells == 0 && size / cells <= kMostAnchors; });
-  if (shape.size() != 2 || candidates == shape.end())
+  if (shape.size() != 2 || candidates == shape.end() || picture.type.shape[0] != 1)
     return Unsupported("its output is %s, and not a list with a box for each of the %d cells of its grids",
                        ToString(outputs[0]->shape()), cells);
 
   KILN_RETURN_IF_ERROR(RunTail(graph, outputs[0], probe));
   for (const Family& family : Families()) {
-    if (auto found = TryFamily(family, grids, probe, *image, *candidates, *candidates / cells))
+    if (auto found = TryFamily(family, grids, probe, picture, *candidates, *candidates / cells))
       return *std::move(found);
   }
   return Unsupported("its output does not hold boxes that are decoded as in YOLOv3, YOLOv5, YOLOv8, YOLO11 or YOLOX");

@@ -121,6 +121,16 @@ WindowAxis RandomAxis(int most, int size, int stride, int dilation) {
 
 WindowAxis AnyAxis(int most) { return RandomAxis(most, Int(1, 5), Int(1, 2), Int(0, 3) == 0 ? 2 : 1); }
 
+NarrowWeights RandomNarrow(int steps) { return {static_cast<WeightFormat>(Int(1, 4)), Int(1, steps)}; }
+
+// Makes random panels hold weights below 1/16.
+void MendNarrowPanels(NarrowWeights narrow, uint8_t* panels, int64_t bytes) {
+  for (int64_t at = 0; HasScales(narrow) && at < bytes; at += BlockBytes(narrow))
+    std::generate_n(reinterpret_cast<float*>(panels + at), kPanelWidth, [] { return Real(2e-4F); });
+  for (int64_t at = 1; !HasScales(narrow) && at < bytes; at += 2)
+    panels[at] &= narrow.format == WeightFormat::kFloat16 ? 0xAB : 0xBC;
+}
+
 ConvParams RandomConv(ConvParams p) {
   const bool quantized = IsQuantized(p);
   p.window = {1, AnyAxis(6), AnyAxis(20)};
@@ -129,10 +139,11 @@ ConvParams RandomConv(ConvParams p) {
     p.window = {1, RandomAxis(14, 3, 1, 1), RandomAxis(20, 3, 1, 1)};
     p.winograd_tiles = Int(1, kWinogradTiles);
   }
-  if (p.packing == Packing::kPanels) p.groups = Int(0, 3) == 0 ? 2 : 1;
+  const bool is_direct = p.packing == Packing::kPanels || p.packing == Packing::kNarrowPanels;
+  if (is_direct) p.groups = Int(0, 3) == 0 ? 2 : 1;
   p.group_outputs = EdgeSize(Int(0, 5) == 0 ? 130 : 50);
   p.group_inputs = p.packing == Packing::kDepthwise ? p.group_outputs : EdgeSize(Int(0, 5) == 0 ? 70 : 9);
-  const int channel = p.packing == Packing::kPanels && !quantized ? Int(1, 2) : 1;
+  const int channel = is_direct && !quantized ? Int(1, 2) : 1;
   const int pixel = p.groups * p.group_inputs * channel + (Int(0, 2) == 0 ? 3 : 0);
   p.input = {0, 0, pixel * p.window.x.input, pixel, channel};
   p.output_channels = p.groups * p.group_outputs + (Int(0, 2) == 0 ? 5 : 0);
@@ -151,6 +162,10 @@ ConvParams RandomConv(ConvParams p) {
              Int(64, 192),
              0.7F,
              0.3F};
+  if (p.packing == Packing::kNarrowPanels) {
+    p.narrow = RandomNarrow(static_cast<int>(PanelSteps(p)));
+    p.widened_panels = Int(1, (p.group_outputs - 1) / kPanelWidth + 1);
+  }
   return p;
 }
 
@@ -184,6 +199,8 @@ void SweepConv(Kernel kernel) {
   const ConvParams p = *kernel.conv() = RandomConv(*kernel.conv());
   Sweep(kernel, IsQuantized(p) ? Match::kBytes : Match::kFloats, [&](const Buffers& inputs) {
     if (IsQuantized(p)) return MendQuantizedConstants(p, inputs[1]);
+    if (p.packing == Packing::kNarrowPanels)
+      return MendNarrowPanels(p.narrow, inputs[1].bytes() + 4 * TableSize(p), ConstantBytes(p) - 4 * TableSize(p));
     // Keeps float sums near 1, where the tolerance is stated. Winograd's transforms amplify.
     const float scale = (IsWinograd(p) ? 0.02F : 0.3F) / std::sqrt(static_cast<float>(PanelSteps(p)));
     for (int64_t i = TableSize(p); i < ConstantBytes(p) / 4; ++i) inputs[1].floats()[i] *= scale;
@@ -342,6 +359,15 @@ void SweepDynamic() {
   });
 }
 
+void SweepNarrowGather() {
+  const int width = EdgeSize(70);
+  const NarrowGather p{EdgeSize(40), width, Int(1, 5), Element::kInt32, RandomNarrow(width)};
+  Sweep(p, Match::kBytes, [&](const Buffers& inputs) {
+    MendNarrowPanels(p.narrow, inputs[0].bytes(), inputs[0].size());
+    std::generate_n(reinterpret_cast<int32_t*>(inputs[1].bytes()), p.count, [&] { return Int(-p.rows, p.rows - 1); });
+  });
+}
+
 void SweepCopy() {
   const int columns = EdgeSize(150), rows = Int(1, 4), step = Int(0, 3);
   const Loops loops =
@@ -367,6 +393,7 @@ int main(int argc, char** argv) {
     SweepRecurrent();
     SweepAttention();
     SweepDynamic();
+    SweepNarrowGather();
     SweepCopy();
   }
   for (const Kernel& kernel : Kernel::All()) {

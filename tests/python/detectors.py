@@ -58,8 +58,8 @@ class Builder:
     def part(self, x, first, end, axis):
         return self.op("Slice", x, [first], [end], [axis])
 
-    def save(self, path, output, dtype=TensorProto.FLOAT):
-        ends = [[helper.make_tensor_value_info("images", TensorProto.FLOAT, (1, 3, HEIGHT, WIDTH))]]
+    def save(self, path, output, dtype=TensorProto.FLOAT, batch=1):
+        ends = [[helper.make_tensor_value_info("images", TensorProto.FLOAT, (batch, 3, HEIGHT, WIDTH))]]
         ends.append([helper.make_tensor_value_info(output, dtype, None)])
         graph = helper.make_graph(self.nodes, "net", *ends, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
@@ -72,16 +72,16 @@ def cells_of(stride):
     return np.stack(np.meshgrid(np.arange(WIDTH // stride), np.arange(HEIGHT // stride))).reshape(2, -1).astype(float)
 
 
-def yolo_v5(path, offset=0.5):
+def yolo_v5(path, offset=0.5, batch=1):
     b, grids = Builder(), []
     for x, stride, anchors in zip(b.features(), STRIDES, ANCHORS, strict=True):
-        y = b.op("Reshape", b.conv(x, 8, 16), [1, 2, 8, -1])
+        y = b.op("Reshape", b.conv(x, 8, 16), [0, 2, 8, -1])
         y = b.op("Sigmoid", b.op("Transpose", y, perm=[0, 1, 3, 2]))
         centre = b.op("Add", b.op("Mul", b.part(y, 0, 2, 3), 2.0), cells_of(stride).T - offset)
         size = b.op("Mul", b.op("Pow", b.op("Mul", b.part(y, 2, 4, 3), 2.0), 2.0), np.array(anchors, float)[:, None])
         rows = b.op("Concat", b.op("Mul", centre, float(stride)), size, b.part(y, 4, 8, 3), axis=3)
-        grids.append(b.op("Reshape", rows, [1, -1, 8]))
-    return b.save(path, b.op("Concat", *grids, axis=1))
+        grids.append(b.op("Reshape", rows, [0, -1, 8]))
+    return b.save(path, b.op("Concat", *grids, axis=1), batch=batch)
 
 
 def yolo_v8(path, keypoints=0, unit=(1.0, 1.0)):

@@ -13,6 +13,8 @@
 
 namespace kiln {
 
+struct NarrowTensor;
+
 /// Dense row-major values with their type. Copies share the values, so only the code that makes a tensor writes to it.
 class Tensor {
  public:
@@ -26,7 +28,8 @@ class Tensor {
 
   /// A tensor whose values are made only if they are read, so that a compile need not touch weights that it only
   /// passes on. Tensors with one `origin` must have the same bytes.
-  static Tensor Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make);
+  static Tensor Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make,
+                         std::shared_ptr<const NarrowTensor> narrow = nullptr);
   /// make(source), which is deferred if the source is. `recipe` must hold all else that the result depends on.
   static Tensor DerivedFrom(const Tensor& source, ByteView recipe, TensorType type,
                             std::function<Tensor(const Tensor&)> make);
@@ -66,6 +69,8 @@ class Tensor {
 
   /// Set if it is deferred.
   std::optional<uint64_t> origin() const;
+  /// What it was widened from (narrow_tensor.h), or null.
+  const NarrowTensor* narrow() const;
   /// The values now. Reading a deferred tensor keeps them for as long as it lives, and this does not.
   Tensor Made() const;
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,7 +34,8 @@ StatusOr<std::vector<std::string>> ReadClassFile(const std::string& path);
 ///
 /// An image (JPEG, PNG, WebP, BMP or PPM) is fitted to the input as its TensorInfo says, and needs an input that takes
 /// pixels. A .npy has the input's shape, give or take axes of size 1, in either layout if the shape tells which. A .bin
-/// is the input's bytes.
+/// is the input's bytes. Single pictures for an input that is a batch are taken so many at a time, and the last batch
+/// is filled from the first pictures.
 class Dataset {
  public:
   /// There is a path for each input: a folder tree with one sample to a file, taken in the order of their names, or one
@@ -48,6 +50,9 @@ class Dataset {
   size_t skipped() const;
   /// Whether each sample of the first input has a file of its own in a folder.
   bool is_folder() const { return !sources_.empty() && !sources_.front().files.empty(); }
+
+  /// If the inputs are a batch of pictures and the files can be read one picture at a time, those. Otherwise null.
+  const Dataset* pictures() const { return pictures_.get(); }
 
   /// One tensor for each input. Errors name the file. Any number of threads may call it at once.
   StatusOr<std::vector<Tensor>> Get(size_t index) const;
@@ -80,9 +85,15 @@ class Dataset {
     std::function<StatusOr<Tensor>(size_t index)> read;
   };
   static StatusOr<Source> OpenSource(const std::string& path, const TensorInfo& input);
+  static StatusOr<Dataset> OpenAsGiven(std::span<const std::string> paths, std::span<const TensorInfo> inputs);
+  void JoinInBatches(std::span<const TensorInfo> inputs);
 
   std::vector<Source> sources_;
+  std::shared_ptr<const Dataset> pictures_;
 };
+
+/// The tensors with a first axis of 1, but for inputs that have defaults. Nothing unless that is `batch` in them all.
+std::optional<std::vector<TensorInfo>> OneOfBatch(std::span<const TensorInfo> tensors, int64_t batch);
 
 /// A tensor of rank 4 in another layout. It is unchanged if either layout is kNone.
 Tensor ChangeLayout(const Tensor& tensor, Layout from, Layout to);

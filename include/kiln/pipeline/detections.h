@@ -24,8 +24,8 @@ struct Detection {
 struct Detections {
   /// Whether a run of this network gives boxes.
   static bool AreGivenBy(const NetInfo& info);
-  /// From a run's outputs. Positions are in the pixels of the image input.
-  static StatusOr<Detections> Of(const NetInfo& info, std::span<const Tensor> outputs);
+  /// From a run's outputs, for one picture of its batch. Positions are in the pixels of the image input.
+  static StatusOr<Detections> Of(const NetInfo& info, std::span<const Tensor> outputs, int64_t picture = 0);
 
   /// Moves the positions to a picture of this size, which a Dataset had fitted to `input`.
   void MapToPicture(const TensorInfo& input, int64_t width, int64_t height);

@@ -13,6 +13,8 @@ std::string ElementTypeName(int64_t element_type);
 
 StatusOr<DType> ReadDType(int64_t element_type);
 
-inline constexpr int64_t kBfloat16 = 16;
+inline constexpr int64_t kBfloat16 = 16, kUInt4 = 21, kInt4 = 22;
+
+constexpr bool HasFourBits(int64_t element_type) { return element_type == kUInt4 || element_type == kInt4; }
 
 }  // namespace kiln::onnx_import

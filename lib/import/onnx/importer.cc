@@ -29,6 +29,8 @@ constexpr int64_t kOldestOpset = 7;
 constexpr std::string_view kChangedAtOldestOpset[] = {
     "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Tile", "Upsample"};
 
+constexpr std::string_view kReadFourBits[] = {"DequantizeLinear", "com.microsoft.GatherBlockQuantized"};
+
 // Functions that call themselves, or each other many times over, end at these.
 constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxNodes = 1 << 20;
@@ -197,9 +199,9 @@ class Importer {
     return names;
   }
 
-  StatusOr<Tensor> ReadWeight(const kiln_onnx::TensorProto& proto) {
+  StatusOr<Tensor> ReadDense(const kiln_onnx::TensorProto& proto) {
     const auto large = large_weights_.find(&proto);
-    return large != large_weights_.end() ? large->second : ReadTensor(proto, folder_);
+    return large != large_weights_.end() ? large->second : ReadWeight(proto, folder_);
   }
 
   // Null for a tensor whose producer was refused.
@@ -207,10 +209,13 @@ class Importer {
     for (Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
       if (!scope->HasWeight(name)) continue;
-      const StatusOr<Tensor> weight = scope->dense.contains(name) ? ReadWeight(*scope->dense[name])
+      const StatusOr<Tensor> weight = scope->dense.contains(name) ? ReadDense(*scope->dense[name])
                                                                   : ReadSparse(*scope->sparse[name], folder_, builder_);
       KILN_RETURN_IF_ERROR(WithContext(weight.status(), "weight " + Quoted(name)));
-      return scope->values[name] = builder_.Constant(*weight);
+      Value* constant = scope->values[name] = builder_.Constant(*weight);
+      if (scope->dense.contains(name) && HasFourBits(scope->dense[name]->data_type()))
+        builder_.four_bit_weights.insert(constant);
+      return constant;
     }
     return Invalid("no input, weight or earlier node gives tensor %s", Quoted(name));
   }
@@ -282,6 +287,8 @@ class Importer {
       if (proto.input(i).empty() || IsOmittedArgument(proto.input(i), scope)) continue;
       KILN_ASSIGN_OR_RETURN(inputs[i], Lookup(proto.input(i), scope));
       if (inputs[i] == nullptr) return Values(wanted.size());  // Nothing more can be learnt about this node.
+      if (builder_.four_bit_weights.contains(inputs[i]) && std::ranges::count(kReadFourBits, op) == 0)
+        return Unsupported("4-bit integers are supported only as weights that are dequantised");
     }
     if (control != nullptr && ReadsRefusedValue(proto, scope)) return Values(wanted.size());
     const AttributeMap given = ResolveAttributes(proto, scope.arguments);

@@ -9,9 +9,10 @@ namespace {
 const std::map<std::string_view, Operator>& AllOperators() {
   static const auto kOperators = [] {
     std::map<std::string_view, Operator> all;
-    for (const auto table : {ActivationOperators, AttentionOperators, IndexOperators, MathOperators, MatrixOperators,
-                             NormalizationOperators, QuantizedOperators, RecurrentOperators, ReductionOperators,
-                             ResizeOperators, ShapeOperators, SignalOperators, WindowOperators}) {
+    for (const auto table :
+         {ActivationOperators, AttentionOperators, BlockedWeightOperators, IndexOperators, MathOperators,
+          MatrixOperators, NormalizationOperators, QuantizedOperators, RecurrentOperators, ReductionOperators,
+          ResizeOperators, ShapeOperators, SignalOperators, WindowOperators}) {
       for (const Operator& entry : table()) all.emplace(entry.name, entry);
     }
     return all;

@@ -104,6 +104,7 @@ const Operator* FindOperator(std::string_view name);
 
 OperatorTable ActivationOperators();
 OperatorTable AttentionOperators();
+OperatorTable BlockedWeightOperators();
 OperatorTable IndexOperators();
 OperatorTable MathOperators();
 OperatorTable MatrixOperators();

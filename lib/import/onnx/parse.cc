@@ -42,9 +42,9 @@ bool AddWeight(ByteView bytes, const std::shared_ptr<const void>& owner, ParsedM
     return false;
   if (!raw) return true;
   const std::optional<Tensor> tensor =
-      proto.data_location() == TensorProto::EXTERNAL ? std::nullopt : DeferredTensor(proto, {*raw, owner});
+      proto.data_location() == TensorProto::EXTERNAL ? std::nullopt : LargeWeight(proto, {*raw, owner});
   if (tensor) {
-    model.weights.emplace(&proto, owner != nullptr ? *tensor : tensor->Made());
+    model.weights.emplace(&proto, *tensor);
   } else {
     proto.set_raw_data(std::string(AsText(*raw)));
   }

@@ -1,5 +1,6 @@
 // Quantised operators. ONNX holds plain integers and gives their scales at each use. Constant scales become part of a
 // value's type here, and the optimiser merges the conversions into their neighbours. Any others become arithmetic.
+#include "import/onnx/blocked_weights.h"
 #include "import/onnx/element_types.h"
 #include "import/onnx/values.h"
 
@@ -71,6 +72,13 @@ Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding
   if (const std::optional<Quantization> quantization = AsQuantization(encoding, stored, RealType(stored))) {
     Built real = builder.Reinterpreted(stored, quantization);
     return stored->constant() != nullptr ? real : builder.Cast(real, DType::kFloat32);
+  }
+  KILN_ASSIGN_OR_RETURN(const Value* scale, encoding.scale);
+  const auto is_constant = [](const Value* value) { return value == nullptr || value->constant() != nullptr; };
+  if (encoding.block != 0 && SizeOf(RealType(stored)) == 1 && RealType(stored) != DType::kBool && is_constant(stored) &&
+      is_constant(scale) && is_constant(encoding.zero_point) && scale->type().element_count() > 1) {
+    KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(encoding.axis, stored->type().rank()));
+    return DecodeBlocks(builder, stored, scale, encoding.zero_point, axis, encoding.block);
   }
   const Built centred = Centred(builder, stored, encoding);
   return builder.Arithmetic(kMul, centred, Spread(builder, encoding.scale, encoding, stored));
@@ -255,7 +263,7 @@ Built QGemm(OnnxNode& node, ModelBuilder& builder) {
 OperatorTable QuantizedOperators() {
   return {
       {"ConvInteger", ConvInteger, "One or two spatial axes. A kernel, or a grouped filter, has at most 258 weights."},
-      {"DequantizeLinear", DequantizeLinear, "From uint8, int8, int16 and int32."},
+      {"DequantizeLinear", DequantizeLinear, "From uint8, int8, int16 and int32, and from weights of int4 and uint4."},
       {"DynamicQuantizeLinear", DynamicQuantizeLinear},
       {"MatMulInteger", MatMulInteger},
       {"QLinearConv", QLinearConv, "One or two spatial axes."},

@@ -5,6 +5,7 @@
 
 #include "import/builder.h"
 #include "import/onnx/element_types.h"
+#include "kiln/base/narrow_tensor.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
@@ -19,8 +20,20 @@ bool IsHalf(const TensorProto& proto) {
   return proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16;
 }
 
-int64_t StoredSize(const TensorProto& proto, const TensorType& type) {
-  return type.element_count() * (IsHalf(proto) ? 2 : SizeOf(type.dtype));
+// The type of the values that it stands for, and that of the data: halves as their bits, and 4-bit values in pairs.
+struct TensorTypes {
+  TensorType values, stored;
+};
+
+StatusOr<TensorTypes> TypesOf(const TensorProto& proto) {
+  const int64_t element = proto.data_type();
+  KILN_ASSIGN_OR_RETURN(const DType dtype, element == kUInt4  ? DType::kUInt8
+                                           : element == kInt4 ? DType::kInt8
+                                                              : ReadDType(element));
+  const TensorType type{dtype, Shape(proto.dims().begin(), proto.dims().end())};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  if (HasFourBits(element)) return TensorTypes{type, {DType::kUInt8, {CeilDiv(type.element_count(), 2)}}};
+  return TensorTypes{type, {IsHalf(proto) ? DType::kInt16 : dtype == DType::kBool ? DType::kUInt8 : dtype, type.shape}};
 }
 
 // A model is not trusted, so it must not be able to pull just any file into the program that is compiled from it.
@@ -65,35 +78,52 @@ StatusOr<MappedFile> FindExternal(std::map<std::string, std::string>& entries, i
   return MappedFile{file.bytes.subspan(offset, size), file.owner};
 }
 
-StatusOr<Tensor> FromStored(const TensorProto& proto, const TensorType& type, ByteView bytes) {
-  if (IsHalf(proto)) return FromHalves(type.shape, bytes, proto.data_type() == TensorProto::BFLOAT16);
-  if (type.dtype != DType::kBool) return Tensor::FromBytes(type, bytes);
-  KILN_ASSIGN_OR_RETURN(const Tensor stored, Tensor::FromBytes({DType::kUInt8, type.shape}, bytes));
-  return CastTo(stored, DType::kBool);
+StatusOr<Tensor> ValuesOf(const TensorProto& proto, const TensorTypes& types, const Tensor& stored) {
+  using enum NarrowTensor::Format;
+  if (IsHalf(proto)) return Widen({proto.data_type() == TensorProto::BFLOAT16 ? kBFloat16 : kFloat16, stored});
+  if (HasFourBits(proto.data_type()))
+    return UnpackBits(stored, 4, types.values, types.values.element_count(), stored.size());
+  return CastTo(stored, types.values.dtype);
+}
+
+StatusOr<Tensor> ReadListed(const TensorProto& proto, const TensorType& stored) {
+  if (proto.has_raw_data()) return Tensor::FromBytes(stored, AsBytes(proto.raw_data()));
+  if (stored.dtype == DType::kFloat32) return Tensor::FromBytes(stored, AsBytes(proto.float_data()));
+  if (stored.dtype == DType::kFloat64) return Tensor::FromBytes(stored, AsBytes(proto.double_data()));
+  if (stored.dtype == DType::kInt64) return Tensor::FromBytes(stored, AsBytes(proto.int64_data()));
+  // All that is narrower is listed one to an int32.
+  KILN_ASSIGN_OR_RETURN(const Tensor wide,
+                        Tensor::FromBytes({DType::kInt32, stored.shape}, AsBytes(proto.int32_data())));
+  return proto.data_type() == TensorProto::BOOL ? CastTo(wide, DType::kBool).ViewAs(stored)
+                                                : CastTo(wide, stored.dtype);
+}
+
+// `raw` has the size of the type. Without an owner it may not outlive this call.
+Tensor ReadMapped(const TensorType& stored, const MappedFile& raw) {
+  const auto read = [stored, raw] { return Tensor::FromBytes(stored, raw.bytes).value(); };
+  if (raw.owner == nullptr || raw.bytes.size() < kLeastDeferred) return read();
+  return Tensor::Deferred(stored, Fingerprint(raw.bytes, static_cast<uint64_t>(stored.dtype)), read);
 }
 
 }  // namespace
 
-StatusOr<Tensor> ReadTensor(const TensorProto& proto, DataFolder& folder) {
-  KILN_ASSIGN_OR_RETURN(const DType dtype, ReadDType(proto.data_type()));
-  const TensorType type{dtype, Shape(proto.dims().begin(), proto.dims().end())};
-  KILN_RETURN_IF_ERROR(Validate(type));
-  if (proto.data_location() == TensorProto::EXTERNAL) {
-    std::map<std::string, std::string> entries;
-    for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
-    const std::string subject = "its data is in another file, " + Quoted(entries["location"]);
-    KILN_ASSIGN_OR_RETURN(const MappedFile raw,
-                          WithContext(FindExternal(entries, StoredSize(proto, type), folder), subject));
-    const std::optional<Tensor> deferred = DeferredTensor(proto, raw);
-    return deferred ? *deferred : FromStored(proto, type, raw.bytes);
+StatusOr<Tensor> ReadWeight(const TensorProto& proto, DataFolder& folder) {
+  KILN_ASSIGN_OR_RETURN(const TensorTypes types, TypesOf(proto));
+  if (proto.data_location() != TensorProto::EXTERNAL) {
+    KILN_ASSIGN_OR_RETURN(const Tensor stored, ReadListed(proto, types.stored));
+    return ValuesOf(proto, types, stored);
   }
-  if (proto.has_raw_data()) return FromStored(proto, type, AsBytes(proto.raw_data()));
-  if (proto.data_type() == TensorProto::FLOAT) return FromStored(proto, type, AsBytes(proto.float_data()));
-  if (proto.data_type() == TensorProto::DOUBLE) return FromStored(proto, type, AsBytes(proto.double_data()));
-  if (dtype == DType::kInt64) return FromStored(proto, type, AsBytes(proto.int64_data()));
-  // Narrower integers, and the bits of halves, are listed one to an int32.
-  KILN_ASSIGN_OR_RETURN(const Tensor wide, Tensor::FromBytes({DType::kInt32, type.shape}, AsBytes(proto.int32_data())));
-  return IsHalf(proto) ? FromStored(proto, type, CastTo(wide, DType::kInt16).bytes()) : CastTo(wide, dtype);
+  std::map<std::string, std::string> entries;
+  for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+  const std::string subject = "its data is in another file, " + Quoted(entries["location"]);
+  KILN_ASSIGN_OR_RETURN(const MappedFile raw,
+                        WithContext(FindExternal(entries, types.stored.byte_size(), folder), subject));
+  return ValuesOf(proto, types, ReadMapped(types.stored, raw));
+}
+
+StatusOr<Tensor> ReadTensor(const TensorProto& proto, DataFolder& folder) {
+  KILN_RETURN_IF_ERROR(ReadDType(proto.data_type()).status());
+  return ReadWeight(proto, folder);
 }
 
 StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, DataFolder& folder) {
@@ -120,13 +150,11 @@ StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, DataFolde
   return dense;
 }
 
-std::optional<Tensor> DeferredTensor(const TensorProto& proto, const MappedFile& raw) {
-  const StatusOr<DType> dtype = ReadDType(proto.data_type());
-  if (!dtype.ok() || raw.bytes.size() < kLeastDeferred) return std::nullopt;
-  const TensorType type{*dtype, Shape(proto.dims().begin(), proto.dims().end())};
-  if (!Validate(type).ok() || StoredSize(proto, type) != std::ssize(raw.bytes)) return std::nullopt;
-  return Tensor::Deferred(type, Fingerprint(raw.bytes, proto.data_type()),
-                          [proto, type, raw] { return FromStored(proto, type, raw.bytes).value(); });
+std::optional<Tensor> LargeWeight(const TensorProto& proto, const MappedFile& raw) {
+  const StatusOr<TensorTypes> types = TypesOf(proto);
+  if (!types.ok() || raw.bytes.size() < kLeastDeferred || types->stored.byte_size() != std::ssize(raw.bytes))
+    return std::nullopt;
+  return ValuesOf(proto, *types, ReadMapped(types->stored, raw)).value();
 }
 
 std::set<std::string> DataFiles(const kiln_onnx::GraphProto& graph) {

@@ -20,8 +20,11 @@ struct DataFolder {
 StatusOr<Tensor> ReadTensor(const kiln_onnx::TensorProto& proto, DataFolder& folder);
 StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, DataFolder& folder);
 
-/// The tensor whose raw data this is. Nothing if they do not fit, or are too few to be worth deferring.
-std::optional<Tensor> DeferredTensor(const kiln_onnx::TensorProto& proto, const MappedFile& raw);
+/// An initialiser may also have 4-bit integers, which become bytes.
+StatusOr<Tensor> ReadWeight(const kiln_onnx::TensorProto& proto, DataFolder& folder);
+
+/// The initialiser whose raw data this is. Nothing if they do not fit, or are too few to be worth deferring.
+std::optional<Tensor> LargeWeight(const kiln_onnx::TensorProto& proto, const MappedFile& raw);
 
 /// The locations of the other files that hold a graph's data, whether or not a node needs it.
 std::set<std::string> DataFiles(const kiln_onnx::GraphProto& graph);

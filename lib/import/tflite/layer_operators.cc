@@ -138,7 +138,9 @@ Built FullyConnected(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* weights, Weights(builder, OfRank(node.input(1), 2, "weights"), input->type().dtype));
 
   const Built rows = builder.ReshapeTo(input, {-1, weights->shape()[1]});
-  const Built sums = builder.Add(Dense{}, {rows, weights, Bias(builder, node.optional_input(2), input, weights)});
+  const bool is_hybrid = input->type().dtype == DType::kFloat32 && weights->type().quantization;
+  const Built sums = builder.Add(Dense{.may_round = is_hybrid},
+                                 {rows, weights, Bias(builder, node.optional_input(2), input, weights)});
   Built result = Encoded(builder, Activate(builder, sums, options.activation()), node.outputs[0]);
   if (!options.keep_axes() || input->shape().empty()) return result;
   Shape shape = input->shape();

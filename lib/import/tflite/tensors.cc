@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "kiln/base/narrow_tensor.h"
+
 namespace kiln::tflite_import {
 namespace {
 
@@ -59,15 +61,8 @@ StatusOr<std::optional<Quantization>> ReadQuantization(const schema::Tensor& ten
 
 // Two to a byte, the first in the low half.
 StatusOr<Tensor> FromNibbles(const TensorType& type, ByteView bytes) {
-  if (std::ssize(bytes) != CeilDiv(type.element_count(), 2)) {
-    return Invalid("%d bytes do not hold %d values of 4 bits", bytes.size(), type.element_count());
-  }
-  Tensor tensor(type);
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    const int nibble = bytes[i / 2] >> (i % 2 * 4) & 15;
-    tensor.mutable_values<int8_t>()[i] = static_cast<int8_t>(nibble < 8 ? nibble : nibble - 16);
-  }
-  return tensor;
+  KILN_ASSIGN_OR_RETURN(const Tensor packed, Tensor::FromBytes({DType::kUInt8, {std::ssize(bytes)}}, bytes));
+  return UnpackBits(packed, 4, type, type.element_count(), CeilDiv(type.element_count(), 2));
 }
 
 std::vector<int64_t> ReadIndexList(schema::IndexList type, const void* list) {
@@ -187,8 +182,9 @@ StatusOr<Tensor> ReadConstant(const schema::Tensor& tensor, ByteView file) {
   }
   if (bytes.empty() && type.element_count() > 0)
     return Invalid("the file has no values for it, and no node computes it");
-  if (halves) return FromHalves(type.shape, bytes, tensor.type() == BFLOAT16);
-  return nibbles ? FromNibbles(type, bytes) : Tensor::FromBytes(type, bytes);
+  if (!halves) return nibbles ? FromNibbles(type, bytes) : Tensor::FromBytes(type, bytes);
+  KILN_ASSIGN_OR_RETURN(const Tensor codes, Tensor::FromBytes({DType::kInt16, type.shape}, bytes));
+  return Widen({tensor.type() == BFLOAT16 ? NarrowTensor::Format::kBFloat16 : NarrowTensor::Format::kFloat16, codes});
 }
 
 }  // namespace kiln::tflite_import

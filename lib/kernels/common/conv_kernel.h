@@ -13,6 +13,8 @@ namespace kiln::kernels {
 inline bool SuitsItsPacking(const ConvParams& p) {
   const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
   if (p.has_plain_filters && !IsWinograd(p)) return false;
+  if (AsStored(p).packing == Packing::kNarrowPanels && !IsSoundFor(p.narrow, PanelSteps(AsStored(p)))) return false;
+  if (p.packing == Packing::kNarrowPanels) return Within(1, (p.group_outputs - 1) / kPanelWidth + 1, p.widened_panels);
   if (p.packing == Packing::kPanels) return !IsQuantized(p) || p.input.channel == 1;
   if (p.groups != 1 || p.input.channel != 1) return false;
   if (p.packing == Packing::kDepthwise)
@@ -26,19 +28,20 @@ inline bool IsSoundConv(const ConvParams& p) {
       1.0 * p.window.y.size * p.window.x.size * (p.packing == Packing::kDepthwise ? 1 : p.group_inputs);
   const double outputs = 1.0 * p.groups * p.group_outputs;
   const FloatRequantization& q = p.bytes;
-  return p.window.IsSound() && AtLeast(1, p.groups, p.group_inputs, p.group_outputs) && SuitsItsPacking(p) &&
-         p.input.IsSound() && depth * outputs <= INT32_MAX && (!IsQuantized(p) || depth <= kMaxQuantizedDepth) &&
+  return p.window.IsSound() && AtLeast(1, p.groups, p.group_inputs, p.group_outputs) && p.input.IsSound() &&
+         depth * outputs <= INT32_MAX && SuitsItsPacking(p) && (!IsQuantized(p) || depth <= kMaxQuantizedDepth) &&
          Within(0, UINT8_MAX, q.input_zero, q.result_zero, q.residual_zero, q.output_zero) &&
          Within(INT8_MIN, INT8_MAX, q.weight_zero) && AtLeast(0, p.first_output, p.epilogue.residual_channels) &&
          p.first_output + outputs <= p.output_channels;
 }
 
-/// Reading the weights costs about as much as two more pixels, or two more tiles in each batch of them.
+/// Reading the weights costs about as much as two more pixels, or two more tiles in each batch of them. Widening
+/// them costs that again.
 inline double CyclesOf(const ConvParams& p) {
   const int tile = RowGranule(p);
   const int64_t rows = PadTo(p.window.y.output, tile) / tile, columns = PadTo(p.window.x.output, tile) / tile;
   const double tiles = 1.0 * rows * columns * p.window.batch;
-  const double batches = IsWinograd(p) ? ceil(tiles / p.winograd_tiles) : 1;
+  const double batches = IsWinograd(p) ? ceil(tiles / p.winograd_tiles) : p.packing == Packing::kNarrowPanels ? 2 : 1;
   const double per_panel = static_cast<double>(PanelSteps(p)) * (IsQuantized(p) ? 0.3 : 1) + 4.0 * tile * tile;
   return (tiles + 2 * batches) * static_cast<double>(TableColumns(p)) / kPanelWidth * per_panel;
 }
@@ -52,10 +55,8 @@ struct ConvKernel : ConvParams {
   template <class List>
   void Operands(List& list) const {
     const int element = IsQuantized(*this) ? kByteSize : kFloatSize;
-    ConvParams stored = *this;
-    if (has_plain_filters) stored.packing = Packing::kPanels;
     list.Window("input", element, input.Extent(window, 1.0 * groups * group_inputs));
-    list.Table("constants", kFloatSize, ConstantBytes(stored) / kFloatSize);
+    list.Table("constants", kFloatSize, ConstantBytes(AsStored(*this)) / kFloatSize);
     epilogue.residual_channels > 0 ? list.Input("residual", element, window.OutputPixels(), epilogue.residual_channels)
                                    : list.Absent("residual");
     list.Output("output", element, window.OutputPixels(), output_channels);

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "kernels/common/codes.h"
+#include "kernels/common/narrow_weights.h"
 #include "kernels/common/window_params.h"
 
 namespace kiln::kernels {
@@ -17,6 +18,8 @@ enum class Packing : uint8_t {
   /// F(2x2, 3x3) and F(4x4, 3x3): for floats in one group, with a stride and dilation of 1.
   kWinograd2,
   kWinograd4,
+  /// For a direct float convolution, in the form of narrow_weights.h.
+  kNarrowPanels,
 };
 
 /// How sums become stored values.
@@ -74,10 +77,12 @@ struct ConvParams {
   FloatRequantization bytes;
   int32_t winograd_tiles;  // How many are transformed at a time: up to kWinogradTiles. Fewer need less scratch.
   /// Winograd's transformed filters are up to four times the size of the plain ones. If the constants hold the plain
-  /// ones, as kPanels, whoever runs the kernel transforms them first.
+  /// ones, as kPanels or kNarrowPanels, whoever runs the kernel transforms them first.
   bool has_plain_filters;
+  NarrowWeights narrow;
+  int32_t widened_panels;  // How many narrow ones are floats at a time. Fewer need less scratch.
   KILN_FIELDS(window, groups, group_inputs, group_outputs, input, first_output, output_channels, epilogue, bytes,
-              winograd_tiles, has_plain_filters)
+              winograd_tiles, has_plain_filters, narrow, widened_panels)
 };
 
 static constexpr bool IsQuantized(const ConvParams& p) { return p.requantization != Requantization::kNone; }

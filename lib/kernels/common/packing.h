@@ -8,6 +8,7 @@
 //   quantised   for each four steps, each channel's four int8. Each kernel row is padded with the zero point to a
 //               multiple of four steps
 //   Winograd    as for floats, where the kernel is the transformed one of 4x4 or 6x6
+//   narrow      see narrow_weights.h
 //
 // A quantised depthwise panel holds, for each three kernel rows, each kernel column and each of `weight_terms`, each
 // channel's three int8 and a zero. The terms add up to the weight less its zero point.
@@ -20,7 +21,6 @@
 
 namespace kiln::kernels {
 
-inline constexpr int kPanelWidth = 16;
 /// The most tiles that Winograd transforms at a time.
 inline constexpr int kWinogradTiles = 16;
 /// F(4x4, 3x3) evaluates at 0, infinity and plus and minus these. Their powers stay nearer 1 than those of 1 and 2.
@@ -50,8 +50,21 @@ static constexpr int64_t PanelSteps(const ConvParams& p) {
   if (p.packing != Packing::kDepthwise) return height * PadTo(width * p.group_inputs, IsQuantized(p) ? 4 : 1);
   return IsQuantized(p) ? PadTo(height, 3) / 3 * width * p.bytes.weight_terms * 4 : height * width;
 }
+static constexpr int64_t PanelBytes(const ConvParams& p) {
+  if (p.packing == Packing::kNarrowPanels) return PanelBytes(p.narrow, PanelSteps(p));
+  return kPanelWidth * PanelSteps(p) * (IsQuantized(p) ? 1 : 4);
+}
 static constexpr int64_t ConstantBytes(const ConvParams& p) {
-  return TableSize(p) * 4 + TableColumns(p) * PanelSteps(p) * (IsQuantized(p) ? 1 : 4);
+  return TableSize(p) * 4 + TableColumns(p) / kPanelWidth * PanelBytes(p);
+}
+
+/// The convolution whose kernel would read the constants as a file holds them.
+static constexpr ConvParams AsStored(ConvParams p) {
+  if (!p.has_plain_filters) return p;
+  p.packing = p.narrow.format == WeightFormat::kFloat32 ? Packing::kPanels : Packing::kNarrowPanels;
+  p.has_plain_filters = false;
+  p.winograd_tiles = 0;
+  return p;
 }
 
 /// Whether a quantised convolution may have to copy windows to scratch memory, to pad them or put them in order.
@@ -73,6 +86,7 @@ static constexpr int64_t WinogradTileSize(const ConvParams& p, int channels) {
 
 static constexpr int64_t ScratchBytes(const ConvParams& p) {
   if (GathersWindows(p)) return GatheredPixels(p) * PanelSteps(p);
+  if (p.packing == Packing::kNarrowPanels) return p.widened_panels * PanelSteps(p) * kPanelWidth * 4;
   if (!IsWinograd(p)) return 0;
   return p.winograd_tiles * (WinogradTileSize(p, p.group_inputs) + WinogradTileSize(p, p.group_outputs)) * 4;
 }

@@ -14,13 +14,15 @@ namespace kiln::kernels {
 template <class V>
 class Convolver {
  public:
-  Convolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
+  /// `panels` hold the group's channels from `first_channel` on.
+  Convolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group, const float* panels,
+            ptrdiff_t first_channel)
       : params_(params),
         finisher_(params, operands, group),
         panel_size_(PanelSteps(params) * kPanelWidth),
         input_(static_cast<const float*>(operands.input) + group * params.group_inputs * params.input.channel),
-        weights_(static_cast<const float*>(operands.constants) + TableSize(params) +
-                 group * PadTo(params.group_outputs, kPanelWidth) * PanelSteps(params)) {}
+        weights_(panels),
+        first_channel_(first_channel) {}
 
   void Compute(Region region) {
     const auto flush = [&] {
@@ -37,7 +39,8 @@ class Convolver {
   // If this were inlined, the callers' variables would push the pixel pointers out of their registers.
   template <class W, int kRows, int kVectors>
   [[gnu::noinline, gnu::flatten]] void Run(Interval range, ptrdiff_t channel, FirstLanes<W> last) const {
-    const float* const panel = weights_ + channel / kPanelWidth * panel_size_ + channel % kPanelWidth;
+    const float* const panel =
+        weights_ + (channel - first_channel_) / kPanelWidth * panel_size_ + channel % kPanelWidth;
     for (int first = range.begin; first < range.end; first += kRows) {
       const float* pixels[kRows];
       W sums[kRows][kVectors];
@@ -91,13 +94,17 @@ class Convolver {
   ptrdiff_t panel_size_;
   const float* input_;
   const float* weights_;
+  ptrdiff_t first_channel_;
   Route route_;
   PixelBatch<V> batch_;
 };
 
 template <class V>
 void ConvolveFloats(const ConvParams& params, const ConvOperands& operands, Region region) {
-  for (int group = 0; group < params.groups; ++group) Convolver<V>(params, operands, group).Compute(region);
+  const float* panels = static_cast<const float*>(operands.constants) + TableSize(params);
+  for (int group = 0; group < params.groups;
+       ++group, panels += PadTo(params.group_outputs, kPanelWidth) * PanelSteps(params))
+    Convolver<V>(params, operands, group, panels, 0).Compute(region);
 }
 
 struct Conv : ConvKernel {

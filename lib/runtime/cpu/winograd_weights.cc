@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/common/packing.h"
+#include "kernels/common/widen.h"
 #include "kiln/base/cancellation.h"
 
 namespace kiln::cpu {
@@ -70,14 +71,17 @@ void ForEachWithPlainFilters(KernelCommand& command, const Step& step,
 
 Bytes TransformFilters(const ConvParams& params, const uint8_t* constants) {
   Bytes transformed(ConstantBytes(params));
-  const auto* plain = reinterpret_cast<const float*>(constants);
   auto* out = reinterpret_cast<float*>(transformed.data());
+  const ConvParams stored = AsStored(params);
   const int64_t table = TableSize(params), size = int64_t{params.group_inputs} * kPanelWidth;
   const std::vector<std::array<double, 3>> transform = FilterTransform(RowGranule(params));
-  std::copy_n(plain, table, out);
+  std::vector<float> widened(stored.packing == kernels::Packing::kNarrowPanels ? 9 * size : 0);
+  std::copy_n(constants, table * kernels::kFloatSize, transformed.begin());
   for (int64_t panel = 0; panel < TableColumns(params) / kPanelWidth; ++panel) {
     CancellationPoint();
-    TransformPanel(transform, plain + table + panel * 9 * size, size,
+    const uint8_t* const plain = constants + table * kernels::kFloatSize + panel * PanelBytes(stored);
+    if (!widened.empty()) WidenPanel(params.narrow, plain, PanelSteps(stored), widened.data());
+    TransformPanel(transform, widened.empty() ? reinterpret_cast<const float*>(plain) : widened.data(), size,
                    out + table + panel * PanelSteps(params) * kPanelWidth);
   }
   return transformed;

@@ -106,6 +106,7 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
   ConvParams params = ToParams(conv, weights.type(), ChoosePacking(conv, weights.type()));
   if (IsWinograd(params) && !SuitsWinograd(weights)) params.packing = Packing::kPanels;
   if (IsWinograd(params)) params.winograd_tiles = kernels::kWinogradTiles;
+  KeepNarrow(weights, params);
   KILN_ASSIGN_OR_RETURN(
       Tensor constants,
       PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),

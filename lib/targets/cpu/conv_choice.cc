@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/common/packing.h"
+#include "targets/cpu/narrow_weights.h"
 
 namespace kiln::cpu {
 namespace {
@@ -48,14 +49,24 @@ bool SuitsWinograd(const Tensor& weights) {
          std::ranges::any_of(values, [](float weight) { return weight != std::trunc(weight); });
 }
 
-void AvoidWinograd(Schedule& schedule) {
+void KeepNarrow(const Tensor& weights, kernels::ConvParams& params) {
+  constexpr int64_t kCacheBytes = 128 << 10;
+  if (params.packing == Packing::kDepthwise) return;
+  params.narrow = NarrowFormOf(weights);
+  if (params.narrow.format == kernels::WeightFormat::kFloat32 || IsWinograd(params)) return;
+  // The widest blocks of sums take four panels for a lone pixel, and otherwise three.
+  const int64_t together = params.window.OutputPixels() == 1 ? 4 : 3;
+  const int64_t panels = together * std::max<int64_t>(kCacheBytes / (together * PanelBytes(params)), 1);
+  params.widened_panels = Narrow(std::min(panels, CeilDiv(params.group_outputs, kPanelWidth)));
+  params.packing = Packing::kNarrowPanels;
+}
+
+void UseLeastScratch(Schedule& schedule) {
   for (auto& [layer, results, info] : schedule.layers) {
     const std::span<const kernels::Kernel> list = KernelsOf(layer);
-    if (list.size() != 1 || list[0].conv() == nullptr || !list[0].conv()->has_plain_filters) continue;
-    kernels::ConvParams params = *list[0].conv();
-    params.packing = Packing::kPanels;
-    params.winograd_tiles = 0;
-    params.has_plain_filters = false;
+    if (list.size() != 1 || list[0].conv() == nullptr) continue;
+    kernels::ConvParams params = AsStored(*list[0].conv());
+    if (params.packing == Packing::kNarrowPanels) params.widened_panels = 1;
     if (const auto direct = kernels::Kernel::ForConv(params)) SetKernels(layer, {*direct});
   }
 }

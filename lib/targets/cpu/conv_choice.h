@@ -14,8 +14,11 @@ kernels::Requantization ChooseRequantization(const TensorType& weights);
 /// Not if one is infinite or NaN, nor if all are whole numbers, whose sums of whole numbers must come out exact.
 bool SuitsWinograd(const Tensor& weights);
 
-/// Makes each Winograd layer a direct one, which has no scratch memory and needs a quarter of the weights.
-void AvoidWinograd(Schedule& schedule);
+/// Has a float layer, whose packing is chosen, store its weights as narrow as the model does.
+void KeepNarrow(const Tensor& weights, kernels::ConvParams& params);
+
+/// Makes each Winograd layer a direct one, which needs a quarter of the weights, and widens one panel at a time.
+void UseLeastScratch(Schedule& schedule);
 
 inline bool ReadsWholeOperand(NodeRef<ConvNhwc> conv) {
   const StridedView& view = conv->input;

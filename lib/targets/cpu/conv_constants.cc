@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/common/packing.h"
+#include "targets/cpu/narrow_weights.h"
 
 namespace kiln::cpu {
 namespace {
@@ -201,8 +202,8 @@ StatusOr<Tensor> PackConstants(const ConvParts& parts, ConvParams& params) {
   KILN_ASSIGN_OR_RETURN(Tensor table, PackTable(parts, params));
   if (IsQuantized(params)) return table;
 
-  ConvParams stored = params;
-  if (params.has_plain_filters) stored.packing = kernels::Packing::kPanels;
+  const ConvParams stored = AsStored(params);
+  if (stored.packing == kernels::Packing::kNarrowPanels) return PackNarrow(parts.weights, stored.groups, table);
   const TensorType type{DType::kUInt8, {ConstantBytes(stored)}};
   KILN_RETURN_IF_ERROR(Validate(type));
   Bytes recipe;

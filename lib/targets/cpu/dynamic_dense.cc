@@ -13,10 +13,10 @@ namespace {
 
 using kernels::kPanelWidth;
 
-bool HasDynamicForm(NodeRef<Dense> dense) {
-  const TensorType& weights = dense.weights()->type();
-  return HasConstantWeights(dense) && dense.input()->type().dtype == DType::kFloat32 &&
-         dense.result()->type().dtype == DType::kFloat32 && weights.shape[1] <= kernels::kMaxQuantizedDepth &&
+bool HasDynamicForm(const Node& layer) {
+  const TensorType& weights = layer.input(1)->type();
+  return HasConstantWeights(layer) && layer.input()->type().dtype == DType::kFloat32 &&
+         layer.result()->type().dtype == DType::kFloat32 && weights.shape[1] <= kernels::kMaxQuantizedDepth &&
          weights.element_count() > 0;
 }
 
@@ -35,6 +35,35 @@ Match FuseRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
   const StatusOr<Value*> rows = rewriter.Add(Reshape{dense.input()->shape()}, {rounding.input()});
   return rewriter.Replace(
       dense, rewriter.Rebuild(dense, DynamicDense{*dense, {}, true, *rounding}, {rows, dense.weights(), dense.bias()}));
+}
+
+// conv(dynamic_quantize(x), bytes) => the same dense layer over the pixels, if the window is one pixel. Larger ones
+// are faster in float, with Winograd's algorithm, than in integers without VNNI.
+Match FuseRoundingOfPixels(NodeRef<Conv2D> conv, Rewriter& rewriter) {
+  const TensorType& weights = conv.weights()->type();
+  if (!HasDynamicForm(conv) || !AreByteFilters(weights)) return NoMatch("the weights are not bytes");
+  const NodeRef<DynamicQuantize> rounding = Producer<DynamicQuantize>(conv.input());
+  if (!rounding || rounding->per_row) return NoMatch("its map is not rounded as it runs");
+  if (conv->groups != 1 || conv->window != Window{}) return NoMatch("it is not a product for each pixel");
+
+  const Shape result = Permute(conv.result()->shape(), NchwToNhwc());
+  const Shape rows = {result[0] * result[1] * result[2], weights.shape[1]};
+  const StatusOr<Value*> pixels =
+      rewriter.Add(Reshape{rows}, {rewriter.Add(Transpose{NchwToNhwc()}, {rounding.input()})});
+  Value* matrix = rewriter.Constant(conv.weights()->constant()->ViewAs(weights.WithShape({result[3], rows[1]})));
+  const StatusOr<Value*> sums =
+      rewriter.Rebuild(conv, DynamicDense{{conv->clamp}, {}, true, *rounding}, {pixels, matrix, conv.bias()});
+  return rewriter.Replace(conv, rewriter.Add(Transpose{NhwcToNchw()}, {rewriter.Add(Reshape{result}, {sums})}));
+}
+
+// A small layer is quick in float, and there it is exact.
+Match RoundHybridLayer(NodeRef<Dense> dense, Rewriter& rewriter) {
+  constexpr int64_t kLeastWeights = 1 << 16;
+  const TensorType& weights = dense.weights()->type();
+  if (!dense->may_round || !HasDynamicForm(dense) || !AreByteFilters(weights)) return NoMatch("not a hybrid layer");
+  if (weights.element_count() < kLeastWeights) return NoMatch("it is small");
+  return rewriter.Replace(dense,
+                          rewriter.Rebuild(dense, DynamicDense{*dense, {}, true, {true}}, dense.node().inputs()));
 }
 
 // It stays a float layer unless the quantiser takes it.
@@ -125,7 +154,11 @@ void DynamicDense::Evaluate(Tensors inputs, Tensor& result) const {
   DenseLayer{layer, tail}.Evaluate(operands, result);
 }
 
-Pass FuseDynamicRounding() { return RewritePass("cpu-fuse-dynamic-rounding", {FuseRounding}); }
+Pass FuseDynamicRounding() { return RewritePass("cpu-fuse-dynamic-rounding", {FuseRounding, FuseRoundingOfPixels}); }
+
+Pass RoundHybridLayers(NodePredicate only) {
+  return RewritePass("cpu-round-hybrid-layers", {RoundHybridLayer}, std::move(only));
+}
 
 // A few of a transformer's tokens are far larger than the rest, and its layers lie between float steps anyway.
 Pass RoundTransformersByRow(NodePredicate will_quantize) {

@@ -32,6 +32,8 @@ Pass FuseLayerNorms();
 
 /// Makes an integer layer of a dense one whose input a model rounds as it runs.
 Pass FuseDynamicRounding();
+/// The same for a large one that the model allows to.
+Pass RoundHybridLayers(NodePredicate only);
 
 /// Has the quantiser give a transformer's dense layers a scale for each row at run time, and not one for each tensor.
 Pass RoundTransformersByRow(NodePredicate will_quantize);

@@ -3,7 +3,9 @@
 
 #include "kernels/definitions/copy.h"
 #include "kernels/definitions/gather.h"
+#include "kernels/definitions/narrow_gather.h"
 #include "targets/cpu/layers.h"
+#include "targets/cpu/narrow_weights.h"
 
 namespace kiln::cpu {
 namespace {
@@ -112,7 +114,16 @@ StatusOr<Layer> ConvertTake(NodeRef<Take> take) {
 }
 
 StatusOr<Layer> ConvertGather(NodeRef<Gather> gather) {
-  return GatherLayer(gather, gather->axis, gather.input(1), gather.input(1)->type());
+  const TensorType& indices = gather.input(1)->type();
+  const Tensor* table = gather.input()->constant();
+  const bool takes_rows = table != nullptr && table->type().rank() == 2 && gather->axis == 0;
+  const kernels::NarrowWeights narrow = takes_rows ? NarrowFormOf(*table) : kernels::NarrowWeights{};
+  if (narrow.format == kernels::WeightFormat::kFloat32)
+    return GatherLayer(gather, gather->axis, gather.input(1), indices);
+  KILN_ASSIGN_OR_RETURN(const Tensor panels, PackNarrow(*table, 1));
+  return LayerOf(kernels::NarrowGather{Narrow(table->shape()[0]), Narrow(table->shape()[1]),
+                                       Narrow(indices.element_count()), ElementOf(indices), narrow},
+                 {panels, gather.input(1)});
 }
 
 // Stored integers can be moved as they are if they mean the same afterwards. Floats have no encoding yet.

@@ -7,6 +7,7 @@
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/integer/integer.h"
+#include "targets/cpu/narrow_weights.h"
 #include "targets/cpu/options.h"
 #include "targets/cpu/source/footprint.h"
 #include "targets/cpu/source/source.h"
@@ -26,7 +27,9 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
     if (uses_integers)
       passes.Add(RecognizeIntegerLayers()).Add(Optimize()).Add(CalibrateLstmInputs(settings.will_quantize));
     passes.Add(FuseDynamicRounding());
-    if (!uses_integers) passes.Add(RoundTransformersByRow(settings.will_quantize));
+    if (!uses_integers)
+      passes.Add(RoundHybridLayers(std::not_fn(settings.will_quantize)))
+          .Add(RoundTransformersByRow(settings.will_quantize));
     passes.Add(SplitDeepProducts()).Add(FoldConstants());
   }
   if (stage != Stage::kAdapted) return;
@@ -43,12 +46,13 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   passes.Add(SeparatePrecisions([=](const Node& node) { return !uses_integers || !RequantizesInFixedPoint(node); }));
   if (uses_integers) passes.Add(TabulateFunctions()).Add(RefuseFloatIslands(settings.allows_float));
   if (settings.fuse) passes.Add(FuseMovement());
+  if (CpuOptions::Of(settings).cpu || (settings.least_memory && settings.format == "cpp")) passes.Add(WidenWeights());
 }
 
 // A microcontroller has no flash to spare for Winograd's weights, and no cache that bands would keep maps in.
 Status ArrangeLayers(Schedule& schedule, const TargetSettings& settings) {
   const bool is_microcontroller = CpuOptions::Of(settings).cpu.has_value();
-  if (settings.least_memory || is_microcontroller) AvoidWinograd(schedule);
+  if (settings.least_memory || is_microcontroller) UseLeastScratch(schedule);
   return RunLayersInBands(schedule, settings, settings.fuse && !is_microcontroller);
 }
 

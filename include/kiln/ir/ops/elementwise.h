@@ -152,6 +152,9 @@ struct DynamicQuantize {
 
   StatusOr<TensorType> InferType(Types inputs) const;
   void Evaluate(Tensors inputs, Tensor& result) const;
+  std::optional<DynamicQuantize> Permuted(const Permutation&) const {
+    return per_row ? std::nullopt : std::optional(*this);
+  }
 };
 
 }  // namespace kiln

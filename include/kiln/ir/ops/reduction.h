@@ -10,7 +10,12 @@ namespace kiln {
 struct Dense {
   static constexpr OpInfo kInfo = {.name = "dense", .inputs = 3, .has_weights = true};
   Range clamp;
-  static constexpr auto Fields() { return std::tuple{Field{"clamp", &Dense::clamp}}; }
+  /// The model allows rounding each row of the input to 8 bits, as a hybrid layer of TFLite does. The evaluator does
+  /// not.
+  bool may_round = false;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"clamp", &Dense::clamp}, Field{"may_round", &Dense::may_round}};
+  }
 
   StatusOr<TensorType> InferType(Types inputs) const;
   void Evaluate(Tensors inputs, Tensor& result) const;
