@@ -1,6 +1,7 @@
 #include "import/cut.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 namespace kiln {
@@ -13,6 +14,33 @@ bool AnyIn(const std::vector<std::string>& names, const Names& set) {
 }
 
 }  // namespace
+
+std::vector<size_t> ProducersFirst(const std::vector<SourceNode>& nodes) {
+  std::unordered_map<std::string_view, size_t> producers;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& output : nodes[i].outputs) producers.emplace(output, i);
+  }
+  producers.erase("");
+  std::vector<size_t> order, path, inputs_done(nodes.size());
+  std::vector<bool> is_reached(nodes.size());
+  const auto reach = [&](size_t node) {
+    if (!is_reached[node]) path.push_back(node);
+    is_reached[node] = true;
+  };
+  for (size_t root = 0; root < nodes.size(); ++root) {
+    for (reach(root); !path.empty();) {
+      const size_t node = path.back();
+      if (inputs_done[node] == nodes[node].inputs.size()) {
+        order.push_back(node);
+        path.pop_back();
+      } else if (const auto producer = producers.find(nodes[node].inputs[inputs_done[node]++]);
+                 producer != producers.end()) {
+        reach(producer->second);
+      }
+    }
+  }
+  return order;
+}
 
 std::vector<bool> NeededNodes(const std::vector<SourceNode>& nodes, const std::vector<std::string>& outputs) {
   Names wanted(outputs.begin(), outputs.end());

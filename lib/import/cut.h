@@ -13,6 +13,9 @@ struct SourceNode {
   bool refused = false;
 };
 
+/// The nodes' indices with producers before their users, and otherwise as they are listed. A cycle is cut anywhere.
+std::vector<size_t> ProducersFirst(const std::vector<SourceNode>& nodes);
+
 /// For each node, whether one of `outputs` depends on it.
 std::vector<bool> NeededNodes(const std::vector<SourceNode>& nodes, const std::vector<std::string>& outputs);
 

@@ -7,7 +7,7 @@ kiln_add_kernel_source(scalar.cc -fno-exceptions)
 set(avx512 avx512f avx512bw avx512dq avx512vl fma)
 kiln_add_instruction_set(avx512vnni ON x86_64 NEEDS ${avx512} avx512vnni)
 kiln_add_instruction_set(avx512 ON x86_64 NEEDS ${avx512})
-kiln_add_instruction_set(avx2 ON x86_64 NEEDS avx2 fma)
+kiln_add_instruction_set(avx2 ON x86_64 NEEDS avx2 fma OPTIONS -mavx2 -mfma -mf16c) # F16C is the oldest of them.
 kiln_add_instruction_set(sse2)
 kiln_add_instruction_set(neon ON aarch64 NEEDS ASIMDDP OPTIONS -march=armv8.2-a+dotprod)
 if(KILN_ARCHITECTURE STREQUAL "x86_64") # Here only processors without AVX2 take this path.

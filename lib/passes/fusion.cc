@@ -59,7 +59,11 @@ float LargestMagnitude(std::span<const float> values) {
   return largest;
 }
 
-bool HasFloatWeights(const Node& layer) { return HasConstantWeights(layer) && !layer.input(1)->type().quantization; }
+// A narrow matrix would have to be widened for good, to save little beside its own product.
+bool HasFloatWeights(const Node& layer) {
+  return HasConstantWeights(layer) && !layer.input(1)->type().quantization &&
+         (!layer.is<Dense>() || layer.input(1)->constant()->narrow() == nullptr);
+}
 
 // layer(x, w, b) * s + t => layer(x, w * s, b * s + t). A batch norm is imported as such a multiply and add.
 template <class T, size_t kSide>
@@ -74,7 +78,7 @@ Match FoldAffineInto(NodeRef<Binary> binary, Rewriter& rewriter) {
   constexpr float kLargestShift = 4096;
   if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would swamp the sums");
   const bool scales = std::ranges::any_of(affine->scale, [](float scale) { return scale != 1; });
-  if (scales && !HasFloatWeights(layer)) return NoMatch("the weights are quantised");
+  if (scales && !HasFloatWeights(layer)) return NoMatch("the weights are quantised or narrow");
 
   const auto apply = [&](Binary::Kind kind, const StatusOr<Value*>& value, const std::vector<float>& numbers,
                          size_t rank) {
@@ -157,9 +161,11 @@ Match DropNeutralOperand(NodeRef<Binary> binary, Rewriter& rewriter) {
   const bool adds = binary->kind == kAdd || (binary->kind == kSub && kSide == 0);
   if (!adds && binary->kind != kMul && !(binary->kind == kDiv && kSide == 0))
     return NoMatch("the op has no neutral operand there");
-  const Tensor real = CastTo(Dequantize(*constant), DType::kFloat64);
-  if (std::ranges::count(real.values<double>(), adds ? 0.0 : 1.0) != real.size())
-    return NoMatch("the constant is not neutral");
+  const Tensor real = Dequantize(*constant);
+  const auto is_neutral = [&]<class T>(T) {
+    return std::ranges::all_of(real.values<T>(), [&](T number) { return number == T(adds ? 0 : 1); });
+  };
+  if (!VisitDType(real.dtype(), is_neutral)) return NoMatch("the constant is not neutral");
   Value* x = binary.input(kSide);
   return rewriter.Replace(binary, binary->clamp.is_everything() ? x : rewriter.Add(Clamp{binary->clamp}, {x}));
 }

@@ -54,16 +54,38 @@ std::optional<Tensor> Sample(const Value* value, const Value* x, Roundings round
   return results.ok() ? std::optional(results->front()) : std::nullopt;
 }
 
-// Exporters round their constants, to within about 1e-7. The two forms of GELU differ by 5e-4.
-std::optional<Unary> ActivationMatching(const Tensor& sampled) {
-  for (const Unary unary :
-       {Unary{Unary::Kind::kSilu}, {Unary::Kind::kHardSwish}, {Unary::Kind::kGelu}, {Unary::Kind::kGeluTanh}}) {
-    Tensor expected(Probes().type());
-    unary.Evaluate({&Probes(), 1}, expected);
-    const auto close = [](float a, float b) { return std::abs(a - b) <= 2e-6F * std::max(std::abs(b), 1.0F); };
-    if (std::ranges::equal(sampled.values<float>(), expected.values<float>(), close)) return unary;
+// Exporters round their constants, to within about 1e-7, or in a float16 model to 5e-4, which moves a result by less
+// than float16 could show. The two forms of GELU differ by 5e-4, so the nearest is taken.
+std::optional<Unary> ActivationMatching(const Tensor& sampled, bool has_half_constants) {
+  static const auto kKnown = [] {
+    std::vector<std::pair<Unary, Tensor>> known;
+    for (const Unary unary :
+         {Unary{Unary::Kind::kSilu}, {Unary::Kind::kHardSwish}, {Unary::Kind::kGelu}, {Unary::Kind::kGeluTanh}})
+      unary.Evaluate({&Probes(), 1}, known.emplace_back(unary, Tensor(Probes().type())).second);
+    return known;
+  }();
+  std::optional<Unary> nearest;
+  float tolerance = has_half_constants ? 2.5e-4F : 2e-6F;
+  for (const auto& [unary, expected] : kKnown) {
+    float worst = 0;
+    const auto close = [&](float a, float b) {
+      const float error = std::abs(a - b) / std::max(std::abs(b), 1.0F);
+      worst = std::max(worst, error);
+      return error <= tolerance;
+    };
+    if (std::ranges::equal(sampled.values<float>(), expected.values<float>(), close))
+      nearest = unary, tolerance = worst;
   }
-  return std::nullopt;
+  return nearest;
+}
+
+// Whether `value` is computed from `x` with a scalar that is one of GELU's or hard-swish's as float16 rounds it.
+bool HasHalfConstant(const Value* value, const Value* x) {
+  // sqrt(2), its inverse, sqrt(2 / pi) and 1 / 6.
+  constexpr float kRounded[] = {1.4140625F, 0.70703125F, 0.7978515625F, 0.1666259765625F};
+  if (const std::optional<float> scalar = ScalarOf(value)) return std::ranges::count(kRounded, *scalar) > 0;
+  return value != x &&
+         std::ranges::any_of(value->producer().inputs(), [&](const Value* input) { return HasHalfConstant(input, x); });
 }
 
 // SiLU, hard-swish and GELU have too many spellings to list, so they are recognised by their values. Each is x times a
@@ -81,7 +103,8 @@ Match RecognizeActivation(NodeRef<Binary> root, Rewriter& rewriter) {
     if (x->type().Real().dtype != DType::kFloat32) continue;
     int budget = 12;
     const std::optional<Tensor> sampled = Sample(root.result(), x, kRoundings, budget, true);
-    if (const std::optional<Unary> unary = sampled ? ActivationMatching(*sampled) : std::nullopt) {
+    if (const std::optional<Unary> unary =
+            sampled ? ActivationMatching(*sampled, HasHalfConstant(root.result(), x)) : std::nullopt) {
       return rewriter.Replace(root, rewriter.Add(*unary, {x}));
     }
   }

@@ -228,10 +228,14 @@ class Importer {
       nodes_left_ = 0;
       return TooLarge("functions and branches nest over %d deep, or come to over %d nodes", kMaxDepth, kMaxNodes);
     }
+    std::vector<SourceNode> listed;
     for (const NodeProto& node : nodes) {
-      scope.nodes.push_back({.outputs = {node.output().begin(), node.output().end()}});
-      AppendReads(node, scope.nodes.back().inputs);
+      listed.push_back({.outputs = {node.output().begin(), node.output().end()}});
+      AppendReads(node, listed.back().inputs);
     }
+    // ONNX Runtime takes any order, and its float16 converter puts the casts of inputs last.
+    const std::vector<size_t> order = ProducersFirst(listed);
+    for (const size_t i : order) scope.nodes.push_back(std::move(listed[i]));
     const std::vector<bool> needed = NeededNodes(scope.nodes, outputs);
     std::unordered_set<std::string> read(outputs.begin(), outputs.end());
     for (int i = 0; i < nodes.size(); ++i) {
@@ -241,10 +245,11 @@ class Importer {
 
     for (int i = 0; i < nodes.size(); ++i) {
       if (!needed[i]) continue;
+      const NodeProto& node = nodes[static_cast<int>(order[i])];
       std::vector<bool> wanted;
-      for (const std::string& name : nodes[i].output()) wanted.push_back(read.contains(name));
+      for (const std::string& name : node.output()) wanted.push_back(read.contains(name));
       const size_t before = builder_.refusal_count();
-      ImportOrRefuse(nodes[i], wanted, scope);
+      ImportOrRefuse(node, wanted, scope);
       scope.nodes[i].refused = builder_.refusal_count() > before;
     }
     Values results(outputs.size());

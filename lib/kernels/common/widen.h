@@ -42,11 +42,23 @@ static inline void WidenBlock(bool has_nibbles, const uint8_t* block, ptrdiff_t 
   if (steps > 0) widen(0, 15);
 }
 
-[[gnu::noinline, gnu::flatten, maybe_unused]] static void WidenPanel(NarrowWeights weights, const uint8_t* panel,
-                                                                     ptrdiff_t steps, float* __restrict to) {
+/// Whether V has LoadHalves(float16 bits).
+template <class V, class = void>
+inline constexpr bool kHasLoadHalves = false;
+template <class V>
+inline constexpr bool kHasLoadHalves<V, decltype(void(&V::LoadHalves))> = true;
+
+/// V may be void, for plain C++.
+template <class V>
+[[gnu::noinline, gnu::flatten]] void WidenPanel(NarrowWeights weights, const uint8_t* panel, ptrdiff_t steps,
+                                                float* __restrict to) {
   const auto* const halves = reinterpret_cast<const uint16_t*>(panel);
   if (weights.format == WeightFormat::kFloat16) {
-    for (ptrdiff_t i = 0; i < steps * kPanelWidth; ++i) to[i] = FromFloat16(halves[i]);
+    if constexpr (kHasLoadHalves<V>) {
+      for (ptrdiff_t i = 0; i < steps * kPanelWidth; i += V::kLanes) V::LoadHalves(halves + i).Store(to + i);
+    } else {
+      for (ptrdiff_t i = 0; i < steps * kPanelWidth; ++i) to[i] = FromFloat16(halves[i]);
+    }
   } else if (weights.format == WeightFormat::kBFloat16) {
     for (ptrdiff_t i = 0; i < steps * kPanelWidth; ++i) to[i] = FloatOfBits(uint32_t{halves[i]} << 16);
   } else {

@@ -21,7 +21,7 @@ void ConvolveNarrow(const ConvParams& params, const ConvOperands& operands, Regi
       some.end = some.begin + static_cast<int>(Least<int64_t>(int64_t{params.widened_panels} * kPanelWidth,
                                                               region.channels.end - some.begin));
       for (ptrdiff_t i = 0; i < some.size(); i += kPanelWidth)
-        WidenPanel(params.narrow, panels + (some.begin + i) / kPanelWidth * panel_bytes, steps, widened + i * steps);
+        WidenPanel<V>(params.narrow, panels + (some.begin + i) / kPanelWidth * panel_bytes, steps, widened + i * steps);
       Convolver<V>(params, operands, group, widened, some.begin).Compute({region.rows, some});
     }
   }

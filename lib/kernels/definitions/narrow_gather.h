@@ -36,7 +36,7 @@ struct NarrowGather {
           index == Element::kInt32 ? static_cast<const int32_t*>(indices)[i] : static_cast<const int64_t*>(indices)[i];
       if (row < -rows || row >= rows) return false;
       if (row < 0) row += rows;
-      WidenPanel(narrow, table + row / kPanelWidth * PanelBytes(narrow, width), width, panel);
+      WidenPanel<V>(narrow, table + row / kPanelWidth * PanelBytes(narrow, width), width, panel);
       for (ptrdiff_t k = 0; k < width; ++k) output[k] = panel[k * kPanelWidth + row % kPanelWidth];
     }
     return true;

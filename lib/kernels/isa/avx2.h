@@ -97,6 +97,11 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
 
   static Ymm Splat(float x) { return Of(_mm256_set1_ps(x)); }
   static Ymm Load(const float* from) { return Of(_mm256_loadu_ps(from)); }
+#ifdef __F16C__
+  static Ymm LoadHalves(const uint16_t* from) {
+    return Of(_mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  }
+#endif
   static Ymm LoadFirst(const float* from, int count) {
     if constexpr (kAvx512) return Of(_mm256_maskz_loadu_ps(Mask(count), from));
     const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

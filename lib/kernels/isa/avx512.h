@@ -96,6 +96,9 @@ struct Zmm {
     asm("" : "+v"(lanes));  // Or GCC loads it again for each use.
     return {lanes};
   }
+  static Zmm LoadHalves(const uint16_t* from) {
+    return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)))};
+  }
   static Zmm LoadFirst(const float* from, int count) { return {_mm512_maskz_loadu_ps(Mask(count), from)}; }
   void Store(float* to) const { _mm512_storeu_ps(to, v); }
   void StoreFirst(float* to, int count) const { _mm512_mask_storeu_ps(to, Mask(count), v); }

@@ -81,6 +81,7 @@ struct Neon : PlainBytes<Neon> {
 
   static Neon Splat(float x) { return Of(vdupq_n_f32(x)); }
   static Neon Load(const float* from) { return Of(vld1q_f32(from)); }
+  static Neon LoadHalves(const uint16_t* from) { return Of(vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)))); }
   static Neon LoadFirst(const float* from, int count) {
     if (count == kLanes) return Load(from);
     float32x4_t lanes = vdupq_n_f32(0);

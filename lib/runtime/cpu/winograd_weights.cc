@@ -80,7 +80,7 @@ Bytes TransformFilters(const ConvParams& params, const uint8_t* constants) {
   for (int64_t panel = 0; panel < TableColumns(params) / kPanelWidth; ++panel) {
     CancellationPoint();
     const uint8_t* const plain = constants + table * kernels::kFloatSize + panel * PanelBytes(stored);
-    if (!widened.empty()) WidenPanel(params.narrow, plain, PanelSteps(stored), widened.data());
+    if (!widened.empty()) kernels::WidenPanel<void>(params.narrow, plain, PanelSteps(stored), widened.data());
     TransformPanel(transform, widened.empty() ? reinterpret_cast<const float*>(plain) : widened.data(), size,
                    out + table + panel * PanelSteps(params) * kPanelWidth);
   }
