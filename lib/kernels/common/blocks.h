@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "kernels/common/packing.h"
 #include "kernels/common/vector.h"
@@ -53,13 +54,39 @@ struct Blocks {
 
   template <class W, int kVectors, class Kernel>
   static void CoverPixels(const Kernel& kernel, int pixels, int channel, int last) {
-    constexpr int kHalfRows = kMaxRows / 2;
+    // Multiply-adds wait for each other unless eight sums are in flight. So in 6x2 blocks, one row costs as much as
+    // four, and two blocks of four less than a whole one and a short one.
+    constexpr bool kIs6x2 = kMaxRows == 6 && kMaxVectors == 2;
+    constexpr int kHalfRows = kIs6x2 ? 4 : kMaxRows / 2;
     const int rest = pixels % kMaxRows;
-    const int tall_end = rest > kHalfRows + 1 ? pixels : pixels - rest;
-    const int short_end = pixels - tall_end > 1 ? Least(tall_end + kHalfRows, pixels) : tall_end;
+    int tall_end = rest > kMaxRows / 2 + 1 ? pixels : pixels - rest;
+    if (kIs6x2 && tall_end > 0 && (rest == 1 || rest == 2)) tall_end -= kMaxRows;
+    const int short_end = pixels - tall_end <= 1 ? tall_end : kIs6x2 ? pixels : Least(tall_end + kHalfRows, pixels);
     if (tall_end > 0) kernel.template Run<W, kMaxRows, kVectors>({0, tall_end}, channel, {last});
     if (short_end > tall_end) kernel.template Run<W, kHalfRows, kVectors>({tall_end, short_end}, channel, {last});
     if (pixels > short_end) kernel.template Run<W, 1, kVectors>({short_end, pixels}, channel, {last});
+  }
+};
+
+/// Whether V::Prefetch(address) pays.
+template <class V, class = void>
+inline constexpr bool kPrefetches = false;
+template <class V>
+inline constexpr bool kPrefetches<V, decltype(void(V::kPrefetches))> = V::kPrefetches;
+
+/// Brings the next weights into the cache a little with each step, so that memory works while the multipliers do.
+template <class V>
+struct Prefetcher {
+  uintptr_t next, pace;
+
+  /// It gets through as many weights as so many blocks of rows share.
+  [[gnu::always_inline]] static Prefetcher Of(const float* weights, ptrdiff_t ahead, int blocks) {
+    constexpr int kStepBytes = kPanelWidth * kFloatSize;
+    return {reinterpret_cast<uintptr_t>(weights) + ahead * kFloatSize,
+            static_cast<uintptr_t>((kStepBytes + blocks - 1) / blocks)};
+  }
+  void Step() {
+    if constexpr (kPrefetches<V>) V::Prefetch(next += pace);
   }
 };
 
@@ -67,12 +94,13 @@ struct Blocks {
 /// the panels. It leaves `at` and `weights` after the last.
 template <class W, int kRows, int kVectors>
 void Accumulate(W (&sums)[kRows][kVectors], const float* const (&pixels)[kRows], ptrdiff_t& at, ptrdiff_t step,
-                const float*& weights, ptrdiff_t panel_size, ptrdiff_t depth) {
+                const float*& weights, ptrdiff_t panel_size, ptrdiff_t depth, Prefetcher<W>* prefetcher = nullptr) {
   const float* const end = weights + depth * kPanelWidth;
   do {
     ForEachSum(sums, [&](W& sum, int r, int v) {
       sum = W::MulAdd(W::Splat(pixels[r][at]), W::Load(weights + VectorOffset<W>(v, panel_size)), sum);
     });
+    if (kRows > 1 && prefetcher != nullptr) prefetcher->Step();
     at += step;
     weights += kPanelWidth;
   } while (weights != end);

@@ -40,7 +40,7 @@ class WinogradConvolver {
         }
         const bool is_last = y + kTile >= region.rows.end && x + kTile >= params_.window.x.output;
         if (count < (is_last ? 1 : params_.winograd_tiles)) continue;
-        Blocks<V, V::kTileRows, V::kTileVectors>::Cover(*this, count, region.channels);
+        Blocks<V, kBlockTiles, V::kTileVectors>::Cover(*this, count, region.channels);
         for (int tile = 0; tile < count; ++tile)
           TransformOutput(corners[tile], products_ + tile * output_tile_, region);
         count = 0;
@@ -54,6 +54,8 @@ class WinogradConvolver {
     const ptrdiff_t depth = params_.group_inputs;
     const ptrdiff_t panel_size = kSide * kSide * depth * kPanelWidth;
     const float* const panel = weights_ + channel / kPanelWidth * panel_size + channel % kPanelWidth;
+    auto prefetcher =
+        Prefetcher<W>::Of(panel, Most<ptrdiff_t>(depth, 64) * kPanelWidth, (tiles.size() + kRows - 1) / kRows);
     for (ptrdiff_t position = 0; position < kSide * kSide; ++position) {
       for (int first = tiles.begin; first < tiles.end; first += kRows) {
         const float* rows[kRows];
@@ -64,7 +66,7 @@ class WinogradConvolver {
         });
         ptrdiff_t at = position * inputs_;
         const float* weights = panel + position * depth * kPanelWidth;
-        Accumulate(sums, rows, at, 1, weights, panel_size, depth);
+        Accumulate(sums, rows, at, 1, weights, panel_size, depth, &prefetcher);
         ForEachSum(sums,
                    [&, to = products_ + position * outputs_ + channel, stride = output_tile_](W& sum, int r, int v) {
                      if (first + r < tiles.end) sum.Store(to + (first + r) * stride + v * W::kLanes);
@@ -75,6 +77,8 @@ class WinogradConvolver {
 
  private:
   static constexpr int kSide = kTile + 2;
+  // It divides a full batch, which then takes one pass over the weights.
+  static constexpr int kBlockTiles = V::kTileRows == 6 ? 4 : V::kTileRows;
   static constexpr float kA = kWinogradPoints[0], kB = kWinogradPoints[1];
 
   struct Corner {

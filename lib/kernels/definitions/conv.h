@@ -41,6 +41,7 @@ class Convolver {
   [[gnu::noinline, gnu::flatten]] void Run(Interval range, ptrdiff_t channel, FirstLanes<W> last) const {
     const float* const panel =
         weights_ + (channel - first_channel_) / kPanelWidth * panel_size_ + channel % kPanelWidth;
+    auto prefetcher = Prefetcher<W>::Of(panel, panel_size_, (range.size() + kRows - 1) / kRows);
     for (int first = range.begin; first < range.end; first += kRows) {
       const float* pixels[kRows];
       W sums[kRows][kVectors];
@@ -55,7 +56,7 @@ class Convolver {
         weights += skipped;
         int run = route_.runs;
         do {
-          Accumulate(sums, pixels, at, route_.step, weights, panel_size_, route_.depth);
+          Accumulate(sums, pixels, at, route_.step, weights, panel_size_, route_.depth, &prefetcher);
           at += route_.after_run;
         } while (--run > 0);
       }

@@ -17,6 +17,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
   static constexpr int kLanes = 8;
   static constexpr int kTileRows = 6, kTileVectors = 2;  // 12 sums, 2 weights and 1 input fit the 16 registers.
   static constexpr int kDotRows = 4, kDotVectors = 2;    // Weights and inputs take two registers each.
+  static constexpr bool kPrefetches = !kAvx512;          // There it would take registers from the rows.
   using Half = Ymm;
   __m256 v;
 
@@ -95,6 +96,8 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
   };
   static Ints Round(Ymm a) { return {_mm256_cvtps_epi32(a.v)}; }
 
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the weights.
+  static void Prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
   static Ymm Splat(float x) { return Of(_mm256_set1_ps(x)); }
   static Ymm Load(const float* from) { return Of(_mm256_loadu_ps(from)); }
 #ifdef __F16C__

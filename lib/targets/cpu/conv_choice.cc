@@ -17,8 +17,12 @@ double Cost(Packing packing, const Shape& result, int64_t inputs) {
   const int64_t tile = kernels::RowGranule({.packing = packing});
   const int64_t tiles = CeilDiv(result[1], tile) * CeilDiv(result[2], tile);
   const int64_t positions = tile == 1 ? 9 : (tile + 2) * (tile + 2);
-  // A panel's row of weights arrives from the last cache in about the time of four multiply-adds.
-  const double products = 1.0 * positions * inputs * panels * (RoundUp(tiles, 4) + 4);
+  // A panel's row of weights arrives from the last cache in about the time of four multiply-adds. Weights that are too
+  // many to stay there take 16, while the multipliers work.
+  constexpr double kCachedBytes = 4 << 20;
+  const double rows = 1.0 * positions * inputs * panels;
+  const bool is_cached = rows * kPanelWidth * kernels::kFloatSize <= kCachedBytes;
+  const double products = rows * (std::max<int64_t>(RoundUp(tiles, 4), is_cached ? 0 : 16) + 4);
   if (packing == Packing::kPanels) return products;
   const int64_t vectors = CeilDiv(inputs, kPanelWidth) + CeilDiv(result[3], kPanelWidth);
   return products + 6.0 * positions * tiles * vectors;
