@@ -79,10 +79,11 @@ template <class V>
 struct Prefetcher {
   uintptr_t next, pace;
 
-  /// It gets through as many weights as so many blocks of rows share.
-  [[gnu::always_inline]] static Prefetcher Of(const float* weights, ptrdiff_t ahead, int blocks) {
+  /// It starts `ahead` of the weights, and keeps up with them if so many blocks of rows each take them all.
+  template <class T>
+  [[gnu::always_inline]] static Prefetcher Of(const T* weights, ptrdiff_t ahead, int blocks) {
     constexpr int kStepBytes = kPanelWidth * kFloatSize;
-    return {reinterpret_cast<uintptr_t>(weights) + ahead * kFloatSize,
+    return {reinterpret_cast<uintptr_t>(weights) + ahead * sizeof(T),
             static_cast<uintptr_t>((kStepBytes + blocks - 1) / blocks)};
   }
   void Step() {

@@ -43,6 +43,7 @@ struct DynamicProduct {
     const ptrdiff_t panel_size = kPanelWidth * depth;
     const int8_t* const panel = reinterpret_cast<const int8_t*>(table + kDynamicRows * columns) +
                                 channel / kPanelWidth * panel_size + channel % kPanelWidth * 4;
+    auto prefetcher = Prefetcher<W>::Of(panel, panel_size, (range.size() + kRows - 1) / kRows);
     for (int first = range.begin; first < range.end; first += kRows) {
       const auto row = [&](int r) { return Least(first + r, range.end - 1); };
       const uint8_t* rows[kRows];
@@ -61,6 +62,7 @@ struct DynamicProduct {
             sum = Ints::Dot(Ints::SplatInputs(rows[r] + at), Ints::LoadWeights(vector), sum);
           }
         });
+        prefetcher.Step();
       }
       W floats[kRows][kVectors];
       ForEachSum(floats, [&](W& y, int r, int v) {

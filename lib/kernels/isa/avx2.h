@@ -82,15 +82,16 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
         asm("vpdpbusd %2, %1, %0" : "+v"(sum.v) : "v"(inputs.even), "v"(weights.even));  // As in avx512.h.
         return sum;
       }
-      return sum + Ints{_mm256_madd_epi16(inputs.even, weights.even)} +
-             Ints{_mm256_madd_epi16(inputs.odd, weights.odd)};
+      sum = sum + Ints{_mm256_madd_epi16(inputs.even, weights.even)} + Ints{_mm256_madd_epi16(inputs.odd, weights.odd)};
+      asm("" : "+v"(sum.v));  // Or GCC reorders the adds, and runs out of registers.
+      return sum;
     }
     // With weights in [-64, 64], a pair of products cannot saturate.
     static constexpr bool kHasSmallDot = !kAvx512;
     static Ints SmallDot(const uint8_t* inputs, Ints weights, Ints sum) {
       const __m256i pairs = _mm256_maddubs_epi16(_mm256_broadcastd_epi32(_mm_loadu_si32(inputs)), weights.v);
       sum = sum + Ints{_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))};
-      asm("" : "+x"(sum.v));  // Or GCC reorders the adds, and runs out of registers.
+      asm("" : "+x"(sum.v));
       return sum;
     }
   };
