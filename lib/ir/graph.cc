@@ -118,7 +118,7 @@ Status Graph::MakeState(Node& input, Node& output, Tensor initial) {
   std::erase(inputs_, &input);
   std::erase(outputs_, &output);
   states_.push_back({&input, &output, std::move(initial)});
-  order_.clear();
+  Edited();
   return OkStatus();
 }
 
@@ -153,7 +153,7 @@ std::span<Node* const> Graph::order() const {
 void Graph::SetInput(Use use, Value* value) {
   Unlink(use);
   Link(use, value);
-  order_.clear();
+  Edited();
 }
 
 void Graph::ReplaceAllUses(Value* old_value, Value* new_value) {
@@ -176,6 +176,7 @@ Status Graph::SetEncoding(Value* value, DType dtype, std::optional<Quantization>
   }
   KILN_RETURN_IF_ERROR(Validate(type));
   value->type_ = std::move(type);
+  is_verified_ = false;
   return OkStatus();
 }
 
@@ -183,13 +184,13 @@ Status Graph::RedefineInput(Node& input, const Input& definition) {
   KILN_RETURN_IF_ERROR(Validate(definition.type));
   KILN_RETURN_IF_ERROR(CheckLayout(definition.type, definition.layout));
   input.result()->type_ = definition.type;
-  input.op_ = definition;
+  SetOp(input, definition);
   return OkStatus();
 }
 
 void Graph::RedefineOutput(Node& output, Value* value, Layout layout) {
   SetInput({&output, 0}, value);
-  output.op_ = Output{layout, NodeRef<Output>(output)->kept};
+  SetOp(output, Output{layout, NodeRef<Output>(output)->kept});
 }
 
 Status Graph::RedefineState(size_t index, Tensor initial, Value* next) {
@@ -198,6 +199,11 @@ Status Graph::RedefineState(size_t index, Tensor initial, Value* next) {
   SetInput({state.output, 0}, next);
   state.initial = std::move(initial);
   return OkStatus();
+}
+
+void Graph::SetOp(Node& node, Op op) {
+  node.op_ = std::move(op);
+  is_verified_ = false;
 }
 
 void Graph::EraseIfDead(Node& node) {
@@ -211,7 +217,7 @@ void Graph::EraseIfDead(Node& node) {
       Unlink({candidate.get(), i});
     }
     candidate.reset();
-    order_.clear();
+    Edited();
   }
 }
 
@@ -224,14 +230,14 @@ void Graph::EraseDeadNodes() {
 void Graph::EraseInput(Node& input) {
   std::erase(inputs_, &input);
   nodes_[input.id_].reset();
-  order_.clear();
+  Edited();
 }
 
 void Graph::EraseOutput(Node& output) {
   Unlink({&output, 0});
   std::erase(outputs_, &output);
   nodes_[output.id_].reset();
-  order_.clear();
+  Edited();
 }
 
 void Graph::EraseIdleState() {
@@ -269,7 +275,7 @@ void Graph::Renumber(std::span<Node* const> nodes) {
   for (const std::unique_ptr<Node>& node : nodes_) {
     for (size_t i = 0; i < node->inputs_.size(); ++i) Link({node.get(), i}, node->inputs_[i]);
   }
-  order_.clear();
+  Edited();
 }
 
 void Graph::Renumber() {
@@ -302,8 +308,13 @@ Node& Graph::NewNode(Op op, Types results, size_t input_count) {
     added.results_[i].type_ = results[i];
     added.results_[i].producer_ = &added;
   }
-  order_.clear();
+  Edited();
   return added;
+}
+
+void Graph::Edited() {
+  order_.clear();
+  is_verified_ = false;
 }
 
 void Graph::Link(Use use, Value* value) {

@@ -39,6 +39,7 @@ Status VerifyTypes(const Node& node) {
 }  // namespace
 
 Status Verify(const Graph& graph) {
+  if (graph.is_verified_) return OkStatus();
   KILN_RETURN_IF_ERROR(VerifyOwnership(graph));
   std::vector<bool> defined(graph.id_limit());
   for (const Node* node : graph.order()) {
@@ -52,6 +53,7 @@ Status Verify(const Graph& graph) {
     if (input->result()->type() != initial.type() || output->input()->type() != initial.type())
       return Invalid("state %s does not keep its type, %s", Quoted(input->name), ToString(initial.type()));
   }
+  graph.is_verified_ = true;
   return OkStatus();
 }
 

@@ -122,17 +122,14 @@ StatusOr<GraphRunner> RunnerOf(const Graph& graph, const Calibration& calibratio
 StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration) {
   Graph probed = graph.Clone();
   for (Node* node : probed.order()) node->device.clear();
+  while (!probed.outputs().empty()) probed.EraseOutput(*probed.outputs().back());  // So a run stops at the last value.
   for (const Value* value : values) {
     StatusOr<Value*> real = probed.Twin(value);
     if (value->type().dtype != DType::kFloat32) real = probed.Add(Convert{}, {real});
     KILN_RETURN_IF_ERROR(probed.AddOutput(value->producer().name, real));
   }
-  KILN_ASSIGN_OR_RETURN(GraphRunner run, calibration.make_runner(std::move(probed)));
-  return [all = std::move(run), own = graph.outputs().size()](Tensors inputs, bool continues) {
-    StatusOr<std::vector<Tensor>> results = all(inputs, continues);
-    if (results.ok()) results->erase(results->begin(), results->begin() + static_cast<ptrdiff_t>(own));
-    return results;
-  };
+  probed.EraseDeadNodes();
+  return calibration.make_runner(std::move(probed));
 }
 
 Status Stream(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,

@@ -153,3 +153,12 @@ def test_a_dynamically_quantised_pointwise_convolution_runs_in_integers(tmp_path
     (tmp_path / "net.onnx").write_bytes(model_of(text, w=floats(40, 24, 1, 1), bias=floats(40)))
     quantize_dynamic(tmp_path / "net.onnx", tmp_path / "bytes.onnx", weight_type=QuantType.QUInt8)
     check((tmp_path / "bytes.onnx").read_bytes(), floats(2, 24, 9, 7), "dynamic_dense")
+
+
+def test_gelu_with_float16_constants_is_one_function():
+    text = """g (float[4,64] x) => (float[4,64] y) {
+        y = Mul(product, half) product = Mul(x, sum) sum = Add(erf, one) erf = Erf(scaled) scaled = Div(x, root) }"""
+    constants = {name: np.float32(np.float16(value)) for name, value in [("half", 0.5), ("one", 1), ("root", 2**0.5)]}
+    model = model_of(text, **{name: np.array(value) for name, value in constants.items()})  # Its nodes are in reverse.
+    compiled = check(model, 20 * floats(4, 64), "unary", tolerance=1e-4)
+    assert len(compiled.load().info["steps"]) == 1

@@ -1,4 +1,6 @@
-// Attention as one step, and dense layers that round their input as they run.
+// Attention as one step, dense layers that round their input as they run, and narrow weights.
+#include "generated_source.h"
+#include "kiln/base/narrow_tensor.h"
 #include "targets/cpu_check.h"
 
 namespace kiln::test {
@@ -89,6 +91,42 @@ TEST_CASE("a layer norm is one step with its scale and shift, however large its 
   std::vector<Tensor> inputs = RandomInputs(g.graph);
   for (float& value : inputs[0].mutable_values<float>().first(length)) value += 1e4F;
   CHECK(KernelsOf(CheckFloatsOn(g.graph, inputs)) == std::vector<std::string>{"row_norm"});
+}
+
+TEST_CASE("a hybrid layer rounds its input only if it is large") {
+  const int64_t outputs = GENERATE(40, 300);
+  const bool may_round = GENERATE(false, true);
+  const TensorType bytes{DType::kInt8, {outputs, 256}, Quantization::PerTensor(0.001F, 0)};
+  TestGraph g;
+  g.Out(g.Add(Dense{.may_round = may_round}, {g.In({3, 256}), g.Const(Random(bytes, 127)), g.RandomConst({outputs})}));
+  if (!may_round || outputs == 40) {
+    CHECK(KernelsOf(CheckFloats(g)) == std::vector<std::string>{"narrow_conv"});
+    return;
+  }
+  const Artifact artifact = Must(Compile(g.graph.Clone()));
+  CHECK(KernelsOf(artifact) == std::vector<std::string>{"dynamic_dense"});
+  const std::vector<Tensor> inputs = RandomInputs(g.graph);
+  ExpectClose(RunFile(artifact.bytes, inputs), Must(Evaluate(g.graph, inputs)), 0.01);
+}
+
+TEST_CASE("generated source keeps weights narrow, unless RAM is scarce", "[source]") {
+  const auto narrow = [](const Shape& shape, int64_t block) {
+    const Shape blocks = {shape[0], CeilDiv(shape[1], block)};
+    return Must(Widen({NarrowTensor::Format::kUInt4,
+                       Random({DType::kUInt8, shape}, 128),
+                       {1, block},
+                       Random({.shape = blocks}, 0.01),
+                       Tensor({DType::kUInt8, blocks})}));
+  };
+  TestGraph g;
+  Value* rows = g.Add(Gather{0}, {g.Const(narrow({90, 100}, 32)), Must(g.graph.AddInput("i", {DType::kInt32, {3}}))});
+  g.Out(g.Add(Dense{}, {rows, g.Const(narrow({85, 100}, 25)), g.RandomConst({85})}));
+  const std::vector inputs = {Tensor::Of<int32_t>({3}, {89, 0, -2})};
+  CHECK(KernelsOf(CheckFloatsOn(g.graph, inputs)) == std::vector<std::string>{"narrow_gather", "narrow_conv"});
+  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"})
+    ExpectClose(GeneratedSource(g.graph, {}, {}, flag).Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
+  CHECK(KernelsOf(Must(Compile(g.graph.Clone(), Options({{"cpu", "cortex-m4"}})))) ==
+        std::vector<std::string>{"gather", "conv"});
 }
 
 TEST_CASE("a dense layer of bytes rounds its input as it runs") {

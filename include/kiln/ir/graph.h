@@ -205,7 +205,7 @@ class Graph {
   /// uses are left to the caller.
   Status RedefineState(size_t index, Tensor initial, Value* next);
   /// Gives a node another op, which must give the same types.
-  void SetOp(Node& node, Op op) { node.op_ = std::move(op); }
+  void SetOp(Node& node, Op op);
   /// Erases a node that nothing uses, and whatever only it kept alive. Inputs and outputs always stay.
   void EraseIfDead(Node& node);
   void EraseDeadNodes();
@@ -224,6 +224,7 @@ class Graph {
  private:
   StatusOr<Node*> AddNode(Op op, std::span<Value* const> inputs, std::string name);
   Node& NewNode(Op op, Types results, size_t input_count);
+  void Edited();
   static void Link(Use use, Value* value);
   static void Unlink(Use use);
 
@@ -232,6 +233,10 @@ class Graph {
   std::vector<Node*> outputs_;
   std::vector<State> states_;
   mutable std::vector<Node*> order_;  // Empty when stale.
+
+  // Most passes change nothing, and a graph that has not changed need not be checked again.
+  friend Status Verify(const Graph& graph);
+  mutable bool is_verified_ = false;
 
   // What folding constants has cost so far, which is limited.
   friend StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node);

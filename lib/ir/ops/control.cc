@@ -37,7 +37,8 @@ int64_t MacsOf(const Subgraph& body, int64_t trips) {
 Subgraph::Subgraph(Graph graph) {
   graph.EraseDeadNodes();
   graph.Renumber();
-  // Listing the order also caches it, after which reading the graph writes nothing.
+  // The verdict and the order are cached, after which reading the graph writes nothing.
+  Verify(graph).IgnoreError();
   for (const Node* node : graph.order()) {
     for (const Subgraph& inner : BodiesOf(node->op())) depth_ = std::max(depth_, inner.depth_);
   }
