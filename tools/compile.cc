@@ -15,9 +15,9 @@
 #include "console.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
-#include "kiln/data/image_file.h"
 #include "kiln/data/npy.h"
 #include "kiln/driver/report.h"
+#include "sizes.h"
 
 namespace kiln::cli {
 namespace {
@@ -93,48 +93,9 @@ std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
   return array.ok() ? std::optional(*array) : std::nullopt;
 }
 
-// The shape of one sample of a lone .npy, or where the input's height and width are free, that of a lone picture.
-Shape ShapeOfGiven(const Arguments& arguments, const NetInfo& info, size_t index) {
-  const TensorInfo& input = info.inputs[index];
-  Shape shape = input.type.shape;
-  if (const std::optional<Tensor> array = GivenArray(arguments, index)) {
-    const Shape given = WithRank(array->shape(), shape.size());
-    return {given.end() - std::ssize(shape), given.end()};
-  }
-  const auto is_listed = [](const Dimension& dimension) { return !dimension.sizes.empty(); };
-  if (input.layout == Layout::kNone || std::ranges::any_of(info.dimensions, is_listed)) return shape;
-  if (const StatusOr<Image> picture = DecodeImage(ReadFile(arguments.inputs[index]).value_or(Bytes())); picture.ok()) {
-    const size_t rows = input.layout == Layout::kNhwc ? 1 : 2;
-    std::tie(shape[rows], shape[rows + 1]) = std::pair(picture->height, picture->width);
-  }
-  return shape;
-}
-
-// With one size, --dim overrules the inputs.
-StatusOr<Program> WithSizesOfRun(const Program& program, const Arguments& arguments) {
-  const NetInfo& info = program.info();
-  if (info.dimensions.empty()) return program;
-  std::vector<Shape> shapes;
-  for (size_t i = 0; i < info.inputs.size(); ++i)
-    shapes.push_back(i < arguments.inputs.size() ? ShapeOfGiven(arguments, info, i) : Shape());
-  for (const Dimension& dimension : info.dimensions) {
-    const auto given = arguments.options.dimensions.find(dimension.name);
-    if (given == arguments.options.dimensions.end() || given->second.size() != 1) continue;
-    for (const auto& [input, axis] : dimension.axes) {
-      if (shapes[input].empty()) shapes[input] = info.inputs[input].type.shape;
-      shapes[input][axis] = given->second[0];
-    }
-  }
-  return WithContext(program.SpecializeFor(shapes), Printable(arguments.file));
-}
-
 bool OnlyChoosesSizes(const Arguments& arguments, const NetInfo& info) {
-  const auto varies = [&](const auto& given) {
-    return std::ranges::count(info.dimensions, given.first, &Dimension::name) > 0;
-  };
   const CompileOptions& options = arguments.options;
-  return options.explicit_keys.size() == 1 && !options.dimensions.empty() &&
-         std::ranges::all_of(options.dimensions, varies);
+  return options.explicit_keys.size() == 1 && !options.dimensions.empty() && !info.dimensions.empty();
 }
 
 StatusOr<Program> CompileToRun(const Arguments& arguments, std::vector<std::string>* sources) {
@@ -161,6 +122,7 @@ StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::strin
       return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
     for (const std::string& warning : program.info().warnings)
       absl::FPrintF(stderr, "warning: %s\n", Printable(warning));
+    if (arguments.has_options) KILN_RETURN_IF_ERROR(CheckSizesVary(arguments, program.info()));
     return WithSizesOfRun(program, arguments);
   }
   return CompileToRun(arguments, sources);

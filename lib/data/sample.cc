@@ -22,7 +22,7 @@ StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
   if (!frame) {
     return Invalid("%s, which is not one grey or colour image; give a .npy or .bin file", Describe(input));
   }
-  if (input.type.dtype != DType::kUInt8) {
+  if (input.type.dtype != DType::kUInt8 && (input.type.dtype != DType::kFloat32 || input.normalization.mean.empty())) {
     return Invalid(
         "%s, and nothing says how pixels become its values; give the source model --normalize 0to1, n1to1 or "
         "imagenet, or --mean and --std (0 and 1 for raw pixels)",
@@ -30,7 +30,10 @@ StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
   }
   KILN_ASSIGN_OR_RETURN(const Image decoded, DecodeImage(file));
   const Image image = WithChannels(decoded, frame->format == PixelFormat::kGrey ? 1 : 3);
-  return Tensor::FromBytes(input.type, frame->Pack(FitTo(image, frame->width, frame->height, input.fit)));
+  KILN_ASSIGN_OR_RETURN(const Tensor pixels,
+                        Tensor::FromBytes({DType::kUInt8, input.type.shape},
+                                          frame->Pack(FitTo(image, frame->width, frame->height, input.fit))));
+  return CastTo(pixels, input.type.dtype).ViewAs(input.type);
 }
 
 // Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise, unless both types are

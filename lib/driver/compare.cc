@@ -203,7 +203,7 @@ class Comparer {
     FindParting();
     for (size_t i = 0; i < later_.outputs.size(); ++i) PairOutput(i);
     if (result_.outputs.empty())
-      return Invalid("the two have no output in common, so they are not forms of one network");
+      return Invalid("the two have no output in common, so they are not forms of one network at one size");
     return std::move(result_);
   }
 

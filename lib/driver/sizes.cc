@@ -59,7 +59,8 @@ StatusOr<Plan> PlanOrBlameSize(const SourceModel& model, const CompileOptions& o
   return WithContext(std::move(plan), "with " + DescribeSizes(dimensions));
 }
 
-// The largest come first.
+// The largest come first. Dimensions may depend on each other, as a mask's length does on a cache's, so a combination
+// that the model cannot take is left out. Each size must be in one that it can.
 StatusOr<std::vector<Plan>> PlanEverySize(const SourceModel& model, const CompileOptions& options,
                                           const std::vector<Dimension>& dimensions, const CompileHooks& hooks) {
   constexpr int64_t kMostPlans = 1024;
@@ -76,11 +77,45 @@ StatusOr<std::vector<Plan>> PlanEverySize(const SourceModel& model, const Compil
       dimension.size = dimension.sizes.rbegin()[index[i++]];
   });
   std::vector<Plan> plans;
+  std::vector<std::pair<std::vector<Dimension>, Status>> refused;
   for (const std::vector<Dimension>& choice : choices) {
-    KILN_ASSIGN_OR_RETURN(Plan plan, PlanOrBlameSize(model, options, choice, plans.empty() ? hooks : quiet));
-    plans.push_back(std::move(plan));
+    StatusOr<Plan> plan = PlanOrBlameSize(model, options, choice, plans.empty() && refused.empty() ? hooks : quiet);
+    if (plan.ok()) {
+      plans.push_back(*std::move(plan));
+    } else {
+      refused.emplace_back(choice, plan.status());
+    }
+  }
+  for (const auto& [choice, why] : refused) {
+    for (size_t i = 0; i < choice.size(); ++i) {
+      if (std::ranges::count(plans, choice[i].size, [&](const Plan& plan) { return plan.info.dimensions[i].size; }) ==
+          0)
+        return why;
+    }
+  }
+  if (!refused.empty()) {
+    Note(hooks, Formatted("the model cannot take %d of the combinations, such as %s, so they are left out",
+                          refused.size(), DescribeSizes(refused[0].first)));
   }
   return plans;
+}
+
+// These sizes, and then the same with each open dimension in turn as the sum of the other lengths.
+std::vector<std::vector<Dimension>> WithSums(const std::vector<Dimension>& dimensions, const CompileOptions& options,
+                                             const std::map<std::string, size_t>& axes) {
+  const auto is_length = [&](const std::string& name) { return axes.contains(name) && axes.at(name) > 0; };
+  int64_t total = 0;
+  for (const auto& [name, sizes] : options.dimensions) {
+    const auto varies = std::ranges::find(dimensions, name, &Dimension::name);
+    if (is_length(name)) total += std::min(varies != dimensions.end() ? varies->size : sizes[0], kMaxTensorBytes);
+  }
+  std::vector<std::vector<Dimension>> trials = {dimensions};
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    const int64_t others = total - dimensions[i].size;
+    if (dimensions[i].sizes.empty() && is_length(dimensions[i].name) && others > 0 && others != dimensions[i].size)
+      trials.emplace_back(dimensions)[i].size = others;
+  }
+  return trials;
 }
 
 // A model for any size is compiled for one that it can take, which finds what is unsupported and describes it. A batch
@@ -101,9 +136,11 @@ StatusOr<Plan> PlanSomeSize(const SourceModel& model, const CompileOptions& opti
       for (Dimension& dimension : dimensions) {
         if (dimension.sizes.empty()) dimension.size = batch_is_one && axes[dimension.name] == 0 ? 1 : size;
       }
-      const StatusOr<Plan> plan = PlanOrBlameSize(model, options, dimensions, {});
-      if (plan.ok()) return PlanOrBlameSize(model, options, dimensions, hooks);
-      first_error.Update(plan.status());
+      for (const std::vector<Dimension>& trial : WithSums(dimensions, options, axes)) {
+        const StatusOr<Plan> plan = PlanOrBlameSize(model, options, trial, {});
+        if (plan.ok()) return PlanOrBlameSize(model, options, trial, hooks);
+        first_error.Update(plan.status());
+      }
     }
   }
   return first_error;

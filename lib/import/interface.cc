@@ -97,7 +97,7 @@ Status CheckNoneOpen(const std::vector<DeclaredInput>& inputs, const std::vector
                                  name.empty() ? "" : Formatted(" (%s)", Quoted(name)),
                                  ToString(inputs[i].shape.value_or(shapes[i]))));
       all_are_named &= !name.empty();
-      add(by_dimension, Formatted("--dim %s=SIZE", Printable(name)));
+      add(by_dimension, "--dim " + (name.find(' ') == std::string::npos ? Printable(name) : Quoted(name)) + "=SIZE");
       add(by_input, Formatted("--input-shape %s=D0xD1x...", Printable(inputs[i].name)));
     }
   }

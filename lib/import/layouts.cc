@@ -20,7 +20,7 @@ Layout LayoutOf(const AxisRoles& roles) {
 bool KeepsAxes(const Node& node) {
   return node.op().info().elementwise || node.is<Concat>() || node.is<Slice>() || node.is<Pad>() || node.is<Expand>() ||
          node.is<Take>() || node.is<Resample>() || node.is<Reduce>() || node.is<Softmax>() || node.is<LayerNorm>() ||
-         node.is<TopIndices>() || node.is<Reinterpret>();
+         node.is<TopIndices>() || node.is<Reinterpret>() || node.is<DynamicQuantize>();
 }
 
 // Exporters write a transpose that moves only axes of size 1 as a reshape.

@@ -60,13 +60,19 @@ bool PassesIntegers(const Node& node) {
 bool IsLayer(const Node& node) {
   if (!node.is<Conv2D>()) return false;
   const Node* source = &node.input()->producer();
-  while (source->op().info().moves_data || source->is<Convert>() || PassesIntegers(*source))
+  while (source->op().info().moves_data || source->is<Convert>() || source->is<DynamicQuantize>() ||
+         PassesIntegers(*source))
     source = &source->input()->producer();
   return !source->is<Softmax>();
 }
 
-// A quantised ONNX model rounds a layer's result in a node of its own.
+// A quantised ONNX model rounds a layer's result in a node of its own, or if it is dynamic, adds its bias in one.
 bool EndsLayer(const Node& node) {
+  if (const auto* binary = node.op().as<Binary>()) {
+    const Node& layer = node.input()->producer();
+    return binary->kind == Binary::Kind::kAdd && node.input(1)->constant() != nullptr && IsLayer(layer) &&
+           layer.input()->producer().is<DynamicQuantize>();
+  }
   if (node.is<Convert>()) return node.input()->uses().size() == 1 && EndsLayer(node.input()->producer());
   return IsLayer(node);
 }

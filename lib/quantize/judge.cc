@@ -53,6 +53,15 @@ std::optional<int64_t> ValuesPerProbability(const Value* value) {
   return count;
 }
 
+// The first axis, if the first input and all outputs share one. Its rows are then judged as samples of their own.
+int64_t BatchOf(const Graph& graph) {
+  const auto rows = [](const Value* value) { return value->shape().empty() ? 1 : value->shape()[0]; };
+  if (graph.inputs().empty() || graph.inputs()[0]->result()->type().rank() < 2) return 1;
+  const int64_t batch = rows(graph.inputs()[0]->result());
+  const auto has_it = [&](const Node* output) { return rows(output->input()) == batch; };
+  return batch > 1 && std::ranges::all_of(graph.outputs(), has_it) ? batch : 1;
+}
+
 int64_t RowLength(const Shape& shape) {
   if (shape.size() == 2 && shape[1] > 1) return shape[1];
   return ElementCount(shape) > 1 && std::ranges::max(shape) == ElementCount(shape) ? ElementCount(shape) : 0;
@@ -170,13 +179,15 @@ StatusOr<Judge> Judge::Of(const Graph& graph, const Calibration& calibration, De
   };
   KILN_RETURN_IF_ERROR(keep(calibration, calibration.sample_count(), judge.calibrating_));
   KILN_RETURN_IF_ERROR(keep(judge.calibration_.WithHeldOut(), calibration.held_out, judge.held_out_));
+  judge.batch_ = BatchOf(graph);
   for (const Node* output : graph.outputs()) judge.Describe(graph, *output, judge.outputs_.size());
-  for (Node* node : graph.order()) judge.macs_ += NeedsDevice(*node) ? DescribeStep(*node).macs : 0;
+  for (Node* node : graph.order()) judge.macs_ += NeedsDevice(*node) ? DescribeStep(*node).macs / judge.batch_ : 0;
   return judge;
 }
 
 void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
-  const TensorType type = output.input()->type().Real();
+  TensorType type = output.input()->type().Real();
+  if (batch_ > 1) type.shape[0] = 1;
   const int64_t count = type.element_count();
   const std::optional<int64_t> values_per_probability = ValuesPerProbability(output.input());
   const Kind kind = !IsFloat(type.dtype)       ? Kind::kIntegers
@@ -189,11 +200,13 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
   double samples = 0;
   for (const Results* results : {&calibrating_, &held_out_}) {
     for (const std::vector<Tensor>& sample : *results) {
-      ++samples;
-      for (int64_t i = 0; const double value : sample[index].values<float>()) {
-        const double before = std::isfinite(value) ? value - means[i] : 0;
-        means[i] += before / samples;
-        variances[i++] += before * before * (samples - 1) / samples;
+      for (int64_t row = 0; row < batch_; ++row) {
+        ++samples;
+        for (int64_t i = 0; const double value : sample[index].values<float>().subspan(row * count, count)) {
+          const double before = std::isfinite(value) ? value - means[i] : 0;
+          means[i] += before / samples;
+          variances[i++] += before * before * (samples - 1) / samples;
+        }
       }
     }
   }
@@ -202,7 +215,7 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
   }
 
   // Mirror images show no spread to speak of, so they are judged against their size, as is what never moves.
-  if (calibration_.samples->given() == 1) std::ranges::fill(variances, 0.0);
+  if (calibration_.samples->given() == 1 && batch_ == 1) std::ranges::fill(variances, 0.0);
   double total = std::reduce(variances.begin(), variances.end());
   if (total == 0) total = std::inner_product(means.begin(), means.end(), means.begin(), 0.0);
   if (kind == Kind::kProbabilities) {
@@ -223,7 +236,7 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
 
   // A long vector of an input's size is a reconstruction or a filtered signal, and its largest value is no class.
   const bool is_signal = kind == Kind::kFeatures && std::ranges::any_of(graph.inputs(), [&](const Node* input) {
-                           return input->result()->type().element_count() == count;
+                           return input->result()->type().element_count() == batch_ * count;
                          });
   outputs_.push_back({output.name, kind, kind == Kind::kIntegers || is_signal ? 0 : RowLength(type.shape), groups,
                       std::move(of_groups), total, is_signal});
@@ -257,7 +270,7 @@ void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict)
   const double of_decisions = max_loss_ ? 0 : ExcessOfCount(tally.clear_misses, tally.decisions, kPoorShareOfClasses);
   const double counted_loss = output.kind == Kind::kIntegers && !max_loss_ ? 0 : loss;
   // Among several values that are each judged against a spread from few samples, one will look bad by chance.
-  const auto samples = static_cast<double>(calibrating_.size() + held_out_.size());
+  const auto samples = static_cast<double>(batch_ * (calibrating_.size() + held_out_.size()));
   const double doubt = output.kind == Kind::kQuantities ? 1 + 4 / std::max(samples - 1, 1.0) : 1;
   const double usual = output.kind == Kind::kFeatures ? kPoorLossOfFeatures : kPoorLoss;
   const double poor = max_loss_.value_or(std::min(usual * doubt, kLossOfNearConstant));
@@ -291,7 +304,11 @@ StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
   QuantizationLoss::Boxes boxes;
   const auto visit = [&](size_t i, size_t position, Tensors results) {
     if (i == tallies.size()) return Count(expected[position], AllAsFloats(results), boxes);
-    tallies[i].Add(outputs_[i], AsFloats(results[i]).values<float>(), expected[position][i].values<float>());
+    const Tensor actual = AsFloats(results[i]);
+    for (int64_t row = 0, size = actual.size() / batch_; row < batch_; ++row) {
+      tallies[i].Add(outputs_[i], actual.values<float>().subspan(row * size, size),
+                     expected[position][i].values<float>().subspan(row * size, size));
+    }
     return OkStatus();
   };
   KILN_RETURN_IF_ERROR(Stream(calibration_.WithHeldOut(), count, run, tallies.size() + (detector_ ? 1 : 0), visit));

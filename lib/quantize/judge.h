@@ -82,7 +82,8 @@ class Judge {
   Calibration calibration_;
   Detector detector_;
   std::optional<double> max_loss_;
-  int64_t macs_ = 0;
+  int64_t batch_ = 1;
+  int64_t macs_ = 0;  // For one row of the batch.
   std::vector<Output> outputs_;
   Results calibrating_, held_out_;
 };

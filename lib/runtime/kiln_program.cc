@@ -32,7 +32,8 @@ class Plans {
       entries_.splice(entries_.begin(), entries_, found);
       return found->loaded;
     }
-    if (!planner_) return Invalid("the file lacks its plan for %s; compile the model again", DescribeSizes(dimensions));
+    if (!planner_)
+      return BadUsage("the file has no plan for %s, which its model cannot take", DescribeSizes(dimensions));
     KILN_ASSIGN_OR_RETURN(Entry entry, Make(dimensions));
     entries_.push_front(std::move(entry));
     DropLeastRecent();

@@ -151,7 +151,7 @@ TEST_CASE("a sample that does not fit is named, with both sizes") {
   ExpectError(first("wide.npy", ToNpy(Floats({1, 3}, {})), kVector), {"wide.npy", "1x3", "1x2"});
   ExpectError(first("real.npy", ToNpy(Floats({1, 3, 1, 2}, {0.5})), kImage), {"real.npy", "float32", "uint8"});
   ExpectError(first("a.png", picture, kVector), {"a.png", "not one grey or colour image"});
-  ExpectError(first("b.png", picture, {"image", kImage.type.WithShape({2, 3, 1, 2}), Layout::kNchw}), {"b.png"});
+  ExpectError(first("b.png", picture, {"image", kImage.type.WithShape({1, 5, 1, 2}), Layout::kNchw}), {"b.png"});
   ExpectError(first("c.png", picture, {"image", {.shape = {1, 3, 1, 2}}, Layout::kNchw}),
               {"c.png", "--normalize 0to1, n1to1 or imagenet"});
 

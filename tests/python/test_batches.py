@@ -61,7 +61,10 @@ def test_each_picture_has_its_own_boxes(folder):
 def test_a_calibrated_detector_takes_a_batch_only_on_the_cpu(folder):
     options = ("boxes.onnx", *PIXELS, "--dim", "n=4", "--detect", "auto", "--calibration", "pictures")
     command(folder, "compile", *options, "-o", "4.kiln")
-    assert ask(folder, "eval", "4.kiln", "--data", "pictures", "--reference", "boxes.onnx", "--dim", "n=1")[0]["agreement"] > 0.8
+    assert (
+        ask(folder, "eval", "4.kiln", "--data", "pictures", "--reference", "boxes.onnx", "--dim", "n=1")[0]["agreement"]
+        > 0.8
+    )
     assert "batch of 1" in command(folder, "compile", *options, "-o", "4.kmodel", status=1).stderr
 
 
@@ -69,3 +72,28 @@ def test_outputs_without_the_batch_are_not_shared_out(folder):
     b = Builder()
     b.save(folder / "sum.onnx", b.op("ReduceMean", b.features()[1], axes=[0]), batch=4)
     assert "whole batches" in command(folder, "run", "sum.onnx", "pictures", *PIXELS, status=1).stderr
+
+
+def test_each_value_of_a_short_vector_is_judged_in_a_batch_too(folder):
+    b = Builder()
+    weights = b.random.normal(0, 0.1, (64, 4)) * [1000, 1000, 1000, 1]
+    b.save(folder / "values.onnx", b.op("MatMul", b.op("Flatten", b.features()[1]), weights), batch=8)
+    save_pictures(folder / "many", 80)
+    command(folder, "compile", "values.onnx", *PIXELS, "--calibration", "many", "-o", "8.kiln")
+    command(folder, "run", "8.kiln", "many", "-o", "actual")
+    command(folder, "run", "values.onnx", "many", *PIXELS, "-o", "expected")
+    actual, expected = (np.load(folder / name / "output_0.npy") for name in ("actual", "expected"))
+    assert ((actual - expected).std(0) < 0.2 * expected.std(0)).all()
+
+
+def test_a_kmodel_takes_pictures_in_batches(folder):
+    command(folder, "compile", "scores.onnx", *PIXELS, "--dim", "n=4", "--calibration", "pictures", "-o", "4.kmodel")
+    scores = ask(folder, "eval", "4.kmodel", "--data", "pictures", "--reference", "scores.onnx", "--dim", "n=1")[0]
+    assert scores["samples"] == 11 and scores["cosine"] > 0.99
+
+
+def test_a_stack_is_cut_into_batches_of_a_listed_size(folder):
+    command(folder, "compile", "scores.onnx", *PIXELS, "--dim", "n=1,4", "-o", "net.kiln")
+    np.save(folder / "x.npy", np.zeros((6, 3, 32, 64), np.uint8))
+    assert len(ask(folder, "run", "net.kiln", "x.npy")) == 6
+    assert "are n" in command(folder, "run", "net.kiln", "x.npy", "--dim", "m=4", status=2).stderr

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from detectors import HEIGHT, NAMES, WIDTH, ask, command, save_pictures, yolo_v5, yolo_v8
-from onnxruntime.quantization import quantize_static
+from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -40,6 +40,14 @@ def test_a_quantised_export_is_cut_before_its_decoding_is_rounded(tmp_path):
     samples = iter({"images": one[None]} for one in pixels)
     reader = SimpleNamespace(get_next=lambda: next(samples, None))
     quantize_static(yolo_v8(tmp_path / "m.onnx"), tmp_path / "q.onnx", reader)
+    for name in "mq":
+        command(tmp_path, "compile", f"{name}.onnx", *AUTO, "-o", f"{name}.kiln")
+    assert ask(tmp_path, "eval", "q.kiln", "--data", "images", "--reference", "m.kiln")[0]["agreement"] > 0.85
+
+
+def test_a_dynamically_quantised_export_is_recognised(tmp_path):
+    save_pictures(tmp_path / "images")
+    quantize_dynamic(yolo_v8(tmp_path / "m.onnx"), tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
     for name in "mq":
         command(tmp_path, "compile", f"{name}.onnx", *AUTO, "-o", f"{name}.kiln")
     assert ask(tmp_path, "eval", "q.kiln", "--data", "images", "--reference", "m.kiln")[0]["agreement"] > 0.85

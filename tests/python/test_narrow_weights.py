@@ -58,7 +58,9 @@ def stays_small(compiled, model, filters, folder):
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
-@pytest.mark.parametrize(("rows", "depth", "outputs", "block"), [(1, 256, 200, 32), (13, 200, 77, 64), (60, 48, 500, 16)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "outputs", "block"), [(1, 256, 200, 32), (13, 200, 77, 64), (60, 48, 500, 16)]
+)
 @pytest.mark.parametrize("has_zeros", [False, True])
 def test_matmul_nbits(tmp_path, bits, rows, depth, outputs, block, has_zeros):
     blocks = -(-depth // block)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 import pytest
-from detectors import ask, command, yolo_v8
+from detectors import ask, command, save_pictures, yolo_v8
 from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image
@@ -207,3 +207,28 @@ def test_a_mask_of_one_column_is_broadcast_in_opset_23():
     session = kiln.Session(kiln.compile(onnx.parser.parse_model(text).SerializeToString()).load())
     masked, plain = session.run(np.random.default_rng(0).normal(size=(1, 1, 2, 4)), np.array([[True], [False]]))
     np.testing.assert_allclose(masked, plain * [[1], [0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [["past=any", "total=any"], ["past=3,6", "total=5,8"]])
+def test_one_dimension_may_be_the_sum_of_others(tmp_path, sizes):
+    text = """g (float[1,past] cache, float[1,new] x, float[1,total] mask) => (float[1,total] y)
+        { all = Concat<axis=1>(cache, x) y = Mul(all, mask) }"""
+    model = save(tmp_path / "decoder.onnx", text)
+    session = kiln.Session(kiln.compile(model, {"dim": ["new=2", *sizes]}).load())
+    for past in (3, 6):
+        lengths = {"cache": past, "x": 2, "mask": past + 2}
+        check(session, model, {name: np.arange(length, dtype="f4")[None] for name, length in lengths.items()})
+    with pytest.raises(kiln.Error, match="past=3, total=8"):
+        session.run(np.ones((1, 3)), np.ones((1, 2)), np.ones((1, 8)))
+
+
+def test_a_folder_tells_its_size_only_if_it_holds_arrays(tmp_path):
+    save(tmp_path / "maps.onnx", MAPS, first=(8, 3, 3, 3), second=(32, 8, 3, 3))
+    sizes = ("--dim", "height=any", "--dim", "width=any")
+    command(tmp_path, "compile", "maps.onnx", "--normalize", "0to1", *sizes, "-o", "net.kiln")
+    pictures = save_pictures(tmp_path / "pictures", 2)
+    assert "give --dim height=SIZE" in command(tmp_path, "run", "net.kiln", "pictures", status=2).stderr
+    (tmp_path / "arrays").mkdir()
+    np.save(tmp_path / "arrays/0.npy", pictures[0].transpose(2, 0, 1))
+    assert ask(tmp_path, "run", "net.kiln", "arrays")[0]["outputs"][0]["shape"] == [1, 32, 32, 64]
+    assert ask(tmp_path, "eval", "net.kiln", "--data", "arrays", "--reference", "maps.onnx")[0]["cosine"] > 0.9999

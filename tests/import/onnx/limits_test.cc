@@ -95,7 +95,7 @@ TEST_CASE("the long axes of an empty tensor take no time") {
 
 TEST_CASE("a cycle and a dangling edge are errors") {
   Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "y"}, "ring").Node("Relu", {"ring"}, "y")),
-          "earlier node gives tensor 'y'");
+          "earlier node gives tensor 'ring'");
   Refused(CompileUnderCaps(OnnxModel(13, {1}).Node("Add", {"x", "nowhere"}, "y")), "nowhere");
 }
 
