@@ -82,7 +82,7 @@ std::optional<Unary> ActivationMatching(const Tensor& sampled, bool has_half_con
 // Whether `value` is computed from `x` with a scalar that is one of GELU's or hard-swish's as float16 rounds it.
 bool HasHalfConstant(const Value* value, const Value* x) {
   // sqrt(2), its inverse, sqrt(2 / pi) and 1 / 6.
-  constexpr float kRounded[] = {1.4140625F, 0.70703125F, 0.7978515625F, 0.1666259765625F};
+  constexpr float kRounded[] = {1448 * 0x1p-10F, 1448 * 0x1p-11F, 1634 * 0x1p-11F, 1365 * 0x1p-13F};
   if (const std::optional<float> scalar = ScalarOf(value)) return std::ranges::count(kRounded, *scalar) > 0;
   return value != x &&
          std::ranges::any_of(value->producer().inputs(), [&](const Value* input) { return HasHalfConstant(input, x); });

@@ -102,10 +102,10 @@ class Convolver {
 
 template <class V>
 void ConvolveFloats(const ConvParams& params, const ConvOperands& operands, Region region) {
-  const float* panels = static_cast<const float*>(operands.constants) + TableSize(params);
-  for (int group = 0; group < params.groups;
-       ++group, panels += PadTo(params.group_outputs, kPanelWidth) * PanelSteps(params))
-    Convolver<V>(params, operands, group, panels, 0).Compute(region);
+  const float* const panels = static_cast<const float*>(operands.constants) + TableSize(params);
+  const int64_t group_size = PadTo(params.group_outputs, kPanelWidth) * PanelSteps(params);
+  for (int group = 0; group < params.groups; ++group)
+    Convolver<V>(params, operands, group, panels + group * group_size, 0).Compute(region);
 }
 
 struct Conv : ConvKernel {

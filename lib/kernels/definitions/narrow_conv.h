@@ -11,17 +11,18 @@ namespace kiln::kernels {
 
 template <class V>
 void ConvolveNarrow(const ConvParams& params, const ConvOperands& operands, Region region) {
-  const auto steps = static_cast<ptrdiff_t>(PanelSteps(params)),
-             panel_bytes = static_cast<ptrdiff_t>(PanelBytes(params));
+  const int64_t steps = PanelSteps(params), panel_bytes = PanelBytes(params);
+  const int64_t most_channels = int64_t{params.widened_panels} * kPanelWidth;
   auto* const widened = static_cast<float*>(operands.scratch);
-  const uint8_t* panels = static_cast<const uint8_t*>(operands.constants) + TableSize(params) * kFloatSize;
-  for (int group = 0; group < params.groups;
-       ++group, panels += PadTo(params.group_outputs, kPanelWidth) / kPanelWidth * panel_bytes) {
+  const uint8_t* const panels = static_cast<const uint8_t*>(operands.constants) + TableSize(params) * kFloatSize;
+  for (int group = 0; group < params.groups; ++group) {
+    const int64_t first_column = group * PadTo(params.group_outputs, kPanelWidth);
     for (Interval some = {region.channels.begin, 0}; some.begin < region.channels.end; some.begin = some.end) {
-      some.end = some.begin + static_cast<int>(Least<int64_t>(int64_t{params.widened_panels} * kPanelWidth,
-                                                              region.channels.end - some.begin));
-      for (ptrdiff_t i = 0; i < some.size(); i += kPanelWidth)
-        WidenPanel<V>(params.narrow, panels + (some.begin + i) / kPanelWidth * panel_bytes, steps, widened + i * steps);
+      some.end = static_cast<int>(Least<int64_t>(some.begin + most_channels, region.channels.end));
+      for (int i = 0; i < some.size(); i += kPanelWidth) {
+        const int64_t panel = (first_column + some.begin + i) / kPanelWidth;
+        WidenPanel<V>(params.narrow, panels + panel * panel_bytes, steps, widened + i * steps);
+      }
       Convolver<V>(params, operands, group, widened, some.begin).Compute({region.rows, some});
     }
   }
