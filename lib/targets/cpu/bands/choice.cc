@@ -19,6 +19,8 @@ constexpr double kCyclesPerSpilledByte = 0.1;
 // A chain that is only for speed may add this much memory, and have this many layers.
 constexpr int64_t kScratchShare = 128 << 10;
 constexpr int kLongest = 32;
+// Single rows of a wide map may need more, up to this share of the largest map that they stand in for.
+constexpr int64_t kMapsPerScratch = 8;
 constexpr int64_t kNoLimit = INT64_MAX;
 
 int64_t LeastPeak(const Chains& chains) {
@@ -57,15 +59,18 @@ std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_t
     }
     bool may_gain = for_speed_too;
     int seen = last;
+    int64_t largest_map = 0;
     for (const int first : chains.StartsFor(last)) {
       for (; seen > first; --seen) {
         is_needed = is_needed || chains.BytesAlone(seen - 1) > limit;
         may_gain = may_gain && chains.ResultBytes(seen - 1) >= kCacheShare && last - first < kLongest;
+        largest_map = std::max(largest_map, chains.ResultBytes(seen - 1));
       }
       const int64_t around = chains.BytesAround(first, last);
       if (!(is_needed || may_gain) || around > limit) continue;
       for (const int pixels : kBandPixels) {
-        consider({first, last, pixels}, is_needed ? limit : std::min(limit, around + kScratchShare));
+        const int64_t scratch = std::max(kScratchShare, pixels == 1 ? largest_map / kMapsPerScratch : 0);
+        consider({first, last, pixels}, is_needed ? limit : std::min(limit, around + scratch));
       }
     }
     ways.push_back(best);
