@@ -54,11 +54,15 @@ std::optional<int64_t> ValuesPerProbability(const Value* value) {
 }
 
 // The first axis, if the first input and all outputs share one. Its rows are then judged as samples of their own.
+// Without pictures, that of an output of three axes may be time.
 int64_t BatchOf(const Graph& graph) {
   const auto rows = [](const Value* value) { return value->shape().empty() ? 1 : value->shape()[0]; };
   if (graph.inputs().empty() || graph.inputs()[0]->result()->type().rank() < 2) return 1;
   const int64_t batch = rows(graph.inputs()[0]->result());
-  const auto has_it = [&](const Node* output) { return rows(output->input()) == batch; };
+  const bool takes_pictures = InputInfo(graph)[0].layout != Layout::kNone;
+  const auto has_it = [&](const Node* output) {
+    return rows(output->input()) == batch && (takes_pictures || output->input()->type().rank() <= 2);
+  };
   return batch > 1 && std::ranges::all_of(graph.outputs(), has_it) ? batch : 1;
 }
 
