@@ -35,7 +35,8 @@ static constexpr int64_t BlockBytes(NarrowWeights weights) {
 }
 static constexpr int64_t PanelBytes(NarrowWeights weights, int64_t steps) {
   if (!HasScales(weights)) return steps * kPanelWidth * 2;
-  const int block = Most(weights.block, 1);  // A damaged file's operands are counted before it is refused.
+  // A damaged file's operands are counted before it is refused.
+  const auto block = Most<int32_t>(weights.block, 1);
   return PadTo(steps, block) / block * BlockBytes(weights);
 }
 
