@@ -80,6 +80,7 @@ StatusOr<std::vector<Plan>> PlanEverySize(const SourceModel& model, const Compil
   std::vector<std::pair<std::vector<Dimension>, Status>> refused;
   for (const std::vector<Dimension>& choice : choices) {
     StatusOr<Plan> plan = PlanOrBlameSize(model, options, choice, plans.empty() && refused.empty() ? hooks : quiet);
+    if (absl::IsResourceExhausted(plan.status())) return plan.status();  // The model takes it, but a limit does not.
     if (plan.ok()) {
       plans.push_back(*std::move(plan));
     } else {

@@ -232,3 +232,9 @@ def test_a_folder_tells_its_size_only_if_it_holds_arrays(tmp_path):
     np.save(tmp_path / "arrays/0.npy", pictures[0].transpose(2, 0, 1))
     assert ask(tmp_path, "run", "net.kiln", "arrays")[0]["outputs"][0]["shape"] == [1, 32, 32, 64]
     assert ask(tmp_path, "eval", "net.kiln", "--data", "arrays", "--reference", "maps.onnx")[0]["cosine"] > 0.9999
+
+
+def test_a_combination_over_the_memory_limit_is_not_left_out(tmp_path):
+    model = save(tmp_path / "relu.onnx", "g (float[rows,columns] x) => (float[rows,columns] y) { y = Relu(x) }")
+    with pytest.raises(kiln.Error, match=r"columns=1000, rows=1000.*--memory-limit"):
+        kiln.compile(model, {"dim": ["rows=2,1000", "columns=2,1000"], "memory-limit": "100000"})
