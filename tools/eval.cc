@@ -169,7 +169,7 @@ StatusOr<std::vector<Boxes>> FindBoxes(const std::string& file, const Program& p
       input.default_value = Tensor::Of<float>({1}, {threshold});
   }
   KILN_ASSIGN_OR_RETURN(SampleRunner subject, SampleRunner::Open(file, program, inputs, paths));
-  if (subject.info().outputs.size() > 1 && subject.info().outputs[1].type.element_count() > 1)
+  if (!subject.GivesBoxesOfOnePicture())
     return Invalid("boxes are scored picture by picture; give pictures, and not whole batches");
   std::vector<Boxes> pictures;
   for (size_t sample = 0; sample < subject.dataset().size(); ++sample) {

@@ -205,8 +205,7 @@ Status RunCommand(const Arguments& arguments) {
   std::ranges::copy(dataset.Files(), std::back_inserter(sources));
   KILN_RETURN_IF_ERROR(CheckNotAnInput(arguments.draw, sources));
   const size_t samples = dataset.size();
-  const bool detects =
-      Detections::AreGivenBy(info) && info.outputs.size() > 1 && info.outputs[1].type.element_count() == 1;
+  const bool detects = runner.GivesBoxesOfOnePicture();
   if (!arguments.draw.empty() && (!detects || samples > 1)) {
     return BadUsage("--draw needs one picture, and a network that was compiled with --detect and a box decoding");
   }

@@ -1,6 +1,7 @@
 #include "sample_runner.h"
 
 #include "kiln/base/text.h"
+#include "kiln/pipeline/detections.h"
 
 namespace kiln::cli {
 namespace {
@@ -40,6 +41,12 @@ StatusOr<SampleRunner> SampleRunner::Open(std::string file, const Program& progr
   info.inputs = OneOfBatch(info.inputs, batch).value_or(info.inputs);
   info.outputs = *outputs;
   return runner;
+}
+
+bool SampleRunner::GivesBoxesOfOnePicture() const {
+  constexpr size_t kCount = 1;
+  return Detections::AreGivenBy(info_) && info_.outputs.size() > kCount &&
+         info_.outputs[kCount].type.element_count() == 1;
 }
 
 StatusOr<SampleRunner::Sample> SampleRunner::Run(size_t index) {

@@ -24,6 +24,9 @@ class SampleRunner {
   const NetInfo& info() const { return info_; }
   const Dataset& dataset() const { return batch_ > 1 ? *batches_.pictures() : batches_; }
 
+  /// Whether a sample's outputs are the boxes of one picture, and not those of a whole batch.
+  bool GivesBoxesOfOnePicture() const;
+
   /// Samples are taken in order.
   StatusOr<Sample> Run(size_t index);
 

@@ -25,8 +25,9 @@ struct GivenShape {
       const Shape given = WithRank(array->shape(), input.type.shape.size());
       return {{given.end() - input.type.rank(), given.end()}, arrays.empty()};
     }
+    if (input.layout == Layout::kNone) return {};
     const StatusOr<Image> picture = DecodeImage(ReadFile(path).value_or(Bytes()));
-    if (input.layout == Layout::kNone || !picture.ok()) return {};
+    if (!picture.ok()) return {};
     Shape shape = input.type.shape;
     const size_t rows = input.layout == Layout::kNhwc ? 1 : 2;
     std::tie(shape[rows], shape[rows + 1]) = std::pair(picture->height, picture->width);
@@ -51,22 +52,19 @@ StatusOr<Program> WithSizesOfRun(const Program& program, const Arguments& argume
   if (info.dimensions.empty()) return program;
   const std::vector<std::string>& paths = arguments.data_sets.empty() ? arguments.inputs : arguments.data_sets;
   std::vector<GivenShape> given(info.inputs.size());
-  std::vector<Shape> shapes;
-  for (size_t i = 0; i < info.inputs.size(); ++i) {
-    if (i < paths.size()) given[i] = GivenShape::Of(paths[i], info.inputs[i]);
-    shapes.push_back(info.inputs[i].type.shape);
-  }
+  for (size_t i = 0; i < std::min(paths.size(), given.size()); ++i) given[i] = GivenShape::Of(paths[i], info.inputs[i]);
   const auto would_fit_pictures = [&](Dimension::Axis place) {
     std::error_code error;
     return place.axis > 0 && info.inputs[place.input].layout != Layout::kNone && !paths.empty() &&
            std::filesystem::is_directory(paths[std::min(place.input, paths.size() - 1)], error);
   };
+  std::vector<int64_t> sizes;
   for (const Dimension& dimension : info.dimensions) {
     const auto chosen = arguments.options.dimensions.find(dimension.name);
     const auto shown = std::ranges::find_if(dimension.axes, [&](const auto& place) {
       return Decides(given[place.input], dimension, place.axis, arguments);
     });
-    int64_t size = dimension.size;
+    int64_t& size = sizes.emplace_back(dimension.size);
     if (chosen != arguments.options.dimensions.end() && chosen->second.size() == 1) {
       size = chosen->second[0];
     } else if (shown != dimension.axes.end()) {
@@ -75,9 +73,8 @@ StatusOr<Program> WithSizesOfRun(const Program& program, const Arguments& argume
       return BadUsage("%s takes any %s, and the pictures of a folder are fitted to one; give --dim %s=SIZE",
                       Printable(arguments.file), Quoted(dimension.name), Printable(dimension.name));
     }
-    for (const auto& [input, axis] : dimension.axes) shapes[input][axis] = size;
   }
-  return WithContext(program.SpecializeFor(shapes), Printable(arguments.file));
+  return WithContext(program.Specialize(sizes), Printable(arguments.file));
 }
 
 Status CheckSizesVary(const Arguments& arguments, const NetInfo& info) {

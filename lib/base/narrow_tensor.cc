@@ -50,19 +50,19 @@ Tensor Decode(const NarrowTensor& narrow) {
   return FromHalves(narrow.codes.shape(), narrow.codes.Made().bytes(), narrow.format == Format::kBFloat16).value();
 }
 
-}  // namespace
-
-uint64_t NarrowTensor::Fingerprint() const {
+uint64_t OriginOf(const NarrowTensor& narrow) {
   Bytes parts;
-  Append(parts, format);
-  AppendBytes(parts, AsBytes(codes.shape()));
-  AppendBytes(parts, AsBytes(block));
-  for (const Tensor* part : {&codes, &scales, &zeros}) {
+  Append(parts, narrow.format);
+  AppendBytes(parts, AsBytes(narrow.codes.shape()));
+  AppendBytes(parts, AsBytes(narrow.block));
+  for (const Tensor* part : {&narrow.codes, &narrow.scales, &narrow.zeros}) {
     const std::optional<uint64_t> origin = part->origin();
-    Append(parts, origin ? *origin : kiln::Fingerprint(part->bytes()));
+    Append(parts, origin ? *origin : Fingerprint(part->bytes()));
   }
-  return kiln::Fingerprint(parts);
+  return Fingerprint(parts);
 }
+
+}  // namespace
 
 std::string_view Name(Format format) {
   constexpr std::string_view kNames[] = {"float16", "bfloat16", "uint8", "uint4"};
@@ -74,7 +74,7 @@ StatusOr<Tensor> Widen(const NarrowTensor& narrow) {
   if (narrow.codes.size() < NarrowTensor::kLeastElements) return Decode(narrow);
   const auto kept = std::make_shared<const NarrowTensor>(narrow);
   return Tensor::Deferred(
-      {DType::kFloat32, narrow.codes.shape()}, narrow.Fingerprint(), [kept] { return Decode(*kept); }, kept);
+      {DType::kFloat32, narrow.codes.shape()}, OriginOf(narrow), [kept] { return Decode(*kept); }, kept);
 }
 
 Tensor AsUnsignedCodes(const Tensor& integers, int bits) {

@@ -19,8 +19,6 @@ struct NarrowTensor {
   Tensor scales, zeros;
 
   bool is_integer() const { return format == Format::kUInt8 || format == Format::kUInt4; }
-  /// Differs between narrow tensors that differ.
-  uint64_t Fingerprint() const;
 };
 
 /// "float16", "uint4" and so on.

@@ -63,8 +63,7 @@ class NarrowPacker {
 Match WidenConstant(Node& node, Rewriter& rewriter) {
   const Tensor* constant = node.is<Constant>() ? node.result()->constant() : nullptr;
   if (constant == nullptr || constant->narrow() == nullptr) return NoMatch("not narrow weights");
-  return rewriter.Replace(node,
-                          rewriter.Constant(Tensor::FromBytes(constant->type(), constant->Made().bytes()).value()));
+  return rewriter.Replace(node, rewriter.Constant(constant->Made()));
 }
 
 }  // namespace
@@ -88,7 +87,7 @@ StatusOr<Tensor> PackNarrow(const Tensor& weights, int64_t groups, const Tensor&
                 group_panels = CeilDiv(group_filters, kPanelWidth);
   const TensorType type{DType::kUInt8, {head.type().byte_size() + groups * group_panels * panel_bytes}};
   KILN_RETURN_IF_ERROR(Validate(type));
-  const uint64_t origin = Fingerprint(head.bytes(), Fingerprint(ToBytes(groups), weights.narrow()->Fingerprint()));
+  const uint64_t origin = Fingerprint(head.bytes(), Fingerprint(ToBytes(groups), weights.origin().value_or(0)));
   return Tensor::Deferred(type, origin, [=] {
     Tensor packed(type);
     uint8_t* const panels = std::ranges::copy(head.bytes(), packed.mutable_bytes().data()).out;
