@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "driver/internal.h"
 #include "driver/pictures.h"
@@ -32,6 +33,23 @@ StatusOr<Value*> AsTheModelTakesIt(Graph& graph, const StatusOr<Value*>& real, c
   return graph.Add(Reinterpret{type}, {rounded}, name);
 }
 
+// A quantised input's range tells what the model was given in training. Pixels that miss it would all look alike.
+Status CheckPixelsReach(const TensorType& type, float mean, float deviation) {
+  constexpr size_t kLeastLevels = 16;
+  if (!type.has_one_scale()) return OkStatus();
+  Tensor real(TensorType{.shape = {UINT8_MAX + 1}});
+  for (int pixel = 0; pixel <= UINT8_MAX; ++pixel)
+    real.mutable_values<float>()[pixel] = (static_cast<float>(pixel) - mean) / deviation;
+  const Tensor rounded = Dequantize(Quantize(real, {type.dtype, real.shape(), type.quantization}));
+  const size_t levels = std::set(rounded.values<float>().begin(), rounded.values<float>().end()).size();
+  if (levels >= kLeastLevels) return OkStatus();
+  return BadUsage(
+      "it is quantised with scale %g and zero point %d, and pixels normalised to %g..%g reach only %d of its levels; "
+      "give the normalisation that the model was trained with, or none if it takes no pictures",
+      type.quantization->scale(), type.quantization->zero_point(), real.values<float>().front(),
+      real.values<float>().back(), levels);
+}
+
 Status Preprocess(Graph& graph, Node& node, const Normalization& normalization, const Permutation& order) {
   const Input input = *NodeRef<Input>(node);
   const int64_t axis = ChannelAxis(input.layout);
@@ -46,6 +64,7 @@ Status Preprocess(Graph& graph, Node& node, const Normalization& normalization, 
   if (!normalization.mean.empty()) {
     KILN_ASSIGN_OR_RETURN(std::vector<float> mean, PerPixelChannel(normalization.mean, channels, order));
     KILN_ASSIGN_OR_RETURN(std::vector<float> deviation, PerPixelChannel(normalization.deviation, channels, order));
+    for (int64_t c = 0; c < channels; ++c) KILN_RETURN_IF_ERROR(CheckPixelsReach(input.type, mean[c], deviation[c]));
     const TensorType pixels{DType::kUInt8, input.type.shape, Quantization::PerTensor(1, 0)};
     KILN_RETURN_IF_ERROR(graph.RedefineInput(node, {pixels, input.layout}));
     value = graph.Add(Normalize{axis, std::move(mean), std::move(deviation)}, {value}, node.name);

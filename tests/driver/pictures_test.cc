@@ -22,6 +22,18 @@ TEST_CASE("normalisation goes to pictures only, and a doubt about which they are
   CHECK(values.back() == 7);
 }
 
+TEST_CASE("a normalisation that misses a quantised input's range is refused") {
+  const auto compile = [](float scale, const CompileOptions& options) {
+    TestGraph g;
+    const TensorType type{DType::kInt8, {1, 1, 2, 2}, Quantization::PerTensor(scale, -128)};
+    g.Out(g.Add(Convert{}, {Must(g.graph.AddInput("x", type, Layout::kNchw))}));
+    return Compile(std::move(g.graph), options);
+  };
+  Must(compile(1.0F / 255, {.normalize = "0to1"}));
+  ExpectError(compile(0.5F, {.normalize = "0to1"}), {"input 'x'", "only 3 of its levels"});
+  ExpectError(compile(1.0F / 255, {.mean = {0}, .deviation = {1}}), {"0..255", "only 2 of its levels"});
+}
+
 TEST_CASE("each picture may have a normalisation of its own, which a stage file keeps") {
   TestGraph g;
   Value* a = g.In({1, 1, 1, 1}, Layout::kNchw);
