@@ -29,8 +29,7 @@ Status ModelBuilder::ReserveTrip(size_t carried) {
 }
 
 void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {
-  refusals_.push_back(
-      {node, Formatted("node %s (%s): %s", Quoted(node), kind, reason.message()), absl::IsInvalidArgument(reason)});
+  refusals_.push_back({node, Formatted("node %s (%s): %s", Quoted(node), kind, reason.message()), reason.code()});
 }
 
 Status ModelBuilder::WithdrawRefusals(size_t count) {
@@ -46,6 +45,9 @@ Status ModelBuilder::WithdrawRefusals(size_t count) {
 
 Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
   if (refusals_.empty()) return OkStatus();
+  // A file that is missing is no fault of the nodes or the sizes.
+  const auto unread = std::ranges::find(refusals_, absl::StatusCode::kNotFound, &Refusal::code);
+  if (unread != refusals_.end()) return Blame(absl::NotFoundError(unread->sentence), unread->node, unread->sentence);
   std::string advice = cut.empty() ? "Export the model without them." : "To end the model before them, add";
   for (const std::string& name : cut) advice += " --output " + Quoted(name);
   // Operands that do not fit are the fault of the sizes, if the user chose those.

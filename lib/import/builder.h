@@ -125,7 +125,9 @@ class ModelBuilder {
 
   struct Refusal {
     std::string node, sentence;
-    bool is_invalid;
+    absl::StatusCode code;
+
+    bool is_invalid() const { return code == absl::StatusCode::kInvalidArgument; }
   };
   struct PendingState {
     Tensor initial;
