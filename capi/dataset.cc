@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "boundary.h"
+#include "kiln/driver/caller_steps.h"
 #include "kiln/driver/compare.h"
 #include "tensors.h"
 
@@ -84,6 +85,13 @@ kiln_error* kiln_dataset_read_labels(const kiln_dataset* dataset, const char* la
 }
 
 void kiln_dataset_destroy(kiln_dataset* dataset) { delete dataset; }
+
+kiln_error* kiln_program_add_caller_steps(const kiln_program* program, kiln_program** out_program) {
+  return Create(out_program, [&]() -> StatusOr<kiln::Program> {
+    KILN_RETURN_IF_ERROR(NotNull(program, "program"));
+    return kiln::WithCallerSteps(program->program);
+  });
+}
 
 kiln_error* kiln_compare(const kiln_program* a, const kiln_program* b, const char* const* paths, size_t path_count,
                          char** out_json) {

@@ -31,6 +31,7 @@ function(kiln_add_model target)
   if(NOT WIN32)
     target_link_libraries(${target} PRIVATE m)
   endif()
+  target_compile_options(${target} PUBLIC $<$<CXX_COMPILER_ID:MSVC>:/utf-8>) # Comments hold the model's names.
   # It throws nothing, and unwind tables would bring the unwinder into firmware.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang,ARMClang>:-fno-exceptions>)
 endfunction()

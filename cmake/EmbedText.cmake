@@ -8,7 +8,7 @@
 # The source is made again when a file changes.
 function(kiln_embed_text output function)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded/${function}.cc)
-  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/:]+(/|$)")
   add_custom_command(OUTPUT ${source}
     COMMAND ${CMAKE_COMMAND} -D OUTPUT=${source} -D FUNCTION=${function} "-DFILES=${ARGN}"
       -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
@@ -23,6 +23,8 @@ if(CMAKE_SCRIPT_MODE_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)
   foreach(file IN LISTS FILES)
     file(READ ${file} text)
     string(REGEX MATCH "[^/]+/[^/]+$" name ${file})
+    # MSVC takes at most 16,380 characters in one piece.
+    string(REPLACE "\n\n" "\n\n)embedded\" R\"embedded(" text "${text}")
     string(APPEND code "      {\"${name}\", R\"embedded(${text})embedded\"},\n")
   endforeach()
   file(WRITE ${OUTPUT} "${code}  };\n}\n\n}  // namespace kiln\n")

@@ -5,18 +5,14 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Kiln)
 set(includes INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
-get_property(archives GLOBAL PROPERTY KILN_LAYERS)
-install(TARGETS ${archives} kiln_capi_archive EXPORT KilnCxxTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
-install(TARGETS kiln_compiler kiln_runtime_api kiln_capi EXPORT KilnCxxTargets ${includes})
 install(TARGETS kiln_shared kiln_shared_runtime EXPORT KilnTargets ${includes})
-install(DIRECTORY include/kiln TYPE INCLUDE)
 install(FILES capi/include/kiln.h TYPE INCLUDE)
 set(CMAKE_INSTALL_DOCDIR ${CMAKE_INSTALL_DATAROOTDIR}/doc/kiln)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY ${KILN_LICENCES_DIR} TYPE DOC OPTIONAL)
 
 if(KILN_BUILD_TOOLS)
-  install(TARGETS kiln_cli EXPORT KilnCxxTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
   install(TARGETS kiln_command kiln_ncc EXPORT KilnTargets)
   if(TARGET kiln_manual)
     install(FILES ${PROJECT_BINARY_DIR}/tools/kiln.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
@@ -25,14 +21,28 @@ if(KILN_BUILD_TOOLS)
   endif()
 endif()
 
+# The C++ libraries are of use only beside the very Abseil and protobuf that they were built with.
+if(NOT KILN_HOLDS_DEPENDENCIES)
+  get_property(archives GLOBAL PROPERTY KILN_LAYERS)
+  if(KILN_BUILD_TOOLS)
+    list(APPEND archives kiln_cli)
+  endif()
+  install(TARGETS ${archives} kiln_capi_archive EXPORT KilnCxxTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
+  install(TARGETS kiln_compiler kiln_runtime_api kiln_capi EXPORT KilnCxxTargets ${includes})
+  install(DIRECTORY include/kiln TYPE INCLUDE)
+  install(EXPORT KilnCxxTargets NAMESPACE kiln:: DESTINATION ${package_dir})
+endif()
+
 # A cross build needs only the command, which runs on the host.
 write_basic_package_version_file(KilnConfigVersion.cmake VERSION ${KILN_VERSION} COMPATIBILITY SameMajorVersion
   ARCH_INDEPENDENT)
 install(EXPORT KilnTargets NAMESPACE kiln:: DESTINATION ${package_dir})
-install(EXPORT KilnCxxTargets NAMESPACE kiln:: DESTINATION ${package_dir})
 install(FILES cmake/KilnConfig.cmake cmake/AddModel.cmake cmake/Dependencies.cmake capi/exports.map
   ${PROJECT_BINARY_DIR}/KilnConfigVersion.cmake DESTINATION ${package_dir})
 
+if(NOT WIN32) # So that a program finds the library wherever that was unpacked.
+  set(rpath " -Wl,-rpath,\${libdir}")
+endif()
 function(kiln_install_pkgconfig library summary)
   file(RELATIVE_PATH prefix_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
   string(REGEX REPLACE "/$" "" prefix_from_pkgconfig ${prefix_from_pkgconfig})

@@ -1,33 +1,32 @@
 # Builds lib/kernels: one translation unit for each instruction set, and the lists that C++ needs of sets and kernels.
-string(REGEX REPLACE "AMD64" "x86_64" KILN_ARCHITECTURE "${CMAKE_SYSTEM_PROCESSOR}")
-string(REGEX REPLACE "arm64|ARM64" "aarch64" KILN_ARCHITECTURE "${KILN_ARCHITECTURE}")
+set(KILN_ARCHITECTURE "${CMAKE_SYSTEM_PROCESSOR}")
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(KILN_ARCHITECTURE "${CMAKE_OSX_ARCHITECTURES}")
+endif()
+string(REGEX REPLACE "^AMD64$" "x86_64" KILN_ARCHITECTURE "${KILN_ARCHITECTURE}")
+string(REGEX REPLACE "^(arm64|ARM64)$" "aarch64" KILN_ARCHITECTURE "${KILN_ARCHITECTURE}")
 
 # kiln_add_kernel_source(<file> <option>...)
 #
 # The kernels unroll what they need to. At -O3 the rest unrolls too, which only makes them larger and slower to build.
-# No vector crosses an interface. -fno-exceptions saves unwind tables, but is only for the slow paths: with it,
-# GCC 12 makes the inner loops of convolutions longer.
 function(kiln_add_kernel_source file)
   target_sources(kiln_kernels PRIVATE ${file})
-  set(options $<$<CONFIG:Release>:-ftree-vectorize> -fno-asynchronous-unwind-tables -Wno-psabi ${ARGN})
-  set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS "${options}")
+  set(options ${KILN_KERNEL_OPTIONS} ${ARGN})
+  set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS "${options}" SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # kiln_add_instruction_set(<name> [ON <architecture>] [NEEDS <feature>...] [OPTIONS <option>...])
 #
-# It runs only on a processor that has the features, as lib/kernels/processor.h names them. OPTIONS turn them on, and
-# are by default -m<feature>.
+# It runs only on a processor that has the features, as lib/kernels/processor.h names them. KILN_ENABLE_<name>, which
+# is in compilers/, turns them on.
 function(kiln_add_instruction_set name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "ON" "NEEDS;OPTIONS")
   set(KILN_VECTOR_INCLUDES "#include \"kernels/isa/${name}.h\"\n${KILN_VECTOR_INCLUDES}" PARENT_SCOPE)
   if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/isa/${name}.cc OR (ARG_ON AND NOT ARG_ON STREQUAL KILN_ARCHITECTURE))
     return()
   endif()
-  if(NOT ARG_OPTIONS)
-    list(TRANSFORM ARG_NEEDS PREPEND -m OUTPUT_VARIABLE ARG_OPTIONS)
-  endif()
-  kiln_add_kernel_source(isa/${name}.cc ${ARG_OPTIONS})
-  list(TRANSFORM ARG_NEEDS REPLACE ".+" "KILN_PROCESSOR_HAS(\\0)")
+  kiln_add_kernel_source(isa/${name}.cc ${KILN_ENABLE_${name}} ${ARG_OPTIONS})
+  list(TRANSFORM ARG_NEEDS PREPEND "ThisProcessor().")
   list(JOIN ARG_NEEDS " && " is_usable)
   if(NOT is_usable)
     set(is_usable true)

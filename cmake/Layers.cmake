@@ -1,18 +1,22 @@
-# kiln_add_layer(<name> [USES <layer>...] [LINKS <library>...] [SOURCES <file>...] [OPTIMIZE <option>...]
+# kiln_add_layer(<name> [USES <layer>...] [LINKS <library>...] [SOURCES <file>...] [OPTIMIZE <level>]
 #                [FOR_SIZE <file>...] [OWNS <path>...])
 #
 # Adds the static library kiln_<name> for lib/<name> and include/kiln/<name>. Configuring fails if a file there includes
 # a header of a layer that USES does not reach, which is what keeps includes pointing one way. Without SOURCES,
-# every source under lib/<name> is built. A release build has OPTIMIZE, by default -O2, but for the files in FOR_SIZE.
+# every source under lib/<name> is built, but of a folder `system` only this system's. OPTIMIZE is as for kiln_optimize,
+# by default normal, and does not hold for the files in FOR_SIZE.
 # A target has OWNS: beside its own folder and those paths under lib, it may include only what a vendor has too.
 function(kiln_add_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LINKS;SOURCES;OPTIMIZE;FOR_SIZE;OWNS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "OPTIMIZE" "USES;LINKS;SOURCES;FOR_SIZE;OWNS")
   string(REPLACE "/" "_" id ${name})
   if(NOT ARG_SOURCES)
     file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${name}/*.cc)
+    list(FILTER ARG_SOURCES EXCLUDE REGEX "/lib/${name}/system/")
+    file(GLOB own_system ${PROJECT_SOURCE_DIR}/lib/${name}/system/${KILN_SYSTEM}.cc)
+    list(APPEND ARG_SOURCES ${own_system})
   endif()
   if(NOT ARG_OPTIMIZE)
-    set(ARG_OPTIMIZE -O2)
+    set(ARG_OPTIMIZE normal)
   endif()
   list(TRANSFORM ARG_FOR_SIZE PREPEND ${PROJECT_SOURCE_DIR}/lib/${name}/)
   set(for_speed ${ARG_SOURCES})
@@ -26,7 +30,7 @@ function(kiln_add_layer name)
   if(ARG_FOR_SIZE)
     list(APPEND parts kiln_${id}_small)
     add_library(kiln_${id}_small OBJECT ${ARG_FOR_SIZE})
-    kiln_optimize(kiln_${id}_small -Os)
+    kiln_optimize(kiln_${id}_small size)
     target_sources(kiln_${id} PRIVATE $<TARGET_OBJECTS:kiln_${id}_small>)
   endif()
 

@@ -5,24 +5,29 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-# Designated initialisers leave most fields at their defaults on purpose.
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # When optimising, GCC 12 raises these falsely inside std::optional, std::string and std::vector.
-  add_compile_options(-Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds)
+# KILN_OPTIMIZE_<level> replaces a release build's optimisation, where that takes longer to build than it saves:
+#   size        what libkiln-runtime holds but does not loop over values
+#   cold        what runs once for a compile
+#   normal
+#   vectorized  what loops over values
+#   hot         what a compile spends most of its time in
+if(MSVC)
+  include(${CMAKE_CURRENT_LIST_DIR}/compilers/Msvc.cmake)
 else()
-  # Clang raises this inside libstdc++ 12's own std::stable_sort.
-  add_compile_options(-Wno-deprecated-declarations)
+  include(${CMAKE_CURRENT_LIST_DIR}/compilers/Gnu.cmake)
 endif()
-# So that the linker can leave out of the runtime-only library what only the compiler calls.
-add_compile_options(-ffunction-sections -fdata-sections)
-# A fused multiply-add rounds once, so only kernels that ask for one by name may use it.
-add_compile_options(-ffp-contract=off)
+set(KILN_SYSTEM posix)
+if(WIN32)
+  set(KILN_SYSTEM windows)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN)
+endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()

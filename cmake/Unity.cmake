@@ -15,9 +15,9 @@ function(kiln_unity_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD "${KILN_UNITY_BUILD}" UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# kiln_optimize(<target> <option>...)
+# kiln_optimize(<target> <level>)
 #
-# Replaces -O3 in a release build, for code where that takes longer to build than it saves.
-function(kiln_optimize target)
-  target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:${ARGN}>")
+# Settings.cmake lists the levels.
+function(kiln_optimize target level)
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:${KILN_OPTIMIZE_${level}}>")
 endfunction()

@@ -1,27 +1,23 @@
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 
-# One library for each layer, lowest first. USES is the whole rule for which way includes may point. A layer that loops
-# over values is vectorised, and one that runs once for a compile is hardly optimised. libkiln-runtime.so is to stay
-# small, so its files that have no such loop are built for size.
-set(vectorized -O2 -ftree-vectorize)
-kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE ${vectorized} FOR_SIZE diagnostic.cc file.cc json.cc net_info.cc text.cc)
-find_path(KILN_XXHASH_DIR xxhash.h REQUIRED) # Only the header is used.
-target_include_directories(kiln_base SYSTEM PRIVATE ${KILN_XXHASH_DIR})
+# One library for each layer, lowest first. USES is the whole rule for which way includes may point.
+kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE vectorized FOR_SIZE diagnostic.cc file.cc json.cc net_info.cc text.cc)
+target_include_directories(kiln_base SYSTEM PRIVATE ${KILN_XXHASH_DIR}) # Only the header is used.
 kiln_add_layer(ir USES base)
 add_subdirectory(import)
 kiln_add_layer(passes USES ir)
-kiln_add_layer(quantize USES ir OPTIMIZE -O3)
+kiln_add_layer(quantize USES ir OPTIMIZE hot)
 kiln_add_layer(schedule USES ir)
 add_subdirectory(kernels)
-kiln_add_layer(source USES base kernels OPTIMIZE -O1)
+kiln_add_layer(source USES base kernels OPTIMIZE cold)
 file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*/*.h)
 kiln_embed_text(kernel_files KernelFiles ${kernel_headers} ${PROJECT_BINARY_DIR}/generated/kernels/isa/all.h)
 target_sources(kiln_source PRIVATE ${kernel_files})
-kiln_add_layer(pipeline USES ir source LINKS ${KILN_JSON} OPTIMIZE -O1)
-set_source_files_properties(pipeline/image.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${vectorized}>")
+kiln_add_layer(pipeline USES ir source LINKS ${KILN_JSON} OPTIMIZE cold)
+set_source_files_properties(pipeline/image.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${KILN_OPTIMIZE_vectorized}>")
 kiln_add_layer(data USES pipeline LINKS JPEG::JPEG PNG::PNG kiln_webp)
 target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
-kiln_add_layer(runtime USES base kernels LINKS ZLIB::ZLIB OPTIMIZE ${vectorized} FOR_SIZE
+kiln_add_layer(runtime USES base kernels LINKS ZLIB::ZLIB OPTIMIZE vectorized FOR_SIZE
   control_record.cc kiln_file.cc kiln_program.cc kiln_session.cc loaded_plan.cc passed_state.cc program.cc upgrade.cc
   cpu/checks.cc cpu/command.cc cpu/executor.cc
   k210/board.cc k210/firmware.cc k210/inspect.cc k210/kmodel.cc k210/kpu_encoding.cc k210/operation.cc k210/simulator.cc
@@ -34,10 +30,10 @@ target_compile_definitions(kiln_targets_cpu PRIVATE KILN_VERSION="${KILN_VERSION
 kiln_add_layer(targets/k210 USES passes pipeline runtime OWNS runtime/k210/)
 
 kiln_add_layer(driver USES data import passes pipeline quantize runtime schedule LINKS ${KILN_JSON} ZLIB::ZLIB
-  OPTIMIZE -O1)
+  OPTIMIZE cold)
 kiln_embed_text(report_files ReportFiles driver/report/page.html driver/report/page.css driver/report/page.js)
 target_sources(kiln_driver PRIVATE ${report_files})
-kiln_add_layer(check USES driver OPTIMIZE -O1)
+kiln_add_layer(check USES driver OPTIMIZE cold)
 
 get_property(layers GLOBAL PROPERTY KILN_LAYERS)
 kiln_add_api(kiln_compiler compiler ${layers})

@@ -1,60 +1,72 @@
-find_package(Catch2 REQUIRED)
 include(Catch)
+
+# Generated source is built with GCC's command line, for the system and processor that the tests run on.
+if(MSVC)
+  find_program(KILN_TEST_CXX g++ REQUIRED)
+elseif(NOT KILN_TEST_CXX)
+  set(KILN_TEST_CXX ${CMAKE_CXX_COMPILER})
+endif()
+set(native_flag -march=native)
+if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "^qemu") # A program under Wine needs no help to start another.
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  set(native_flag -march=armv8.2-a+dotprod)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(kiln_tests support.cc ${sources})
 add_subdirectory(kernels)
 target_include_directories(kiln_tests PRIVATE . ${PROJECT_SOURCE_DIR}/lib)
-target_include_directories(kiln_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/lib/import)
+target_include_directories(kiln_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/lib/import
+  $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(kiln_tests PRIVATE
   kiln::compiler kiln::shared Catch2::Catch2WithMain
-  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite PNG::PNG JPEG::JPEG kiln_webp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite PNG::PNG JPEG::JPEG kiln_webp ZLIB::ZLIB kiln_test_system)
 # The time goes into the library, so optimising the tests themselves would only slow the build.
-target_compile_options(kiln_tests PRIVATE -O0)
+target_compile_options(kiln_tests PRIVATE $<IF:$<BOOL:${MSVC}>,/Od,-O0>)
 target_compile_definitions(kiln_tests PRIVATE
   KILN_COMMAND="$<TARGET_FILE:kiln_command>"
-  KILN_CXX="${CMAKE_CXX_COMPILER}"
+  KILN_NCC="$<TARGET_FILE:kiln_ncc>"
+  KILN_CXX="${KILN_TEST_CXX}"
+  KILN_NATIVE_FLAG="${native_flag}"
+  KILN_EMULATOR="${emulator}"
   KILN_DETECTORS_DIR="${PROJECT_SOURCE_DIR}/examples/detectors"
   KILN_RELEASED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/released"
   KILN_ONNX_PASSING_CASES="${CMAKE_CURRENT_SOURCE_DIR}/import/onnx/passing_cases.txt"
   KILN_DEMO_DIR="${PROJECT_SOURCE_DIR}/examples/demo"
   KILN_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
-  target_compile_definitions(kiln_tests PRIVATE KILN_SANITIZED)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=" OR emulator)
+  target_compile_definitions(kiln_tests PRIVATE KILN_SLOWED)
 endif()
 kiln_unity_by_folder(kiln_tests)
 add_dependencies(kiln_tests kiln_command kiln_ncc)
 catch_discover_tests(kiln_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 
-# It replaces operator new, so it is a program of its own.
+# It replaces operator new, so it is a program of its own. A library with its own C++ runtime would not see that.
 add_executable(kiln_allocation_failures capi/allocation_failures.cc)
 target_include_directories(kiln_allocation_failures PRIVATE .)
-target_link_libraries(kiln_allocation_failures PRIVATE kiln::shared)
+target_link_libraries(kiln_allocation_failures PRIVATE kiln::capi)
 add_test(NAME "a failed allocation is an error, and a run makes none"
   COMMAND kiln_allocation_failures ${PROJECT_SOURCE_DIR}/examples/demo)
 
-# Without libFuzzer it only replays files.
-add_executable(kiln_fuzz fuzz/fuzz.cc)
-target_link_libraries(kiln_fuzz PRIVATE kiln::compiler)
-target_include_directories(kiln_fuzz SYSTEM PRIVATE ${KILN_XXHASH_DIR})
-if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
-  target_compile_definitions(kiln_fuzz PRIVATE KILN_LIBFUZZER)
-  target_link_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
-endif()
-file(GLOB findings CONFIGURE_DEPENDS fuzz/findings/*)
-if(findings)
-  add_test(NAME "what fuzzing found is handled" COMMAND kiln_fuzz ${findings})
+if(NOT WIN32)
+  add_subdirectory(fuzz)
 endif()
 
-find_package(ONNX REQUIRED)
-add_executable(kiln_onnx_host capi/onnx_host.cc)
-set(onnx_libraries onnx onnx_proto)
-if(TARGET ONNX::onnx) # Newer packages give them a namespace.
-  list(TRANSFORM onnx_libraries PREPEND ONNX::)
+if(KILN_HOLDS_DEPENDENCIES)
+  return() # The rest are of a Kiln that shares the machine's protobuf.
 endif()
-target_link_libraries(kiln_onnx_host PRIVATE kiln::shared ${onnx_libraries} protobuf::libprotobuf)
-add_test(NAME "a host with its own libonnx compiles an ONNX model"
-  COMMAND kiln_onnx_host ${PROJECT_SOURCE_DIR}/examples/demo/model.onnx)
+
+find_package(ONNX QUIET)
+if(ONNX_FOUND)
+  add_executable(kiln_onnx_host capi/onnx_host.cc)
+  set(onnx_libraries onnx onnx_proto)
+  if(TARGET ONNX::onnx) # Newer packages give them a namespace.
+    list(TRANSFORM onnx_libraries PREPEND ONNX::)
+  endif()
+  target_link_libraries(kiln_onnx_host PRIVATE kiln::shared ${onnx_libraries} protobuf::libprotobuf)
+  add_test(NAME "a host with its own libonnx compiles an ONNX model"
+    COMMAND kiln_onnx_host ${PROJECT_SOURCE_DIR}/examples/demo/model.onnx)
+endif()
 
 if(KILN_BUILD_EXAMPLES)
   add_test(NAME "examples build and run against the installed package"

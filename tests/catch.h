@@ -14,6 +14,7 @@ using Matchers::EndsWith;
 using Matchers::Matches;
 using Matchers::StartsWith;
 using Matchers::UnorderedEquals;
+using Matchers::VectorContains;
 inline auto Contains(const std::string& part) { return Matchers::ContainsSubstring(part); }
 
 }  // namespace Catch

@@ -1,16 +1,23 @@
-// Compiles a graph to C++ source, builds that with the compiler that built Kiln, and loads it.
+// Compiles a graph to C++ source, builds that, and loads it.
 #pragma once
-
-#include <dlfcn.h>
 
 #include "command.h"
 
 namespace kiln::test {
 
+/// With the compiler that the tests have for generated source. On Windows that is MinGW, whose DLLs are not at hand.
+inline Result SpawnCompiler(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), KILN_CXX);
+#ifdef _WIN32
+  arguments.emplace_back("-static");
+#endif
+  return Spawn(arguments);
+}
+
 inline void BuildSource(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(),
-                   {KILN_CXX, "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-fno-exceptions", "-fno-rtti"});
-  Succeeded(Spawn(arguments));
+                   {"-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-fno-exceptions", "-fno-rtti"});
+  Succeeded(SpawnCompiler(arguments));
 }
 
 class GeneratedSource {
@@ -24,15 +31,15 @@ class GeneratedSource {
     const std::string size =
         dir_.WriteText("size.cc", "#include \"net.h\"\nextern \"C\" { size_t arena_bytes = NET_ARENA_BYTES; }\n");
     BuildSource({flag, "-shared", "-fPIC", dir_ / "net.cpp", size, "-o", dir_ / "net.so"});
-    library_.reset(dlopen((dir_ / "net.so").c_str(), RTLD_NOW), dlclose);
+    library_ = LoadSharedLibrary(dir_.Native("net.so"));
     REQUIRE(library_);
-    arena_.assign(*static_cast<const size_t*>(dlsym(library_.get(), "arena_bytes")) + 2 * kGuard, 0xFF);
+    arena_.assign(*static_cast<const size_t*>(FindSymbol(library_, "arena_bytes")) + 2 * kGuard, 0xFF);
   }
 
   /// Calls one of the generated functions, with the arena as its last argument.
   template <class... Arguments>
   int Call(const char* name, Arguments... arguments) {
-    const auto function = reinterpret_cast<int (*)(Arguments..., void*)>(dlsym(library_.get(), name));
+    const auto function = reinterpret_cast<int (*)(Arguments..., void*)>(FindSymbol(library_, name));
     REQUIRE(function != nullptr);
     const int status = function(arguments..., &arena_[kGuard]);
     REQUIRE(std::count(arena_.begin(), arena_.begin() + kGuard, 0xFF) == kGuard);

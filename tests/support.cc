@@ -156,10 +156,24 @@ std::optional<std::string> TestData() {
 
 std::string Demo(const std::string& name) { return KILN_DEMO_DIR "/" + name; }
 
+bool MakeLink(const std::string& target, const std::string& link) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (fs::is_directory(NativePath(link).parent_path() / NativePath(target))) {
+    fs::create_directory_symlink(NativePath(target), NativePath(link), error);
+  } else {
+    fs::create_symlink(NativePath(target), NativePath(link), error);
+  }
+#ifndef _WIN32
+  REQUIRE_FALSE(error);
+#endif
+  return fs::is_symlink(NativePath(link), error);
+}
+
 TempDir::TempDir() {
-  std::string name = (std::filesystem::temp_directory_path() / "kiln-test-XXXXXX").string();
-  REQUIRE(mkdtemp(name.data()) != nullptr);
-  path_ = name;
+  do {
+    path_ = std::filesystem::temp_directory_path() / NativePath(Formatted("kiln 测试ñ-%x", std::random_device()()));
+  } while (!std::filesystem::create_directory(path_));
 }
 
 TempDir::~TempDir() {
@@ -168,14 +182,14 @@ TempDir::~TempDir() {
 }
 
 std::string TempDir::Write(const std::string& name, ByteView bytes) const {
-  std::filesystem::create_directories((path_ / name).parent_path());
+  std::filesystem::create_directories(Native(name).parent_path());
   Must(WriteFile(*this / name, Seed(bytes)));
   return *this / name;
 }
 
 std::vector<std::string> TempDir::List() const {
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(path_)) names.push_back(entry.path().filename());
+  for (const auto& entry : std::filesystem::directory_iterator(path_)) names.push_back(Utf8(entry.path().filename()));
   std::ranges::sort(names);
   return names;
 }

@@ -1,13 +1,14 @@
 // Helpers for all tests.
 #pragma once
 
-#include <filesystem>
 #include <functional>
+#include <future>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "catch.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/driver/compile.h"
 #include "kiln/ir/ops.h"
@@ -89,7 +90,22 @@ std::optional<std::string> TestData();
 /// A file of the demo.
 std::string Demo(const std::string& name);
 
-/// A new folder, removed with the object.
+/// They are joined when it goes.
+class Threads {
+ public:
+  template <class Body>
+  void Start(Body body) {
+    running_.push_back(std::async(std::launch::async, std::move(body)));
+  }
+
+ private:
+  std::vector<std::future<void>> running_;
+};
+
+/// False where the user may make no symbolic link, as by default on Windows, or the system has none, as Wine.
+bool MakeLink(const std::string& target, const std::string& link);
+
+/// A new folder, removed with the object. Its name has a space, and letters that no single code page of Windows has.
 class TempDir {
  public:
   TempDir();
@@ -97,7 +113,8 @@ class TempDir {
   TempDir& operator=(const TempDir&) = delete;
   ~TempDir();
 
-  std::string operator/(const std::string& name) const { return (path_ / name).string(); }
+  std::string operator/(const std::string& name) const { return Utf8(Native(name)); }
+  std::filesystem::path Native(const std::string& name) const { return path_ / NativePath(name); }
   /// Makes the folders above the file too, and returns its path.
   std::string Write(const std::string& name, ByteView bytes) const;
   std::string WriteText(const std::string& name, std::string_view text) const { return Write(name, AsBytes(text)); }

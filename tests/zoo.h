@@ -38,13 +38,13 @@ inline std::vector<ZooCase> ZooCases(const std::string& data) {
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(data + "/zoo")) {
     const std::filesystem::path& folder = entry.path();
     if (!std::filesystem::exists(folder / "model.json")) continue;
-    const auto facts = nlohmann::json::parse(AsText(Must(ReadFile(folder / "model.json"))));
+    const auto facts = nlohmann::json::parse(AsText(Must(ReadFile(Utf8(folder / "model.json")))));
     const bool has_integers = facts["precision"].get<std::string>().find("int8") != std::string::npos;
     for (const char* name : {"case_0", "case_1"}) {
       ZooCase& c = cases.emplace_back(
-          ZooCase{folder / ("model." + facts["format"].get<std::string>()), folder / name / "input_0.npy"});
+          ZooCase{Utf8(folder / ("model." + facts["format"].get<std::string>())), Utf8(folder / name / "input_0.npy")});
       const auto output = [&] { return folder / name / Formatted("output_%d.npy", c.expected.size()); };
-      while (std::filesystem::exists(output())) c.expected.push_back(Must(ReadNpy(output())));
+      while (std::filesystem::exists(output())) c.expected.push_back(Must(ReadNpy(Utf8(output()))));
       if (has_integers) c.cross_check = facts["cross_check"]["max_abs_diff"].get<double>();
     }
   }

@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 # The whole command, main() included, so that a vendor can link it with a target of their own.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(kiln_cli STATIC ${sources})
@@ -20,11 +18,11 @@ target_link_libraries(kiln_ncc PRIVATE kiln::cli CLI11::CLI11)
 
 foreach(tool kiln_cli kiln_ncc)
   target_compile_definitions(${tool} PRIVATE KILN_VERSION="${KILN_VERSION}")
-  kiln_optimize(${tool} -O1)
+  kiln_optimize(${tool} cold)
   kiln_unity_by_folder(${tool})
 endforeach()
 
-if(KILN_INSTALL AND NOT CMAKE_CROSSCOMPILING)
+if(KILN_INSTALL AND NOT WIN32 AND (NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR))
   add_custom_command(OUTPUT kiln.1 kiln.bash
     COMMAND kiln_command manual > kiln.1
     COMMAND kiln_command completion > kiln.bash

@@ -3,17 +3,17 @@
 #include <chrono>
 #include <cstdio>
 #include <deque>
-#include <filesystem>
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
-#include <unistd.h>
 
 #include "commands.h"
 #include "console.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 #include "kiln/data/npy.h"
 #include "kiln/driver/report.h"
@@ -32,7 +32,7 @@ CompileHooks StderrHooks(bool show_progress) {
     absl::FPrintF(stderr, "[%5.2f s] %s\n", elapsed.count(), Name(stage));
   };
   // A terminal gets one line that counts up, and a log one line for each quarter.
-  hooks.on_calibration = [terminal = isatty(STDERR_FILENO) != 0](size_t done, size_t total) {
+  hooks.on_calibration = [terminal = os::IsTerminal(stderr)](size_t done, size_t total) {
     if (!terminal && 4 * done / total == 4 * (done - 1) / total) return;
     absl::FPrintF(stderr, "          calibrating %d/%d%c", done, total, terminal && done < total ? '\r' : '\n');
   };
@@ -52,8 +52,8 @@ bool IsHtml(const std::string& name) {
 
 // No file that is written may be another of them.
 Status CheckDestinations(const Arguments& arguments, std::vector<std::string> written) {
-  const auto same = [](const std::string& a, const std::string& b) {
-    namespace fs = std::filesystem;
+  namespace fs = std::filesystem;
+  const auto same = [](const fs::path& a, const fs::path& b) {
     std::error_code missing;
     return fs::equivalent(a, b, missing) || fs::weakly_canonical(fs::absolute(a, missing), missing) ==
                                                 fs::weakly_canonical(fs::absolute(b, missing), missing);
@@ -62,7 +62,7 @@ Status CheckDestinations(const Arguments& arguments, std::vector<std::string> wr
   for (size_t i = 0; i < written.size(); ++i) {
     KILN_RETURN_IF_ERROR(CheckNotAnInput(written[i], {&arguments.file, 1}));  // Before the time is spent.
     for (size_t j = 0; j < i; ++j) {
-      if (same(written[i], written[j]))
+      if (same(NativePath(written[i]), NativePath(written[j])))
         return BadUsage("two files would be written to %s; choose another name", Quoted(written[i]));
     }
   }
@@ -75,7 +75,7 @@ Status CheckDestinations(const Arguments& arguments, std::vector<std::string> wr
 
 Status WriteWithReports(const Artifact& artifact, const Arguments& arguments) {
   const std::vector<double> step_us = arguments.reports.empty() ? std::vector<double>() : TimeSteps(artifact);
-  const auto name = [](const std::filesystem::path& path) { return path.filename().string(); };
+  const auto name = [](const std::string& path) { return Utf8(NativePath(path).filename()); };
   const std::string title = Formatted("%s \u2192 %s", name(arguments.file), name(arguments.output));
   std::deque<std::string> texts;
   std::vector<std::pair<std::string, ByteView>> reports;

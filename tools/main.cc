@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 #include "manual.h"
 
@@ -17,6 +18,7 @@ constexpr int kBadUsage = 2;
 class CommandLine {
  public:
   CommandLine() {
+    app_.allow_windows_style_options(false);  // A path may start with a slash there too.
     app_.set_version_flag("--version", "kiln " KILN_VERSION);
     app_.require_subcommand(1);
 
@@ -166,7 +168,8 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   try {
-    return kiln::cli::CommandLine().Run(argc, argv);
+    return kiln::os::RunCommand([](int count, char** words) { return kiln::cli::CommandLine().Run(count, words); },
+                                argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "kiln: error: %s\n", error.what());
     return kiln::cli::kFailed;

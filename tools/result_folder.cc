@@ -1,8 +1,7 @@
 #include "result_folder.h"
 
-#include <filesystem>
-
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/npy.h"
 
@@ -44,9 +43,10 @@ Status ResultFolder::Write(const std::string& directory, std::span<const std::st
 
   std::error_code error;
   std::vector<std::string> stale;
-  for (size_t i = outputs_.size(); std::filesystem::exists(path_of(i), error); ++i) stale.push_back(path_of(i));
+  for (size_t i = outputs_.size(); std::filesystem::exists(NativePath(path_of(i)), error); ++i)
+    stale.push_back(path_of(i));
   const std::string list = directory + "/output_files.txt";
-  if (std::filesystem::exists(list, error)) stale.push_back(list);
+  if (std::filesystem::exists(NativePath(list), error)) stale.push_back(list);
   for (const std::string& path : stale) {
     if (IsWrittenByKiln(path == list ? path_of(0) : path)) continue;
     return BadUsage("%s is not from Kiln, and would pass for a result; move it, or choose another folder",
@@ -59,13 +59,11 @@ Status ResultFolder::Write(const std::string& directory, std::span<const std::st
   for (const auto& [path, bytes] : files) KILN_RETURN_IF_ERROR(CheckNotAnInput(path, sources));
   for (const std::string& path : stale) KILN_RETURN_IF_ERROR(CheckNotAnInput(path, sources));
 
-  std::filesystem::create_directories(directory, error);  // Writing reports a failure.
+  std::filesystem::create_directories(NativePath(directory), error);  // Writing reports a failure.
   KILN_RETURN_IF_ERROR(WriteFiles(files));
   for (const std::string& path : stale) {
-    std::filesystem::remove(path, error);
-    if (error)
-      return absl::NotFoundError(
-          Formatted("%s: cannot remove this earlier result: %s", Printable(path), error.message()));
+    std::filesystem::remove(NativePath(path), error);
+    if (error) return FileError(path, "remove this earlier result", error);
   }
   return OkStatus();
 }

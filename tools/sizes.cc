@@ -1,9 +1,9 @@
 #include "sizes.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/folder.h"
 #include "kiln/data/image_file.h"
@@ -56,7 +56,7 @@ StatusOr<Program> WithSizesOfRun(const Program& program, const Arguments& argume
   const auto would_fit_pictures = [&](Dimension::Axis place) {
     std::error_code error;
     return place.axis > 0 && info.inputs[place.input].layout != Layout::kNone && !paths.empty() &&
-           std::filesystem::is_directory(paths[std::min(place.input, paths.size() - 1)], error);
+           std::filesystem::is_directory(NativePath(paths[std::min(place.input, paths.size() - 1)]), error);
   };
   std::vector<int64_t> sizes;
   for (const Dimension& dimension : info.dimensions) {

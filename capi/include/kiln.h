@@ -8,7 +8,7 @@
  *            destroyed in any order, and no argument is retained unless that is stated.
  * Threads    Calls that take a handle as const may run at the same time. Any other call needs the handle to itself. No
  *            handle is tied to a thread, and there is no global state to set up.
- * Text       UTF-8, ending in a zero byte.
+ * Text       UTF-8, ending in a zero byte. So are paths, on Windows too.
  * Growth     Functions, enumerators, JSON keys and the last fields of structs that start with `struct_size` may be
  *            added. Nothing else changes, so treat an unknown enumerator or key as you would a general one.
  *
@@ -20,7 +20,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __GNUC__
+#if defined(_WIN32) && defined(KILN_BUILDING_LIBRARY)
+#define KILN_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define KILN_API __attribute__((visibility("default")))
 #else
 #define KILN_API
@@ -294,6 +296,10 @@ KILN_API kiln_error* kiln_dataset_read(const kiln_dataset* dataset, size_t index
 KILN_API kiln_error* kiln_dataset_read_labels(const kiln_dataset* dataset, const char* labels_path, int64_t* labels,
                                               size_t sample_count);
 KILN_API void kiln_dataset_destroy(kiln_dataset* dataset);
+
+/* A kmodel cannot hold every step, such as resizing a frame or decoding a detector. This gives a program that also does
+ * those which the NetInfo leaves to the caller, as `kiln run` does. Since version 2. */
+KILN_API kiln_error* kiln_program_add_caller_steps(const kiln_program* program, kiln_program** out_program);
 
 /* ---- Comparing */
 

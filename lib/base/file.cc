@@ -4,19 +4,12 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <clocale>
 #include <cstdio>
-#include <cstring>
-#include <filesystem>
 #include <list>
-#include <memory>
-#include <system_error>
-
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/large_bytes.h"
+#include "kiln/base/path.h"
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -24,21 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct FileCloser {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, FileCloser>;
-
-// Whatever the host's locale, which might translate it into an encoding other than UTF-8.
-std::string Reason(int code) {
-  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> plain(newlocale(LC_ALL_MASK, "C", nullptr),
-                                                                                   freelocale);
-  return plain ? strerror_l(code, plain.get()) : Formatted("error %d", code);
-}
-
-Status FileError(const std::string& path, std::string_view action, int code) {
-  return absl::NotFoundError(Formatted("%s: cannot %s: %s", Printable(path), action, Reason(code)));
-}
+std::error_code LastError() { return {errno, std::generic_category()}; }
 
 bool WriteAll(std::FILE* file, ByteView bytes) {
   return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) && std::fflush(file) == 0;
@@ -51,54 +30,63 @@ class PendingFile {
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile() {
-    if (!temporary_.empty()) std::remove(temporary_.c_str());
+    if (std::error_code ignored; !temporary_.empty()) fs::remove(temporary_, ignored);
   }
 
   Status Write() {
     std::error_code ignored;
-    if (fs::is_directory(path_, ignored)) return FileError(path_, "write", EISDIR);
-    if (fs::is_other(path_, ignored)) {  // A device or a pipe, which a rename would replace.
-      const File file(std::fopen(path_.c_str(), "wb"));
-      return file && WriteAll(file.get(), bytes_) ? OkStatus() : FileError(path_, "write", errno);
+    destination_ = NativePath(path_);
+    if (fs::is_directory(destination_, ignored)) return Failure(make_error_code(std::errc::is_a_directory));
+    if (fs::is_other(destination_, ignored)) {  // A device or a pipe, which a rename would replace.
+      const os::File file = os::Open(destination_, os::Access::kWrite);
+      return file && WriteAll(file.get(), bytes_) ? OkStatus() : Failure(LastError());
     }
 
     static std::atomic<unsigned> count = 0;
-    destination_ = fs::is_symlink(path_, ignored) ? fs::weakly_canonical(path_).string() : path_;
-    std::string temporary = Formatted("%s.%d-%d.tmp", destination_, getpid(), count++);
-    const File file(std::fopen(temporary.c_str(), "wbx"));
-    if (!file) return FileError(path_, "write", errno);
+    if (fs::is_symlink(destination_, ignored)) destination_ = fs::weakly_canonical(destination_);
+    fs::path temporary = fs::path(destination_) += NativePath(Formatted(".%d-%d.tmp", os::ProcessId(), count++));
+    const os::File file = os::Open(temporary, os::Access::kCreateNew);
+    if (!file) return Failure(LastError());
     temporary_ = std::move(temporary);
     if (const fs::file_status old = fs::status(destination_, ignored); fs::exists(old)) {
       fs::permissions(temporary_, old.permissions(), ignored);  // FAT, as on a board's card, has none.
     }
-    return WriteAll(file.get(), bytes_) && fsync(fileno(file.get())) == 0 ? OkStatus()
-                                                                          : FileError(path_, "write", errno);
+    return WriteAll(file.get(), bytes_) && os::Sync(file.get()) ? OkStatus() : Failure(LastError());
   }
 
   Status Commit() {
-    if (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0)
-      return FileError(path_, "write", errno);
+    if (temporary_.empty()) return OkStatus();
+    if (const std::error_code error = os::Replace(temporary_, destination_)) return Failure(error);
     temporary_.clear();
     return OkStatus();
   }
 
  private:
-  std::string path_, destination_, temporary_;
+  Status Failure(std::error_code cause) const { return FileError(path_, "write", cause); }
+
+  std::string path_;
+  fs::path destination_, temporary_;
   ByteView bytes_;
 };
 
 }  // namespace
 
+Status FileError(const std::string& path, std::string_view action, std::error_code cause) {
+  return absl::NotFoundError(Formatted("%s: cannot %s: %s", Printable(path), action, os::Describe(cause)));
+}
+
 StatusOr<Bytes> ReadFile(const std::string& path) {
   return Guarded([&]() -> StatusOr<Bytes> {
-    const File file(std::fopen(path.c_str(), "rb"));
-    if (!file) return FileError(path, "read", errno);
+    const fs::path native = NativePath(path);
+    std::error_code unknown;
+    if (fs::is_directory(native, unknown)) return FileError(path, "read", make_error_code(std::errc::is_a_directory));
+    const os::File file = os::Open(native, os::Access::kRead);
+    if (!file) return FileError(path, "read", LastError());
 
     // A pipe has no size, so the size is only a first guess.
     constexpr size_t kLeastRead = 4096;
-    std::error_code unknown;
-    const uintmax_t size = fs::file_size(path, unknown);
-    const size_t expected = unknown ? 0 : size;
+    const uintmax_t size = fs::file_size(native, unknown);
+    const auto expected = static_cast<size_t>(unknown ? 0 : std::min<uintmax_t>(size, kMaxFileBytes));
     Bytes bytes;
     if (expected < kMaxFileBytes) bytes.reserve(expected + kLeastRead);
     while (std::max(bytes.size(), expected) < kMaxFileBytes) {
@@ -107,7 +95,7 @@ StatusOr<Bytes> ReadFile(const std::string& path) {
       const size_t want = std::clamp(bytes.capacity() - start, kLeastRead, kBytesBetweenPolls);
       bytes.resize(start + want);
       bytes.resize(start + std::fread(bytes.data() + start, 1, want, file.get()));
-      if (std::ferror(file.get()) != 0) return FileError(path, "read", errno);
+      if (std::ferror(file.get()) != 0) return FileError(path, "read", LastError());
       if (std::feof(file.get()) != 0) return bytes;
     }
     return TooLarge("%s: the file is over the limit of 2 GiB", Printable(path));
@@ -118,14 +106,10 @@ StatusOr<MappedFile> MapFile(const std::string& path) {
   return Guarded([&]() -> StatusOr<MappedFile> {
     constexpr uintmax_t kLeastMapped = 16 << 20;  // Reading less takes a few milliseconds, and cannot be disturbed.
     std::error_code unknown;
-    const uintmax_t expected = fs::file_size(path, unknown);
-    const File file(unknown || expected < kLeastMapped ? nullptr : std::fopen(path.c_str(), "rb"));
-    if (struct stat facts = {}; file && fstat(fileno(file.get()), &facts) == 0) {
-      const auto size = static_cast<size_t>(facts.st_size);
-      if (void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0); start != MAP_FAILED) {
-        return MappedFile{{static_cast<const uint8_t*>(start), size},
-                          std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
-      }
+    if (const fs::path native = NativePath(path); fs::file_size(native, unknown) >= kLeastMapped && !unknown) {
+      size_t size = 0;
+      if (const std::shared_ptr<const void> mapped = os::Map(native, size))
+        return MappedFile{{static_cast<const uint8_t*>(mapped.get()), size}, mapped};
     }
     KILN_ASSIGN_OR_RETURN(Bytes bytes, ReadFile(path));
     const auto owner = std::make_shared<const Bytes>(std::move(bytes));
@@ -148,9 +132,9 @@ Status WriteFiles(std::span<const std::pair<std::string, ByteView>> files) {
 
 Status CheckNotAnInput(const std::string& output, std::span<const std::string> inputs) {
   std::error_code missing;
-  if (!fs::is_regular_file(output, missing)) return OkStatus();
+  if (!fs::is_regular_file(NativePath(output), missing)) return OkStatus();
   for (const std::string& input : inputs) {
-    if (!fs::equivalent(output, input, missing)) continue;
+    if (!fs::equivalent(NativePath(output), NativePath(input), missing)) continue;
     return BadUsage("writing %s would replace %s, which is one of the inputs; choose another name", Quoted(output),
                     Quoted(input));
   }

@@ -1,3 +1,7 @@
+#ifdef __EMSCRIPTEN__
+#include <emscripten.h>  // Or xxhash.h includes its templates with C linkage.
+#endif
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 

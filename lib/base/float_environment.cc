@@ -1,32 +1,37 @@
 #include "kiln/base/status.h"
 
-#ifdef __SSE__
+#if defined(__x86_64__) || defined(_M_X64)
 #include <xmmintrin.h>
-#endif
 
 namespace kiln::internal {
-namespace {
 
-// Saving and setting the whole environment would add a tenth to the run of a tiny network.
-bool IsDefaultEnvironment() {
-#ifdef __SSE__
-  constexpr unsigned kRaisedFlags = 0x3F, kDefaultControl = 0x1F80;  // Of MXCSR.
-  return (_mm_getcsr() & ~kRaisedFlags) == kDefaultControl && std::fegetround() == FE_TONEAREST;
-#else
-  return false;
-#endif
+// Saving and setting the whole environment would add a tenth to the run of a tiny network, so a default one is left.
+// MXCSR is set by hand, since MinGW's fesetenv reaches only the x87.
+DefaultFloatEnvironment::DefaultFloatEnvironment() : hosts_mxcsr_(_mm_getcsr()) {
+  constexpr unsigned kRaisedFlags = 0x3F, kDefaultControl = 0x1F80;
+  is_changed_ = (hosts_mxcsr_ & ~kRaisedFlags) != kDefaultControl || std::fegetround() != FE_TONEAREST;
+  if (!is_changed_) return;
+  std::fegetenv(&hosts_);
+  std::fesetenv(FE_DFL_ENV);
+  _mm_setcsr(kDefaultControl);
 }
 
-}  // namespace
-
-DefaultFloatEnvironment::DefaultFloatEnvironment() : is_changed_(!IsDefaultEnvironment()) {
+DefaultFloatEnvironment::~DefaultFloatEnvironment() {
   if (!is_changed_) return;
+  std::fesetenv(&hosts_);
+  _mm_setcsr(hosts_mxcsr_);
+}
+
+}  // namespace kiln::internal
+#else
+namespace kiln::internal {
+
+DefaultFloatEnvironment::DefaultFloatEnvironment() {
   std::fegetenv(&hosts_);
   std::fesetenv(FE_DFL_ENV);
 }
 
-DefaultFloatEnvironment::~DefaultFloatEnvironment() {
-  if (is_changed_) std::fesetenv(&hosts_);
-}
+DefaultFloatEnvironment::~DefaultFloatEnvironment() { std::fesetenv(&hosts_); }
 
 }  // namespace kiln::internal
+#endif

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "kiln/base/cancellation.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -37,6 +38,9 @@ Status CurrentExceptionStatus() {
     return absl::CancelledError("cancelled");
   } catch (const std::bad_alloc&) {
     return TooLarge("out of memory");
+  } catch (const std::filesystem::filesystem_error& error) {
+    // Such as a working folder that was deleted, or on Windows a name that is not UTF-8.
+    return FileError(error.path1().empty() ? "a path" : Utf8(error.path1()), "be resolved", error.code());
   } catch (const std::exception& exception) {
     return InternalError("unexpected exception: %s", Printable(exception.what()));
   } catch (...) {

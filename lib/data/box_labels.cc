@@ -1,12 +1,12 @@
 // Objects in YOLO's text format: a line for each, with its class, and its centre and size as fractions of the picture.
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include "data/text_file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 
@@ -42,15 +42,16 @@ StatusOr<LabelledBox> ParseBox(const std::string& line, int64_t classes, int64_t
 }
 
 std::vector<std::filesystem::path> PlacesOfLabels(const std::string& picture, const std::string& root,
-                                                  const std::string& labels) {
+                                                  const std::filesystem::path& labels) {
   namespace fs = std::filesystem;
-  const fs::path beside = fs::absolute(picture).lexically_normal().replace_extension(".txt");
-  if (!labels.empty()) return {labels / beside.lexically_relative(fs::absolute(root)), labels / beside.filename()};
-  std::string parallel = beside.generic_string();
+  const fs::path beside = fs::absolute(NativePath(picture)).lexically_normal().replace_extension(".txt");
+  if (!labels.empty())
+    return {labels / beside.lexically_relative(fs::absolute(NativePath(root))), labels / beside.filename()};
+  std::string parallel = Utf8(beside);
   constexpr std::string_view kImages = "/images/";
   if (const size_t at = parallel.rfind(kImages); at != std::string::npos)
     parallel.replace(at, kImages.size(), "/labels/");
-  return {parallel, beside};
+  return {NativePath(parallel), beside};
 }
 
 }  // namespace
@@ -60,18 +61,19 @@ StatusOr<std::vector<std::vector<LabelledBox>>> Dataset::Boxes(const std::string
   std::vector<std::vector<LabelledBox>> objects(size());
   bool any_file = false;
   for (size_t i = 0; i < size() && !sources_.empty(); ++i) {
-    const std::vector<std::filesystem::path> places = PlacesOfLabels(FileOf(i, 0), sources_[0].path, labels);
+    const std::vector<std::filesystem::path> places =
+        PlacesOfLabels(FileOf(i, 0), sources_[0].path, NativePath(labels));
     const auto file = std::ranges::find_if(places, [](const std::filesystem::path& place) {
       std::error_code missing;
       return std::filesystem::is_regular_file(place, missing);
     });
     if (file == places.end()) continue;
     any_file = true;
-    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(file->string()));
+    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(Utf8(*file)));
     for (const std::string& line : lines) {
-      KILN_ASSIGN_OR_RETURN(objects[i].emplace_back(), WithContext(ParseBox(line, classes, keypoints),
-                                                                   Formatted("%s, line %s", Printable(file->string()),
-                                                                             Quoted(line.substr(0, 60)))));
+      KILN_ASSIGN_OR_RETURN(objects[i].emplace_back(),
+                            WithContext(ParseBox(line, classes, keypoints),
+                                        Formatted("%s, line %s", Printable(Utf8(*file)), Quoted(line.substr(0, 60)))));
     }
   }
   if (!any_file) objects.clear();

@@ -1,12 +1,12 @@
 #include "kiln/data/dataset.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <numeric>
 
 #include "data/labels.h"
 #include "data/npy_stack.h"
 #include "data/sample.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/folder.h"
 
@@ -51,11 +51,11 @@ Status CheckPairing(const std::vector<std::string>& a, const std::vector<std::st
 // The entry of `folder` that holds one input's samples.
 std::optional<std::string> PartFor(const std::string& folder, const TensorInfo& input, size_t index) {
   std::error_code error;
-  std::vector<fs::path> entries(fs::directory_iterator(folder, error), fs::directory_iterator{});
+  std::vector<fs::path> entries(fs::directory_iterator(NativePath(folder), error), fs::directory_iterator{});
   std::ranges::sort(entries);
   for (const std::string& name : {input.name, Formatted("input_%d", index)}) {
     for (const fs::path& entry : entries) {
-      if ((KindOf(entry) == SampleKind::kOther ? entry.filename() : entry.stem()) == name) return entry.string();
+      if (Utf8(KindOf(Utf8(entry)) == SampleKind::kOther ? entry.filename() : entry.stem()) == name) return Utf8(entry);
     }
   }
   return std::nullopt;
@@ -82,7 +82,7 @@ StatusOr<std::vector<std::string>> PathForEachInput(std::span<const std::string>
 StatusOr<Dataset::Source> Dataset::OpenSource(const std::string& path, const TensorInfo& input) {
   Source source{.path = path, .size = 1, .read = [path, input](size_t) { return ReadSample(path, input); }};
   std::error_code error;
-  if (fs::is_directory(path, error)) {
+  if (fs::is_directory(NativePath(path), error)) {
     const auto is_sample = [](const std::string& file) { return KindOf(file) != SampleKind::kOther; };
     KILN_ASSIGN_OR_RETURN(FolderListing listing, ListFolder(path, is_sample));
     if (listing.files.empty()) return Invalid("%s: the folder has no %s file", Printable(path), kSampleKinds);
@@ -92,7 +92,7 @@ StatusOr<Dataset::Source> Dataset::OpenSource(const std::string& path, const Ten
     source.read = [files = source.files, input](size_t index) { return ReadSample(files[index], input); };
     return source;
   }
-  if (error) return absl::NotFoundError(Formatted("%s: cannot read: %s", Printable(path), error.message()));
+  if (error) return FileError(path, "read", error);
   if (KindOf(path) == SampleKind::kOther)
     return Invalid("%s: a sample must be an %s file", Printable(path), kSampleKinds);
   if (KindOf(path) != SampleKind::kNpy) return source;

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 
 #include <absl/strings/ascii.h>
+
+#include "kiln/base/path.h"
 
 namespace kiln {
 namespace {
@@ -103,7 +104,7 @@ bool IsPictureFile(const std::string& path) {
   constexpr std::string_view kSuffixes[] = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png", ".webp", ".bmp", ".dib",
                                             ".ppm",  ".pgm",  ".pnm",  ".pbm",  ".pam", ".gif",  ".tif", ".tiff",
                                             ".heic", ".heif", ".avif", ".jxl",  ".jp2", ".tga",  ".exr", ".dng"};
-  return std::ranges::count(kSuffixes, absl::AsciiStrToLower(std::filesystem::path(path).extension().string())) > 0;
+  return std::ranges::count(kSuffixes, absl::AsciiStrToLower(Utf8(NativePath(path).extension()))) > 0;
 }
 
 StatusOr<Image> DecodeImage(ByteView file) {

@@ -1,7 +1,6 @@
 #include "data/labels.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 
 #include <absl/strings/ascii.h>
@@ -9,6 +8,7 @@
 
 #include "data/sample.h"
 #include "data/text_file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/npy.h"
 
@@ -66,7 +66,8 @@ StatusOr<ClassNames> ReadClassNames(const std::string& path, std::optional<Class
 
 std::string FindNamesFile(const std::string& root) {
   for (const char* place : {"labels.txt", "../labels.txt"}) {
-    if (std::error_code ignored; fs::is_regular_file(fs::path(root) / place, ignored)) return fs::path(root) / place;
+    const fs::path file = NativePath(root) / place;
+    if (std::error_code ignored; fs::is_regular_file(file, ignored)) return Utf8(file);
   }
   return "";
 }
@@ -77,8 +78,8 @@ std::optional<int64_t> ClassOf(const fs::path& file, const fs::path& root, const
   for (const fs::path& folder : file.lexically_relative(root).parent_path()) folders.push_back(folder);
   if (folders.empty()) folders = {fs::absolute(file).lexically_normal().parent_path().filename()};
   for (const fs::path& folder : folders) {
-    if (const auto named = names.find(Key(folder)); named != names.end()) return named->second;
-    if (const std::optional<int64_t> number = ToClass(folder)) return number;
+    if (const auto named = names.find(Key(Utf8(folder))); named != names.end()) return named->second;
+    if (const std::optional<int64_t> number = ToClass(Utf8(folder))) return number;
   }
   return std::nullopt;
 }
@@ -126,14 +127,14 @@ StatusOr<std::vector<int64_t>> ReadClassList(const std::string& path, size_t sam
 StatusOr<std::vector<int64_t>> ClassesOfFolders(const std::string& root, std::span<const std::string> files,
                                                 const std::string& names, std::optional<ClassScores> scores) {
   const bool by_number = names.empty() && std::ranges::all_of(files, [&](const std::string& file) {
-                           return ClassOf(file, root, {}).has_value();
+                           return ClassOf(NativePath(file), NativePath(root), {}).has_value();
                          });
   const std::string names_file = by_number || !names.empty() ? names : FindNamesFile(root);
   KILN_ASSIGN_OR_RETURN(const ClassNames known, names_file.empty() ? ClassNames() : ReadClassNames(names_file, scores));
 
   std::vector<int64_t> classes;
   for (const std::string& file : files) {
-    const std::optional<int64_t> found = ClassOf(file, root, known);
+    const std::optional<int64_t> found = ClassOf(NativePath(file), NativePath(root), known);
     if (!found) {
       return Invalid("%s: put each sample in a folder named by its class number, or %s", Printable(file),
                      names_file.empty() ? "give --labels" : "by a line of " + Printable(names_file));

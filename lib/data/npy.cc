@@ -2,7 +2,6 @@
 #include "kiln/data/npy.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <numeric>
 
@@ -12,6 +11,7 @@
 
 #include "data/npy_stack.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -73,7 +73,7 @@ StatusOr<Tensor> ReadElements(const std::string& descriptor, const Shape& shape,
 
 // Shorter if the file ends first.
 StatusOr<Bytes> ReadPart(const std::string& path, int64_t offset, int64_t size) {
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(NativePath(path), std::ios::binary);
   if (!file) return absl::NotFoundError(Formatted("%s: cannot read it", Printable(path)));
   Bytes part(size);
   file.seekg(offset).read(reinterpret_cast<char*>(part.data()), size);
@@ -86,13 +86,13 @@ StatusOr<int64_t> SliceBytes(const NpyHeader& header, int64_t file_bytes) {
   KILN_ASSIGN_OR_RETURN(const DType dtype, StoredType(header.descriptor));
   const TensorType slice{dtype, {header.shape.begin() + 1, header.shape.end()}};
   KILN_RETURN_IF_ERROR(Validate(slice));
-  int64_t needed = 0;
   const int64_t held = file_bytes - header.data_offset;
-  if (__builtin_mul_overflow(slice.byte_size(), header.shape[0], &needed) || needed != held) {
+  const int64_t each = slice.byte_size();  // Its product with the count might overflow.
+  if (each == 0 ? held != 0 : held % each != 0 || held / each != header.shape[0]) {
     return Invalid("shape %s takes %d times %d bytes, but the data has %d", ToString(header.shape), header.shape[0],
-                   slice.byte_size(), held);
+                   each, held);
   }
-  return slice.byte_size();
+  return each;
 }
 
 }  // namespace
@@ -127,7 +127,7 @@ StatusOr<NpyStack> NpyStack::Open(const std::string& path) {
     KILN_ASSIGN_OR_RETURN(stack.whole_, ReadNpy(path));
     return stack;
   }
-  const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+  const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(NativePath(path)));
   KILN_ASSIGN_OR_RETURN(stack.slice_bytes_, WithContext(SliceBytes(stack.header_, file_bytes), Printable(path)));
   return stack;
 }

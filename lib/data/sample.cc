@@ -5,6 +5,7 @@
 #include <absl/strings/ascii.h>
 
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/image_file.h"
@@ -77,9 +78,9 @@ StatusOr<Tensor> ParseSample(SampleKind kind, ByteView file, const TensorInfo& i
 
 }  // namespace
 
-SampleKind KindOf(const std::filesystem::path& path) {
+SampleKind KindOf(const std::string& path) {
   if (IsPictureFile(path)) return SampleKind::kImage;
-  const std::string suffix = absl::AsciiStrToLower(path.extension().string());
+  const std::string suffix = absl::AsciiStrToLower(Utf8(NativePath(path).extension()));
   if (suffix == ".npy") return SampleKind::kNpy;
   return suffix == ".bin" ? SampleKind::kRaw : SampleKind::kOther;
 }

@@ -1,7 +1,6 @@
 // From what a file holds to what an input takes.
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "kiln/base/net_info.h"
@@ -14,7 +13,7 @@ enum class SampleKind : uint8_t { kOther, kImage, kNpy, kRaw };
 inline constexpr std::string_view kSampleKinds = "image (JPEG, PNG, WebP, BMP or PPM), .npy or .bin";
 
 /// By the file's suffix, in any letter case.
-SampleKind KindOf(const std::filesystem::path& path);
+SampleKind KindOf(const std::string& path);
 
 /// Errors name the file.
 StatusOr<Tensor> ReadSample(const std::string& path, const TensorInfo& input);

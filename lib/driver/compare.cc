@@ -104,8 +104,8 @@ std::vector<Alignment> Alignments(const Result& actual, const Result& expected, 
   };
   const Shape a = shape_of(actual, expected), b = shape_of(expected, actual);
   if (a.size() < 2 || b.size() < 2) return all;
-  for (const int64_t axis_a : {int64_t{1}, std::ssize(a) - 1}) {
-    for (const int64_t axis_b : {int64_t{1}, std::ssize(b) - 1}) {
+  for (const int64_t axis_a : {ptrdiff_t{1}, std::ssize(a) - 1}) {
+    for (const int64_t axis_b : {ptrdiff_t{1}, std::ssize(b) - 1}) {
       // A channel of one value has no variance to explain.
       if (a[axis_a] != b[axis_b] || a[axis_a] == whole.inner) continue;
       const Channels from{x, SplitAtAxis(a, axis_a)}, to{y, SplitAtAxis(b, axis_b)};

@@ -1,13 +1,12 @@
 #include "kiln/driver/compile.h"
 
-#include <filesystem>
-
 #include "driver/auto_detect.h"
 #include "driver/option_table.h"
 #include "driver/sizes.h"
 #include "driver/stages.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/import/import.h"
 #include "kiln/runtime/program.h"
@@ -105,7 +104,7 @@ StatusOr<Artifact> WithSources(StatusOr<Artifact> artifact, const CompileOptions
 // `path` is empty for bytes from memory.
 StatusOr<Artifact> FromBytes(const MappedFile& file, const std::string& path, const CompileOptions& options,
                              const CompileHooks& hooks) {
-  const std::string directory = path.empty() ? "" : std::filesystem::absolute(path).parent_path();
+  const std::string directory = path.empty() ? "" : Utf8(std::filesystem::absolute(NativePath(path)).parent_path());
   std::vector<std::string> sources;
   const auto named = [&](StatusOr<Artifact> result) {
     if (!path.empty()) sources.push_back(path);

@@ -1,12 +1,12 @@
 // Config files, and their schema.
 #include <algorithm>
-#include <filesystem>
 
 #include <absl/strings/numbers.h>
 
 #include "base/json.h"
 #include "data/text_file.h"
 #include "driver/option_table.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -66,7 +66,7 @@ Status SetOption(const TableOption& option, const Json& value, const std::filesy
   const auto set = [&](const Json& one, const std::string& prefix) {
     std::optional<std::string> text = ToText(one, option.form);
     if (!text) return BadUsage("%s takes %s, not %s", Quoted(option.key), Expected(option), Printable(Dump(one)));
-    if (option.form == ValueForm::kPath && !text->empty()) text = directory / *text;
+    if (option.form == ValueForm::kPath && !text->empty()) text = Utf8(directory / NativePath(*text));
     return options.Set(option.key, prefix + *text);
   };
   if (option.takes_names && value.is_object()) {
@@ -120,7 +120,7 @@ Status CompileOptions::SetFromJson(std::string_view text, const std::string& dir
       if (key == "$schema") continue;
       KILN_ASSIGN_OR_RETURN(const TableOption option, FindOption(key));
       if (!BelongsInConfig(key)) return BadUsage("%s cannot be set in a config file", Quoted(key));
-      KILN_RETURN_IF_ERROR(SetOption(option, value, directory, given));
+      KILN_RETURN_IF_ERROR(SetOption(option, value, NativePath(directory), given));
     }
     KILN_ASSIGN_OR_RETURN(*this, Override(*this, given));
     return OkStatus();
@@ -130,8 +130,7 @@ Status CompileOptions::SetFromJson(std::string_view text, const std::string& dir
 StatusOr<CompileOptions> ReadConfig(const std::string& path) {
   KILN_ASSIGN_OR_RETURN(std::string text, ReadText(path));
   CompileOptions options;
-  KILN_RETURN_IF_ERROR(
-      WithContext(options.SetFromJson(text, std::filesystem::path(path).parent_path()), Printable(path)));
+  KILN_RETURN_IF_ERROR(WithContext(options.SetFromJson(text, Utf8(NativePath(path).parent_path())), Printable(path)));
   return options;
 }
 

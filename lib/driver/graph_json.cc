@@ -7,6 +7,7 @@
 #include <map>
 #include <unordered_map>
 
+#include <absl/strings/charconv.h>
 #include <absl/strings/escaping.h>
 
 #include "kiln/base/cancellation.h"
@@ -64,7 +65,7 @@ class GraphWriter {
       return Formatted("%s%s", std::signbit(number) ? "-" : "", std::isnan(number) ? "nan" : "inf");
     char text[32];
     double brief = 0;
-    std::from_chars(text, std::to_chars(std::begin(text), std::end(text), number).ptr, brief);
+    absl::from_chars(text, std::to_chars(std::begin(text), std::end(text), number).ptr, brief);
     return static_cast<float>(brief) == number ? brief : number;
   }
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include "driver/internal.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "pipeline/settings.h"
 
@@ -372,7 +372,7 @@ Texts TableOption::Portable(const CompileOptions& options) const {
     std::error_code error;
     const std::string absolute =
         form == ValueForm::kPath
-            ? std::filesystem::weakly_canonical(std::filesystem::absolute(value, error), error).string()
+            ? Utf8(std::filesystem::weakly_canonical(std::filesystem::absolute(NativePath(value), error), error))
             : "";
     if (!absolute.empty()) value = absolute;
   }

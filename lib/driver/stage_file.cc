@@ -1,13 +1,13 @@
 #include "driver/stage_file.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include <zlib.h>
 
 #include "driver/graph_json.h"
 #include "driver/option_table.h"
 #include "driver/report_json.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -59,14 +59,13 @@ Json TextsToJson(const std::vector<std::string>& texts) {
 
 // Paths are relative to the file's own folder, so that a project can move.
 Json OptionsToJson(const CompileOptions& options) {
-  const std::filesystem::path folder =
-      std::filesystem::absolute(std::filesystem::path(".") / options.output_name).parent_path();
+  const std::filesystem::path folder = std::filesystem::absolute("." / NativePath(options.output_name)).parent_path();
   Json json = Json::object();
   for (const TableOption& option : OptionTable()) {
     Texts values = option.Portable(options);
     if (!option.is_in_stage_files || values.empty()) continue;
     for (std::string& value : values) {
-      if (option.form == ValueForm::kPath) value = std::filesystem::proximate(value, folder).generic_string();
+      if (option.form == ValueForm::kPath) value = Utf8(std::filesystem::proximate(NativePath(value), folder));
     }
     json[std::string(option.key)] = option.repeatable ? TextsToJson(values) : TextToJson(values.back());
   }
@@ -80,7 +79,7 @@ StatusOr<CompileOptions> OptionsFromJson(const Json& json, const std::filesystem
     if (!option.is_in_stage_files) return Invalid("--%s cannot be among its options", key);
     for (const Json& value : values.is_array() ? values : Json::array({values})) {
       const std::string text = TextFromJson(value);
-      KILN_RETURN_IF_ERROR(options.Set(key, option.form == ValueForm::kPath ? (folder / text).string() : text));
+      KILN_RETURN_IF_ERROR(options.Set(key, option.form == ValueForm::kPath ? Utf8(folder / NativePath(text)) : text));
     }
   }
   return options;
@@ -94,7 +93,7 @@ StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
     const Status found = FindTarget(options.at("target").get<std::string>()).status();
     if (!found.ok()) return Unsupported("%s", Message(found));
   }
-  KILN_ASSIGN_OR_RETURN(checkpoint.options, OptionsFromJson(file.at("options"), folder));
+  KILN_ASSIGN_OR_RETURN(checkpoint.options, OptionsFromJson(file.at("options"), NativePath(folder)));
   file.at("sample_inputs").get_to(checkpoint.sample_inputs);
   if (checkpoint.stage > kParsed) {
     file.at("calibrated").get_to(checkpoint.calibrated);

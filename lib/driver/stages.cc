@@ -1,12 +1,12 @@
 #include "driver/stages.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "driver/tail.h"
 #include "ir/blame.h"
 #include "kiln/base/diagnostic.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/ops/control.h"
 #include "kiln/ir/ops/elementwise.h"
@@ -49,11 +49,11 @@ void RemoveDumps(const std::filesystem::path& directory) {
   std::error_code ignored;
   const std::vector<fs::path> entries(fs::directory_iterator(directory, ignored), {});
   for (const fs::path& drawing : entries) {
-    const std::string name = drawing.filename();
+    const std::string name = Utf8(drawing.filename());
     const size_t digits = name.find_first_not_of("0123456789");
     const fs::path text = fs::path(drawing).replace_extension(".txt");
     if (!name.ends_with(".dot") || digits < 2 || name[digits] != '-' || !fs::exists(text, ignored)) continue;
-    if (!AsText(ReadFile(drawing).value_or(Bytes())).starts_with("digraph")) continue;
+    if (!AsText(ReadFile(Utf8(drawing)).value_or(Bytes())).starts_with("digraph")) continue;
     fs::remove(drawing, ignored);
     fs::remove(text, ignored);
   }
@@ -70,7 +70,7 @@ TargetSettings SettingsOf(const Job& job) {
                           .fuse = !options.no_fusion,
                           .share_memory = !options.no_memory_sharing,
                           .takes_tensors = job.format.takes_tensors};
-  if (!options.output_name.empty()) settings.name = std::filesystem::path(options.output_name).stem();
+  if (!options.output_name.empty()) settings.name = Utf8(NativePath(options.output_name).stem());
   return settings;
 }
 
@@ -355,8 +355,8 @@ PassManager StageRunner::NewPasses() {
 
 Status StageRunner::Dump(const Pass& pass, const Graph& graph) {
   std::error_code reported_by_write;
-  std::filesystem::create_directories(dump_directory_, reported_by_write);
-  if (*dumps_ == 0) RemoveDumps(dump_directory_);
+  std::filesystem::create_directories(NativePath(dump_directory_), reported_by_write);
+  if (*dumps_ == 0) RemoveDumps(NativePath(dump_directory_));
   const std::string stem = Formatted("%s/%02d-%s", dump_directory_, (*dumps_)++, pass.name);
   KILN_RETURN_IF_ERROR(WriteFile(stem + ".txt", AsBytes(ToText(graph))));
   return WriteFile(stem + ".dot", AsBytes(ToGraphviz(graph)));

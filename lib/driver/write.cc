@@ -1,7 +1,7 @@
 // Puts an artifact on disk, at the cost of no file of the user's.
-#include <filesystem>
 
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/driver/compile.h"
 
@@ -10,7 +10,7 @@ namespace {
 
 // Nobody named a companion's path, so it may well be taken.
 Status CheckWrittenByKiln(const std::string& path, const Companion& companion) {
-  if (std::error_code missing; !std::filesystem::is_regular_file(path, missing)) return OkStatus();
+  if (std::error_code missing; !std::filesystem::is_regular_file(NativePath(path), missing)) return OkStatus();
   KILN_ASSIGN_OR_RETURN(const Bytes old, ReadFile(path));
   const std::string_view signature = AsText(companion.bytes).substr(0, companion.signature_bytes);
   if (old.empty() || AsText(old).starts_with(signature)) return OkStatus();
@@ -23,7 +23,7 @@ Status CheckWrittenByKiln(const std::string& path, const Companion& companion) {
 }  // namespace
 
 std::string CompanionPath(const std::string& path, const Companion& companion) {
-  return std::filesystem::path(path).replace_extension().string() + companion.suffix;
+  return Utf8(NativePath(path).replace_extension()) + companion.suffix;
 }
 
 Status WriteArtifact(const Artifact& artifact, const std::string& path,

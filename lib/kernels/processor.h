@@ -1,15 +1,16 @@
-// KILN_PROCESSOR_HAS(feature) tells what the processor that is running has. Features have the compiler's names on x86,
-// and those of Linux's HWCAP_ bits on AArch64.
+// What the processor that is running has, and the operating system lets a program use.
 #pragma once
 
-#if defined(__x86_64__)
-#define KILN_PROCESSOR_HAS(feature) (__builtin_cpu_supports(#feature) != 0)
-#elif defined(__aarch64__) && defined(__linux__)
-#include <asm/hwcap.h>
-#include <sys/auxv.h>
-#define KILN_PROCESSOR_HAS(feature) ((getauxval(AT_HWCAP) & HWCAP_##feature) != 0)
-#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
-#define KILN_PROCESSOR_HAS(feature) true
-#else
-#define KILN_PROCESSOR_HAS(feature) false
-#endif
+namespace kiln::kernels {
+
+struct Processor {
+  bool avx2, fma, f16c, avx512f, avx512bw, avx512dq, avx512vl, avx512vnni;  // x86-64
+  bool dotprod;                                                             // AArch64
+};
+
+const Processor& ThisProcessor();
+
+/// Leaves the core to its other hardware thread for a moment.
+void PauseInSpinLoop();
+
+}  // namespace kiln::kernels

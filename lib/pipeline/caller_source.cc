@@ -95,10 +95,10 @@ class CallerWriter {
         header_ + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
     // An include has no escapes, so under a name that would need them the header's text stands in its place.
     const bool is_plain = Printable(stem) == stem && stem.find_first_of("\"'\\?") == std::string::npos;
-    const std::string source =
-        (is_plain ? Formatted("#include \"%s_pipeline.h\"\n", stem) : header) +
-        "\n#include <math.h>\n#include <string.h>\n\n#pragma GCC diagnostic ignored \"-Wunused-function\"\n\n" +
-        kernels_.text() + named(source_) + Labels(name);
+    const std::string source = (is_plain ? Formatted("#include \"%s_pipeline.h\"\n", stem) : header) +
+                               "\n#include <math.h>\n#include <string.h>\n\n"
+                               "#ifdef __GNUC__\n#pragma GCC diagnostic ignored \"-Wunused-function\"\n#endif\n\n" +
+                               kernels_.text() + named(source_) + Labels(name);
     std::vector<Companion> files = {{"_pipeline.h", {}, header.find('\n')},
                                     {"_pipeline.c", {}, is_plain ? source.find("<string.h>") : header.find('\n')}};
     AppendBytes(files[0].bytes, AsBytes(header));

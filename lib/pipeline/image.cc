@@ -168,7 +168,7 @@ Taps Taps::For(int64_t from, int64_t to, ResizeFilter filter) {
   Taps taps;
   for (int64_t index = 0; index < to; ++index) {
     windows.push_back(WindowOf(index, from, to, from == to ? ResizeFilter::kNearest : filter));
-    taps.count = std::max(taps.count, std::ssize(windows.back().weights));
+    taps.count = std::max<int64_t>(taps.count, std::ssize(windows.back().weights));
   }
   // A shorter window is filled up with zeros, on whichever side has room.
   for (const auto& [first, weights] : windows) {

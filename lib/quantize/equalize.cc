@@ -189,7 +189,7 @@ class Equalizer {
         return static_cast<float>(std::pow(step_, std::floor(std::log(factors_[ids[i]]) / std::log(step_))));
       };
       for (int64_t first = 0, end = 0; first < std::ssize(ids); first = end) {
-        end = std::min(first + fewest, std::ssize(ids));
+        end = std::min<int64_t>(first + fewest, std::ssize(ids));
         const float factor = power(end - 1);
         while (end < std::ssize(ids) && power(end) == factor) ++end;
         for (int64_t i = first; i < end; ++i) factors_[ids[i]] = factor;

@@ -235,7 +235,7 @@ void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
   if (kind == Kind::kQuantities && count > 0) groups = {1, count, 1};
   std::vector<double> of_groups(groups.size);
   for (int64_t i = 0; i < count; ++i) of_groups[i / groups.inner % groups.size] += variances[i];
-  if (groups.size == 1) of_groups = {total};
+  if (groups.size == 1) of_groups[0] = total;
   std::ranges::replace(of_groups, 0.0, total);
 
   // A long vector of an input's size is a reconstruction or a filtered signal, and its largest value is no class.

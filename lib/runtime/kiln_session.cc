@@ -155,6 +155,7 @@ class KilnSession final : public Session::Backend {
     for (const std::unique_ptr<DeviceSession>& device : devices_) {
       if (uint8_t* own = device != nullptr ? device->Memory(memory.space) : nullptr) return own;
     }
+    if (!std::in_range<ptrdiff_t>(memory.bytes)) throw std::bad_alloc();  // With 32-bit addresses it would wrap.
     return arenas_.emplace_back(memory.bytes).data();
   }
 

@@ -6,9 +6,9 @@
 #include <thread>
 #include <tuple>
 
-#include <unistd.h>
-
+#include "kernels/processor.h"
 #include "kiln/base/bytes.h"
+#include "kiln/base/system.h"
 
 namespace kiln {
 namespace {
@@ -22,9 +22,7 @@ bool SpinUntil(const Condition& done) {
   for (const Clock::time_point end = Clock::now() + kPatience; Clock::now() < end;) {
     for (int i = 0; i < 32; ++i) {
       if (done()) return true;
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      kernels::PauseInSpinLoop();
     }
   }
   return false;
@@ -84,7 +82,7 @@ class SpinningPool final : public ThreadPool {
   explicit SpinningPool(int threads) : size_(threads), workers_(std::make_unique<Worker[]>(threads - 1)) {}
   // A forked child has none of the threads, and would wait for ever to join them.
   ~SpinningPool() override {
-    if (getpid() != process_) std::ignore = workers_.release();
+    if (os::ProcessId() != process_) std::ignore = workers_.release();
   }
 
   int size() const override { return size_; }
@@ -100,7 +98,7 @@ class SpinningPool final : public ThreadPool {
 
  private:
   int size_;
-  pid_t process_ = getpid();
+  int64_t process_ = os::ProcessId();
   std::unique_ptr<Worker[]> workers_;
   std::mutex busy_;
 };

@@ -53,16 +53,31 @@ TEST_CASE("a reader stops at the end of its bytes") {
 TEST_CASE("writing a file replaces it whole and leaves nothing else") {
   const TempDir dir;
   const std::string path = dir.Write("naïve name.bin", AsBytes(std::string("a longer text")));
-  std::filesystem::create_symlink(path, dir / "link");
-  Must(WriteFile(dir / "link", AsBytes(std::string("new"))));
+  Must(WriteFile(MakeLink(path, dir / "link") ? dir / "link" : path, AsBytes(std::string("new"))));
   CHECK(AsText(Must(ReadFile(path))) == "new");
+  std::filesystem::remove(dir.Native("link"));
 
-  std::filesystem::create_directory(dir / "folder");
+  std::filesystem::create_directory(dir.Native("folder"));
   ExpectError(WriteFile(dir / "folder", {}), {"folder: cannot write"});
   ExpectError(WriteFile(dir / "missing/file", {}), {"missing/file: cannot write"});
   ExpectError(ReadFile(dir / "absent"), {"absent: cannot read"});
   ExpectError(ReadFile(dir / "folder"), {"folder: cannot read"});
-  CHECK(dir.List() == std::vector<std::string>{"folder", "link", "naïve name.bin"});
+  CHECK(dir.List() == std::vector<std::string>{"folder", "naïve name.bin"});
+}
+
+TEST_CASE("a file that is mapped keeps its bytes when it is replaced") {
+  const TempDir dir;
+  const std::string path = dir.Write("large.bin", Bytes(size_t{17} << 20, 1));
+  const MappedFile mapped = Must(MapFile(path));
+  const Status replaced = WriteFile(path, Bytes(3, 2));
+#ifdef _WIN32  // Wine, and a disk without NTFS, refuse.
+  CHECK(Must(ReadFile(path)).size() == (replaced.ok() ? 3 : mapped.bytes.size()));
+#else
+  Must(replaced);
+  CHECK(Must(ReadFile(path)) == Bytes(3, 2));
+#endif
+  CHECK(std::ranges::count(mapped.bytes, 1) == 17 << 20);
+  CHECK(dir.List() == std::vector<std::string>{"large.bin"});
 }
 
 TEST_CASE("NetInfo has the documented JSON keys and reads back") {

@@ -19,7 +19,19 @@ std::atomic<bool> only_tensors = false;      // Which are the aligned allocation
 
 void* Allocate(size_t size, size_t alignment) {
   if ((alignment >= 64 || !only_tensors) && allocations_left-- == 0) return nullptr;
+#ifdef _WIN32
+  return _aligned_malloc(size + 1, alignment);
+#else
   return std::aligned_alloc(alignment, (size / alignment + 1) * alignment);
+#endif
+}
+
+void Free(void* data) {
+#ifdef _WIN32
+  _aligned_free(data);
+#else
+  std::free(data);
+#endif
 }
 
 void* OrThrow(void* data) { return data != nullptr ? data : throw std::bad_alloc(); }
@@ -135,10 +147,10 @@ void* operator new(size_t size, std::align_val_t alignment) {
   return OrThrow(Allocate(size, static_cast<size_t>(alignment)));
 }
 void* operator new(size_t size, const std::nothrow_t&) noexcept { return Allocate(size, 16); }
-void operator delete(void* data) noexcept { std::free(data); }
-void operator delete(void* data, size_t) noexcept { std::free(data); }
-void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }
-void operator delete(void* data, size_t, std::align_val_t) noexcept { std::free(data); }
+void operator delete(void* data) noexcept { Free(data); }
+void operator delete(void* data, size_t) noexcept { Free(data); }
+void operator delete(void* data, std::align_val_t) noexcept { Free(data); }
+void operator delete(void* data, size_t, std::align_val_t) noexcept { Free(data); }
 
 // The constructors of nlohmann 3.11.2 drop a half-built value if an allocation fails.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)

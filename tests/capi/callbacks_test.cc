@@ -1,5 +1,4 @@
 // Progress, diagnostics, samples, cancellation and threads, through the C ABI.
-#include <thread>
 
 #include "capi/capi_support.h"
 #include "command.h"
@@ -103,9 +102,8 @@ TEST_CASE("eight threads compile different networks and share one program", "[th
   };
   std::array<decltype(work(0)), kThreads> results;
   {
-    std::vector<std::jthread> threads;
-    threads.reserve(kThreads);
-    for (size_t i = 0; i < kThreads; ++i) threads.emplace_back([&, i] { results[i] = work(i); });
+    Threads threads;
+    for (size_t i = 0; i < kThreads; ++i) threads.Start([&, i] { results[i] = work(i); });
   }
   for (size_t i = 0; i < kThreads; ++i) {
     CHECK(std::get<bool>(results[i]));

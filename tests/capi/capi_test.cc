@@ -74,6 +74,24 @@ TEST_CASE("the C ABI compiles from memory with options, saves, and describes a p
   CHECK(Infer(artifact, pixels[0]) == RunFile(Must(ReadFile(dir / "net.kmodel")), pixels));
 }
 
+TEST_CASE("through the C ABI, a kmodel gains the steps that it leaves to its caller") {
+  TestGraph g;
+  g.Out(g.Conv(g.In({1, 3, 8, 8}, Layout::kNchw), 2, Same(3)), Layout::kNchw);
+  const CompileOptions options = Options({{"target", "k210"}, {"normalize", "0to1"}, {"frame", "20x10"}});
+  const Bytes file =
+      Must(Compile(g.graph.Clone(), options, CalibrateOn({{Random({DType::kUInt8, {1, 3, 8, 8}})}}))).bytes;
+  kiln_program *network = nullptr, *whole = nullptr;
+  Ok(kiln_program_load_memory(file.data(), file.size(), &network));
+  Ok(kiln_program_add_caller_steps(network, &whole));
+  for (const auto& [program, pixels] : {std::pair(network, 8U * 8), std::pair(whole, 20U * 10)}) {
+    kiln_tensor_info input = {.struct_size = sizeof(input)};
+    Ok(kiln_program_get_input(program, 0, &input));
+    CHECK(input.byte_size == 3 * pixels);
+    kiln_program_destroy(program);
+  }
+  Fails(kiln_program_add_caller_steps(nullptr, &whole), KILN_ERROR_USAGE, "program");
+}
+
 TEST_CASE("the C ABI turns misuse into errors") {
   kiln_artifact* artifact = nullptr;
   Ok(kiln_compile_file(Demo("model.onnx").c_str(), nullptr, nullptr, &artifact));

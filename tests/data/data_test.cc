@@ -155,7 +155,7 @@ TEST_CASE("a sample that does not fit is named, with both sizes") {
   ExpectError(first("c.png", picture, {"image", {.shape = {1, 3, 1, 2}}, Layout::kNchw}),
               {"c.png", "--normalize 0to1, n1to1 or imagenet"});
 
-  std::filesystem::create_directory(dir / "empty");
+  std::filesystem::create_directory(dir.Native("empty"));
   ExpectError(Open(dir / "empty", kVector), {"empty: the folder has no"});
   ExpectError(Open(dir / "absent", kVector), {"absent: cannot read"});
 }
@@ -166,7 +166,7 @@ TEST_CASE("a loop of links counts nothing twice, and a picture that cannot be re
   dir.Write("outside.npy", ToNpy(Floats({2}, {3, 4})));
   dir.WriteText("set/.thumbnails/1.npy", "");
   for (const auto& [link, target] : {std::pair{"set/b/up", ".."}, {"set/a", "b"}, {"set/out", ".."}}) {
-    std::filesystem::create_directory_symlink(target, dir / link);
+    MakeLink(target, dir / link);
   }
   const Dataset dataset = Must(Open(dir / "set", kVector));
   CHECK(dataset.Files() == std::vector{sample});

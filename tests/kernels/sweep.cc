@@ -14,11 +14,9 @@
 #include <string>
 #include <vector>
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "kernels/all.h"
 #include "kernels/bound_kernel.h"
+#include "system/system.h"
 
 namespace kiln::kernels {
 namespace {
@@ -40,25 +38,20 @@ class Fenced {
  public:
   Fenced(int64_t count, int element_bytes)
       : bytes_(count * element_bytes),
-        page_(sysconf(_SC_PAGESIZE)),
-        mapped_(PadTo(bytes_, page_) + 2 * page_),
-        base_(static_cast<uint8_t*>(mmap(nullptr, mapped_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
-        data_(Int(0, 3) == 0 ? base_ + page_ : base_ + mapped_ - page_ - bytes_) {
-    if (bytes_ > 0 && mprotect(base_ + page_, mapped_ - 2 * page_, PROT_READ | PROT_WRITE) != 0) std::abort();
+        mapped_(PadTo(bytes_, static_cast<int64_t>(test::PageBytes()))),
+        pages_(test::FencedPages(mapped_)),
+        data_(pages_.get() + (Int(0, 3) == 0 ? 0 : mapped_ - bytes_)) {
     if (element_bytes == 4) std::generate_n(floats(), count, [] { return Real(3); });
     if (element_bytes != 4) std::generate_n(data_, bytes_, [] { return Int(0, UINT8_MAX); });
   }
-  Fenced(const Fenced&) = delete;
-  Fenced& operator=(const Fenced&) = delete;
-  ~Fenced() { munmap(base_, mapped_); }
 
   uint8_t* bytes() const { return data_; }
   float* floats() const { return reinterpret_cast<float*>(data_); }
   int64_t size() const { return bytes_; }
 
  private:
-  int64_t bytes_, page_, mapped_;
-  uint8_t* base_;
+  int64_t bytes_, mapped_;
+  std::shared_ptr<uint8_t> pages_;
   uint8_t* data_;
 };
 

@@ -1,7 +1,5 @@
 // The C that firmware gets for the steps around a kmodel, against what `kiln run` does.
-#include <dlfcn.h>
-
-#include "command.h"
+#include "generated_source.h"
 #include "kiln/driver/caller_steps.h"
 
 namespace kiln::test {
@@ -25,9 +23,9 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
       Must(Compile(g.graph.Clone(), options, CalibrateOn({{Random({DType::kUInt8, {1, 3, 16, 16}})}})));
   const TempDir dir;
   Must(WriteArtifact(artifact, dir / "net.kmodel"));
-  Succeeded(Spawn({KILN_CXX, "-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC",
-                   dir / "net_pipeline.c", "-o", dir / "net.so"}));
-  const std::shared_ptr<void> library(dlopen((dir / "net.so").c_str(), RTLD_NOW), dlclose);
+  Succeeded(SpawnCompiler({"-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC",
+                           dir / "net_pipeline.c", "-o", dir / "net.so"}));
+  const std::shared_ptr<void> library(LoadSharedLibrary(dir.Native("net.so")));
 
   const Program whole = Must(WithCallerSteps(Must(Program::Load(artifact.bytes))));
   std::vector<Tensor> inputs = {Random(whole.info().inputs[0].type)};
@@ -35,7 +33,7 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
   const std::vector<Tensor> expected = Must(Must(whole.CreateSession()).Run(inputs));
 
   Tensor planes(artifact.info.inputs[0].type);
-  void* make_input = dlsym(library.get(), "net_make_input");
+  void* make_input = FindSymbol(library, "net_make_input");
   if (warps) {
     reinterpret_cast<void (*)(const uint8_t*, const float*, uint8_t*)>(make_input)(
         inputs[0].bytes().data(), inputs[1].values<float>().data(), planes.mutable_bytes().data());
@@ -50,7 +48,7 @@ TEST_CASE("a kmodel between its generated C steps gives the detections of kiln r
     int class_index;
     float box[4];
   } list[256];
-  const int count = reinterpret_cast<int (*)(const void*, float, Detection*, int*)>(dlsym(library.get(), "net_detect"))(
+  const int count = reinterpret_cast<int (*)(const void*, float, Detection*, int*)>(FindSymbol(library, "net_detect"))(
       static_cast<const void*>(&heads), 0.2F, list, nullptr);
 
   REQUIRE(count > 3);

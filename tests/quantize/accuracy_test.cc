@@ -119,7 +119,7 @@ TEST_CASE("adding a branch that calibration saw only as zeros keeps the other br
   const SampleList samples = RandomSamples(g.graph, 4);
   const Tensor output = RunFile(Compiled(g.graph, {.target = target}, samples).artifact.bytes, samples[0])[0];
   const std::vector<float> expected = ToVector(Must(Evaluate(g.graph, samples[0]))[0]);
-  CHECK_THAT(ToVector(output), Catch::Approx(expected).margin(0.05 * gain));
+  CHECK_THAT(ToVector(output), Catch::Matchers::Approx(expected).margin(0.05 * gain));
 }
 
 TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what measures worse") {

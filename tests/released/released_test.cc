@@ -16,18 +16,18 @@ namespace fs = std::filesystem;
 std::vector<std::string> Numbered(const fs::path& folder, const std::string& stem) {
   std::vector<std::string> paths;
   for (int i = 0; fs::exists(folder / Formatted("%s_%d.npy", stem, i)); ++i)
-    paths.push_back(folder / Formatted("%s_%d.npy", stem, i));
+    paths.push_back(Utf8(folder / Formatted("%s_%d.npy", stem, i)));
   return paths;
 }
 
 // Integers must be the same, and floats within 0.0001 of the largest magnitude.
 void ExpectReleasedOutputs(const std::string& file, const fs::path& folder) {
-  INFO(folder);
+  INFO(Utf8(folder));
   const TempDir dir;
   std::vector<std::string> command = {"run", "-o", dir / "out", file};
   std::ranges::copy(Numbered(folder, "input"), std::back_inserter(command));
   Succeeds(command);
-  const std::vector<std::string> expected = Numbered(folder, "output"), actual = Numbered(dir / "out", "output");
+  const std::vector<std::string> expected = Numbered(folder, "output"), actual = Numbered(dir.Native("out"), "output");
   REQUIRE_FALSE(expected.empty());
   REQUIRE(actual.size() == expected.size());
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -62,8 +62,8 @@ TEST_CASE("files of format version 1 still give PyTorch's results") {
 TEST_CASE("each CPU kernel of format version 1 gives the outputs that it gave") {
   std::set<std::string> seen;
   for (const fs::path& folder : fs::directory_iterator(KILN_RELEASED_DIR "/v1")) {
-    ExpectReleasedOutputs(folder / "file.kiln", folder);
-    for (const Step& step : Must(ReadKilnFile(Must(ReadFile(folder / "file.kiln")))).steps) {
+    ExpectReleasedOutputs(Utf8(folder / "file.kiln"), folder);
+    for (const Step& step : Must(ReadKilnFile(Must(ReadFile(Utf8(folder / "file.kiln"))))).steps) {
       seen.insert(step.kernel);
       for (const cpu::BandedKernels& band : Must(cpu::KernelCommand::Decode(step.arguments)).bands) {
         for (const kernels::Kernel& kernel : band.kernels) seen.emplace(kernel.name());
@@ -83,14 +83,14 @@ TEST_CASE("zoo models that the first release compiled give the outputs that they
   int files = 0;
   for (const fs::path& file : fs::recursive_directory_iterator(*data + "/released/v1")) {
     if (file.stem() != "file") continue;
-    ExpectReleasedOutputs(file, file.parent_path());
+    ExpectReleasedOutputs(Utf8(file), file.parent_path());
     ++files;
     if (file.extension() != ".json") continue;
     const TempDir dir;
     const std::string onward =
-        dir / (Json::parse(Text(file))["options"]["target"] == "k210" ? "net.kmodel" : "net.kiln");
-    Succeeds({"compile", file, "-o", onward});
-    Succeeds({"run", onward, file.parent_path() / "input_0.npy"});
+        dir / (Json::parse(Text(Utf8(file)))["options"]["target"] == "k210" ? "net.kmodel" : "net.kiln");
+    Succeeds({"compile", Utf8(file), "-o", onward});
+    Succeeds({"run", onward, Utf8(file.parent_path() / "input_0.npy")});
   }
   CHECK(files > 0);
 }

@@ -1,7 +1,6 @@
 #include "kiln/runtime/kiln_file.h"
 
 #include <set>
-#include <thread>
 
 #include "command.h"
 #include "runtime/cpu/command.h"
@@ -146,11 +145,11 @@ TEST_CASE("sessions of one program run at once") {
   const Program program = Must(Program::Load(artifact.bytes));
   std::array<int, 4> matches{};
   {
-    std::vector<std::jthread> threads;
+    Threads threads;
     for (int& count : matches) {
       const std::vector inputs = {Random(artifact.info.inputs[0].type)};
-      threads.emplace_back([&count, inputs, expected = RunFile(artifact.bytes, inputs),
-                            session = Must(program.CreateSession())]() mutable {
+      threads.Start([&count, inputs, expected = RunFile(artifact.bytes, inputs),
+                     session = Must(program.CreateSession())]() mutable {
         for (int run = 0; run < 500; ++run)
           count += session.Run(inputs).value_or(std::vector<Tensor>()) == expected ? 1 : 0;
       });

@@ -1,5 +1,4 @@
 // What a session remembers: on the CPU, in generated source, and for the K210, where the caller carries it.
-#include <thread>
 
 #include "generated_source.h"
 #include "kiln/import/import.h"
@@ -79,12 +78,11 @@ TEST_CASE("sessions on two threads keep separate state") {
   const Program program = Must(Program::Load(Must(Compile(RunningSum())).bytes));
   std::array<float, 2> totals = {1, -2};
   {
-    std::vector<std::jthread> threads;
+    Threads threads;
     for (float& total : totals) {
-      threads.emplace_back(
-          [&total, x = Floats({1, 2}, {total, total}), session = Must(program.CreateSession())]() mutable {
-            for (int run = 0; run < 5000; ++run) total = session.Run({&x, 1})->front().values<float>()[0];
-          });
+      threads.Start([&total, x = Floats({1, 2}, {total, total}), session = Must(program.CreateSession())]() mutable {
+        for (int run = 0; run < 5000; ++run) total = session.Run({&x, 1})->front().values<float>()[0];
+      });
     }
   }
   CHECK(totals == std::array<float, 2>{5010, -9990});
@@ -152,7 +150,12 @@ TEST_CASE("generated source gives the runtime's results over 150 calls, and keep
   Bytes ours(artifact.info.state_bytes()), theirs = ours;
   REQUIRE(source.Call("net_save_state", ours.data()) == 0);
   Must(session.SaveState(theirs));
+#ifdef _WIN32  // There the source is built with another C library than Kiln's, whose logarithm rounds otherwise.
+  const TensorType floats{.shape = {std::ssize(ours) / 4}};
+  ExpectClose(Must(Tensor::FromBytes(floats, ours)), Must(Tensor::FromBytes(floats, theirs)), 1e-5);
+#else
   CHECK(ours == theirs);
+#endif
   REQUIRE(source.Call("net_reset_state") == 0);
   CHECK(source.Run(frames[0]) == scores[0]);
   REQUIRE(source.Call("net_restore_state", theirs.data()) == 0);
@@ -174,9 +177,9 @@ TEST_CASE("the C that comes with a kmodel resets and carries its state") {
       printf("%g %g %g %g, output %d", feed[0], feed[1], feed[2], feed[3], NET_FIRST_STATE_OUTPUT);
     }
 )");
-  Succeeded(Spawn({KILN_CXX, "-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", firmware, "-xc",
-                   dir / "net_pipeline.c", "-o", dir / "main"}));
-  CHECK(Succeeded(Spawn({dir / "main"})).out == "1 2 10 10, 1 2 5 6, output 1");
+  Succeeded(SpawnCompiler({"-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", firmware, "-xc",
+                           dir / "net_pipeline.c", "-o", dir / "main"}));
+  CHECK(Succeeded(Spawn(Emulated({dir / "main"}))).out == "1 2 10 10, 1 2 5 6, output 1");
 }
 
 TEST_CASE("the errors of --state and --constant name the cause") {

@@ -2,8 +2,10 @@
 
 #include <thread>
 
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include "support.h"
 
@@ -25,10 +27,9 @@ std::array<int, 4> CountRuns(ThreadPool& pool) {
 TEST_CASE("a pool runs each task once, also for two callers at a time") {
   const std::shared_ptr<ThreadPool> pool = Must(ThreadPool::Create(4));
   std::array<int, 4> others{};
-  {
-    const std::jthread other([&] { others = CountRuns(*pool); });
-    CHECK(CountRuns(*pool) == std::array{800, 600, 400, 200});
-  }
+  std::thread other([&] { others = CountRuns(*pool); });
+  CHECK(CountRuns(*pool) == std::array{800, 600, 400, 200});
+  other.join();
   CHECK(others == std::array{800, 600, 400, 200});
 }
 
@@ -38,6 +39,7 @@ TEST_CASE("a pool's size is checked") {
   ExpectError(ThreadPool::Create(257), {"257"});
 }
 
+#ifndef _WIN32
 TEST_CASE("a forked child can use and drop an inherited pool") {
   std::shared_ptr<ThreadPool> pool = Must(ThreadPool::Create(4));
   const std::array<int, 4> expected = CountRuns(*pool);
@@ -52,5 +54,6 @@ TEST_CASE("a forked child can use and drop an inherited pool") {
   waitpid(child, &status, 0);
   CHECK(status == 0);
 }
+#endif
 
 }  // namespace kiln::test

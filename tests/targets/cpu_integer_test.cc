@@ -217,7 +217,7 @@ TEST_CASE("source refuses a standard before C++17 by name", "[integer][source]")
   const TempDir dir;
   const std::string file = dir.WriteText("net.cpp", SourceOf(SmallNetwork(), InIntegers()));
   dir.WriteText("net.h", "");
-  CHECK_THAT(Spawn({KILN_CXX, "-std=c++14", "-E", file}).err, Catch::Contains("compile it with -std=c++17"));
+  CHECK_THAT(SpawnCompiler({"-std=c++14", "-E", file}).err, Catch::Contains("compile it with -std=c++17"));
 }
 
 TEST_CASE("the self-test passes, and fails with other weights", "[integer][source]") {
@@ -238,7 +238,7 @@ int main() { printf("=%d", net_self_test(arena)); }
     const auto run = [&] {
       Must(WriteArtifact(artifact, dir / "net.cpp"));
       BuildSource({"-DKILN_STEP_HOOK=hook", dir / "net.cpp", main, "-o", dir / "main"});
-      return Succeeded(Spawn({dir / "main"})).out;
+      return Succeeded(Spawn(Emulated({dir / "main"}))).out;
     };
     CHECK_THAT(run(), Catch::StartsWith("0(0)1(1)") && Catch::EndsWith("=0"));
     // The first line of weights becomes the last.

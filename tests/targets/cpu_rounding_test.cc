@@ -59,9 +59,12 @@ TEST_CASE("the host's rounding mode changes nothing, and is restored") {
   std::fesetround(mode);
   const bool is_same = results() == nearest;
   const int afterwards = std::fegetround();
+  const volatile float one = 1, tiny = 1e-10F;  // On x86, fegetround need not speak for SSE.
+  const volatile bool is_directed = one + tiny != one - tiny;
   std::fesetround(FE_TONEAREST);
   CHECK(is_same);
   CHECK(afterwards == mode);
+  CHECK(bool{is_directed});
 }
 
 #if !defined(__clang__)
@@ -72,7 +75,7 @@ TEST_CASE("generated source refuses each unsafe-math flag that the compiler reve
   Must(WriteArtifact(Must(Compile(g.graph.Clone(), {.output_name = "net.cpp"})), dir / "net.cpp"));
   for (const char* flag : {"-ffast-math", "-ffinite-math-only", "-funsafe-math-optimizations", "-freciprocal-math"}) {
     CAPTURE(flag);
-    CHECK_THAT(Spawn({KILN_CXX, "-E", "-DKILN_PORTABLE", flag, dir / "net.cpp"}).err,
+    CHECK_THAT(SpawnCompiler({"-E", "-DKILN_PORTABLE", flag, dir / "net.cpp"}).err,
                Catch::Contains("compile this file without"));
   }
 }

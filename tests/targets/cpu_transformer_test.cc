@@ -123,7 +123,7 @@ TEST_CASE("generated source keeps weights narrow, unless RAM is scarce", "[sourc
   g.Out(g.Add(Dense{}, {rows, g.Const(narrow({85, 100}, 25)), g.RandomConst({85})}));
   const std::vector inputs = {Tensor::Of<int32_t>({3}, {89, 0, -2})};
   CHECK(KernelsOf(CheckFloatsOn(g.graph, inputs)) == std::vector<std::string>{"narrow_gather", "narrow_conv"});
-  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"})
+  for (const char* flag : {"-DKILN_PORTABLE", KILN_NATIVE_FLAG})
     ExpectClose(GeneratedSource(g.graph, {}, {}, flag).Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
   CHECK(KernelsOf(Must(Compile(g.graph.Clone(), Options({{"cpu", "cortex-m4"}})))) ==
         std::vector<std::string>{"gather", "conv"});

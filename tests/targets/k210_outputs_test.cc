@@ -1,5 +1,5 @@
 // Outputs that stay bytes, and what a kmodel leaves to its caller after them.
-#include "command.h"
+#include "generated_source.h"
 #include "kiln/driver/caller_steps.h"
 #include "kiln/pipeline/info.h"
 #include "targets/kpu/kpu_support.h"
@@ -86,7 +86,7 @@ TEST_CASE("an arg-max, a comparison and a selection after a kmodel are its calle
   Must(WriteArtifact(run.artifact, dir / "net.kmodel"));
   Must(WriteArtifact(run.artifact, dir / "net.kmodel"));
   CHECK_THAT(dir.List(), Catch::UnorderedEquals<std::string>({"net.kmodel", "net_tail.cpp", "net_tail.h"}));
-  Succeeded(Spawn({KILN_CXX, "-std=c++17", "-fsyntax-only", dir / "net_tail.cpp"}));
+  Succeeded(SpawnCompiler({"-std=c++17", "-fsyntax-only", dir / "net_tail.cpp"}));
 }
 
 TEST_CASE("an op that the K210 lacks is still refused before a layer") {

@@ -1,5 +1,10 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+
 #include "generated_source.h"
 #include "source/kernel_text.h"
+#include "source/literals.h"
 #include "targets/cpu/source/interface.h"
 #include "targets/cpu_check.h"
 
@@ -36,7 +41,7 @@ TEST_CASE("generated source rounds ties as the runtime does") {
 
   const std::vector<Tensor> outputs = RunFile(Must(Compile(g.graph.Clone())).bytes, inputs);
   CHECK(ToVector(Dequantize(outputs[0])) == std::vector<float>{-2, 0, 0, 2, -4, -2, 2, 4});  // Halves go to even.
-  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"})
+  for (const char* flag : {"-DKILN_PORTABLE", KILN_NATIVE_FLAG})
     CHECK(GeneratedSource(g.graph, {}, {}, flag).Run(inputs) == outputs);
 }
 
@@ -47,7 +52,7 @@ TEST_CASE("generated source has no warning with any form of the depthwise kernel
   Value* map = g.Conv(g.In({1, channels, 6, 6}), channels, Same(3, 1, channels));
   g.Out(has_tail ? g.Add(Unary{Unary::Kind::kSigmoid}, {map}) : map);
   const std::vector<Tensor> inputs = RandomInputs(g.graph);
-  ExpectClose(GeneratedSource(g.graph, {}, {}, "-march=native").Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
+  ExpectClose(GeneratedSource(g.graph, {}, {}, KILN_NATIVE_FLAG).Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
 }
 
 TEST_CASE("every kernel is C++17 that has no warning as generated source holds it") {
@@ -62,7 +67,29 @@ TEST_CASE("every kernel is C++17 that has no warning as generated source holds i
   }
   const TempDir dir;
   const std::string file = dir.WriteText("all.cc", text.text() + "using namespace kiln::kernels;\n" + uses);
-  for (const char* flag : {"-DKILN_PORTABLE", "-march=native"}) BuildSource({flag, "-fsyntax-only", file});
+  for (const char* flag : {"-DKILN_PORTABLE", KILN_NATIVE_FLAG}) BuildSource({flag, "-fsyntax-only", file});
+}
+
+TEST_CASE("to MSVC, the kernels show none of GCC's extensions, and a string no piece over its limit") {
+  KernelText text;
+  text.Include("common/standalone.h");
+  text.Include("common/float_environment.h");
+  text.Include("isa/all.h");
+  for (const kernels::Kernel& kernel : kernels::Kernel::All())
+    text.Include(Formatted("definitions/%s.h", kernel.name()));
+  const TempDir dir;
+  const std::string file = dir.WriteText("all.cc", absl::StrReplaceAll(text.text(), {{"#include", "//"}}));
+  const std::string seen = Succeeded(SpawnCompiler({"-E", "-undef", "-D_MSC_VER=1930", "-D_MSVC_LANG=201703L",
+                                                    "-D_WIN32", "-D_M_X64", "-D__AVX2__", "-D__AVX512F__",
+                                                    "-D__AVX512BW__", "-D__AVX512DQ__", "-D__AVX512VL__", file}))
+                               .out;
+  CHECK(absl::StrContains(seen, "struct Zmm"));
+  for (const char* extension : {"__attribute__", "__builtin", "asm(", "__asm__", "vector_size", "__int128"}) {
+    CAPTURE(extension);
+    CHECK_FALSE(absl::StrContains(seen, extension));
+  }
+  const std::string literal = StringLiteral(std::string(40'000, '\xFF'));
+  for (const auto piece : absl::StrSplit(literal, '\n')) CHECK(piece.size() < 16'380);
 }
 
 TEST_CASE("any tensor name gives source that compiles, and stays text") {
@@ -136,14 +163,18 @@ TEST_CASE("two generated models link into one program, and a parameter file is c
       std::printf("%g %g\n", twice.getOutput()[0], thrice.getOutput()[0]);
     })");
   BuildSource({"-DNDEBUG", dir / "main.cc", dir / "twice.cpp", dir / "thrice.cpp", "-o", dir / "main"});
-  const auto run = [&](const std::string& file) { return Succeeded(Spawn({dir / "main", file})).out; };
+  const auto run = [&](const std::string& file) {
+    return std::string(absl::StripAsciiWhitespace(Succeeded(Spawn(Emulated({dir / "main", file}), dir / "")).out));
+  };
 
-  CHECK(run(dir / "thrice.params") == "14 21\n");
-  CHECK(run(dir / "other.params") == "wrong\n");
+  CHECK(run("thrice.params") == "14 21");
+  CHECK(run("other.params") == "wrong");
   Bytes file = Must(ReadFile(dir / "thrice.params"));
-  CHECK(run(dir.Write("short.params", ByteView(file).first(file.size() - 1))) == "damaged\n");
+  dir.Write("short.params", ByteView(file).first(file.size() - 1));
+  CHECK(run("short.params") == "damaged");
   file[file.size() / 2] ^= 1;
-  CHECK(run(dir.Write("flipped.params", file)) == "damaged\n");
+  dir.Write("flipped.params", file);
+  CHECK(run("flipped.params") == "damaged");
 }
 
 TEST_CASE("generated source takes a frame and gives detections as the runtime does") {

@@ -39,7 +39,7 @@ TEST_CASE("no output replaces one of the job's inputs, under any name") {
 
   for (int i = 0; i < 8; ++i) dir.Write(Formatted("samples/%d.bin", i), Random({.shape = {2}}).bytes());
   const std::string sample = dir / "samples/3.bin";
-  fs::create_hard_link(sample, dir / "linked.kiln");
+  fs::create_hard_link(NativePath(sample), dir.Native("linked.kiln"));
   for (const std::string& output : {sample, dir / "linked.kiln"}) {
     ExpectRefusedAndWhole({"compile", file, "--target", "cpu", "--calibration", dir / "samples", "-o", output}, sample,
                           "one of the inputs");
@@ -58,13 +58,14 @@ TEST_CASE("a companion replaces only what Kiln wrote, and a replaced file keeps 
   for (const char* name : {"net.h", "net.params"}) {
     ExpectRefusedAndWhole(compile, dir.WriteText(name, "// Mine.\n"), "Kiln did not write");
     CHECK(dir.List() == std::vector<std::string>{name});
-    fs::remove(dir / name);
+    fs::remove(dir.Native(name));
   }
   Succeeds(compile);
   constexpr fs::perms kPrivate = fs::perms::owner_read | fs::perms::owner_write;
-  fs::permissions(dir / "net.params", kPrivate);
+  fs::permissions(dir.Native("net.params"), kPrivate);
+  const fs::perms before = fs::status(dir.Native("net.params")).permissions();  // Windows keeps only one bit.
   Succeeds(compile);
-  CHECK(fs::status(dir / "net.params").permissions() == kPrivate);
+  CHECK(fs::status(dir.Native("net.params")).permissions() == before);
 }
 
 TEST_CASE("results for a folder are named by file, and replace all of an earlier run's") {
@@ -83,7 +84,7 @@ TEST_CASE("results for a folder are named by file, and replace all of an earlier
   Succeeds({"run", model, dir / "in", "-o", dir / "out"});
   CHECK(Text(dir / "out/output_files.txt") == a + "\n" + b + "\n");
   Succeeds({"run", model, "--output", "y", a, "-o", dir / "out"});
-  CHECK(std::distance(fs::directory_iterator(dir / "out"), {}) == 1);
+  CHECK(std::distance(fs::directory_iterator(dir.Native("out")), {}) == 1);
   ExpectRefusedAndWhole({"run", model, "--output", "y", a, "-o", dir / "out"},
                         dir.WriteText("out/output_1.npy", "mine"), "not from Kiln");
 }
@@ -94,14 +95,14 @@ TEST_CASE("dumps replace those of an earlier compile, and nothing else") {
   dir.WriteText("dumps/99-old.txt", "");
   dir.WriteText("dumps/98-mine.txt", "");
   Succeeds({"compile", TwoOutputs(dir), "--dump-ir", dir / "dumps", "-o", dir / "net.kiln"});
-  CHECK_FALSE(fs::exists(dir / "dumps/99-old.txt"));
-  CHECK(fs::exists(dir / "dumps/98-mine.txt"));
+  CHECK_FALSE(fs::exists(dir.Native("dumps/99-old.txt")));
+  CHECK(fs::exists(dir.Native("dumps/98-mine.txt")));
 }
 
 TEST_CASE("a stage file holds no absolute path, and moves with its project") {
   const TempDir dir;
-  fs::create_directories(dir / "project/stages");
-  fs::copy(Demo("calibration"), dir / "project/photos", fs::copy_options::recursive);
+  fs::create_directories(dir.Native("project/stages"));
+  fs::copy(NativePath(Demo("calibration")), dir.Native("project/photos"), fs::copy_options::recursive);
   const auto compile = [&](std::vector<std::string> more) {
     more.insert(more.begin(),
                 {"compile", Demo("model.onnx"), "--normalize", "0to1", "--calibration", dir / "project/photos"});
@@ -110,7 +111,7 @@ TEST_CASE("a stage file holds no absolute path, and moves with its project") {
   compile({"-o", dir / "direct.kiln"});
   compile({"--stop-after", "parsed", "-o", dir / "project/stages/parsed.json"});
   CHECK(Json::parse(Text(dir / "project/stages/parsed.json"))["options"]["calibration"] == Json{"../photos"});
-  fs::rename(dir / "project", dir / "moved");
+  fs::rename(dir.Native("project"), dir.Native("moved"));
   Succeeds({"compile", dir / "moved/stages/parsed.json", "-o", dir / "onward.kiln"});
   CHECK(Text(dir / "onward.kiln") == Text(dir / "direct.kiln"));
 }

@@ -39,8 +39,8 @@ TEST_CASE("compiling onward from each stage file gives the bytes of one call, an
 TEST_CASE("a config file means the same however it was saved, with paths relative to itself") {
   const TempDir dir;
   Succeeds(CompileDemo(dir / "flags.kiln", {"--calibration", Demo("test/0")}));
-  std::filesystem::create_directories(dir / "mes données");
-  std::filesystem::copy(Demo("test/0"), dir / "mes données/some pictures");
+  std::filesystem::create_directories(dir.Native("mes données"));
+  std::filesystem::copy(NativePath(Demo("test/0")), dir.Native("mes données/some pictures"));
   const std::string clean =
       "// Pixels.\n{\n\n  \"normalize\": \"0to1\", /* Few. */\n  \"calibration\": \"some pictures\"\n}\n";
   const std::string windows = absl::StrReplaceAll(clean, {{"\n", "\r\n"}});
@@ -70,14 +70,11 @@ TEST_CASE("compare shows where two forms of a network part") {
   CHECK(parted["outputs"][0]["snr_db"] > 20);
 }
 
+#ifndef _WIN32
 TEST_CASE("a failed or killed write leaves the earlier output whole") {
   const TempDir dir;
   const std::string net = dir.WriteText("net.kiln", "earlier");
-  const auto compile_with = [&](const std::string& setup) {
-    std::vector<std::string> arguments = CompileDemo(net);
-    arguments.insert(arguments.begin(), {"sh", "-c", setup + R"( && exec "$@")", "sh", KILN_COMMAND});
-    return Spawn(arguments);
-  };
+  const auto compile_with = [&](const std::string& setup) { return KilnAfter(setup, CompileDemo(net)); };
   // Past this limit a write fails as on a full disk, or by default kills the process.
   const Result full = compile_with("trap '' XFSZ && ulimit -f 8");
   CHECK(full.status == 1);
@@ -87,5 +84,14 @@ TEST_CASE("a failed or killed write leaves the earlier output whole") {
   CHECK(Text(net) == "earlier");
   CHECK_THAT(Kiln(CompileDemo(net + "/below.kiln")).err, Contains("below.kiln"));
 }
+
+TEST_CASE("a working folder that was deleted is an error of the file's, not a fault in Kiln") {
+  const TempDir dir;
+  const Result result = KilnAfter(Formatted("mkdir '%1$s' && cd '%1$s' && rmdir '%1$s'", dir / "gone"),
+                                  {"compile", Demo("model.onnx"), "--stop-after", "parsed", "-o", "net.json"});
+  CHECK(result.status == 1);
+  CHECK_THAT(result.err, Contains("net.json") && Contains("No such file"));
+}
+#endif
 
 }  // namespace kiln::test

@@ -1,13 +1,9 @@
 // The ncc command, with the command lines that users' scripts pass.
-#include <cstdlib>
+#include <absl/strings/str_replace.h>
 
-#include <nlohmann/json.hpp>
-#include <sys/wait.h>
-
+#include "command.h"
 #include "import/tflite/tflite_model.h"
-#include "kiln/base/file.h"
 #include "kiln/data/dataset.h"
-#include "support.h"
 
 namespace kiln::test {
 namespace {
@@ -18,20 +14,27 @@ class Shell {
  public:
   // $model, $images and $image stand for the demo's files, and the folder is the current one.
   int Ncc(const std::string& arguments) {
-    const int status = std::system(
-        Formatted("cd '%s' && model='%s' images='%s' image='%s' && \"$(dirname '%s')/ncc\" %s >log 2>&1", dir / "",
-                  Demo("model.onnx"), Demo("calibration"), Demo(example_["image"]), KILN_COMMAND, arguments)
-            .c_str());
-    log = AsText(Must(ReadFile(dir / "log")));
+    std::vector<std::string> words = absl::StrSplit(arguments, ' ', absl::SkipEmpty());
+    for (std::string& word : words) {
+      absl::StrReplaceAll({{"$model", Demo("model.onnx")},
+                           {"$images", Demo("calibration")},
+                           {"$image", Demo(example_["image"])},
+                           {"\"", ""}},
+                          &word);
+    }
+    words.insert(words.begin(), KILN_NCC);
+    const Result result = Spawn(Emulated(words), dir / "");
+    log = result.err + result.out;
     UNSCOPED_INFO(log);
-    return WEXITSTATUS(status);
+    return result.status;
   }
 
   NetInfo Info(const std::string& name) const { return Must(Program::Load(Must(ReadFile(dir / name)))).info(); }
 
   void ExpectPyTorchLogits(const std::string& folder, double tolerance) const {
-    const std::filesystem::path name = std::filesystem::path(example_["image"]).filename().replace_extension(".bin");
-    ExpectClose(Must(Tensor::FromBytes({.shape = {1, 10}}, Must(ReadFile(dir / (folder + "/" + name.string()))))),
+    const std::filesystem::path name =
+        NativePath(example_["image"].get<std::string>()).filename().replace_extension(".bin");
+    ExpectClose(Must(Tensor::FromBytes({.shape = {1, 10}}, Must(ReadFile(dir / (folder + "/" + Utf8(name)))))),
                 Floats({1, 10}, example_["logits"]), tolerance);
   }
 
@@ -128,7 +131,7 @@ TEST_CASE("ncc refuses what it cannot do by name, and leaves no file") {
   }));
   CHECK(shell.Ncc(arguments) == status);
   CHECK_THAT(shell.log, Contains(message));
-  CHECK(shell.dir.List() == std::vector<std::string>{"log"});
+  CHECK(shell.dir.List().empty());
 }
 
 TEST_CASE("ncc's files are NCHW for every TFLite tensor of rank 4, whatever its sizes") {

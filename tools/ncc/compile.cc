@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <filesystem>
 
 #include "../console.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/import/import.h"
@@ -147,7 +147,7 @@ StatusOr<Artifact> CompileBytes(ByteView model, const Arguments& arguments) {
   if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the TFLite or ONNX model");
   std::vector<std::string> sources = {arguments.input};
   KILN_ASSIGN_OR_RETURN(
-      Graph graph, ImportModel(model, {.directory = fs::absolute(arguments.input).parent_path(),
+      Graph graph, ImportModel(model, {.directory = Utf8(fs::absolute(NativePath(arguments.input)).parent_path()),
                                        .on_note = Note,
                                        .on_data_file = [&](const std::string& file) { sources.push_back(file); }}));
   if (graph.inputs().size() != 1) {

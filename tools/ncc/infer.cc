@@ -1,9 +1,9 @@
-#include <filesystem>
 #include <map>
 #include <set>
 
 #include "../console.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/runtime/program.h"
 #include "ncc.h"
@@ -16,11 +16,13 @@ namespace fs = std::filesystem;
 // As in nncase, the sample's base name. Samples that share one keep their folders and suffixes.
 std::vector<fs::path> ResultPaths(const std::vector<std::string>& samples, const Arguments& arguments) {
   std::map<fs::path, int> counts;
-  for (const fs::path sample : samples) ++counts[sample.stem()];
+  for (const std::string& sample : samples) ++counts[NativePath(sample).stem()];
   std::vector<fs::path> paths;
-  for (const fs::path sample : samples) {
-    const fs::path name = counts[sample.stem()] == 1 ? sample.stem() : sample.lexically_relative(arguments.dataset);
-    paths.push_back(fs::path(arguments.output) / name += ".bin");
+  for (const std::string& sample : samples) {
+    const fs::path file = NativePath(sample);
+    const fs::path name =
+        counts[file.stem()] == 1 ? file.stem() : file.lexically_relative(NativePath(arguments.dataset));
+    paths.push_back(NativePath(arguments.output) / name += ".bin");
   }
   return paths;
 }
@@ -28,15 +30,15 @@ std::vector<fs::path> ResultPaths(const std::vector<std::string>& samples, const
 Status CheckResultPaths(const std::vector<fs::path>& paths, std::vector<std::string> sources,
                         const Arguments& arguments) {
   sources.push_back(arguments.input);
-  for (const fs::path& path : paths) KILN_RETURN_IF_ERROR(CheckNotAnInput(path, sources));
+  for (const fs::path& path : paths) KILN_RETURN_IF_ERROR(CheckNotAnInput(Utf8(path), sources));
   const std::set<fs::path> ours(paths.begin(), paths.end());
   if (ours.size() < paths.size())
     return Invalid("two samples in %s would have one result; rename one", Quoted(arguments.dataset));
   std::error_code missing;
-  for (const fs::path& entry : fs::directory_iterator(arguments.output, missing)) {
-    if (entry.extension() != ".bin" || ours.contains(entry) || !CheckNotAnInput(entry, sources).ok()) continue;
+  for (const fs::path& entry : fs::directory_iterator(NativePath(arguments.output), missing)) {
+    if (entry.extension() != ".bin" || ours.contains(entry) || !CheckNotAnInput(Utf8(entry), sources).ok()) continue;
     return BadUsage("%s is not from these samples, and would pass for a result; remove it, or choose another folder",
-                    Quoted(entry.string()));
+                    Quoted(Utf8(entry)));
   }
   return OkStatus();
 }
@@ -63,7 +65,7 @@ Status Infer(const Arguments& arguments) {
     const Tensor input = type.dtype == DType::kFloat32 ? ToReal(sample, arguments) : sample;
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, session.Run(std::span(&input, 1)));
     for (const Tensor& output : outputs) AppendBytes(results[i], output.bytes());
-    files.emplace_back(paths[i], results[i]);
+    files.emplace_back(Utf8(paths[i]), results[i]);
   }
   std::error_code reported_by_write;
   for (const fs::path& path : paths) fs::create_directories(path.parent_path(), reported_by_write);

@@ -5,6 +5,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 #include "ncc.h"
 
@@ -18,6 +19,7 @@ constexpr int kBadUsage = 2;
 class CommandLine {
  public:
   CommandLine() {
+    app_.allow_windows_style_options(false);
     app_.option_defaults()->take_last();
     app_.add_option("WORDS", words_, "compile MODEL KMODEL, or infer KMODEL FOLDER. For 0.1, leave out the first word")
         ->take_all();
@@ -128,7 +130,8 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   try {
-    return kiln::ncc::CommandLine().Run(argc, argv);
+    return kiln::os::RunCommand([](int count, char** words) { return kiln::ncc::CommandLine().Run(count, words); },
+                                argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ncc: error: %s\n", error.what());
     return kiln::ncc::kFailed;

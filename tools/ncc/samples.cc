@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "../console.h"
 #include "kiln/base/file.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/folder.h"
@@ -32,7 +32,7 @@ StatusOr<Tensor> ReadImage(const std::string& path, const Arguments& arguments, 
 
 StatusOr<std::vector<std::string>> ListSamples(const Arguments& arguments) {
   if (arguments.dataset.empty()) return BadUsage("--dataset is needed: a folder of samples, or one sample");
-  if (std::error_code missing; !std::filesystem::is_directory(arguments.dataset, missing))
+  if (std::error_code missing; !std::filesystem::is_directory(NativePath(arguments.dataset), missing))
     return std::vector{arguments.dataset};
   const auto is_sample = [&](const std::string& file) { return arguments.raw_dataset || IsPictureFile(file); };
   KILN_ASSIGN_OR_RETURN(FolderListing listing, ListFolder(arguments.dataset, is_sample));

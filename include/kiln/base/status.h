@@ -39,8 +39,11 @@ class DefaultFloatEnvironment {
   DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
 
  private:
-  bool is_changed_;
   std::fenv_t hosts_;
+#if defined(__x86_64__) || defined(_M_X64)
+  bool is_changed_;
+  unsigned hosts_mxcsr_;
+#endif
 };
 
 }  // namespace internal

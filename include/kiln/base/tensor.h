@@ -38,7 +38,8 @@ class Tensor {
   template <class T>
   static Tensor Of(Shape shape, const std::vector<T>& values) {
     Tensor tensor(TensorType{DTypeOf<T>(), std::move(shape)});
-    std::copy_n(values.begin(), std::min(std::ssize(values), tensor.size()), tensor.mutable_values<T>().begin());
+    std::copy_n(values.begin(), std::min<int64_t>(std::ssize(values), tensor.size()),
+                tensor.mutable_values<T>().begin());
     return tensor;
   }
 

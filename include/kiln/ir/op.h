@@ -61,7 +61,8 @@ class Op {
  public:
   template <OpDefinition T>
   Op(T definition) : self_(std::make_shared<const Model<T>>(std::move(definition))) {
-    static_cast<void>(Model<T>::kRegistered);
+    // It is really read, or a linker for Windows would drop it together with its initialiser.
+    [[maybe_unused]] const bool is_registered = static_cast<const volatile bool&>(Model<T>::kRegistered);
   }
 
   /// The op of this name, with its fields at their defaults. Null if the program has none.

@@ -245,7 +245,7 @@ function tiles() {
   const accelerated = sum(steps.filter((step) => step.device === preferred).map((step) => step.macs));
   const worst = quantization?.outputs.reduce((a, b) => (b.loss > a.loss ? b : a), quantization.outputs[0]);
   return html("div", { class: "tiles" },
-    totalTime > 0 && tile("Time", time(totalTime), timeKind === "measured" ? "measured, on one thread" : "estimated, not measured"),
+    totalTime > 0 && tile("Time", time(totalTime), timeKind === "measured" ? "measured on the machine that compiled, on one thread" : "estimated, not measured"),
     tile("Multiply-accumulates", count(macs), report.devices.length > 1 && macs > 0 && `${percent(accelerated, macs)} on the ${preferred}`),
     report.memory.map((memory) =>
       tile(`${memory.space} memory`, bytes(memory.bytes), "lower_bound" in memory && `lower bound ${bytes(memory.lower_bound)}`)),

@@ -1,11 +1,12 @@
 #include "import/onnx/tensors.h"
 
 #include <charconv>
-#include <filesystem>
 
 #include "import/builder.h"
 #include "import/onnx/element_types.h"
 #include "kiln/base/narrow_tensor.h"
+#include "kiln/base/path.h"
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
@@ -37,21 +38,21 @@ StatusOr<TensorTypes> TypesOf(const TensorProto& proto) {
 }
 
 // A model is not trusted, so it must not be able to pull just any file into the program that is compiled from it.
-StatusOr<fs::path> PathInside(const std::string& directory, const std::string& location) {
-  if (directory.empty()) return Unsupported("the model's folder is not known; save the model with its weights inside");
+StatusOr<std::string> PathInside(const std::string& directory, const std::string& location) {
+  if (directory.empty()) return absl::NotFoundError("the model's folder is not known; give the model by its path");
   const auto outside = [] { return Invalid("it is outside the model's folder; put the file itself beside the model"); };
-  const fs::path relative(location);
+  const fs::path relative = NativePath(location);
   if (relative.has_root_path() || location.find('\0') != std::string::npos ||
       std::ranges::count(relative, fs::path("..")) > 0) {
     return outside();
   }
   std::error_code error;
-  const fs::path root = fs::canonical(directory, error);
-  fs::path path = error ? fs::path() : fs::canonical(root / relative, error);
-  if (error) return Invalid("%s; keep that file beside the model", error.message());
+  const fs::path root = fs::canonical(NativePath(directory), error);
+  const fs::path path = error ? fs::path() : fs::canonical(root / relative, error);
+  if (error) return absl::NotFoundError(os::Describe(error) + "; keep that file beside the model");
   if (std::ranges::mismatch(root, path).in1 != root.end()) return outside();
   if (!fs::is_regular_file(path, error)) return Invalid("it is not a regular file");
-  return path;
+  return Utf8(path);
 }
 
 StatusOr<int64_t> ParseCount(const std::string& text, int64_t fallback) {
@@ -64,7 +65,7 @@ StatusOr<int64_t> ParseCount(const std::string& text, int64_t fallback) {
 }
 
 StatusOr<MappedFile> FindExternal(std::map<std::string, std::string>& entries, int64_t size, DataFolder& folder) {
-  KILN_ASSIGN_OR_RETURN(const fs::path path, PathInside(folder.directory, entries["location"]));
+  KILN_ASSIGN_OR_RETURN(const std::string path, PathInside(folder.directory, entries["location"]));
   KILN_ASSIGN_OR_RETURN(const int64_t offset, ParseCount(entries["offset"], 0));
   KILN_ASSIGN_OR_RETURN(const int64_t length, ParseCount(entries["length"], size));
   if (length != size) return Invalid("its length is given as %d bytes, but its shape needs %d", length, size);

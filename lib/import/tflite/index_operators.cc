@@ -223,7 +223,7 @@ Built GatherOperator(TfliteNode& node, ModelBuilder& builder) {
 
   Shape shape = data->shape();
   const Shape& picks = indices->shape();
-  if (batch_axes < 0 || batch_axes > std::min(axis, std::ssize(picks)) ||
+  if (batch_axes < 0 || batch_axes > std::min<int64_t>(axis, std::ssize(picks)) ||
       !std::equal(shape.begin(), shape.begin() + batch_axes, picks.begin())) {
     return Invalid("%s and indices %s do not share %d batch axes", ToString(shape), ToString(picks), batch_axes);
   }

@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <tflite_generated.h>
-
 #include "import/builder.h"
+#include "import/tflite/schema.h"
 
 namespace kiln::tflite_import {
 

@@ -138,7 +138,7 @@ class DepthwiseConvolver {
       };
       Unrolled<kSize - kStride>(add_column);
       for (int count = columns.size(); count > 0; --count) {
-        Unrolled<kStride>([&](int i) { add_column(kSize - kStride + i); });
+        Unrolled<kStride>([&](int i) { KILN_FLATTENED add_column(kSize - kStride + i); });
         emit(A::Finish(sums[0]));
         Unrolled<kOpen - 1>([&](int i) { sums[i] = sums[i + 1]; });
         sums[kOpen - 1] = start;

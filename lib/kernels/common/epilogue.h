@@ -39,7 +39,7 @@ class Finisher {
   /// The first `rows` of the sums belong to `pixels`, counted from the region's start, and to the group's channels from
   /// `channel` on. `last` covers the last vector of a row.
   template <class W, int kRows, int kVectors, class Pixels, class Lanes>
-  void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, ptrdiff_t channel, Lanes last) const {
+  KILN_FLATTENED void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, ptrdiff_t channel, Lanes last) const {
     Unrolled<kVectors>([&](int v) {
       const auto bound = Bounder<W>(channel + v * W::kLanes);
       Unrolled<kRows>([&](int r) { sums[r][v] = bound(sums[r][v]); });

@@ -18,6 +18,8 @@ static_assert(sizeof(1.0) == sizeof(double), "compile this file without -fsingle
 #pragma float_control(precise, on)
 #endif
 #pragma clang fp reassociate(off) contract(off)
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
 #elif !defined(__riscv) || defined(__riscv_flen)  // On RISC-V it hinders inlining, and with no FPU nothing is fused.
 #pragma GCC optimize("fp-contract=off", "tree-vectorize")
 #endif
@@ -32,7 +34,12 @@ namespace kiln::kernels {
 
 // The steps need rounding to nearest. Where the C library cannot be relied on to set that, another mode fails the run.
 struct FloatEnvironment {
-#ifdef KILN_HAS_OPERATING_SYSTEM
+#if defined(__MINGW64__) && defined(__x86_64__)  // Its fesetenv reaches only the x87.
+  FloatEnvironment() { fegetenv(&callers), fesetenv(FE_DFL_ENV), __builtin_ia32_ldmxcsr(0x1F80); }
+  ~FloatEnvironment() { fesetenv(&callers), __builtin_ia32_ldmxcsr(mxcsr); }
+  fenv_t callers;
+  unsigned mxcsr = __builtin_ia32_stmxcsr();
+#elif defined(KILN_HAS_OPERATING_SYSTEM)
   FloatEnvironment() { fegetenv(&callers), fesetenv(FE_DFL_ENV); }
   ~FloatEnvironment() { fesetenv(&callers); }
   fenv_t callers;

@@ -11,6 +11,12 @@
 
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Woverlength-strings"
+#elif defined(_MSC_VER)
+#if _MSC_VER < 1930
+#error "the weights are too long a string for this compiler; use Visual Studio 2022 or later"
+#endif
+// GCC's pragmas and attributes are only hints here, and the kernels narrow numbers that they know to fit.
+#pragma warning(disable : 4068 5030 4244 4267 4505 4702)
 #else
 #pragma GCC diagnostic ignored "-Wpsabi"
 #endif

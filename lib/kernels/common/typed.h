@@ -10,6 +10,13 @@
 #include "kernels/common/codes.h"
 #include "kernels/common/loops.h"
 
+// In standard form, an attribute in this place would belong to the lambda's type.
+#ifdef __GNUC__
+#define KILN_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define KILN_INLINE_LAMBDA
+#endif
+
 namespace kiln::kernels {
 
 template <class T>

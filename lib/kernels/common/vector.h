@@ -80,25 +80,30 @@ template <class V, class Combine, class Part>
   return combine(inner, outer);
 }
 
-// These two are for functions marked `flatten`. They are not `always_inline`, since GCC would then leave their bodies
-// out of line.
+// For what a function marked `flatten` reaches indirectly, and for calls there. GCC flattens all the way down, except
+// through a function that is `always_inline`. Clang flattens only one level.
+#if defined(__clang__) && __clang_major__ >= 15 && defined(__OPTIMIZE__)
+#define KILN_FLATTENED [[clang::always_inline]]
+#else
+#define KILN_FLATTENED
+#endif
 
 /// Calls body(index) for each index below kCount, such that each is a constant.
 template <int kCount, class Body>
-void Unrolled(const Body& body) {
+KILN_FLATTENED void Unrolled(const Body& body) {
   if constexpr (kCount > 0) {
     Unrolled<kCount - 1>(body);
-    body(kCount - 1);
+    KILN_FLATTENED body(kCount - 1);
   }
 }
 
 /// Calls body(sum, row, vector). Both loops must unroll for the sums to stay in registers.
 template <class Sum, int kRows, int kVectors, class Body>
-void ForEachSum(Sum (&sums)[kRows][kVectors], const Body& body) {
+KILN_FLATTENED void ForEachSum(Sum (&sums)[kRows][kVectors], const Body& body) {
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
+    for (int v = 0; v < kVectors; ++v) KILN_FLATTENED body(sums[r][v], r, v);
   }
 }
 

@@ -24,7 +24,7 @@ struct Cast {
 
   [[gnu::always_inline]] void Run(const void* input, void* output) const {
     const bool as_bool = from == Element::kBool || to == Element::kBool;
-    WithType(from, [&](auto source) __attribute__((always_inline)) {
+    WithType(from, [&](auto source) KILN_INLINE_LAMBDA {
       WithType(to, [&](auto result) {
         using From = decltype(source);
         using To = decltype(result);

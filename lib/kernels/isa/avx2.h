@@ -5,7 +5,7 @@
 #include "kernels/isa/plain_bytes.h"
 #include "kernels/isa/x86.h"
 
-#if defined(__x86_64__) && defined(__AVX2__) && defined(__FMA__) && !defined(KILN_PORTABLE)
+#ifdef KILN_AVX2
 #undef KILN_VECTOR
 #define KILN_VECTOR Avx2
 
@@ -79,11 +79,15 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
     }
     static Ints Dot(Quads inputs, Quads weights, Ints sum) {
       if constexpr (kVnni) {
+#ifdef __GNUC__
         asm("vpdpbusd %2, %1, %0" : "+v"(sum.v) : "v"(inputs.even), "v"(weights.even));  // As in avx512.h.
+#else
+        sum.v = _mm256_dpbusd_epi32(sum.v, inputs.even, weights.even);
+#endif
         return sum;
       }
       sum = sum + Ints{_mm256_madd_epi16(inputs.even, weights.even)} + Ints{_mm256_madd_epi16(inputs.odd, weights.odd)};
-      asm("" : "+v"(sum.v));  // Or GCC reorders the adds, and runs out of registers.
+      KILN_PIN(sum.v);  // Or GCC reorders the adds, and runs out of registers.
       return sum;
     }
     // With weights in [-64, 64], a pair of products cannot saturate.
@@ -91,7 +95,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
     static Ints SmallDot(const uint8_t* inputs, Ints weights, Ints sum) {
       const __m256i pairs = _mm256_maddubs_epi16(_mm256_broadcastd_epi32(_mm_loadu_si32(inputs)), weights.v);
       sum = sum + Ints{_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))};
-      asm("" : "+x"(sum.v));
+      KILN_PIN(sum.v);
       return sum;
     }
   };
@@ -101,7 +105,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
   static void Prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
   static Ymm Splat(float x) { return Of(_mm256_set1_ps(x)); }
   static Ymm Load(const float* from) { return Of(_mm256_loadu_ps(from)); }
-#ifdef __F16C__
+#if defined(__F16C__) || (defined(_MSC_VER) && !defined(__clang__))
   static Ymm LoadHalves(const uint16_t* from) {
     return Of(_mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
   }

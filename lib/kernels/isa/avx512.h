@@ -6,8 +6,8 @@
 #include "kernels/isa/avx2.h"
 #include "kernels/isa/x86.h"
 
-#if defined(__x86_64__) && defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && \
-    defined(__AVX512VL__) && defined(__FMA__) && !defined(KILN_PORTABLE)
+#if defined(KILN_AVX2) && defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && \
+    defined(__AVX512VL__)
 #define KILN_AVX512
 #undef KILN_VECTOR
 #define KILN_VECTOR Avx512
@@ -79,12 +79,16 @@ struct Zmm {
     }
     static Ints Dot(Quads inputs, Quads weights, Ints sum) {
       if constexpr (kVnni) {
+#ifdef __GNUC__
         // Given the intrinsic, GCC 12 copies the sum to another register and back each time.
         asm("vpdpbusd %2, %1, %0" : "+v"(sum.v) : "v"(inputs.even), "v"(weights.even));
+#else
+        sum.v = _mm512_dpbusd_epi32(sum.v, inputs.even, weights.even);
+#endif
         return sum;
       }
       sum = sum + Ints{_mm512_madd_epi16(inputs.even, weights.even)} + Ints{_mm512_madd_epi16(inputs.odd, weights.odd)};
-      asm("" : "+v"(sum.v));  // Or GCC reorders the adds, and runs out of registers.
+      KILN_PIN(sum.v);  // Or GCC reorders the adds, and runs out of registers.
       return sum;
     }
   };
@@ -93,7 +97,7 @@ struct Zmm {
   static Zmm Splat(float x) { return {_mm512_set1_ps(x)}; }
   static Zmm Load(const float* from) {
     __m512 lanes = _mm512_loadu_ps(from);
-    asm("" : "+v"(lanes));  // Or GCC loads it again for each use.
+    KILN_PIN(lanes);  // Or GCC loads it again for each use.
     return {lanes};
   }
   static Zmm LoadHalves(const uint16_t* from) {

@@ -5,7 +5,7 @@
 #include "kernels/isa/plain_bytes.h"
 #include "kernels/isa/x86.h"
 
-#if defined(__x86_64__) && defined(__SSE2__) && !defined(KILN_PORTABLE)
+#if defined(KILN_X86) && (defined(__SSE2__) || defined(_MSC_VER))
 #undef KILN_VECTOR
 #define KILN_VECTOR Sse2
 

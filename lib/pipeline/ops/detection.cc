@@ -202,7 +202,7 @@ void DetPost::Evaluate(Tensors inputs, std::span<Tensor> results) const {
   }
   std::ranges::stable_sort(records, std::greater(), [](const std::vector<float>& record) { return record[0]; });
   results[2].mutable_values<int32_t>()[0] = std::ssize(records) > capacity ? 1 : 0;
-  records.resize(std::min(std::ssize(records), capacity));
+  records.resize(std::min<int64_t>(std::ssize(records), capacity));
   StoreRows(records, results[0]);
   results[1].mutable_values<int32_t>()[0] = Narrow(std::ssize(records));
 }

@@ -79,8 +79,9 @@ Curve::Curve(const ActivationTable& table) {
 std::vector<const KpuPath*> UsableKpuPaths() {
   std::vector<const KpuPath*> paths;
 #ifdef __x86_64__
-  if (KILN_PROCESSOR_HAS(avx512vnni) && KILN_PROCESSOR_HAS(avx512vl)) paths.push_back(&kAvx512Kpu);
-  if (KILN_PROCESSOR_HAS(avx2) && KILN_PROCESSOR_HAS(fma)) paths.push_back(&kAvx2Kpu);
+  const kernels::Processor& processor = kernels::ThisProcessor();
+  if (processor.avx512vnni && processor.avx512vl) paths.push_back(&kAvx512Kpu);
+  if (processor.avx2 && processor.fma) paths.push_back(&kAvx2Kpu);
 #endif
   paths.push_back(&kPortableKpu);
   return paths;

@@ -1,4 +1,5 @@
 // Each function names its instruction set in an attribute, so nothing else in this file is compiled for one.
+// MSVC has neither those nor operators on vectors, and does not define this macro.
 #ifdef __x86_64__
 
 #include <bit>

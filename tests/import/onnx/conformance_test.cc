@@ -25,7 +25,7 @@ constexpr double kRelativeTolerance = 1e-3;
 constexpr double kAbsoluteTolerance = 1e-7;
 
 StatusOr<Tensor> ReadData(const fs::path& folder, std::string_view role, size_t index) {
-  KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(folder / Formatted("test_data_set_0/%s_%d.pb", role, index)));
+  KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(Utf8(folder / Formatted("test_data_set_0/%s_%d.pb", role, index))));
   kiln_onnx::TensorProto proto;
   if (!proto.ParseFromString(std::string(AsText(bytes)))) return Invalid("it is not a tensor");
   onnx_import::DataFolder none;
@@ -55,7 +55,7 @@ bool RunCase(const fs::path& folder) {
     const StatusOr<Tensor> tensor = ReadData(folder, "input", index);
     return tensor.ok() ? std::optional(*tensor) : std::nullopt;
   };
-  const StatusOr<Graph> graph = ImportModel(Must(ReadFile(folder / "model.onnx")), {.known_input = known_input});
+  const StatusOr<Graph> graph = ImportModel(Must(ReadFile(Utf8(folder / "model.onnx"))), {.known_input = known_input});
   if (!graph.ok()) {
     CHECK_THAT(Message(graph.status()), Catch::Contains("node '") || Catch::StartsWith("input '"));
     return false;
@@ -81,7 +81,7 @@ TEST_CASE("ONNX's node tests pass if they are listed, and are refused by name if
   std::ifstream list(KILN_ONNX_PASSING_CASES);
   std::set<std::string> listed{std::istream_iterator<std::string>(list), {}};
   for (const fs::directory_entry& entry : fs::directory_iterator(kCases)) {
-    const std::string name = entry.path().filename();
+    const std::string name = Utf8(entry.path().filename());
     CAPTURE(name);
     const bool ran = RunCase(entry.path());
     const bool is_listed = listed.erase(name) > 0;

@@ -1,4 +1,6 @@
 // Small files that ask for too much. The command meets each with 2 GiB of memory, a 256 KiB stack and 20 s.
+#include <fstream>
+
 #include "command.h"
 #include "import/onnx/onnx_model.h"
 
@@ -8,12 +10,15 @@ namespace {
 using Catch::Contains;
 
 Result CompileUnderCaps(const std::string& model, const TempDir& dir) {
-#ifdef KILN_SANITIZED  // A sanitizer reserves terabytes, and is slow.
-  constexpr const char* kCaps = R"(ulimit -s 256 && exec "$@")";
+  const std::vector<std::string> arguments = {"compile", model, "-o", dir / "net.kiln"};
+#if defined(_WIN32)
+  return Kiln(arguments);
+#elif defined(KILN_SLOWED) || \
+    defined(__APPLE__)  // A sanitizer or an emulator reserves much more, and macOS has no cap.
+  return KilnAfter("ulimit -s 256", arguments);
 #else
-  constexpr const char* kCaps = R"(ulimit -s 256 && ulimit -v 2097152 && ulimit -t 20 && exec "$@")";
+  return KilnAfter("ulimit -s 256 && ulimit -v 2097152 && ulimit -t 20", arguments);
 #endif
-  return Spawn({"sh", "-c", kCaps, "sh", KILN_COMMAND, "compile", model, "-o", dir / "net.kiln"});
 }
 
 Result CompileUnderCaps(OnnxModel& model) {
@@ -101,7 +106,7 @@ TEST_CASE("a cycle and a dangling edge are errors") {
 
 TEST_CASE("a file beyond the limit is refused unread") {
   const TempDir dir;
-  std::filesystem::resize_file(dir.Write("huge.onnx", {}), uint64_t{3} << 30);
+  std::ofstream(dir.Native("huge.onnx")).seekp(int64_t{3} << 30).put(0);
   Refused(CompileUnderCaps(dir / "huge.onnx", dir), "2 GiB");
 }
 

@@ -137,7 +137,8 @@ TEST_CASE("ONNX external data is read from inside the model's folder, and from n
   const Bytes data = ToBytes(0.0F, 10.0F, 20.0F);
   dir.Write("model/weights/w.bin", data);
   const std::string outside = dir.Write("model2/w.bin", data);
-  std::filesystem::create_symlink(outside, dir / "model/link.bin");
+  std::vector<std::string> escapes = {outside, "../model2/w.bin"};
+  if (MakeLink(outside, dir / "model/link.bin")) escapes.emplace_back("link.bin");
   const ImportOptions options{.directory = dir / "model"};
   const auto with = [](const std::map<std::string, std::string>& entries) {
     OnnxModel model(13, {2});
@@ -153,10 +154,12 @@ TEST_CASE("ONNX external data is read from inside the model's folder, and from n
   CHECK(with({{"location", "weights/w.bin"}}).Run(x, options) == Floats({2}, {1, 12}));
   CHECK(with({{"location", "weights/w.bin"}, {"offset", "4"}, {"length", "8"}}).Run(x, options) ==
         Floats({2}, {11, 22}));
-  for (const std::string& location : std::vector<std::string>{outside, "../model2/w.bin", "link.bin"}) {
+  for (const std::string& location : escapes) {
     ExpectError(with({{"location", location}}).Import(options), {"weight 'w'", "outside the model's folder"});
   }
   ExpectError(with({{"location", "gone.bin"}}).Import(options), {"'gone.bin'", "beside the model"});
+  CHECK(absl::IsNotFound(with({{"location", "gone.bin"}}).Import(options).status()));
+  ExpectError(with({{"location", "weights/w.bin"}}).Import({}), {"by its path"});
   ExpectError(with({{"location", "weights/w.bin"}, {"offset", "8"}}).Import(options), {"truncated"});
   ExpectError(with({{"location", "weights/w.bin"}, {"offset", "-4"}}).Import(options), {"'-4'"});
   ExpectError(with({{"location", "weights/w.bin"}, {"length", "12"}}).Import(options), {"needs 8"});

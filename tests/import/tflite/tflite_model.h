@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <tflite_generated.h>
-
+#include "import/tflite/schema.h"
 #include "kiln/import/import.h"
 #include "kiln/ir/evaluate.h"
 #include "support.h"

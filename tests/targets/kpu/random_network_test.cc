@@ -85,6 +85,17 @@ class NetworkMaker {
   TestGraph g_;
 };
 
+// At a tie the two may round an input apart, which a deep network spreads. So the inputs are moved onto their steps.
+Error AgainstLoweredGraph(const KpuRun& run) {
+  const Value* input = run.lowered.inputs()[0]->result();
+  const Node& reader = *input->uses()[0].node;
+  if (input->type().quantization || !reader.is<Convert>()) return run.Against(run.lowered);
+  const std::vector inputs = {Dequantize(Quantize(run.inputs[0], reader.result()->type()))};
+  const TensorType& taken = run.artifact.info.inputs[0].type;
+  return {RunFile(run.artifact.bytes, taken.quantization ? std::vector{Quantize(inputs[0], taken)} : inputs),
+          Must(Evaluate(run.lowered, inputs))};
+}
+
 }  // namespace
 
 TEST_CASE("kpu: random networks give the float graph's results") {
@@ -99,7 +110,7 @@ TEST_CASE("kpu: random networks give the float graph's results") {
     const Error error = run.Against(g.graph);
     CHECK(error.rms < 0.02);
     CHECK(error.largest < 0.08);
-    CHECK(run.Against(run.lowered).rms < 0.1 * kStep);  // Only the input may round otherwise, at a tie.
+    CHECK(AgainstLoweredGraph(run).rms < 0.1 * kStep);
     on_kpu += std::ranges::count(run.artifact.info.steps, "upload", &StepInfo::op) == 1 ? 1 : 0;
   }
   // Of the rest, which come back to the KPU, most have a stride of 3.

@@ -32,20 +32,20 @@ const std::map<std::string, Peer> kNncase = {
 };
 
 // The estimates do not depend on the samples, so one will do.
-NetInfo CompileForK210(const std::filesystem::path& folder) {
-  const auto facts = nlohmann::json::parse(AsText(Must(ReadFile(folder / "model.json"))));
+NetInfo CompileForK210(const std::string& folder) {
+  const auto facts = nlohmann::json::parse(AsText(Must(ReadFile(folder + "/model.json"))));
   const auto numbers = [](const nlohmann::json& json) {
     return json.is_array() ? json.get<std::vector<float>>() : std::vector{json.get<float>()};
   };
-  CompileOptions options{.target = "k210", .calibration = {folder / "case_0/input_0.npy"}};
+  CompileOptions options{.target = "k210", .calibration = {folder + "/case_0/input_0.npy"}};
   if (const nlohmann::json& steps = facts["preprocessing"]; steps.contains("mean")) {
     options.mean = numbers(steps["mean"]);
     options.deviation = numbers(steps["std"]);
-    options.calibration = {folder / "../../data/photos/astronaut.jpg"};
+    options.calibration = {folder + "/../../data/photos/astronaut.jpg"};
   }
   options.quantization.check = false;
   if (facts["inputs"][0]["dtype"] != "float32") options.calibration.clear();
-  return Must(CompileFile(folder / ("model." + facts["format"].get<std::string>()), options)).info;
+  return Must(CompileFile(folder + ("/model." + facts["format"].get<std::string>()), options)).info;
 }
 
 }  // namespace
@@ -56,9 +56,9 @@ TEST_CASE("kpu: every published model compiles, five times as fast as nncase's a
   std::vector<double> gains;
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(*data + "/zoo")) {
     if (!entry.is_directory()) continue;
-    const std::string name = entry.path().filename();
+    const std::string name = Utf8(entry.path().filename());
     INFO(name);
-    const NetInfo info = CompileForK210(entry.path());
+    const NetInfo info = CompileForK210(Utf8(entry.path()));
     double total = 0;
     double off_kpu = 0;
     for (const StepInfo& step : info.steps) {

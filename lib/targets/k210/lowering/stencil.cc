@@ -365,7 +365,7 @@ StatusOr<Canvas> ThroughRepeats(Sequence& sequence, const Canvas& listed, const 
 StatusOr<Canvas> PlanChunk(Sequence& sequence, const Canvas& input, const Stencil& stencil, int64_t first,
                            int64_t size) {
   const auto filters = stencil.filters.begin() + first;
-  Stencil chunk{{filters, filters + std::min(size, stencil.filters.end() - filters)},
+  Stencil chunk{{filters, filters + std::min<int64_t>(size, stencil.filters.end() - filters)},
                 stencil.curve,
                 stencil.zero,
                 stencil.stride,

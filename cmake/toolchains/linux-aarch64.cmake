@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(target aarch64-linux-gnu.2.17)
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu)
+set(KILN_TEST_CXX aarch64-linux-gnu-g++)
+include(${CMAKE_CURRENT_LIST_DIR}/Zig.cmake)

@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_SYSTEM_PROCESSOR AMD64)
+set(target x86_64-windows-gnu)
+set(CMAKE_CROSSCOMPILING_EMULATOR wine)
+set(KILN_TEST_CXX /usr/bin/x86_64-w64-mingw32-g++-posix)
+include(${CMAKE_CURRENT_LIST_DIR}/Zig.cmake)

@@ -1,0 +1,12 @@
+# Without libFuzzer it only replays files.
+add_executable(kiln_fuzz fuzz.cc)
+target_link_libraries(kiln_fuzz PRIVATE kiln::compiler)
+target_include_directories(kiln_fuzz SYSTEM PRIVATE ${KILN_XXHASH_DIR})
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  target_compile_definitions(kiln_fuzz PRIVATE KILN_LIBFUZZER)
+  target_link_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+file(GLOB findings CONFIGURE_DEPENDS findings/*)
+if(findings)
+  add_test(NAME "what fuzzing found is handled" COMMAND kiln_fuzz ${findings})
+endif()
