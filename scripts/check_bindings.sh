@@ -6,7 +6,7 @@ readonly python=$1/bin/python prefix=$PWD/build/prefix demo=$PWD/examples/demo
 
 cmake --install build/release --prefix "$prefix" >/dev/null
 library=$(find "$prefix" -name libkiln.so)
-export KILN_LIBRARY=$library LD_LIBRARY_PATH=${library%/*} PKG_CONFIG_PATH=${library%/*}/pkgconfig
+export KILN_LIBRARY=$library PKG_CONFIG_PATH=${library%/*}/pkgconfig
 export PATH=$prefix/bin:$PATH PYTHONPATH=$PWD/capi/python CARGO_TARGET_DIR=$PWD/build/rust
 
 "$python" -m pytest --quiet capi/python/tests tests/python

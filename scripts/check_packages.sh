@@ -19,7 +19,7 @@ use() {
   local -x PKG_CONFIG_PATH
   PKG_CONFIG_PATH=$(dirname "$(find "$1"/lib* -name kiln.pc)")
   read -ra flags < <(pkg-config --cflags --libs kiln)
-  cc infer.c "${flags[@]}" -Wl,-rpath,"${PKG_CONFIG_PATH%/*}" -o infer
+  cc infer.c "${flags[@]}" -o infer
   ./infer demo/model.onnx
 }
 
@@ -27,6 +27,19 @@ echo "== The tarball, moved"
 tar -xf kiln-*.tar.gz
 mv kiln-*/ moved
 use "$work/moved"
+
+# use_crate NAME: a program that depends on the crate, run without cargo's own search path.
+use_crate() {
+  cargo new --quiet --vcs none "$1"
+  echo "kiln = { path = \"$checkout/capi/rust\" }" >>"$1/Cargo.toml"
+  cp "$checkout/capi/rust/examples/classify.rs" "$1/src/main.rs"
+  sed -n '/^```rust/,/^```$/p' "$checkout/docs/embedding.md" | grep -v '^```' >"$1/build.rs"
+  cargo build --quiet --manifest-path "$1/Cargo.toml"
+  "$1/target/debug/$1" demo
+}
+
+echo "== Rust, with the tarball"
+PKG_CONFIG_PATH=$(dirname "$(find "$work/moved" -name kiln.pc)") use_crate installed
 
 echo "== The .deb"
 "${as_root[@]}" dpkg --install kiln_*.deb >/dev/null
@@ -58,3 +71,7 @@ echo "== pip"
 python3 -m venv venv
 venv/bin/pip install --quiet "git+file://$checkout"
 venv/bin/python example.py demo
+venv/bin/kiln --version
+
+echo "== Rust, with no Kiln installed"
+use_crate alone

@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import os
+import sys
 import weakref
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -163,7 +164,8 @@ def _declare(loaded: ctypes.CDLL) -> SimpleNamespace:
 
 
 # KILN_LIBRARY names another build of it, such as a vendor's with a target of their own.
-library = _declare(ctypes.CDLL(os.environ.get("KILN_LIBRARY") or str(Path(__file__).with_name("libkiln.so"))))
+_FILE_NAME = {"win32": "kiln.dll", "darwin": "libkiln.dylib"}.get(sys.platform, "libkiln.so")
+library = _declare(ctypes.CDLL(os.environ.get("KILN_LIBRARY") or str(Path(__file__).with_name(_FILE_NAME))))
 
 
 class Handle:

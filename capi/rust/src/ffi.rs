@@ -1,7 +1,6 @@
 //! kiln.h's conventions for errors, ownership and text.
 
 use std::ffi::{c_char, CStr, CString, OsStr};
-use std::os::unix::ffi::OsStrExt;
 
 use crate::{sys, Error, ErrorKind, Result};
 
@@ -37,7 +36,11 @@ pub unsafe fn slice<'a, T>(data: *const T, count: usize) -> &'a [T] {
 
 pub fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
     let text = text.as_ref();
-    CString::new(text.as_bytes()).map_err(|_| Error::new(ErrorKind::Usage, format!("{text:?} has a zero byte")))
+    #[cfg(unix)]
+    let bytes = std::os::unix::ffi::OsStrExt::as_bytes(text);
+    #[cfg(not(unix))]
+    let bytes = text.to_str().ok_or_else(|| Error::new(ErrorKind::Usage, format!("{text:?} is not Unicode")))?;
+    CString::new(bytes).map_err(|_| Error::new(ErrorKind::Usage, format!("{text:?} has a zero byte")))
 }
 
 /// An owned pointer. A wrapper hands out `get` from `&self` only to functions that take it as const.

@@ -10,6 +10,8 @@
 //! # Ok::<(), kiln::Error>(())
 //! ```
 //!
+//! It links the Kiln that pkg-config finds, or else builds one.
+//!
 //! Every handle is `Send`, and all but [`Session`] are `Sync`.
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
