@@ -36,7 +36,7 @@ StatusOr<Value*> AsTheModelTakesIt(Graph& graph, const StatusOr<Value*>& real, c
 // A quantised input's range tells what the model was given in training. Pixels that miss it would all look alike.
 Status CheckPixelsReach(const TensorType& type, float mean, float deviation) {
   constexpr size_t kLeastLevels = 16;
-  if (!type.has_one_scale()) return OkStatus();
+  if (!type.quantization || type.quantization->per_axis()) return OkStatus();
   Tensor real(TensorType{.shape = {UINT8_MAX + 1}});
   for (int pixel = 0; pixel <= UINT8_MAX; ++pixel)
     real.mutable_values<float>()[pixel] = (static_cast<float>(pixel) - mean) / deviation;
