@@ -23,7 +23,7 @@ std::wstring ForCommandLine(const std::wstring& word) {
 
 template <class Function>
 Function* FindFunction(const wchar_t* module, const char* name) {
-  return reinterpret_cast<Function*>(reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(module), name)));
+  return reinterpret_cast<Function*>(reinterpret_cast<void (*)()>(GetProcAddress(GetModuleHandleW(module), name)));
 }
 
 // Under Wine the compiler is a program of the host's, which CreateProcess could start but not wait for.
