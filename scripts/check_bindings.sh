@@ -7,7 +7,7 @@ readonly python=$1/bin/python prefix=$PWD/build/prefix demo=$PWD/examples/demo
 cmake --install build/release --prefix "$prefix" >/dev/null
 library=$(find "$prefix" -name libkiln.so)
 export KILN_LIBRARY=$library PKG_CONFIG_PATH=${library%/*}/pkgconfig
-export PATH=$prefix/bin:$PATH PYTHONPATH=$PWD/capi/python CARGO_TARGET_DIR=$PWD/build/rust
+export PATH=$prefix/bin:$PATH PYTHONPATH=$PWD/capi/python CARGO_TARGET_DIR=$PWD/build/rust GOCACHE=$PWD/build/go
 
 "$python" -m pytest --quiet capi/python/tests tests/python
 "$python" capi/python/example.py "$demo"
