@@ -24,11 +24,11 @@ function(kiln_add_shared name file layers)
     OUTPUT_NAME ${file} EXPORT_NAME ${name} SOVERSION 1 VERSION 1.${KILN_VERSION} LINK_DEPENDS ${exports})
   target_include_directories(kiln_${name} INTERFACE ${header})
   target_link_libraries(kiln_${name} PRIVATE ${layers})
-  # Hidden visibility leaves the standard library's templates exported. A DLL exports only what is marked.
+  # Hidden visibility leaves the standard library's templates exported, where in ELF a host's could replace them.
   if(WIN32)
     set_target_properties(kiln_${name} PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
   elseif(APPLE)
-    target_link_options(kiln_${name} PRIVATE -Wl,-exported_symbol,_kiln_*,-dead_strip)
+    target_link_options(kiln_${name} PRIVATE -Wl,-dead_strip)
   else()
     target_link_options(kiln_${name} PRIVATE -Wl,--version-script,${exports},--as-needed,--gc-sections)
   endif()

@@ -41,6 +41,8 @@ endif()
 set(KILN_ENABLE_avx2 -mavx2 -mfma -mf16c)
 set(KILN_ENABLE_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
 set(KILN_ENABLE_avx512vnni ${KILN_ENABLE_avx512} -mavx512vnni)
-if(NOT DEFINED KILN_ENABLE_neon) # A toolchain file may spell it otherwise.
+if(APPLE) # There every Arm processor has it.
+  set(KILN_ENABLE_neon "")
+elseif(NOT DEFINED KILN_ENABLE_neon) # A toolchain file may spell it otherwise.
   set(KILN_ENABLE_neon -march=armv8.2-a+dotprod)
 endif()

@@ -57,6 +57,15 @@ foreach(name IN LISTS KILN_BUILT)
   kiln_unpack(${name})
   if(name STREQUAL "abseil")
     add_subdirectory(${source} ${name} EXCLUDE_FROM_ALL SYSTEM)
+    if(APPLE AND CMAKE_CROSSCOMPILING) # Time zones need a framework of Apple's SDK, and nothing in Kiln looks one up.
+      set_source_files_properties(${source}/absl/time/internal/cctz/src/time_zone_lookup.cc
+        TARGET_DIRECTORY absl_time_zone PROPERTIES HEADER_FILE_ONLY ON)
+      foreach(property LINK_LIBRARIES INTERFACE_LINK_LIBRARIES)
+        get_target_property(libraries absl_time_zone ${property})
+        list(FILTER libraries EXCLUDE REGEX CoreFoundation)
+        set_target_properties(absl_time_zone PROPERTIES ${property} "${libraries}")
+      endforeach()
+    endif()
 
   elseif(name STREQUAL "benchmark")
     set(BENCHMARK_ENABLE_TESTING OFF)
