@@ -76,7 +76,10 @@ StatusOr<Bytes> ReadPart(const std::string& path, int64_t offset, int64_t size) 
   std::ifstream file(NativePath(path), std::ios::binary);
   if (!file) return absl::NotFoundError(Formatted("%s: cannot read it", Printable(path)));
   Bytes part(size);
-  file.seekg(offset).read(reinterpret_cast<char*>(part.data()), size);
+  // With MinGW, libc++ keeps only 32 bits of an offset.
+  if (offset > 0 && file.seekg(offset).tellg() != offset)
+    return TooLarge("%s: cannot seek to byte %d; split it into files under 2 GiB", Printable(path), offset);
+  file.read(reinterpret_cast<char*>(part.data()), size);
   part.resize(file.gcount());
   return part;
 }
