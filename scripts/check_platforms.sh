@@ -27,11 +27,11 @@ use_command() {
   done
 }
 
-# run_tests PLATFORM [ARGUMENT...]
+# run_tests PLATFORM
 run_tests() {
   cmake --preset "$1" -D KILN_BUILD_TESTS=ON >/dev/null
   cmake --build "build/$1" --parallel "$(nproc)"
-  ctest --test-dir "build/$1" --parallel "$(nproc)" --output-on-failure --no-tests=error --timeout 1800 "${@:2}"
+  ctest --test-dir "build/$1" --parallel "$(nproc)" --output-on-failure --no-tests=error --timeout 1800
 }
 
 # check_library FILE MOST_BYTES

@@ -163,8 +163,8 @@ def _declare(loaded: ctypes.CDLL) -> SimpleNamespace:
     return SimpleNamespace(**declared)
 
 
-# KILN_LIBRARY names another build of it, such as a vendor's with a target of their own.
 _FILE_NAME = {"win32": "kiln.dll", "darwin": "libkiln.dylib"}.get(sys.platform, "libkiln.so")
+# KILN_LIBRARY names another build of it, such as a vendor's with a target of their own.
 library = _declare(ctypes.CDLL(os.environ.get("KILN_LIBRARY") or str(Path(__file__).with_name(_FILE_NAME))))
 
 
