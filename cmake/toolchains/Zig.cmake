@@ -32,15 +32,12 @@ set(KILN_CCACHE "" CACHE FILEPATH "Zig has a cache of its own")
 set(KILN_ENABLE_neon -mcpu=generic+v8_2a+dotprod)
 
 # Its linker driver has no --push-state, and takes these only through -Wl.
-if(target MATCHES "macos")
-  set(CMAKE_CXX_LINK_LIBRARY_USING_WHOLE_ARCHIVE -Wl,-force_load,<LIB_ITEM>)
-else()
-  set(CMAKE_CXX_LINK_LIBRARY_USING_WHOLE_ARCHIVE -Wl,--whole-archive <LINK_ITEM> -Wl,--no-whole-archive)
-endif()
+set(CMAKE_CXX_LINK_LIBRARY_USING_WHOLE_ARCHIVE -Wl,--whole-archive <LINK_ITEM> -Wl,--no-whole-archive)
 set(CMAKE_CXX_LINK_LIBRARY_USING_WHOLE_ARCHIVE_SUPPORTED TRUE)
 
-# CMake learns of @rpath only by asking a Mac for its version, and has no install_name_tool here.
 if(target MATCHES "macos")
+  set(CMAKE_CXX_LINK_LIBRARY_USING_WHOLE_ARCHIVE -Wl,-force_load,<LIB_ITEM>)
+  # CMake learns of @rpath only by asking a Mac for its version, and has no install_name_tool here.
   set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)
   set(CMAKE_INSTALL_NAME_DIR @rpath)
   set(CMAKE_BUILD_WITH_INSTALL_NAME_DIR ON)

@@ -2,7 +2,7 @@
 #include "kiln/data/npy.h"
 
 #include <algorithm>
-#include <fstream>
+#include <cerrno>
 #include <numeric>
 
 #include <absl/strings/ascii.h>
@@ -12,6 +12,7 @@
 #include "data/npy_stack.h"
 #include "kiln/base/file.h"
 #include "kiln/base/path.h"
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -73,14 +74,12 @@ StatusOr<Tensor> ReadElements(const std::string& descriptor, const Shape& shape,
 
 // Shorter if the file ends first.
 StatusOr<Bytes> ReadPart(const std::string& path, int64_t offset, int64_t size) {
-  std::ifstream file(NativePath(path), std::ios::binary);
-  if (!file) return absl::NotFoundError(Formatted("%s: cannot read it", Printable(path)));
+  const auto failure = [&] { return FileError(path, "read", {errno, std::generic_category()}); };
+  const os::File file = os::Open(NativePath(path), os::Access::kRead);
+  if (!file || !os::Seek(file.get(), offset)) return failure();
   Bytes part(size);
-  // With MinGW, libc++ keeps only 32 bits of an offset.
-  if (offset > 0 && file.seekg(offset).tellg() != offset)
-    return TooLarge("%s: cannot seek to byte %d; split it into files under 2 GiB", Printable(path), offset);
-  file.read(reinterpret_cast<char*>(part.data()), size);
-  part.resize(file.gcount());
+  if (size > 0) part.resize(std::fread(part.data(), 1, part.size(), file.get()));
+  if (std::ferror(file.get()) != 0) return failure();
   return part;
 }
 

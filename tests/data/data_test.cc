@@ -1,3 +1,6 @@
+#include <fstream>
+
+#include "data/npy_stack.h"
 #include "data/text_file.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/npy.h"
@@ -76,6 +79,17 @@ TEST_CASE("a .npy may stack samples in place of a batch of 1") {
   const Dataset dataset = Must(Open(dir.Write("x.npy", ToNpy(Floats({3, 2}, {1, 2, 3, 4, 5, 6}))), kVector));
   CHECK(dataset.size() == 3);
   CHECK(Must(dataset.Get(2))[0] == Floats({1, 2}, {5, 6}));
+}
+
+TEST_CASE("a stack's last sample is read from beyond 4 GiB") {
+  const TempDir dir;
+  constexpr int64_t kSamples = (1 << 29) + 2;
+  const Bytes header = Npy(Formatted("{'descr':'<f4','fortran_order':False,'shape':(%d,2)}", kSamples), {});
+  const std::string path = dir.Write("x.npy", header);
+  const Tensor last = Floats({2}, {5, 6});
+  std::filesystem::resize_file(NativePath(path), header.size() + (kSamples - 1) * last.bytes().size());  // A hole.
+  std::ofstream(NativePath(path), std::ios::binary | std::ios::app) << AsText(last.bytes());
+  CHECK(Must(Must(NpyStack::Open(path)).Read(kSamples - 1)) == last);
 }
 
 TEST_CASE("stacked samples may be float64, big-endian or in Fortran order, and may lack axes of size 1") {

@@ -1,7 +1,7 @@
-/** In the order of kiln_error_code, from 1. @internal */
+/** In the order of kiln_error_code, from 1. */
 export const errorCodes = ["usage", "file", "invalid", "unsupported", "too-large", "internal", "cancelled"] as const;
 
-export type ErrorCode = "usage" | "file" | "invalid" | "unsupported" | "too-large" | "internal" | "cancelled";
+export type ErrorCode = (typeof errorCodes)[number];
 
 /** Its message names the file or node, the cause and the way out. */
 export class KilnError extends Error {

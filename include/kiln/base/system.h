@@ -21,6 +21,9 @@ enum class Access : uint8_t { kRead, kWrite, kCreateNew };
 /// In binary mode, and hidden from child processes. On failure it is null, and errno is set.
 File Open(const std::filesystem::path& path, Access access);
 
+/// From the start of the file. fseek and streams keep only 32 bits of an offset on Windows. On failure errno is set.
+bool Seek(std::FILE* file, int64_t offset);
+
 /// Waits until what was flushed is on the disk. On failure errno is set.
 bool Sync(std::FILE* file);
 

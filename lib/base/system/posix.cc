@@ -14,6 +14,8 @@ File Open(const std::filesystem::path& path, Access access) {
   return File(std::fopen(path.c_str(), access == Access::kRead ? "rbe" : access == Access::kWrite ? "wbe" : "wbxe"));
 }
 
+bool Seek(std::FILE* file, int64_t offset) { return fseeko(file, offset, SEEK_SET) == 0; }
+
 bool Sync(std::FILE* file) { return fsync(fileno(file)) == 0; }
 
 std::error_code Replace(const std::filesystem::path& from, const std::filesystem::path& to) {

@@ -53,6 +53,8 @@ File Open(const std::filesystem::path& path, Access access) {
   return File(descriptor < 0 ? nullptr : _fdopen(descriptor, access == Access::kRead ? "rb" : "wb"));
 }
 
+bool Seek(std::FILE* file, int64_t offset) { return _fseeki64(file, offset, SEEK_SET) == 0; }
+
 bool Sync(std::FILE* file) { return _commit(_fileno(file)) == 0; }
 
 std::error_code Replace(const std::filesystem::path& from, const std::filesystem::path& to) {

@@ -1,6 +1,4 @@
 // Small files that ask for too much. The command meets each with 2 GiB of memory, a 256 KiB stack and 20 s.
-#include <fstream>
-
 #include "command.h"
 #include "import/onnx/onnx_model.h"
 
@@ -106,7 +104,7 @@ TEST_CASE("a cycle and a dangling edge are errors") {
 
 TEST_CASE("a file beyond the limit is refused unread") {
   const TempDir dir;
-  std::ofstream(dir.Native("huge.onnx")).seekp(int64_t{3} << 30).put(0);
+  std::filesystem::resize_file(NativePath(dir.Write("huge.onnx", Bytes{})), int64_t{3} << 30);
   Refused(CompileUnderCaps(dir / "huge.onnx", dir), "2 GiB");
 }
 
