@@ -21,7 +21,7 @@ function(kiln_add_shared name file layers)
   add_library(kiln::${name} ALIAS kiln_${name})
   # The SONAME stays as it is for as long as programs built against the first release work.
   set_target_properties(kiln_${name} PROPERTIES
-    OUTPUT_NAME ${file} EXPORT_NAME ${name} SOVERSION 1 VERSION 1.${KILN_VERSION} LINK_DEPENDS ${exports})
+    OUTPUT_NAME ${file} EXPORT_NAME ${name} SOVERSION 1 LINK_DEPENDS ${exports})
   target_include_directories(kiln_${name} INTERFACE ${header})
   target_link_libraries(kiln_${name} PRIVATE ${layers})
   # Hidden visibility leaves the standard library's templates exported, where in ELF a host's could replace them.
