@@ -7,6 +7,7 @@
 #include <random>
 
 #include "kiln/base/file.h"
+#include "kiln/base/system.h"
 #include "kiln/base/text.h"
 #include "quantize/weights.h"
 
@@ -184,6 +185,14 @@ TempDir::~TempDir() {
 std::string TempDir::Write(const std::string& name, ByteView bytes) const {
   std::filesystem::create_directories(Native(name).parent_path());
   Must(WriteFile(*this / name, Seed(bytes)));
+  return *this / name;
+}
+
+std::string TempDir::WriteWithHole(const std::string& name, ByteView head, int64_t offset, ByteView tail) const {
+  const os::File file = os::Open(Native(name), os::Access::kWrite);
+  REQUIRE(std::fwrite(head.data(), 1, head.size(), file.get()) == head.size());
+  REQUIRE(os::Seek(file.get(), offset));
+  REQUIRE(std::fwrite(tail.data(), 1, tail.size(), file.get()) == tail.size());
   return *this / name;
 }
 

@@ -118,6 +118,8 @@ class TempDir {
   /// Makes the folders above the file too, and returns its path.
   std::string Write(const std::string& name, ByteView bytes) const;
   std::string WriteText(const std::string& name, std::string_view text) const { return Write(name, AsBytes(text)); }
+  /// A large file that takes little room: `head`, a hole, and `tail` from `offset` on.
+  std::string WriteWithHole(const std::string& name, ByteView head, int64_t offset, ByteView tail) const;
   std::vector<std::string> List() const;
 
  private:

@@ -1,5 +1,3 @@
-#include <fstream>
-
 #include "data/npy_stack.h"
 #include "data/text_file.h"
 #include "kiln/data/dataset.h"
@@ -85,10 +83,8 @@ TEST_CASE("a stack's last sample is read from beyond 4 GiB") {
   const TempDir dir;
   constexpr int64_t kSamples = (1 << 29) + 2;
   const Bytes header = Npy(Formatted("{'descr':'<f4','fortran_order':False,'shape':(%d,2)}", kSamples), {});
-  const std::string path = dir.Write("x.npy", header);
   const Tensor last = Floats({2}, {5, 6});
-  std::filesystem::resize_file(NativePath(path), header.size() + (kSamples - 1) * last.bytes().size());  // A hole.
-  std::ofstream(NativePath(path), std::ios::binary | std::ios::app) << AsText(last.bytes());
+  const std::string path = dir.WriteWithHole("x.npy", header, std::ssize(header) + (kSamples - 1) * 8, last.bytes());
   CHECK(Must(Must(NpyStack::Open(path)).Read(kSamples - 1)) == last);
 }
 

@@ -104,7 +104,7 @@ TEST_CASE("a cycle and a dangling edge are errors") {
 
 TEST_CASE("a file beyond the limit is refused unread") {
   const TempDir dir;
-  std::filesystem::resize_file(NativePath(dir.Write("huge.onnx", Bytes{})), int64_t{3} << 30);
+  dir.WriteWithHole("huge.onnx", Bytes(1), int64_t{3} << 30, Bytes(1));
   Refused(CompileUnderCaps(dir / "huge.onnx", dir), "2 GiB");
 }
 
