@@ -9,8 +9,9 @@
 namespace kiln::capi {
 
 /// In the order of kiln_dtype and kiln_layout.
-inline constexpr DType kDTypes[] = {DType::kFloat32, DType::kUInt8, DType::kInt8, DType::kInt16,
-                                    DType::kInt32,   DType::kInt64, DType::kBool, DType::kFloat64};
+inline constexpr DType kDTypes[] = {DType::kFloat32, DType::kUInt8,  DType::kInt8,  DType::kInt16,
+                                    DType::kInt32,   DType::kInt64,  DType::kBool,  DType::kFloat64,
+                                    DType::kUInt16,  DType::kUInt32, DType::kUInt64};
 inline constexpr Layout kLayouts[] = {Layout::kNone, Layout::kNchw, Layout::kNhwc};
 static_assert(std::size(kDTypes) == std::size(kAllDTypes));
 

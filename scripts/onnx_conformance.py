@@ -24,7 +24,7 @@ from onnx.backend.test.case.test_case import TestCase
 
 # Kiln holds these as float32, and says so.
 HELD_AS_FLOAT32 = {"float16", "bfloat16"}
-NATIVE = {"float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"}
+NATIVE = {"float32", "float64", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 VERDICTS = ["passed", "refused", "disputed", "wrong"]
 NAMES_ITS_SUBJECT = re.compile(r"(node|input) '")
 
@@ -41,13 +41,17 @@ def as_array(value: object) -> NDArray[Any] | None:
     return array if array.dtype.name in NATIVE else None
 
 
-def difference(actual: NDArray[Any], expected: NDArray[Any] | None, case: TestCase) -> str:
+def difference(actual: NDArray[Any], wanted: object, case: TestCase) -> str:
+    expected = as_array(wanted)
     if expected is None:
         return "it should have a type that Kiln lacks"
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{list(actual.shape)} should be {expected.dtype}{list(expected.shape)}"
     if expected.dtype.kind == "f":
         same = np.isclose(actual, expected, rtol=case.rtol, atol=case.atol, equal_nan=True)
+        if isinstance(wanted, np.ndarray) and wanted.dtype == np.float16:  # The vector was rounded at every step.
+            rounded = actual.astype(np.float16)
+            same |= np.nextafter(rounded, wanted) == wanted
     else:
         same = actual == expected
     return "" if np.all(same) else f"{actual[~same][:4]} should be {expected[~same][:4]}"
@@ -61,7 +65,7 @@ def runtime_misses(case: TestCase, inputs: Sequence[object], outputs: Sequence[o
         results = session.run(None, {entry.name: x for entry, x in zip(session.get_inputs(), inputs, strict=True)})
     except Exception:  # Its errors have no other base in common.
         return False
-    pairs = ((as_array(result), as_array(wanted)) for result, wanted in zip(results, outputs, strict=True))
+    pairs = ((as_array(result), wanted) for result, wanted in zip(results, outputs, strict=True))
     return any(result is not None and difference(result, wanted, case) for result, wanted in pairs)
 
 
@@ -83,7 +87,7 @@ def run_data_set(kiln: Path, case: TestCase, inputs: Sequence[object], outputs: 
             )
             return "refused" if refused else "wrong", " ".join(result.stderr.split()) or f"status {result.returncode}"
         for index, value in enumerate(outputs):
-            if reason := difference(np.load(folder / f"out/output_{index}.npy"), as_array(value), case):
+            if reason := difference(np.load(folder / f"out/output_{index}.npy"), value, case):
                 return "disputed" if runtime_misses(case, inputs, outputs) else "wrong", f"output {index}: {reason}"
     return "passed", ""
 

@@ -69,6 +69,8 @@ std::string DescribeTensor(const TensorInfo& tensor) {
   }
   if (const std::optional<Quantization>& encoding = tensor.type.quantization; encoding && encoding->per_axis())
     text += ", whose scales --json lists";
+  if (!tensor.count.empty())
+    text += Formatted(", with axis %d counted by %s", tensor.counted_axis, Printable(tensor.count));
   if (tensor.default_value)
     text += ", by default " + absl::StrJoin(CastTo(*tensor.default_value, DType::kFloat32).values<float>(), ",");
   return text;

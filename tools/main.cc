@@ -23,7 +23,7 @@ class CommandLine {
     app_.require_subcommand(1);
 
     CLI::App* compile =
-        AddWithModel("compile", "Compile an ONNX or TFLite model, or a stage file", CompileCommand, "MODEL");
+        AddWithModel("compile", "Compile an ONNX, TFLite or Caffe model, or a stage file", CompileCommand, "MODEL");
     compile->add_option("-o", arguments_.output, "The file to write; `kiln targets` lists the suffixes")
         ->type_name("OUT")
         ->required();
@@ -125,8 +125,8 @@ class CommandLine {
                          const std::string& file = "FILE") {
     CLI::App* app = app_.add_subcommand(name, help);
     commands_[app] = command;
-    const char* kinds =
-        file == "MODEL" ? "An ONNX or TFLite model, or a stage file" : "A model, a stage file, a .kiln or a kmodel";
+    const char* kinds = file == "MODEL" ? "An ONNX, TFLite or Caffe model, or a stage file"
+                                        : "A model, a stage file, a .kiln or a kmodel";
     app->add_option(file, arguments_.file, kinds)->type_name("")->required();
     AddCompileOptions(app);
     return app;

@@ -47,11 +47,12 @@ Status TargetsCommand(const Arguments&) {
 Status OperatorsCommand(const Arguments&) {
   absl::PrintF(
       "# Operators\n\n"
-      "`kiln operators` prints this page. The first two tables list what can be imported. Importers break those "
+      "`kiln operators` prints this page. The first three tables list what can be imported. Importers break those "
       "operators into\n"
       "Kiln's own, and the tables after them list which of these each device runs.\n");
   PrintSourceOperators("ONNX", OnnxOperators());
   PrintSourceOperators("TFLite", TfliteOperators());
+  PrintSourceOperators("Caffe", CaffeOperators());
   for (const Target* target : Targets()) {
     for (const Device& device : target->devices) {
       std::vector<std::pair<std::string, std::string>> rows;

@@ -26,24 +26,29 @@ bool IsWrittenByKiln(const std::string& path) {
 }  // namespace
 
 void ResultFolder::Add(const std::string& file, std::span<const Tensor> results) {
-  for (size_t i = 0; i < results.size(); ++i) AppendBytes(data_[i], results[i].bytes());
+  types_.resize(results.size());
+  data_.resize(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    types_[i] = results[i].type();
+    AppendBytes(data_[i], results[i].bytes());
+  }
   if (!file.empty()) names_ += Printable(file) + "\n";
   ++samples_;
 }
 
 Status ResultFolder::Write(const std::string& directory, std::span<const std::string> sources) const {
   const auto path_of = [&](size_t output) { return Formatted("%s/output_%d.npy", directory, output); };
-  std::vector<Bytes> arrays(outputs_.size());
+  std::vector<Bytes> arrays(types_.size());
   std::vector<std::pair<std::string, ByteView>> files;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    const TensorType type{outputs_[i].type.dtype, Stacked(outputs_[i].type.shape, samples_)};
+  for (size_t i = 0; i < types_.size(); ++i) {
+    const TensorType type{types_[i].dtype, Stacked(types_[i].shape, samples_)};
     KILN_ASSIGN_OR_RETURN(const Tensor output, Tensor::FromBytes(type, data_[i]));
     files.emplace_back(path_of(i), arrays[i] = ToNpy(output));
   }
 
   std::error_code error;
   std::vector<std::string> stale;
-  for (size_t i = outputs_.size(); std::filesystem::exists(NativePath(path_of(i)), error); ++i)
+  for (size_t i = types_.size(); std::filesystem::exists(NativePath(path_of(i)), error); ++i)
     stale.push_back(path_of(i));
   const std::string list = directory + "/output_files.txt";
   if (std::filesystem::exists(NativePath(list), error)) stale.push_back(list);

@@ -56,7 +56,7 @@ StatusOr<Labels> ChooseLabels(const Arguments& arguments, const NetInfo& info) {
 void PrintSummary(const TensorInfo& info, const Tensor& output, const Labels& labels) {
   const Tensor real = AsFloats(output);
   const std::span<const float> values = real.values<float>();
-  absl::PrintF("%s %s", Printable(info.name), ToString(info.type));
+  absl::PrintF("%s %s", Printable(info.name), ToString(info.type.WithShape(output.shape())));
   if (values.empty()) {
     absl::PrintF("\n");
   } else if (IsVector(output.shape()) && HoldsIndices(info.type)) {
@@ -127,7 +127,7 @@ nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::v
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor real = AsFloats(outputs[i]);
     list.push_back({{"name", infos[i].name}, {"shape", real.shape()}, {"values", real.values<float>()}});
-    if (HasScoresFor(labels, infos[i].type))
+    if (HasScoresFor(labels, outputs[i].type()))
       list.back()["label"] = LabelOf(labels, infos[i].type, TopIndices(real.values<float>(), 1)[0]);
   }
   return {{"outputs", list}};
@@ -210,13 +210,13 @@ Status RunCommand(const Arguments& arguments) {
     return BadUsage("--draw needs one picture, and a network that was compiled with --detect and a box decoding");
   }
 
-  ResultFolder results(info.outputs);
+  ResultFolder results;
   for (size_t sample = 0; sample < samples; ++sample) {
     KILN_ASSIGN_OR_RETURN(const SampleRunner::Sample ran, runner.Run(sample));
-    const auto& [inputs, outputs] = ran;
+    const std::vector<Tensor> outputs = UsedParts(info.outputs, ran.outputs);
     const std::string name = dataset.is_folder() ? dataset.FileOf(sample, 0) : "";
     if (!arguments.output.empty()) {
-      results.Add(name, outputs);
+      results.Add(name, samples == 1 ? outputs : ran.outputs);  // A stack needs one shape.
       if (arguments.draw.empty() && !arguments.json) continue;
     }
     if ((samples > 1 || !name.empty()) && !arguments.json) {
@@ -224,7 +224,7 @@ Status RunCommand(const Arguments& arguments) {
     }
     if (detects) {
       KILN_RETURN_IF_ERROR(
-          ShowDetections(arguments, info, dataset.FileOf(sample, 0), name, inputs[0], outputs, labels));
+          ShowDetections(arguments, info, dataset.FileOf(sample, 0), name, ran.inputs[0], outputs, labels));
     } else if (arguments.json) {
       PrintLine(name, ToJson(info.outputs, outputs, labels));
     } else {

@@ -44,7 +44,7 @@ type Diagnostic struct {
 	Node     string `json:"node"` // Its name in the model. Empty if the message is about no one node.
 }
 
-// CompileFile compiles an ONNX or TFLite model, or a stage file onward. If ctx ends first, it gives ctx.Err().
+// CompileFile compiles an ONNX, TFLite or Caffe model, or a stage file onward. If ctx ends first, it gives ctx.Err().
 func CompileFile(ctx context.Context, path string, config Config) (*Artifact, error) {
 	text, err := cText(path)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package kiln compiles ONNX and TFLite models, and runs the results. It finds libkiln through pkg-config.
+// Package kiln compiles ONNX, TFLite and Caffe models, and runs the results. It finds libkiln through pkg-config.
 //
 // Every type is safe for concurrent use. Close frees a value's memory at once, and otherwise the collector does.
 package kiln

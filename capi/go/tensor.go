@@ -20,6 +20,9 @@ const (
 	Int64   DType = C.KILN_INT64
 	Bool    DType = C.KILN_BOOL
 	Float64 DType = C.KILN_FLOAT64
+	Uint16  DType = C.KILN_UINT16
+	Uint32  DType = C.KILN_UINT32
+	Uint64  DType = C.KILN_UINT64
 )
 
 // Layout is the order of axes in an image or feature map.
@@ -85,6 +88,12 @@ func memoryOf(values any) (memory, error) {
 		return memoryOfSlice(Float64, values)
 	case []uint8:
 		return memoryOfSlice(Uint8, values)
+	case []uint16:
+		return memoryOfSlice(Uint16, values)
+	case []uint32:
+		return memoryOfSlice(Uint32, values)
+	case []uint64:
+		return memoryOfSlice(Uint64, values)
 	case []int8:
 		return memoryOfSlice(Int8, values)
 	case []int16:

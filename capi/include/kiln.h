@@ -1,4 +1,4 @@
-/* Kiln's C interface: compile an ONNX or TFLite model, load the result, and run it.
+/* Kiln's C interface: compile an ONNX, TFLite or Caffe model, load the result, and run it.
  *
  * Errors     A function that can fail returns NULL, or an error that the caller passes to kiln_error_destroy. A failed
  *            call leaves nothing else to clean up. Nothing here prints, exits, aborts, throws or depends on the locale.
@@ -76,8 +76,12 @@ typedef enum kiln_dtype {
   KILN_INT16 = 3,
   KILN_INT32 = 4,
   KILN_INT64 = 5,
-  KILN_BOOL = 6,   /* One byte, 0 or 1. */
-  KILN_FLOAT64 = 7 /* Since version 2. */
+  KILN_BOOL = 6, /* One byte, 0 or 1. */
+  /* Since version 2: */
+  KILN_FLOAT64 = 7,
+  KILN_UINT16 = 8,
+  KILN_UINT32 = 9,
+  KILN_UINT64 = 10
 } kiln_dtype;
 
 /* The order of axes in an image or feature map. */
@@ -243,8 +247,9 @@ typedef struct kiln_callbacks {
 /* What a compile gives. It never changes, so any number of threads may share it. */
 typedef struct kiln_artifact kiln_artifact;
 
-/* Compiles an ONNX or TFLite model, or a stage file onward. `options` and `callbacks` may be NULL; the default is the
- * CPU in float. Any number of compiles may run at once. Only a model in a file may keep weights in other files. */
+/* Compiles an ONNX, TFLite or Caffe model, or a stage file onward. `options` and `callbacks` may be NULL; the default
+ * is the CPU in float. Any number of compiles may run at once. Only a model in a file may keep weights in other files.
+ */
 KILN_API kiln_error* kiln_compile_file(const char* path, const kiln_options* options, const kiln_callbacks* callbacks,
                                        kiln_artifact** out_artifact);
 KILN_API kiln_error* kiln_compile_memory(const void* model, size_t size, const kiln_options* options,

@@ -48,6 +48,18 @@ int64_t NetInfo::state_bytes() const {
   return bytes;
 }
 
+std::vector<Tensor> UsedParts(const std::vector<TensorInfo>& infos, std::vector<Tensor> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const size_t count = std::ranges::find(infos, infos[i].count, &TensorInfo::name) - infos.begin();
+    if (infos[i].count.empty() || count == infos.size() || outputs[count].size() != 1) continue;
+    TensorType type = outputs[i].type();
+    int64_t& length = type.shape[infos[i].counted_axis];
+    length = std::clamp<int64_t>(CastTo(outputs[count], DType::kInt64).values<int64_t>()[0], 0, length);
+    outputs[i] = ReadStrided(outputs[i], type.shape, Strides(outputs[i].shape())).ViewAs(type);
+  }
+  return outputs;
+}
+
 std::vector<std::pair<std::string, int64_t>> FileBytesByLayer(const NetInfo& info) {
   std::map<std::string, int64_t> sums;
   for (const StepInfo& step : info.steps) {
@@ -109,6 +121,10 @@ void to_json(Json& json, const TensorInfo& tensor) {
     json["default"] = value->dtype() == DType::kInt32 ? Json(value->values<int32_t>()) : Json(value->values<float>());
   }
   if (tensor.kept) json["kept"] = true;
+  if (!tensor.count.empty()) {
+    json["count"] = tensor.count;
+    json["counted_axis"] = tensor.counted_axis;
+  }
 }
 
 void from_json(const Json& json, TensorInfo& tensor) {
@@ -129,6 +145,8 @@ void from_json(const Json& json, TensorInfo& tensor) {
     if (tensor.default_value->type() != tensor.type) throw std::invalid_argument("a default has the wrong type");
   }
   tensor.kept = json.value("kept", false);
+  GetIfPresent(json, "count", tensor.count);
+  if (!tensor.count.empty()) tensor.counted_axis = ToInteger(json.at("counted_axis"), 0, tensor.type.rank() - 1);
   if (tensor.layout != Layout::kNone && tensor.type.rank() != 4) throw std::invalid_argument("a layout needs rank 4");
 }
 

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <utility>
 
 namespace kiln {
 namespace {
 
 Status ValidateQuantization(const TensorType& type, const Quantization& quantization) {
-  if (IsFloat(type.dtype) || type.dtype == DType::kBool)
-    return Invalid("a %s tensor cannot have a scale", Name(type.dtype));
+  if (!IsInteger(type.dtype)) return Invalid("a %s tensor cannot have a scale", Name(type.dtype));
   if (quantization.scales.size() != quantization.zero_points.size()) {
     return Invalid("%d scales do not pair with %d zero points", quantization.scales.size(),
                    quantization.zero_points.size());
@@ -23,7 +22,10 @@ Status ValidateQuantization(const TensorType& type, const Quantization& quantiza
     if (!std::isfinite(scale) || scale <= 0) return Invalid("scale %g is not a positive number", scale);
   }
   for (const int32_t zero_point : quantization.zero_points) {
-    const bool fits = VisitDType(type.dtype, [&]<class T>(T) { return static_cast<T>(zero_point) == zero_point; });
+    const bool fits = VisitDType(type.dtype, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T>) return std::in_range<T>(zero_point);
+      return false;
+    });
     if (!fits) return Invalid("zero point %d is not a value of %s", zero_point, Name(type.dtype));
   }
   return OkStatus();
@@ -32,7 +34,8 @@ Status ValidateQuantization(const TensorType& type, const Quantization& quantiza
 }  // namespace
 
 std::string_view Name(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "uint8", "int8", "int16", "int32", "int64", "bool", "float64"};
+  constexpr std::string_view kNames[] = {"float32", "uint8",   "int8",   "int16",  "int32", "int64",
+                                         "bool",    "float64", "uint16", "uint32", "uint64"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

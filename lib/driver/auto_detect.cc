@@ -78,7 +78,7 @@ StatusOr<CompileOptions> ResolveDetector(Graph& graph, CompileOptions options, c
     KILN_RETURN_IF_ERROR(graph.AddOutput(options.outputs.back(), head, Layout::kNchw));
   }
   for (size_t i = 0; i < former.size(); ++i) {
-    if (former[i].kept) KILN_RETURN_IF_ERROR(graph.AddOutput(former[i].name, kept[i], former[i].layout, true));
+    if (former[i].kept) KILN_RETURN_IF_ERROR(graph.AddOutputLike(former[i], kept[i]));
   }
   graph.EraseDeadNodes();
 

@@ -116,11 +116,11 @@ StatusOr<Artifact> FromBytes(const MappedFile& file, const std::string& path, co
   if (IsStageFile(file.bytes)) return named(FromStageFile(file.bytes, directory, options, hooks));
   KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
   if (Program::Recognizes(file.bytes))
-    return named(Invalid("this is already a compiled network; give the ONNX or TFLite model"));
+    return named(Invalid("this is already a compiled network; give the model that it was made from"));
 
   const StatusOr<ModelImporter> import = OpenModel(file);
   if (!import.ok()) return named(import.status());
-  const SourceModel model{file, *import, directory, [&](const std::string& data) { sources.push_back(data); }};
+  const SourceModel model{file, *import, path, [&](const std::string& data) { sources.push_back(data); }};
   return named((HasSizesThatVary(options) ? CompileAllSizes : CompileOneSize)(model, destination, options, hooks));
 }
 
@@ -134,7 +134,7 @@ StatusOr<Artifact> CompileOneSize(const SourceModel& model, const Destination& d
   };
   ImportOptions import{.input_shapes = options.input_shapes,
                        .outputs = options.outputs,
-                       .directory = model.directory,
+                       .path = model.path,
                        .known_input = hooks.known_input,
                        .on_note = [&](const std::string& message) { Note(hooks, message); },
                        .kept = options.keep,
@@ -143,7 +143,11 @@ StatusOr<Artifact> CompileOneSize(const SourceModel& model, const Destination& d
                        .states = options.states,
                        .on_metadata = keep_in(notes.metadata),
                        .on_tensor_name = keep_in(notes.tensor_of_node),
-                       .on_dimension = model.on_dimension};
+                       .on_dimension = model.on_dimension,
+                       .prototxt = options.prototxt,
+                       .signature = options.signature};
+  for (const auto& [name, layout] : options.layouts) import.used_names.insert(name);
+  for (const auto& [name, normalization] : options.input_normalizations) import.used_names.insert(name);
   for (const auto& [name, sizes] : options.dimensions) {
     if (sizes.size() == 1) import.dimensions[name] = sizes[0];
   }

@@ -193,7 +193,11 @@ class GraphReader {
       return graph_.AddInput("", input->type, input->layout).status();
     }
     if (const auto* output = op.as<Output>(); output != nullptr && inputs.size() == 1) {
-      return graph_.AddOutput("", inputs[0], output->layout, output->kept);
+      return graph_.AddOutputLike({.layout = output->layout,
+                                   .kept = output->kept,
+                                   .count = output->count,
+                                   .counted_axis = output->counted_axis},
+                                  inputs[0]);
     }
     return graph_.Add(op, inputs).status();
   }

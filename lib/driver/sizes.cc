@@ -150,7 +150,8 @@ StatusOr<Plan> PlanSomeSize(const SourceModel& model, const CompileOptions& opti
 StatusOr<Specializer::Planner> OpenForAnySize(const MappedFile& file, std::string_view text) {
   KILN_ASSIGN_OR_RETURN(CompileOptions options, ReadWrittenOptions(text));
   // The file is not trusted, so it may not make the compiler read or write others.
-  if (HasCalibration(options, {}) || options.pipeline.contains("class-file") || !options.dump_directory.empty())
+  if (HasCalibration(options, {}) || options.pipeline.contains("class-file") || !options.dump_directory.empty() ||
+      !options.prototxt.empty())
     return Invalid("its options name other files; compile the model again");
   KILN_ASSIGN_OR_RETURN(const ModelImporter import, OpenModel(file));
   return [model = SourceModel{file, import}, options](std::span<const Dimension> dimensions) {

@@ -10,7 +10,7 @@ struct SourceModel {
   MappedFile file;
   ModelImporter import;
   /// Empty for bytes from memory.
-  std::string directory;
+  std::string path;
   /// Optional. See ImportOptions.
   std::function<void(const std::string& path)> on_data_file;
   decltype(ImportOptions::on_dimension) on_dimension;

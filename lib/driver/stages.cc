@@ -155,6 +155,7 @@ class Compilation {
       state_.stage = Stage::kQuantized;
       return OkStatus();
     }
+    KILN_ASSIGN_OR_RETURN(const std::optional<Graph> selection, SplitOffSelection(graph_));
     KILN_ASSIGN_OR_RETURN(Calibration calibration, job_.calibration.For(graph_));
     // The samples are run several times over. Progress is told as if each were run once.
     if (hooks_.on_calibration) {
@@ -167,11 +168,17 @@ class Compilation {
     const QuantizationRequest request{machine_.target().quantization.value_or(QuantizationScheme{}),
                                       job_.options.quantization, std::move(calibration), settings_.will_quantize,
                                       std::move(detector)};
-    KILN_RETURN_IF_ERROR(
-        stages_.Run(Stage::kQuantized, stages_.NewPasses().Add(QuantizeGraph(machine_, request, findings_)), state_));
+    KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(QuantizeGraph(machine_, request, findings_)).Run(graph_));
     for (const std::string& note : findings_.notes) Note(hooks_, note);
     if (findings_.calibrated && !state_.quantization) unmeasured_ = graph_.Clone();
-    return OkStatus();
+    PassManager passes = stages_.NewPasses();
+    if (selection) {
+      KILN_RETURN_IF_ERROR(Measure(nullptr));
+      unmeasured_.reset();
+      passes.Add({"append-selection", [&](Graph& graph) { return AppendTail(graph, *selection); }})
+          .Add(AssignDevices(machine_, settings_));
+    }
+    return stages_.Run(Stage::kQuantized, passes, state_);
   }
 
   Status CutAtHeads() {

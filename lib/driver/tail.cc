@@ -20,15 +20,14 @@ bool HasNoDevice(Node& node, const Machine& machine, const TargetSettings& setti
   });
 }
 
-}  // namespace
-
-StatusOr<std::string> SplitOffTail(Graph& graph, const Machine& machine, const TargetSettings& settings) {
+// Removes the nodes that `starts_tail` picks and all that follow them, and gives them as a graph.
+StatusOr<std::optional<Graph>> SplitOff(Graph& graph, const std::function<bool(Node&)>& starts_tail) {
   std::unordered_set<const Node*> tail;
   bool has_network = false;
   for (Node* node : graph.order()) {
     const bool follows =
         std::ranges::any_of(node->inputs(), [&](const Value* input) { return tail.contains(&input->producer()); });
-    if (follows || (NeedsDevice(*node) && HasNoDevice(*node, machine, settings))) tail.insert(node);
+    if (follows || (NeedsDevice(*node) && starts_tail(*node))) tail.insert(node);
     has_network |= NeedsDevice(*node) && !tail.contains(node);
   }
   const auto is_layer = [](const Node* node) {
@@ -37,14 +36,46 @@ StatusOr<std::string> SplitOffTail(Graph& graph, const Machine& machine, const T
   const auto is_in_tail = [&](const Graph::State& state) { return tail.contains(state.output); };
   if (tail.empty() || !has_network || std::ranges::any_of(tail, is_layer) ||
       std::ranges::any_of(graph.states(), is_in_tail))
-    return "";
+    return std::nullopt;
 
   std::vector<Value*> outputs, needed;
   for (const Node* output : graph.outputs()) outputs.push_back(output->input());
   FindCaptures(outputs, [&](const Node& node) { return tail.contains(&node); }, needed);
-  if (needed.empty() || !std::ranges::all_of(needed, IsReal)) return "";
-  KILN_ASSIGN_OR_RETURN(Graph removed, pipeline::SplitAt(graph, needed, Layout::kNone));
-  return WriteTail(std::move(removed));
+  if (needed.empty() || !std::ranges::all_of(needed, IsReal)) return std::nullopt;
+  return pipeline::SplitAt(graph, needed, Layout::kNone);
+}
+
+}  // namespace
+
+StatusOr<std::string> SplitOffTail(Graph& graph, const Machine& machine, const TargetSettings& settings) {
+  KILN_ASSIGN_OR_RETURN(std::optional<Graph> tail,
+                        SplitOff(graph, [&](Node& node) { return HasNoDevice(node, machine, settings); }));
+  return tail ? WriteTail(*std::move(tail)) : "";
+}
+
+StatusOr<std::optional<Graph>> SplitOffSelection(Graph& graph) {
+  const auto makes_list = [](const Node* node) {
+    return node->is<SelectBoxes>() || (node->is<TopIndices>() && node->input()->type().dtype == DType::kBool);
+  };
+  if (std::ranges::none_of(AllNodes(graph), makes_list)) return std::nullopt;
+  return SplitOff(graph, [](const Node& node) { return !IsReal(node.result()); });
+}
+
+Status AppendTail(Graph& graph, const Graph& tail) {
+  std::vector<Value*> values;
+  for (const TensorInfo& input : InputInfo(tail)) {
+    Node& output = *graph.outputs().front();
+    Value*& value = values.emplace_back(output.input());
+    if (value->type() != input.type) {
+      KILN_ASSIGN_OR_RETURN(value, graph.Add(Convert{}, {value}, output.name));
+      KILN_RETURN_IF_ERROR(graph.SetEncoding(value, input.type.dtype, input.type.quantization));
+    }
+    graph.EraseOutput(output);
+  }
+  KILN_ASSIGN_OR_RETURN(values, Inline(tail, values, graph));
+  for (auto value = values.begin(); const TensorInfo& output : OutputInfo(tail))
+    KILN_RETURN_IF_ERROR(graph.AddOutputLike(output, *value++));
+  return OkStatus();
 }
 
 StatusOr<std::string> WriteTail(Graph tail) {
@@ -59,19 +90,9 @@ StatusOr<Graph> ReadTail(const std::string& tail, std::span<const TensorInfo> ou
   const auto shape = [](const TensorInfo& tensor) -> const Shape& { return tensor.type.shape; };
   if (!std::ranges::equal(wanted, outputs, {}, shape, shape)) return Invalid("its tail does not take its outputs");
   Graph graph;
-  std::vector<Value*> values;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const TensorType& type = wanted[i].type;
-    KILN_ASSIGN_OR_RETURN(Value* value, graph.AddInput(outputs[i].name, outputs[i].type));
-    if (value->type() != type) {
-      KILN_ASSIGN_OR_RETURN(value, graph.Add(Convert{}, {value}, outputs[i].name));
-      KILN_RETURN_IF_ERROR(graph.SetEncoding(value, type.dtype, type.quantization));
-    }
-    values.push_back(value);
-  }
-  KILN_ASSIGN_OR_RETURN(values, Inline(stored.graph, values, graph));
-  for (auto value = values.begin(); const TensorInfo& output : OutputInfo(stored.graph))
-    KILN_RETURN_IF_ERROR(graph.AddOutput(output.name, *value++, output.layout, output.kept));
+  for (const TensorInfo& output : outputs)
+    KILN_RETURN_IF_ERROR(graph.AddOutput(output.name, graph.AddInput(output.name, output.type)));
+  KILN_RETURN_IF_ERROR(AppendTail(graph, stored.graph));
   return graph;
 }
 

@@ -18,6 +18,7 @@ add_custom_command(
 
 kiln_add_layer(import USES ir LINKS protobuf::libprotobuf-lite ZLIB::ZLIB OPTIMIZE cold)
 target_sources(kiln_import PRIVATE ${generated}/kiln_onnx.pb.cc ${generated}/tflite_generated.h)
-# Reading a FlatBuffer needs only the headers.
+# Reading a FlatBuffer needs only the headers, once FlexBuffers is told not to ask the library for a locale.
+target_compile_definitions(kiln_import PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 target_include_directories(kiln_import SYSTEM PRIVATE
   ${generated} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)

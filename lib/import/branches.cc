@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "import/control.h"
+#include "import/lengths/lengths.h"
 #include "ir/splice.h"
 #include "kiln/base/text.h"
 
@@ -55,6 +56,7 @@ StatusOr<Values> OneSoundBranch(ModelBuilder& builder, Value* condition, bool so
                 which));
   std::vector<size_t> places;
   for (size_t i = 0; i < sound.size(); ++i) {
+    if (builder.IsOpen(sound[i])) return fault;
     const bool may_be_a_shape = sound[i]->constant() != nullptr && !IsFloat(sound[i]->type().Real().dtype);
     if (!may_be_a_shape || (places.empty() && i + 1 == sound.size())) places.push_back(i);
   }
@@ -63,6 +65,41 @@ StatusOr<Values> OneSoundBranch(ModelBuilder& builder, Value* condition, bool so
                              Formatted("the inputs take %s, which does not fit the shapes that it was compiled for: %s",
                                        which, Message(fault)),
                              SIZE_MAX, places, results));
+  return results;
+}
+
+// A result whose length depends on the data, in a branch or on which is taken. Its length is a further result.
+struct OpenResult {
+  size_t place, length_place;
+  int64_t axis, capacity;
+};
+
+// The axis along which two results are open, or along which one is empty.
+std::optional<int64_t> AxisThatVaries(const ModelBuilder& builder, const Value* a, const Value* b) {
+  for (const Value* side : {a, b}) {
+    if (const OpenAxis* open = builder.OpenAxisOf(side)) return open->axis;
+  }
+  const auto [x, y] = std::ranges::mismatch(a->shape(), b->shape());
+  if (a->type().rank() != b->type().rank() || x == a->shape().end() || (*x != 0 && *y != 0)) return std::nullopt;
+  return x - a->shape().begin();
+}
+
+// Brings both sides of each such result to one capacity.
+StatusOr<std::vector<OpenResult>> FillOpenResults(ModelBuilder& builder, Values& chosen, Values& otherwise) {
+  std::vector<OpenResult> results;
+  for (size_t i = 0, count = chosen.size(); i < count; ++i) {
+    const std::optional<int64_t> axis = AxisThatVaries(builder, chosen[i], otherwise[i]);
+    if (!axis || chosen[i] == otherwise[i]) continue;
+    if (chosen[i]->type().rank() != otherwise[i]->type().rank())
+      return Unsupported("its branches give %s and %s", ToString(chosen[i]->type()), ToString(otherwise[i]->type()));
+    const int64_t capacity = std::max(chosen[i]->shape()[*axis], otherwise[i]->shape()[*axis]);
+    results.push_back({i, chosen.size(), *axis, capacity});
+    for (Values* side : {&chosen, &otherwise}) {
+      side->push_back(*LengthOf(builder, (*side)[i], *axis));
+      KILN_ASSIGN_OR_RETURN((*side)[i], Filled(builder, (*side)[i], *axis, capacity));
+      if (builder.IsOpen((*side)[i])) return Unsupported("its branches' results vary in length along different axes");
+    }
+  }
   return results;
 }
 
@@ -85,6 +122,8 @@ StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const Br
   if (chosen->size() != otherwise->size())
     return Invalid("its branches give %d and %d results", chosen->size(), otherwise->size());
 
+  const size_t count = chosen->size();
+  KILN_ASSIGN_OR_RETURN(const std::vector<OpenResult> open_results, FillOpenResults(builder, *chosen, *otherwise));
   std::vector<size_t> places;
   for (size_t i = 0; i < chosen->size(); ++i) {
     Value *&a = (*chosen)[i], *&b = (*otherwise)[i];
@@ -102,6 +141,11 @@ StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const Br
   Values results = *chosen;
   if (!places.empty())
     KILN_RETURN_IF_ERROR(AddIf(builder, choice, {&*chosen, &*otherwise}, "", first_id, places, results));
+  for (const auto& [place, length_place, axis, capacity] : open_results) {
+    builder.sizes().Declare(results[length_place], {0, capacity});
+    KILN_ASSIGN_OR_RETURN(results[place], WithLength(builder, results[place], axis, results[length_place]));
+  }
+  results.resize(count);
   return results;
 }
 

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "import/float64.h"
-#include "kiln/base/diagnostic.h"
+#include "import/lengths/lengths.h"
+#include "ir/splice.h"
 #include "kiln/base/text.h"
 #include "kiln/ir/evaluate.h"
 
@@ -19,6 +20,21 @@ Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
   return kept;
 }
 
+// If the value is made from a few numbers that the caller gives, and not from the data.
+std::string AdviceToFix(Value* value, std::span<const Node* const> given) {
+  constexpr int kMostNodes = 256;
+  constexpr int64_t kMostNumbers = 16;
+  std::vector<Value*> sources;
+  int nodes = 0;
+  FindCaptures({&value, 1}, [&](const Node& node) { return !node.is<Input>() && ++nodes < kMostNodes; }, sources);
+  std::string flags;
+  for (const Value* source : sources) {
+    if (std::ranges::count(given, &source->producer()) == 0 || source->type().element_count() > kMostNumbers) return "";
+    flags += Formatted(" --constant %s=VALUE", Printable(source->producer().name));
+  }
+  return "; give" + flags;
+}
+
 }  // namespace
 
 Status ModelBuilder::ReserveTrip(size_t carried) {
@@ -26,43 +42,6 @@ Status ModelBuilder::ReserveTrip(size_t carried) {
   trip_values_ += 1 + carried;
   if (trip_values_ <= kMostValues) return OkStatus();
   return TooLarge("tracing and unrolling a model's loops is limited to %d carried values in all", kMostValues);
-}
-
-void ModelBuilder::Refuse(const std::string& node, const std::string& kind, const Status& reason) {
-  refusals_.push_back({node, Formatted("node %s (%s): %s", Quoted(node), kind, reason.message()), reason.code()});
-}
-
-Status ModelBuilder::WithdrawRefusals(size_t count) {
-  if (refusals_.size() == count) return OkStatus();
-  const std::span<const Refusal> inner = std::span(refusals_).subspan(count);
-  std::vector<std::string> sentences;
-  for (const Refusal& refusal : inner) sentences.push_back(refusal.sentence);
-  const std::string text = Join(sentences, "; ");
-  Status error = std::ranges::all_of(inner, &Refusal::is_invalid) ? Invalid("%s", text) : Unsupported("%s", text);
-  refusals_.resize(count);
-  return error;
-}
-
-Status ModelBuilder::CheckRefusals(const std::vector<std::string>& cut) const {
-  if (refusals_.empty()) return OkStatus();
-  // A file that is missing is no fault of the nodes or the sizes.
-  const auto unread = std::ranges::find(refusals_, absl::StatusCode::kNotFound, &Refusal::code);
-  if (unread != refusals_.end()) return Blame(absl::NotFoundError(unread->sentence), unread->node, unread->sentence);
-  std::string advice = cut.empty() ? "Export the model without them." : "To end the model before them, add";
-  for (const std::string& name : cut) advice += " --output " + Quoted(name);
-  // Operands that do not fit are the fault of the sizes, if the user chose those.
-  const bool has_given_sizes = !options_.dimensions.empty() || !options_.input_shapes.empty();
-  if (has_given_sizes && std::ranges::all_of(refusals_, &Refusal::is_invalid)) {
-    std::vector<std::string> sizes;
-    for (const auto& [name, size] : options_.dimensions) sizes.push_back(Formatted("%s=%d", Printable(name), size));
-    for (const auto& [name, shape] : options_.input_shapes) sizes.push_back(ToString(shape));
-    advice = Formatted("The model cannot take the size %s; choose another.", Join(sizes, ", "));
-  }
-  std::string list;
-  for (const Refusal& refusal : refusals_) list += Formatted("  %s\n", refusal.sentence);
-  Status error = Unsupported("%d of the model's nodes cannot be imported:\n%s%s", refusals_.size(), list, advice);
-  for (const Refusal& refusal : refusals_) error = Blame(std::move(error), refusal.node, refusal.sentence);
-  return error;
 }
 
 Built ModelBuilder::Add(Op op, Operands operands) {
@@ -75,6 +54,8 @@ Built ModelBuilder::Add(Op op, Operands operands) {
 
 Built ModelBuilder::Add(Op op, std::span<Value* const> operands) {
   std::vector<Value*> values(operands.begin(), operands.end());
+  if (std::ranges::any_of(values, [&](const Value* value) { return IsOpen(value); }))
+    return AddWithLengths(*this, op, values);
   std::optional<Built> spelt;
   if (std::ranges::any_of(values, [](const Value* value) { return value->type().dtype == DType::kFloat64; })) {
     for (Value*& value : values) {
@@ -89,6 +70,22 @@ Built ModelBuilder::Add(Op op, std::span<Value* const> operands) {
   return result;
 }
 
+const OpenAxis* ModelBuilder::OpenAxisOf(const Value* value) const {
+  const auto found = open_axes_.find(value);
+  return found != open_axes_.end() ? &found->second : nullptr;
+}
+
+// The reshape changes nothing. It is a value of its own, to stand for the open tensor.
+Built ModelBuilder::Opened(const Built& whole, int64_t axis, const Built& length) {
+  KILN_RETURN_IF_ERROR(whole.status());
+  KILN_RETURN_IF_ERROR(length.status());
+  if (IsOpen(*whole)) return Unsupported("the lengths of two axes of one tensor would depend on the data");
+  if ((*length)->constant() != nullptr) return WithLength(*this, whole, axis, length);
+  KILN_ASSIGN_OR_RETURN(Value* open, graph_.Add(Reshape{(*whole)->shape()}, {whole}, node_name_));
+  open_axes_[open] = {axis, *length, *whole};
+  return open;
+}
+
 Built ModelBuilder::AsMap(const Built& value, Layout layout) {
   if (value.ok()) maps_.emplace_back(*value, layout);
   return value;
@@ -100,7 +97,8 @@ Value* ModelBuilder::Constant(Tensor tensor) {
 }
 
 Built ModelBuilder::Fold(const Built& added) {
-  if (!added.ok() || !IsConstantExpression((*added)->producer())) return added;
+  KILN_RETURN_IF_ERROR(added.status());
+  if (!IsConstantExpression((*added)->producer())) return sizes_.Trace(graph_, (*added)->producer());
   // A later node may read any result, so all are held until the end. A weight is widened and moved a few times.
   const int64_t weight_bytes = constant_bytes_ - 8 * static_cast<int64_t>(table_entries_);
   const int64_t bytes = (*added)->type().byte_size();
@@ -158,6 +156,8 @@ Built ModelBuilder::Cast(const Built& value, DType dtype) {
 Built ModelBuilder::Quantized(const Built& value, DType dtype, const Quantization& quantization) {
   KILN_RETURN_IF_ERROR(value.status());
   if ((*value)->type() == TensorType{dtype, (*value)->shape(), quantization}) return value;
+  if (const OpenAxis* open = OpenAxisOf(*value))
+    return Opened(Quantized(open->whole, dtype, quantization), open->axis, open->length);
   KILN_ASSIGN_OR_RETURN(Value* rounded, graph_.Add(Convert{}, {value}, node_name_));
   KILN_RETURN_IF_ERROR(graph_.SetEncoding(rounded, dtype, quantization));
   return Fold(rounded);
@@ -170,9 +170,9 @@ Built ModelBuilder::Reinterpreted(const Built& value, std::optional<Quantization
 }
 
 Built ModelBuilder::Transposed(const Built& value, const Permutation& permutation) {
-  KILN_ASSIGN_OR_RETURN(Value* checked, graph_.Add(Transpose{permutation}, {value}, node_name_));
-  const Tensor* constant = (*value)->constant();
-  return constant != nullptr ? Constant(kiln::Transposed(*constant, permutation)) : checked;
+  if (!value.ok() || (*value)->constant() == nullptr) return Add(Transpose{permutation}, {value});
+  KILN_RETURN_IF_ERROR(Transpose{permutation}.InferType({&(*value)->type(), 1}).status());
+  return Constant(kiln::Transposed(*(*value)->constant(), permutation));
 }
 
 Built ModelBuilder::ReshapeTo(const Built& value, Shape shape) {
@@ -183,11 +183,11 @@ Built ModelBuilder::ReshapeTo(const Built& value, Shape shape) {
     *open = (*value)->type().element_count() / std::max<int64_t>(ElementCount(shape), 1);
   }
   if (shape == (*value)->shape()) return value;
-  KILN_ASSIGN_OR_RETURN(Value* reshaped, graph_.Add(Reshape{shape}, {value}, node_name_));
   const Tensor* constant = (*value)->constant();
   TensorType type = (*value)->type().WithShape(shape);
-  if (constant == nullptr || !type.quantization || !type.quantization->per_axis()) return Fold(reshaped);
+  if (constant == nullptr || !type.quantization || !type.quantization->per_axis()) return Add(Reshape{shape}, {value});
 
+  KILN_ASSIGN_OR_RETURN(Value* reshaped, graph_.Add(Reshape{shape}, {value}, node_name_));
   const AxisSplit before = SplitAtAxis(constant->shape(), type.quantization->axis);
   for (int64_t axis = 0; axis < type.rank(); ++axis) {
     type.quantization->axis = axis;
@@ -228,9 +228,10 @@ StatusOr<Tensor> ModelBuilder::Known(const Built& value, std::string_view role) 
   KILN_RETURN_IF_ERROR(value.status());
   if (const Tensor* tensor = (*value)->constant()) return *tensor;
   const auto unknown = [&] {
-    return Unsupported("the %s must be known when compiling, but depends on the model's inputs", role);
+    return Unsupported("the %s must be known when compiling, but depends on the model's inputs%s", role,
+                       AdviceToFix(*value, given_inputs_));
   };
-  if (!options_.known_input) return unknown();
+  if (!options_.known_input || IsOpen(*value) || sizes_.Follows(*value)) return unknown();
 
   // Evaluates the part of the graph above the value, on the inputs that the run will give.
   Graph part = graph_.Clone();

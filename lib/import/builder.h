@@ -1,5 +1,5 @@
-// What both importers share: building nodes with constants folded on the way, the decompositions that formats have in
-// common, the rules for open dimensions, and the list of refused nodes.
+// What the importers share: building nodes with constants folded on the way, the rules for open dimensions, and the
+// list of refused nodes.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "import/layouts.h"
+#include "import/lengths/size_tracer.h"
 #include "kiln/import/import.h"
 #include "kiln/ir/graph.h"
 #include "kiln/ir/ops.h"
@@ -28,12 +29,28 @@ struct DeclaredInput {
   std::optional<Quantization> quantization;
 };
 
+/// The axis of a tensor whose length depends on the data (lengths/lengths.h).
+struct OpenAxis {
+  int64_t axis;
+  /// A scalar int64.
+  Value* length;
+  /// The same tensor at its capacity.
+  Value* whole;
+};
+
+/// The tensors that a graph must give: its outputs, then those that are kept, then the next values of its state.
+struct WantedTensors {
+  std::vector<std::string> names;
+  size_t first_kept, first_state;
+};
+
 class ModelBuilder {
  public:
   explicit ModelBuilder(const ImportOptions& options) : options_(options) {}
 
   /// The options may make some of them constants or state.
   StatusOr<Values> AddInputs(const std::vector<DeclaredInput>& inputs);
+  /// An open value is given at its capacity, and Finish adds an output for its length.
   Status AddOutput(const std::string& name, Value* value, bool kept);
 
   /// The tensors that the options name as the next values of state. The importer gives each to SetNamedState.
@@ -65,6 +82,11 @@ class ModelBuilder {
   /// leave them all out, for the error to suggest; it is empty if there is no such place.
   Status CheckRefusals(const std::vector<std::string>& cut = {}) const;
   StatusOr<Graph> Finish();
+  /// For a format whose tensors go by name. `own` are the model's outputs, which the options may change.
+  StatusOr<WantedTensors> Wanted(std::vector<std::string> own,
+                                 const std::function<bool(const std::string&)>& exists) const;
+  /// Finishes with a value for each of those.
+  StatusOr<Graph> FinishWith(const WantedTensors& wanted, const Values& values);
 
   /// Adds a node, or its result if every operand is a constant. That is how shape arithmetic is resolved. Beside a
   /// float64 operand, float32 constants are widened.
@@ -82,6 +104,7 @@ class ModelBuilder {
 
   Value* Constant(Tensor tensor);
   Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }
+  Value* Integer(int64_t value) { return Constant(Tensor::Of<int64_t>({}, {value})); }
   /// A scalar of the element type that `like` stands for.
   Built ScalarLike(double value, const Built& like);
   /// `bias` if it is not null, and otherwise zeros for each index of the weights' axis 0.
@@ -110,22 +133,34 @@ class ModelBuilder {
   StatusOr<Tensor> Known(const Built& value, std::string_view role);
   StatusOr<std::vector<int64_t>> KnownInts(const Built& value, std::string_view role);
 
+  /// Null unless the value is open.
+  const OpenAxis* OpenAxisOf(const Value* value) const;
+  bool IsOpen(const Value* value) const { return OpenAxisOf(value) != nullptr; }
+  /// An open value, of which `whole` is the capacity. Importers call WithLength.
+  Built Opened(const Built& whole, int64_t axis, const Built& length);
+  SizeTracer& sizes() { return sizes_; }
+  /// What PositionsOfTrue has given for each mask.
+  std::map<const Value*, Value*> positions_of_true;
+
   /// By the bytes that a run quantises: the floats that they come from, and their encoding.
   struct DynamicEncoding {
     Value *real, *scale, *zero_point;
   };
   std::map<const Value*, DynamicEncoding> dynamic_encodings;
-  /// Constants that are held as bytes, but have 4 bits in the model.
-  std::set<const Value*> four_bit_weights;
+  /// Values that are held as bytes, but have 4 bits in the model.
+  std::set<const Value*> four_bit_values;
 
  private:
   Built Fold(const Built& added);
-  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input, size_t index) const;
+  StatusOr<Shape> ResolveShape(const DeclaredInput& input, bool only_input, size_t index);
+  std::string AdviceFor(const std::vector<std::string>& cut) const;
+  Status AddCounts();
   Built AddInput(const DeclaredInput& input, const Shape& shape);
 
   struct Refusal {
     std::string node, sentence;
     absl::StatusCode code;
+    bool has_advice;
 
     bool is_invalid() const { return code == absl::StatusCode::kInvalidArgument; }
   };
@@ -142,6 +177,11 @@ class ModelBuilder {
   std::vector<PendingState> states_;
   std::vector<KnownMap> maps_;
   std::vector<ValuesAlike> alike_;
+  std::map<const Value*, OpenAxis> open_axes_;
+  SizeTracer sizes_;
+  std::vector<std::pair<Node*, OpenAxis>> open_outputs_;
+  std::vector<std::string> chosen_sizes_;  // Those that are not the model's own, for advice.
+  bool has_assumed_batch_ = false;
   std::string node_name_;
   double table_entries_ = 0;
   size_t trip_values_ = 0;

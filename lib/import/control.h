@@ -1,4 +1,4 @@
-// Branches and loops, for both importers. A body is built among the other nodes, where it can read any value, and is
+// Branches and loops, for every importer. A body is built among the other nodes, where it can read any value, and is
 // then moved into a graph of its own. A function that builds one may be called several times.
 #pragma once
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "import/lengths/lengths.h"
+
 namespace kiln {
 namespace {
 
@@ -184,10 +186,10 @@ Built GatherNd(ModelBuilder& builder, const Built& data, const Built& indices, i
   };
   const Built tuples = builder.ReshapeTo(builder.Cast(indices, DType::kInt64), {batches, -1, depth});
   const Built negative = builder.Broadcasting(Compare{Compare::Kind::kLess}, {tuples, vector({0})});
-  const Built wrapped =
-      builder.Broadcasting(Select{}, {negative, builder.Arithmetic(kAdd, tuples, vector(addressed)), tuples});
+  const Built lengths = SliceAxis(builder, LengthsOf(builder, *data), 0, batch_axes, depth);
+  const Built wrapped = builder.Broadcasting(Select{}, {negative, builder.Arithmetic(kAdd, tuples, lengths), tuples});
   const Built clamped = builder.Arithmetic(kMin, builder.Arithmetic(kMax, wrapped, vector({0})),
-                                           builder.Arithmetic(kSub, vector(addressed), vector({1})));
+                                           builder.Arithmetic(kSub, lengths, vector({1})));
   const Built inside = builder.Broadcasting(Compare{Compare::Kind::kEqual}, {wrapped, clamped});
   const Built offsets = builder.Broadcasting(
       Select{}, {inside, builder.Arithmetic(kMul, wrapped, vector(Strides(addressed))), vector({kMaxTensorBytes})});
@@ -225,7 +227,8 @@ Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b) {
     return builder.Constant(Tensor({(*a)->type().Real().dtype, result}));
   }
 
-  if ((*b)->constant() != nullptr && ElementCount(std::span(right).first(batch.size())) == 1) {
+  const bool is_float = IsFloat((*a)->type().Real().dtype);
+  if (is_float && (*b)->constant() != nullptr && ElementCount(std::span(right).first(batch.size())) == 1) {
     const Built weights = builder.Transposed(builder.ReshapeTo(b, {left.back(), right.back()}), {1, 0});
     const Built rows = builder.ReshapeTo(a, {-1, left.back()});
     return builder.ReshapeTo(builder.Add(Dense{}, {rows, weights, builder.BiasOrZeros(nullptr, weights)}), result);

@@ -36,7 +36,8 @@ StatusOr<std::vector<Value*>> TapsOf(ModelBuilder& builder, const Built& map, co
 }
 
 // As im2col, then a matrix product for each group.
-Built Convolved(ModelBuilder& builder, const Conv2D& conv, std::span<Value* const> operands, const Shape& result) {
+Built ConvolvedByTaps(ModelBuilder& builder, const Conv2D& conv, std::span<Value* const> operands,
+                      const Shape& result) {
   KILN_ASSIGN_OR_RETURN(const std::vector<Value*> taps, TapsOf(builder, operands[0], conv.window, 0));
   const Shape filters = {conv.groups, result[1] / conv.groups, SplitAtAxis(operands[1]->shape(), 0).inner};
   const Built columns =
@@ -46,7 +47,7 @@ Built Convolved(ModelBuilder& builder, const Conv2D& conv, std::span<Value* cons
   return Clamped(builder, builder.Arithmetic(kAdd, sums, builder.ReshapeTo(operands[2], {1, -1, 1, 1})), conv.clamp);
 }
 
-Built Pooled(ModelBuilder& builder, const Pool2D& pool, Value* map, const Shape& result) {
+Built PooledByTaps(ModelBuilder& builder, const Pool2D& pool, Value* map, const Shape& result) {
   const auto reduced = [&](const Built& source, Reduce::Kind kind, float padding) -> Built {
     KILN_ASSIGN_OR_RETURN(const std::vector<Value*> taps, TapsOf(builder, source, pool.window, padding));
     return builder.ReshapeTo(Along(builder, kind, Stack(builder, taps, 0), 0), result);
@@ -70,8 +71,8 @@ Built Spell(ModelBuilder& builder, const Op& op, std::span<Value* const> operand
   KILN_ASSIGN_OR_RETURN(const std::vector<TensorType> results, op.InferTypes(narrow));
   Value* x = operands[0];
   if (const auto* clamp = op.as<Clamp>()) return Clamped(builder, x, clamp->range);
-  if (const auto* conv = op.as<Conv2D>()) return Convolved(builder, *conv, operands, results[0].shape);
-  if (const auto* pool = op.as<Pool2D>()) return Pooled(builder, *pool, x, results[0].shape);
+  if (const auto* conv = op.as<Conv2D>()) return ConvolvedByTaps(builder, *conv, operands, results[0].shape);
+  if (const auto* pool = op.as<Pool2D>()) return PooledByTaps(builder, *pool, x, results[0].shape);
   if (const auto* resample = op.as<Resample>()) return Resampled(builder, *resample, x, results[0].shape);
   if (const auto* softmax = op.as<Softmax>()) {
     const Built largest = Along(builder, Reduce::Kind::kMax, x, softmax->axis);

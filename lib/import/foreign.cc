@@ -17,7 +17,7 @@ struct Signature {
 constexpr std::string_view kKeras =
     R"(a Keras model; convert it with model.export("m.onnx", format="onnx") or tf.lite.TFLiteConverter)";
 constexpr std::string_view kPyTorch = "a PyTorch file; load it into its model and convert that with torch.onnx.export";
-constexpr std::string_view kCaffe = "a Caffe model; convert it to ONNX first";
+constexpr std::string_view kCaffe = "a Caffe model that is truncated or damaged; download it again";
 constexpr std::string_view kTensorFlow = "a TensorFlow graph; convert it with tf.lite.TFLiteConverter or tf2onnx";
 
 // An ONNX file starts with byte 8, its IR version's field, and then a version above 1.
@@ -27,6 +27,7 @@ constexpr Signature kBinaryFiles[] = {
     {"PK\3\4", "data.pkl", kPyTorch},
     {"PK\3\4", "", "a zip archive; unpack it and give the model inside"},
     {"\x1f\x8b", "", "a gzip archive; unpack it and give the model inside"},
+    {"\xFF\xFE", "", "text in UTF-16; if it is a .prototxt, save it as UTF-8"},
     {"\x80\2", "torch", kPyTorch},
     {"\n", "Placeholder", kTensorFlow},
     {"\x08\1\x12", "tensorflow", kTensorFlow},
@@ -40,9 +41,7 @@ constexpr Signature kBinaryFiles[] = {
 constexpr Signature kTextFiles[] = {
     {"version https://git-lfs", "", "a Git LFS pointer, not the model; fetch that with `git lfs pull`"},
     {"<", ">", "a web page, not the model; download the raw file instead of the page that shows it"},
-    {"name:", "layer", kCaffe},
-    {"input:", "layer", kCaffe},
-    {"layer", "{", kCaffe},
+    {"", "base_lr:", "a Caffe solver; give the .caffemodel that it trained"},
     {"[net]", "", "a Darknet network; convert it to ONNX first"},
     {"7767517", "", "an ncnn network; give the ONNX model that it was made from"},
 };

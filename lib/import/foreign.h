@@ -6,8 +6,8 @@
 
 namespace kiln {
 
-/// If the bytes are of a kind that people mistake for an ONNX or TFLite model, what they are and what to do. Otherwise
-/// empty.
+/// If the bytes are of a kind that people mistake for an ONNX, TFLite or Caffe model, what they are and what to do.
+/// Otherwise empty.
 std::string_view DescribeForeignFile(ByteView bytes);
 
 }  // namespace kiln

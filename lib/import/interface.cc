@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "import/builder.h"
+#include "import/lengths/lengths.h"
 #include "kiln/base/text.h"
 
 namespace kiln {
@@ -109,12 +109,18 @@ Status CheckNoneOpen(const std::vector<DeclaredInput>& inputs, const std::vector
 }  // namespace
 
 // It leaves negative what is still open. `index` counts the inputs that the caller gives.
-StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input, size_t index) const {
+StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input, size_t index) {
   auto given = options_.input_shapes.find(input.name);
   if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
   if (given != options_.input_shapes.end()) {
     if (input.shape && input.shape->size() != given->second.size()) {
       return Invalid("it has rank %d, but --input-shape gives %s", input.shape->size(), ToString(given->second));
+    }
+    const bool was_fixed =
+        input.shape && std::ranges::count_if(*input.shape, [](int64_t size) { return size < 0; }) == 0;
+    if (input.shape != given->second) {
+      chosen_sizes_.push_back(ToString(given->second) +
+                              (was_fixed ? Formatted(" (it was exported for %s)", ToString(*input.shape)) : ""));
     }
     return given->second;
   }
@@ -131,11 +137,13 @@ StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only
     shape[axis] = size->second;
     if (options_.on_dimension) options_.on_dimension(size->first, input.name, axis);
   }
-  if (known) shape = WithOpenDimensionsFrom(known->shape(), shape);
+  if (const Shape filled = known ? WithOpenDimensionsFrom(known->shape(), shape) : shape; filled != shape)
+    chosen_sizes_.push_back(ToString(shape = filled));
   if (const auto values = options_.constants.find(input.name); values != options_.constants.end() && shape == Shape{-1})
     return Shape{std::ssize(values->second)};
   if (!shape.empty() && shape[0] < 0) {
     shape[0] = 1;
+    has_assumed_batch_ = true;
     if (options_.on_note) options_.on_note(Formatted("input %s has an open batch size; using 1", Quoted(input.name)));
   }
   return shape;
@@ -160,6 +168,8 @@ StatusOr<Values> ModelBuilder::AddInputs(const std::vector<DeclaredInput>& input
   const bool has_only_one = std::ranges::count_if(inputs, is_given) == 1;
   KILN_RETURN_IF_ERROR(CheckInputNames(inputs, options_, has_only_one));
   KILN_RETURN_IF_ERROR(CheckDimensionNames(inputs, options_));
+  for (const auto& [name, size] : options_.dimensions)
+    chosen_sizes_.push_back(Formatted("%s=%d", Printable(name), size));
   std::vector<Shape> shapes;
   for (size_t given = 0; const DeclaredInput& input : inputs) {
     KILN_ASSIGN_OR_RETURN(
@@ -177,7 +187,38 @@ StatusOr<Values> ModelBuilder::AddInputs(const std::vector<DeclaredInput>& input
 }
 
 Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept) {
-  return graph_.AddOutput(name, value, Layout::kNone, kept);
+  const OpenAxis* open = OpenAxisOf(value);
+  if (open == nullptr) return graph_.AddOutputLike({.name = name, .kept = kept}, value);
+  BeginNode(name);
+  const int64_t stored = value->shape()[open->axis];
+  const int64_t capacity = std::min(sizes_.BoundsOf(open->length).value_or(SizeBounds{0, stored}).most, stored);
+  KILN_RETURN_IF_ERROR(graph_.AddOutputLike({.name = name, .kept = kept}, Filled(*this, value, open->axis, capacity)));
+  open_outputs_.emplace_back(graph_.outputs().back(), *open);
+  return OkStatus();
+}
+
+// Outputs of one length share a count, which is named after the first of them.
+Status ModelBuilder::AddCounts() {
+  std::map<const Value*, std::string> counts;
+  for (const auto& [output, open] : open_outputs_) {
+    Output marks = *NodeRef<Output>(*output);
+    std::string& name = counts[open.length];
+    if (name.empty()) {
+      name = output->name + "_count";
+      while (std::ranges::count(graph_.outputs(), name, &Node::name) > 0) name += '_';
+      BeginNode(name);
+      const Built count = Expr(*this, open.length).As(DType::kInt32).Reshaped({1});
+      KILN_RETURN_IF_ERROR(graph_.AddOutputLike({.name = name, .kept = marks.kept}, count));
+    }
+    marks.count = name;
+    marks.counted_axis = open.axis;
+    graph_.SetOp(*output, marks);
+    Note(
+        Formatted("output %s has a length that depends on the data; axis %d has room for %d, and output %s says how "
+                  "many are used",
+                  Quoted(output->name), open.axis, output->input()->shape()[open.axis], Quoted(name)));
+  }
+  return OkStatus();
 }
 
 Built ModelBuilder::AddState(std::string name, Tensor initial) {
@@ -189,6 +230,8 @@ Built ModelBuilder::AddState(std::string name, Tensor initial) {
 Status ModelBuilder::SetNextState(Value* state, const Built& next) {
   KILN_ASSIGN_OR_RETURN(Value* given, next);
   const TensorType& type = state->type();
+  if (IsOpen(given))
+    return Unsupported("state %s would have a length that depends on the data", Quoted(state->producer().name));
   if (given->type().Real().dtype != type.Real().dtype || given->type().element_count() != type.element_count())
     return ChangesState(state, given);
   const Built shaped = ReshapeTo(given, type.shape);
@@ -223,10 +266,46 @@ Built ModelBuilder::Placeholder(const TensorType& type) {
   return value;
 }
 
+StatusOr<WantedTensors> ModelBuilder::Wanted(std::vector<std::string> own,
+                                             const std::function<bool(const std::string&)>& exists) const {
+  const std::vector<std::string> states = StateOutputs();
+  for (const auto& [option, names] :
+       {std::pair("output", options_.outputs), {"state", states}, {"keep", options_.kept}}) {
+    for (const std::string& name : names) {
+      if (name.empty() || !exists(name))
+        return BadUsage("--%s %s names no tensor of the model; give the name of a node's output", option, Quoted(name));
+    }
+  }
+  for (const std::string& name : states) std::erase(own, name);
+  WantedTensors wanted{options_.outputs.empty() ? std::move(own) : options_.outputs};
+  wanted.first_kept = wanted.names.size();
+  for (const std::string& name : options_.kept) {
+    if (std::ranges::count(wanted.names, name) == 0) wanted.names.push_back(name);
+  }
+  wanted.first_state = wanted.names.size();
+  wanted.names.insert(wanted.names.end(), states.begin(), states.end());
+  return wanted;
+}
+
+StatusOr<Graph> ModelBuilder::FinishWith(const WantedTensors& wanted, const Values& values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::string& name = wanted.names[i];
+    if (four_bit_values.contains(values[i]))
+      return Unsupported("node %s gives 4-bit integers, which cannot be an output; end the model at their real values",
+                         Quoted(name));
+    // A dequantised weight is still held as integers.
+    KILN_ASSIGN_OR_RETURN(Value* value, Cast(values[i], values[i]->type().Real().dtype));
+    KILN_RETURN_IF_ERROR(i < wanted.first_state ? AddOutput(name, value, i >= wanted.first_kept)
+                                                : SetNamedState(name, value));
+  }
+  return Finish();
+}
+
 StatusOr<Graph> ModelBuilder::Finish() {
   if (graph_.outputs().empty())
     return Invalid("the model has no outputs%s",
                    options_.states.empty() ? "" : " but its state; add one with --output");
+  KILN_RETURN_IF_ERROR(AddCounts());
   for (const auto& [initial, current, next] : states_) {
     KILN_RETURN_IF_ERROR(graph_.AddOutput(current->producer().name, next));
     KILN_RETURN_IF_ERROR(graph_.MakeState(current->producer(), *graph_.outputs().back(), initial));

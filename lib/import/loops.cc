@@ -118,6 +118,9 @@ class LoopBuilder {
       return Invalid("its body takes %d values, and gives back %d", carried.size(), trip->carried.size());
     if (std::ranges::count(trip->carried, nullptr) + std::ranges::count(trip->rows, nullptr) > 0)
       return Unsupported("it reads a result of a node that is listed above");
+    const auto is_open = [&](const Value* value) { return builder_.IsOpen(value); };
+    if (std::ranges::any_of(trip->carried, is_open) || std::ranges::any_of(trip->rows, is_open))
+      return Unsupported("its body gives a tensor whose length depends on the data");
     KILN_ASSIGN_OR_RETURN(trip->goes_on, Scalar(trip->goes_on, DType::kBool, "its condition"));
     return trip;
   }
@@ -348,15 +351,14 @@ StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const 
 
 StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backwards, const Values& carried,
                            const StepBuilder& step) {
-  const auto integer = [&](int64_t number) { return builder.Constant(Tensor::Of<int64_t>({}, {number})); };
   const int64_t steps = sequence->shape()[0];
   const auto body = [&](Value* index, const Values& current) -> StatusOr<Trip> {
-    KILN_ASSIGN_OR_RETURN(Value* time,
-                          backwards ? builder.Arithmetic(Binary::Kind::kSub, integer(steps - 1), index) : index);
+    KILN_ASSIGN_OR_RETURN(
+        Value* time, backwards ? builder.Arithmetic(Binary::Kind::kSub, builder.Integer(steps - 1), index) : index);
     KILN_ASSIGN_OR_RETURN(Value* row, RowAt(builder, sequence, 0, time));
     return step(row, time, current);
   };
-  KILN_ASSIGN_OR_RETURN(Values results, BuildLoop(builder, {carried, integer(steps)}, body));
+  KILN_ASSIGN_OR_RETURN(Values results, BuildLoop(builder, {carried, builder.Integer(steps)}, body));
   for (Value*& stacked : std::span(results).subspan(backwards ? carried.size() : results.size())) {
     KILN_ASSIGN_OR_RETURN(stacked, builder.Add(Slice::Reversing(stacked->shape(), 0), {stacked}));
   }

@@ -80,10 +80,15 @@ StatusOr<Value*> Graph::AddInput(std::string name, TensorType type, Layout layou
   return node->result();
 }
 
-Status Graph::AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout, bool kept) {
+Status Graph::AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout) {
+  return AddOutputLike({.name = std::move(name), .layout = layout}, value);
+}
+
+Status Graph::AddOutputLike(const TensorInfo& like, const StatusOr<Value*>& value) {
   KILN_RETURN_IF_ERROR(value.status());
-  KILN_RETURN_IF_ERROR(CheckLayout((*value)->type(), layout));
-  KILN_ASSIGN_OR_RETURN(Node* node, AddNode(Output{layout, kept}, {&*value, 1}, std::move(name)));
+  KILN_RETURN_IF_ERROR(CheckLayout((*value)->type(), like.layout));
+  KILN_ASSIGN_OR_RETURN(
+      Node* node, AddNode(Output{like.layout, like.kept, like.count, like.counted_axis}, {&*value, 1}, like.name));
   outputs_.push_back(node);
   return OkStatus();
 }
@@ -190,7 +195,9 @@ Status Graph::RedefineInput(Node& input, const Input& definition) {
 
 void Graph::RedefineOutput(Node& output, Value* value, Layout layout) {
   SetInput({&output, 0}, value);
-  SetOp(output, Output{layout, NodeRef<Output>(output)->kept});
+  Output redefined = *NodeRef<Output>(output);
+  redefined.layout = layout;
+  SetOp(output, std::move(redefined));
 }
 
 Status Graph::RedefineState(size_t index, Tensor initial, Value* next) {
@@ -351,7 +358,12 @@ std::vector<TensorInfo> OutputInfo(const Graph& graph) {
   std::vector<TensorInfo> info;
   for (Node* node : graph.outputs()) {
     const NodeRef<Output> output(*node);
-    info.push_back({.name = node->name, .type = node->input()->type(), .layout = output->layout, .kept = output->kept});
+    info.push_back({.name = node->name,
+                    .type = node->input()->type(),
+                    .layout = output->layout,
+                    .kept = output->kept,
+                    .count = output->count,
+                    .counted_axis = output->counted_axis});
   }
   return info;
 }

@@ -85,8 +85,7 @@ StatusOr<Graph> SplitAt(Graph& graph, std::span<Value* const> values, Layout lay
   }
   graph.EraseDeadNodes();
   KILN_ASSIGN_OR_RETURN(results, Inline(*part, inputs, tail));
-  for (size_t i = 0; i < former.size(); ++i)
-    KILN_RETURN_IF_ERROR(tail.AddOutput(former[i].name, results[i], former[i].layout, former[i].kept));
+  for (size_t i = 0; i < former.size(); ++i) KILN_RETURN_IF_ERROR(tail.AddOutputLike(former[i], results[i]));
   for (Node* node : tail.order()) {
     node->device.clear();
     node->notes.clear();

@@ -201,7 +201,7 @@ Status BuildBack(Graph& graph, const Settings& settings, std::span<const TensorI
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (std::ranges::count(heads.outputs, i) > 0) continue;
     const TensorInfo& output = outputs[i];
-    KILN_RETURN_IF_ERROR(graph.AddOutput(output.name, graph.inputs()[i]->result(), output.layout, output.kept));
+    KILN_RETURN_IF_ERROR(graph.AddOutputLike(output, graph.inputs()[i]->result()));
   }
   return OkStatus();
 }

@@ -290,7 +290,7 @@ StatusOr<Settings> Settings::Of(const OptionValues& given, const Fit& fit) {
     const auto has_key = [&](const auto& options) { return std::ranges::count(options, key, &OptionInfo::key) > 0; };
     if (has_key(FrameOptions())) continue;
     if (!has_key(DetectorOptions())) return BadUsage("there is no option %s", Quoted(key));
-    if (key == "detect" && !s.detects()) return BadUsage("--detect auto needs an ONNX or TFLite model");
+    if (key == "detect" && !s.detects()) return BadUsage("--detect auto needs the source model");
     if (!given.contains("detect") && !key.starts_with("class-")) return BadUsage("--%s needs --detect", key);
   }
   if (given.contains("resize") && s.warp) return BadUsage("--warp is always bilinear; leave out --resize");

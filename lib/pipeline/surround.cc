@@ -27,7 +27,7 @@ Status Surround(Graph& graph, const Settings& settings) {
   KILN_ASSIGN_OR_RETURN(values, Append(graph, values, whole));
   KILN_ASSIGN_OR_RETURN(values, Append(ends.back, values, whole));
   for (auto value = values.begin(); const TensorInfo& output : OutputInfo(ends.back))
-    KILN_RETURN_IF_ERROR(whole.AddOutput(output.name, *value++, output.layout, output.kept));
+    KILN_RETURN_IF_ERROR(whole.AddOutputLike(output, *value++));
   graph = std::move(whole);
   return OkStatus();
 }

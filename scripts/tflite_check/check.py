@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import detection_cases
 import layer_cases
 import math_cases
 import movement_cases
@@ -19,7 +20,8 @@ import numpy as np
 import recurrent_cases
 from model import Array, Case, run_litert, serialize
 
-FAMILIES = (*layer_cases.FAMILIES, *math_cases.FAMILIES, *movement_cases.FAMILIES, *recurrent_cases.FAMILIES)
+MODULES = (detection_cases, layer_cases, math_cases, movement_cases, recurrent_cases)
+FAMILIES = [family for module in MODULES for family in module.FAMILIES]
 
 
 def documented_operators(page: Path) -> set[str]:
@@ -33,8 +35,8 @@ def documented_operators(page: Path) -> set[str]:
 def difference(case: Case, actual: Array, expected: Array, quantized: bool) -> str | None:
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
-    limit = case.tolerance * np.abs(expected).max() if expected.dtype == np.float32 else case.steps * quantized
-    error = np.abs(actual.astype(np.float64) - expected).max()
+    limit = case.tolerance * np.abs(expected).max(initial=0) if expected.dtype == np.float32 else case.steps * quantized
+    error = np.abs(actual.astype(np.float64) - expected).max(initial=0)
     return None if error <= limit else f"is off by {error:g}, over the limit of {limit:g}"
 
 

@@ -63,6 +63,9 @@ def transposed_convolutions() -> Iterator[Case]:
         fields = options("TransposeConv", padding=padding, strideH=stride, strideW=2, fusedActivationFunction=spare)
         yield from cases("TRANSPOSE_CONV", inputs, fields, forms=("int8", "uint8"), weighted=True)
         yield from cases("TRANSPOSE_CONV", inputs[:3], fields)
+        inputs3 = [constant([1, 4, height, width, 5]), weights(1, size, 3, 5, 2), floats(1, 4, 4, 3, 2), weights(5)]
+        volume = options("Conv3D", padding=padding, strideD=1, strideH=stride, strideW=2)
+        yield from cases("CONV_3D_TRANSPOSE", inputs3, volume)
         if not spare:
             raw = struct.pack("<3i", padding + 1, 2, stride)
             node = Node("Convolution2DTransposeBias", [inputs[2], inputs[1], inputs[3]], [], raw)

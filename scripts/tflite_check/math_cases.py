@@ -23,6 +23,10 @@ def arithmetic() -> Iterator[Case]:
         for op, (low, high) in product(("FLOOR_DIV", "FLOOR_MOD"), ((1, 4), (-4, -1))):
             yield from cases(op, [floats(*a, low=-9, high=9), floats(*b, low=low, high=high)])
             yield from cases(op, [integers(*a), integers(*b, low=low, high=high)])
+        for dtype, low in (("int32", -99), ("uint16", 0)):
+            yield from cases("BITWISE_XOR", [integers(*shape, low=low, high=99, dtype=dtype) for shape in (a, b)])
+            amounts = integers(*b, low=0, high=40, dtype=dtype)
+            yield from cases("RIGHT_SHIFT", [integers(*a, low=low, high=9999, dtype=dtype), amounts])
         yield from cases("POW", [floats(*a, low=0.1), floats(*b)])
         yield from cases("SQUARED_DIFFERENCE", [floats(*a), floats(*b)], forms=("int8",))
         for op in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):

@@ -101,6 +101,11 @@ def gathers() -> Iterator[Case]:
             yield from moved("GATHER", [floats(3, 4, 5), each], options("Gather", axis=axis, batchDims=batch))
     for depth in (1, 2, 3):
         yield from moved("GATHER_ND", [floats(3, 4, 5), integers(2, 2, depth, low=0, high=3)])
+    for depth in (1, 2):
+        updates = floats(6, *(3, 4, 5)[depth:])
+        yield from cases(
+            "SCATTER_ND", [integers(6, depth, low=0, high=3), updates, constant([3, 4, 5])], outputs=["float32"]
+        )
     rows = integers(5, low=0, high=7)
     yield from cases("EMBEDDING_LOOKUP", [rows, weights(7, 4)], outputs=["float32"], forms=["hybrid"])
     for axis in (0, 1, -1):

@@ -98,7 +98,7 @@ TEST_CASE("the C ABI turns misuse into errors") {
   kiln_artifact* failed = artifact;
   Fails(kiln_compile_file("absent.onnx", nullptr, nullptr, &failed), KILN_ERROR_FILE, "absent.onnx");
   CHECK(failed == nullptr);
-  Fails(kiln_compile_memory("junk", 4, nullptr, nullptr, &failed), KILN_ERROR_INVALID, "ONNX or TFLite");
+  Fails(kiln_compile_memory("junk", 4, nullptr, nullptr, &failed), KILN_ERROR_INVALID, "ONNX, TFLite or Caffe");
   Fails(kiln_compile_file(nullptr, nullptr, nullptr, &failed), KILN_ERROR_USAGE, "path");
   Fails(kiln_compile_file("x", nullptr, nullptr, nullptr), KILN_ERROR_USAGE, "NULL");
   Fails(kiln_options_set(nullptr, "a", "b"), KILN_ERROR_USAGE, "options");

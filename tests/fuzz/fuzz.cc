@@ -100,6 +100,7 @@ std::string_view KindOf(std::string_view text) {
   if (text.starts_with("\x93NUMPY")) return "npy";
   if (text.size() > 8 && text.substr(4, 4) == "TFL3") return "tflite";
   if (text.starts_with('{') && text.find("\"nodes\"") != std::string_view::npos) return "stage";
+  if (text.starts_with('\n') || text.starts_with("input:") || text.starts_with("layer")) return "caffe";
   for (const char* magic : {"\x89PNG", "\xFF\xD8", "BM", "P"}) {
     if (text.starts_with(magic)) return "image";
   }
@@ -107,7 +108,7 @@ std::string_view KindOf(std::string_view text) {
 }
 
 void Read(std::string_view kind, ByteView bytes) {
-  if (kind == "onnx" || kind == "tflite") CompileAndRun(bytes);
+  if (kind == "onnx" || kind == "tflite" || kind == "caffe") CompileAndRun(bytes);
   if (kind == "stage") CompileWithoutChecksum(bytes);
   if (kind == "kiln") RunWithRightChecksum(bytes);
   if (kind == "kmodel") Run(bytes);

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 export seconds=${1:-600} work=$PWD/build/fuzzing kiln=build/release/bin/kiln
 readers=("${@:2}")
-((${#readers[@]} > 0)) || readers=(onnx tflite kiln kmodel stage config npy image)
+((${#readers[@]} > 0)) || readers=(onnx tflite caffe kiln kmodel stage config npy image)
 
 if [[ ! -d $work/seeds ]]; then
   mkdir -p "$work/seeds"

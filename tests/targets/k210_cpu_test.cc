@@ -92,7 +92,7 @@ TEST_CASE("the K210's CPU has every function of one float, with or without stack
   for (int number = 0; number <= static_cast<int>(kTanh); ++number) {
     const auto kind = static_cast<Unary::Kind>(number);
     const bool needs_unit = kind == kAsin || kind == kAcos || kind == kAtanh || kind == kTan;
-    const bool needs_positive = kind == kLog || kind == kSqrt || kind == kAcosh;
+    const bool needs_positive = kind == kLog || kind == kLog1p || kind == kSqrt || kind == kAcosh;
     g.Out(g.Add(Unary{kind}, {needs_unit ? mapped(0.99F, 0) : needs_positive ? mapped(4, 5.1F) : mapped(6, 0)}));
   }
   for (const Unary::Kind kind : {kSigmoid, kTanh, kSilu, kSoftplus, kGelu}) g.Out(g.Add(Unary{kind}, {mapped(500, 0)}));

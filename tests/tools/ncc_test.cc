@@ -119,7 +119,6 @@ TEST_CASE("with raw samples, ncc's input bytes stand for their range") {
 TEST_CASE("ncc refuses what it cannot do by name, and leaves no file") {
   Shell shell;
   const auto [arguments, status, message] = GENERATE(table<std::string, int, std::string>({
-      {"compile m.caffemodel m.kmodel -i caffe --dataset .", 1, "Caffe"},
       {"-i paddle -o k210model --dataset . model m.kmodel", 1, "Paddle"},
       {R"(-i onnx -o addpad "$model" m.kmodel)", 2, "'addpad'"},
       {R"(compile "$model" m.kmodel -i onnx)", 2, "--dataset"},
@@ -164,6 +163,30 @@ TEST_CASE("ncc gives a grey model the channel that nncase does, and each sample 
   CHECK(result("blue/0.bin") == Approx(10));
   CHECK(shell.Ncc("infer m.kmodel blue --dataset set") == 2);
   CHECK_THAT(shell.log, Contains("0.bin") && Contains("not from these samples"));
+}
+
+TEST_CASE("ncc compiles nncase's Caffe example to a kmodel that sees the faces which the vendor's sees", "[data]") {
+  const std::optional<std::string> data = TestData();
+  if (!data) return;
+  const std::string golden = *data + "/k210/golden/v4-rfb320/";
+  const Tensor planes =
+      Must(Tensor::FromBytes({DType::kUInt8, {1, 3, 240, 320}}, Must(ReadFile(golden + "input_natural.bin"))));
+  Shell shell;
+  shell.dir.Write("m.caffemodel", Must(ReadFile(*data + "/cases/import/caffe_rfb/model.caffemodel")));
+  shell.dir.WriteText(
+      "images/face.ppm",
+      "P6 320 240 255\n" + std::string(AsText(ReadStrided(planes, {240 * 320, 3}, {1, 240 * 320}).bytes())));
+  REQUIRE(shell.Ncc("compile m.caffemodel m.kmodel -i caffe --dataset images --input-mean 0.498 --input-std 0.502") ==
+          0);
+
+  // Each anchor has a score for the background and one for a face.
+  const std::vector<float> ours = ToVector(RunFile(Must(ReadFile(shell.dir / "m.kmodel")), {&planes, 1})[1]);
+  const std::vector<float> theirs =
+      ToVector(Must(Tensor::FromBytes({.shape = {4420, 2}}, Must(ReadFile(golden + "output_natural_1.bin")))));
+  REQUIRE(ours.size() == theirs.size());
+  for (size_t face = 1; face < ours.size(); face += 2) {
+    if (std::max(ours[face], theirs[face]) > 0.8) CHECK(std::min(ours[face], theirs[face]) > 0.5);
+  }
 }
 
 }  // namespace kiln::test

@@ -4,7 +4,6 @@
 
 #include "../console.h"
 #include "kiln/base/file.h"
-#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/import/import.h"
@@ -14,8 +13,6 @@
 
 namespace kiln::ncc {
 namespace {
-
-namespace fs = std::filesystem;
 
 void Note(const std::string& message) { absl::FPrintF(stderr, "note: %s\n", message); }
 
@@ -128,8 +125,8 @@ class Compilation {
   std::optional<ByteScaling> scaling_;
 };
 
-// nncase goes by the format alone: at rank 4, TFLite is NHWC and ONNX is NCHW. It has no use for an ONNX model that
-// takes NHWC images, so that keeps the layout that its operators show.
+// nncase goes by the format alone: at rank 4, TFLite is NHWC and the others are NCHW. It has no use for an ONNX model
+// that takes NHWC images, so that keeps the layout that its operators show.
 Status SetLayouts(Graph& graph, bool is_tflite, const Arguments& arguments) {
   const auto layout_of = [&](const TensorType& type) {
     return type.rank() != 4 ? Layout::kNone : is_tflite ? Layout::kNhwc : Layout::kNchw;
@@ -144,12 +141,14 @@ Status SetLayouts(Graph& graph, bool is_tflite, const Arguments& arguments) {
 }
 
 StatusOr<Artifact> CompileBytes(ByteView model, const Arguments& arguments) {
-  if (Program::Recognizes(model)) return Invalid("this is already a compiled network; give the TFLite or ONNX model");
+  if (Program::Recognizes(model))
+    return Invalid("this is already a compiled network; give the model that it was made from");
   std::vector<std::string> sources = {arguments.input};
-  KILN_ASSIGN_OR_RETURN(
-      Graph graph, ImportModel(model, {.directory = Utf8(fs::absolute(NativePath(arguments.input)).parent_path()),
-                                       .on_note = Note,
-                                       .on_data_file = [&](const std::string& file) { sources.push_back(file); }}));
+  KILN_ASSIGN_OR_RETURN(Graph graph,
+                        ImportModel(model, {.path = arguments.input,
+                                            .on_note = Note,
+                                            .on_data_file = [&](const std::string& file) { sources.push_back(file); },
+                                            .prototxt = arguments.prototxt}));
   if (graph.inputs().size() != 1) {
     return Unsupported("ncc feeds one input, and the model has %d; use `kiln compile`", graph.inputs().size());
   }

@@ -24,7 +24,8 @@ class CommandLine {
     app_.add_option("WORDS", words_, "compile MODEL KMODEL, or infer KMODEL FOLDER. For 0.1, leave out the first word")
         ->take_all();
     app_.add_flag("-v,--version", version_, "Print the version");
-    app_.add_option("-i,--input-format", input_format_, "tflite or onnx, or for 0.1's inference k210model");
+    app_.add_option("-i,--input-format", input_format_, "tflite, onnx or caffe, or for 0.1's inference k210model");
+    app_.add_option("--input-prototxt", arguments_.prototxt, "The network of a Caffe model, in place of its own");
     app_.add_option("-o,--output-format", output_format_, "kmodel, or for 0.1 k210model or inference");
     Choice("-t,--target", target_, {"k210", "cpu"}, "cpu leaves the KPU unused");
     app_.add_option("--dataset", arguments_.dataset, "A sample, or a folder tree of them");
@@ -91,11 +92,9 @@ class CommandLine {
   }
 
   Status CheckFormats(const std::string& kmodel) const {
-    if (input_format_ == "caffe" || input_format_ == "paddle") {
-      return Unsupported("Kiln does not read %s models; convert this one to ONNX or TFLite",
-                         input_format_ == "caffe" ? "Caffe" : "Paddle");
-    }
-    if (input_format_ != "tflite" && input_format_ != "onnx") return BadUsage("-i must be tflite or onnx");
+    if (input_format_ == "paddle") return Unsupported("Kiln does not read Paddle models; convert this one to ONNX");
+    if (input_format_ != "tflite" && input_format_ != "onnx" && input_format_ != "caffe")
+      return BadUsage("-i must be tflite, onnx or caffe");
     if (output_format_ == kmodel || (output_format_.empty() && kmodel == "kmodel")) return OkStatus();
     return BadUsage("-o must be %s here, and not %s; Kiln's ncc writes only kmodels", kmodel, Quoted(output_format_));
   }
@@ -115,7 +114,7 @@ class CommandLine {
     return BadUsage("the mean and std must be finite, and std cannot be zero");
   }
 
-  CLI::App app_{"Compiles TFLite and ONNX models for the K210 with Kiln, from nncase 0.1 and 0.2 command lines.",
+  CLI::App app_{"Compiles TFLite, ONNX and Caffe models for the K210 with Kiln, from nncase 0.1 and 0.2 command lines.",
                 "ncc"};
   Arguments arguments_;
   std::vector<std::string> words_;

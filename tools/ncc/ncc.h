@@ -14,6 +14,7 @@ namespace kiln::ncc {
 struct Arguments {
   int kmodel_version = 4;
   std::string input, output;
+  std::string prototxt;
 
   std::string dataset;
   bool raw_dataset = false;

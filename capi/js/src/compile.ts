@@ -7,7 +7,7 @@ import { KilnError, type Artifact, type CompileSettings, type Options } from "./
 const onlyGivenFiles = ". Kiln sees only the files that it is given";
 
 /**
- * Compiles an ONNX or TFLite model, or a stage file onward, from its bytes or from its path among `settings.files`.
+ * Compiles an ONNX, TFLite or Caffe model, or a stage file onward, from its bytes or from its path among `settings.files`.
  *
  * It runs in a worker of its own, which returns all its memory at the end. The callbacks are called on this thread, and
  * an exception in one stops the compile.

@@ -10,6 +10,9 @@ export const arrayTypes = {
   int64: BigInt64Array,
   bool: Uint8Array,
   float64: Float64Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
 } satisfies Record<DType, unknown>;
 
 type Type = Pick<TensorInfo, "dtype" | "shape"> | Tensor;

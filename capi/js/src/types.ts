@@ -18,11 +18,22 @@ export class KilnError extends Error {
 /** Files by their paths, as options name them. Kiln reads no others. A folder is all the paths that start with it. */
 export type Files = Readonly<Record<string, Uint8Array | ArrayBuffer>>;
 
-export type DType = "float32" | "uint8" | "int8" | "int16" | "int32" | "int64" | "bool" | "float64";
+export type DType =
+  "float32" | "uint8" | "int8" | "int16" | "int32" | "int64" | "bool" | "float64" | "uint16" | "uint32" | "uint64";
 
 /** A bool is a Uint8Array of 0 and 1. */
 export type TensorData =
-  Float32Array | Uint8Array | Uint8ClampedArray | Int8Array | Int16Array | Int32Array | BigInt64Array | Float64Array;
+  | Float32Array
+  | Uint8Array
+  | Uint8ClampedArray
+  | Int8Array
+  | Int16Array
+  | Int32Array
+  | BigInt64Array
+  | Float64Array
+  | Uint16Array
+  | Uint32Array
+  | BigUint64Array;
 
 /** Dense and row-major. */
 export interface Tensor {

@@ -1,4 +1,4 @@
-"""Kiln compiles ONNX and TFLite models, and runs the results on NumPy arrays.
+"""Kiln compiles ONNX, TFLite and Caffe models, and runs the results on NumPy arrays.
 
 program = kiln.compile("model.onnx", {"normalize": "0to1"}).load()
 (scores,) = kiln.Session(program).run(pixels)

@@ -15,7 +15,10 @@ import numpy as np
 StrPath = str | os.PathLike[str]
 
 # In the order of their enumerations.
-DTYPES = tuple(np.dtype(name) for name in ("float32", "uint8", "int8", "int16", "int32", "int64", "bool", "float64"))
+DTYPES = tuple(
+    np.dtype(name)
+    for name in ("float32", "uint8", "int8", "int16", "int32", "int64", "bool", "float64", "uint16", "uint32", "uint64")
+)
 LAYOUTS = (None, "NCHW", "NHWC")
 
 

@@ -119,7 +119,7 @@ def compile(
     on_diagnostic: Callable[[Diagnostic], object] = lambda diagnostic: None,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Artifact:
-    """Compiles an ONNX or TFLite model, or a stage file onward, from its path or its bytes.
+    """Compiles an ONNX, TFLite or Caffe model, or a stage file onward, from its path or its bytes.
 
     `options` has the keys and values of a --config file. Each of `samples` is an array for each input, of that
     input's shape.

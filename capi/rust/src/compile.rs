@@ -121,7 +121,7 @@ impl<'a> Compiler<'a> {
         Self { samples: Some((count, Box::new(read))), ..self }
     }
 
-    /// Compiles an ONNX or TFLite model, or a stage file onward.
+    /// Compiles an ONNX, TFLite or Caffe model, or a stage file onward.
     pub fn compile_file(self, path: impl AsRef<Path>) -> Result<Artifact> {
         let path = c_string(path.as_ref())?;
         // SAFETY: the path outlives the call.

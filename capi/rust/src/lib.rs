@@ -1,4 +1,4 @@
-//! Kiln compiles ONNX and TFLite models, and runs the results.
+//! Kiln compiles ONNX, TFLite and Caffe models, and runs the results.
 //!
 //! ```
 //! use kiln::{Compiler, Input, Options, Output};

@@ -17,6 +17,9 @@ pub enum DType {
     /// Given and taken as `u8`.
     Bool,
     F64,
+    U16,
+    U32,
+    U64,
 }
 
 /// The order of axes in an image or feature map.
@@ -46,7 +49,7 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f32: F32, u8: U8, i8: I8, i16: I16, i32: I32, i64: I64, f64: F64);
+elements!(f32: F32, u8: U8, i8: I8, i16: I16, i32: I32, i64: I64, f64: F64, u16: U16, u32: U32, u64: U64);
 
 /// An input or output of a program.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +82,7 @@ impl TensorInfo {
         Ok(Self {
             name: ffi::text(info.name),
             shape: ffi::slice(info.shape, info.rank).iter().map(|&size| size as usize).collect(),
-            dtype: *[F32, U8, I8, I16, I32, I64, Bool, F64].get(info.dtype as usize).ok_or_else(unknown)?,
+            dtype: *[F32, U8, I8, I16, I32, I64, Bool, F64, U16, U32, U64].get(info.dtype as usize).ok_or_else(unknown)?,
             layout: [None, Some(Layout::Nchw), Some(Layout::Nhwc)].get(info.layout as usize).copied().flatten(),
             quantization: (info.scale != 0.0).then_some((info.scale, info.zero_point)),
             default: (!default.is_null()).then(|| ffi::slice(default, info.byte_size).to_vec()),

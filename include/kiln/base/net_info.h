@@ -54,6 +54,10 @@ struct TensorInfo {
   std::optional<Tensor> default_value;
   /// For an output that is not the model's own, but a tensor inside it that was named with `--keep`.
   bool kept = false;
+  /// For an output whose length along `counted_axis` depends on the data. Its shape is then a capacity, and the output
+  /// of this name, an int32[1], says how much of that is used. The rest is zero.
+  std::string count;
+  int64_t counted_axis = 0;
 
   /// These three are for a tensor that has a layout.
   int64_t height() const { return type.shape[layout == Layout::kNhwc ? 1 : 2]; }
@@ -189,6 +193,9 @@ struct NetInfo {
 
   bool operator==(const NetInfo&) const = default;
 };
+
+/// A run's outputs, with each that has a count cut to that.
+std::vector<Tensor> UsedParts(const std::vector<TensorInfo>& infos, std::vector<Tensor> outputs);
 
 /// The file bytes of all steps of each name, which is that of a layer of the source model. The largest come first.
 std::vector<std::pair<std::string, int64_t>> FileBytesByLayer(const NetInfo& info);

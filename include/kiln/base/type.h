@@ -14,15 +14,30 @@
 namespace kiln {
 
 /// A bool is one byte, 0 or 1.
-enum class DType : uint8_t { kFloat32, kUInt8, kInt8, kInt16, kInt32, kInt64, kBool, kFloat64 };
+enum class DType : uint8_t {
+  kFloat32,
+  kUInt8,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kBool,
+  kFloat64,
+  kUInt16,
+  kUInt32,
+  kUInt64
+};
 
-inline constexpr DType kAllDTypes[] = {DType::kFloat32, DType::kUInt8, DType::kInt8, DType::kInt16,
-                                       DType::kInt32,   DType::kInt64, DType::kBool, DType::kFloat64};
+inline constexpr DType kAllDTypes[] = {DType::kFloat32, DType::kUInt8,  DType::kInt8,  DType::kInt16,
+                                       DType::kInt32,   DType::kInt64,  DType::kBool,  DType::kFloat64,
+                                       DType::kUInt16,  DType::kUInt32, DType::kUInt64};
 
 /// "float32", "uint8" and so on.
 std::string_view Name(DType dtype);
 
 constexpr bool IsFloat(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
+
+constexpr bool IsInteger(DType dtype) { return !IsFloat(dtype) && dtype != DType::kBool; }
 
 /// Calls `visit` with a zero of the C++ type that holds one element. For a bool that is uint8_t.
 template <class Visit>
@@ -39,6 +54,12 @@ constexpr decltype(auto) VisitDType(DType dtype, const Visit& visit) {
       return visit(int32_t{});
     case DType::kInt64:
       return visit(int64_t{});
+    case DType::kUInt16:
+      return visit(uint16_t{});
+    case DType::kUInt32:
+      return visit(uint32_t{});
+    case DType::kUInt64:
+      return visit(uint64_t{});
     case DType::kFloat64:
       return visit(double{});
     case DType::kFloat32:
@@ -53,6 +74,10 @@ consteval DType DTypeOf() {
     if (VisitDType(dtype, [](auto zero) { return std::is_same_v<decltype(zero), T>; })) return dtype;
   }
   throw "T is not an element type";
+}
+
+constexpr bool IsUnsigned(DType dtype) {
+  return VisitDType(dtype, [](auto zero) { return std::is_unsigned_v<decltype(zero)>; });
 }
 
 constexpr int64_t SizeOf(DType dtype) {

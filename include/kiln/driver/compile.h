@@ -59,8 +59,8 @@ struct CompileHooks {
 /// The same graph and options give the same bytes on one instruction set.
 StatusOr<Artifact> Compile(Graph graph, const CompileOptions& options = {}, const CompileHooks& hooks = {});
 
-/// Imports an ONNX or TFLite model and compiles it, or takes a stage file onward. A stage file brings its own options,
-/// and `options` may change only those that no stage has used yet.
+/// Imports an ONNX, TFLite or Caffe model and compiles it, or takes a stage file onward. A stage file brings its own
+/// options, and `options` may change only those that no stage has used yet.
 StatusOr<Artifact> CompileModel(ByteView model, const CompileOptions& options = {}, const CompileHooks& hooks = {});
 
 /// The same from a file. Errors name it, and weights may be in other files within its folder.

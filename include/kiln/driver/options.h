@@ -84,6 +84,8 @@ struct CompileOptions {
   std::map<std::string, std::string> states;
   /// The sizes that each named dimension may have. None stands for any.
   std::map<std::string, std::vector<int64_t>> dimensions;
+  /// See ImportOptions.
+  std::string prototxt, signature;
 
   /// Sets an option from text, as the command line and the C API do. A flag takes "true" or "false". The key "config"
   /// reads a file, whose values give way to those that are set already. After an error nothing has changed.

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,8 @@ struct ImportOptions {
   std::map<std::string, Shape> input_shapes;
   /// Tensors to give as the outputs, in place of the model's own. Nodes that they do not depend on are not imported.
   std::vector<std::string> outputs;
-  /// Where files that the model refers to are. If it is empty, a model with such files is refused.
-  std::string directory;
+  /// The model's own file, beside which its others are. If it is empty, a model that needs such files is refused.
+  std::string path;
   /// Optional. What a run will give as input number `index`, if that is known. Open dimensions are taken from it, and
   /// so are the values of an input that decides a shape. Such an input stays in the graph, unused.
   std::function<std::optional<Tensor>(size_t index)> known_input;
@@ -39,9 +40,16 @@ struct ImportOptions {
   std::map<std::string, int64_t> dimensions;
   /// Optional. Told of each axis of an input that took one of those.
   std::function<void(const std::string& dimension, const std::string& input, size_t axis)> on_dimension;
+  /// The path of a Caffe model's network, in place of the one in its .caffemodel.
+  std::string prototxt;
+  /// The key of a TFLite model's signature. The inputs and outputs then take its names.
+  std::string signature;
+  /// Further names by which the caller knows inputs and outputs. Those that a signature gives are taken.
+  std::set<std::string> used_names;
 };
 
-/// Reads an ONNX or TFLite model; the contents tell which. The error for a model with unsupported nodes lists them all.
+/// Reads an ONNX, TFLite or Caffe model; the contents tell which. The error for a model with unsupported nodes lists
+/// them all.
 StatusOr<Graph> ImportModel(ByteView bytes, const ImportOptions& options = {});
 
 /// Reads a model once, to import it any number of times. The graphs' large weights are deferred, and keep the file.
@@ -58,5 +66,6 @@ struct SourceOperator {
 /// By name.
 std::vector<SourceOperator> OnnxOperators();
 std::vector<SourceOperator> TfliteOperators();
+std::vector<SourceOperator> CaffeOperators();
 
 }  // namespace kiln

@@ -165,7 +165,9 @@ class Graph {
   // Building.
 
   StatusOr<Value*> AddInput(std::string name, TensorType type, Layout layout = Layout::kNone);
-  Status AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout = Layout::kNone, bool kept = false);
+  Status AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout = Layout::kNone);
+  /// With all that `like` says of an output, but for its type.
+  Status AddOutputLike(const TensorInfo& like, const StatusOr<Value*>& value);
   Value* AddConstant(Tensor tensor);
   /// Adds a node and gives its first result.
   StatusOr<Value*> Add(Op op, std::span<Value* const> inputs, std::string name = {});

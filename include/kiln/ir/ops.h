@@ -1,6 +1,7 @@
 // Every target-independent op.
 #pragma once
 
+#include "kiln/ir/ops/boxes.h"
 #include "kiln/ir/ops/control.h"
 #include "kiln/ir/ops/elementwise.h"
 #include "kiln/ir/ops/movement.h"

@@ -1,6 +1,7 @@
 // Activations that are more than one function of the IR, or have attributes.
 #include <cmath>
 
+#include "import/lengths/lengths.h"
 #include "import/onnx/values.h"
 #include "kiln/base/text.h"
 
@@ -98,7 +99,8 @@ Built SoftmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) { return
 
 Built HardmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) {
   KILN_ASSIGN_OR_RETURN(Value* first, builder.Add(TopIndices{axis}, {x}));
-  const Built positions = Iota(builder, AlongAxis(first->type().rank(), axis, (*x)->shape()[axis]));
+  const Built all = Iota(builder, AlongAxis(first->type().rank(), axis, (*x)->shape()[axis]));
+  const Built positions = WithLength(builder, all, axis, LengthOf(builder, x, axis));
   return builder.Cast(Equal(builder, positions, first), RealType(*x));
 }
 

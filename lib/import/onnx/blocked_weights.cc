@@ -91,12 +91,39 @@ Built MatMulNBits(OnnxNode& node, ModelBuilder& builder) {
   return builder.ReshapeTo(sums, result);
 }
 
+// Each 4-bit code of bitsandbytes stands for a share of its block's largest magnitude. The first is in the high half.
+Built MatMulBnb4(OnnxNode& node, ModelBuilder& builder) {
+  constexpr float kFp4[] = {0, 1 / 192.0F, 2 / 3.0F, 1, 1 / 3.0F, 0.5F, 1 / 6.0F, 0.25F};  // Bit 3 is the sign.
+  constexpr float kNf4[] = {
+      -1,         -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
+      0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F,  0.44070983F,  0.562617F,    0.72295684F,   1};
+  node.Ignore("training_mode");
+  const int64_t block = node.Int("block_size", 0);
+  KILN_RETURN_IF_ERROR(CheckBlockSize(block));
+  KILN_ASSIGN_OR_RETURN(const Tensor codes, PackedRows::Constant(node.input(1), "weights"));
+  KILN_ASSIGN_OR_RETURN(const Tensor largest, PackedRows::Constant(node.input(2), "scales"));
+  const TensorType type{.shape = {node.Int("N", 0), node.Int("K", 0)}};
+  KILN_RETURN_IF_ERROR(Validate(type));
+  if (std::ssize(codes.bytes()) != CeilDiv(type.element_count(), 2) ||
+      largest.size() != CeilDiv(type.element_count(), block))
+    return Invalid("its codes and scales do not fit weights of %s", ToString(type.shape));
+  const bool is_nf4 = node.Flag("quant_type");
+  const std::vector<float> scales = RealValues(largest);
+  Tensor weights(type);
+  for (int64_t i = 0; float& weight : weights.mutable_values<float>()) {
+    const int code = codes.bytes()[i / 2] >> (i % 2 == 0 ? 4 : 0) & 15;
+    weight = scales[i++ / block] * (is_nf4 ? kNf4[code] : code < 8 ? kFp4[code] : -kFp4[code - 8]);
+  }
+  return MatrixProduct(builder, node.input(),
+                       builder.Constant(node.Flag("transB", true) ? Transposed(weights, {1, 0}) : weights));
+}
+
 Built GatherBlockQuantized(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Value* data, node.input(0));
   const int64_t rank = data->type().rank();
   KILN_ASSIGN_OR_RETURN(const int64_t gather_axis, ResolveAxis(node.Int("gather_axis", 0), rank));
   KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(node.Int("quantize_axis", 1), rank));
-  if (builder.four_bit_weights.contains(data)) {
+  if (builder.four_bit_values.contains(data)) {
     node.Ignore("bits");
     KILN_ASSIGN_OR_RETURN(const Value* scales, node.input(2));
     const Built table = DecodeBlocks(builder, data, scales, node.optional_input(3), axis, node.Int("block_size", 128));
@@ -118,7 +145,7 @@ Built DecodeBlocks(ModelBuilder& builder, const Value* codes, const Value* scale
     return Unsupported("the scales and zero points must be constants");
   if (zeros != nullptr && zeros->type().dtype != codes->type().dtype)
     return Invalid("the zero points must have the type of the weights");
-  const int bits = builder.four_bit_weights.contains(codes) ? 4 : 8;
+  const int bits = builder.four_bit_values.contains(codes) ? 4 : 8;
   const Tensor points = zeros != nullptr
                             ? AsUnsignedCodes(*zeros->constant(), bits)
                             : ZerosLike(*scales->constant(), codes->type().dtype == DType::kInt8 ? 1 << (bits - 1) : 0);
@@ -129,6 +156,7 @@ OperatorTable BlockedWeightOperators() {
   return {
       {"com.microsoft.GatherBlockQuantized", GatherBlockQuantized,
        "Integer data. An index outside the table is an error."},
+      {"com.microsoft.MatMulBnb4", MatMulBnb4, "The weights become float32."},
       {"com.microsoft.MatMulNBits", MatMulNBits, "Constant weights, integer zero points, and no `g_idx`."},
   };
 }

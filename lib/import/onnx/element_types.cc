@@ -18,7 +18,7 @@ constexpr ElementType kTypes[] = {
     {"FLOAT", kFloat32},
     {"UINT8", kUInt8},
     {"INT8", kInt8},
-    {"UINT16"},
+    {"UINT16", kUInt16},
     {"INT16", kInt16},
     {"INT32", kInt32},
     {"INT64", kInt64},
@@ -26,8 +26,8 @@ constexpr ElementType kTypes[] = {
     {"BOOL", kBool},
     {"FLOAT16", kFloat32},
     {"DOUBLE", kFloat64},
-    {"UINT32"},
-    {"UINT64"},
+    {"UINT32", kUInt32},
+    {"UINT64", kUInt64},
     {"COMPLEX64"},
     {"COMPLEX128"},
     {"BFLOAT16", kFloat32},
@@ -39,6 +39,8 @@ constexpr ElementType kTypes[] = {
     {"INT4"},
     {"FLOAT4E2M1"},
     {"FLOAT8E8M0"},
+    {"UINT2"},
+    {"INT2"},
 };
 
 ElementType Find(int64_t element_type) {

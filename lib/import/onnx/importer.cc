@@ -12,6 +12,7 @@
 #include "import/onnx/parse.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/values.h"
+#include "kiln/base/path.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
@@ -29,7 +30,10 @@ constexpr int64_t kOldestOpset = 7;
 constexpr std::string_view kChangedAtOldestOpset[] = {
     "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Tile", "Upsample"};
 
-constexpr std::string_view kReadFourBits[] = {"DequantizeLinear", "com.microsoft.GatherBlockQuantized"};
+constexpr std::string_view kReadFourBits[] = {"DequantizeLinear", "QuantizeLinear", "com.microsoft.DequantizeLinear",
+                                              "com.microsoft.GatherBlockQuantized", "com.microsoft.QuantizeLinear"};
+// A classifier picks its label from a list of texts, for which their numbers stand in. These only pass them on.
+constexpr std::string_view kReadLabels[] = {"ai.onnx.ml.ArrayFeatureExtractor", "Identity", "Reshape"};
 
 // Functions that call themselves, or each other many times over, end at these.
 constexpr int kMaxDepth = 64;
@@ -134,41 +138,20 @@ class Importer {
     scope.AddWeights(graph);
     KILN_RETURN_IF_ERROR(ImportInputs(scope));
 
-    const auto check = [&](std::string_view option, const std::string& name) {
+    const auto exists = [&](const std::string& name) {
       const auto gives = [&](const NodeProto& node) { return std::ranges::count(node.output(), name) > 0; };
-      if (!name.empty() &&
-          (scope.values.contains(name) || scope.HasWeight(name) || std::ranges::any_of(graph.node(), gives)))
-        return OkStatus();
-      return BadUsage("--%s %s names no tensor of the model; give the name of a node's output", option, Quoted(name));
+      return scope.values.contains(name) || scope.HasWeight(name) || std::ranges::any_of(graph.node(), gives);
     };
-    for (const std::string& name : options_.outputs) KILN_RETURN_IF_ERROR(check("output", name));
-    Names outputs = options_.outputs.empty() ? OutputNames(graph) : options_.outputs;
-    const Names states = builder_.StateOutputs();
-    for (const std::string& name : states) {
-      KILN_RETURN_IF_ERROR(check("state", name));
-      if (options_.outputs.empty()) std::erase(outputs, name);
-    }
-    const size_t first_kept = outputs.size();
-    for (const std::string& name : options_.kept) {
-      KILN_RETURN_IF_ERROR(check("keep", name));
-      if (std::ranges::count(outputs, name) == 0) outputs.push_back(name);
-    }
+    KILN_ASSIGN_OR_RETURN(const WantedTensors wanted, builder_.Wanted(OutputNames(graph), exists));
+    const Names outputs(wanted.names.begin(), wanted.names.begin() + static_cast<ptrdiff_t>(wanted.first_state));
     for (const kiln_onnx::ValueInfoProto& output : graph.output()) {
       if (std::ranges::count(outputs, output.name()) > 0) NoteIfFloat32StandsIn("output", output);
     }
 
-    Names needed = outputs;
-    needed.insert(needed.end(), states.begin(), states.end());
-    const StatusOr<Values> results = ImportBody(graph.node(), needed, scope);
+    const StatusOr<Values> results = ImportBody(graph.node(), wanted.names, scope);
     if (builder_.refusal_count() > 0) return builder_.CheckRefusals(SuggestCut(scope.nodes, outputs, Computed(scope)));
     KILN_RETURN_IF_ERROR(results.status());
-    for (size_t i = 0; i < needed.size(); ++i) {
-      // A dequantised weight is still held as integers.
-      KILN_ASSIGN_OR_RETURN(Value* value, builder_.Cast((*results)[i], RealType((*results)[i])));
-      KILN_RETURN_IF_ERROR(i < outputs.size() ? builder_.AddOutput(needed[i], value, i >= first_kept)
-                                              : builder_.SetNamedState(needed[i], value));
-    }
-    return builder_.Finish();
+    return builder_.FinishWith(wanted, *results);
   }
 
  private:
@@ -209,12 +192,16 @@ class Importer {
     for (Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
       if (!scope->HasWeight(name)) continue;
+      if (scope->dense.contains(name) && scope->dense[name]->data_type() == kiln_onnx::TensorProto::STRING) {
+        const auto& texts = scope->dense[name]->string_data();
+        return *labels_.insert(scope->values[name] = NumberedLabels(builder_, {texts.begin(), texts.end()})).first;
+      }
       const StatusOr<Tensor> weight = scope->dense.contains(name) ? ReadDense(*scope->dense[name])
                                                                   : ReadSparse(*scope->sparse[name], folder_, builder_);
       KILN_RETURN_IF_ERROR(WithContext(weight.status(), "weight " + Quoted(name)));
       Value* constant = scope->values[name] = builder_.Constant(*weight);
       if (scope->dense.contains(name) && HasFourBits(scope->dense[name]->data_type()))
-        builder_.four_bit_weights.insert(constant);
+        builder_.four_bit_values.insert(constant);
       return constant;
     }
     return Invalid("no input, weight or earlier node gives tensor %s", Quoted(name));
@@ -281,8 +268,7 @@ class Importer {
     const std::string op = OperatorName(proto);
     const Operator* entry = FindOperator(op);
     const ControlOperator* control = FindControlOperator(op);
-    if (function == nullptr && entry == nullptr && control == nullptr)
-      return Unsupported("the operator is not supported");
+    if (function == nullptr && entry == nullptr && control == nullptr) return NoSuchOperator(op);
     if (scope.opset < kOldestOpset && std::ranges::count(kChangedAtOldestOpset, op) > 0) {
       return Unsupported("the oldest supported opset is %d", kOldestOpset);
     }
@@ -292,9 +278,12 @@ class Importer {
       if (proto.input(i).empty() || IsOmittedArgument(proto.input(i), scope)) continue;
       KILN_ASSIGN_OR_RETURN(inputs[i], Lookup(proto.input(i), scope));
       if (inputs[i] == nullptr) return Values(wanted.size());  // Nothing more can be learnt about this node.
-      if (builder_.four_bit_weights.contains(inputs[i]) && std::ranges::count(kReadFourBits, op) == 0)
-        return Unsupported("4-bit integers are supported only as weights that are dequantised");
+      if (builder_.four_bit_values.contains(inputs[i]) && std::ranges::count(kReadFourBits, op) == 0)
+        return Unsupported("4-bit integers are supported only between quantising and dequantising");
     }
+    const bool reads_labels = std::ranges::any_of(inputs, [&](const Value* input) { return labels_.contains(input); });
+    if (reads_labels && std::ranges::count(kReadLabels, op) == 0)
+      return Unsupported("it takes text, which Kiln does not have");
     if (control != nullptr && ReadsRefusedValue(proto, scope)) return Values(wanted.size());
     const AttributeMap given = ResolveAttributes(proto, scope.arguments);
     if (function != nullptr)
@@ -312,6 +301,10 @@ class Importer {
     }
     OnnxNode node(builder_, scope.opset, std::move(inputs), std::move(attributes), wanted);
     if (control != nullptr) {
+      for (size_t i = 0; i < node.input_count(); ++i) {
+        if (builder_.IsOpen(node.optional_input(i)))
+          return Unsupported("the length of input %d depends on the data", i);
+      }
       KILN_ASSIGN_OR_RETURN(Values results, control->import(node, bodies, builder_));
       KILN_RETURN_IF_ERROR(node.CheckAllTaken());
       if (results.size() < wanted.size())
@@ -319,8 +312,9 @@ class Importer {
       return results;
     }
     Values results(wanted.size());
-    KILN_ASSIGN_OR_RETURN(results[0], entry->import(node, builder_));
+    KILN_ASSIGN_OR_RETURN(results[0], ImportWithLengths(*entry, node, builder_));
     KILN_RETURN_IF_ERROR(node.CheckAllTaken());
+    if (reads_labels) labels_.insert(results[0]);
     for (size_t i = 1; i < results.size(); ++i) {
       results[i] = node.output(i);
       if (wanted[i] && results[i] == nullptr) return Unsupported("its output %d is not supported", i);
@@ -386,9 +380,10 @@ class Importer {
   const kiln_onnx::ModelProto& model_;
   const std::unordered_map<const kiln_onnx::TensorProto*, Tensor>& large_weights_;
   const ImportOptions& options_;
-  DataFolder folder_{options_.directory};
+  DataFolder folder_{options_.path};
   FunctionLibrary functions_;
   ModelBuilder builder_;
+  std::set<Value*, std::less<>> labels_;
   int64_t nodes_left_ = kMaxNodes;
 };
 
@@ -398,7 +393,7 @@ StatusOr<Graph> Import(const ParsedModel& parsed, const ImportOptions& options) 
   const kiln_onnx::ModelProto& model = parsed.proto;
   if (options.on_data_file) {
     for (const std::string& location : DataFiles(model.graph()))
-      options.on_data_file(options.directory + "/" + location);
+      options.on_data_file(Utf8(NativePath(options.path).parent_path() / NativePath(location)));
   }
   for (const kiln_onnx::StringStringEntryProto& entry : model.metadata_props()) {
     if (options.on_metadata) options.on_metadata(entry.key(), entry.value());

@@ -1,4 +1,5 @@
 // Operators that choose elements by their positions.
+#include "import/lengths/lengths.h"
 #include "import/onnx/element_types.h"
 #include "import/onnx/values.h"
 #include "kiln/base/text.h"
@@ -32,38 +33,21 @@ Built ScatterRows(OnnxNode& node, ModelBuilder& builder, int64_t rows, const Bui
   const int64_t width = data->type().element_count() / std::max<int64_t>(rows, 1);
   const std::string reduction = node.String("reduction", "none");
   const Built table = builder.ReshapeTo(data, {rows, width});
-  KILN_ASSIGN_OR_RETURN(Value* updates, builder.ReshapeTo(node.input(2), {count, width}));
+  KILN_ASSIGN_OR_RETURN(Value* updates, builder.ReshapeTo(node.input(2), {builder.IsOpen(list) ? -1 : count, width}));
   if (count == 0) return data;
 
-  if (reduction == "none" && list->constant() != nullptr) {
+  if (reduction == "none" && list->constant() != nullptr && !builder.IsOpen(data)) {  // A move, which any target has.
     KILN_RETURN_IF_ERROR(builder.ReserveTable({rows}));
     Take take{0, Sequence(0, rows)};
     for (int64_t i = 0; i < count; ++i) take.indices[list->constant()->values<int64_t>()[i]] = rows + i;
     return builder.ReshapeTo(builder.Add(std::move(take), {builder.Add(Concat{0}, {table, updates})}), data->shape());
   }
 
-  // The IR has no op that writes to a computed position, so every row is compared with every target.
-  constexpr int64_t kMaxPairs = 1 << 24;
-  if (rows * (reduction == "none" ? 1 : width) > kMaxPairs / count) {
-    return Unsupported("with a reduction or computed indices, %d updates of %d rows are too many", count, rows);
+  constexpr std::pair<std::string_view, Scatter> kReductions[] = {
+      {"none", {}}, {"add", {true, kAdd}}, {"mul", {true, kMul}}, {"min", {true, kMin}}, {"max", {true, kMax}}};
+  for (const auto& [name, scatter] : kReductions) {
+    if (name == reduction) return builder.ReshapeTo(builder.Add(scatter, {table, list, updates}), data->shape());
   }
-  const Built own = Iota(builder, {rows, 1});
-  const Built hits = Equal(builder, own, list);
-  if (reduction == "none") {
-    const Built appended = builder.Constant(Vector(Sequence(rows, rows + count)));
-    const Built sources = builder.Add(Reduce{Reduce::Kind::kMax, {1}}, {Where(builder, hits, appended, own)});
-    return builder.ReshapeTo(builder.Add(Gather{0}, {builder.Add(Concat{0}, {table, updates}), sources}),
-                             data->shape());
-  }
-  const Built old = builder.ReshapeTo(table, {rows, 1, width});
-  const auto combined = [&](Reduce::Kind kind, Binary::Kind step, const Built& neutral) {
-    const Built terms = Where(builder, builder.ReshapeTo(hits, {rows, count, 1}), updates, neutral);
-    return builder.ReshapeTo(builder.Arithmetic(step, old, builder.Add(Reduce{kind, {1}}, {terms})), data->shape());
-  };
-  if (reduction == "add") return combined(Reduce::Kind::kSum, kAdd, builder.ScalarLike(0, data));
-  if (reduction == "mul") return combined(Reduce::Kind::kProduct, kMul, builder.ScalarLike(1, data));
-  if (reduction == "min") return combined(Reduce::Kind::kMin, kMin, old);
-  if (reduction == "max") return combined(Reduce::Kind::kMax, kMax, old);
   return Unsupported("reduction %s is not supported", Quoted(reduction));
 }
 
@@ -71,17 +55,20 @@ Built ScatterElements(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Value* data, node.input());
   KILN_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(data, 0));
   return ScatterRows(node, builder, data->type().element_count(),
-                     ElementOffsets(builder, data->shape(), node.input(1), axis));
+                     ElementOffsets(builder, node.input(0), node.input(1), axis));
 }
 
 Built ScatterNd(OnnxNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(const Value* data, node.input(0));
+  KILN_ASSIGN_OR_RETURN(Value* data, node.input(0));
   KILN_ASSIGN_OR_RETURN(Value* indices, node.input(1));
   if (indices->shape().empty() || indices->shape().back() > data->type().rank()) {
     return Invalid("indices %s do not fit data %s", ToString(indices->shape()), ToString(data->shape()));
   }
   const Shape addressed(data->shape().begin(), data->shape().begin() + indices->shape().back());
-  return ScatterRows(node, builder, ElementCount(addressed), GatherNd(builder, Iota(builder, addressed), indices, 0));
+  Built rows = Iota(builder, addressed);
+  if (const OpenAxis* open = builder.OpenAxisOf(data); open != nullptr && open->axis < std::ssize(addressed))
+    rows = WithLength(builder, rows, open->axis, open->length);
+  return ScatterRows(node, builder, ElementCount(addressed), GatherNd(builder, rows, indices, 0));
 }
 
 Built OneHot(OnnxNode& node, ModelBuilder& builder) {
@@ -137,22 +124,32 @@ Built ReverseSequence(OnnxNode& node, ModelBuilder& builder) {
   const Built steps = Iota(builder, AlongAxis(2, time, shape[time]));
   const Built mirrored =
       builder.Arithmetic(kSub, builder.Arithmetic(kSub, lengths, builder.ScalarLike(1, steps)), steps);
-  const Built rows = ElementOffsets(builder, {shape[0], shape[1]},
+  const Built rows = ElementOffsets(builder, Iota(builder, {shape[0], shape[1]}),
                                     Where(builder, Less(builder, steps, lengths), mirrored, steps), time);
   return builder.ReshapeTo(builder.Add(Gather{0}, {builder.ReshapeTo(input, {shape[0] * shape[1], -1}), rows}), shape);
 }
 
-constexpr std::string_view kScatterLimits =
-    "No mean. With a reduction or computed indices, the data's size times the number of updates is at most 2^24.";
+Built NonZero(OnnxNode& node, ModelBuilder& builder) { return CoordinatesOfTrue(builder, node.input()); }
+
+Built Compress(OnnxNode& node, ModelBuilder& builder) {
+  const std::optional<int64_t> given = node.Take<int64_t>("axis");
+  KILN_ASSIGN_OR_RETURN(Value* input, given ? node.input() : builder.ReshapeTo(node.input(), {-1}));
+  KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(given.value_or(0), input->type().rank()));
+  return builder.Add(Gather{axis}, {input, PositionsOfTrue(builder, node.input(1))});
+}
+
+constexpr std::string_view kScatterLimits = "No mean.";
 
 }  // namespace
 
 OperatorTable IndexOperators() {
   return {
+      {"Compress", Compress},
       {"EyeLike", EyeLike},
       {"Gather", GatherOperator},
       {"GatherElements", GatherElementsOperator},
       {"GatherND", GatherNdOperator},
+      {"NonZero", NonZero},
       {"OneHot", OneHot},
       {"ReverseSequence", ReverseSequence},
       {"Scatter", ScatterElements, kScatterLimits},

@@ -31,6 +31,22 @@ Built Comparison(OnnxNode& node, ModelBuilder& builder) {
   return builder.Broadcasting(Compare{kKind}, {node.input(kSwapped ? 1 : 0), node.input(kSwapped ? 0 : 1)});
 }
 
+template <Bitwise::Kind kKind>
+Built BitwiseOperator(OnnxNode& node, ModelBuilder& builder) {
+  return builder.Broadcasting(Bitwise{kKind}, {node.input(0), node.input(1)});
+}
+
+Built BitwiseNot(OnnxNode& node, ModelBuilder& builder) {
+  return builder.Broadcasting(Bitwise{Bitwise::Kind::kXor}, {node.input(), builder.ScalarLike(-1, node.input())});
+}
+
+Built BitShift(OnnxNode& node, ModelBuilder& builder) {
+  const std::string direction = node.String("direction", "");
+  if (direction == "LEFT") return BitwiseOperator<Bitwise::Kind::kShiftLeft>(node, builder);
+  if (direction == "RIGHT") return BitwiseOperator<Bitwise::Kind::kShiftRight>(node, builder);
+  return Invalid("its direction must be LEFT or RIGHT");
+}
+
 Built Mean(OnnxNode& node, ModelBuilder& builder) {
   return WithNumber(builder, kDiv, Variadic<kAdd>(node, builder), static_cast<double>(node.input_count()));
 }
@@ -138,6 +154,11 @@ OperatorTable MathOperators() {
       {"Asinh", UnaryOperator<Unary::Kind::kAsinh>},
       {"Atan", UnaryOperator<Unary::Kind::kAtan>},
       {"Atanh", UnaryOperator<Unary::Kind::kAtanh>},
+      {"BitShift", BitShift},
+      {"BitwiseAnd", BitwiseOperator<Bitwise::Kind::kAnd>},
+      {"BitwiseNot", BitwiseNot},
+      {"BitwiseOr", BitwiseOperator<Bitwise::Kind::kOr>},
+      {"BitwiseXor", BitwiseOperator<Bitwise::Kind::kXor>},
       {"Cast", Cast, "Float16 is held as float32. No cast to bfloat16."},
       {"CastLike", CastLike, "Float16 and bfloat16 are held as float32."},
       {"Ceil", UnaryOperator<Unary::Kind::kCeil>},
@@ -147,6 +168,7 @@ OperatorTable MathOperators() {
       {"Equal", Comparison<Compare::Kind::kEqual>},
       {"Erf", UnaryOperator<Unary::Kind::kErf>},
       {"Exp", UnaryOperator<Unary::Kind::kExp>},
+      {"Expm1", UnaryOperator<Unary::Kind::kExpm1>},
       {"Floor", UnaryOperator<Unary::Kind::kFloor>},
       {"Greater", Comparison<Compare::Kind::kLess, true>},
       {"GreaterOrEqual", Comparison<Compare::Kind::kLessOrEqual, true>},
@@ -155,6 +177,7 @@ OperatorTable MathOperators() {
       {"Less", Comparison<Compare::Kind::kLess>},
       {"LessOrEqual", Comparison<Compare::Kind::kLessOrEqual>},
       {"Log", UnaryOperator<Unary::Kind::kLog>},
+      {"Log1p", UnaryOperator<Unary::Kind::kLog1p>},
       {"Max", Variadic<kMax>},
       {"Mean", Mean},
       {"Min", Variadic<kMin>},

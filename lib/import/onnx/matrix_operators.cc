@@ -171,9 +171,9 @@ Built Einsum(OnnxNode& node, ModelBuilder& builder) {
 
 OperatorTable MatrixOperators() {
   return {
-      {"Einsum", Einsum, "With several operands, floats only."},
+      {"Einsum", Einsum},
       {"Gemm", Gemm, "Float matrices only."},
-      {"MatMul", MatMulOperator, "Floats only."},
+      {"MatMul", MatMulOperator},
   };
 }
 

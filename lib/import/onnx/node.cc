@@ -10,9 +10,10 @@ const std::map<std::string_view, Operator>& AllOperators() {
   static const auto kOperators = [] {
     std::map<std::string_view, Operator> all;
     for (const auto table :
-         {ActivationOperators, AttentionOperators, BlockedWeightOperators, IndexOperators, MathOperators,
-          MatrixOperators, NormalizationOperators, QuantizedOperators, RecurrentOperators, ReductionOperators,
-          ResizeOperators, ShapeOperators, SignalOperators, WindowOperators}) {
+         {ActivationOperators, AttentionOperators, BlockedWeightOperators, DetectionOperators, FusedOperators,
+          IndexOperators, LearningOperators, MathOperators, MatrixOperators, NormalizationOperators, QuantizedOperators,
+          RecurrentOperators, ReductionOperators, ResizeOperators, SamplingOperators, ShapeOperators, SignalOperators,
+          TransformerOperators, WindowOperators}) {
       for (const Operator& entry : table()) all.emplace(entry.name, entry);
     }
     return all;
@@ -25,6 +26,30 @@ const std::map<std::string_view, Operator>& AllOperators() {
 const Operator* FindOperator(std::string_view name) {
   const auto found = AllOperators().find(name);
   return found != AllOperators().end() ? &found->second : nullptr;
+}
+
+Status NoSuchOperator(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> kReasons[] = {
+      {"ai.onnx.ml.TreeEnsemble",
+       "decision trees are not neural networks, and Kiln does not take them; use a compiler for trees"},
+      {"com.microsoft.nchwc.",
+       "its weights are laid out for the processor that saved the model; give the original, or save it with "
+       "ORT_ENABLE_EXTENDED"},
+      {"ai.onnx.preview.training.", "it is for training; export the model for inference"},
+      {"Random", "Kiln's programs give the same result on every run; make the noise an input of the model"},
+  };
+  for (const auto& [prefix, reason] : kReasons) {
+    if (name.starts_with(prefix)) return Unsupported("%s", reason);
+  }
+  return Unsupported("the operator is not supported");
+}
+
+Built Spell(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
+            OnnxNode::Attributes attributes) {
+  OnnxNode node(builder, INT64_MAX, {}, std::move(attributes));
+  KILN_ASSIGN_OR_RETURN(Value* result, node.ImportAs(name, inputs));
+  KILN_RETURN_IF_ERROR(node.CheckAllTaken());
+  return result;
 }
 
 template <class T>

@@ -101,11 +101,24 @@ using OperatorTable = std::vector<Operator>;
 
 /// Null if there is none of that name.
 const Operator* FindOperator(std::string_view name);
+/// Why an operator of this name is refused.
+Status NoSuchOperator(std::string_view name);
+
+/// The first output of an operator, as the newest opset defines it. A null input is left out.
+Built Spell(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
+            OnnxNode::Attributes attributes = {});
+
+/// Imports a node as `entry` does, or another way if a tensor or a size that it takes has a length that depends on the
+/// data.
+Built ImportWithLengths(const Operator& entry, OnnxNode& node, ModelBuilder& builder);
 
 OperatorTable ActivationOperators();
 OperatorTable AttentionOperators();
 OperatorTable BlockedWeightOperators();
+OperatorTable DetectionOperators();
+OperatorTable FusedOperators();
 OperatorTable IndexOperators();
+OperatorTable LearningOperators();
 OperatorTable MathOperators();
 OperatorTable MatrixOperators();
 OperatorTable NormalizationOperators();
@@ -113,8 +126,10 @@ OperatorTable QuantizedOperators();
 OperatorTable RecurrentOperators();
 OperatorTable ReductionOperators();
 OperatorTable ResizeOperators();
+OperatorTable SamplingOperators();
 OperatorTable ShapeOperators();
 OperatorTable SignalOperators();
+OperatorTable TransformerOperators();
 OperatorTable WindowOperators();
 
 }  // namespace kiln::onnx_import

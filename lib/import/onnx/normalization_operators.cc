@@ -1,5 +1,6 @@
 // Normalisation by stored statistics, or by those of the input.
 #include "import/onnx/values.h"
+#include "import/windows.h"
 
 namespace kiln::onnx_import {
 namespace {
@@ -130,15 +131,7 @@ Built LpNormalization(OnnxNode& node, ModelBuilder& builder) {
 // x / (bias + alpha * the mean of the squares of nearby channels)^beta
 Built Lrn(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 1));
-  const WindowAxis window{node.Int("size", 0)};
-  KILN_RETURN_IF_ERROR(window.Validate());
-  const AxisSplit split = SplitAtAxis(input->shape(), 1);
-  const Built squares =
-      builder.ReshapeTo(builder.Arithmetic(kMul, input, input), {split.outer, 1, split.size, split.inner});
-  const Built padded = builder.Add(Pad{{0, 0, (window.size - 1) / 2, 0}, {0, 0, window.size / 2, 0}}, {squares});
-  const Built mean =
-      builder.ReshapeTo(builder.Add(Pool2D{Pool2D::Kind::kMean, {window, {}}}, {padded}), input->shape());
+  const Built mean = MeanSquareOfChannels(builder, input, node.Int("size", 0));
   const Built base =
       WithNumber(builder, kAdd, WithNumber(builder, kMul, mean, node.Float("alpha", 1e-4F)), node.Float("bias", 1));
   return builder.Arithmetic(kDiv, input, WithNumber(builder, kPow, base, node.Float("beta", 0.75F)));

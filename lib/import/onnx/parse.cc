@@ -62,7 +62,7 @@ StatusOr<std::shared_ptr<const ParsedModel>> Parse(const MappedFile& file) {
       });
   // The opsets follow the graph in the file, so a file that is cut between the two parses but has none.
   if (!is_parsed || !model->proto.has_graph() || model->proto.opset_import().empty()) {
-    return Invalid("this is not a whole ONNX or TFLite model: it is truncated, damaged or of another format");
+    return Invalid("this is not a whole ONNX, TFLite or Caffe model: it is truncated, damaged or of another format");
   }
   RestateDynamicProducts(*model->proto.mutable_graph());
   return model;

@@ -1,8 +1,10 @@
 // Quantised operators. ONNX holds plain integers and gives their scales at each use. Constant scales become part of a
 // value's type here, and the optimiser merges the conversions into their neighbours. Any others become arithmetic.
+#include "import/expression.h"
 #include "import/onnx/blocked_weights.h"
 #include "import/onnx/element_types.h"
 #include "import/onnx/values.h"
+#include "import/onnx/window_operators.h"
 
 namespace kiln::onnx_import {
 namespace {
@@ -69,6 +71,11 @@ Built Centred(ModelBuilder& builder, Value* stored, const Encoding& encoding) {
 Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding) {
   KILN_ASSIGN_OR_RETURN(Value* stored, input);
   if (IsFloat(stored)) return Unsupported("only integers can be dequantised");
+  const auto dynamic = builder.dynamic_encodings.find(stored);
+  if (dynamic != builder.dynamic_encodings.end() && encoding.scale.value_or(nullptr) == dynamic->second.scale &&
+      encoding.zero_point == dynamic->second.zero_point) {
+    return builder.Add(DynamicQuantize{}, {dynamic->second.real});
+  }
   if (const std::optional<Quantization> quantization = AsQuantization(encoding, stored, RealType(stored))) {
     Built real = builder.Reinterpreted(stored, quantization);
     return stored->constant() != nullptr ? real : builder.Cast(real, DType::kFloat32);
@@ -100,6 +107,20 @@ Built Encode(ModelBuilder& builder, const Built& input, const Encoding& encoding
   return builder.Cast(steps, dtype);
 }
 
+// They are held as bytes, so the real values are first limited to what 4 bits reach.
+Built EncodeInFourBits(ModelBuilder& builder, const Built& input, const Encoding& encoding, DType dtype) {
+  KILN_ASSIGN_OR_RETURN(Value* real, input);
+  if (encoding.zero_point != nullptr) dtype = RealType(encoding.zero_point);
+  const int lowest = dtype == DType::kInt8 ? -8 : 0;
+  const Expr scale(builder, Spread(builder, encoding.scale, encoding, real));
+  const Expr zero(builder, encoding.zero_point != nullptr ? Spread(builder, encoding.zero_point, encoding, real)
+                                                          : builder.Scalar(0));
+  const Expr limited = Min(Max(Expr(builder, real), (lowest - zero) * scale), (lowest + 15 - zero) * scale);
+  KILN_ASSIGN_OR_RETURN(Value* stored, Encode(builder, limited, encoding, dtype));
+  builder.four_bit_values.insert(stored);
+  return stored;
+}
+
 Encoding ReadEncoding(OnnxNode& node) {
   return {node.input(1), node.optional_input(2), node.Int("axis", 1), node.Int("block_size", 0)};
 }
@@ -108,19 +129,16 @@ Built QuantizeLinear(OnnxNode& node, ModelBuilder& builder) {
   node.Ignore("saturate");  // It concerns only 8-bit floats.
   node.Ignore("precision");
   const int64_t type = node.Int("output_dtype", 0);
+  const Encoding encoding = ReadEncoding(node);
+  if (HasFourBits(type) || builder.four_bit_values.contains(encoding.zero_point))
+    return EncodeInFourBits(builder, node.input(), encoding, type == kUInt4 ? DType::kUInt8 : DType::kInt8);
   KILN_ASSIGN_OR_RETURN(const DType dtype, type != 0 ? ReadDType(type) : DType::kUInt8);
-  return Encode(builder, node.input(), ReadEncoding(node), dtype);
+  return Encode(builder, node.input(), encoding, dtype);
 }
 
 Built DequantizeLinear(OnnxNode& node, ModelBuilder& builder) {
   node.Ignore("output_dtype");  // Every float is held as float32.
-  const Encoding encoding = ReadEncoding(node);
-  const auto dynamic = builder.dynamic_encodings.find(node.input().value_or(nullptr));
-  if (dynamic != builder.dynamic_encodings.end() && encoding.scale.value_or(nullptr) == dynamic->second.scale &&
-      encoding.zero_point == dynamic->second.zero_point) {
-    return builder.Add(DynamicQuantize{}, {dynamic->second.real});
-  }
-  return Decode(builder, node.input(), encoding);
+  return Decode(builder, node.input(), ReadEncoding(node));
 }
 
 Built DynamicQuantizeLinear(OnnxNode& node, ModelBuilder& builder) {
@@ -158,10 +176,18 @@ Built Bias(const OnnxNode& node, ModelBuilder& builder, size_t index, double fac
   return Decode(builder, node.input(index), {.scale = scale, .axis = -1});
 }
 
+// Imports the node as an operator on maps, whose result's scale is input `scale`. ONNX Runtime's optimiser puts
+// channels last.
+Built OnMap(OnnxNode& node, ModelBuilder& builder, std::string_view name, std::vector<Built> inputs, size_t scale) {
+  const bool has_channels_last = node.Flag("channels_last");
+  if (has_channels_last) inputs[0] = ChannelsFirst(builder, inputs[0]);
+  Built result = Result(node, builder, node.ImportAs(name, inputs), scale);
+  return has_channels_last ? ChannelsLast(builder, result) : result;
+}
+
 Built QLinearConv(OnnxNode& node, ModelBuilder& builder) {
-  return Result(
-      node, builder,
-      node.ImportAs("Conv", {Operand(node, builder, 0), Operand(node, builder, 3, 0), Bias(node, builder, 8)}), 6);
+  return OnMap(node, builder, "Conv", {Operand(node, builder, 0), Operand(node, builder, 3, 0), Bias(node, builder, 8)},
+               6);
 }
 
 Built QLinearMatMul(OnnxNode& node, ModelBuilder& builder) {
@@ -178,7 +204,8 @@ Built ExactSum(ModelBuilder& builder, Value* a, int64_t a_axis, Value* b, int64_
                const Product& product) {
   const int64_t depth = b->shape()[b_axis], run = kExactTerms / std::max<int64_t>(terms, 1);
   if (depth <= run) return builder.Cast(product(a, b), DType::kInt32);
-  if (run == 0 || a->shape()[a_axis] != depth) return Unsupported("its sums are too long to be computed exactly");
+  if (a->shape()[a_axis] != depth)
+    return Invalid("%s and %s do not fit together", ToString(a->shape()), ToString(b->shape()));
   Built sum = nullptr;
   for (int64_t first = 0; first < depth; first += run) {
     const int64_t count = std::min(run, depth - first);
@@ -203,17 +230,38 @@ Built MatMulInteger(OnnxNode& node, ModelBuilder& builder) {
                   [&](const Built& left, const Built& right) { return MatrixProduct(builder, left, right); });
 }
 
+// As im2col and a product of integer matrices, for sums that cannot be cut into short runs of channels.
+Built ConvolvedInIntegers(OnnxNode& node, ModelBuilder& builder, Value* input, Value* weights) {
+  const Shape &s = input->shape(), &f = weights->shape();
+  KILN_ASSIGN_OR_RETURN(const WindowAxes axes, ReadPaddedAxes(node, input, {f.begin() + 2, f.end()}));
+  KILN_ASSIGN_OR_RETURN(WindowTable table, TableOf(builder, {s.begin() + 2, s.end()}, axes));
+  const int64_t groups = node.Int("group", 1), pixels = SplitAtAxis(s, 1).inner,
+                windows = ElementCount(table.positions);
+  if (groups < 1 || groups > s[1] || groups * f[1] != s[1])
+    return Invalid("weights %s do not fit input %s and %d groups", ToString(f), ToString(s), groups);
+  std::ranges::replace(table.offsets, -1, pixels);
+  const Expr padded =
+      Expr(builder, input).As(DType::kInt32).Reshaped({s[0], s[1], pixels}).Then(Pad{{0, 0, 0}, {0, 0, 1}});
+  const Expr read = padded.Then(Take{2, std::move(table.offsets)}).Reshaped({s[0], s[1], windows, table.taps});
+  const Built columns = read.Transposed({0, 1, 3, 2}).Reshaped({s[0], groups, -1, windows});
+  const Built filters = Expr(builder, weights).As(DType::kInt32).Reshaped({groups, f[0] / groups, -1});
+  table.positions.insert(table.positions.begin(), {s[0], f[0]});
+  return builder.ReshapeTo(MatrixProduct(builder, filters, columns), table.positions);
+}
+
 Built ConvInteger(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, IntegerOperand(node, builder, 0, 1));
   KILN_ASSIGN_OR_RETURN(Value* weights, IntegerOperand(node, builder, 1, 0));
   KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
   KILN_RETURN_IF_ERROR(ExpectAxis(weights->type(), 2));
+  const int64_t taps = SplitAtAxis(weights->shape(), 1).inner;
+  if (taps * weights->shape()[1] > kExactTerms && (taps > kExactTerms || input->shape()[1] != weights->shape()[1]))
+    return ConvolvedInIntegers(node, builder, input, weights);
   const OnnxNode unread = node;  // Each part of the sum reads the attributes afresh.
-  return ExactSum(builder, input, 1, weights, 1, SplitAtAxis(weights->shape(), 1).inner,
-                  [&](const Built& map, const Built& filters) {
-                    node.RestoreAttributes(unread);
-                    return node.ImportAs("Conv", {map, filters});
-                  });
+  return ExactSum(builder, input, 1, weights, 1, taps, [&](const Built& map, const Built& filters) {
+    node.RestoreAttributes(unread);
+    return node.ImportAs("Conv", {map, filters});
+  });
 }
 
 // The rest are ONNX Runtime's own operators, which its quantiser writes.
@@ -238,8 +286,39 @@ Built QLinearSoftmax(OnnxNode& node, ModelBuilder& builder) {
 
 template <bool kGlobal>
 Built QLinearPool(OnnxNode& node, ModelBuilder& builder) {
-  if (node.Flag("channels_last")) return Unsupported("channels_last is not supported");
-  return QLinearUnary(node, builder, kGlobal ? "GlobalAveragePool" : "AveragePool");
+  return OnMap(node, builder, kGlobal ? "GlobalAveragePool" : "AveragePool", {Operand(node, builder, 0)}, 3);
+}
+
+Built QLinearReduceMean(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* real, Operand(node, builder, 0));
+  const Ints axes = node.List("axes", Sequence(0, real->type().rank()));
+  return Result(node, builder, builder.ReduceAxes(Reduce::Kind::kMean, real, axes, node.Flag("keepdims", true)), 3);
+}
+
+Built QLinearWhere(OnnxNode& node, ModelBuilder& builder) {
+  const Built chosen = Operand(node, builder, 1);
+  return Result(node, builder, Where(builder, node.input(0), chosen, Operand(node, builder, 4)), 7, 1);
+}
+
+Built BiasedProduct(ModelBuilder& builder, const Built& a, const Built& b, Value* bias) {
+  const Expr product(builder, MatrixProduct(builder, a, b));
+  return bias != nullptr ? product + Expr(builder, bias) : product;
+}
+
+Built DynamicQuantizeMatMul(OnnxNode& node, ModelBuilder& builder) {
+  const Built rounded = builder.Add(DynamicQuantize{}, {node.input(0)});
+  return BiasedProduct(builder, rounded, Operand(node, builder, 1, -1), node.optional_input(4));
+}
+
+// The two scales come from a product, so they may stand in either order. The weights' is the constant.
+Built MatMulIntegerToFloat(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* first, node.input(2));
+  KILN_ASSIGN_OR_RETURN(Value* second, node.input(3));
+  if (first->constant() != nullptr && (second->constant() == nullptr || first->type().element_count() > 1))
+    std::swap(first, second);
+  const Built a = Decode(builder, node.input(0), {first, node.optional_input(4), -1});
+  return BiasedProduct(builder, a, Decode(builder, node.input(1), {second, node.optional_input(5), -1}),
+                       node.optional_input(6));
 }
 
 Built QLinearConcat(OnnxNode& node, ModelBuilder& builder) {
@@ -258,26 +337,36 @@ Built QGemm(OnnxNode& node, ModelBuilder& builder) {
   return node.optional_input(7) != nullptr ? Result(node, builder, real, 7) : real;
 }
 
+constexpr std::string_view kEncodings =
+    "Integers of 4 bits or more. Those of 4 cannot be inputs or outputs of the model.";
+
 }  // namespace
 
 OperatorTable QuantizedOperators() {
   return {
-      {"ConvInteger", ConvInteger, "One or two spatial axes. A kernel, or a grouped filter, has at most 258 weights."},
-      {"DequantizeLinear", DequantizeLinear, "From uint8, int8, int16 and int32, and from weights of int4 and uint4."},
+      {"ConvInteger", ConvInteger, "Up to three spatial axes."},
+      {"DequantizeLinear", DequantizeLinear, kEncodings},
       {"DynamicQuantizeLinear", DynamicQuantizeLinear},
       {"MatMulInteger", MatMulInteger},
-      {"QLinearConv", QLinearConv, "One or two spatial axes."},
+      {"QLinearConv", QLinearConv, "Up to three spatial axes."},
       {"QLinearMatMul", QLinearMatMul},
-      {"QuantizeLinear", QuantizeLinear, "To uint8, int8 and int16."},
+      {"QuantizeLinear", QuantizeLinear, kEncodings},
+      {"com.microsoft.DequantizeLinear", DequantizeLinear, kEncodings},
+      {"com.microsoft.DynamicQuantizeMatMul", DynamicQuantizeMatMul},
+      {"com.microsoft.MatMulIntegerToFloat", MatMulIntegerToFloat},
       {"com.microsoft.QGemm", QGemm},
       {"com.microsoft.QLinearAdd", QLinearArithmetic<kAdd>},
-      {"com.microsoft.QLinearAveragePool", QLinearPool<false>, "Channels first."},
+      {"com.microsoft.QLinearAveragePool", QLinearPool<false>},
       {"com.microsoft.QLinearConcat", QLinearConcat},
-      {"com.microsoft.QLinearGlobalAveragePool", QLinearPool<true>, "Channels first."},
+      {"com.microsoft.QLinearConv", QLinearConv, "Up to three spatial axes."},
+      {"com.microsoft.QLinearGlobalAveragePool", QLinearPool<true>},
       {"com.microsoft.QLinearLeakyRelu", QLinearLeakyRelu},
       {"com.microsoft.QLinearMul", QLinearArithmetic<kMul>},
+      {"com.microsoft.QLinearReduceMean", QLinearReduceMean},
       {"com.microsoft.QLinearSigmoid", QLinearSigmoid},
       {"com.microsoft.QLinearSoftmax", QLinearSoftmax},
+      {"com.microsoft.QLinearWhere", QLinearWhere},
+      {"com.microsoft.QuantizeLinear", QuantizeLinear, kEncodings},
   };
 }
 

@@ -1,6 +1,7 @@
 // Operators that combine or rank the elements along axes.
 #include <cfloat>
 
+#include "import/lengths/lengths.h"
 #include "import/onnx/values.h"
 
 namespace kiln::onnx_import {
@@ -87,11 +88,12 @@ Built ArgExtreme(OnnxNode& node, ModelBuilder& builder) {
 Built TopK(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
   KILN_ASSIGN_OR_RETURN(const int64_t axis, node.Axis(input, -1));
-  KILN_ASSIGN_OR_RETURN(const Ints k,
-                        node.opset() < 10 ? Ints{node.Int("k", -1)} : builder.KnownInts(node.input(1), "count"));
+  KILN_ASSIGN_OR_RETURN(
+      const Values k,
+      SizesIn(builder, node.opset() < 10 ? builder.Integer(node.Int("k", -1)) : node.input(1), "count"));
   if (k.size() != 1) return Invalid("k must be one number");
   node.Ignore("sorted");  // Without it, any order will do.
-  const Built indices = builder.Add(TopIndices{axis, k[0], node.Flag("largest", true)}, {input});
+  const Built indices = TopIndicesOf(builder, input, axis, k[0], node.Flag("largest", true));
   KILN_RETURN_IF_ERROR(node.SetOutput(1, indices));
   return GatherElements(builder, input, indices, axis);
 }

@@ -131,12 +131,14 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
       return Invalid("axis %d cannot be resized from %g to %g elements", plan.axis, plan.input, plan.output);
     }
     if (plan.exact == plan.input && plan.start == 0 && plan.end == 1) continue;
-    // ONNX's vectors for the earlier opsets put the far corner at the fractional length, and its runtime does not.
-    if (mode == "align_corners" && node.opset() < 18 && plan.output > 1 &&
+    // The specification, PyTorch and ONNX Runtime put the far corner at the last element. ONNX's own examples for the
+    // earlier opsets, whose scales are an input, put it at the fractional length.
+    const bool has_constant_scales = node.optional_input(2) == nullptr || node.optional_input(2)->constant() != nullptr;
+    if (mode == "align_corners" && node.opset() < 18 && !has_constant_scales && plan.output > 1 &&
         plan.exact - plan.output > 1e-6 * plan.exact) {
       return Unsupported(
-          "a scale makes axis %d %g long, and runtimes disagree on what align_corners then means; give sizes instead, "
-          "or export with opset 18 or later",
+          "a scale makes axis %d %g long, and runtimes disagree on what align_corners then means; make the scales "
+          "constants, or export with opset 18 or later",
           plan.axis, plan.exact);
     }
     ResizeAxis resize = common;
@@ -169,8 +171,8 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
 OperatorTable ResizeOperators() {
   return {
       {"Resize", ResizeOperator,
-       "Integers only in nearest mode. The region of interest is a constant. Before opset 18, align_corners needs a "
-       "whole scaled length."},
+       "Integers only in nearest mode. The region of interest is a constant. Before opset 18, align_corners needs "
+       "constant scales or a whole scaled length."},
       {"Upsample", ResizeOperator, "Integers only in nearest mode."},
   };
 }

@@ -38,8 +38,9 @@ StatusOr<TensorTypes> TypesOf(const TensorProto& proto) {
 }
 
 // A model is not trusted, so it must not be able to pull just any file into the program that is compiled from it.
-StatusOr<std::string> PathInside(const std::string& directory, const std::string& location) {
-  if (directory.empty()) return absl::NotFoundError("the model's folder is not known; give the model by its path");
+// In a Hugging Face cache the model and its data are both links, into one folder of blobs. So that folder counts too.
+StatusOr<std::string> PathInside(const std::string& model, const std::string& location) {
+  if (model.empty()) return absl::NotFoundError("the model's folder is not known; give the model by its path");
   const auto outside = [] { return Invalid("it is outside the model's folder; put the file itself beside the model"); };
   const fs::path relative = NativePath(location);
   if (relative.has_root_path() || location.find('\0') != std::string::npos ||
@@ -47,10 +48,13 @@ StatusOr<std::string> PathInside(const std::string& directory, const std::string
     return outside();
   }
   std::error_code error;
-  const fs::path root = fs::canonical(NativePath(directory), error);
+  const fs::path root = fs::canonical(("." / NativePath(model)).parent_path(), error);
   const fs::path path = error ? fs::path() : fs::canonical(root / relative, error);
   if (error) return absl::NotFoundError(os::Describe(error) + "; keep that file beside the model");
-  if (std::ranges::mismatch(root, path).in1 != root.end()) return outside();
+  const auto holds_it = [&](const fs::path& folder) {
+    return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
+  };
+  if (!holds_it(root) && !holds_it(fs::canonical(NativePath(model), error).parent_path())) return outside();
   if (!fs::is_regular_file(path, error)) return Invalid("it is not a regular file");
   return Utf8(path);
 }
@@ -65,7 +69,7 @@ StatusOr<int64_t> ParseCount(const std::string& text, int64_t fallback) {
 }
 
 StatusOr<MappedFile> FindExternal(std::map<std::string, std::string>& entries, int64_t size, DataFolder& folder) {
-  KILN_ASSIGN_OR_RETURN(const std::string path, PathInside(folder.directory, entries["location"]));
+  KILN_ASSIGN_OR_RETURN(const std::string path, PathInside(folder.model, entries["location"]));
   KILN_ASSIGN_OR_RETURN(const int64_t offset, ParseCount(entries["offset"], 0));
   KILN_ASSIGN_OR_RETURN(const int64_t length, ParseCount(entries["length"], size));
   if (length != size) return Invalid("its length is given as %d bytes, but its shape needs %d", length, size);
@@ -92,6 +96,11 @@ StatusOr<Tensor> ReadListed(const TensorProto& proto, const TensorType& stored) 
   if (stored.dtype == DType::kFloat32) return Tensor::FromBytes(stored, AsBytes(proto.float_data()));
   if (stored.dtype == DType::kFloat64) return Tensor::FromBytes(stored, AsBytes(proto.double_data()));
   if (stored.dtype == DType::kInt64) return Tensor::FromBytes(stored, AsBytes(proto.int64_data()));
+  if (stored.dtype == DType::kUInt32 || stored.dtype == DType::kUInt64) {
+    KILN_ASSIGN_OR_RETURN(const Tensor wide,
+                          Tensor::FromBytes({DType::kUInt64, stored.shape}, AsBytes(proto.uint64_data())));
+    return CastTo(wide, stored.dtype);
+  }
   // All that is narrower is listed one to an int32.
   KILN_ASSIGN_OR_RETURN(const Tensor wide,
                         Tensor::FromBytes({DType::kInt32, stored.shape}, AsBytes(proto.int32_data())));

@@ -11,9 +11,9 @@
 
 namespace kiln::onnx_import {
 
-/// Data in another file is read only from inside `directory`, and not at all if that is empty.
+/// Data in another file is read only from the folder of `model`, and not at all if that path is empty.
 struct DataFolder {
-  std::string directory;
+  std::string model;
   std::map<std::string, MappedFile> files;
 };
 

@@ -2,7 +2,19 @@
 
 #include <numeric>
 
+#include "import/lengths/lengths.h"
+#include "kiln/base/text.h"
+
 namespace kiln::onnx_import {
+namespace {
+
+Permutation ChannelsToEnd(const Built& value) {
+  Permutation order = Sequence(0, std::max<int64_t>(value.ok() ? (*value)->type().rank() : 0, 2));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+}  // namespace
 
 using enum Binary::Kind;
 
@@ -44,12 +56,32 @@ Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, 
 
 Built Abs(ModelBuilder& builder, Value* value) {
   if (IsFloat(value)) return builder.Apply(Unary::Kind::kAbs, value);
-  if (RealType(value) == DType::kUInt8) return value;
+  if (IsUnsigned(RealType(value))) return value;
   return builder.Arithmetic(kMax, value, builder.Arithmetic(kSub, builder.ScalarLike(0, value), value));
 }
 
-Built ElementOffsets(ModelBuilder& builder, const Shape& shape, const Built& indices, int64_t axis) {
+Built ChannelsFirst(ModelBuilder& builder, const Built& value) {
+  return builder.Transposed(value, Inverse(ChannelsToEnd(value)));
+}
+
+Built ChannelsLast(ModelBuilder& builder, const Built& value) {
+  return builder.Transposed(value, ChannelsToEnd(value));
+}
+
+Value* NumberedLabels(ModelBuilder& builder, const std::vector<std::string>& labels) {
+  constexpr size_t kMostShown = 10;
+  std::vector<std::string> shown;
+  for (size_t i = 0; i < std::min(labels.size(), kMostShown); ++i)
+    shown.push_back(Formatted("%d for %s", i, Quoted(labels[i])));
+  builder.Note(Formatted("the model's labels are text, so their numbers stand in: %s%s", Join(shown, ", "),
+                         labels.size() > kMostShown ? ", and so on" : ""));
+  return builder.Constant(Vector(Sequence(0, std::ssize(labels))));
+}
+
+Built ElementOffsets(ModelBuilder& builder, const Built& data, const Built& indices, int64_t axis) {
+  KILN_RETURN_IF_ERROR(data.status());
   KILN_RETURN_IF_ERROR(indices.status());
+  const Shape& shape = (*data)->shape();
   const Shape& index_shape = (*indices)->shape();
   bool fits = index_shape.size() == shape.size();
   for (int64_t i = 0; fits && i < std::ssize(shape); ++i) fits = i == axis || index_shape[i] <= shape[i];
@@ -63,14 +95,13 @@ Built ElementOffsets(ModelBuilder& builder, const Shape& shape, const Built& ind
         builder.Arithmetic(kAdd, across, Iota(builder, AlongAxis(std::ssize(shape), i, index_shape[i]), strides[i]));
   }
   // Looking each index up resolves a negative one, and refuses one that is out of range.
-  return builder.Arithmetic(kAdd, builder.Add(Gather{0}, {Iota(builder, {shape[axis]}, strides[axis]), indices}),
-                            across);
+  const Built along =
+      WithLength(builder, Iota(builder, {shape[axis]}, strides[axis]), 0, LengthOf(builder, data, axis));
+  return builder.Arithmetic(kAdd, builder.Add(Gather{0}, {along, indices}), across);
 }
 
 Built GatherElements(ModelBuilder& builder, const Built& data, const Built& indices, int64_t axis) {
-  KILN_RETURN_IF_ERROR(data.status());
-  return builder.Add(Gather{0},
-                     {builder.ReshapeTo(data, {-1}), ElementOffsets(builder, (*data)->shape(), indices, axis)});
+  return builder.Add(Gather{0}, {builder.ReshapeTo(data, {-1}), ElementOffsets(builder, data, indices, axis)});
 }
 
 }  // namespace kiln::onnx_import

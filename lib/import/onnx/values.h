@@ -30,9 +30,16 @@ Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, 
 /// For integers too.
 Built Abs(ModelBuilder& builder, Value* value);
 
+/// Moves the last axis to place 1, and back.
+Built ChannelsFirst(ModelBuilder& builder, const Built& value);
+Built ChannelsLast(ModelBuilder& builder, const Built& value);
+
+/// The numbers that stand for a classifier's labels, which are text. The user is told.
+Value* NumberedLabels(ModelBuilder& builder, const std::vector<std::string>& labels);
+
 /// result[index] = data[index with indices[index] in place of its entry for `axis`].
 Built GatherElements(ModelBuilder& builder, const Built& data, const Built& indices, int64_t axis);
-/// Where those elements lie in a flattened tensor of `shape`.
-Built ElementOffsets(ModelBuilder& builder, const Shape& shape, const Built& indices, int64_t axis);
+/// Where those elements lie in the flattened data.
+Built ElementOffsets(ModelBuilder& builder, const Built& data, const Built& indices, int64_t axis);
 
 }  // namespace kiln::onnx_import

@@ -1,4 +1,7 @@
 // Convolution and pooling.
+#include "import/onnx/window_operators.h"
+
+#include "import/expression.h"
 #include "import/onnx/values.h"
 #include "kiln/base/text.h"
 
@@ -6,7 +9,6 @@ namespace kiln::onnx_import {
 namespace {
 
 using enum Binary::Kind;
-using Axes = std::vector<WindowAxis>;
 
 enum class AutoPad : uint8_t { kNotSet, kValid, kSameUpper, kSameLower };
 
@@ -20,9 +22,7 @@ StatusOr<AutoPad> ReadAutoPad(OnnxNode& node) {
 }
 
 // One for each spatial axis, with no padding if `auto_pad` decides it.
-StatusOr<Axes> ReadAxes(OnnxNode& node, const Value* input, const Ints& default_size, AutoPad auto_pad) {
-  KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
-  const size_t count = input->shape().size() - 2;
+StatusOr<WindowAxes> ReadAxes(OnnxNode& node, size_t count, const Ints& default_size, AutoPad auto_pad) {
   const Ints size = node.List("kernel_shape", default_size);
   const Ints strides = node.List("strides", Ints(count, 1));
   const Ints dilations = node.List("dilations", Ints(count, 1));
@@ -31,7 +31,7 @@ StatusOr<Axes> ReadAxes(OnnxNode& node, const Value* input, const Ints& default_
   if (size.size() != count || strides.size() != count || dilations.size() != count || pads.size() != 2 * count) {
     return Invalid("kernel_shape, strides, dilations or pads does not fit %d spatial axes", count);
   }
-  Axes axes;
+  WindowAxes axes;
   for (size_t i = 0; i < count; ++i) {
     axes.push_back({size[i], strides[i], dilations[i], pads[i], pads[count + i]});
     KILN_RETURN_IF_ERROR(axes.back().Validate());
@@ -39,31 +39,8 @@ StatusOr<Axes> ReadAxes(OnnxNode& node, const Value* input, const Ints& default_
   return axes;
 }
 
-StatusOr<Axes> ReadPaddedAxes(OnnxNode& node, const Value* input, const Ints& default_size) {
-  KILN_ASSIGN_OR_RETURN(const AutoPad auto_pad, ReadAutoPad(node));
-  KILN_ASSIGN_OR_RETURN(Axes axes, ReadAxes(node, input, default_size, auto_pad));
-  for (size_t i = 0; i < axes.size() && auto_pad >= AutoPad::kSameUpper; ++i) {
-    axes[i].PadToSame(input->shape()[2 + i]);
-    if (auto_pad == AutoPad::kSameLower) std::swap(axes[i].pad_before, axes[i].pad_after);
-  }
-  return axes;
-}
-
-// A signal with one spatial axis is a map of height 1.
-Built AsMap(ModelBuilder& builder, Value* value) {
-  const Shape& shape = value->shape();
-  return shape.size() == 3 ? builder.ReshapeTo(value, {shape[0], shape[1], 1, shape[2]}) : value;
-}
-
-Window AsWindow(const Axes& axes) { return {axes.size() == 2 ? axes[0] : WindowAxis{}, axes.back()}; }
-
-Built FromMap(ModelBuilder& builder, const Built& map, const Axes& axes) {
-  return map.ok() && axes.size() == 1 ? builder.Squeeze(*map, {2}) : map;
-}
-
 StatusOr<Ints> KernelSize(const Value* input, const Value* weights) {
-  if (input->type().rank() != 3 && input->type().rank() != 4)
-    return Unsupported("only one or two spatial axes are supported");
+  KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
   KILN_RETURN_IF_ERROR(ExpectRank(weights->type(), input->type().rank(), "weights"));
   return Ints(weights->shape().begin() + 2, weights->shape().end());
 }
@@ -72,11 +49,8 @@ Built Conv(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input(0));
   KILN_ASSIGN_OR_RETURN(Value* weights, node.input(1));
   KILN_ASSIGN_OR_RETURN(const Ints size, KernelSize(input, weights));
-  KILN_ASSIGN_OR_RETURN(const Axes axes, ReadPaddedAxes(node, input, size));
-  const Built map = builder.Add(
-      Conv2D{AsWindow(axes), node.Int("group", 1)},
-      {AsMap(builder, input), AsMap(builder, weights), builder.BiasOrZeros(node.optional_input(2), weights)});
-  return FromMap(builder, map, axes);
+  KILN_ASSIGN_OR_RETURN(const WindowAxes axes, ReadPaddedAxes(node, input, size));
+  return Convolved(builder, input, weights, node.optional_input(2), axes, node.Int("group", 1));
 }
 
 Built ConvTransposeOperator(OnnxNode& node, ModelBuilder& builder) {
@@ -84,7 +58,7 @@ Built ConvTransposeOperator(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* weights, node.input(1));
   KILN_ASSIGN_OR_RETURN(const Ints size, KernelSize(input, weights));
   KILN_ASSIGN_OR_RETURN(const AutoPad auto_pad, ReadAutoPad(node));
-  KILN_ASSIGN_OR_RETURN(Axes axes, ReadAxes(node, input, size, auto_pad));
+  KILN_ASSIGN_OR_RETURN(WindowAxes axes, ReadAxes(node, size.size(), size, auto_pad));
   const Ints extra = node.List("output_padding", Ints(axes.size()));
   Ints given = node.List("output_shape");
   if (given.size() == axes.size() + 2) given.erase(given.begin(), given.begin() + 2);
@@ -106,73 +80,54 @@ Built ConvTransposeOperator(OnnxNode& node, ModelBuilder& builder) {
     const int64_t cropped = std::max<int64_t>(whole - output[i], 0);
     axis.pad_before = auto_pad == AutoPad::kSameUpper ? cropped / 2 : cropped - cropped / 2;
   }
-  const Built map =
-      ConvTranspose(builder, AsMap(builder, input), AsMap(builder, weights), node.optional_input(2), AsWindow(axes),
-                    node.Int("group", 1), axes.size() == 2 ? output[0] : 1, output.back());
-  return FromMap(builder, map, axes);
+  return Deconvolved(builder, input, weights, node.optional_input(2), axes, node.Int("group", 1), output);
 }
 
-// ceil_mode keeps a last window that runs over the end, unless it would start in the padding. Returns how far it runs.
-int64_t CeilModeOverhang(const WindowAxis& axis, int64_t input_size) {
-  const int64_t padded = input_size + axis.pad_before + axis.pad_after;
-  const int64_t last_start = RoundUp(std::max<int64_t>(padded - axis.extent(), 0), axis.stride);
-  return last_start < input_size + axis.pad_before ? last_start + axis.extent() - padded : 0;
-}
-
-// A window is a box, so over more than two axes it can be pooled along one at a time.
-Built Pooled(ModelBuilder& builder, Value* input, Pool2D::Kind kind, const Axes& axes) {
-  if (axes.size() <= 2)
-    return FromMap(builder, builder.Add(Pool2D{kind, AsWindow(axes)}, {AsMap(builder, input)}), axes);
-  for (int64_t i = 0; i < std::ssize(axes); ++i) {
-    Shape shape = input->shape();
-    const AxisSplit split = SplitAtAxis(shape, 2 + i);
-    KILN_ASSIGN_OR_RETURN(Value* map,
-                          builder.Add(Pool2D{kind, {axes[i], {}}},
-                                      {builder.ReshapeTo(input, {1, split.outer, split.size, split.inner})}));
-    shape[2 + i] = map->shape()[2];
-    KILN_ASSIGN_OR_RETURN(input, builder.ReshapeTo(map, shape));
-  }
-  return input;
-}
-
-// Pool2D never counts its own padding, but it counts real zeros. This moves the padding of `axes` into the input.
-Built WithRealPadding(ModelBuilder& builder, Value* input, Axes& axes) {
-  Pad zeros{{0, 0}, {0, 0}};
-  for (WindowAxis& axis : axes) {
-    zeros.before.push_back(std::exchange(axis.pad_before, 0));
-    zeros.after.push_back(std::exchange(axis.pad_after, 0));
-  }
-  const Ints none(zeros.before.size());
-  return zeros.before == none && zeros.after == none ? input : builder.Add(zeros, {input});
-}
-
-Ints Overhangs(OnnxNode& node, const Value* input, const Axes& axes) {
+Ints Overhangs(OnnxNode& node, const Value* input, const WindowAxes& axes) {
   Ints overhangs(axes.size());
   if (!node.Flag("ceil_mode")) return overhangs;
   for (size_t i = 0; i < axes.size(); ++i) overhangs[i] = CeilModeOverhang(axes[i], input->shape()[2 + i]);
   return overhangs;
 }
 
-void Extend(Axes& axes, const Ints& overhangs) {
-  for (size_t i = 0; i < axes.size(); ++i) axes[i].pad_after += overhangs[i];
-}
-
 Built AveragePool(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(Axes axes, ReadPaddedAxes(node, input, {}));
-  const Ints overhangs = Overhangs(node, input, axes);
-  if (node.Flag("count_include_pad")) {
-    KILN_ASSIGN_OR_RETURN(input, WithRealPadding(builder, input, axes));
+  KILN_ASSIGN_OR_RETURN(const WindowAxes axes, ReadPaddedAxes(node, input, {}));
+  return Pooled(builder, input, Pool2D::Kind::kMean, axes, node.Flag("count_include_pad"),
+                Overhangs(node, input, axes));
+}
+
+// Where each window's first maximum lies in the flattened input.
+Built IndicesOfMaxima(ModelBuilder& builder, Value* input, const WindowAxes& axes, bool is_column_major) {
+  Shape shape = input->shape(), spatial(shape.begin() + 2, shape.end());
+  KILN_ASSIGN_OR_RETURN(WindowTable table, TableOf(builder, spatial, axes));
+  // In place of its padding, a window reads its first real tap again.
+  for (auto taps = table.offsets.begin(); taps != table.offsets.end(); taps += table.taps) {
+    const auto real = std::find_if(taps, taps + table.taps, [](int64_t offset) { return offset >= 0; });
+    if (real == taps + table.taps) return Invalid("a window holds nothing but padding");
+    std::replace(taps, taps + table.taps, int64_t{-1}, int64_t{*real});
   }
-  Extend(axes, overhangs);
-  return Pooled(builder, input, Pool2D::Kind::kMean, axes);
+  const int64_t maps = shape[0] * shape[1], pixels = ElementCount(spatial), windows = ElementCount(table.positions);
+  const Expr read = Expr(builder, input).Reshaped({maps, pixels}).Then(Take{1, table.offsets});
+  const Expr best = read.Reshaped({maps, windows, table.taps}).Then(TopIndices{2}).Reshaped({maps, windows});
+  Expr offsets = Expr(builder, builder.Constant(Vector(table.offsets)))
+                     .At(best + Expr(builder, Iota(builder, {windows}, table.taps)));
+  if (is_column_major) {
+    Ints reversed = Sequence(0, std::ssize(spatial));
+    std::ranges::reverse(reversed);
+    offsets =
+        Expr(builder, Iota(builder, Permute(spatial, reversed))).Transposed(reversed).Reshaped({pixels}).At(offsets);
+  }
+  std::ranges::copy(table.positions, shape.begin() + 2);
+  return (offsets + Expr(builder, Iota(builder, {maps, 1}, pixels))).Reshaped(shape);
 }
 
 Built MaxPool(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(Axes axes, ReadPaddedAxes(node, input, {}));
-  Extend(axes, Overhangs(node, input, axes));
-  node.Ignore("storage_order");  // It concerns only the indices.
+  KILN_ASSIGN_OR_RETURN(WindowAxes axes, ReadPaddedAxes(node, input, {}));
+  for (size_t i = 0; const int64_t overhang : Overhangs(node, input, axes)) axes[i++].pad_after += overhang;
+  const bool is_column_major = node.Flag("storage_order");
+  if (node.wants(1)) KILN_RETURN_IF_ERROR(node.SetOutput(1, IndicesOfMaxima(builder, input, axes, is_column_major)));
   if (IsFloat(input)) return Pooled(builder, input, Pool2D::Kind::kMax, axes);
   if (SizeOf(RealType(input)) > 2) return Invalid("it cannot take %s", Name(RealType(input)));
 
@@ -190,24 +145,79 @@ Built LpPool(OnnxNode& node, ModelBuilder& builder) {
   const auto p = static_cast<double>(node.Int("p", 2));
   if (p < 1) return Invalid("p must be positive");
   KILN_ASSIGN_OR_RETURN(Value* powers, WithNumber(builder, kPow, builder.Apply(Unary::Kind::kAbs, node.input()), p));
-  KILN_ASSIGN_OR_RETURN(Axes axes, ReadPaddedAxes(node, powers, {}));
-  Extend(axes, Overhangs(node, powers, axes));
-  KILN_ASSIGN_OR_RETURN(powers, WithRealPadding(builder, powers, axes));
+  KILN_ASSIGN_OR_RETURN(WindowAxes axes, ReadPaddedAxes(node, powers, {}));
   double taps = 1;
-  for (const WindowAxis& axis : axes) taps *= static_cast<double>(axis.size);
-  return WithNumber(builder, kPow, WithNumber(builder, kMul, Pooled(builder, powers, Pool2D::Kind::kMean, axes), taps),
-                    1 / p);
+  for (size_t i = 0; const int64_t overhang : Overhangs(node, powers, axes)) {
+    axes[i].pad_after += overhang;
+    taps *= static_cast<double>(axes[i++].size);
+  }
+  return Pow(Expr(builder, Pooled(builder, powers, Pool2D::Kind::kMean, axes, true)) * taps, 1 / p);
+}
+
+Built MaxUnpool(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* input, node.input());
+  KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
+  KILN_ASSIGN_OR_RETURN(const WindowAxes axes, ReadAxes(node, input->shape().size() - 2, {}, AutoPad::kNotSet));
+  Shape shape = input->shape();
+  for (size_t i = 0; i < axes.size(); ++i)
+    shape[2 + i] = (shape[2 + i] - 1) * axes[i].stride + axes[i].size - axes[i].pad_before - axes[i].pad_after;
+  if (node.optional_input(2) != nullptr) {
+    // MaxPool's indices count in the stated shape, as ONNX Runtime takes them. ONNX's example counts in the other.
+    KILN_ASSIGN_OR_RETURN(const Shape stated, builder.KnownInts(node.input(2), "output shape"));
+    KILN_ASSIGN_OR_RETURN(const Value* indices, node.input(1));
+    if (stated != shape && indices->producer().is<Input>()) {
+      return Unsupported("runtimes disagree on whether given indices count in %s or in %s; export it with its MaxPool",
+                         ToString(shape), ToString(stated));
+    }
+    shape = stated;
+  }
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, shape}));
+  const Built zeros = BroadcastTo(builder, builder.ScalarLike(0, input), {ElementCount(shape), 1});
+  const Built targets = builder.ReshapeTo(node.input(1), {-1});
+  return builder.ReshapeTo(builder.Add(Scatter{}, {zeros, targets, builder.ReshapeTo(input, {-1, 1})}), shape);
+}
+
+// Each column is added to where its window lies.
+Built Col2Im(OnnxNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* columns, node.input());
+  KILN_RETURN_IF_ERROR(ExpectRank(columns->type(), 3, "input"));
+  KILN_ASSIGN_OR_RETURN(Shape shape, builder.KnownInts(node.input(1), "image's shape"));
+  KILN_ASSIGN_OR_RETURN(const Ints block, builder.KnownInts(node.input(2), "block's shape"));
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, shape}));
+  KILN_ASSIGN_OR_RETURN(const WindowAxes axes, ReadAxes(node, shape.size(), block, AutoPad::kNotSet));
+  KILN_ASSIGN_OR_RETURN(const WindowTable table, TableOf(builder, shape, axes));
+  const int64_t batch = columns->shape()[0], channels = columns->shape()[1] / table.taps;
+  const Expr blocks = Expr(builder, columns).Reshaped({batch * channels, table.taps, ElementCount(table.positions)});
+  const Built updates = blocks.Transposed({2, 1, 0}).Reshaped({std::ssize(table.offsets), batch * channels});
+  const Built zeros = BroadcastTo(builder, builder.ScalarLike(0, columns), {ElementCount(shape), batch * channels});
+  shape.insert(shape.begin(), {batch, channels});
+  const Expr sums(builder,
+                  builder.Add(Scatter{.combines = true}, {zeros, builder.Constant(Vector(table.offsets)), updates}));
+  return sums.Transposed({1, 0}).Reshaped(shape);
 }
 
 }  // namespace
 
+StatusOr<WindowAxes> ReadPaddedAxes(OnnxNode& node, const Value* input, const Ints& default_size) {
+  KILN_ASSIGN_OR_RETURN(const AutoPad auto_pad, ReadAutoPad(node));
+  KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
+  KILN_ASSIGN_OR_RETURN(WindowAxes axes, ReadAxes(node, input->shape().size() - 2, default_size, auto_pad));
+  for (size_t i = 0; i < axes.size() && auto_pad >= AutoPad::kSameUpper; ++i) {
+    axes[i].PadToSame(input->shape()[2 + i]);
+    if (auto_pad == AutoPad::kSameLower) std::swap(axes[i].pad_before, axes[i].pad_after);
+  }
+  return axes;
+}
+
 OperatorTable WindowOperators() {
   return {
       {"AveragePool", AveragePool},
-      {"Conv", Conv, "One or two spatial axes."},
-      {"ConvTranspose", ConvTransposeOperator, "One or two spatial axes."},
+      {"Col2Im", Col2Im},
+      {"Conv", Conv, "Up to three spatial axes."},
+      {"ConvTranspose", ConvTransposeOperator, "Up to three spatial axes."},
       {"LpPool", LpPool},
-      {"MaxPool", MaxPool, "No output of indices."},
+      {"MaxPool", MaxPool},
+      {"MaxUnpool", MaxUnpool},
   };
 }
 

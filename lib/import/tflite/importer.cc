@@ -1,4 +1,4 @@
-// Walks the first subgraph of a TFLite model, and any that it calls.
+// Walks one subgraph of a TFLite model, and any that it calls.
 #include "import/tflite/importer.h"
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include "import/cut.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/packed_files.h"
+#include "import/tflite/signatures.h"
 #include "import/tflite/variables.h"
 #include "kiln/base/text.h"
 
@@ -42,12 +43,13 @@ struct Frame {
 
 class Importer final : public ModelScope {
  public:
-  Importer(ByteView file, const schema::SubGraph& main, const ImportOptions& options)
+  Importer(ByteView file, const schema::SubGraph& main, Signature signature, const ImportOptions& options)
       : file_(file),
         model_(*schema::GetModel(file.data())),
         options_(options),
         builder_(options),
         main_{main},
+        signature_(std::move(signature)),
         names_(UniqueNames(main)),
         variables_(model_, *this, builder_) {}
 
@@ -60,8 +62,12 @@ class Importer final : public ModelScope {
     }
     const size_t first_kept = outputs.size();
     KILN_ASSIGN_OR_RETURN(const Ints kept, FindTensors("keep", options_.kept));
-    for (const int64_t index : kept) {
-      if (std::ranges::count(outputs, index) == 0) outputs.push_back(index);
+    std::vector<std::string> given_names = options_.outputs;
+    given_names.resize(first_kept);
+    for (size_t i = 0; i < kept.size(); ++i) {
+      if (std::ranges::count(outputs, kept[i]) > 0) continue;
+      outputs.push_back(kept[i]);
+      given_names.push_back(options_.kept[i]);
     }
     KILN_RETURN_IF_ERROR(ImportInputs());
     KILN_RETURN_IF_ERROR(variables_.Start());
@@ -88,12 +94,13 @@ class Importer final : public ModelScope {
     for (size_t i = 0; i < outputs.size(); ++i) {
       KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(outputs[i]));
       KILN_ASSIGN_OR_RETURN(Value* value, Whole(main_, outputs[i]));
-      const bool is_own = options_.outputs.empty() && i < first_kept;
-      KILN_RETURN_IF_ERROR(builder_.AddOutput(is_own ? NameOf(*tensor) : names_[outputs[i]], value, i >= first_kept));
+      const std::string name =
+          given_names[i].empty() ? NameAtEnd(*tensor, outputs[i], signature_.outputs) : given_names[i];
+      KILN_RETURN_IF_ERROR(builder_.AddOutput(name, value, i >= first_kept));
     }
-    for (const int64_t index : next_states) {
-      KILN_ASSIGN_OR_RETURN(Value* next, Whole(main_, index));
-      KILN_RETURN_IF_ERROR(builder_.SetNamedState(names_[index], next));
+    for (size_t i = 0; i < next_states.size(); ++i) {
+      KILN_ASSIGN_OR_RETURN(Value* next, Whole(main_, next_states[i]));
+      KILN_RETURN_IF_ERROR(builder_.SetNamedState(builder_.StateOutputs()[i], next));
     }
     KILN_RETURN_IF_ERROR(variables_.Finish());
     return builder_.Finish();
@@ -136,11 +143,31 @@ class Importer final : public ModelScope {
     return names;
   }
 
+  // Without --signature, a tensor's own name comes first.
+  bool MeansSignatures(const std::string& name) const {
+    return !options_.signature.empty() || std::ranges::count(names_, name) == 0;
+  }
+
+  // An input or output has the signature's name if that was asked for, or if an option calls it so.
+  std::string NameAtEnd(const schema::Tensor& tensor, int64_t index,
+                        const std::map<std::string, int64_t>& aliases) const {
+    for (const auto& [alias, meant] : aliases) {
+      const bool is_used = !options_.signature.empty() || options_.used_names.contains(alias) ||
+                           options_.input_shapes.contains(alias) || options_.constants.contains(alias) ||
+                           options_.states.contains(alias);
+      if (meant == index && is_used && MeansSignatures(alias)) return alias;
+    }
+    return NameOf(tensor);
+  }
+
   StatusOr<Ints> FindTensors(std::string_view option, const std::vector<std::string>& names) const {
     const Ints own = ToInts(main_.subgraph.outputs());
     Ints chosen;
     for (const std::string& name : names) {
-      chosen.push_back(std::ranges::find(names_, name) - names_.begin());
+      const auto alias = signature_.outputs.find(name);
+      chosen.push_back(alias != signature_.outputs.end() && MeansSignatures(name)
+                           ? alias->second
+                           : std::ranges::find(names_, name) - names_.begin());
       if (chosen.back() < std::ssize(names_)) continue;
       std::vector<std::string> namesakes, outputs;
       for (const std::string& unique : names_) {
@@ -148,8 +175,10 @@ class Importer final : public ModelScope {
       }
       if (!namesakes.empty()) return BadUsage("--%s %s must be one of %s", option, Quoted(name), Join(namesakes, ", "));
       for (const std::string& output : NamesOf(own)) outputs.push_back(Quoted(output));
-      return BadUsage("--%s %s names no tensor of the model, whose own outputs are %s", option, Quoted(name),
-                      Join(outputs, ", "));
+      for (const auto& [output, index] : signature_.outputs) outputs.push_back(Quoted(output));
+      return BadUsage("--%s %s names no tensor of the model, whose own outputs have the names %s%s", option,
+                      Quoted(name), Join(outputs, ", "),
+                      signature_.others.empty() ? "" : "; --signature may also be " + signature_.others);
     }
     return chosen;
   }
@@ -164,7 +193,8 @@ class Importer final : public ModelScope {
       // The signature has -1 where the shape has a placeholder.
       const bool has_signature = flatbuffers::VectorLength(tensor->shape_signature()) > 0;
       const Shape shape = ToInts(has_signature ? tensor->shape_signature() : tensor->shape());
-      declared.push_back({NameOf(*tensor), encoding.dtype, shape, {}, encoding.quantization});
+      declared.push_back(
+          {NameAtEnd(*tensor, index, signature_.inputs), encoding.dtype, shape, {}, encoding.quantization});
     }
     KILN_ASSIGN_OR_RETURN(const Values values, builder_.AddInputs(declared));
     for (size_t i = 0; i < values.size(); ++i) main_.values[indices[i]] = values[i];
@@ -249,14 +279,14 @@ class Importer final : public ModelScope {
     };
     if (reads_any(open_slices) && row->code != BuiltinOperator::CONCATENATION)
       return Unsupported("the size of its input must be known when compiling, but depends on the model's inputs");
-    const RealOperator apply = [&](TfliteNode& real) { return Apply(*row, real); };
+    const RealOperator apply = [&](TfliteNode& real) { return ApplyWithLengths(*row, real, builder_); };
     const bool is_complex = reads_any(imaginary_parts) || std::ranges::any_of(node.outputs, &Encoding::is_complex);
     KILN_ASSIGN_OR_RETURN(Values results, is_complex ? ApplyToComplex(row->code, node, builder_, apply) : apply(node));
     if (results.size() != node.outputs.size()) {
       return Invalid("it must have %d outputs, but has %d", results.size(), node.outputs.size());
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      if (open_slices.contains(results[i])) continue;
+      if (open_slices.contains(results[i]) || row->gives_floats) continue;
       KILN_ASSIGN_OR_RETURN(results[i], Encoded(builder_, results[i], node.outputs[i]));
     }
     for (size_t i = 0; const int64_t index : ToInts(proto.outputs())) {
@@ -271,18 +301,12 @@ class Importer final : public ModelScope {
     return results;
   }
 
-  StatusOr<Values> Apply(const OperatorRow& row, TfliteNode& node) {
-    if (const AnyResults* import = std::get_if<AnyResults>(&row.import)) return (*import)(node, builder_);
-    if (node.outputs.size() != 1) return Invalid("it must have one output, but has %d", node.outputs.size());
-    KILN_ASSIGN_OR_RETURN(Value* result, std::get<OneResult>(row.import)(node, builder_));
-    return Values{result};
-  }
-
   ByteView file_;
   const schema::Model& model_;
   const ImportOptions& options_;
   ModelBuilder builder_;
   Frame main_;
+  Signature signature_;
   std::vector<std::string> names_;                               // Of the main subgraph's tensors.
   std::unordered_map<const schema::Tensor*, Value*> constants_;  // Shared by every pass through a loop.
   Variables variables_;
@@ -303,11 +327,13 @@ StatusOr<Graph> Import(ByteView bytes, const ImportOptions& options) {
   if (!schema::VerifyModelBuffer(verifier)) {
     return Invalid("this TFLite model is truncated or damaged; export or download it again");
   }
-  KILN_ASSIGN_OR_RETURN(const schema::SubGraph* main, At(schema::GetModel(aligned.data())->subgraphs(), 0, "subgraph"));
+  const schema::Model& model = *schema::GetModel(aligned.data());
+  KILN_ASSIGN_OR_RETURN(Signature signature, ChooseSignature(model, options));
+  KILN_ASSIGN_OR_RETURN(const schema::SubGraph* main, At(model.subgraphs(), signature.subgraph, "subgraph"));
   if (options.on_metadata) {
     for (const auto& [name, text] : PackedFiles(bytes)) options.on_metadata(name, text);
   }
-  return Importer(aligned, *main, options).Run();
+  return Importer(aligned, *main, std::move(signature), options).Run();
 }
 
 }  // namespace kiln::tflite_import

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "import/control.h"
+#include "import/lengths/lengths.h"
 #include "import/tflite/operators.h"
 #include "ir/affine.h"
 
@@ -38,7 +39,6 @@ Built MirrorPad(TfliteNode& node, ModelBuilder& builder) {
 
 constexpr std::string_view kKnownBounds = "The bounds must be known when compiling.";
 
-// A size of -1 runs to the end.
 // Each element of a vector of `count` integers, or nothing where only the run knows it. Empty for any other value.
 std::vector<std::optional<int64_t>> PartlyKnown(const Value* vector, int64_t count) {
   std::vector<std::optional<int64_t>> numbers;
@@ -241,6 +241,25 @@ Built GatherNdOperator(TfliteNode& node, ModelBuilder& builder) {
   return GatherNd(builder, node.input(0), node.input(1), 0);
 }
 
+// The updates are added to zeros.
+Built ScatterNd(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* indices, node.input(0));
+  KILN_ASSIGN_OR_RETURN(const Shape shape, KnownSizes(builder, node.input(2), "shape"));
+  KILN_RETURN_IF_ERROR(Validate({DType::kBool, shape}));
+  if (indices->shape().empty() || indices->shape().back() > std::ssize(shape) || ElementCount(shape) == 0)
+    return Invalid("indices %s do not fit shape %s", ToString(indices->shape()), ToString(shape));
+  const Shape addressed(shape.begin(), shape.begin() + indices->shape().back());
+  const int64_t rows = ElementCount(addressed), width = ElementCount(shape) / rows;
+  const Built zeros = BroadcastTo(builder, builder.ScalarLike(0, node.input(1)), {rows, width});
+  const Built targets = builder.ReshapeTo(GatherNd(builder, Iota(builder, addressed), indices, 0), {-1});
+  const Built updates = builder.ReshapeTo(node.input(1), {-1, width});
+  return builder.ReshapeTo(builder.Add(Scatter{.combines = true}, {zeros, targets, updates}), shape);
+}
+
+Built WhereTrue(TfliteNode& node, ModelBuilder& builder) {
+  return builder.Transposed(CoordinatesOfTrue(builder, node.input()), {1, 0});
+}
+
 Built EmbeddingLookup(TfliteNode& node, ModelBuilder& builder) {
   return builder.Add(Gather{0}, {Weights(builder, node.input(1), node.outputs[0].dtype), node.input(0)});
 }
@@ -272,8 +291,10 @@ OperatorRows IndexOperators() {
       {PAD, PadOperator},
       {PADV2, PadOperator},
       {REVERSE_V2, Reverse},
+      {SCATTER_ND, ScatterNd},
       {SLICE, SliceOperator, kKnownBounds},
       {STRIDED_SLICE, StridedSlice, kKnownBounds},
+      {WHERE, WhereTrue},
   };
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "import/tflite/operators.h"
+#include "import/windows.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -19,9 +20,14 @@ StatusOr<Window> Padded(Window window, schema::Padding padding, int64_t height, 
   return window;
 }
 
-// `map` is NHWC, and `weights` are [O, C / groups, KH, KW].
+// Weights are [O, KH, KW, C / groups], or [1, KH, KW, O] if depthwise.
 template <class Options>
-Built Convolve(const TfliteNode& node, ModelBuilder& builder, Value* map, Value* weights) {
+Built Convolution(TfliteNode& node, ModelBuilder& builder) {
+  constexpr bool kDepthwise = std::is_same_v<Options, schema::DepthwiseConv2DOptions>;
+  KILN_ASSIGN_OR_RETURN(Value* map, OfRank(node.input(), 4, "input"));
+  const Built stored = Weights(builder, OfRank(node.input(1), 4, "weights"), map->type().dtype);
+  KILN_ASSIGN_OR_RETURN(Value* weights,
+                        builder.Transposed(stored, kDepthwise ? Permutation{3, 0, 1, 2} : NhwcToNchw()));
   const auto& options = node.options<Options>();
   const Shape& input = map->shape();
   const Shape& filter = weights->shape();
@@ -34,44 +40,35 @@ Built Convolve(const TfliteNode& node, ModelBuilder& builder, Value* map, Value*
   return ToNhwc(builder, Encoded(builder, Activate(builder, sums, options.activation()), node.outputs[0]));
 }
 
-// Weights are [O, KH, KW, C / groups], or [1, KH, KW, O] if depthwise.
-template <class Options>
-Built Convolution(TfliteNode& node, ModelBuilder& builder) {
-  constexpr bool kDepthwise = std::is_same_v<Options, schema::DepthwiseConv2DOptions>;
-  KILN_ASSIGN_OR_RETURN(Value* map, OfRank(node.input(), 4, "input"));
-  const Built stored = Weights(builder, OfRank(node.input(1), 4, "weights"), map->type().dtype);
-  KILN_ASSIGN_OR_RETURN(Value* weights,
-                        builder.Transposed(stored, kDepthwise ? Permutation{3, 0, 1, 2} : NhwcToNchw()));
-  return Convolve<Options>(node, builder, map, weights);
+// `size` is the shape of the side that is padded: a convolution's input, or a transposed one's result.
+StatusOr<WindowAxes> WindowIn3D(const TfliteNode& node, const Shape& filter, const Shape& size) {
+  const auto& options = node.options<schema::Conv3DOptions>();
+  WindowAxes axes = {{filter[0], options.stride_z(), options.dilation_z()},
+                     {filter[1], options.stride_y(), options.dilation_y()},
+                     {filter[2], options.stride_x(), options.dilation_x()}};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    KILN_ASSIGN_OR_RETURN(axes[i], Padded(axes[i], options.padding(), size[1 + i]));
+  }
+  return axes;
 }
 
-// Each plane of the result is a 2-D convolution of the planes under the window, laid side by side as channels. Weights
-// are [KD, KH, KW, C, O].
+// Weights are [KD, KH, KW, C, O]. A transposed one first takes its result's shape, and has O before C.
+template <bool kIsTransposed>
 Built Convolution3D(TfliteNode& node, ModelBuilder& builder) {
-  const auto& options = node.options<schema::Conv3DOptions>();
-  KILN_ASSIGN_OR_RETURN(Value* volume, OfRank(node.input(), 5, "input"));
+  KILN_ASSIGN_OR_RETURN(Value* given, OfRank(node.input(kIsTransposed ? 2 : 0), 5, "input"));
   KILN_ASSIGN_OR_RETURN(Value* stored, OfRank(node.input(1), 5, "weights"));
-  const Shape& s = volume->shape();
-  const Shape& f = stored->shape();
-  KILN_ASSIGN_OR_RETURN(const WindowAxis z,
-                        Padded(WindowAxis{f[0], options.stride_z(), options.dilation_z()}, options.padding(), s[1]));
-  if (s[4] != f[3] || s[1] + z.pad_before + z.pad_after < z.extent()) {
-    return Invalid("weights %s do not fit input %s", ToString(f), ToString(s));
-  }
-  const Pad pad{{0, z.pad_before, 0, 0, 0}, {0, z.pad_after, 0, 0, 0}};
-  KILN_ASSIGN_OR_RETURN(Value* padded, builder.Add(pad, {volume}));
-  Slice planes{{0, 0, 0, 0, 0}, {1, 1, 1, 1, 1}, {s[0], z.OutputSize(s[1]), s[2], s[3], s[4]}};
-  if (planes.shape[1] > 1) planes.step[1] = z.stride;
-  Values taps;
-  for (; std::ssize(taps) < z.size; planes.start[1] += z.dilation) {
-    KILN_ASSIGN_OR_RETURN(taps.emplace_back(), builder.Add(planes, {padded}));
-  }
-  const int64_t channels = f[0] * f[3];
-  KILN_ASSIGN_OR_RETURN(Value* map, builder.ReshapeTo(builder.Add(Concat{4}, taps), {-1, s[2], s[3], channels}));
-  KILN_ASSIGN_OR_RETURN(Value* weights,
-                        builder.ReshapeTo(builder.Transposed(stored, {4, 0, 3, 1, 2}), {f[4], channels, f[1], f[2]}));
-  KILN_ASSIGN_OR_RETURN(Value* result, Convolve<schema::Conv3DOptions>(node, builder, map, weights));
-  return builder.ReshapeTo(result, {s[0], planes.shape[1], result->shape()[1], result->shape()[2], f[4]});
+  KILN_ASSIGN_OR_RETURN(const Shape size,
+                        kIsTransposed ? KnownSizes(builder, node.input(0), "output shape") : given->shape());
+  if (size.size() != 5) return Invalid("the output shape must have rank 5, but is %s", ToString(size));
+  KILN_RETURN_IF_ERROR(Validate({DType::kFloat32, size}));
+  KILN_ASSIGN_OR_RETURN(const WindowAxes axes, WindowIn3D(node, stored->shape(), size));
+  KILN_ASSIGN_OR_RETURN(Value* volume, builder.Transposed(given, {0, 4, 1, 2, 3}));
+  KILN_ASSIGN_OR_RETURN(Value* weights, builder.Transposed(stored, {4, 3, 0, 1, 2}));
+  const Built sums = kIsTransposed ? Deconvolved(builder, volume, weights, node.optional_input(3), axes, 1,
+                                                 {size[1], size[2], size[3]})
+                                   : Convolved(builder, volume, weights, node.optional_input(2), axes, 1);
+  return Activate(builder, builder.Transposed(sums, {0, 2, 3, 4, 1}),
+                  node.options<schema::Conv3DOptions>().activation());
 }
 
 // The padding is that of the convolution which takes the result back to the input. Weights are [O, KH, KW, C].
@@ -196,7 +193,8 @@ OperatorRows LayerOperators() {
       {AVERAGE_POOL_2D, Pool<Pool2D::Kind::kMean>},
       {BATCH_MATMUL, BatchMatMul},
       {CONV_2D, Convolution<schema::Conv2DOptions>},
-      {CONV_3D, Convolution3D},
+      {CONV_3D, Convolution3D<false>},
+      {CONV_3D_TRANSPOSE, Convolution3D<true>},
       {CUSTOM, TransposeConvolutionWithBias, {}, "Convolution2DTransposeBias"},
       {DEPTHWISE_CONV_2D, Convolution<schema::DepthwiseConv2DOptions>},
       {FULLY_CONNECTED, FullyConnected, "No shuffled weights, and no scales for blocks of weights."},

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "import/expression.h"
 #include "import/tflite/operators.h"
 
 namespace kiln::tflite_import {
@@ -123,6 +124,17 @@ Built RowSelect(TfliteNode& node, ModelBuilder& builder) {
 Built Reencode(TfliteNode& node, ModelBuilder&) { return node.input(); }
 
 // It converts the stored integers, whatever their scale.
+Built BitwiseXor(TfliteNode& node, ModelBuilder& builder) {
+  return builder.Broadcasting(Bitwise{Bitwise::Kind::kXor}, {node.input(0), node.input(1)});
+}
+
+// TFLite clamps the amount to the width.
+Built RightShift(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(const Value* amount, node.input(1));
+  const Expr limited = Min(Max(Expr(builder, node.input(1)), 0), 8 * SizeOf(amount->type().dtype) - 1);
+  return builder.Broadcasting(Bitwise{Bitwise::Kind::kShiftRight}, {node.input(0), limited});
+}
+
 Built CastOperator(TfliteNode& node, ModelBuilder& builder) {
   return builder.Cast(builder.Reinterpreted(node.input(), std::nullopt), node.outputs[0].dtype);
 }
@@ -150,7 +162,8 @@ OperatorRows MathOperators() {
       {ADD, Activated<kAdd, schema::AddOptions>},
       {ADD_N, AddAll},
       {ATAN2, Atan2, "Negative zero counts as zero."},
-      {CAST, CastOperator, "Only between float32, float64, bool, uint8 and signed integers."},
+      {BITWISE_XOR, BitwiseXor},
+      {CAST, CastOperator, "Only between float32, float64, bool and integers."},
       {CEIL, Function<kCeil>},
       {COS, Function<kCos>},
       {DENSIFY, Reencode},
@@ -187,6 +200,7 @@ OperatorRows MathOperators() {
       {RELU6, LoneActivation<schema::Activation::RELU6>},
       {RELU_0_TO_1, Relu0To1},
       {RELU_N1_TO_1, LoneActivation<schema::Activation::RELU_N1_TO_1>},
+      {RIGHT_SHIFT, RightShift},
       {ROUND, Function<kRound>},
       {RSQRT, ReciprocalRoot},
       {SELECT, RowSelect},

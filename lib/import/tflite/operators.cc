@@ -12,8 +12,8 @@ const OperatorRows& AllOperators() {
   static const OperatorRows kAll = [] {
     OperatorRows all;
     for (const OperatorRows& family :
-         {ControlOperators(), IndexOperators(), LayerOperators(), MathOperators(), RecurrentOperators(),
-          ReductionOperators(), ShapeOperators(), SignalOperators()}) {
+         {ControlOperators(), DetectionOperators(), IndexOperators(), LayerOperators(), MathOperators(),
+          RecurrentOperators(), ReductionOperators(), ShapeOperators(), SignalOperators()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;
@@ -28,6 +28,13 @@ const OperatorRow* FindOperator(schema::BuiltinOperator code, std::string_view c
     return row.code == code && (code != schema::BuiltinOperator::CUSTOM || row.custom_name == custom_name);
   });
   return found != AllOperators().end() ? &*found : nullptr;
+}
+
+StatusOr<Values> Apply(const OperatorRow& row, TfliteNode& node, ModelBuilder& builder) {
+  if (const AnyResults* import = std::get_if<AnyResults>(&row.import)) return (*import)(node, builder);
+  if (node.outputs.size() != 1) return Invalid("it must have one output, but has %d", node.outputs.size());
+  KILN_ASSIGN_OR_RETURN(Value* result, std::get<OneResult>(row.import)(node, builder));
+  return Values{result};
 }
 
 std::string OperatorName(schema::BuiltinOperator code, std::string_view custom_name) {

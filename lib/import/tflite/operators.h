@@ -21,10 +21,13 @@ struct OperatorRow {
   std::string_view limits;
   /// If the code is CUSTOM.
   std::string_view custom_name;
+  /// Whatever the file says of its outputs, as when a converter did not know the operator.
+  bool gives_floats = false;
 };
 using OperatorRows = std::vector<OperatorRow>;
 
 OperatorRows ControlOperators();
+OperatorRows DetectionOperators();
 OperatorRows IndexOperators();
 OperatorRows LayerOperators();
 OperatorRows MathOperators();
@@ -32,6 +35,10 @@ OperatorRows RecurrentOperators();
 OperatorRows ReductionOperators();
 OperatorRows ShapeOperators();
 OperatorRows SignalOperators();
+
+StatusOr<Values> Apply(const OperatorRow& row, TfliteNode& node, ModelBuilder& builder);
+/// The same, or another way if a tensor or a size that it takes has a length that depends on the data.
+StatusOr<Values> ApplyWithLengths(const OperatorRow& row, TfliteNode& node, ModelBuilder& builder);
 
 /// An operator on complex tensors, which `apply` imports for real ones.
 using RealOperator = std::function<StatusOr<Values>(TfliteNode& node)>;

@@ -1,6 +1,7 @@
 // Operators that combine, rank or normalise the elements along an axis.
 #include <algorithm>
 
+#include "import/lengths/lengths.h"
 #include "import/tflite/operators.h"
 
 namespace kiln::tflite_import {
@@ -26,9 +27,9 @@ Built ArgExtreme(TfliteNode& node, ModelBuilder& builder) {
 
 StatusOr<Values> TopK(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  KILN_ASSIGN_OR_RETURN(const int64_t count, KnownSize(builder, node.input(1), "count"));
+  KILN_ASSIGN_OR_RETURN(const Values count, SizesIn(builder, builder.ReshapeTo(node.input(1), {}), "count"));
   const int64_t last = input->type().rank() - 1;
-  KILN_ASSIGN_OR_RETURN(Value* indices, builder.Add(TopIndices{last, count}, {input}));
+  KILN_ASSIGN_OR_RETURN(Value* indices, TopIndicesOf(builder, input, last, count[0]));
   KILN_ASSIGN_OR_RETURN(Value* values, GatherNd(builder, input, Stack(builder, {indices}, last + 1), last));
   return Values{values, indices};
 }

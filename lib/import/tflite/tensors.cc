@@ -18,6 +18,12 @@ StatusOr<DType> ReadDType(schema::TensorType type) {
       return DType::kFloat64;
     case UINT8:
       return DType::kUInt8;
+    case UINT16:
+      return DType::kUInt16;
+    case UINT32:
+      return DType::kUInt32;
+    case UINT64:
+      return DType::kUInt64;
     case INT8:
       return DType::kInt8;
     case INT16:

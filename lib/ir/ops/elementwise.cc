@@ -24,6 +24,8 @@ constexpr Function kFunctions[] = {
     {kRound, "round", nearbyint},
     {kExp, "exp", exp},
     {kLog, "log", log},
+    {kExpm1, "expm1", expm1},
+    {kLog1p, "log1p", log1p},
     {kSqrt, "sqrt", sqrt},
     {kErf, "erf", erf},
     {kSin, "sin", sin},
@@ -154,6 +156,34 @@ Status Binary::Evaluate(Tensors inputs, Tensor& result) const {
     });
     return OkStatus();
   });
+}
+
+std::string_view Name(Bitwise::Kind kind) {
+  constexpr std::string_view kNames[] = {"and", "or", "xor", "shift_left", "shift_right"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+StatusOr<TensorType> Bitwise::InferType(Types inputs) const {
+  const std::optional<Shape> shape = BroadcastShape(inputs);
+  if (shape && IsInteger(inputs[0].dtype) && inputs[0].dtype == inputs[1].dtype)
+    return TensorType{inputs[0].dtype, *shape};
+  return Invalid("cannot combine the bits of %s and %s", ToString(inputs[0]), ToString(inputs[1]));
+}
+
+void Bitwise::Evaluate(Tensors inputs, Tensor& result) const {
+  const bool is_signed = !IsUnsigned(result.dtype());
+  const Tensor a = CastTo(Broadcast(inputs[0], result.shape()), DType::kUInt64);
+  const Tensor b = CastTo(Broadcast(inputs[1], result.shape()), DType::kUInt64);
+  Tensor wide(a.type());
+  std::ranges::transform(a.values<uint64_t>(), b.values<uint64_t>(), wide.mutable_values<uint64_t>().begin(),
+                         [&](uint64_t x, uint64_t y) -> uint64_t {
+                           if (kind == Kind::kShiftLeft) return y < 64 ? x << y : 0;
+                           if (kind != Kind::kShiftRight)
+                             return kind == Kind::kAnd ? x & y : kind == Kind::kOr ? x | y : x ^ y;
+                           if (is_signed) return static_cast<int64_t>(x) >> std::min<uint64_t>(y, 63);
+                           return y < 64 ? x >> y : 0;
+                         });
+  result = CastTo(wide, result.dtype());
 }
 
 std::string_view Name(Compare::Kind kind) {

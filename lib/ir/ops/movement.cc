@@ -155,4 +155,31 @@ Status Gather::Evaluate(Tensors inputs, Tensor& result) const {
   return OkStatus();
 }
 
+StatusOr<TensorType> Scatter::InferType(Types inputs) const {
+  using enum Binary::Kind;
+  const TensorType &table = inputs[0], &targets = inputs[1];
+  if (table.rank() != 2 || targets.rank() != 1 || targets.dtype != DType::kInt64 ||
+      inputs[2] != table.WithShape({targets.shape[0], table.shape[1]})) {
+    return Invalid("cannot write %s to rows %s of %s", ToString(inputs[2]), ToString(targets), ToString(table));
+  }
+  if (kind != kAdd && kind != kMul && kind != kMin && kind != kMax) return Invalid("a scatter cannot %s", Name(kind));
+  return combines ? Binary{kind}.InferType(std::array{table, table}) : table;
+}
+
+Status Scatter::Evaluate(Tensors inputs, Tensor& result) const {
+  const int64_t rows = result.shape()[0], width = result.shape()[1];
+  std::ranges::copy(inputs[0].bytes(), result.mutable_bytes().begin());
+  for (int64_t i = 0; i < inputs[1].size(); ++i) {
+    const int64_t target = inputs[1].values<int64_t>()[i];
+    if (target >= rows) return Invalid("index %d is outside an axis of size %d", target, rows);
+    if (target < 0) continue;
+    Tensor row = ReadStrided(inputs[2], {width}, {1}, i * width);
+    if (combines)
+      KILN_RETURN_IF_ERROR(
+          Binary{kind}.Evaluate(std::array{ReadStrided(result, {width}, {1}, target * width), row}, row));
+    WriteStrided(row, result, {1}, target * width);
+  }
+  return OkStatus();
+}
+
 }  // namespace kiln

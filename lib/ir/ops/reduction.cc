@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kLowest = -std::numeric_limits<double>::infinity();
 
-// Floats are combined as doubles, and integers as int64_t that wrap.
+// Floats are combined as doubles, and integers in 64 bits that wrap.
 template <class Total>
 Total Combine(Reduce::Kind kind, Total total, Total x) {
   using Wide = std::conditional_t<std::is_integral_v<Total>, uint64_t, Total>;
@@ -84,7 +84,8 @@ void Dense::Evaluate(Tensors inputs, Tensor& result) const {
 }
 
 StatusOr<TensorType> MatMul::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectAnyFloat(inputs));
+  if (inputs[0].dtype != inputs[1].dtype || inputs[0].dtype == DType::kBool)
+    return Invalid("cannot multiply matrices %s and %s", ToString(inputs[0]), ToString(inputs[1]));
   const Shape& a = inputs[0].shape;
   const Shape& b = inputs[1].shape;
   if (a.size() != 3 || b.size() != 3 || a[2] != b[1] || a[2] == 0 || (a[0] != b[0] && a[0] != 1 && b[0] != 1)) {
@@ -96,18 +97,21 @@ StatusOr<TensorType> MatMul::InferType(Types inputs) const {
 void MatMul::Evaluate(Tensors inputs, Tensor& result) const {
   const Shape a_strides = BroadcastStrides(inputs[0].shape());
   const Shape b_strides = BroadcastStrides(inputs[1].shape());
-  const Tensor a = CastTo(inputs[0], DType::kFloat64), b = CastTo(inputs[1], DType::kFloat64);
-  Tensor sums(TensorType{DType::kFloat64, result.shape()});
-  double* out = sums.mutable_values<double>().data();
-  ForEachIndex(result.shape(), [&](const Shape& index) {
-    CancellationPoint();
-    const double* row = &a.values<double>()[index[0] * a_strides[0] + index[1] * a_strides[1]];
-    const double* column = &b.values<double>()[index[0] * b_strides[0] + index[2]];
-    double sum = 0;
-    for (int64_t k = 0; k < a.shape()[2]; ++k) sum += row[k] * column[k * b_strides[1]];
-    *out++ = sum;
-  });
-  result = CastTo(sums, result.dtype());
+  const auto multiply_as = [&]<class T>(T) {
+    const Tensor a = CastTo(inputs[0], DTypeOf<T>()), b = CastTo(inputs[1], DTypeOf<T>());
+    Tensor sums(TensorType{DTypeOf<T>(), result.shape()});
+    T* out = sums.mutable_values<T>().data();
+    ForEachIndex(result.shape(), [&](const Shape& index) {
+      CancellationPoint();
+      const T* row = &a.values<T>()[index[0] * a_strides[0] + index[1] * a_strides[1]];
+      const T* column = &b.values<T>()[index[0] * b_strides[0] + index[2]];
+      T sum = 0;
+      for (int64_t k = 0; k < a.shape()[2]; ++k) sum += row[k] * column[k * b_strides[1]];
+      *out++ = sum;
+    });
+    return CastTo(sums, result.dtype());
+  };
+  result = IsFloat(result.dtype()) ? multiply_as(double{}) : multiply_as(uint64_t{});
 }
 
 std::string_view Name(Reduce::Kind kind) {
@@ -131,7 +135,8 @@ StatusOr<TensorType> Reduce::InferType(Types inputs) const {
 
 void Reduce::Evaluate(Tensors inputs, Tensor& result) const {
   VisitDType(result.dtype(), [&]<class T>(T) {
-    using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+    using Integer = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+    using Total = std::conditional_t<std::is_integral_v<T>, Integer, double>;
     std::vector<Total> totals(result.size(), Identity<T>(kind, result.dtype()));
     const Shape strides = BroadcastStrides(result.shape());
     const T* in = inputs[0].values<T>().data();

@@ -22,9 +22,12 @@ namespace kiln::kernels {
 template <class T>
 inline constexpr bool kIsFloat = static_cast<T>(0.5) != 0;
 
+template <class T>
+inline constexpr bool kIsSigned = static_cast<T>(-1) < 1;
+
 /// Of an integer type.
 template <class T>
-inline constexpr T kHighest = static_cast<T>(UINT64_MAX >> (64 - 8 * sizeof(T) + (static_cast<T>(-1) < 0 ? 1 : 0)));
+inline constexpr T kHighest = static_cast<T>(UINT64_MAX >> (64 - 8 * sizeof(T) + (kIsSigned<T> ? 1 : 0)));
 template <class T>
 inline constexpr T kLowest = static_cast<T>(~kHighest<T>);
 
@@ -42,6 +45,9 @@ template <class Body>
   if (element == Element::kInt16) return body(int16_t{});
   if (element == Element::kInt32) return body(int32_t{});
   if (element == Element::kInt64) return body(int64_t{});
+  if (element == Element::kUInt16) return body(uint16_t{});
+  if (element == Element::kUInt32) return body(uint32_t{});
+  if (element == Element::kUInt64) return body(uint64_t{});
   body(uint8_t{});
 }
 
@@ -81,14 +87,16 @@ T Saturate(double value) {
 }
 
 /// Wraps on overflow. The divisor is not zero.
-inline int64_t ApplyToIntegers(BinaryOp op, int64_t a, int64_t b) {
+template <class T>
+T ApplyToIntegers(BinaryOp op, T a, T b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
-  if (op == BinaryOp::kMin) return a < b ? a : b;
-  if (op == BinaryOp::kMax) return a < b ? b : a;
-  if (op == BinaryOp::kRemainder) return b == -1 ? 0 : a % b;
-  if (op == BinaryOp::kDiv) return b == -1 ? static_cast<int64_t>(-x) : a / b;
-  return static_cast<int64_t>(op == BinaryOp::kAdd ? x + y : op == BinaryOp::kSub ? x - y : x * y);
+  const bool negates = kIsSigned<T> && y == UINT64_MAX;  // Dividing the lowest value by -1 would trap.
+  if (op == BinaryOp::kMin) return Least(a, b);
+  if (op == BinaryOp::kMax) return Most(a, b);
+  if (op == BinaryOp::kRemainder) return static_cast<T>(negates ? 0 : a % b);
+  if (op == BinaryOp::kDiv) return negates ? static_cast<T>(0 - x) : static_cast<T>(a / b);
+  return static_cast<T>(op == BinaryOp::kAdd ? x + y : op == BinaryOp::kSub ? x - y : x * y);
 }
 
 }  // namespace kiln::kernels

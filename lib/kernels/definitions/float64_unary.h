@@ -33,6 +33,8 @@ struct Float64Unary {
     if (op == UnaryOp::kRound) return nearbyint(x);
     if (op == UnaryOp::kExp) return exp(x);
     if (op == UnaryOp::kLog) return log(x);
+    if (op == UnaryOp::kExpm1) return expm1(x);
+    if (op == UnaryOp::kLog1p) return log1p(x);
     if (op == UnaryOp::kSqrt) return sqrt(x);
     if (op == UnaryOp::kErf) return erf(x);
     if (op == UnaryOp::kSin) return sin(x);

@@ -30,8 +30,7 @@ struct IntegerBinary {
       ForEachElement(loops, [&](ptrdiff_t at_a, ptrdiff_t at_b, ptrdiff_t to) {
         const T y = static_cast<const T*>(b)[at_b];
         defined = defined && !(divides && y == 0);
-        if (defined)
-          static_cast<T*>(output)[to] = static_cast<T>(ApplyToIntegers(op, static_cast<const T*>(a)[at_a], y));
+        if (defined) static_cast<T*>(output)[to] = ApplyToIntegers(op, static_cast<const T*>(a)[at_a], y);
       });
     });
     return defined;

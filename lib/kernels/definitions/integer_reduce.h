@@ -31,7 +31,7 @@ struct IntegerReduce : ReduceParams {
                                                 : T{op == ReduceOp::kProduct};
       for (int i = 0; i < output_count; ++i) totals[i] = identity;
       ForEachElement(loops, [&](ptrdiff_t from, ptrdiff_t, ptrdiff_t to) {
-        totals[to] = static_cast<T>(ApplyToIntegers(combine, totals[to], static_cast<const T*>(input)[from]));
+        totals[to] = ApplyToIntegers(combine, totals[to], static_cast<const T*>(input)[from]);
       });
       for (int i = 0; op == ReduceOp::kMean && i < output_count; ++i) {
         totals[i] = static_cast<T>(totals[i] / (input_count / output_count));

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kernels/common/heap.h"
 #include "kernels/common/typed.h"
 
 namespace kiln::kernels {
@@ -35,20 +36,34 @@ struct TopIndices {
     });
   }
 
-  /// An insertion sort into the output, which needs no other memory.
+  /// The best so far are a heap in the output, with the worst of them at its root. That needs no other memory.
   template <class T>
   void RankLine(const T* line, int64_t* ranked) const {
     const ptrdiff_t step = axes.inner;
-    const auto less = [](T a, T b) { return !IsNan(a) && (IsNan(b) || a < b); };
-    for (ptrdiff_t i = 0; i < axes.size; ++i) {
-      const T x = line[i * step];
-      ptrdiff_t place = i < count ? i : count;
-      for (; place > 0; --place) {
-        const int64_t ahead = ranked[(place - 1) * step];
-        if (!(largest ? less(line[ahead * step], x) : less(x, line[ahead * step]))) break;
-        if (place < count) ranked[place * step] = ahead;
+    if (element == Element::kBool) return Partition(line, ranked);
+    const auto is_worse = [&](int64_t a, int64_t b) {
+      const T x = line[(largest ? a : b) * step], y = line[(largest ? b : a) * step];
+      if (IsNan(x) || IsNan(y)) return IsNan(x) == IsNan(y) ? a > b : IsNan(y);
+      return x == y ? a > b : x < y;
+    };
+    Heap<int64_t, decltype(is_worse)> best{ranked, step, count, is_worse};
+    for (ptrdiff_t i = 0; i < count; ++i) best[i] = i;
+    best.Arrange();
+    for (ptrdiff_t i = count; i < axes.size; ++i) {
+      if (is_worse(best[0], i)) best.Sink(0, i);
+    }
+    while (best.size > 1) best.Pop();
+  }
+
+  /// Bools are ranked in two passes, which is how a mask becomes a list of positions.
+  template <class T>
+  void Partition(const T* line, int64_t* ranked) const {
+    const ptrdiff_t step = axes.inner;
+    ptrdiff_t place = 0;
+    for (int pass = 0; pass < 2; ++pass) {
+      for (ptrdiff_t i = 0; i < axes.size && place < count; ++i) {
+        if ((line[i * step] != 0) == (largest == (pass == 0))) ranked[place++ * step] = i;
       }
-      if (place < count) ranked[place * step] = i;
     }
   }
 };

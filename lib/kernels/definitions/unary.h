@@ -47,6 +47,8 @@ struct Unary {
     offer(UnaryOp::kCeil, ceilf);
     offer(UnaryOp::kRound, nearbyintf);
     offer(UnaryOp::kLog, logf);
+    offer(UnaryOp::kExpm1, expm1f);
+    offer(UnaryOp::kLog1p, log1pf);
     offer(UnaryOp::kSqrt, sqrtf);
     offer(UnaryOp::kErf, erff);
     offer(UnaryOp::kSin, sinf);

@@ -5,6 +5,7 @@
 
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
+#include "kiln/ir/ops/boxes.h"
 #include "pipeline/ops/formula.h"
 
 namespace kiln {
@@ -101,14 +102,6 @@ float MeanIndex(std::span<const float> bins) {
     moment += weight * static_cast<float>(i);
   }
   return moment / total;
-}
-
-bool Overlap(std::span<const float> a, std::span<const float> b, float iou_threshold) {
-  const float width = std::min(a[2], b[2]) - std::max(a[0], b[0]);
-  const float height = std::min(a[3], b[3]) - std::max(a[1], b[1]);
-  if (width <= 0 || height <= 0) return false;
-  const float both = width * height;
-  return both / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - both) > iou_threshold;
 }
 
 }  // namespace
@@ -269,7 +262,7 @@ void SuppressBoxes::Evaluate(Tensors inputs, std::span<Tensor> results) const {
   std::vector<std::span<const float>> kept;
   for (const std::span<const float> box : RowsOf(inputs[0], inputs[1])) {
     const auto drops_it = [&](std::span<const float> other) {
-      return (!per_class || other[5] == box[5]) && Overlap(other, box, iou_threshold);
+      return (!per_class || other[5] == box[5]) && BoxesOverlap(other, box, iou_threshold);
     };
     const bool finite = std::ranges::all_of(box.first(4), [](float x) { return std::isfinite(x); });
     if (finite && std::ranges::none_of(kept, drops_it)) kept.push_back(box);

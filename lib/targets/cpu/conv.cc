@@ -1,6 +1,6 @@
 // Convolutions, dense layers and matrix products, which share their kernels and their packing of weights.
 #include "kernels/common/packing.h"
-#include "kernels/definitions/float64_matmul.h"
+#include "kernels/definitions/typed_matmul.h"
 #include "kernels/definitions/unpacked_conv.h"
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/conv_constants.h"
@@ -44,9 +44,10 @@ StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
   const Shape& a = product.input(0)->shape();
   const Shape& b = product.input(1)->shape();
-  if (IsFloat64(product)) {
-    return LayerOf(kernels::Float64Matmul{Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]),
-                                          Narrow(b[2]), Narrow(BroadcastStrides(a)[0]), Narrow(BroadcastStrides(b)[0])},
+  if (!IsRealValued(product)) {
+    return LayerOf(kernels::TypedMatmul{Narrow(product.result()->shape()[0]), Narrow(a[1]), Narrow(a[2]), Narrow(b[2]),
+                                        Narrow(BroadcastStrides(a)[0]), Narrow(BroadcastStrides(b)[0]),
+                                        ElementOf(product.result()->type())},
                    InputsOf(product));
   }
   return UnpackedLayer(product,

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "kernels/definitions/binary.h"
+#include "kernels/definitions/bitwise.h"
 #include "kernels/definitions/cast.h"
 #include "kernels/definitions/compare.h"
 #include "kernels/definitions/dequantize.h"
@@ -53,6 +54,12 @@ StatusOr<Layer> ConvertBinary(NodeRef<Binary> binary) {
   if (!result.quantization) return LayerOf(kernels::Binary{params}, InputsOf(binary));
   return LayerOf(kernels::QuantizedBinary{params, {ToByteEncoding(a), ToByteEncoding(b)}, ToByteEncoding(result)},
                  InputsOf(binary));
+}
+
+StatusOr<Layer> ConvertBitwise(NodeRef<Bitwise> bitwise) {
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::BitwiseOp>(bitwise->kind));
+  return LayerOf(kernels::Bitwise{BroadcastLoops(bitwise, 0, 1), op, ElementOf(bitwise.input()->type())},
+                 InputsOf(bitwise));
 }
 
 StatusOr<Layer> ConvertCompare(NodeRef<Compare> compare) {
@@ -108,6 +115,7 @@ Converter<T> Arithmetic(std::function<StatusOr<Layer>(NodeRef<T>)> convert) {
 KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Clamp>(ConvertClamp));
 KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Unary>(ConvertUnary));
 KILN_REGISTER_CONVERTER(kCpu, Arithmetic<Binary>(ConvertBinary));
+KILN_REGISTER_CONVERTER(kCpu, Converter<Bitwise>{.convert = ConvertBitwise});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Compare>{.convert = ConvertCompare});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Select>{.convert = ConvertSelect});
 KILN_REGISTER_CONVERTER(kCpu, Converter<Normalize>{.convert = ConvertNormalize});

@@ -4,6 +4,7 @@
 #include "kernels/definitions/copy.h"
 #include "kernels/definitions/gather.h"
 #include "kernels/definitions/narrow_gather.h"
+#include "kernels/definitions/scatter.h"
 #include "targets/cpu/layers.h"
 #include "targets/cpu/narrow_weights.h"
 
@@ -126,6 +127,16 @@ StatusOr<Layer> ConvertGather(NodeRef<Gather> gather) {
                  {panels, gather.input(1)});
 }
 
+StatusOr<Layer> ConvertScatter(NodeRef<Scatter> scatter) {
+  const TensorType& type = scatter.result()->type();
+  const int32_t count = Narrow(scatter.input(1)->shape()[0]);
+  if (count == 0) return ConvertToView(scatter);
+  KILN_ASSIGN_OR_RETURN(const auto op, CodeOf<kernels::BinaryOp>(scatter->kind));
+  return LayerOf(
+      kernels::Scatter{Narrow(type.shape[0]), Narrow(type.shape[1]), count, scatter->combines, op, ElementOf(type)},
+      InputsOf(scatter));
+}
+
 // Stored integers can be moved as they are if they mean the same afterwards. Floats have no encoding yet.
 bool KeepsEncoding(const Node& node) {
   std::vector<TensorType> types = {node.result()->type()};
@@ -154,6 +165,7 @@ KILN_REGISTER_CONVERTER(kCpu, Movement<Pad>(ConvertPad));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Expand>(ConvertExpand));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Take>(ConvertTake));
 KILN_REGISTER_CONVERTER(kCpu, Movement<Gather>(ConvertGather));
+KILN_REGISTER_CONVERTER(kCpu, Converter<Scatter>{.convert = ConvertScatter});
 
 }  // namespace
 }  // namespace kiln::cpu

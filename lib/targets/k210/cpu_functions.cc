@@ -98,6 +98,10 @@ Formula FormulaOf(Unary::Kind kind) {
       return Exp(x);
     case kLog:
       return Log(x);
+    case kExpm1:
+      return Exp(x) - 1;
+    case kLog1p:
+      return Log(1 + x);
     case kSqrt:
       return Sqrt(x);
     case kErf:

@@ -41,6 +41,14 @@ bool Matches(const Tensor& actual, const Tensor& expected) {
                             });
 }
 
+// Those with a count are cut to it, and the counts, which come last, are dropped.
+std::vector<Tensor> OwnOutputs(const std::vector<TensorInfo>& infos, std::vector<Tensor> outputs) {
+  outputs = UsedParts(infos, std::move(outputs));
+  outputs.resize(infos.size() -
+                 std::ranges::count_if(infos, [](const TensorInfo& info) { return !info.count.empty(); }));
+  return outputs;
+}
+
 void CheckOutputs(const fs::path& folder, Tensors outputs) {
   CHECK_FALSE(fs::exists(folder / Formatted("test_data_set_0/output_%d.pb", outputs.size())));
   for (size_t output = 0; output < outputs.size(); ++output) {
@@ -62,13 +70,14 @@ bool RunCase(const fs::path& folder) {
   }
   std::vector<Tensor> inputs(graph->inputs().size());
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = Must(ReadData(folder, "input", i));
-  CheckOutputs(folder, Must(Evaluate(*graph, inputs)));
 
   const StatusOr<Artifact> artifact = Compile(graph->Clone());
   INFO("on the CPU: " << artifact.status());
   CHECK(artifact.ok());
-  if (artifact.ok()) CheckOutputs(folder, RunFile(artifact->bytes, inputs));
-  return artifact.ok();
+  if (!artifact.ok()) return false;
+  CheckOutputs(folder, OwnOutputs(artifact->info.outputs, Must(Evaluate(*graph, inputs))));
+  CheckOutputs(folder, OwnOutputs(artifact->info.outputs, RunFile(artifact->bytes, inputs)));
+  return true;
 }
 
 }  // namespace

@@ -73,9 +73,10 @@ class OnnxModel {
   }
 
   OnnxModel& Weight(const std::string& name, const Tensor& value) {
-    constexpr TensorProto::DataType kTypes[] = {TensorProto::FLOAT, TensorProto::UINT8, TensorProto::INT8,
-                                                TensorProto::INT16, TensorProto::INT32, TensorProto::INT64,
-                                                TensorProto::BOOL,  TensorProto::DOUBLE};
+    constexpr TensorProto::DataType kTypes[] = {TensorProto::FLOAT,  TensorProto::UINT8,  TensorProto::INT8,
+                                                TensorProto::INT16,  TensorProto::INT32,  TensorProto::INT64,
+                                                TensorProto::BOOL,   TensorProto::DOUBLE, TensorProto::UINT16,
+                                                TensorProto::UINT32, TensorProto::UINT64};
     Weight(name, kTypes[static_cast<size_t>(value.dtype())], value.shape())
         .set_raw_data(std::string(AsText(value.bytes())));
     return *this;

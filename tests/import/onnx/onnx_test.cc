@@ -106,12 +106,22 @@ TEST_CASE("an open batch becomes 1 with a note, and any other open dimension is 
 TEST_CASE("one run lists every ONNX node that is refused, and none that is merely downstream or unused") {
   OnnxModel model(17, {4});
   model.Node("Relu", {"x"}, "a").Int("mystery", 1);
-  model.Node("Det", {"x"}, "b\x1b[31m").Node("Relu", {"b\x1b[31m"}, "downstream").Node("NonZero", {"downstream"}, "c");
+  model.Node("Det", {"x"}, "b\x1b[31m").Node("Relu", {"b\x1b[31m"}, "downstream").Node("Unique", {"downstream"}, "c");
   model.Node("Unique", {"x"}, "unused").Node("Relu", {"nowhere"}, "d").Node("Sum", {"a", "c", "d"}, "y");
-  ExpectError(model.Import(),
-              {"4 of the model's nodes", "node 'a' (Relu, opset 17): attribute 'mystery'",
-               R"(node 'b\x1b[31m' (Det, opset 17): the operator is not supported)", "node 'c' (NonZero",
-               "node 'd' (Relu, opset 17): no input, weight or earlier node gives tensor 'nowhere'"});
+  ExpectError(model.Import(), {"4 of the model's nodes", "node 'a' (Relu, opset 17): attribute 'mystery'",
+                               R"(node 'b\x1b[31m' (Det, opset 17): the operator is not supported)", "node 'c' (Unique",
+                               "node 'd' (Relu, opset 17): no input, weight or earlier node gives tensor 'nowhere'"});
+}
+
+TEST_CASE("the advice after a refusal follows its cause") {
+  OnnxModel sized(17, {1, -1});
+  sized.Weight("w", Random({.shape = {4, 2}})).Node("MatMul", {"x", "w"}, "y");
+  const Status wrong_size = sized.Import({.input_shapes = {{"x", {1, 5}}}}).status();
+  ExpectError(wrong_size, {"cannot take the size", "choose another"});
+  CHECK_THAT(Message(wrong_size), !Catch::Contains("Export"));
+
+  ExpectError(OnnxModel(17, {2, 2}).Node("Det", {"x"}, "y").Import(), {"Export the model without"});
+  ExpectError(OnnxModel(17, {2}).Node("Relu", {"nowhere"}, "y").Import(), {"contradicts itself"});
 }
 
 TEST_CASE("an ONNX weight with too little data, or with its data elsewhere, is named") {
@@ -139,7 +149,7 @@ TEST_CASE("ONNX external data is read from inside the model's folder, and from n
   const std::string outside = dir.Write("model2/w.bin", data);
   std::vector<std::string> escapes = {outside, "../model2/w.bin"};
   if (MakeLink(outside, dir / "model/link.bin")) escapes.emplace_back("link.bin");
-  const ImportOptions options{.directory = dir / "model"};
+  const ImportOptions options{.path = dir / "model/model.onnx"};
   const auto with = [](const std::map<std::string, std::string>& entries) {
     OnnxModel model(13, {2});
     TensorProto& weight = model.Weight("w", TensorProto::FLOAT, {2});
@@ -157,6 +167,10 @@ TEST_CASE("ONNX external data is read from inside the model's folder, and from n
   for (const std::string& location : escapes) {
     ExpectError(with({{"location", location}}).Import(options), {"weight 'w'", "outside the model's folder"});
   }
+  // A Hugging Face cache: both files of a snapshot are links into one folder.
+  dir.Write("snapshot/config.json", {});
+  if (MakeLink(dir.Write("model2/blob", {}), dir / "snapshot/model.onnx") && MakeLink(outside, dir / "snapshot/w.bin"))
+    CHECK(with({{"location", "w.bin"}}).Run(x, {.path = dir / "snapshot/model.onnx"}) == Floats({2}, {1, 12}));
   ExpectError(with({{"location", "gone.bin"}}).Import(options), {"'gone.bin'", "beside the model"});
   CHECK(absl::IsNotFound(with({{"location", "gone.bin"}}).Import(options).status()));
   ExpectError(with({{"location", "weights/w.bin"}}).Import({}), {"by its path"});

@@ -72,7 +72,7 @@ TEST_CASE("ONNX's Resize from 86 to 256 by a scale samples where each mode says"
   }
 }
 
-TEST_CASE("ONNX's align_corners keeps the corners when a scale gives a fractional length, or says that it cannot") {
+TEST_CASE("ONNX's align_corners keeps the corners when a scale gives a fractional length") {
   const auto model = [](int64_t opset) {
     return OnnxModel(opset, {4})
         .Weight("scales", Floats({1}, {0.6F}))
@@ -80,8 +80,7 @@ TEST_CASE("ONNX's align_corners keeps the corners when a scale gives a fractiona
         .String("mode", "linear")
         .String("coordinate_transformation_mode", "align_corners");
   };
-  CHECK(model(19).Run(Floats({4}, {1, 2, 3, 4})) == Floats({2}, {1, 4}));
-  ExpectError(model(13).Import(), {"align_corners", "give sizes"});
+  for (const int64_t opset : {13, 19}) CHECK(model(opset).Run(Floats({4}, {1, 2, 3, 4})) == Floats({2}, {1, 4}));
 }
 
 TEST_CASE("ONNX's Resize crops to a constant region, and fills in what lies outside the input") {

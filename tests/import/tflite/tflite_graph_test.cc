@@ -54,10 +54,10 @@ TEST_CASE("a single index into a TFLite shape has rank 0") {
 TEST_CASE("one run lists every TFLite node that is refused") {
   TfliteModel m({1, 2});
   const int scaled = m.Add(MUL, {0, m.Constant<double>({{1}, Type::COMPLEX64}, {2})});
-  m.Add(WHERE, {m.Add(RELU, {m.Add(ADD, {scaled, m.Add(UNIQUE, {0})})})});
+  m.Add(SEGMENT_SUM, {m.Add(RELU, {m.Add(ADD, {scaled, m.Add(UNIQUE, {0})})})});
   ExpectError(ImportModel(m.File()),
               {"3 of the model's nodes", "node 't2' (MUL, version 1): tensor 't1': element type COMPLEX64",
-               "node 't3' (UNIQUE, version 1): the operator is not supported", "(WHERE, version 1)"});
+               "node 't3' (UNIQUE, version 1): the operator is not supported", "(SEGMENT_SUM, version 1)"});
 }
 
 TEST_CASE("the error for a TFLite detector's tail suggests a cut that works") {

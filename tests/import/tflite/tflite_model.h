@@ -84,11 +84,18 @@ class TfliteModel {
     return static_cast<int>(subgraphs_.size());
   }
 
+  void AddSignature(const char* key, int subgraph, const char* input, const char* output, int output_tensor) {
+    const std::vector inputs = {schema::CreateTensorMapDirect(builder, input, 0)},
+                      outputs = {schema::CreateTensorMapDirect(builder, output, output_tensor)};
+    signatures_.push_back(schema::CreateSignatureDirect(builder, &inputs, &outputs, key, subgraph));
+  }
+
   ByteView File() {
     if (!std::exchange(finished_, true)) {
       EndSubgraph();
       std::ranges::rotate(subgraphs_, subgraphs_.end() - 1);
-      schema::FinishModelBuffer(builder, schema::CreateModelDirect(builder, 3, &codes_, &subgraphs_, &buffers_));
+      schema::FinishModelBuffer(builder,
+                                schema::CreateModelDirect(builder, 3, &codes_, &subgraphs_, &buffers_, &signatures_));
     }
     return {builder.GetBufferPointer(), builder.GetSize()};
   }
@@ -116,6 +123,7 @@ class TfliteModel {
   std::vector<flatbuffers::Offset<schema::OperatorCode>> codes_;
   std::vector<flatbuffers::Offset<schema::Operator>> operators_;
   std::vector<flatbuffers::Offset<schema::SubGraph>> subgraphs_;
+  std::vector<flatbuffers::Offset<schema::Signature>> signatures_;
   std::vector<int32_t> outputs_;
   bool finished_ = false;
 };

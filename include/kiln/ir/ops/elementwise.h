@@ -46,6 +46,8 @@ struct Unary {
     kRound,  // Halves to even.
     kExp,
     kLog,
+    kExpm1,
+    kLog1p,
     kSqrt,
     kErf,
     kSin,
@@ -101,6 +103,20 @@ struct Binary {
 };
 std::string_view Name(Binary::Kind kind);
 constexpr Binary::Kind Last(Binary::Kind) { return Binary::Kind::kMax; }
+
+/// On integers that broadcast as the operands of Binary do. A shift to the right repeats the sign bit, and one by a
+/// negative amount, or by the width or more, shifts every bit out.
+struct Bitwise {
+  static constexpr OpInfo kInfo = {.name = "bitwise", .inputs = 2, .elementwise = true};
+  enum class Kind : uint8_t { kAnd, kOr, kXor, kShiftLeft, kShiftRight };
+  Kind kind;
+  static constexpr auto Fields() { return std::tuple{Field{"kind", &Bitwise::kind}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  void Evaluate(Tensors inputs, Tensor& result) const;
+};
+std::string_view Name(Bitwise::Kind kind);
+constexpr Bitwise::Kind Last(Bitwise::Kind) { return Bitwise::Kind::kShiftRight; }
 
 /// Bools, from operands that broadcast as those of Binary do. NaN is unequal to everything.
 struct Compare {

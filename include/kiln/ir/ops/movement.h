@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kiln/ir/op.h"
+#include "kiln/ir/ops/elementwise.h"
 
 namespace kiln {
 
@@ -100,6 +101,22 @@ struct Gather {
   static constexpr OpInfo kInfo = {.name = "gather", .inputs = 2};
   int64_t axis;
   static constexpr auto Fields() { return std::tuple{Field{"axis", &Gather::axis}}; }
+
+  StatusOr<TensorType> InferType(Types inputs) const;
+  Status Evaluate(Tensors inputs, Tensor& result) const;
+};
+
+/// Operand 0, [rows, width], with each row of operand 2 written in turn to the row that operand 1 names in int64. A
+/// negative number names none.
+struct Scatter {
+  static constexpr OpInfo kInfo = {.name = "scatter", .inputs = 3};
+  /// Whether an update is combined with the row, by `kind`: a sum, product, minimum or maximum. Otherwise it replaces
+  /// it.
+  bool combines = false;
+  Binary::Kind kind = Binary::Kind::kAdd;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"combines", &Scatter::combines}, Field{"kind", &Scatter::kind}};
+  }
 
   StatusOr<TensorType> InferType(Types inputs) const;
   Status Evaluate(Tensors inputs, Tensor& result) const;

@@ -22,7 +22,7 @@ struct Dense {
   int64_t Macs(Types inputs, const TensorType& result) const { return result.element_count() * inputs[0].shape[1]; }
 };
 
-/// [B, M, K] by [B, K, N], where either B may be 1, in float32 or float64. For float32 with constant weights, use
+/// [B, M, K] by [B, K, N], where either B may be 1. Integers wrap. For float32 with constant weights, use
 /// Dense.
 struct MatMul {
   static constexpr OpInfo kInfo = {.name = "matmul", .inputs = 2};

@@ -23,11 +23,19 @@ struct Input {
 struct Output {
   static constexpr OpInfo kInfo = {.name = "output", .sees_stored_values = true};
   Layout layout = Layout::kNone;
-  /// See TensorInfo::kept.
+  /// See TensorInfo.
   bool kept = false;
-  static constexpr auto Fields() { return std::tuple{Field{"layout", &Output::layout}, Field{"kept", &Output::kept}}; }
+  std::string count;
+  int64_t counted_axis = 0;
+  static constexpr auto Fields() {
+    return std::tuple{Field{"layout", &Output::layout}, Field{"kept", &Output::kept}, Field{"count", &Output::count},
+                      Field{"counted_axis", &Output::counted_axis}};
+  }
 
-  StatusOr<std::vector<TensorType>> InferTypes(Types) const { return std::vector<TensorType>(); }
+  StatusOr<std::vector<TensorType>> InferTypes(Types inputs) const {
+    if (!count.empty()) KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], counted_axis));
+    return std::vector<TensorType>();
+  }
   void Evaluate(Tensors, std::span<Tensor>) const {}
 };
 

@@ -60,25 +60,10 @@ std::string CamelCase(std::string_view name) {
   return text;
 }
 
-std::string_view Port::element() const {
-  switch (info.type.dtype) {
-    case DType::kBool:
-    case DType::kUInt8:
-      return "uint8_t";
-    case DType::kInt8:
-      return "int8_t";
-    case DType::kInt16:
-      return "int16_t";
-    case DType::kInt32:
-      return "int32_t";
-    case DType::kInt64:
-      return "int64_t";
-    case DType::kFloat64:
-      return "double";
-    case DType::kFloat32:
-      break;
-  }
-  return "float";
+std::string Port::element() const {
+  const DType dtype = info.type.dtype;
+  if (IsInteger(dtype)) return Formatted("%s_t", Name(dtype));
+  return dtype == DType::kBool ? "uint8_t" : dtype == DType::kFloat64 ? "double" : "float";
 }
 
 Interface::Interface(const Plan& plan, const TargetSettings& settings)

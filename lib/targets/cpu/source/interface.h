@@ -18,7 +18,7 @@ struct Port {
   /// "Input" or "Output" if it is the only one and has another stem. Otherwise empty.
   std::string alias;
 
-  std::string_view element() const;
+  std::string element() const;
 };
 
 struct Interface {

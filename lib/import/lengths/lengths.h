@@ -1,0 +1,48 @@
+// Tensors whose length along one axis depends on the data, as that of a list of detections does. Such a tensor is
+// *open*. It is held at its capacity, beside a scalar that gives its length, and what lies beyond that is arbitrary.
+// Only importers know of this: the graph that they leave has static shapes and ordinary ops.
+//
+// ModelBuilder::Add takes open operands, and so do decompositions that use no size as a number. Operators that take or
+// give sizes use the functions below.
+#pragma once
+
+#include "import/expression.h"
+
+namespace kiln {
+
+/// Its length along an axis, open or not, as a scalar int64.
+Expr LengthOf(ModelBuilder& builder, const Built& value, int64_t axis);
+/// Those of all its axes, as a vector.
+Built LengthsOf(ModelBuilder& builder, Value* value);
+/// The elements of an integer tensor, as scalar int64s. Each must be known now, or be made from lengths.
+StatusOr<Values> SizesIn(ModelBuilder& builder, const Built& sizes, std::string_view role);
+/// The number, if it is known now.
+std::optional<int64_t> KnownLength(const Value* length);
+
+/// The first `length` elements of `whole` along an axis, which has at least so many. It is open unless the length is
+/// known.
+Built WithLength(ModelBuilder& builder, const Built& whole, int64_t axis, const Built& length);
+/// A value that is not open: `size` elements along an axis, of which those beyond the length are `fill`, or zero.
+Built Filled(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size, const Built& fill = nullptr);
+
+/// What ModelBuilder::Add does if an operand is open.
+Built AddWithLengths(ModelBuilder& builder, const Op& op, const Values& operands);
+
+/// The positions of the elements that are not zero, in the flattened tensor.
+Built PositionsOfTrue(ModelBuilder& builder, const Built& mask);
+/// The same as coordinates: [rank, count].
+Built CoordinatesOfTrue(ModelBuilder& builder, const Built& mask);
+/// TopIndices with a count that may be made from lengths.
+Built TopIndicesOf(ModelBuilder& builder, const Built& value, int64_t axis, const Built& count, bool largest = true);
+
+/// One of the sizes may be -1, for whatever is left.
+Built ReshapeToSizes(ModelBuilder& builder, Value* value, Values sizes);
+Built BroadcastToSizes(ModelBuilder& builder, const Built& value, const Values& sizes);
+/// Python's start:end along one axis.
+Built SliceToSizes(ModelBuilder& builder, const Built& value, int64_t axis, Value* start, Value* end);
+/// Two amounts for each axis. `fill` is a scalar, or null for zero.
+Built PadBySizes(ModelBuilder& builder, Value* value, const Values& before, const Values& after, Value* fill);
+/// start, start + step and so on, up to a limit. Each is one number.
+Built RangeToSize(ModelBuilder& builder, const Built& start, const Built& limit, const Built& step);
+
+}  // namespace kiln
