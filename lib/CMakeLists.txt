@@ -1,7 +1,9 @@
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 
 # One library for each layer, lowest first. USES is the whole rule for which way includes may point.
-kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE vectorized FOR_SIZE diagnostic.cc file.cc json.cc net_info.cc text.cc)
+kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE vectorized FOR_SIZE
+  diagnostic.cc file.cc json.cc net_info.cc shape.cc status.cc text.cc text_file.cc type.cc)
+target_include_directories(kiln_base_small SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 target_include_directories(kiln_base SYSTEM PRIVATE ${KILN_XXHASH_DIR}) # Only the header is used.
 kiln_add_layer(ir USES base)
 add_subdirectory(import)
@@ -16,7 +18,6 @@ target_sources(kiln_source PRIVATE ${kernel_files})
 kiln_add_layer(pipeline USES ir source LINKS ${KILN_JSON} OPTIMIZE cold)
 set_source_files_properties(pipeline/image.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:${KILN_OPTIMIZE_vectorized}>")
 kiln_add_layer(data USES pipeline LINKS JPEG::JPEG PNG::PNG kiln_webp)
-target_include_directories(kiln_data SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 kiln_add_layer(runtime USES base kernels LINKS ZLIB::ZLIB OPTIMIZE vectorized FOR_SIZE
   control_record.cc kiln_file.cc kiln_program.cc kiln_session.cc loaded_plan.cc passed_state.cc program.cc upgrade.cc
   cpu/checks.cc cpu/command.cc cpu/executor.cc

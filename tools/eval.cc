@@ -80,12 +80,16 @@ StatusOr<SampleRunner> OpenSubject(const Arguments& arguments, const Program& pr
 StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const SampleRunner& subject) {
   const bool optional = !arguments.reference.empty() && arguments.labels.empty();
   const std::vector<TensorInfo>& outputs = subject.info().outputs;
-  const bool classifier = outputs.size() == 1 && IsVector(outputs[0].type.shape);
+  // scikit-learn's give the class, and then its probabilities.
+  const bool starts_with_class =
+      !outputs.empty() && HoldsIndices(outputs[0].type) && outputs[0].type.element_count() == 1;
+  const bool classifier = (outputs.size() == 1 || starts_with_class) && IsVector(outputs[0].type.shape);
   const bool gives_classes = classifier && HoldsIndices(outputs[0].type);
   if (!classifier && optional) return std::vector<int64_t>();
   if (!classifier) {
     return Unsupported(
-        "%s is not a classifier, whose one output is a vector of scores or of classes; give --reference, and no labels",
+        "%s is not a classifier, whose one output is a vector of scores or of classes; choose that with --output when "
+        "compiling, or give --reference and no labels",
         Printable(subject.file()));
   }
   StatusOr<std::vector<int64_t>> labels =

@@ -88,10 +88,10 @@ Status ApplySetting(const std::string& setting, std::vector<TensorInfo>& inputs)
     if (!input.default_value) continue;
     names.push_back(Printable(input.name));
     if (input.name != parts.first) continue;
-    std::vector<float> values;
+    std::vector<double> values;
     bool are_numbers = true;
     for (const auto text : absl::StrSplit(parts.second, ','))
-      are_numbers &= absl::SimpleAtof(text, &values.emplace_back());
+      are_numbers &= absl::SimpleAtod(text, &values.emplace_back());
     const int64_t count = ElementCount(input.type.shape);
     if (values.size() == 1) values.resize(count, values[0]);
     if (!are_numbers || std::ssize(values) != count) {
@@ -126,7 +126,9 @@ nlohmann::ordered_json ToJson(const std::vector<TensorInfo>& infos, const std::v
   auto list = nlohmann::ordered_json::array();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor real = AsFloats(outputs[i]);
-    list.push_back({{"name", infos[i].name}, {"shape", real.shape()}, {"values", real.values<float>()}});
+    const Tensor& exact = outputs[i].type().quantization ? real : outputs[i];
+    list.push_back({{"name", infos[i].name}, {"shape", real.shape()}});
+    VisitDType(exact.dtype(), [&]<class T>(T) { list.back()["values"] = exact.values<T>(); });
     if (HasScoresFor(labels, outputs[i].type()))
       list.back()["label"] = LabelOf(labels, infos[i].type, TopIndices(real.values<float>(), 1)[0]);
   }

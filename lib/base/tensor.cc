@@ -1,5 +1,6 @@
 #include "kiln/base/tensor.h"
 
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <limits>
@@ -56,6 +57,15 @@ void ReadTransposed(const T* from, int64_t rows, int64_t columns, int64_t step, 
       }
     }
   }
+}
+
+// As VisitDType, with one type for all of a size. Moving elements needs no more.
+template <class Visit>
+void VisitSize(DType dtype, const Visit& visit) {
+  if (SizeOf(dtype) == 1) return visit(std::array<uint8_t, 1>{});
+  if (SizeOf(dtype) == 2) return visit(std::array<uint8_t, 2>{});
+  if (SizeOf(dtype) == 4) return visit(std::array<uint8_t, 4>{});
+  visit(std::array<uint8_t, 8>{});
 }
 
 }  // namespace
@@ -191,7 +201,7 @@ StatusOr<Tensor> FromHalves(const Shape& shape, ByteView bytes, bool bfloat16) {
 
 Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& strides, int64_t first) {
   Tensor result(TensorType{source.dtype(), shape});
-  VisitDType(source.dtype(), [&]<class T>(T) {
+  VisitSize(source.dtype(), [&]<class T>(T) {
     const std::span<const T> in = source.values<T>();
     T* out = result.mutable_values<T>().data();
     if (shape.size() == 2 && strides[0] == 1)
@@ -206,7 +216,7 @@ Tensor ReadStrided(const Tensor& source, const Shape& shape, const Shape& stride
 }
 
 void WriteStrided(const Tensor& source, Tensor& destination, const Shape& strides, int64_t first) {
-  VisitDType(source.dtype(), [&]<class T>(T) {
+  VisitSize(source.dtype(), [&]<class T>(T) {
     const T* in = source.values<T>().data();
     const std::span<T> out = destination.mutable_values<T>();
     ForEachRow(source.shape(), strides, [&](int64_t offset, int64_t length, int64_t step) {

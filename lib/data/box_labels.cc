@@ -5,7 +5,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
-#include "data/text_file.h"
+#include "base/text_file.h"
 #include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"

@@ -6,8 +6,8 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
+#include "base/text_file.h"
 #include "data/sample.h"
-#include "data/text_file.h"
 #include "kiln/base/path.h"
 #include "kiln/base/text.h"
 #include "kiln/data/npy.h"

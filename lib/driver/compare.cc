@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/similarity.h"
+#include "kiln/driver/caller_steps.h"
 #include "kiln/ir/target.h"
 
 namespace kiln {
@@ -174,12 +175,21 @@ StatusOr<Run> Trace(const Program& program, size_t calls, const CallInputs& inpu
     if (tensor.size() > 0) run.steps.push_back(result(name, op, tensor));
   };
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
+  // The steps are the file's own, and the outputs are those of its tail, if it has one.
+  KILN_ASSIGN_OR_RETURN(const Program whole, WithTail(program));
+  std::optional<Session> with_tail;
+  if (whole.info().outputs != program.info().outputs) {
+    KILN_ASSIGN_OR_RETURN(with_tail, whole.CreateSession());
+  }
   std::vector<Tensor> outputs;
   for (size_t call = 0; call < calls; ++call) {
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, inputs_of(call));
     KILN_ASSIGN_OR_RETURN(outputs, session.Run(inputs, call + 1 == calls ? keep : nullptr));
+    if (with_tail) {
+      KILN_ASSIGN_OR_RETURN(outputs, with_tail->Run(inputs));
+    }
   }
-  const NetInfo& info = program.info();
+  const NetInfo& info = whole.info();
   for (size_t i = 0; i < outputs.size(); ++i)
     run.outputs.push_back({info.outputs[i].name, "output", AsFloats(outputs[i]), false});
   run.has_integers = std::min(info.bits, info.activation_bits) < 32;

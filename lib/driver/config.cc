@@ -4,7 +4,7 @@
 #include <absl/strings/numbers.h>
 
 #include "base/json.h"
-#include "data/text_file.h"
+#include "base/text_file.h"
 #include "driver/option_table.h"
 #include "kiln/base/path.h"
 #include "kiln/base/text.h"

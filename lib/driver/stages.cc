@@ -112,12 +112,15 @@ class Compilation {
   Status RemoveControlFlow() {
     if (FindControlFlow(graph_) == nullptr) return OkStatus();
     const Pass flatten = FlattenControlFlow(machine_.Knows(Select::kInfo.name));
-    KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(HoistProducts()).Add(flatten).Add(kiln::Optimize()).Run(graph_));
+    return stages_.NewPasses().Add(HoistProducts()).Add(flatten).Add(kiln::Optimize()).Run(graph_);
+  }
+
+  Status ExpectNoControlFlow() const {
     const Node* left = FindControlFlow(graph_);
     if (left == nullptr) return OkStatus();
     return AtNode(
         Unsupported("target %s has no branches or loops, and this one depends on the inputs; fix the input that "
-                    "decides it with --constant",
+                    "decides it with --constant, or end the model before it with --output",
                     machine_.target().name),
         *left);
   }
@@ -129,12 +132,14 @@ class Compilation {
 
   Status Optimize() {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
-    if (!machine_.Knows(If::kInfo.name) || !machine_.Knows(Loop::kInfo.name)) KILN_RETURN_IF_ERROR(RemoveControlFlow());
+    const bool has_control_flow = machine_.Knows(If::kInfo.name) && machine_.Knows(Loop::kInfo.name);
+    if (!has_control_flow) KILN_RETURN_IF_ERROR(RemoveControlFlow());
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
     if (machine_.target().leaves_tails && !pipeline::Detects(settings_.pipeline)) {
       KILN_RETURN_IF_ERROR(
           stages_.NewPasses().Add({"split-off-tail", [this](Graph&) { return SplitOffTail(); }}).Run(graph_));
     }
+    if (!has_control_flow) KILN_RETURN_IF_ERROR(ExpectNoControlFlow());
     const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
     const bool needs_its_scheme = scheme && !scheme->runs_any_encoding;
     state_.quantizes = scheme && (job_.calibration.available() || (needs_its_scheme && HasQuantizedLayers(graph_)));

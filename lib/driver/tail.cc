@@ -20,6 +20,12 @@ bool HasNoDevice(Node& node, const Machine& machine, const TargetSettings& setti
   });
 }
 
+bool HoldsLayer(const Node* node) {
+  const auto has_layer = [](const Subgraph& body) { return std::ranges::any_of(body->order(), HoldsLayer); };
+  return node->op().info().has_weights || node->is<Recurrent>() || node->is<MatMul>() ||
+         std::ranges::any_of(BodiesOf(node->op()), has_layer);
+}
+
 // Removes the nodes that `starts_tail` picks and all that follow them, and gives them as a graph.
 StatusOr<std::optional<Graph>> SplitOff(Graph& graph, const std::function<bool(Node&)>& starts_tail) {
   std::unordered_set<const Node*> tail;
@@ -30,11 +36,15 @@ StatusOr<std::optional<Graph>> SplitOff(Graph& graph, const std::function<bool(N
     if (follows || (NeedsDevice(*node) && starts_tail(*node))) tail.insert(node);
     has_network |= NeedsDevice(*node) && !tail.contains(node);
   }
-  const auto is_layer = [](const Node* node) {
-    return node->op().info().has_weights || node->is<Recurrent>() || node->is<MatMul>();
-  };
+  // A tensor that the tail reads in two shapes is given to it once.
+  for (const Node* node : graph.order()) {
+    const auto goes_to_tail = [&](const Use& use) { return tail.contains(use.node); };
+    if (node->is<Reshape>() && node->input()->uses().size() > 1 &&
+        std::ranges::all_of(node->result()->uses(), goes_to_tail))
+      tail.insert(node);
+  }
   const auto is_in_tail = [&](const Graph::State& state) { return tail.contains(state.output); };
-  if (tail.empty() || !has_network || std::ranges::any_of(tail, is_layer) ||
+  if (tail.empty() || !has_network || std::ranges::any_of(tail, HoldsLayer) ||
       std::ranges::any_of(graph.states(), is_in_tail))
     return std::nullopt;
 

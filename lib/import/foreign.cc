@@ -27,7 +27,6 @@ constexpr Signature kBinaryFiles[] = {
     {"PK\3\4", "data.pkl", kPyTorch},
     {"PK\3\4", "", "a zip archive; unpack it and give the model inside"},
     {"\x1f\x8b", "", "a gzip archive; unpack it and give the model inside"},
-    {"\xFF\xFE", "", "text in UTF-16; if it is a .prototxt, save it as UTF-8"},
     {"\x80\2", "torch", kPyTorch},
     {"\n", "Placeholder", kTensorFlow},
     {"\x08\1\x12", "tensorflow", kTensorFlow},
@@ -39,7 +38,7 @@ constexpr Signature kBinaryFiles[] = {
 };
 
 constexpr Signature kTextFiles[] = {
-    {"version https://git-lfs", "", "a Git LFS pointer, not the model; fetch that with `git lfs pull`"},
+    {kGitLfsPointer, "", "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"},
     {"<", ">", "a web page, not the model; download the raw file instead of the page that shows it"},
     {"", "base_lr:", "a Caffe solver; give the .caffemodel that it trained"},
     {"[net]", "", "a Darknet network; convert it to ONNX first"},

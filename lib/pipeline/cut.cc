@@ -79,7 +79,8 @@ StatusOr<Graph> SplitAt(Graph& graph, std::span<Value* const> values, Layout lay
   std::vector<Value*> inputs;
   while (!graph.outputs().empty()) graph.EraseOutput(*graph.outputs().back());
   for (Value* value : values) {
-    const std::string& name = value->producer().name;
+    std::string name = value->producer().name;  // Several nodes have it if they came from one operator.
+    if (std::ranges::count(graph.outputs(), name, &Node::name) > 0) name += Formatted("#%d", graph.outputs().size());
     KILN_RETURN_IF_ERROR(graph.AddOutput(name, value, value->type().rank() == 4 ? layout_of_maps : Layout::kNone));
     KILN_ASSIGN_OR_RETURN(inputs.emplace_back(), tail.AddInput(name, value->type()));
   }

@@ -67,9 +67,10 @@ Status Assign(Graph& graph, const Machine& machine, const TargetSettings& settin
   if (refusals.empty()) return OkStatus();
   const Target& target = machine.target();
   const std::string advice = target.advice ? target.advice(settings) : "";
-  Status error = Unsupported("target %s cannot run %d of the nodes; %s:\n  %s", target.name, refusals.size(),
-                             advice.empty() ? "replace them in the model, or choose another target" : advice,
-                             Join(refusals, "\n  "));
+  Status error = Unsupported(
+      "target %s cannot run %d of the nodes; %s:\n  %s", target.name, refusals.size(),
+      advice.empty() ? "replace them in the model, end it before them with --output, or choose another target" : advice,
+      Join(refusals, "\n  "));
   for (size_t i = 0; i < refused.size(); ++i) error = Blame(std::move(error), refused[i]->name, refusals[i]);
   return error;
 }

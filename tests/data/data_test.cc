@@ -1,5 +1,5 @@
+#include "base/text_file.h"
 #include "data/npy_stack.h"
-#include "data/text_file.h"
 #include "kiln/data/dataset.h"
 #include "kiln/data/npy.h"
 #include "support.h"

@@ -1,6 +1,7 @@
 // The layers that SSD added to Caffe. Boxes are left, top, right and bottom, as fractions of the picture.
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "import/boxes.h"
 #include "import/caffe/layer.h"
@@ -81,8 +82,8 @@ Built DecodedBoxes(const CaffeLayer& layer, int64_t samples, int64_t count) {
                      moves.Part(2, 2, 2).Then(Unary::Kind::kExp) * sizes);
 }
 
-// The rows of one sample, by class and then by score. `boxes` is [1, priors, 4], and `scores` [1, classes, priors].
-Built DetectionsOf(const CaffeLayer& layer, int64_t sample, const Expr& boxes, const Expr& scores) {
+// The rows of one sample, by class and then by score. `boxes` is [1, priors, 4], and `scores` [1, labels, priors].
+Built DetectionsOf(const CaffeLayer& layer, int64_t sample, const Expr& boxes, const Expr& scores, const Expr& labels) {
   ModelBuilder& builder = layer.builder;
   const Message &parameters = layer.parameters, &nms = parameters.Nested("nms_param");
   const auto or_all = [](int64_t limit) { return limit >= 0 ? std::min(limit, kMaxTensorBytes) : kMaxTensorBytes; };
@@ -94,8 +95,8 @@ Built DetectionsOf(const CaffeLayer& layer, int64_t sample, const Expr& boxes, c
   const Expr best = BestOf(builder, ScoresOf(kept, scores), most);
   kept = kept.At(best.At(TopIndicesOf(builder, best, 0, LengthOf(builder, best, 0), /*largest=*/false)));
   const auto column = [](const Expr& numbers) { return numbers.As(DType::kFloat32).Reshaped({-1, 1}); };
-  return builder.Add(Concat{1}, {column(kept.sample + sample), column(kept.class_index), column(ScoresOf(kept, scores)),
-                                 boxes.Reshaped({-1, 4}).At(kept.box)});
+  return builder.Add(Concat{1}, {column(kept.sample + sample), column(labels.At(kept.class_index)),
+                                 column(ScoresOf(kept, scores)), boxes.Reshaped({-1, 4}).At(kept.box)});
 }
 
 // [1, 1, detections, 7]: the sample, the class, the score and the box.
@@ -115,14 +116,16 @@ Built DetectionOutput(const CaffeLayer& layer) {
 
   Expr boxes(builder, DecodedBoxes(layer, samples, count));
   if (parameters.Flag("clip")) boxes = boxes.Then(Clamp{{0, 1}});
-  std::vector<float> hiding(classes);  // The background's scores become NaN, which passes no threshold.
-  if (const int64_t background = parameters.Int("background_label_id", 0); background >= 0 && background < classes)
-    hiding[background] = NAN;
-  const Expr scores = Expr(builder, given) + Expr(builder, builder.Constant(Tensor::Of({classes, 1}, hiding)));
+  Ints labels(classes);
+  std::iota(labels.begin(), labels.end(), 0);
+  std::erase(labels, parameters.Int("background_label_id", 0));
+  if (labels.empty()) return Invalid("it has no class but the background");
+  const Expr scores = Expr(builder, given).Then(Take{1, labels});
+  const Expr numbers(builder, builder.Constant(Tensor::Of({std::ssize(labels)}, labels)));
   Values lists;
   for (int64_t sample = 0; sample < samples; ++sample) {
     KILN_ASSIGN_OR_RETURN(lists.emplace_back(),
-                          DetectionsOf(layer, sample, boxes.Part(0, sample, 1), scores.Part(0, sample, 1)));
+                          DetectionsOf(layer, sample, boxes.Part(0, sample, 1), scores.Part(0, sample, 1), numbers));
   }
   return builder.ReshapeTo(builder.Add(Concat{0}, lists), {1, 1, -1, 7});
 }

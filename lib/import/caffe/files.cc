@@ -1,5 +1,6 @@
 #include "import/caffe/files.h"
 
+#include "base/text_file.h"
 #include "kiln/base/path.h"
 #include "kiln/base/text.h"
 
@@ -24,8 +25,9 @@ std::string FindPartner(const std::string& path, bool of_text) {
 }  // namespace
 
 StatusOr<CaffeFile> CaffeFile::Parse(const MappedFile& file, bool is_text) {
-  KILN_ASSIGN_OR_RETURN(Message net,
-                        is_text ? ParseText(AsText(file.bytes), NetSchema()) : ParseBinary(file.bytes, NetSchema()));
+  KILN_ASSIGN_OR_RETURN(
+      Message net, is_text ? ParseText(FromUtf16(file.bytes).value_or(std::string(AsText(file.bytes))), NetSchema())
+                           : ParseBinary(file.bytes, NetSchema()));
   if (!net.Has("layer") && !net.Has("layers"))
     return Invalid("it describes no layers; give the network's file, not the solver's");
   return CaffeFile{file, is_text, std::make_shared<const Message>(std::move(net))};

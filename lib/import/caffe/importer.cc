@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/text_file.h"
 #include "import/caffe/files.h"
 #include "import/caffe/layer.h"
 #include "import/caffe/network.h"
@@ -68,7 +69,14 @@ class Importer {
       builder_.Note(Formatted("in training, the data layer %s; --mean, --std and --bgr compile such steps in",
                               network_.preprocessing));
     KILN_ASSIGN_OR_RETURN(const Values values, builder_.AddInputs(inputs));
-    for (size_t i = 0; i < inputs.size(); ++i) values_[inputs[i].name] = values[i];
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      values_[inputs[i].name] = values[i];
+      Shape one = values[i]->shape();
+      if (one.size() != 4 || std::exchange(one[0], 1) == 1 || !options_.input_shapes.empty()) continue;
+      builder_.Note(Formatted(
+          "input %s takes a batch of %d. For one picture at a time, as the K210's KPU needs, give --input-shape %s=%s",
+          Quoted(inputs[i].name), values[i]->shape()[0], Printable(inputs[i].name), ToString(one)));
+    }
     return OkStatus();
   }
 
@@ -85,6 +93,9 @@ class Importer {
   StatusOr<Values> ImportLayer(const Network::Layer& source, const SourceNode& node) {
     const LayerRow* row = FindLayer(source.type);
     if (row == nullptr) return Unsupported("the layer is not supported");
+    // Its place may be taken by another layer, which a training snapshot does not hold. These two have a known one.
+    if (!source.was_loss && !IsForInference(*source.message) && row->type != "BatchNorm" && row->type != "Dropout")
+      return Invalid("it is only for training; give the deployed network with --prototxt");
     // A fork's field could change the meaning, and one beside no parameters could be those under another number.
     const Message &message = *source.message, &parameters = message.Nested(row->field);
     if (const std::string& unknown = (message.Has(row->field) ? parameters : message).unknown;
@@ -139,7 +150,8 @@ StatusOr<Graph> Import(const CaffeFile& given, const ImportOptions& options) {
 StatusOr<ModelImporter> Open(const MappedFile& file) {
   constexpr uint8_t kOnnxStart = 8;
   if (file.bytes[0] == kOnnxStart) return ModelImporter();
-  const bool is_text = StartsAsText(AsText(file.bytes), NetSchema());
+  const std::optional<std::string> converted = FromUtf16(file.bytes);
+  const bool is_text = StartsAsText(converted ? *converted : AsText(file.bytes), NetSchema());
   const StatusOr<CaffeFile> parsed = CaffeFile::Parse(file, is_text);
   const auto is_named = [](const Message* layer) { return layer->Has("name") || layer->Has("layer"); };
   if (!parsed.ok())

@@ -14,11 +14,6 @@ bool HoldsForInference(const Message::Entry& entry) {
          !rule.Has("stage");
 }
 
-bool IsForInference(const Message& layer) {
-  if (layer.Has("include")) return std::ranges::any_of(layer.All("include"), HoldsForInference);
-  return std::ranges::none_of(layer.All("exclude"), HoldsForInference);
-}
-
 std::string DescribePreprocessing(const Message& transform) {
   std::vector<std::string> steps, means;
   for (const double mean : transform.Numbers<double>("mean_value")) means.push_back(Formatted("%g", mean));
@@ -112,6 +107,11 @@ class NetworkReader {
 };
 
 }  // namespace
+
+bool IsForInference(const Message& layer) {
+  if (layer.Has("include")) return std::ranges::any_of(layer.All("include"), HoldsForInference);
+  return std::ranges::none_of(layer.All("exclude"), HoldsForInference);
+}
 
 std::vector<const Message*> LayersOf(const Message& net) {
   std::vector<const Message*> layers;

@@ -26,6 +26,9 @@ struct Network {
   std::string preprocessing;
 };
 
+/// By its rules for phases, levels and stages.
+bool IsForInference(const Message& layer);
+
 /// In the old form or the new.
 std::vector<const Message*> LayersOf(const Message& net);
 

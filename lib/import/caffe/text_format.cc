@@ -131,7 +131,7 @@ bool StartsAsText(std::string_view text, MessageSchema schema) { return TextRead
 
 StatusOr<Message> ParseText(std::string_view text, MessageSchema schema) {
   if (text.find('\0') != std::string_view::npos)
-    return Invalid("this is not a .prototxt in UTF-8; if it is UTF-16, save it again");
+    return Invalid("this is not the text of a .prototxt; if it is UTF-16, save it as UTF-8");
   return TextReader(text).Read(schema, "", 0);
 }
 

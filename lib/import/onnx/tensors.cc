@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "import/builder.h"
+#include "import/foreign.h"
 #include "import/onnx/element_types.h"
 #include "kiln/base/narrow_tensor.h"
 #include "kiln/base/path.h"
@@ -77,6 +78,7 @@ StatusOr<MappedFile> FindExternal(std::map<std::string, std::string>& entries, i
   if (file.owner == nullptr) {
     KILN_ASSIGN_OR_RETURN(file, MapFile(path));
   }
+  if (AsText(file.bytes).starts_with(kGitLfsPointer)) return Invalid("it is %s", DescribeForeignFile(file.bytes));
   if (offset > std::ssize(file.bytes) - size)
     return Invalid("it has %d bytes, too few for %d at offset %d; it may be truncated", file.bytes.size(), size,
                    offset);

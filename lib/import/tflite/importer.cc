@@ -148,14 +148,14 @@ class Importer final : public ModelScope {
     return !options_.signature.empty() || std::ranges::count(names_, name) == 0;
   }
 
-  // An input or output has the signature's name if that was asked for, or if an option calls it so.
-  std::string NameAtEnd(const schema::Tensor& tensor, int64_t index,
-                        const std::map<std::string, int64_t>& aliases) const {
+  // An input or output has the signature's name if that was asked for, or if an option calls it so. Each name is taken
+  // once, since two outputs may be one tensor.
+  std::string NameAtEnd(const schema::Tensor& tensor, int64_t index, std::map<std::string, int64_t>& aliases) const {
     for (const auto& [alias, meant] : aliases) {
       const bool is_used = !options_.signature.empty() || options_.used_names.contains(alias) ||
                            options_.input_shapes.contains(alias) || options_.constants.contains(alias) ||
                            options_.states.contains(alias);
-      if (meant == index && is_used && MeansSignatures(alias)) return alias;
+      if (meant == index && is_used && MeansSignatures(alias)) return aliases.extract(alias).key();
     }
     return NameOf(tensor);
   }

@@ -19,7 +19,7 @@ struct Heap {
   }
 
   /// Puts `item` in a place, and moves it down to where it belongs.
-  void Sink(ptrdiff_t place, Index item) const {
+  [[gnu::noinline]] void Sink(ptrdiff_t place, Index item) const {
     while (place < size / 2) {
       ptrdiff_t child = 2 * place + 1;
       if (child + 1 < size && above((*this)[child + 1], (*this)[child])) ++child;

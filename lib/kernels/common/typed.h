@@ -51,6 +51,17 @@ template <class Body>
   body(uint8_t{});
 }
 
+/// For arithmetic that wraps, in which one unsigned type serves both signs.
+template <class Body>
+[[gnu::always_inline]] inline void WithWrappingType(Element element, const Body& body) {
+  if (element == Element::kFloat32) return body(float{});
+  if (element == Element::kFloat64) return body(double{});
+  if (SizeOf(element) == 2) return body(uint16_t{});
+  if (SizeOf(element) == 4) return body(uint32_t{});
+  if (SizeOf(element) == 8) return body(uint64_t{});
+  body(uint8_t{});
+}
+
 template <class Body>
 void WithIntegerType(Element element, const Body& body) {
   WithType(element, [&](auto zero) {

@@ -23,21 +23,30 @@ struct Cast {
   bool IsIntegerOnly() const { return !IsFloat(from) && !IsFloat(to); }
 
   [[gnu::always_inline]] void Run(const void* input, void* output) const {
-    const bool as_bool = from == Element::kBool || to == Element::kBool;
     WithType(from, [&](auto source) KILN_INLINE_LAMBDA {
-      WithType(to, [&](auto result) {
-        using From = decltype(source);
-        using To = decltype(result);
-        for (int i = 0, end = count; i < end; ++i) {
-          const From x = static_cast<const From*>(input)[i];
-          if constexpr (kIsFloat<From> && !kIsFloat<To>) {
-            static_cast<To*>(output)[i] = as_bool ? To{x != 0} : Saturate<To>(x);
-          } else {
-            static_cast<To*>(output)[i] = as_bool ? static_cast<To>(x != 0) : static_cast<To>(x);
-          }
-        }
-      });
+      using From = decltype(source);
+      const auto convert = [&](auto result) {
+        Convert(static_cast<const From*>(input), static_cast<decltype(result)*>(output));
+      };
+      if constexpr (kIsFloat<From>) {
+        WithType(to, convert);
+      } else {
+        WithWrappingType(to, convert);
+      }
     });
+  }
+
+  template <class From, class To>
+  void Convert(const From* input, To* output) const {
+    const bool as_bool = from == Element::kBool || to == Element::kBool;
+    for (int i = 0, end = count; i < end; ++i) {
+      const From x = input[i];
+      if constexpr (kIsFloat<From> && !kIsFloat<To>) {
+        output[i] = as_bool ? To{x != 0} : Saturate<To>(x);
+      } else {
+        output[i] = as_bool ? static_cast<To>(x != 0) : static_cast<To>(x);
+      }
+    }
   }
 };
 

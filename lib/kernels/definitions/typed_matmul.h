@@ -26,7 +26,7 @@ struct TypedMatmul {
   bool IsIntegerOnly() const { return !IsFloat(element); }
 
   [[gnu::always_inline]] void Run(const void* a, const void* b, void* output) const {
-    WithType(element, [&](auto zero) {
+    WithWrappingType(element, [&](auto zero) {
       using T = decltype(zero);
       Multiply(static_cast<const T*>(a), static_cast<const T*>(b), static_cast<T*>(output));
     });

@@ -53,16 +53,17 @@ TEST_CASE("either of Caffe's two files finds the other, and says so") {
         Floats({1, 2}, {4.5, 9.5}));
 }
 
-TEST_CASE("a .prototxt may have a byte order mark, any line ends and the older layers") {
+TEST_CASE("a .prototxt may be UTF-16, or have a byte order mark, any line ends and the older layers") {
   const std::string clean(kDeployed);
-  const std::string text = GENERATE_COPY(
-      "\xEF\xBB\xBF" + clean, absl::StrReplaceAll(clean, {{"\n", "\r\n"}}),
-      "# Notes\r" + absl::StrReplaceAll(clean, {{"\n", "\r"}}),
-      absl::StrReplaceAll(clean,
-                          {{"layer {", "layers: {"}, {"\"InnerProduct\"", "INNER_PRODUCT"}, {"\"Power\"", "POWER"}}));
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : clean) utf16 += {letter, '\0'};
+  const std::string older = absl::StrReplaceAll(
+      clean, {{"layer {", "layers: {"}, {"\"InnerProduct\"", "INNER_PRODUCT"}, {"\"Power\"", "POWER"}});
   const TempDir dir;
   dir.WriteText("net.caffemodel", Net(Dense()));
-  CHECK(Apply(ImportFile(dir.WriteText("net.prototxt", text))) == Floats({1, 2}, {4.5, 9.5}));
+  for (const std::string& text : {utf16, "\xEF\xBB\xBF" + clean, absl::StrReplaceAll(clean, {{"\n", "\r\n"}}),
+                                  "# Notes\r" + absl::StrReplaceAll(clean, {{"\n", "\r"}}), older})
+    CHECK(Apply(ImportFile(dir.WriteText("net.prototxt", text))) == Floats({1, 2}, {4.5, 9.5}));
 }
 
 TEST_CASE("a training snapshot gives what its loss judges, once it is told the input's shape") {
@@ -73,6 +74,14 @@ TEST_CASE("a training snapshot gives what its loss judges, once it is told the i
   const float less = 1 / (1 + std::exp(10.0F));
   ExpectClose(Apply(ImportModel(AsBytes(file), {.input_shapes = {{"x", {1, 2}}}})), Floats({1, 2}, {less, 1 - less}),
               1e-6);
+}
+
+TEST_CASE("a snapshot's layer that is only for training is refused, unless inference needs no other") {
+  const auto with = [](const std::string& type) {
+    return Net(Input({1, 2}) + Dense() + Layer("z", type, {"y"}, {}, Field(8, Field(1, 0))));
+  };
+  ExpectError(ImportModel(AsBytes(with("TanH"))), {"node 'z'", "only for training", "--prototxt"});
+  CHECK(Apply(ImportModel(AsBytes(with("Dropout")))) == Floats({1, 2}, {9, 19}));
 }
 
 TEST_CASE("a fault in Caffe's files is named") {

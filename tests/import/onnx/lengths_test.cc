@@ -69,6 +69,44 @@ TEST_CASE("suppression gives the same boxes from a program and from source") {
   expect({0.1, 0.1, 0.1}, {});
 }
 
+TEST_CASE("a kmodel leaves suppression to its tail, even inside a branch") {
+  const TempDir dir;
+  OnnxModel model = ThreeBoxes();
+  kiln_onnx::NodeProto suppression = model.last();
+  suppression.set_input(1, "scores");
+  suppression.set_output(0, "kept");
+  model.graph().clear_node();
+  model.Node("Sigmoid", {"x"}, "scores")
+      .Node("ReduceMax", {"scores"}, "best")
+      .Node("Greater", {"best", "least"}, "any");
+  model.Weight("none", Tensor::Of<int64_t>({1, 3}, {-1, -1, -1})).Node("If", {"any"}, "y");
+  kiln_onnx::GraphProto& then = *model.Attribute("then_branch", AttributeProto::GRAPH).mutable_g();
+  *then.add_node() = suppression;
+  then.add_output()->set_name("kept");
+  model.Attribute("else_branch", AttributeProto::GRAPH).mutable_g()->add_output()->set_name("none");
+
+  const std::string source = dir.WriteText("m.onnx", model.proto().SerializeAsString());
+  Succeeds({"compile", source, "-o", dir / "m.kmodel"});
+  const auto rows = [&](const std::vector<float>& logits) {
+    return Ask({"run", dir / "m.kmodel", dir.Write("x.npy", ToNpy(Floats({1, 1, 3}, logits)))})["outputs"][0]["values"];
+  };
+  CHECK(rows({-9, -9, -9}) == Json{-1, -1, -1});
+  CHECK(rows({1, 2, 3}) == Json{0, 0, 2, 0, 0, 1});
+  Succeeds({"compare", source, dir / "m.kmodel", dir / "x.npy"});
+}
+
+TEST_CASE("kiln run's JSON has the values that float32 cannot hold") {
+  const TempDir dir;
+  const auto [element, x, text] = GENERATE(table<TensorProto::DataType, Tensor, std::string>({
+      {TensorProto::INT32, Tensor::Of<int32_t>({1}, {16'777'217}), "[16777217]"},
+      {TensorProto::UINT64, Tensor::Of<uint64_t>({1}, {UINT64_MAX}), "[18446744073709551615]"},
+      {TensorProto::DOUBLE, Tensor::Of<double>({2}, {0.1, 1e300}), "[0.1,1e+300]"},
+  }));
+  const std::string model = OnnxModel(17, x.shape(), element).Node("Identity", {"x"}, "y").proto().SerializeAsString();
+  CHECK(Ask({"run", dir.WriteText("m.onnx", model), dir.Write("x.npy", ToNpy(x))})["outputs"][0]["values"].dump() ==
+        text);
+}
+
 TEST_CASE("kiln run shows and writes only the used part of one sample") {
   const TempDir dir;
   const std::string model = dir.WriteText("m.onnx", Positives("y").proto().SerializeAsString());

@@ -1,4 +1,4 @@
-#include "data/text_file.h"
+#include "base/text_file.h"
 
 #include <algorithm>
 
@@ -11,10 +11,9 @@
 #include "kiln/base/text.h"
 
 namespace kiln {
-namespace {
 
-// It stops at half a surrogate pair, with a zero in its place.
-std::string FromUtf16(ByteView bytes) {
+std::optional<std::string> FromUtf16(ByteView bytes) {
+  if (!AsText(bytes).starts_with("\xFF\xFE") && !AsText(bytes).starts_with("\xFE\xFF")) return std::nullopt;
   std::u16string units;
   const size_t high = bytes[0] == 0xFE ? 0 : 1;
   for (size_t i = 0; i + 1 < bytes.size(); i += 2)
@@ -28,12 +27,9 @@ std::string FromUtf16(ByteView bytes) {
   return text;
 }
 
-}  // namespace
-
 StatusOr<std::string> ReadText(const std::string& path) {
   KILN_ASSIGN_OR_RETURN(const Bytes file, ReadFile(path));
-  const std::string_view raw = AsText(file);
-  std::string text = raw.starts_with("\xFF\xFE") || raw.starts_with("\xFE\xFF") ? FromUtf16(file) : std::string(raw);
+  std::string text = FromUtf16(file).value_or(std::string(AsText(file)));
   // A zero is valid UTF-8, but in a text file it means UTF-16 without its mark.
   const auto bad = std::find(text.begin(), utf8::find_invalid(text.begin(), text.end()), '\0');
   if (bad != text.end()) {
