@@ -22,7 +22,18 @@ Array = NDArray[Any]
 RANDOM = np.random.default_rng(1)
 MAP = (2, 4, 9, 8)
 # tests/import/caffe checks these against their definitions.
-NOT_IN_OPENCV = set("ArgMax Axpy Bias Clip DepthwiseConvolution Log Reduction Threshold Tile Upsample".split())
+NOT_IN_OPENCV = {
+    "ArgMax",
+    "Axpy",
+    "Bias",
+    "Clip",
+    "DepthwiseConvolution",
+    "Log",
+    "Reduction",
+    "Threshold",
+    "Tile",
+    "Upsample",
+}
 
 
 @dataclass
@@ -95,7 +106,7 @@ def normalization_cases() -> Iterator[Case]:
     for region in ("ACROSS_CHANNELS", "WITHIN_CHANNEL"):
         yield Case("LRN", f"lrn_param {{ local_size: 3 alpha: 0.5 beta: 0.6 norm_region: {region} }}")
     for weight in (1, 999.9, 0):
-        blobs = [values(4) * weight, values(4, low=0.1) * weight, np.array([weight], np.float32)]
+        blobs: list[Array] = [values(4) * weight, values(4, low=0.1) * weight, np.array([weight], np.float32)]
         yield Case("BatchNorm", "batch_norm_param { eps: 0.001 }", blobs)
     for variance, across in product(("true", "false"), repeat=2):
         yield Case("MVN", f"mvn_param {{ normalize_variance: {variance} across_channels: {across} }}")

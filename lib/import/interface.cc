@@ -277,7 +277,8 @@ StatusOr<WantedTensors> ModelBuilder::Wanted(std::vector<std::string> own,
     }
   }
   for (const std::string& name : states) std::erase(own, name);
-  WantedTensors wanted{options_.outputs.empty() ? std::move(own) : options_.outputs};
+  WantedTensors wanted{options_.outputs};
+  if (wanted.names.empty()) wanted.names = std::move(own);
   wanted.first_kept = wanted.names.size();
   for (const std::string& name : options_.kept) {
     if (std::ranges::count(wanted.names, name) == 0) wanted.names.push_back(name);

@@ -73,7 +73,8 @@ def test_suppression_and_what_detectors_gather_after_it(centres, most, least):
 def test_regions_of_an_open_number_are_aligned(ratio):
     body = f"""
         {KEPT} samples = Compress<axis = 0>(owners, mask)
-        y = RoiAlign<output_height = 2, output_width = 3, sampling_ratio = {ratio}, spatial_scale = 0.5>(map, kept, samples)
+        y = RoiAlign<output_height = 2, output_width = 3, sampling_ratio = {ratio}, spatial_scale = 0.5>
+            (map, kept, samples)
     """
     corners = floats(12, 2, low=-2, high=12)
     regions = np.concatenate([corners, corners + floats(12, 2, low=0, high=12)], 1)

@@ -116,7 +116,7 @@ class TextReader {
 
   Status Unexpected(std::string_view wanted) const {
     constexpr size_t kMostShown = 40;
-    const auto line = 1 + std::count(text_.data(), token_.data(), '\n');
+    const auto line = 1 + std::ranges::count(text_.substr(0, text_.size() - rest_.size() - token_.size()), '\n');
     return Invalid("line %d: expected %s, but found %s", line, wanted,
                    token_.empty() ? "the end" : Quoted(token_.substr(0, kMostShown)));
   }

@@ -130,7 +130,7 @@ Built BatchNorm(const CaffeLayer& layer) {
 
 Built Mvn(const CaffeLayer& layer) {
   const Reduce mean{Reduce::Kind::kMean, AxesFrom(layer, layer.parameters.Flag("across_channels") ? 1 : 2)};
-  const Expr centred = layer.input() - layer.input().Then(mean);
+  Expr centred = layer.input() - layer.input().Then(mean);
   if (!layer.parameters.Flag("normalize_variance", true)) return centred;
   return centred / ((centred * centred).Then(mean).Then(Unary::Kind::kSqrt) + layer.parameters.Real("eps", 1e-9));
 }

@@ -100,8 +100,8 @@ T Saturate(double value) {
 /// Wraps on overflow. The divisor is not zero.
 template <class T>
 T ApplyToIntegers(BinaryOp op, T a, T b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
+  const auto x = static_cast<uint64_t>(+a);
+  const auto y = static_cast<uint64_t>(+b);
   const bool negates = kIsSigned<T> && y == UINT64_MAX;  // Dividing the lowest value by -1 would trap.
   if (op == BinaryOp::kMin) return Least(a, b);
   if (op == BinaryOp::kMax) return Most(a, b);

@@ -44,7 +44,7 @@ struct SelectBoxes {
     }
     waiting.Arrange();
     int used = 0;
-    for (ptrdiff_t left = Least<ptrdiff_t>(waiting.size, candidates); left > 0 && used < limit; --left) {
+    for (auto left = Least<ptrdiff_t>(waiting.size, candidates); left > 0 && used < limit; --left) {
       const ptrdiff_t next = waiting.Pop();
       int k = 0;
       while (k < used && !BoxesOverlap(boxes + 4 * kept[k], boxes + 4 * next, iou_threshold)) ++k;
