@@ -41,7 +41,7 @@ check_library() {
   echo "${1##*/} has $size bytes, and may have $2."
   ((size < $2))
   readelf --dynamic "$1" | grep NEEDED | (! grep -vE '\[(libc|libm|libdl|librt|libpthread|ld-linux-[a-z0-9-]+)\.so')
-  nm --dynamic --defined-only --just-symbols "$1" | (! grep -viE '^kiln_')
+  nm --dynamic --defined-only --extern-only --just-symbols "$1" | (! grep -viE '^kiln_')
 }
 
 linux-x86_64() {
