@@ -100,7 +100,7 @@ std::string_view KindOf(std::string_view text) {
   if (text.starts_with("\x93NUMPY")) return "npy";
   if (text.size() > 8 && text.substr(4, 4) == "TFL3") return "tflite";
   if (text.starts_with('{') && text.find("\"nodes\"") != std::string_view::npos) return "stage";
-  if (text.starts_with('\n') || text.starts_with("input:") || text.starts_with("layer")) return "caffe";
+  if (text.starts_with('\n') || text.starts_with("name:") || text.starts_with("input:")) return "caffe";
   for (const char* magic : {"\x89PNG", "\xFF\xD8", "BM", "P"}) {
     if (text.starts_with(magic)) return "image";
   }

@@ -40,6 +40,7 @@ class NetworkReader {
       if (sizes.size() >= 4 * ++i) network_.inputs.back().shape = Shape(&sizes[4 * (i - 1)], &sizes[4 * (i - 1)] + 4);
     }
     for (const Message* layer : layers) Add(*layer);
+    KILN_RETURN_IF_ERROR(CheckNames());
     if (network_.outputs.empty()) {
       for (const SourceNode& node : network_.nodes)
         std::ranges::copy_if(node.outputs, std::back_inserter(network_.outputs),
@@ -52,6 +53,19 @@ class NetworkReader {
   static bool IsSource(const Message& layer) {
     const std::string type = PlainType(layer.Text("type"));
     return type == "INPUT" || type.ends_with("DATA");
+  }
+
+  Status CheckNames() const {
+    std::set<std::string> taken = inputs_;
+    if (taken.contains("")) return Invalid("an input has no name; give it one");
+    for (size_t i = 0; i < network_.nodes.size(); ++i) {
+      for (const std::string& name : network_.nodes[i].outputs) {
+        if (!name.empty() && taken.insert(name).second) continue;
+        return Invalid("layer %s gives %s, a name that is empty or taken; choose another",
+                       Quoted(network_.layers[i].name), Quoted(name));
+      }
+    }
+    return OkStatus();
   }
 
   // An input keeps its name, even if a layer then writes to it in place.
@@ -90,7 +104,7 @@ class NetworkReader {
 
   // What a loss judges is an output. Where the loss holds a softmax or a sigmoid, so does the deployed network.
   void AddLoss(const Message& layer, const std::vector<std::string>& inputs) {
-    const std::string type = PlainType(layer.Text("type")), name = layer.Text("name");
+    const std::string type = PlainType(layer.Text("type")), name = layer.Text("name", layer.Text("top", "loss"));
     const auto judged = std::ranges::find_if(inputs, [&](const std::string& input) { return learnt_.contains(input); });
     if (type == "ACCURACY" || judged == inputs.end()) return;
     const char* function = type.starts_with("SOFTMAX") ? "Softmax" : type.starts_with("SIGMOID") ? "Sigmoid" : "Split";

@@ -90,6 +90,7 @@ TEST_CASE("a fault in Caffe's files is named") {
       {"num_output: 2", "num_output: two", {"net.prototxt", "line 3", "whole number"}},
       {"name: \"y\"", "name: \"fc\"", {"node 'fc'", "lacks weights"}},
       {"\"Power\"", "\"Python\"", {"node 'half' (Python)", "not supported"}},
+      {"top: \"y\" power", "top: \"\" power", {"layer 'half'", "empty"}},
       {"scale: 0.5", "forked: 1", {"node 'half'", "'forked'"}},
       {"0.5 } }", "0.5 }", {"closing brace", "the end"}},
   }));
