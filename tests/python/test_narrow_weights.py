@@ -146,8 +146,9 @@ def test_stage_files_keep_them_narrow(tmp_path):
 
 def test_four_bits_are_not_taken_for_eight():
     text = "g (float[4] x) => (float[4] y) { q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero) }"
-    with pytest.raises(kiln.Error, match="4-bit"):
-        kiln.compile(model_of(text, scale=np.array(0.1, np.float32), zero=nibbles(np.array(0), True)))
+    model = model_of(text, scale=np.array(0.5, np.float32), zero=nibbles(np.array(0), True))
+    y = kiln.Session(kiln.compile(model).load()).run(np.float32([-30, -1.1, 0.9, 30]))[0]
+    assert y.tolist() == [-4, -1, 1, 3.5]
 
 
 def test_a_dynamically_quantised_pointwise_convolution_runs_in_integers(tmp_path):
