@@ -82,7 +82,9 @@ impl TensorInfo {
         Ok(Self {
             name: ffi::text(info.name),
             shape: ffi::slice(info.shape, info.rank).iter().map(|&size| size as usize).collect(),
-            dtype: *[F32, U8, I8, I16, I32, I64, Bool, F64, U16, U32, U64].get(info.dtype as usize).ok_or_else(unknown)?,
+            dtype: *[F32, U8, I8, I16, I32, I64, Bool, F64, U16, U32, U64]
+                .get(info.dtype as usize)
+                .ok_or_else(unknown)?,
             layout: [None, Some(Layout::Nchw), Some(Layout::Nhwc)].get(info.layout as usize).copied().flatten(),
             quantization: (info.scale != 0.0).then_some((info.scale, info.zero_point)),
             default: (!default.is_null()).then(|| ffi::slice(default, info.byte_size).to_vec()),
