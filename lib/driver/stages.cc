@@ -132,14 +132,14 @@ class Compilation {
 
   Status Optimize() {
     KILN_RETURN_IF_ERROR(stages_.NewPasses().Add(kiln::Optimize()).Run(graph_));
-    const bool has_control_flow = machine_.Knows(If::kInfo.name) && machine_.Knows(Loop::kInfo.name);
-    if (!has_control_flow) KILN_RETURN_IF_ERROR(RemoveControlFlow());
+    const bool runs_control_flow = machine_.Knows(If::kInfo.name) && machine_.Knows(Loop::kInfo.name);
+    if (!runs_control_flow) KILN_RETURN_IF_ERROR(RemoveControlFlow());
     KILN_RETURN_IF_ERROR(CheckLayerNames(graph_, job_.options.quantization.float_layers));
     if (machine_.target().leaves_tails && !pipeline::Detects(settings_.pipeline)) {
       KILN_RETURN_IF_ERROR(
           stages_.NewPasses().Add({"split-off-tail", [this](Graph&) { return SplitOffTail(); }}).Run(graph_));
     }
-    if (!has_control_flow) KILN_RETURN_IF_ERROR(ExpectNoControlFlow());
+    if (!runs_control_flow) KILN_RETURN_IF_ERROR(ExpectNoControlFlow());
     const std::optional<QuantizationScheme>& scheme = machine_.target().quantization;
     const bool needs_its_scheme = scheme && !scheme->runs_any_encoding;
     state_.quantizes = scheme && (job_.calibration.available() || (needs_its_scheme && HasQuantizedLayers(graph_)));

@@ -123,7 +123,6 @@ Built RowSelect(TfliteNode& node, ModelBuilder& builder) {
 // For operators whose whole meaning is the encoding of their input or output.
 Built Reencode(TfliteNode& node, ModelBuilder&) { return node.input(); }
 
-// It converts the stored integers, whatever their scale.
 Built BitwiseXor(TfliteNode& node, ModelBuilder& builder) {
   return builder.Broadcasting(Bitwise{Bitwise::Kind::kXor}, {node.input(0), node.input(1)});
 }
@@ -135,6 +134,7 @@ Built RightShift(TfliteNode& node, ModelBuilder& builder) {
   return builder.Broadcasting(Bitwise{Bitwise::Kind::kShiftRight}, {node.input(0), limited});
 }
 
+// It converts the stored integers, whatever their scale.
 Built CastOperator(TfliteNode& node, ModelBuilder& builder) {
   return builder.Cast(builder.Reinterpreted(node.input(), std::nullopt), node.outputs[0].dtype);
 }
