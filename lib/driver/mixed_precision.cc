@@ -15,7 +15,7 @@ constexpr size_t kMostNamedLayers = 5;
 Checkpoint CopyOf(const Checkpoint& checkpoint) {
   return {checkpoint.stage,      checkpoint.graph.Clone(), checkpoint.options,      checkpoint.sample_inputs,
           checkpoint.calibrated, checkpoint.quantizes,     checkpoint.float_layers, checkpoint.quantization,
-          checkpoint.thrift,     checkpoint.tail,          checkpoint.head_options};
+          checkpoint.size_level, checkpoint.tail,          checkpoint.head_options};
 }
 
 double AcceptingLimit(double loss) { return std::ceil(loss * 100 + 0.5) / 100; }

@@ -101,7 +101,7 @@ StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
     for (const Json& name : file.at("float_layers")) checkpoint.float_layers.push_back(TextFromJson(name));
   }
   if (file.contains("quantization")) checkpoint.quantization = file.at("quantization").get<QuantizationReport>();
-  GetIfPresent(file, "thrift", checkpoint.thrift);
+  GetIfPresent(file, "size_level", checkpoint.size_level);
   GetIfPresent(file, "tail", checkpoint.tail);
   GetIfPresent(file, "head_options", checkpoint.head_options);
   KILN_ASSIGN_OR_RETURN(checkpoint.graph, ReadGraph(file));
@@ -140,7 +140,7 @@ StatusOr<Bytes> WriteStageFile(const Checkpoint& checkpoint) {
     file["float_layers"] = TextsToJson(checkpoint.float_layers);
   }
   if (checkpoint.quantization) file["quantization"] = *checkpoint.quantization;
-  if (checkpoint.thrift > 0) file["thrift"] = checkpoint.thrift;
+  if (checkpoint.size_level > 0) file["size_level"] = checkpoint.size_level;
   if (!checkpoint.tail.empty()) file["tail"] = checkpoint.tail;
   if (!checkpoint.head_options.empty()) file["head_options"] = checkpoint.head_options;
   // These names are only for people, and lose bytes that are not UTF-8. The checksum is of what a reader will see.

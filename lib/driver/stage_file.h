@@ -23,7 +23,7 @@ struct Checkpoint {
   std::vector<std::string> float_layers;
   std::optional<QuantizationReport> quantization;
   /// From kAdapted on. See TargetSettings.
-  int thrift = 0;
+  int size_level = 0;
   /// As in PipelineInfo.
   std::string tail;
   OptionValues head_options;

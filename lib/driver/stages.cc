@@ -84,7 +84,7 @@ class Compilation {
         stages_(stages),
         hooks_(stages.hooks()),
         settings_(SettingsOf(job)) {
-    settings_.thrift = std::clamp(state_.thrift, 0, machine_.target().thrift_levels - 1);
+    settings_.size_level = std::clamp(state_.size_level, 0, machine_.target().size_levels - 1);
     settings_.will_quantize = [this](const Node& node) {
       return state_.quantizes && !IsInLayers(node, state_.float_layers);
     };
@@ -223,41 +223,42 @@ class Compilation {
     return stages_.Run(Stage::kAdapted, passes, state_);
   }
 
-  Status Adapt(const Graph& quantized, int thrift) {
+  Status Adapt(const Graph& quantized, int size_level) {
     graph_ = quantized.Clone();
-    settings_.thrift = thrift;
+    settings_.size_level = size_level;
     return Adapt();
   }
 
   // The file and its main memory.
-  StatusOr<int64_t> SizeAtThrift(const Graph& quantized, int thrift) {
-    KILN_RETURN_IF_ERROR(Adapt(quantized, thrift));
+  StatusOr<int64_t> SizeAtLevel(const Graph& quantized, int size_level) {
+    KILN_RETURN_IF_ERROR(Adapt(quantized, size_level));
     KILN_ASSIGN_OR_RETURN(Plan plan, MakePlan());
     KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(std::move(plan)));
     return std::ssize(draft.bytes) + draft.info.memory.front().bytes;
   }
 
   // If none fits it is the nearest miss, whose error tells how much is lacking.
-  int SmallestThrift(const Graph& quantized, int levels) {
+  int SmallestLevel(const Graph& quantized, int levels) {
     std::pair<int64_t, int> best = {INT64_MAX, 0};
-    for (int thrift = 0; thrift < levels; ++thrift) {
-      const StatusOr<int64_t> size = SizeAtThrift(quantized, thrift);
-      best = std::min(best, {size.ok() ? *size : BytesNeeded(size.status()), thrift});
+    for (int size_level = 0; size_level < levels; ++size_level) {
+      const StatusOr<int64_t> size = SizeAtLevel(quantized, size_level);
+      best = std::min(best, {size.ok() ? *size : BytesNeeded(size.status()), size_level});
     }
     return best.second;
   }
 
   StatusOr<Artifact> AdaptToFit(Stage end) {
-    const int levels = machine_.target().thrift_levels;
+    const int levels = machine_.target().size_levels;
     if (levels == 1) {
       KILN_RETURN_IF_ERROR(Adapt());
       return Finish(end);
     }
     const Graph quantized = std::move(graph_);
     Status nearest_miss;
-    for (int thrift = settings_.least_memory ? SmallestThrift(quantized, levels) : 0; thrift < levels; ++thrift) {
-      KILN_RETURN_IF_ERROR(Adapt(quantized, thrift));
-      state_.thrift = thrift;
+    for (int size_level = settings_.least_memory ? SmallestLevel(quantized, levels) : 0; size_level < levels;
+         ++size_level) {
+      KILN_RETURN_IF_ERROR(Adapt(quantized, size_level));
+      state_.size_level = size_level;
       StatusOr<Artifact> artifact = Generate();
       if (!absl::IsResourceExhausted(artifact.status())) return end == Stage::kGenerated ? artifact : Save();
       if (nearest_miss.ok() || BytesNeeded(artifact.status()) < BytesNeeded(nearest_miss))

@@ -120,7 +120,7 @@ struct Target {
   std::vector<RegisteredConverter> converters;
   /// In how many ways it can adapt a graph, from the fastest to the smallest. The first is taken whose file the format
   /// does not refuse as TooLarge, or with `--optimize memory` the one with the least file and main memory.
-  int thrift_levels = 1;
+  int size_levels = 1;
   /// Whether a network may end in ops that no device has. They are then the caller's (PipelineInfo::tail).
   bool leaves_tails = false;
 };

@@ -26,8 +26,8 @@ struct TargetSettings {
   std::string name = "net";
   /// Whether to give up speed for less main memory.
   bool least_memory = false;
-  /// From kAdapted on: which of Target::thrift_levels to take.
-  int thrift = 0;
+  /// From kAdapted on: which of Target::size_levels to take.
+  int size_level = 0;
   /// The most bytes of main memory that the program may need.
   std::optional<int64_t> memory_limit;
   /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.

@@ -49,10 +49,10 @@ StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
   profile.allows_v4 = profile.way_to_v4.empty();
   if (!profile.allows_v3 && !profile.allows_v4) return BadUsage("to write kmodel v4, %s", profile.way_to_v4);
 
-  profile.thrift = kThriftLevels.at(settings.thrift);
-  profile.thrift.leaves_kpu &= profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kWhole;
+  profile.tradeoff = kSizeLevels.at(settings.size_level);
+  profile.tradeoff.leaves_kpu &= profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kWhole;
   // MaixPy's kpu.load_flash holds one layer's body at a time.
-  profile.shares_tables = settings.thrift > 0 || !profile.Any(&Firmware::is_maixpy);
+  profile.shares_tables = settings.size_level > 0 || !profile.Any(&Firmware::is_maixpy);
   return profile;
 }
 

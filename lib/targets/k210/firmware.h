@@ -5,7 +5,7 @@
 
 #include "kiln/ir/target.h"
 #include "runtime/k210/firmware.h"
-#include "targets/k210/thrift.h"
+#include "targets/k210/size_tradeoff.h"
 
 namespace kiln::k210 {
 
@@ -39,7 +39,7 @@ struct Profile {
   bool allows_v3 = true, allows_v4 = true;
   /// What would allow v4, if it is not allowed.
   std::string way_to_v4;
-  Thrift thrift = kThriftLevels[0];
+  SizeTradeoff tradeoff = kSizeLevels[0];
   /// Whether layers of a v3 file may point at the same tables.
   bool shares_tables = false;
 };

@@ -61,7 +61,7 @@ KILN_REGISTER(Target{
     .options = InfoOf(Options::Table()),
     .add_passes = AddPasses,
     .advice = Advice,
-    .thrift_levels = static_cast<int>(kThriftLevels.size()),
+    .size_levels = static_cast<int>(kSizeLevels.size()),
     .leaves_tails = true,
 });
 

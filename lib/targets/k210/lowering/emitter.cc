@@ -105,7 +105,7 @@ bool IsCheaperToOrderOnCpu(Sequence& sequence, const Map& map) {
   const int64_t bytes = map.channels() * map.extents[0].size * map.extents[1].size;
   const int64_t ram_bytes = kFileBytesOfAChannel * map.channels() + bytes / kSharersOfWorkingMemory;
   return kpu_can && CpuMicroseconds(CpuWork::kCopy, 2 * bytes) +
-                            sequence.thrift().microseconds_per_byte * static_cast<double>(ram_bytes) <
+                            sequence.tradeoff().microseconds_per_byte * static_cast<double>(ram_bytes) <
                         on_kpu;
 }
 
@@ -121,7 +121,7 @@ bool IsSource(const Sequence& sequence, const Value* value) {
 
 Emitter::Emitter(Graph& graph, const TargetSettings& settings)
     : graph_(graph),
-      sequence_(settings.weight_bits / 8, Profile::Of(settings).value_or(Profile{}).thrift),
+      sequence_(settings.weight_bits / 8, Profile::Of(settings).value_or(Profile{}).tradeoff),
       writes_v3_for_maixpy_(WritesV3ForMaixPy(settings)) {}
 
 StatusOr<Value*> Emitter::OnKpu(Op op, std::span<Value* const> inputs) {

@@ -52,11 +52,11 @@ std::optional<Slice> SplitOffStride(Operation& operation) {
 // Whether the CPU's form costs less, at the price that the file's bytes have.
 bool IsCheaperOnCpu(const Operation& operation, const Sequence& sequence) {
   constexpr int64_t kCopyingFileBytes = 1024;
-  const Thrift& thrift = sequence.thrift();
-  if (!operation.on_cpu || !thrift.leaves_kpu) return false;
+  const SizeTradeoff& tradeoff = sequence.tradeoff();
+  if (!operation.on_cpu || !tradeoff.leaves_kpu) return false;
   Value* operand = operation.operands[0];
   const MapShape shape = ToMapShape(operand->shape());
-  Sequence trial(sequence.weight_bytes(), thrift);
+  Sequence trial(sequence.weight_bytes(), tradeoff);
   const BlockId source = trial.Add({{shape.channels, std::max(shape.height, kMinSide), std::max(shape.width, kMinSide)},
                                     {},
                                     Block::Source{operand}});
@@ -67,7 +67,7 @@ bool IsCheaperOnCpu(const Operation& operation, const Sequence& sequence) {
   const int64_t bytes =
       operation.on_cpu->file_bytes + kCopyingFileBytes + (shape.element_count() + results) / kSharersOfWorkingMemory;
   return operation.on_cpu->microseconds + CpuMicroseconds(CpuWork::kDownload, shape.element_count()) +
-             CpuMicroseconds(CpuWork::kUpload, results) + thrift.microseconds_per_byte * static_cast<double>(bytes) <
+             CpuMicroseconds(CpuWork::kUpload, results) + tradeoff.microseconds_per_byte * static_cast<double>(bytes) <
          trial.Cost(0);
 }
 
@@ -103,7 +103,7 @@ class Lowering {
   static size_t Key(Value* value) { return Underlying(value)->producer().id(); }
 
   StatusOr<Value*> Lower(Node& node) {
-    KILN_ASSIGN_OR_RETURN(Operation operation, OperationOf(node, emitter_.sequence().thrift()));
+    KILN_ASSIGN_OR_RETURN(Operation operation, OperationOf(node, emitter_.sequence().tradeoff()));
     std::vector<Value*> reads = operation.operands;
     if (operation.gate != nullptr) {
       reads.push_back(operation.gate);

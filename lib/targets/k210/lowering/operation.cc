@@ -90,7 +90,7 @@ Value* PooledResult(const Value* result) {
   return fits ? pool.result() : nullptr;
 }
 
-StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const Thrift& thrift) {
+StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const SizeTradeoff& tradeoff) {
   const Tail tail(conv, conv->clamp);
   KILN_ASSIGN_OR_RETURN(std::vector<Filter> filters, FiltersOf(conv));
   Operation operation{{conv.input()}, tail.result(), Windows(conv->window, conv.result())};
@@ -104,7 +104,7 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const Thrift& thrift) {
   }
   // Groups and large kernels take dense layers, which have many times the weights.
   const bool is_sparse = conv->groups > 1 || std::max(conv->window.y.extent(), conv->window.x.extent()) > 3;
-  if (thrift.leaves_kpu && is_sparse && pooled == nullptr && tail.is_uniform())
+  if (tradeoff.leaves_kpu && is_sparse && pooled == nullptr && tail.is_uniform())
     operation.on_cpu = ConvolutionOnCpu(conv, tail, stencil);
   const bool can_pack = conv.input()->type().element_count() == conv.weights()->shape()[1] && conv->window == Window{};
   operation.run = [stencil = std::move(stencil), can_pack](Sequence& sequence, Maps maps, Sweeps sweeps) {
@@ -283,9 +283,9 @@ Operation WithOneEncoding(Operation operation) {
   return operation;
 }
 
-StatusOr<Operation> Dispatch(Node& node, const Thrift& thrift) {
+StatusOr<Operation> Dispatch(Node& node, const SizeTradeoff& tradeoff) {
   const Sweeps pixels = Windows({}, node.result());
-  if (node.is<Conv2D>()) return OfConvolution(NodeRef<Conv2D>(node), thrift);
+  if (node.is<Conv2D>()) return OfConvolution(NodeRef<Conv2D>(node), tradeoff);
   if (node.is<Normalize>()) return OfNormalize(NodeRef<Normalize>(node));
   if (IsActivation(node) || IsChannelRescale(node) || node.is<Convert>()) {
     return Convolving(node, Tail(node, {}), Scaling(node.input()->shape()[1], Encoding::Of(node.input())), pixels);
@@ -320,8 +320,8 @@ Sweeps Windows(const Window& window, const Value* result) {
   return {along(window.y, result->shape()[2]), along(window.x, result->shape()[3])};
 }
 
-StatusOr<Operation> OperationOf(Node& node, const Thrift& thrift) {
-  KILN_ASSIGN_OR_RETURN(Operation operation, Dispatch(node, thrift));
+StatusOr<Operation> OperationOf(Node& node, const SizeTradeoff& tradeoff) {
+  KILN_ASSIGN_OR_RETURN(Operation operation, Dispatch(node, tradeoff));
   const auto is_bytes = [](const Value* value) {
     return value->type().dtype == DType::kUInt8 && value->type().has_one_scale();
   };

@@ -28,6 +28,6 @@ struct Operation {
 };
 
 /// The operation that begins at `node`, which is quantised.
-StatusOr<Operation> OperationOf(Node& node, const Thrift& thrift);
+StatusOr<Operation> OperationOf(Node& node, const SizeTradeoff& tradeoff);
 
 }  // namespace kiln::k210::lowering

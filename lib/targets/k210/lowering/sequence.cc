@@ -75,13 +75,13 @@ int64_t Sequence::PeakBytes(BlockId first) const {
 double Sequence::Cost(BlockId first) const {
   // However dear the file's bytes are, they are not worth crowding KPU RAM.
   const double crowding =
-      kMicrosecondsPerExcessByte * thrift_.microseconds_per_byte / kThriftLevels[0].microseconds_per_byte;
+      kMicrosecondsPerExcessByte * tradeoff_.microseconds_per_byte / kSizeLevels[0].microseconds_per_byte;
   double cost = crowding * static_cast<double>(std::max<int64_t>(PeakBytes(first) - kComfortableBytes, 0));
   for (BlockId id = first; id < size(); ++id) {
     const auto* layer = std::get_if<LayerPlan>(&blocks_[id].content);
     if (layer == nullptr) continue;
     cost += KpuMicroseconds(layer->config) +
-            thrift_.microseconds_per_byte * static_cast<double>(FileBytes(*layer, thrift_.expects_v3));
+            tradeoff_.microseconds_per_byte * static_cast<double>(FileBytes(*layer, tradeoff_.expects_v3));
   }
   return cost;
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "targets/k210/lowering/layer.h"
-#include "targets/k210/thrift.h"
+#include "targets/k210/size_tradeoff.h"
 
 namespace kiln::k210::lowering {
 
@@ -38,12 +38,12 @@ struct Block {
 
 class Sequence {
  public:
-  Sequence(int64_t weight_bytes, Thrift thrift) : weight_bytes_(weight_bytes), thrift_(thrift) {}
+  Sequence(int64_t weight_bytes, SizeTradeoff tradeoff) : weight_bytes_(weight_bytes), tradeoff_(tradeoff) {}
 
   size_t size() const { return blocks_.size(); }
   const Block& operator[](BlockId id) const { return blocks_[id]; }
   int64_t weight_bytes() const { return weight_bytes_; }
-  const Thrift& thrift() const { return thrift_; }
+  const SizeTradeoff& tradeoff() const { return tradeoff_; }
 
   BlockId Add(Block block);
   /// `input` itself if the view would change nothing.
@@ -88,7 +88,7 @@ class Sequence {
 
  private:
   int64_t weight_bytes_;
-  Thrift thrift_;
+  SizeTradeoff tradeoff_;
   int64_t reserved_bytes_ = 0;
   std::vector<Block> blocks_;
   std::vector<std::optional<BlockId>> joins_;
