@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake)
 
 # One library for each layer, lowest first. USES is the whole rule for which way includes may point.
 kiln_add_layer(base LINKS ${KILN_JSON} OPTIMIZE vectorized FOR_SIZE
-  diagnostic.cc file.cc json.cc net_info.cc shape.cc status.cc text.cc text_file.cc type.cc)
+  diagnostic.cc file.cc json.cc net_info.cc net_info_json.cc shape.cc status.cc text.cc text_file.cc type.cc)
 target_include_directories(kiln_base_small SYSTEM PRIVATE ${KILN_UTF8_INCLUDE_DIR})
 target_include_directories(kiln_base SYSTEM PRIVATE ${KILN_XXHASH_DIR}) # Only the header is used.
 kiln_add_layer(ir USES base)

@@ -2,28 +2,19 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <random>
 
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
 #include "kiln/base/text.h"
+#include "kiln/data/dataset.h"
+#include "open.h"
 
 namespace kiln::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using Microseconds = std::chrono::duration<double, std::micro>;
-
-// Zeros could flatter a kernel, and arbitrary bits could be subnormal floats, which are slow.
-Tensor RandomInput(const TensorType& type) {
-  std::minstd_rand random;
-  const bool is_bytes = type.dtype == DType::kUInt8 || type.dtype == DType::kInt8;
-  std::uniform_real_distribution<float> value(0, is_bytes ? 128 : 1);
-  Tensor tensor(TensorType{DType::kFloat32, type.shape});
-  std::ranges::generate(tensor.mutable_values<float>(), [&] { return value(random); });
-  return CastTo(tensor, type.dtype);
-}
 
 struct Times {
   std::vector<double> microseconds;
@@ -38,8 +29,7 @@ struct Times {
 class Bench {
  public:
   Bench(const NetInfo& info, Session session) : info_(info), session_(std::move(session)) {
-    for (const TensorInfo& input : info.inputs)
-      inputs_.push_back(tensors_.emplace_back(RandomInput(input.type)).bytes());
+    for (const TensorInfo& input : info.inputs) inputs_.push_back(tensors_.emplace_back(DummyInput(input)).bytes());
     for (const TensorInfo& output : info.outputs)
       outputs_.push_back(tensors_.emplace_back(output.type).mutable_bytes());
   }
@@ -56,7 +46,7 @@ class Bench {
     return times;
   }
 
-  // In runs of their own, since reading the clock for each step would show in the total.
+  // Separate runs, since reading the clock for each step would inflate the total.
   StatusOr<std::vector<Times>> TimeSteps(size_t runs) {
     std::vector<Times> steps(info_.steps.size());
     std::vector<std::chrono::nanoseconds> times(steps.size());

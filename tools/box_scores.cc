@@ -8,7 +8,7 @@
 namespace kiln::cli {
 namespace {
 
-// Marks and gives the object of the box's class that it overlaps most, of those not yet taken, with that overlap.
+// Greedy matching: takes the unmatched object of the box's class with the highest IoU, and returns that IoU.
 template <class Object>
 std::optional<double> TakeMatch(const Detection& box, const std::vector<Object>& objects, std::vector<bool>& is_taken,
                                 double least_overlap) {

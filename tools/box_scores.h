@@ -1,5 +1,4 @@
-// How good a detector's boxes are. Positions are fractions of each picture, and each picture's boxes have the best
-// first.
+// How good a detector's boxes are. Positions are fractions of each picture, and its boxes are sorted by falling score.
 #pragma once
 
 #include <span>
@@ -12,7 +11,7 @@ namespace kiln::cli {
 
 using Boxes = std::vector<Detection>;
 
-/// Two boxes match if they have one class and overlap by half.
+/// Two boxes match if they have the same class and an IoU of at least 0.5.
 struct BoxAgreement {
   int64_t expected = 0, found = 0, matched = 0;
   double overlap_sum = 0;
@@ -20,12 +19,12 @@ struct BoxAgreement {
   double best_lost = 0, best_invented = 0;
 
   void Add(const Boxes& actual, const Boxes& reference);
-  /// The share of all boxes, of both detectors, that match.
+  /// The F1 score: the share of both detectors' boxes that match.
   double agreement() const;
   double mean_overlap() const { return matched > 0 ? overlap_sum / static_cast<double>(matched) : 0; }
 };
 
-/// As COCO defines it: the mean over the classes that have objects, of the precision at 101 levels of recall, with the
+/// COCO's mAP: the mean over the classes that have objects, of the precision at 101 levels of recall, with the
 /// best 100 boxes of each class in a picture.
 double MeanAveragePrecision(std::span<const Boxes> actual, std::span<const std::vector<LabelledBox>> objects,
                             double least_overlap);

@@ -49,14 +49,7 @@ Status CompareCommand(const Arguments& arguments);
 Status CheckCommand(const Arguments& arguments);
 Status BenchCommand(const Arguments& arguments);
 
-/// The file as a program. A source model is compiled first, by default for the CPU. So is a stage file if there are
-/// options; without any it runs as it is, on the reference evaluator. `sources` is given the files that were read.
-StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::string>* sources = nullptr);
-
-/// Makes a source model take pictures as `other` does, where the options do not say how.
-void AdoptPreprocessing(const NetInfo& other, CompileOptions& options);
-
-/// The picture that the first input was given. A file of another kind is the frame itself.
+/// The picture behind the first input: the decoded file or, for a .npy or .bin, the camera frame that it holds.
 StatusOr<Image> PictureOf(const std::string& path, const TensorInfo& input, const Tensor& given);
 
 /// Whether the program is for another machine, and runs here in a simulator.

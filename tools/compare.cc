@@ -8,6 +8,7 @@
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
+#include "open.h"
 
 namespace kiln::cli {
 namespace {
@@ -20,7 +21,7 @@ std::string Decibels(const Comparison::Pair& pair) {
 }
 
 void Print(const Comparison& comparison) {
-  std::vector<std::vector<std::string>> rows = {{"", "signal/noise", "max diff", "op", "shape", "name"}};
+  std::vector<std::vector<std::string>> rows = {{"", "SNR", "max diff", "op", "shape", "name"}};
   const auto add = [&](const Comparison::Pair& pair) {
     const std::string other = pair.counterpart == pair.name ? "" : "  = " + ShortName(pair.counterpart);
     rows.push_back({pair.snr_db < comparison.threshold_db ? "!" : "", Decibels(pair),
@@ -39,17 +40,17 @@ void Print(const Comparison& comparison) {
   const Comparison::Pair worst = std::ranges::min(comparison.outputs, {}, &Comparison::Pair::snr_db);
   if (comparison.parts_at) {
     const Comparison::Pair& layer = comparison.layers[*comparison.parts_at];
-    absl::PrintF("they part at %s (%s), the first layer below %g dB", Quoted(layer.name), Printable(layer.op),
+    absl::PrintF("they diverge at %s (%s), the first layer below %g dB", Quoted(layer.name), Printable(layer.op),
                  comparison.threshold_db);
   } else if (worst.snr_db < comparison.threshold_db) {
-    absl::PrintF("they part only at the outputs, which are below %g dB", comparison.threshold_db);
+    absl::PrintF("they diverge only at the outputs, which are below %g dB", comparison.threshold_db);
   } else {
     absl::PrintF("they agree to %g dB or better", comparison.threshold_db);
   }
   absl::PrintF("; the worst output is %s: %s\n", Quoted(worst.name), Decibels(worst));
 }
 
-// A source model is taken as it was parsed. Unless options say otherwise, it takes pictures as `other` does.
+// A source model is compared unoptimised. Unless options say otherwise, it gets the preprocessing of `other`.
 StatusOr<Program> Open(Arguments arguments, const std::string& file, const NetInfo* other) {
   arguments.file = file;
   arguments.has_options = false;
@@ -80,7 +81,7 @@ void NoteSample(const Dataset& dataset, bool has_state) {
 
 Status CompareCommand(const Arguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const Bytes bytes, ReadFile(arguments.file));
-  const bool is_in_order = Program::Recognizes(bytes);  // A source model is opened second, to learn from the other.
+  const bool is_in_order = Program::Recognizes(bytes);  // A source model goes second, to copy preprocessing.
   const std::string& leader = is_in_order ? arguments.file : arguments.reference;
   const std::string& follower = is_in_order ? arguments.reference : arguments.file;
   KILN_ASSIGN_OR_RETURN(Program a, Open(arguments, leader, nullptr));

@@ -15,18 +15,15 @@
 #include "kiln/base/path.h"
 #include "kiln/base/system.h"
 #include "kiln/base/text.h"
-#include "kiln/data/npy.h"
 #include "kiln/driver/report.h"
-#include "sizes.h"
+#include "open.h"
+#include "summary.h"
 
 namespace kiln::cli {
 namespace {
 
-// Notes and warnings go to stderr, and with `show_progress` each stage and the calibration's progress too.
-CompileHooks StderrHooks(bool show_progress) {
+CompileHooks WithProgressOnStderr() {
   CompileHooks hooks{.on_diagnostic = PrintDiagnostic};
-  if (!show_progress) return hooks;
-
   hooks.on_stage = [start = std::chrono::steady_clock::now()](Stage stage) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     absl::FPrintF(stderr, "[%5.2f s] %s\n", elapsed.count(), Name(stage));
@@ -42,7 +39,7 @@ CompileHooks StderrHooks(bool show_progress) {
 void PrintWorstLayer(const QuantizationReport& report) {
   const auto worst = std::ranges::min_element(report.layers, {}, &QuantizationReport::Layer::snr_db);
   if (worst == report.layers.end()) return;
-  absl::PrintF("ranges are %s, and the worst layer is %s, with a signal to noise of %.1f dB\n", Name(report.ranges),
+  absl::PrintF("ranges are %s, and the worst layer is %s, with an SNR of %.1f dB\n", Name(report.ranges),
                Quoted(worst->name), worst->snr_db);
 }
 
@@ -50,7 +47,7 @@ bool IsHtml(const std::string& name) {
   return absl::EndsWithIgnoreCase(name, ".html") || absl::EndsWithIgnoreCase(name, ".htm");
 }
 
-// No file that is written may be another of them.
+// No two outputs may be the same file, and none may be the model.
 Status CheckDestinations(const Arguments& arguments, std::vector<std::string> written) {
   namespace fs = std::filesystem;
   const auto same = [](const fs::path& a, const fs::path& b) {
@@ -60,7 +57,7 @@ Status CheckDestinations(const Arguments& arguments, std::vector<std::string> wr
   };
   written.insert(written.end(), arguments.reports.begin(), arguments.reports.end());
   for (size_t i = 0; i < written.size(); ++i) {
-    KILN_RETURN_IF_ERROR(CheckNotAnInput(written[i], {&arguments.file, 1}));  // Before the time is spent.
+    KILN_RETURN_IF_ERROR(CheckNotAnInput(written[i], {&arguments.file, 1}));  // Fails before the compile.
     for (size_t j = 0; j < i; ++j) {
       if (same(NativePath(written[i]), NativePath(written[j])))
         return BadUsage("two files would be written to %s; choose another name", Quoted(written[i]));
@@ -86,71 +83,13 @@ Status WriteWithReports(const Artifact& artifact, const Arguments& arguments) {
   return WriteArtifact(artifact, arguments.output, reports);
 }
 
-// The array that `kiln run` is about to give as an input.
-std::optional<Tensor> GivenArray(const Arguments& arguments, size_t index) {
-  if (index >= arguments.inputs.size()) return std::nullopt;
-  const StatusOr<Tensor> array = ReadNpy(arguments.inputs[index]);
-  return array.ok() ? std::optional(*array) : std::nullopt;
-}
-
-bool OnlyChoosesSizes(const Arguments& arguments, const NetInfo& info) {
-  const CompileOptions& options = arguments.options;
-  return options.explicit_keys.size() == 1 && !options.dimensions.empty() && !info.dimensions.empty();
-}
-
-StatusOr<Program> CompileToRun(const Arguments& arguments, std::vector<std::string>* sources) {
-  CompileHooks hooks = StderrHooks(false);
-  if (!arguments.inputs.empty()) hooks.known_input = [&](size_t index) { return GivenArray(arguments, index); };
-  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, arguments.options, hooks));
-  if (sources != nullptr) *sources = artifact.sources;
-  KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(artifact.bytes, arguments.load));
-  return WithSizesOfRun(program, arguments);
-}
-
 }  // namespace
-
-StatusOr<Program> OpenProgram(const Arguments& arguments, std::vector<std::string>* sources) {
-  if (sources != nullptr) *sources = {arguments.file};
-  KILN_ASSIGN_OR_RETURN(const MappedFile file, MapFile(arguments.file));
-  if (Program::Recognizes(file.bytes)) {
-    LoadOptions in_place = arguments.load;
-    in_place.owner = file.owner;
-    KILN_ASSIGN_OR_RETURN(Program program, WithContext(Program::Load(file.bytes, in_place), Printable(arguments.file)));
-    if (arguments.has_options && program.info().stage != Name(Stage::kGenerated))
-      return CompileToRun(arguments, sources);
-    if (arguments.has_options && !OnlyChoosesSizes(arguments, program.info()))
-      return BadUsage("%s is compiled already, so options for compiling cannot apply", Printable(arguments.file));
-    for (const std::string& warning : program.info().warnings)
-      absl::FPrintF(stderr, "warning: %s\n", Printable(warning));
-    if (arguments.has_options) KILN_RETURN_IF_ERROR(CheckSizesVary(arguments, program.info()));
-    return WithSizesOfRun(program, arguments);
-  }
-  return CompileToRun(arguments, sources);
-}
-
-void AdoptPreprocessing(const NetInfo& other, CompileOptions& options) {
-  const bool normalizes = !options.normalize.empty() || !options.mean.empty() || !options.deviation.empty() ||
-                          !options.input_normalizations.empty() || options.bgr;
-  for (const TensorInfo& input : other.inputs) {
-    if (options.fit == Fit{}) options.fit = input.fit;
-    const auto& [mean, deviation, bgr] = input.normalization;
-    if (normalizes || input.normalization == Normalization{}) continue;
-    options.bgr |= bgr;
-    // Another export of the network may call its only picture something else.
-    const auto maps = other.inputs.size() - std::ranges::count(other.inputs, Layout::kNone, &TensorInfo::layout);
-    if (maps == 1 && (input.channels() == 1 || input.channels() == 3)) {
-      std::tie(options.mean, options.deviation) = std::tie(mean, deviation);
-    } else {
-      options.input_normalizations[input.name] = {mean, deviation};
-    }
-  }
-}
 
 Status CompileCommand(const Arguments& arguments) {
   CompileOptions options = arguments.options;
   options.output_name = arguments.output;
   KILN_RETURN_IF_ERROR(CheckDestinations(arguments, {arguments.output}));
-  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, StderrHooks(true)));
+  KILN_ASSIGN_OR_RETURN(const Artifact artifact, CompileFile(arguments.file, options, WithProgressOnStderr()));
   std::vector<std::string> written = {arguments.output};
   for (const Companion& companion : artifact.companions) written.push_back(CompanionPath(arguments.output, companion));
   KILN_RETURN_IF_ERROR(CheckDestinations(arguments, written));
@@ -166,7 +105,7 @@ Status CompileCommand(const Arguments& arguments) {
   return OkStatus();
 }
 
-// A stage file has its options in that form, but for text with line ends, such as class names.
+// A stage file's options are a config file already, except that text with line ends, such as class names, is in Base64.
 Status ConfigCommand(const Arguments& arguments) {
   CompileOptions options = arguments.options;
   options.stop_after = Stage::kParsed;

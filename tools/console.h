@@ -1,4 +1,4 @@
-// How the command shows things.
+// Tables, sizes and diagnostics on the terminal.
 #pragma once
 
 #include <string>
@@ -11,11 +11,10 @@ namespace kiln::cli {
 /// Printable, and short enough for a column.
 std::string ShortName(const std::string& name);
 
-/// Left-aligned columns. A row of one cell is a line of its own, and does not widen the first column.
-void PrintTable(const std::vector<std::vector<std::string>>& rows);
+using Row = std::vector<std::string>;
 
-/// The steps, the inputs and outputs, the memory, and whatever else the file tells.
-void PrintNetInfo(const NetInfo& info);
+/// Left-aligned columns. A row of one cell is a line of its own, and does not widen the first column.
+void PrintTable(const std::vector<Row>& rows);
 
 /// To stderr.
 void PrintDiagnostic(const Diagnostic& diagnostic);

@@ -6,14 +6,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "box_scores.h"
 #include "commands.h"
 #include "console.h"
+#include "eval_detector.h"
 #include "kiln/base/similarity.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
 #include "kiln/driver/caller_steps.h"
-#include "kiln/pipeline/info.h"
+#include "open.h"
 #include "sample_runner.h"
 
 namespace kiln::cli {
@@ -23,28 +23,6 @@ StatusOr<std::vector<Tensor>> RealOutputs(SampleRunner& runner, size_t sample) {
   KILN_ASSIGN_OR_RETURN(SampleRunner::Sample ran, runner.Run(sample));
   std::ranges::transform(ran.outputs, ran.outputs.begin(), AsFloats);
   return ran.outputs;
-}
-
-// A source model is compiled for the CPU without calibration, to take the pictures that `subject` takes.
-Arguments ArgumentsOfReference(const Arguments& arguments, const NetInfo& subject) {
-  const CompileOptions& given = arguments.options;
-  Arguments reference{.file = arguments.reference,
-                      .options = {.input_shapes = given.input_shapes,
-                                  .outputs = given.outputs,
-                                  .layouts = given.layouts,
-                                  .mean = given.mean,
-                                  .deviation = given.deviation,
-                                  .normalize = given.normalize,
-                                  .input_normalizations = given.input_normalizations,
-                                  .bgr = given.bgr,
-                                  .constants = given.constants,
-                                  .states = given.states,
-                                  .dimensions = given.dimensions}};
-  AdoptPreprocessing(subject, reference.options);
-  for (const Dimension& dimension : subject.dimensions) reference.options.dimensions[dimension.name] = {dimension.size};
-  const std::optional<PipelineInfo::Detector> detector = PipelineInfo::Of(subject).value_or(PipelineInfo()).detector;
-  if (detector && given.outputs.empty()) reference.options.outputs = detector->tensors;
-  return reference;
 }
 
 StatusOr<SampleRunner> OpenReference(const Arguments& arguments, const SampleRunner& subject) {
@@ -76,11 +54,11 @@ StatusOr<SampleRunner> OpenSubject(const Arguments& arguments, const Program& pr
   return SampleRunner::Open(arguments.file, program, inputs, arguments.data_sets);
 }
 
-// Empty if there are none and a reference will do.
+// Empty if there are no labels, and a reference to compare with instead.
 StatusOr<std::vector<int64_t>> ReadLabels(const Arguments& arguments, const SampleRunner& subject) {
   const bool optional = !arguments.reference.empty() && arguments.labels.empty();
   const std::vector<TensorInfo>& outputs = subject.info().outputs;
-  // scikit-learn's give the class, and then its probabilities.
+  // scikit-learn's models give the class, and then its probabilities.
   const bool starts_with_class =
       !outputs.empty() && HoldsIndices(outputs[0].type) && outputs[0].type.element_count() == 1;
   const bool classifier = (outputs.size() == 1 || starts_with_class) && IsVector(outputs[0].type.shape);
@@ -112,6 +90,16 @@ double Agreement(const TensorType& type, std::span<const float> a, std::span<con
   return equal / static_cast<double>(a.size());
 }
 
+// Lists of varying length are compared as far as the longer one goes. Beyond that both are zeros, which would agree.
+void CutToLongerLists(const std::vector<TensorInfo>& infos, std::vector<Tensor>& actual, std::vector<Tensor>& wanted) {
+  const std::vector<Tensor> used = UsedParts(infos, actual), wanted_used = UsedParts(infos, wanted);
+  for (size_t i = 0; i < infos.size(); ++i) {
+    if (infos[i].count.empty()) continue;
+    const Shape longer = std::max(used[i].shape(), wanted_used[i].shape()), strides = Strides(infos[i].type.shape);
+    for (Tensor* list : {&actual[i], &wanted[i]}) *list = ReadStrided(*list, longer, strides);
+  }
+}
+
 // Means over the samples.
 struct Scores {
   struct Output {
@@ -122,9 +110,7 @@ struct Scores {
   };
   std::optional<double> top1, top5;
   std::vector<Output> outputs;
-  std::optional<BoxAgreement> boxes;
-  /// At an overlap of 0.5, and the mean from 0.5 to 0.95.
-  std::optional<std::pair<double, double>> map;
+  DetectorScores detector;
 };
 
 StatusOr<Scores> Measure(const Arguments& arguments, SampleRunner& subject, std::optional<SampleRunner>& reference,
@@ -133,7 +119,7 @@ StatusOr<Scores> Measure(const Arguments& arguments, SampleRunner& subject, std:
   double first = 0;
   double among_five = 0;
   for (size_t sample = 0; sample < subject.dataset().size(); ++sample) {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, RealOutputs(subject, sample));
+    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, RealOutputs(subject, sample));
     if (!labels.empty()) {
       const std::vector<int64_t> top = TopClasses(subject.info().outputs[0].type, outputs[0].values<float>());
       const auto hit =
@@ -142,15 +128,18 @@ StatusOr<Scores> Measure(const Arguments& arguments, SampleRunner& subject, std:
       first += hit != top.end() && hit == top.begin() ? 1 : 0;
     }
     if (!reference) continue;
-    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> wanted, RealOutputs(*reference, sample));
+    KILN_ASSIGN_OR_RETURN(std::vector<Tensor> wanted, RealOutputs(*reference, sample));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor turned =
-          ChangeLayout(wanted[i], reference->info().outputs[i].layout, subject.info().outputs[i].layout);
+      wanted[i] = ChangeLayout(wanted[i], reference->info().outputs[i].layout, subject.info().outputs[i].layout)
+                      .ViewAs(outputs[i].type());
+    }
+    CutToLongerLists(subject.info().outputs, outputs, wanted);
+    for (size_t i = 0; i < outputs.size(); ++i) {
       const std::span<const float> actual = outputs[i].values<float>();
-      const Similarity similarity = Similarity::Of(actual, turned.values<float>());
+      const Similarity similarity = Similarity::Of(actual, wanted[i].values<float>());
       scores.outputs[i].sums += similarity;
       scores.outputs[i].cosine += similarity.cosine();
-      scores.outputs[i].agreement += Agreement(subject.info().outputs[i].type, actual, turned.values<float>());
+      scores.outputs[i].agreement += Agreement(subject.info().outputs[i].type, actual, wanted[i].values<float>());
     }
   }
   const auto count = static_cast<double>(subject.dataset().size());
@@ -161,88 +150,6 @@ StatusOr<Scores> Measure(const Arguments& arguments, SampleRunner& subject, std:
   for (Scores::Output& output : scores.outputs) output = {output.agreement / count, output.cosine / count, output.sums};
   return scores;
 }
-
-// ---- Detectors
-
-// Positions are fractions of each picture, and lie within it.
-StatusOr<std::vector<Boxes>> FindBoxes(const std::string& file, const Program& program,
-                                       const std::vector<std::string>& paths, float threshold) {
-  std::vector<TensorInfo> inputs = program.info().inputs;
-  for (TensorInfo& input : inputs) {
-    if (input.default_value && input.name == "score_threshold")
-      input.default_value = Tensor::Of<float>({1}, {threshold});
-  }
-  KILN_ASSIGN_OR_RETURN(SampleRunner subject, SampleRunner::Open(file, program, inputs, paths));
-  if (!subject.GivesBoxesOfOnePicture())
-    return Invalid("boxes are scored picture by picture; give pictures, and not whole batches");
-  std::vector<Boxes> pictures;
-  for (size_t sample = 0; sample < subject.dataset().size(); ++sample) {
-    KILN_ASSIGN_OR_RETURN(const SampleRunner::Sample ran, subject.Run(sample));
-    const auto& [given, outputs] = ran;
-    KILN_ASSIGN_OR_RETURN(Detections detections, Detections::Of(subject.info(), outputs));
-    const StatusOr<Image> picture = PictureOf(subject.dataset().FileOf(sample, 0), subject.info().inputs[0], given[0]);
-    const std::array size = picture.ok() ? std::array<int64_t, 2>{picture->width, picture->height}
-                                         : std::array{inputs[0].width(), inputs[0].height()};
-    if (picture.ok()) detections.MapToPicture(inputs[0], size[0], size[1]);
-    for (Detection& one : detections.found) {
-      for (size_t i = 0; i < one.box.size(); ++i)
-        one.box[i] = std::clamp(one.box[i] / static_cast<float>(size[i % 2]), 0.0F, 1.0F);
-    }
-    pictures.push_back(std::move(detections.found));
-  }
-  return pictures;
-}
-
-// A source model is given the subject's decoding, or if it is another export, its own.
-StatusOr<Program> OpenReferenceDetector(const Arguments& arguments, const NetInfo& subject,
-                                        const PipelineInfo& pipeline) {
-  Arguments reference = ArgumentsOfReference(arguments, subject);
-  reference.options.pipeline =
-      arguments.options.pipeline.contains("detect") ? arguments.options.pipeline : pipeline.options;
-  StatusOr<Program> program = OpenProgram(reference);
-  if (!program.ok()) {
-    reference.options.outputs.clear();
-    reference.options.pipeline = {{"detect", "auto"}};
-    if (StatusOr<Program> other = OpenProgram(reference); other.ok()) program = std::move(other);
-  }
-  if (program.ok()) program = WithCallerSteps(*program);
-  if (!program.ok() || Detections::AreGivenBy(program->info())) return program;
-  return Invalid("the reference, %s, gives no boxes; compile it with --detect", Printable(arguments.reference));
-}
-
-Status MeasureBoxes(const Arguments& arguments, const Program& program, const SampleRunner& subject, Scores& scores) {
-  KILN_ASSIGN_OR_RETURN(const PipelineInfo pipeline, PipelineInfo::Of(program.info()));
-  const PipelineInfo::Detector detector = pipeline.detector.value_or(PipelineInfo::Detector{});
-  KILN_ASSIGN_OR_RETURN(const auto objects,
-                        subject.dataset().Boxes(arguments.labels, detector.classes, detector.keypoints));
-  if (objects.empty() && (arguments.reference.empty() || !arguments.labels.empty())) {
-    return Invalid(
-        "no picture has a text file of its objects %s; give --labels with their folder, or --reference",
-        arguments.labels.empty() ? "beside it or in a folder 'labels'" : "in " + Printable(arguments.labels));
-  }
-  constexpr float kEveryRecall = 0.001F;
-  const float threshold = detector.score_threshold;
-  KILN_ASSIGN_OR_RETURN(std::vector<Boxes> actual,
-                        FindBoxes(arguments.file, program, arguments.data_sets,
-                                  objects.empty() ? threshold : std::min(threshold, kEveryRecall)));
-  if (!objects.empty()) {
-    double mean = 0;
-    for (int i = 0; i < 10; ++i) mean += MeanAveragePrecision(actual, objects, 0.5 + 0.05 * i) / 10;
-    scores.map = {MeanAveragePrecision(actual, objects, 0.5), mean};
-  }
-  if (arguments.reference.empty()) return OkStatus();
-  KILN_ASSIGN_OR_RETURN(const Program reference, OpenReferenceDetector(arguments, program.info(), pipeline));
-  KILN_ASSIGN_OR_RETURN(const std::vector<Boxes> wanted,
-                        FindBoxes(arguments.reference, reference, arguments.data_sets, threshold));
-  BoxAgreement& agreement = scores.boxes.emplace();
-  for (size_t i = 0; i < std::min(actual.size(), wanted.size()); ++i) {
-    std::erase_if(actual[i], [&](const Detection& one) { return one.score < threshold; });
-    agreement.Add(actual[i], wanted[i]);
-  }
-  return OkStatus();
-}
-
-// ---- Results
 
 void PrintJson(const SampleRunner& subject, const Scores& scores) {
   nlohmann::ordered_json json = {{"samples", subject.dataset().size()}};
@@ -258,8 +165,9 @@ void PrintJson(const SampleRunner& subject, const Scores& scores) {
                                {"cosine", scores.outputs[i].cosine},
                                {"error", scores.outputs[i].error()}});
   }
-  if (scores.map) json.update({{"map50", scores.map->first}, {"map50_95", scores.map->second}});
-  if (const std::optional<BoxAgreement>& boxes = scores.boxes) {
+  if (scores.detector.map)
+    json.update({{"map50", scores.detector.map->first}, {"map50_95", scores.detector.map->second}});
+  if (const std::optional<BoxAgreement>& boxes = scores.detector.boxes) {
     json["agreement"] = boxes->agreement();
     json["boxes"] = {{"expected", boxes->expected},   {"found", boxes->found},
                      {"matched", boxes->matched},     {"mean_iou", boxes->mean_overlap()},
@@ -280,9 +188,10 @@ void PrintText(const SampleRunner& subject, const Scores& scores) {
     absl::PrintF("%s: agreement %.1f%%, cosine %.4f, error %.3g %s\n", Printable(subject.info().outputs[i].name),
                  100 * scores.outputs[i].agreement, scores.outputs[i].cosine, scores.outputs[i].error(), basis);
   }
-  if (scores.map)
-    absl::PrintF("mAP50 %.1f%%, mAP50-95 %.1f%% %s\n", 100 * scores.map->first, 100 * scores.map->second, basis);
-  if (const std::optional<BoxAgreement>& boxes = scores.boxes) {
+  if (scores.detector.map)
+    absl::PrintF("mAP50 %.1f%%, mAP50-95 %.1f%% %s\n", 100 * scores.detector.map->first,
+                 100 * scores.detector.map->second, basis);
+  if (const std::optional<BoxAgreement>& boxes = scores.detector.boxes) {
     absl::PrintF("boxes: agreement %.1f%%, mean IoU %.3f %s\n", 100 * boxes->agreement(), boxes->mean_overlap(), basis);
     absl::PrintF(
         "of the reference's %d, %d are lost (the best scores %.2f); %d more are found (the best scores %.2f)\n",
@@ -316,7 +225,9 @@ Status EvalCommand(const Arguments& arguments) {
                           detects ? std::vector<int64_t>() : ReadLabels(arguments, subject));
     KILN_ASSIGN_OR_RETURN(scores, Measure(arguments, subject, reference, labels));
   }
-  if (detects) KILN_RETURN_IF_ERROR(MeasureBoxes(arguments, whole, subject, scores));
+  if (detects) {
+    KILN_ASSIGN_OR_RETURN(scores.detector, MeasureBoxes(arguments, whole, subject.dataset()));
+  }
   (arguments.json ? PrintJson : PrintText)(subject, scores);
   return OkStatus();
 }

@@ -62,13 +62,13 @@ class CommandLine {
         ->type_name("N");
 
     CLI::App* compare =
-        AddWithModel("compare", "Show layer by layer where two forms of a network part", CompareCommand, "A");
+        AddWithModel("compare", "Show layer by layer where two forms of a network diverge", CompareCommand, "A");
     compare->add_option("B", arguments_.reference, "Another, of any of those kinds")->type_name("")->required();
     compare->add_option("INPUT", arguments_.inputs, "One for each input: an image, a .npy or a raw .bin")
         ->type_name("");
     compare
         ->add_option("--threshold", arguments_.threshold_db,
-                     "The signal to noise below which they part; by default 60 in float, and otherwise 15")
+                     "The SNR below which they diverge; by default 60 in float, and otherwise 15")
         ->type_name("DB");
 
     AddWithModel("config", "Print the options as a config file, with what --detect auto works out", ConfigCommand,

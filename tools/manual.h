@@ -1,4 +1,4 @@
-// Text that is made from the command line's own definition, so that it cannot fall behind.
+// The man page and shell completion, generated from the command line's definition so that they stay in step with it.
 #pragma once
 
 #include <string>

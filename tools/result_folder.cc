@@ -16,39 +16,32 @@ Shape Stacked(Shape shape, int64_t samples) {
   return shape;
 }
 
-// NumPy leaves no space before the end of a shape, and Kiln does.
+// Kiln ends a header's shape with ", )", which NumPy never writes.
 bool IsWrittenByKiln(const std::string& path) {
-  const Bytes file = ReadFile(path).value_or(Bytes());
-  const std::string_view header = AsText(file).substr(0, AsText(file).find('}'));
+  const MappedFile file = MapFile(path).value_or(MappedFile());
+  const std::string_view header = AsText(file.bytes).substr(0, AsText(file.bytes).find('}'));
   return header.ends_with(", ), ") || header.ends_with("(), ");
 }
 
 }  // namespace
 
 void ResultFolder::Add(const std::string& file, std::span<const Tensor> results) {
-  types_.resize(results.size());
-  data_.resize(results.size());
-  for (size_t i = 0; i < results.size(); ++i) {
-    types_[i] = results[i].type();
-    AppendBytes(data_[i], results[i].bytes());
+  for (size_t i = arrays_.size(); i < results.size(); ++i) {
+    Bytes& array = arrays_.emplace_back(StartNpy({results[i].dtype(), Stacked(results[i].shape(), samples_)}));
+    array.reserve(array.size() + samples_ * results[i].bytes().size());
   }
+  for (size_t i = 0; i < results.size(); ++i) AppendBytes(arrays_[i], results[i].bytes());
   if (!file.empty()) names_ += Printable(file) + "\n";
-  ++samples_;
 }
 
 Status ResultFolder::Write(const std::string& directory, std::span<const std::string> sources) const {
   const auto path_of = [&](size_t output) { return Formatted("%s/output_%d.npy", directory, output); };
-  std::vector<Bytes> arrays(types_.size());
   std::vector<std::pair<std::string, ByteView>> files;
-  for (size_t i = 0; i < types_.size(); ++i) {
-    const TensorType type{types_[i].dtype, Stacked(types_[i].shape, samples_)};
-    KILN_ASSIGN_OR_RETURN(const Tensor output, Tensor::FromBytes(type, data_[i]));
-    files.emplace_back(path_of(i), arrays[i] = ToNpy(output));
-  }
+  for (size_t i = 0; i < arrays_.size(); ++i) files.emplace_back(path_of(i), arrays_[i]);
 
   std::error_code error;
   std::vector<std::string> stale;
-  for (size_t i = types_.size(); std::filesystem::exists(NativePath(path_of(i)), error); ++i)
+  for (size_t i = arrays_.size(); std::filesystem::exists(NativePath(path_of(i)), error); ++i)
     stale.push_back(path_of(i));
   const std::string list = directory + "/output_files.txt";
   if (std::filesystem::exists(NativePath(list), error)) stale.push_back(list);

@@ -11,6 +11,8 @@ namespace kiln::cli {
 
 class ResultFolder {
  public:
+  explicit ResultFolder(int64_t samples) : samples_(samples) {}
+
   /// `file` is empty unless the sample is one of a folder's. All samples' results have the same types.
   void Add(const std::string& file, std::span<const Tensor> results);
 
@@ -18,10 +20,9 @@ class ResultFolder {
   Status Write(const std::string& directory, std::span<const std::string> sources) const;
 
  private:
-  std::vector<TensorType> types_;
-  std::vector<Bytes> data_;
+  int64_t samples_;
+  std::vector<Bytes> arrays_;  // A .npy file for each output.
   std::string names_;
-  int64_t samples_ = 0;
 };
 
 }  // namespace kiln::cli

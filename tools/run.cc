@@ -16,6 +16,7 @@
 #include "kiln/driver/caller_steps.h"
 #include "kiln/pipeline/detections.h"
 #include "kiln/pipeline/info.h"
+#include "open.h"
 #include "result_folder.h"
 #include "sample_runner.h"
 
@@ -212,7 +213,7 @@ Status RunCommand(const Arguments& arguments) {
     return BadUsage("--draw needs one picture, and a network that was compiled with --detect and a box decoding");
   }
 
-  ResultFolder results;
+  ResultFolder results(static_cast<int64_t>(samples));
   for (size_t sample = 0; sample < samples; ++sample) {
     KILN_ASSIGN_OR_RETURN(const SampleRunner::Sample ran, runner.Run(sample));
     const std::vector<Tensor> outputs = UsedParts(info.outputs, ran.outputs);

@@ -12,7 +12,7 @@ class SampleRunner {
     std::vector<Tensor> inputs, outputs;
   };
 
-  /// What a lone array that is just one batch counts as.
+  /// How to count a single array that holds exactly one batch.
   enum class WholeBatch : bool { kOneSample, kPictures };
 
   /// `inputs` are the program's, with any other defaults or fit. Errors of a run name `file`.
@@ -20,7 +20,7 @@ class SampleRunner {
                                      std::span<const std::string> paths, WholeBatch whole = WholeBatch::kPictures);
 
   const std::string& file() const { return file_; }
-  /// These two are of one sample.
+  /// These two describe single samples, not batches.
   const NetInfo& info() const { return info_; }
   const Dataset& dataset() const { return batch_ > 1 ? *batches_.pictures() : batches_; }
 

@@ -12,7 +12,7 @@
 namespace kiln::cli {
 namespace {
 
-// What a path shows of an input's size.
+// The shape of an input's samples, as far as the file shows it.
 struct GivenShape {
   /// Of one sample of a .npy or of a folder's first, or of a lone picture. Otherwise empty.
   Shape shape;
@@ -21,8 +21,8 @@ struct GivenShape {
   static GivenShape Of(const std::string& path, const TensorInfo& input) {
     const auto is_array = [](const std::string& file) { return file.ends_with(".npy"); };
     const std::vector<std::string> arrays = ListFolder(path, is_array).value_or(FolderListing()).files;
-    if (const StatusOr<Tensor> array = ReadNpy(arrays.empty() ? path : arrays[0]); array.ok()) {
-      const Shape given = WithRank(array->shape(), input.type.shape.size());
+    if (const StatusOr<TensorType> array = ReadNpyType(arrays.empty() ? path : arrays[0]); array.ok()) {
+      const Shape given = WithRank(array->shape, input.type.shape.size());
       return {{given.end() - input.type.rank(), given.end()}, arrays.empty()};
     }
     if (input.layout == Layout::kNone) return {};
@@ -35,8 +35,8 @@ struct GivenShape {
   }
 };
 
-// A first axis is a batch only to `run`, and only if the file has a plan for it. Otherwise it stacks samples.
-// A picture is fitted to a listed size.
+// Whether the samples set this dimension. A picture does only for `any`, since it is fitted to a listed size. An
+// array's first axis does only for `run`, and if the file has a plan for it; otherwise it stacks samples.
 bool Decides(const GivenShape& given, const Dimension& dimension, size_t axis, const Arguments& arguments) {
   if (given.shape.empty()) return false;
   if (given.is_picture) return dimension.sizes.empty();

@@ -237,7 +237,7 @@ func (d *Dataset) Labels(file string) ([]int64, error) {
 	})
 }
 
-// Compare tells where two forms of one network part on these inputs, as `kiln compare --json` does.
+// Compare tells where two forms of one network diverge on these inputs, as `kiln compare --json` does.
 func Compare(a, b *Program, inputs ...string) (comparison json.RawMessage, err error) {
 	err = a.handle.shared(func(rawA *C.kiln_program) error {
 		compare := func(rawB *C.kiln_program) error {

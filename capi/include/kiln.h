@@ -308,9 +308,9 @@ KILN_API kiln_error* kiln_program_add_caller_steps(const kiln_program* program, 
 
 /* ---- Comparing */
 
-/* Runs two forms of one network on the same files, and tells layer by layer where they part, as `kiln compare --json`
- * does. `paths` is as for kiln_dataset_open, and its first sample is used. With state, all are run in a row, and the
- * last call is compared. */
+/* Runs two forms of one network on the same files, and tells layer by layer where they diverge, as `kiln compare
+ * --json` does. `paths` is as for kiln_dataset_open, and its first sample is used. With state, all are run in a row,
+ * and the last call is compared. */
 KILN_API kiln_error* kiln_compare(const kiln_program* a, const kiln_program* b, const char* const* paths,
                                   size_t path_count, char** out_json);
 

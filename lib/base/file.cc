@@ -23,7 +23,7 @@ bool WriteAll(std::FILE* file, ByteView bytes) {
   return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) && std::fflush(file) == 0;
 }
 
-// Bytes that wait beside their destination. They are removed unless they are put in its place.
+// An atomic write: a temporary file beside the destination, which is removed unless it is committed.
 class PendingFile {
  public:
   PendingFile(std::string path, ByteView bytes) : path_(std::move(path)), bytes_(bytes) {}
@@ -104,7 +104,7 @@ StatusOr<Bytes> ReadFile(const std::string& path) {
 
 StatusOr<MappedFile> MapFile(const std::string& path) {
   return Guarded([&]() -> StatusOr<MappedFile> {
-    constexpr uintmax_t kLeastMapped = 16 << 20;  // Reading less takes a few milliseconds, and cannot be disturbed.
+    constexpr uintmax_t kLeastMapped = 16 << 20;  // A smaller file is quick to copy, and then safe from writers.
     std::error_code unknown;
     if (const fs::path native = NativePath(path); fs::file_size(native, unknown) >= kLeastMapped && !unknown) {
       size_t size = 0;

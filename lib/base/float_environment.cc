@@ -5,8 +5,8 @@
 
 namespace kiln::internal {
 
-// Saving and setting the whole environment would add a tenth to the run of a tiny network, so a default one is left.
-// MXCSR is set by hand, since MinGW's fesetenv reaches only the x87.
+// Saving and setting the whole environment would add a tenth to the run of a tiny network, so that is skipped if it is
+// the default already. MXCSR is set by hand, since MinGW's fesetenv reaches only the x87.
 DefaultFloatEnvironment::DefaultFloatEnvironment() : hosts_mxcsr_(_mm_getcsr()) {
   constexpr unsigned kRaisedFlags = 0x3F, kDefaultControl = 0x1F80;
   is_changed_ = (hosts_mxcsr_ & ~kRaisedFlags) != kDefaultControl || std::fegetround() != FE_TONEAREST;

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxDepth = 32;
 constexpr size_t kMaxKeys = 1024;
 
-// Reads the text once without building anything. The library calls these members by name.
+// A SAX handler that checks the limits before a document is built.
 class Checker {
  public:
   const Status& status() const { return status_; }

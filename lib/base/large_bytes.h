@@ -1,4 +1,4 @@
-// A model's weights may take a second to copy, which is too long to be deaf to a cancellation.
+// Copies that can be cancelled, since a model's weights may take a second to copy.
 #pragma once
 
 #include <algorithm>

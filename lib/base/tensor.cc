@@ -45,7 +45,7 @@ void ForEachRow(const Shape& shape, const Shape& strides, const Visit& visit) {
   ForEachIndex(rows, [&](const Shape& index) { visit(Offset(index, strides), shape.back(), strides[rows.size()]); });
 }
 
-// In tiles, since each element of a long column is in another cache line, or page.
+// A cache-blocked transpose: each element of a long column is in another cache line, or page.
 template <class T>
 void ReadTransposed(const T* from, int64_t rows, int64_t columns, int64_t step, T* to) {
   constexpr int64_t kRows = 64, kColumns = 8;
@@ -70,7 +70,7 @@ void VisitSize(DType dtype, const Visit& visit) {
 
 }  // namespace
 
-// Not inline, so that no lightly optimised caller supplies the loops that fill and free the bytes.
+// Out of line, so that the linker cannot pick an unoptimised copy of the fill loop from a caller.
 Tensor::Tensor(TensorType type) : type_(std::move(type)), bytes_(std::make_shared<Bytes>(type_.byte_size())) {}
 
 StatusOr<Tensor> Tensor::FromBytes(TensorType type, ByteView bytes) {

@@ -47,7 +47,7 @@ class Trial {
     Calls expected = expected_;
     CompileHooks hooks = Calibration(quantized);
     hooks.on_pass = [&](const Pass& pass, const Graph& graph, std::chrono::nanoseconds) {
-      // Later graphs end where the tail begins. The file is checked with its tail.
+      // From here on the graph lacks its tail, so it has other outputs. The file is checked with the tail.
       if (pass.name == "split-off-tail") expected = EvaluateCalls(graph).value_or(expected_);
       if (passes.ok())
         passes = WithContext(CheckGraph(graph, expected, quantized), "after the pass " + Quoted(pass.name));
@@ -149,7 +149,8 @@ class Trial {
     return CheckCalls(first, expected_, quantized);
   }
 
-  // A cut may happen to remove exactly an optional part, but then a cut one byte sooner does not.
+  // A truncated file must be refused, or still be right. Two lengths are tried, since one may drop just an optional
+  // part.
   Status CheckHalf(ByteView file, bool quantized) const {
     const ByteView half = file.first(file.size() / 2);
     if (half.empty() || !Program::Load(half).ok() || !Program::Load(half.first(half.size() - 1)).ok())
@@ -157,7 +158,7 @@ class Trial {
     return CheckFile(half, quantized);
   }
 
-  // The seeds take turns with the four stages.
+  // Round trip through a stage file. The seed picks one of the four stages.
   Status CheckOnward(CompileOptions options, bool quantized, const Bytes& expected) const {
     options.stop_after = static_cast<Stage>(seed_ % 4);
     KILN_ASSIGN_OR_RETURN(const Artifact stage, Compile(graph_.Clone(), options, Calibration(quantized)));

@@ -37,7 +37,7 @@ class Generator {
  private:
   using Made = StatusOr<Value*>;
 
-  // The type rules decide what is valid, so a step may be drawn without a thought for them.
+  // The type rules decide what is valid, so steps are drawn freely and invalid ones dropped.
   bool TryStep() {
     const Made value = Step(random_.OneIn(5) ? random_.Pick(values_) : values_.back());
     if (!value.ok()) return false;
@@ -195,7 +195,7 @@ class Generator {
     return result;
   }
 
-  // Takes a value and the condition, and gives a few steps later one of the same shape.
+  // A body: takes a value and the condition, and after a few random steps gives a value of the same shape.
   Value* Chain(const Value* x) {
     values_ = {Parameter(x->type())};
     condition_ = Parameter({DType::kBool});
@@ -227,7 +227,7 @@ class Generator {
     return Apply(Binary::Kind::kSub, last, graph_.Add(Reshape{x->shape()}, {rows}));
   }
 
-  // It makes no trip if the condition is false.
+  // A while loop, which does not iterate if the condition is false.
   Made RepeatWhile(Value* x) {
     Generator body(random_, depth_ + 1);
     Value* const index = body.Parameter(Loop::IndexType());
@@ -239,7 +239,7 @@ class Generator {
     return goes_on->producer().result(1);
   }
 
-  // The body of a recurrent layer with so many gates. It gives the states, and then the hidden one again.
+  // The body of an RNN, GRU or LSTM, for 1, 3 or 4 gates. It gives the states, and then the hidden one again.
   void Cell(int64_t gates, const TensorType& state, const TensorType& sequence) {
     using enum Binary::Kind;
     Value *const index = Parameter(Loop::IndexType()), *const hidden = Parameter(state);

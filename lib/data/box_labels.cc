@@ -58,26 +58,28 @@ std::vector<std::filesystem::path> PlacesOfLabels(const std::string& picture, co
 
 StatusOr<std::vector<std::vector<LabelledBox>>> Dataset::Boxes(const std::string& labels, int64_t classes,
                                                                int64_t keypoints) const {
-  std::vector<std::vector<LabelledBox>> objects(size());
-  bool any_file = false;
-  for (size_t i = 0; i < size() && !sources_.empty(); ++i) {
-    const std::vector<std::filesystem::path> places =
-        PlacesOfLabels(FileOf(i, 0), sources_[0].path, NativePath(labels));
-    const auto file = std::ranges::find_if(places, [](const std::filesystem::path& place) {
-      std::error_code missing;
-      return std::filesystem::is_regular_file(place, missing);
-    });
-    if (file == places.end()) continue;
-    any_file = true;
-    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(Utf8(*file)));
-    for (const std::string& line : lines) {
-      KILN_ASSIGN_OR_RETURN(objects[i].emplace_back(),
-                            WithContext(ParseBox(line, classes, keypoints),
-                                        Formatted("%s, line %s", Printable(Utf8(*file)), Quoted(line.substr(0, 60)))));
+  return Guarded([&]() -> StatusOr<std::vector<std::vector<LabelledBox>>> {
+    std::vector<std::vector<LabelledBox>> objects(size());
+    bool any_file = false;
+    for (size_t i = 0; i < size() && !sources_.empty(); ++i) {
+      const std::vector<std::filesystem::path> places =
+          PlacesOfLabels(FileOf(i, 0), sources_[0].path, NativePath(labels));
+      const auto file = std::ranges::find_if(places, [](const std::filesystem::path& place) {
+        std::error_code missing;
+        return std::filesystem::is_regular_file(place, missing);
+      });
+      if (file == places.end()) continue;
+      any_file = true;
+      KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(Utf8(*file)));
+      for (const std::string& line : lines) {
+        KILN_ASSIGN_OR_RETURN(objects[i].emplace_back(), WithContext(ParseBox(line, classes, keypoints),
+                                                                     Formatted("%s, line %s", Printable(Utf8(*file)),
+                                                                               Quoted(line.substr(0, 60)))));
+      }
     }
-  }
-  if (!any_file) objects.clear();
-  return objects;
+    if (!any_file) objects.clear();
+    return objects;
+  });
 }
 
 }  // namespace kiln

@@ -108,14 +108,16 @@ bool IsPictureFile(const std::string& path) {
 }
 
 StatusOr<Image> DecodeImage(ByteView file) {
-  using Decoder = StatusOr<Image> (*)(ByteView);
-  constexpr std::pair<std::string_view, Decoder> kSignatures[] = {
-      {"\xFF\xD8", DecodeJpeg}, {"\x89PNG", DecodePng}, {"RIFF", DecodeWebp}, {"BM", DecodeBmp},
-      {"P2", DecodePnm},        {"P3", DecodePnm},      {"P5", DecodePnm},    {"P6", DecodePnm}};
-  for (const auto& [signature, decode] : kSignatures) {
-    if (AsText(file).starts_with(signature)) return WithContext(decode(file), "cannot decode the image");
-  }
-  return Invalid("this is not a JPEG, PNG, WebP, BMP or PPM image; convert it to one of those");
+  return Guarded([&]() -> StatusOr<Image> {
+    using Decoder = StatusOr<Image> (*)(ByteView);
+    constexpr std::pair<std::string_view, Decoder> kSignatures[] = {
+        {"\xFF\xD8", DecodeJpeg}, {"\x89PNG", DecodePng}, {"RIFF", DecodeWebp}, {"BM", DecodeBmp},
+        {"P2", DecodePnm},        {"P3", DecodePnm},      {"P5", DecodePnm},    {"P6", DecodePnm}};
+    for (const auto& [signature, decode] : kSignatures) {
+      if (AsText(file).starts_with(signature)) return WithContext(decode(file), "cannot decode the image");
+    }
+    return Invalid("this is not a JPEG, PNG, WebP, BMP or PPM image; convert it to one of those");
+  });
 }
 
 }  // namespace kiln

@@ -16,7 +16,7 @@ StatusOr<Image> DecodePnm(ByteView file);
 /// Black, or an error if the size is empty or over the limit.
 StatusOr<Image> NewImage(int64_t width, int64_t height);
 
-/// Takes samples of up to 16 bits to 8, and notices if that empties the picture.
+/// Takes samples of up to 16 bits to 8, and notices if that leaves too few levels, as with a depth map.
 class DepthReducer {
  public:
   explicit DepthReducer(int64_t white) : white_(white) {}

@@ -99,9 +99,11 @@ std::vector<std::string> WithoutNumbers(const std::vector<std::string>& lines) {
 }  // namespace
 
 StatusOr<std::vector<std::string>> ReadClassFile(const std::string& path) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
-  if (lines.empty()) return Invalid("%s names no class; put one name on each line", Printable(path));
-  return WithoutNumbers(lines);
+  return Guarded([&]() -> StatusOr<std::vector<std::string>> {
+    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
+    if (lines.empty()) return Invalid("%s names no class; put one name on each line", Printable(path));
+    return WithoutNumbers(lines);
+  });
 }
 
 StatusOr<std::vector<int64_t>> ReadClassList(const std::string& path, size_t sample_count) {

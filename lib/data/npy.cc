@@ -83,6 +83,12 @@ StatusOr<Bytes> ReadPart(const std::string& path, int64_t offset, int64_t size) 
   return part;
 }
 
+StatusOr<NpyHeader> ReadHeader(const std::string& path) {
+  constexpr int64_t kMaxHeaderBytes = 1 << 17;
+  KILN_ASSIGN_OR_RETURN(const Bytes start, ReadPart(path, 0, kMaxHeaderBytes));
+  return WithContext(ParseHeader(start), Printable(path));
+}
+
 // The bytes for each index of the first axis.
 StatusOr<int64_t> SliceBytes(const NpyHeader& header, int64_t file_bytes) {
   KILN_ASSIGN_OR_RETURN(const DType dtype, StoredType(header.descriptor));
@@ -119,12 +125,18 @@ StatusOr<Tensor> ReadNpy(const std::string& path) {
   return WithContext(ParseNpy(file), Printable(path));
 }
 
+StatusOr<TensorType> ReadNpyType(const std::string& path) {
+  return Guarded([&]() -> StatusOr<TensorType> {
+    KILN_ASSIGN_OR_RETURN(const NpyStack stack, NpyStack::Open(path));
+    KILN_ASSIGN_OR_RETURN(const DType stored, StoredType(stack.descriptor()));
+    return TensorType{HoldsHalves(stack.descriptor()) ? DType::kFloat32 : stored, stack.shape()};
+  });
+}
+
 StatusOr<NpyStack> NpyStack::Open(const std::string& path) {
-  constexpr int64_t kMaxHeaderBytes = 1 << 17;
   NpyStack stack;
   stack.path_ = path;
-  KILN_ASSIGN_OR_RETURN(const Bytes start, ReadPart(path, 0, kMaxHeaderBytes));
-  KILN_ASSIGN_OR_RETURN(stack.header_, WithContext(ParseHeader(start), Printable(path)));
+  KILN_ASSIGN_OR_RETURN(stack.header_, ReadHeader(path));
   if (stack.header_.fortran_order || stack.shape().empty()) {
     KILN_ASSIGN_OR_RETURN(stack.whole_, ReadNpy(path));
     return stack;
@@ -141,10 +153,10 @@ StatusOr<Tensor> NpyStack::Read(int64_t index) const {
   return WithContext(ReadElements(header_.descriptor, slice, data), Printable(path_));
 }
 
-Bytes ToNpy(const Tensor& tensor) {
+Bytes StartNpy(const TensorType& type) {
   std::string header = Formatted("{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                                 SizeOf(tensor.dtype()) == 1 ? '|' : '<', TypeCode(tensor.dtype()));
-  for (const int64_t size : tensor.shape()) header += Formatted("%d, ", size);
+                                 SizeOf(type.dtype) == 1 ? '|' : '<', TypeCode(type.dtype));
+  for (const int64_t size : type.shape) header += Formatted("%d, ", size);
   header += "), }";
   constexpr int64_t kPrefixBytes = 10;
   header.resize(RoundUp(kPrefixBytes + std::ssize(header) + 1, kAlignment) - kPrefixBytes, ' ');
@@ -154,6 +166,11 @@ Bytes ToNpy(const Tensor& tensor) {
   AppendBytes(file, AsBytes(kMagic));
   Append(file, uint8_t{1}, uint8_t{0}, static_cast<uint16_t>(header.size()));
   AppendBytes(file, AsBytes(header));
+  return file;
+}
+
+Bytes ToNpy(const Tensor& tensor) {
+  Bytes file = StartNpy(tensor.type());
   AppendBytes(file, tensor.bytes());
   return file;
 }

@@ -20,6 +20,7 @@ class NpyStack {
  public:
   static StatusOr<NpyStack> Open(const std::string& path);
 
+  const std::string& descriptor() const { return header_.descriptor; }
   const Shape& shape() const { return header_.shape; }
   StatusOr<Tensor> Read(int64_t index) const;
 

@@ -98,17 +98,19 @@ class PngDecoder {
 StatusOr<Image> DecodePng(ByteView file) { return PngDecoder(file).Decode(); }
 
 StatusOr<Bytes> EncodePng(const Image& image) {
-  png_image png{.version = PNG_IMAGE_VERSION,
-                .width = static_cast<png_uint_32>(image.width),
-                .height = static_cast<png_uint_32>(image.height),
-                .format = image.channels == 1 ? png_uint_32{PNG_FORMAT_GRAY} : png_uint_32{PNG_FORMAT_RGB}};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-  Bytes file(size);
-  if (png_image_write_to_memory(&png, file.data(), &size, 0, image.pixels.data(), 0, nullptr) == 0) {
-    return Invalid("cannot encode the image: %s", png.message);
-  }
-  file.resize(size);
-  return file;
+  return Guarded([&]() -> StatusOr<Bytes> {
+    png_image png{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(image.width),
+                  .height = static_cast<png_uint_32>(image.height),
+                  .format = image.channels == 1 ? png_uint_32{PNG_FORMAT_GRAY} : png_uint_32{PNG_FORMAT_RGB}};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+    Bytes file(size);
+    if (png_image_write_to_memory(&png, file.data(), &size, 0, image.pixels.data(), 0, nullptr) == 0) {
+      return Invalid("cannot encode the image: %s", png.message);
+    }
+    file.resize(size);
+    return file;
+  });
 }
 
 }  // namespace kiln

@@ -38,7 +38,8 @@ StatusOr<Tensor> FromImage(ByteView file, const TensorInfo& input) {
 }
 
 // Real values are quantised for an input that has a scale, unless it takes pixels. Otherwise, unless both types are
-// floats, every value must survive the change. Bytes are pixels or quantised, so they are not taken for real values.
+// floats, every value must survive the change. 8-bit arrays hold pixels or quantised values, so they are refused for a
+// float input.
 StatusOr<Tensor> WithDTypeOf(const TensorInfo& input, const Tensor& array) {
   const bool takes_pixels =
       input.type.dtype == DType::kUInt8 && input.type.quantization == Quantization::PerTensor(1, 0);
@@ -105,6 +106,17 @@ StatusOr<Tensor> FromArray(const Tensor& array, const TensorInfo& input) {
 
 Status WrongShape(const Shape& shape, const TensorInfo& input) {
   return Invalid("the array has shape %s, but %s", ToString(shape), Describe(input));
+}
+
+// Zeros could flatter a kernel, and arbitrary bits could be subnormal floats, which are slow. An index stays at 0.
+Tensor DummyInput(const TensorInfo& input) {
+  if (input.default_value) return *input.default_value;
+  const DType dtype = input.type.dtype;
+  const float top = dtype == DType::kUInt8 || dtype == DType::kInt8 ? 127 : 1;
+  Tensor values(TensorType{.shape = input.type.shape});
+  std::ranges::generate(values.mutable_values<float>(),
+                        [&, i = 0]() mutable { return top * static_cast<float>(i = (i + 37) % 101) / 101; });
+  return CastTo(values, dtype);
 }
 
 Tensor ChangeLayout(const Tensor& tensor, Layout from, Layout to) {

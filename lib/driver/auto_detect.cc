@@ -82,7 +82,7 @@ StatusOr<CompileOptions> ResolveDetector(Graph& graph, CompileOptions options, c
   }
   graph.EraseDeadNodes();
 
-  // The rest are those with which these networks are trained and usually run.
+  // Other defaults are those with which YOLO models are trained and usually run.
   options.pipeline.erase(detect);
   options.pipeline.insert(found->options.begin(), found->options.end());
   options.pipeline.try_emplace("score-threshold", "0.25");

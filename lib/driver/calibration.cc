@@ -21,7 +21,7 @@ class SessionPool {
   SessionPool(Program program, const NetInfo& info)
       : program_(std::move(program)), inputs_(info.inputs), outputs_(info.outputs) {}
 
-  // The types are the compiler's, since a file may not record them. Such a file may also take its inputs end to end.
+  // Types come from the compiler, since a stripped kmodel does not record them. It also takes all inputs in one buffer.
   StatusOr<std::vector<Tensor>> Run(Tensors given, bool continues) {
     std::vector<Bytes> inputs(program_.info().inputs.size());
     for (size_t i = 0; i < given.size(); ++i) {

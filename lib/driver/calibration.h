@@ -46,7 +46,7 @@ class CalibrationData {
 /// Decodes the graph's outputs as the options say. Empty if they ask for no boxes.
 StatusOr<Detector> DetectorFor(const Graph& graph, const CompileOptions& options);
 
-/// Source code cannot be loaded, so there its plan stands in.
+/// For generated source, which cannot be loaded, it is the same plan as a .kiln.
 StatusOr<Program> ProgramOf(const Artifact& artifact);
 
 /// Runs a compiled network. Inputs that it stores in another encoding are converted.

@@ -10,28 +10,10 @@
 namespace kiln {
 namespace {
 
+// Preprocessing, the file, and postprocessing.
 template <class T>
 struct Chained {
   T front, network, back;
-};
-
-// Memory for each output of a program.
-class Outputs {
- public:
-  explicit Outputs(const Program& program) {
-    for (const TensorInfo& output : program.info().outputs) {
-      writable.emplace_back(memory_.emplace_back(output.type.byte_size()));
-      readable.emplace_back(writable.back());
-    }
-  }
-  Outputs(const Outputs&) = delete;
-  Outputs& operator=(const Outputs&) = delete;
-
-  std::vector<std::span<uint8_t>> writable;
-  std::vector<ByteView> readable;
-
- private:
-  std::vector<Bytes> memory_;
 };
 
 class ChainSession final : public Session::Backend {
@@ -39,10 +21,11 @@ class ChainSession final : public Session::Backend {
   ChainSession(const Chained<Program>& programs, Chained<Session> sessions)
       : sessions_(std::move(sessions)),
         front_inputs_(programs.front.info().inputs.size()),
-        pixels_(programs.front),
-        heads_(programs.network),
         state_(programs.network.info().state_bytes()),
-        network_(programs.network.info()) {}
+        network_(programs.network.info()) {
+    for (const TensorInfo& input : network_.inputs)
+      pixel_bytes_.push_back(pixels_.emplace_back(input.type).mutable_bytes());
+  }
 
   std::vector<std::span<uint8_t>> State() override {
     std::vector<std::span<uint8_t>> tensors;
@@ -52,19 +35,27 @@ class ChainSession final : public Session::Backend {
   }
 
   Status Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) override {
-    KILN_RETURN_IF_ERROR(sessions_.front.Run(inputs.first(front_inputs_), pixels_.writable));
+    return Trace(inputs, outputs, nullptr);
+  }
+
+  // The observer sees the steps of the file itself.
+  Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+               const StepObserver& observer) override {
+    KILN_RETURN_IF_ERROR(sessions_.front.Run(inputs.first(front_inputs_), pixel_bytes_));
     KILN_RETURN_IF_ERROR(sessions_.network.RestoreState(state_));
-    KILN_RETURN_IF_ERROR(sessions_.network.Run(pixels_.readable, heads_.writable));
-    heads_.readable.resize(heads_.writable.size());
-    std::ranges::copy(inputs.subspan(front_inputs_), std::back_inserter(heads_.readable));
-    KILN_RETURN_IF_ERROR(sessions_.back.Run(heads_.readable, outputs));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> heads, sessions_.network.Run(pixels_, observer));
+    std::vector<ByteView> back_inputs(heads.size());
+    std::ranges::transform(heads, back_inputs.begin(), &Tensor::bytes);
+    std::ranges::copy(inputs.subspan(front_inputs_), std::back_inserter(back_inputs));
+    KILN_RETURN_IF_ERROR(sessions_.back.Run(back_inputs, outputs));
     return sessions_.network.SaveState(state_);
   }
 
  private:
   Chained<Session> sessions_;
   size_t front_inputs_;
-  Outputs pixels_, heads_;
+  std::vector<Tensor> pixels_;  // The network's inputs.
+  std::vector<std::span<uint8_t>> pixel_bytes_;
   Bytes state_;
   const NetInfo& network_;
 };

@@ -18,7 +18,7 @@ constexpr double kFloatDecibels = 60;
 constexpr double kQuantizedDecibels = 15;
 // With fewer values than this, a fitted scale would explain chance.
 constexpr int64_t kLeastToFit = 16;
-// A result that explains less of another's variance than this is no relation of it.
+// The least R² at which two results count as the same layer.
 constexpr double kLeastShare = 0.5;
 constexpr ptrdiff_t kMostCandidates = 256;
 
@@ -41,7 +41,7 @@ struct Channels {
   }
 };
 
-// One way to lay two results over each other.
+// One way to pair the elements of two results.
 struct Alignment {
   Channels actual, expected;
   // Quantisation may scale and centre each channel, and a kmodel does not say how.
@@ -52,11 +52,11 @@ struct Agreement {
   Similarity sums;
   double variance = 0, max_difference = 0;
 
-  // Of the expected values' variation within channels, or for a lone value, of its size.
+  // 1 - R², against the variance within channels. For a single value it is against the signal.
   double unexplained() const { return sums.noise == 0 ? 0 : sums.noise / (variance > 0 ? variance : sums.signal); }
 };
 
-// Least squares for each channel. A rough look takes a few channels and positions only.
+// Least squares for each channel. `rough` samples a few channels and positions.
 Agreement Measure(const Alignment& pair, bool rough) {
   const auto& [actual, expected, is_fitted] = pair;
   const int64_t channel_step = rough ? CeilDiv(actual.count(), 16) : 1;
@@ -91,7 +91,7 @@ Agreement Measure(const Alignment& pair, bool rough) {
   return result;
 }
 
-// The elements in the order in which they lie, and then each pairing of axes that might be the channels.
+// Element by element in memory order, and then for each pair of axes that might be the channels.
 std::vector<Alignment> Alignments(const Result& actual, const Result& expected, bool may_rescale) {
   const std::span<const float> x = actual.real.values<float>(), y = expected.real.values<float>();
   const bool is_raw = actual.is_raw || expected.is_raw;
@@ -123,7 +123,7 @@ struct Match {
   Agreement agreement;
 };
 
-// A fit has to halve the noise to be worth its freedom.
+// A fitted alignment has more parameters, so it must gain 3 dB to win.
 Match Align(const Result& actual, const Result& expected, bool may_rescale, bool rough) {
   const auto cost = [](const Match& match) {
     return (match.alignment.is_fitted ? 3 : 0) - match.agreement.sums.snr_db();
@@ -136,7 +136,7 @@ Match Align(const Result& actual, const Result& expected, bool may_rescale, bool
   return best;
 }
 
-// The candidate that the result explains best, or a namesake if that is nearly as good. Null if there is none.
+// The candidate with the best R², where one of the same name gets a 10% bonus. Null if there is none.
 Match BestMatch(const Result& actual, std::span<const Result* const> candidates, bool may_rescale) {
   const Result* best = nullptr;
   double lowest = INFINITY;
@@ -174,20 +174,12 @@ StatusOr<Run> Trace(const Program& program, size_t calls, const CallInputs& inpu
   const StepObserver keep = [&](const std::string& name, const std::string& op, const Tensor& tensor) {
     if (tensor.size() > 0) run.steps.push_back(result(name, op, tensor));
   };
-  KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
-  // The steps are the file's own, and the outputs are those of its tail, if it has one.
   KILN_ASSIGN_OR_RETURN(const Program whole, WithTail(program));
-  std::optional<Session> with_tail;
-  if (whole.info().outputs != program.info().outputs) {
-    KILN_ASSIGN_OR_RETURN(with_tail, whole.CreateSession());
-  }
+  KILN_ASSIGN_OR_RETURN(Session session, whole.CreateSession());
   std::vector<Tensor> outputs;
   for (size_t call = 0; call < calls; ++call) {
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs, inputs_of(call));
     KILN_ASSIGN_OR_RETURN(outputs, session.Run(inputs, call + 1 == calls ? keep : nullptr));
-    if (with_tail) {
-      KILN_ASSIGN_OR_RETURN(outputs, with_tail->Run(inputs));
-    }
   }
   const NetInfo& info = whole.info();
   for (size_t i = 0; i < outputs.size(); ++i)
@@ -220,7 +212,7 @@ class Comparer {
  private:
   bool IsLow(const Comparison::Pair& pair) const { return pair.snr_db < result_.threshold_db; }
 
-  // Of one size, and in a long unrolled network only those near the last that was paired.
+  // Results with as many elements. In a long unrolled network, only those near the last match.
   std::span<const Result* const> Candidates(const Result& step) {
     const std::vector<const Result*>& all = by_size_[step.real.size()];
     const ptrdiff_t near = std::ranges::lower_bound(all, last_) - all.begin();
@@ -228,7 +220,7 @@ class Comparer {
     return std::span(all).subspan(std::clamp<ptrdiff_t>(near - count / 2, 0, std::ssize(all) - count), count);
   }
 
-  // A partial sum may resemble its layer's input, but has not the size of its layer's result.
+  // An intermediate result, such as a partial sum, may correlate with its layer's input. Its size gives it away.
   bool IsPartial(const Result& step, const Match& match) const {
     const auto whole = final_by_name_.find(step.name);
     return whole != final_by_name_.end() && match.expected <= whole->second &&
@@ -274,7 +266,8 @@ class Comparer {
     result_.layers.assign(kept.rbegin(), kept.rend());
   }
 
-  // No scale can be fitted to a channel of one value, so a vector may only seem to differ. Then later layers agree.
+  // No scale can be fitted to channels of one value, so an equalised vector may look wrong. It is skipped if a later
+  // layer agrees.
   void FindParting() {
     const std::vector<Comparison::Pair>& layers = result_.layers;
     for (size_t i = 0; i < layers.size() && !result_.parts_at; ++i) {

@@ -46,7 +46,7 @@ StatusOr<Artifact> FromGraph(Graph graph, const ModelNotes& model, const Destina
   return Finish(std::move(parsed), destination, options, stages);
 }
 
-// The file's options, with those of `given` that come in time to have an effect.
+// The stage file's options, overridden by `given`. It is an error to change one that a finished stage used.
 StatusOr<CompileOptions> OptionsOnward(const Checkpoint& file, const CompileOptions& given, const CompileHooks& hooks) {
   KILN_ASSIGN_OR_RETURN(CompileOptions options, WithClassNames(given));
   if (const auto detect = options.pipeline.find("detect"); detect != options.pipeline.end() &&

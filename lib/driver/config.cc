@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-// A file cannot name another, and where the result goes is the caller's business.
+// Config files do not nest, and do not choose the output's name.
 bool BelongsInConfig(std::string_view key) { return key != "config" && key != "output-name"; }
 
 std::string_view Expected(const TableOption& option) {

@@ -5,7 +5,7 @@
 namespace kiln {
 namespace {
 
-// Which block each byte of one memory belongs to at present.
+// An interval map from the bytes of one memory to the block that last wrote them.
 class Owners {
  public:
   void Write(const Buffer& buffer, size_t block) {

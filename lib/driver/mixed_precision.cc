@@ -1,5 +1,5 @@
-// Keeps layers in float until a calibrated network is good enough. The search is on the graph, but a float layer
-// changes devices and lowering, so each set that it proposes is compiled, and judged on its own file.
+// Mixed precision: keeps layers in float until a calibrated network is accurate enough. The search is on the graph, but
+// a float layer changes devices and lowering, so each set that it proposes is compiled, and judged on its own file.
 #include <algorithm>
 #include <cmath>
 
@@ -18,6 +18,7 @@ Checkpoint CopyOf(const Checkpoint& checkpoint) {
           checkpoint.size_level, checkpoint.tail,          checkpoint.head_options};
 }
 
+// A --max-error, in two decimals, that accepts this loss.
 double AcceptingLimit(double loss) { return std::ceil(loss * 100 + 0.5) / 100; }
 
 std::string DescribeCost(const Outcome& before, const Outcome& after, size_t layers) {
@@ -78,7 +79,8 @@ class Repairer {
   const std::string& cost() const { return cost_; }
 
  private:
-  // Unasked, a repair may not give up an accelerator, nor spend much on a result that is already tolerable.
+  // Without --max-error, a repair may move only a little work off an accelerator, or into float if the loss is
+  // tolerable.
   RepairGoal GoalFor(const Verdict& verdict, const NetInfo& info) const {
     constexpr int64_t kFewMacs = 1 << 20, kMacsOfASlowSecond = 1 << 24;
     if (job_.options.quantization.max_error) return {.takes_easy_gains = false};

@@ -48,7 +48,7 @@ ValueType<Texts> Repeated(const ValueType<std::string>& one) {
   return type;
 }
 
-// The type takes values for several tensors. `reach` gives the place of a tensor's, and `names` lists those that exist.
+// "[NAME=]VALUE", repeatable. `reach` gives the slot for a name, and `names` lists the names that are set.
 template <class Whole, class T, class Reach, class Names>
 ValueType<Whole> Named(const ValueType<T>& one, Reach reach, Names names) {
   const auto parse = [=](const std::string& text, Whole& whole) {
@@ -332,7 +332,7 @@ std::vector<TableOption> OptionsOfTheCall() {
   };
 }
 
-// One that a target or the pipeline declares. Its value stays text until that reads it.
+// An option that a target or the pipeline declares. Its value stays text until its owner parses it.
 TableOption Declared(const OptionInfo& info, OptionValues Options::* member) {
   const std::string key(info.key);
   const auto parse = [key, is_flag = info.form == ValueForm::kFlag](const std::string& text, OptionValues& given) {

@@ -25,7 +25,7 @@ const std::vector<TableOption>& OptionTable();
 /// The error suggests the nearest key.
 StatusOr<TableOption> FindOption(std::string_view key);
 
-/// `base`, but for each option that `over` has set or changed.
+/// `base`, overridden by each option that `over` has set or changed.
 StatusOr<CompileOptions> Override(const CompileOptions& base, const CompileOptions& over);
 
 /// Errors name the file.

@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-// The fewest letters to add, drop or change.
+// Levenshtein distance.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -51,7 +51,7 @@ StatusOr<TableOption> FindOption(std::string_view key) {
 }
 
 StatusOr<CompileOptions> Override(const CompileOptions& base, const CompileOptions& over) {
-  CompileOptions result{.explicit_keys = base.explicit_keys};
+  CompileOptions result{.explicit_keys = base.explicit_keys, .config_files = base.config_files};
   result.explicit_keys.insert(over.explicit_keys.begin(), over.explicit_keys.end());
   for (const TableOption& option : OptionTable()) {
     const bool is_given = over.explicit_keys.contains(option.key) || !option.Changed(over).empty();

@@ -48,7 +48,7 @@ std::vector<Layout> PictureLayouts(Node& input, const CompileOptions& options, c
   return layouts;
 }
 
-// Where no operator tells, the user's word that it is a picture may still leave only one layout.
+// If no operator shows the layout, only one axis may have a picture's number of channels.
 Status SettleLayout(Graph& graph, Node& input, const CompileOptions& options, const InputNormalization& given) {
   if (LayoutOfEnd(input) != Layout::kNone) return OkStatus();
   const Shape& shape = input.result()->shape();
@@ -112,8 +112,7 @@ StatusOr<std::vector<std::optional<InputNormalization>>> FindPictures(Graph& gra
   if (candidates.empty()) {
     return Invalid(
         "--mean, --std, --normalize, --bgr, --fit and the like need an image input, of rank 4 with 1 or 3 channels, "
-        "and "
-        "the model has none among %s; for a map with other channels, name it, as in --mean NAME=0",
+        "and the model has none among %s; for a map with other channels, name it, as in --mean NAME=0",
         ListOf(inputs));
   }
   if (candidates.size() > 1 && (normalizes || options.bgr || options.pipeline.contains("channel-order"))) {

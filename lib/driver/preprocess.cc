@@ -33,7 +33,7 @@ StatusOr<Value*> AsTheModelTakesIt(Graph& graph, const StatusOr<Value*>& real, c
   return graph.Add(Reinterpret{type}, {rounded}, name);
 }
 
-// A quantised input's range tells what the model was given in training. Pixels that miss it would all look alike.
+// A quantised input's range shows the normalisation used in training. With another, most pixels would saturate.
 Status CheckPixelsReach(const TensorType& type, float mean, float deviation) {
   constexpr size_t kLeastLevels = 16;
   if (!type.quantization || type.quantization->per_axis()) return OkStatus();

@@ -11,7 +11,7 @@
 namespace kiln {
 namespace {
 
-// A sensor's noise stays within so many levels in one picture, and within so many on average between two.
+// Sensor noise, in 8-bit levels: its range within one blank picture, and its RMS between two pictures of one scene.
 constexpr float kBlankLevels = 16;
 constexpr double kAlikeLevels = 3;
 
@@ -93,7 +93,7 @@ StatusOr<SampleSurvey> SurveySamples(const Samples& samples, std::span<const Ten
 }
 
 StatusOr<size_t> HoldOutSamples(Samples& samples, std::span<const TensorInfo> inputs) {
-  // A map exercises each layer at every pixel, so fewer of them tell as much.
+  // A feature map tests each layer at every pixel, so fewer such samples are needed.
   const bool has_maps = std::ranges::any_of(inputs, HasExtent);
   const size_t count = samples.size(), share = has_maps ? std::min(count / 5, 5 + count / 20) : count / 5;
   if (count > 1) return count < 4 ? 1 : std::clamp<size_t>(share, 2, 64);

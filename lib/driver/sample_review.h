@@ -1,4 +1,4 @@
-// Whether samples can calibrate a network, and which of them are kept back to judge it.
+// Whether samples can calibrate a network, and which are held out to validate it.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,8 @@ struct SampleSurvey {
 
 StatusOr<SampleSurvey> SurveySamples(const Samples& samples, std::span<const TensorInfo> inputs);
 
-/// How many of the first samples set no scale: a fifth. A lone picture gets its mirror images put before it.
+/// How many of the first samples are held out: up to a fifth. A single picture is validated on its two mirror images,
+/// which are put before it.
 StatusOr<size_t> HoldOutSamples(Samples& samples, std::span<const TensorInfo> inputs);
 
 }  // namespace kiln

@@ -101,7 +101,8 @@ StatusOr<std::vector<Plan>> PlanEverySize(const SourceModel& model, const Compil
   return plans;
 }
 
-// These sizes, and then the same with each open dimension in turn as the sum of the other lengths.
+// These sizes, and then each open length in turn as the sum of the others, as a decoder's mask is of its cache and its
+// new tokens.
 std::vector<std::vector<Dimension>> WithSums(const std::vector<Dimension>& dimensions, const CompileOptions& options,
                                              const std::map<std::string, size_t>& axes) {
   const auto is_length = [&](const std::string& name) { return axes.contains(name) && axes.at(name) > 0; };
@@ -119,8 +120,8 @@ std::vector<std::vector<Dimension>> WithSums(const std::vector<Dimension>& dimen
   return trials;
 }
 
-// A model for any size is compiled for one that it can take, which finds what is unsupported and describes it. A batch
-// stays at 1, and the other dimensions try sizes that usual strides and patches divide.
+// A model for any size is compiled once at a trial size, to find unsupported operators and get a NetInfo. The batch
+// stays at 1 if it can, and other dimensions try multiples of the usual strides and patch sizes.
 StatusOr<Plan> PlanSomeSize(const SourceModel& model, const CompileOptions& options, std::vector<Dimension> dimensions,
                             const CompileHooks& hooks) {
   std::map<std::string, size_t> axes;
@@ -185,7 +186,7 @@ StatusOr<Artifact> CompileAllSizes(const SourceModel& model, const Destination& 
     return Unsupported("a model for any size must hold its weights; save it as one file, or list the sizes in --dim");
   KILN_ASSIGN_OR_RETURN(CompileOptions stored, WithClassNames(options));
   stored.target = destination.target->name;
-  for (const TensorInfo& input : plan.info.inputs) {  // At another size the shape might not tell.
+  for (const TensorInfo& input : plan.info.inputs) {  // At another size, the layout might be ambiguous.
     if (input.layout != Layout::kNone && !stored.layouts.contains("")) stored.layouts.emplace(input.name, input.layout);
   }
   return Artifact{.info = plan.info,

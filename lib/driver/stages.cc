@@ -10,7 +10,6 @@
 #include "kiln/base/text.h"
 #include "kiln/ir/ops/control.h"
 #include "kiln/ir/ops/elementwise.h"
-#include "kiln/ir/print.h"
 #include "kiln/passes/passes.h"
 #include "pipeline/pipeline.h"
 #include "quantize/pixels.h"
@@ -41,22 +40,6 @@ Status CheckLayerNames(const Graph& graph, const std::vector<std::string>& names
     }
   }
   return OkStatus();
-}
-
-// An earlier compile's, which may have had other passes. They are known by their names, and by coming in pairs.
-void RemoveDumps(const std::filesystem::path& directory) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  const std::vector<fs::path> entries(fs::directory_iterator(directory, ignored), {});
-  for (const fs::path& drawing : entries) {
-    const std::string name = Utf8(drawing.filename());
-    const size_t digits = name.find_first_not_of("0123456789");
-    const fs::path text = fs::path(drawing).replace_extension(".txt");
-    if (!name.ends_with(".dot") || digits < 2 || name[digits] != '-' || !fs::exists(text, ignored)) continue;
-    if (!AsText(ReadFile(Utf8(drawing)).value_or(Bytes())).starts_with("digraph")) continue;
-    fs::remove(drawing, ignored);
-    fs::remove(text, ignored);
-  }
 }
 
 TargetSettings SettingsOf(const Job& job) {
@@ -162,7 +145,7 @@ class Compilation {
     }
     KILN_ASSIGN_OR_RETURN(const std::optional<Graph> selection, SplitOffSelection(graph_));
     KILN_ASSIGN_OR_RETURN(Calibration calibration, job_.calibration.For(graph_));
-    // The samples are run several times over. Progress is told as if each were run once.
+    // The samples are run several times over. Progress is reported as if each were run once.
     if (hooks_.on_calibration) {
       calibration.on_progress = [this, total = calibration.WithHeldOut().sample_count()](double done) {
         while (static_cast<double>(progress_) + 0.5 < done * static_cast<double>(total))
@@ -194,8 +177,8 @@ class Compilation {
     return OkStatus();
   }
 
-  // The steps around the network join it only now, so that calibration sees the network alone. On a machine
-  // that cannot run them, they are the caller's.
+  // Pre- and postprocessing are added only now, so that calibration sees the network alone. If the target cannot run
+  // them, they are left to the caller.
   Status Adapt() {
     KILN_ASSIGN_OR_RETURN(const auto steps, pipeline::Settings::Of(job_.options.pipeline, job_.options.fit));
     is_surrounded_ = (steps.takes_frames() || steps.detects()) && pipeline::RunsOn(machine_);
@@ -229,7 +212,7 @@ class Compilation {
     return Adapt();
   }
 
-  // The file and its main memory.
+  // The bytes of the file plus its main memory.
   StatusOr<int64_t> SizeAtLevel(const Graph& quantized, int size_level) {
     KILN_RETURN_IF_ERROR(Adapt(quantized, size_level));
     KILN_ASSIGN_OR_RETURN(Plan plan, MakePlan());
@@ -237,7 +220,7 @@ class Compilation {
     return std::ssize(draft.bytes) + draft.info.memory.front().bytes;
   }
 
-  // If none fits it is the nearest miss, whose error tells how much is lacking.
+  // If no level fits, the one that comes closest, so that the error gives the least shortfall.
   int SmallestLevel(const Graph& quantized, int levels) {
     std::pair<int64_t, int> best = {INT64_MAX, 0};
     for (int size_level = 0; size_level < levels; ++size_level) {
@@ -279,7 +262,7 @@ class Compilation {
 
   StatusOr<Artifact> Generate() {
     KILN_ASSIGN_OR_RETURN(Plan plan, MakePlan());
-    if (unmeasured_) {  // The file holds its own loss, so it is written once to be measured.
+    if (unmeasured_) {  // The file records its loss, so a draft is written and measured first.
       KILN_ASSIGN_OR_RETURN(const Artifact draft, Write(plan));
       KILN_RETURN_IF_ERROR(Measure(is_surrounded_ ? nullptr : RunnerAsCalibrated(draft).value_or(nullptr)));
     }
@@ -287,7 +270,7 @@ class Compilation {
     return Write(std::move(plan));
   }
 
-  // A cut at the heads comes after calibration, so the judge needs its tail too.
+  // A detector is cut at its heads after calibration, so validation runs the file and then the part that was cut off.
   StatusOr<GraphRunner> RunnerAsCalibrated(const Artifact& draft) const {
     KILN_ASSIGN_OR_RETURN(GraphRunner file, RunnerFor(draft));
     if (state_.head_options.empty()) return file;
@@ -358,32 +341,6 @@ class Compilation {
 };
 
 }  // namespace
-
-PassManager StageRunner::NewPasses() {
-  return PassManager([this](const Pass& pass, const Graph& graph, std::chrono::nanoseconds time) {
-    if (hooks_.on_pass) hooks_.on_pass(pass, graph, time);
-    if (!dump_directory_.empty()) dump_status_.Update(Dump(pass, graph));
-  });
-}
-
-Status StageRunner::Dump(const Pass& pass, const Graph& graph) {
-  std::error_code reported_by_write;
-  std::filesystem::create_directories(NativePath(dump_directory_), reported_by_write);
-  if (*dumps_ == 0) RemoveDumps(NativePath(dump_directory_));
-  const std::string stem = Formatted("%s/%02d-%s", dump_directory_, (*dumps_)++, pass.name);
-  KILN_RETURN_IF_ERROR(WriteFile(stem + ".txt", AsBytes(ToText(graph))));
-  return WriteFile(stem + ".dot", AsBytes(ToGraphviz(graph)));
-}
-
-Status StageRunner::Run(Stage stage, const PassManager& passes, Checkpoint& checkpoint) const {
-  KILN_RETURN_IF_ERROR(passes.Run(checkpoint.graph));
-  KILN_RETURN_IF_ERROR(dump_status_);
-  checkpoint.graph.Renumber();  // So that what follows is the same whether or not the graph goes through a file.
-  const bool is_repeated = stage > Stage::kParsed && checkpoint.stage == stage;
-  checkpoint.stage = stage;
-  if (hooks_.on_stage && !is_repeated) hooks_.on_stage(stage);
-  return OkStatus();
-}
 
 StatusOr<Outcome> RunStages(Checkpoint start, Stage end, const Job& job, StageRunner& stages) {
   return Compilation(std::move(start), job, stages).Run(end);

@@ -12,7 +12,7 @@ namespace {
 
 bool IsReal(const Value* value) { return value->type().Real().dtype == DType::kFloat32; }
 
-// An op on real numbers that breaks a limit may yet be restated by the target's passes, but not one on integers.
+// A float op that breaks a limit may still be legalised by the target's passes. An integer op cannot be.
 bool HasNoDevice(Node& node, const Machine& machine, const TargetSettings& settings) {
   return std::ranges::none_of(machine.devices(), [&](const Device& device) {
     const RegisteredConverter* converter = machine.converter(device.name, node.op().name());

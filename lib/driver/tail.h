@@ -1,4 +1,4 @@
-// The end of a model that its file lacks. It is kept as a stage file, in PipelineInfo::tail.
+// The tail: the end of a model that its file leaves to the caller. It is kept as a stage file, in PipelineInfo::tail.
 #pragma once
 
 #include "driver/internal.h"

@@ -2,6 +2,7 @@
 #include <chrono>
 
 #include "driver/calibration.h"
+#include "kiln/data/dataset.h"
 #include "kiln/driver/report.h"
 
 namespace kiln {
@@ -10,17 +11,6 @@ namespace {
 constexpr std::chrono::milliseconds kDuration{200};
 constexpr size_t kLeastRuns = 3, kMostRuns = 500;
 
-// Small values that vary, since zeros could flatter a kernel. An index must stay at 0.
-Tensor AnyInput(const TensorInfo& input) {
-  if (input.default_value) return *input.default_value;
-  const DType dtype = input.type.dtype;
-  const float top = dtype == DType::kUInt8 || dtype == DType::kInt8 ? 127 : 1;
-  Tensor values(TensorType{.shape = input.type.shape});
-  std::ranges::generate(values.mutable_values<float>(),
-                        [&, i = 0]() mutable { return top * static_cast<float>(i = (i + 37) % 101) / 101; });
-  return CastTo(values, dtype);
-}
-
 StatusOr<std::vector<double>> Time(const Artifact& artifact) {
   KILN_ASSIGN_OR_RETURN(const Program program, ProgramOf(artifact));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
@@ -28,7 +18,7 @@ StatusOr<std::vector<double>> Time(const Artifact& artifact) {
   std::vector<Tensor> tensors;
   std::vector<ByteView> inputs;
   std::vector<std::span<uint8_t>> outputs;
-  for (const TensorInfo& input : info.inputs) inputs.push_back(tensors.emplace_back(AnyInput(input)).bytes());
+  for (const TensorInfo& input : info.inputs) inputs.push_back(tensors.emplace_back(DummyInput(input)).bytes());
   for (const TensorInfo& output : info.outputs) outputs.push_back(tensors.emplace_back(output.type).mutable_bytes());
 
   std::vector<std::vector<std::chrono::nanoseconds>> runs;

@@ -1,4 +1,4 @@
-// Puts an artifact on disk, at the cost of no file of the user's.
+// Writes an artifact and its companions, without overwriting a file of the user's.
 
 #include "kiln/base/file.h"
 #include "kiln/base/path.h"
@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-// Nobody named a companion's path, so it may well be taken.
+// The user did not choose a companion's path, so it may be one of their own files.
 Status CheckWrittenByKiln(const std::string& path, const Companion& companion) {
   if (std::error_code missing; !std::filesystem::is_regular_file(NativePath(path), missing)) return OkStatus();
   KILN_ASSIGN_OR_RETURN(const Bytes old, ReadFile(path));

@@ -55,7 +55,7 @@ TEST_CASE("a config file means the same however it was saved, with paths relativ
   CHECK_THAT(typo.err, Contains("typo.json") && Contains("calibrtion") && Contains("calibration"));
 }
 
-TEST_CASE("compare shows where two forms of a network part") {
+TEST_CASE("compare shows where two forms of a network diverge") {
   const TempDir dir;
   Succeeds(CompileDemo(dir / "parsed.json", {"--stop-after", "parsed"}));
   Succeeds(CompileDemo(dir / "float.kiln"));

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "../console.h"
+#include "../summary.h"
 #include "kiln/base/file.h"
 #include "kiln/base/text.h"
 #include "kiln/data/dataset.h"
@@ -76,7 +77,7 @@ class Compilation {
     return std::vector{source_.type.quantization ? Quantize(real, source_.type) : CastTo(real, source_.type.dtype)};
   }
 
-  // Raw samples with no mean or deviation say for themselves what 0 and 255 stand for.
+  // For raw samples with no mean or deviation, bytes 0 to 255 span the samples' own range.
   StatusOr<ByteScaling> ChooseScaling() const {
     if (!arguments_.raw_dataset || arguments_.scaling_given || files_.empty()) {
       return ByteScaling{255 * arguments_.mean, 255 * arguments_.deviation};
@@ -125,8 +126,8 @@ class Compilation {
   std::optional<ByteScaling> scaling_;
 };
 
-// nncase goes by the format alone: at rank 4, TFLite is NHWC and the others are NCHW. It has no use for an ONNX model
-// that takes NHWC images, so that keeps the layout that its operators show.
+// nncase goes by the format alone: at rank 4, TFLite is NHWC and the others are NCHW. It cannot feed pictures to an
+// ONNX model that takes NHWC, so there the inferred layout stays.
 Status SetLayouts(Graph& graph, bool is_tflite, const Arguments& arguments) {
   const auto layout_of = [&](const TensorType& type) {
     return type.rank() != 4 ? Layout::kNone : is_tflite ? Layout::kNhwc : Layout::kNchw;

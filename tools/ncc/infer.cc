@@ -1,7 +1,7 @@
 #include <map>
 #include <set>
 
-#include "../console.h"
+#include "../summary.h"
 #include "kiln/base/file.h"
 #include "kiln/base/path.h"
 #include "kiln/base/text.h"

@@ -210,5 +210,5 @@ class Dataset(Sequence[list[Array]]):
 
 
 def compare(a: Program, b: Program, *inputs: StrPath) -> dict[str, Any]:
-    """Where two forms of one network part, layer by layer, as `kiln compare --json` prints it."""
+    """Where two forms of one network diverge, layer by layer, as `kiln compare --json` prints it."""
     return dict(json.loads(text_from(library.kiln_compare, a._handle, b._handle, *_paths(inputs))))

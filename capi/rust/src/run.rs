@@ -227,7 +227,7 @@ impl Dataset {
     }
 }
 
-/// Where two forms of one network part on these inputs, layer by layer, as `kiln compare --json` prints it.
+/// Where two forms of one network diverge on these inputs, layer by layer, as `kiln compare --json` prints it.
 pub fn compare(a: &Program, b: &Program, inputs: &[impl AsRef<Path>]) -> Result<String> {
     // SAFETY: the handles and the paths outlive the call.
     with_paths(inputs, |paths, count| unsafe {

@@ -18,7 +18,7 @@ struct Cancelled {};
 /// that may run for more than some milliseconds, but not below C code or a destructor.
 void CancellationPoint();
 
-/// Whether one piece of work is to stop. Once it is, it stays so.
+/// The cancellation state of one job. Once cancelled, it stays so.
 class Cancellation {
  public:
   /// `is_requested` is called only on the thread that makes this object.
@@ -27,7 +27,7 @@ class Cancellation {
   /// That of the innermost scope on this thread, or null.
   static Cancellation* Current();
 
-  /// Other threads learn of a request only through their owner's calls, so an owner that waits for them keeps polling.
+  /// Only the owning thread calls the hook, and workers see its result. So the owner must poll while it waits for them.
   bool Poll();
 
   /// While it lives, this thread's cancellation points answer to `cancellation`, which may be null.

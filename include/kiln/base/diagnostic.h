@@ -36,9 +36,9 @@ Status Blame(Status error, std::string_view node, std::string_view message);
 /// One diagnostic for each node that an error blames, or else one for the error as a whole. None for success.
 std::vector<Diagnostic> Diagnostics(const Status& status);
 
-/// A refusal for size may carry the figure, so that the nearest miss among several attempts can be reported.
+/// Attaches the size that did not fit to a TooLarge error, so that the closest of several attempts can be reported.
 Status WithBytesNeeded(Status error, int64_t bytes);
-/// The largest number if the error does not say.
+/// INT64_MAX if the error has no such size.
 int64_t BytesNeeded(const Status& error);
 
 }  // namespace kiln

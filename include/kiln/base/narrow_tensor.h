@@ -1,4 +1,4 @@
-// Weights that a model stores in fewer bits than the floats they stand for. To passes and the evaluator they are plain
+// Narrow weights: half precision, or weight-only quantisation in blocks. To passes and the evaluator they are plain
 // float32 constants. A target may ask a constant for its narrow form, and store that.
 #pragma once
 
@@ -27,10 +27,10 @@ std::string_view Name(NarrowTensor::Format format);
 /// The float32 values. Unless they are few, they are deferred and keep their narrow form (Tensor::narrow).
 StatusOr<Tensor> Widen(const NarrowTensor& narrow);
 
-/// The same real values as a quantised tensor of int8 or uint8 has.
+/// A quantised int8 or uint8 tensor in narrow form, with the same real values.
 NarrowTensor AsNarrow(const Tensor& quantized);
 
-/// int8 values of so many bits, as the uint8 that are 2^(bits - 1) higher. A uint8 tensor comes back as it is.
+/// Signed values of `bits` bits as unsigned codes, by adding 2^(bits - 1). A uint8 tensor comes back as it is.
 Tensor AsUnsignedCodes(const Tensor& integers, int bits);
 
 /// Unpacks values of 2, 4 or 8 bits, lowest bits first, into `type`, which is int8 or uint8. Each run of `run` values

@@ -12,7 +12,7 @@
 
 namespace kiln {
 
-/// How a picture of another size is brought to an input's.
+/// How a picture is resized to an input.
 struct Fit {
   enum class Kind : uint8_t {
     kStretch,
@@ -44,7 +44,7 @@ struct TensorInfo {
   std::string name;
   TensorType type;
   Layout layout = Layout::kNone;
-  /// For an input. It is the caller's job, which Dataset does.
+  /// For an input. The caller applies it, as Dataset does.
   Fit fit;
   /// For an input. It is compiled in.
   Normalization normalization;
@@ -106,7 +106,7 @@ struct StepInfo {
   std::vector<TensorType> output_types;
   /// What its device runs, if that has a name.
   std::string kernel;
-  /// Its share of the file, for a format in which that can be far more than its weights.
+  /// The bytes of the file that belong to it, for a format where those can far exceed its weights.
   std::optional<int64_t> file_bytes;
 
   bool operator==(const StepInfo&) const = default;
@@ -142,9 +142,9 @@ struct Dimension {
   };
 
   std::string name;
-  /// The one that the rest of the description is for.
+  /// The size for which the NetInfo's shapes are given.
   int64_t size = 0;
-  /// Those that the file takes. Empty for any.
+  /// The sizes that the file has plans for. Empty if it takes any.
   std::vector<int64_t> sizes;
   /// Where the inputs have it.
   std::vector<Axis> axes;
@@ -173,12 +173,12 @@ struct NetInfo {
   int activation_bits = 32;
   /// What enters the first layer that an accelerator runs, if one runs any.
   std::optional<Shape> accelerator_input;
-  /// What other modules have to say, each as a JSON object under its own key. kiln/pipeline/info.h reads "pipeline".
+  /// Extensions from other modules, each a JSON object under its own key. kiln/pipeline/info.h reads "pipeline".
   std::map<std::string, std::string, std::less<>> sections;
   std::vector<Tag> tags;
   /// Present if the network was calibrated.
   std::optional<QuantizationLoss> quantization;
-  /// What is probably wrong with a file from elsewhere. The JSON has these among the notes.
+  /// Likely faults in another compiler's file. The JSON has these among the notes.
   std::vector<std::string> warnings;
   std::vector<StateInfo> state;
   /// Whether the file itself keeps nothing: it takes the state after its inputs, and gives it back after its outputs.
@@ -194,13 +194,13 @@ struct NetInfo {
   bool operator==(const NetInfo&) const = default;
 };
 
-/// A run's outputs, with each that has a count cut to that.
+/// A run's outputs, with each variable-length one cut to its count.
 std::vector<Tensor> UsedParts(const std::vector<TensorInfo>& infos, std::vector<Tensor> outputs);
 
 /// The file bytes of all steps of each name, which is that of a layer of the source model. The largest come first.
 std::vector<std::pair<std::string, int64_t>> FileBytesByLayer(const NetInfo& info);
 
-/// A file's own description as a Program shows it. The lists must be long enough to hold the state.
+/// Drops the inputs and outputs that only pass the state, as a Program does. The lists must hold them.
 NetInfo WithoutPassedState(NetInfo info);
 
 /// One line of JSON. In names, bytes that are not UTF-8 become U+FFFD.

@@ -24,8 +24,8 @@ struct Buffer {
   bool operator==(const Buffer&) const = default;
 };
 
-/// What a step does, in a type of its device's own. A target whose later stages or writers look into their steps
-/// derives from this, so that nothing is bytes before the file is.
+/// What a step does, in a type of its device's own. A target derives from this to keep its steps typed until its writer
+/// serialises them.
 class Command {
  public:
   virtual ~Command() = default;
@@ -33,12 +33,12 @@ class Command {
   virtual Bytes Encode() const { return {}; }
 };
 
-/// The most trips that all loops together make in one run. A run that needs more fails.
+/// The total trip count of all loops in one run. A run that needs more fails.
 inline constexpr int64_t kMaxTrips = int64_t{1} << 20;
 /// How deeply branches and loops may nest.
 inline constexpr int kMaxNesting = 16;
 
-/// A tensor that one run, or one trip of a loop, leaves to the next. The steps read `current` and write `next`, and in
+/// A loop-carried value, or state between runs. The steps read `current` and write `next`, and in
 /// between it rests in `home`. It is copied only where those differ: from home at the start, and to home at the end.
 struct Carried {
   Buffer home, current, next;
@@ -46,7 +46,7 @@ struct Carried {
   bool operator==(const Carried&) const = default;
 };
 
-/// Makes the steps that follow a branch, or the body of a loop. The session does all this itself, and no device.
+/// Makes the steps that follow a branch, or the body of a loop. The session interprets it; no device sees it.
 struct Control {
   struct Copy {
     Buffer from, to;
@@ -61,15 +61,15 @@ struct Control {
   /// If there is one, the branch could not be compiled, and taking it fails the run with this message.
   std::string failure;
 
-  /// It ends after so many trips, or before a trip at which the bool `condition` is false, if that has bytes.
+  /// The trip count. If `condition` has bytes, the loop also ends before an iteration at which that bool is false.
   int64_t trips = 1;
   Buffer condition;
-  /// If it has bytes, each trip's number is put here as an int64.
+  /// If it has bytes, it gets each iteration's index as an int64.
   Buffer index;
   std::vector<Carried> carried;
-  /// Before the first trip, and after the last.
+  /// Copies before the first iteration, and after the last.
   std::vector<Copy> enter, leave;
-  /// After each trip. `to` has room for the rows of all trips.
+  /// Scan outputs, copied after each iteration. `to` has a row for every iteration.
   std::vector<Copy> rows;
 
   bool is_loop() const { return guard.bytes == 0; }
@@ -128,7 +128,7 @@ struct Plan {
   int64_t constant_bytes() const {
     return tensors.empty() ? std::ssize(constants) : tensors.back().offset + tensors.back().values.type().byte_size();
   }
-  /// The one of `tensors` that a buffer of constants is.
+  /// The entry of `tensors` for a buffer in kConstants.
   const Tensor& TensorOf(const Buffer& buffer) const {
     return std::prev(std::ranges::upper_bound(tensors, buffer.offset, {}, &PlacedTensor::offset))->values;
   }

@@ -30,16 +30,16 @@ struct QuantizationLoss {
     bool operator==(const Boxes&) const = default;
   };
 
-  /// How many were measured on, and how many set the scales.
+  /// How many samples were measured, and how many set the scales.
   size_t samples = 0, calibration_samples = 0;
-  /// Whether none is of both kinds.
+  /// Whether the measured samples were held out of calibration.
   bool held_out = false;
   /// The share of the levels from 0 to 255 that the pictures span.
   std::optional<double> pixel_coverage;
   std::vector<Output> outputs;
   std::optional<Boxes> boxes;
   std::vector<std::string> float_layers;
-  /// The worst loss of a trial calibration on samples that it had not seen, if those then set the scales too.
+  /// The worst loss of a trial calibration on held-out samples, if the final calibration then used those too.
   std::optional<double> held_out_loss;
 
   bool operator==(const QuantizationLoss&) const = default;

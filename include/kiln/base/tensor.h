@@ -26,8 +26,8 @@ class Tensor {
   /// The checked way in, for values from outside.
   static StatusOr<Tensor> FromBytes(TensorType type, ByteView bytes);
 
-  /// A tensor whose values are made only if they are read, so that a compile need not touch weights that it only
-  /// passes on. Tensors with one `origin` must have the same bytes.
+  /// A lazy tensor: `make` runs only if the values are read, so a compile need not load weights that it only passes on.
+  /// `origin` is a fingerprint of how they are made, so tensors with equal origins must have equal bytes.
   static Tensor Deferred(TensorType type, uint64_t origin, std::function<Tensor()> make,
                          std::shared_ptr<const NarrowTensor> narrow = nullptr);
   /// make(source), which is deferred if the source is. `recipe` must hold all else that the result depends on.
@@ -72,7 +72,7 @@ class Tensor {
   std::optional<uint64_t> origin() const;
   /// What it was widened from (narrow_tensor.h), or null.
   const NarrowTensor* narrow() const;
-  /// The values now. Reading a deferred tensor keeps them for as long as it lives, and this does not.
+  /// The values, materialised. Unlike reading a deferred tensor, this does not cache them in it.
   Tensor Made() const;
 
   /// Equal types and equal bytes.

@@ -15,7 +15,7 @@ Graph RandomGraph(uint64_t seed);
 
 struct CheckSummary {
   size_t agreed = 0;
-  /// As unsupported or too large, which a target may do.
+  /// Refused as unsupported or too large, which is no failure.
   size_t refused = 0;
   /// By device. One that is missing here was not checked.
   std::map<std::string, size_t> steps;

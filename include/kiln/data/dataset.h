@@ -92,8 +92,12 @@ class Dataset {
   std::shared_ptr<const Dataset> pictures_;
 };
 
-/// The tensors with a first axis of 1, but for inputs that have defaults. Nothing unless that is `batch` in them all.
+/// The same tensors for a batch of 1, or nothing unless all have `batch` as their first axis. Inputs with defaults are
+/// left as they are.
 std::optional<std::vector<TensorInfo>> OneOfBatch(std::span<const TensorInfo> tensors, int64_t batch);
+
+/// For timing: the default, or small values that vary.
+Tensor DummyInput(const TensorInfo& input);
 
 /// A tensor of rank 4 in another layout. It is unchanged if either layout is kNone.
 Tensor ChangeLayout(const Tensor& tensor, Layout from, Layout to);

@@ -13,6 +13,11 @@ StatusOr<Tensor> ParseNpy(ByteView file);
 /// The same from a file. Errors name it.
 StatusOr<Tensor> ReadNpy(const std::string& path);
 
+/// From the header alone. A stack of samples may be over the limit for one tensor.
+StatusOr<TensorType> ReadNpyType(const std::string& path);
+
+/// A file's header, to which the caller appends the values.
+Bytes StartNpy(const TensorType& type);
 /// A quantised tensor is written as its stored integers.
 Bytes ToNpy(const Tensor& tensor);
 

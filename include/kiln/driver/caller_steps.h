@@ -4,7 +4,7 @@
 
 namespace kiln {
 
-/// A kmodel cannot hold the steps from a frame to its input, nor those from its outputs to detections. This gives a
+/// A kmodel cannot hold preprocessing such as resizing, nor postprocessing such as box decoding and NMS. This gives a
 /// program that runs them around it on the CPU, and so takes and gives what a .kiln with the same options would. A
 /// program that leaves nothing to its caller comes back as it is.
 StatusOr<Program> WithCallerSteps(const Program& program);

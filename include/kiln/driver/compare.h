@@ -1,4 +1,4 @@
-// Where two forms of one network part. docs/inspecting.md says how their layers are paired.
+// Where two forms of one network diverge. docs/inspecting.md says how their layers are paired.
 #pragma once
 
 #include <optional>

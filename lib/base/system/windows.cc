@@ -15,7 +15,7 @@ namespace {
 
 using Handle = std::unique_ptr<void, decltype(&CloseHandle)>;
 
-// It keeps nobody from replacing the file.
+// With FILE_SHARE_DELETE, so that others can still replace the file.
 Handle OpenShared(const std::filesystem::path& path, DWORD access) {
   HANDLE file = CreateFileW(path.c_str(), access, FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,
                             FILE_ATTRIBUTE_NORMAL, nullptr);

@@ -214,7 +214,7 @@ function describe(node) {
     node.macs > 0 && `${count(node.macs)} MACs`,
     timeOf(node) > 0 && `${time(timeOf(node))} ${timeKind} (${percent(timeOf(node), totalTime)})`,
     node.file_bytes > 0 && `${bytes(node.file_bytes)} of the file, and ${bytes(layerBytes.get(node.name))} with its layer's other steps`,
-    "snr_db" in node && `${node.snr_db.toFixed(1)} dB signal to noise`,
+    "snr_db" in node && `${node.snr_db.toFixed(1)} dB SNR`,
     ...report.memory.map(({ space }) => live(space) > 0 && `${bytes(live(space))} in ${space} buffers`),
   ];
   const what = isStep(node) ? `Step ${node.index}: ${node.op}${node.device ? ` on the ${node.device}` : ""}` : node.op;
