@@ -2,6 +2,7 @@
 
 #include "import/control.h"
 #include "import/lengths/lengths.h"
+#include "ir/condition.h"
 #include "ir/splice.h"
 #include "kiln/base/text.h"
 
@@ -109,7 +110,7 @@ StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const Br
                          const BranchBuilder& else_branch) {
   KILN_ASSIGN_OR_RETURN(Value* choice,
                         WithContext(builder.Cast(builder.ReshapeTo(condition, {}), DType::kBool), "its condition"));
-  if (const Tensor* known = choice->constant()) return known->bytes()[0] != 0 ? then_branch() : else_branch();
+  if (const Tensor* known = choice->constant()) return IsTrue(*known) ? then_branch() : else_branch();
 
   const size_t first_id = builder.graph().id_limit();
   StatusOr<Values> chosen = BuildBranch(builder, then_branch), otherwise = BuildBranch(builder, else_branch);

@@ -79,7 +79,7 @@ const OpenAxis* ModelBuilder::OpenAxisOf(const Value* value) const {
 Built ModelBuilder::Opened(const Built& whole, int64_t axis, const Built& length) {
   KILN_RETURN_IF_ERROR(whole.status());
   KILN_RETURN_IF_ERROR(length.status());
-  if (IsOpen(*whole)) return Unsupported("the lengths of two axes of one tensor would depend on the data");
+  if (IsOpen(*whole)) return TwoAxesVary();
   if ((*length)->constant() != nullptr) return WithLength(*this, whole, axis, length);
   KILN_ASSIGN_OR_RETURN(Value* open, graph_.Add(Reshape{(*whole)->shape()}, {whole}, node_name_));
   open_axes_[open] = {axis, *length, *whole};
@@ -161,6 +161,10 @@ Built ModelBuilder::Quantized(const Built& value, DType dtype, const Quantizatio
   KILN_ASSIGN_OR_RETURN(Value* rounded, graph_.Add(Convert{}, {value}, node_name_));
   KILN_RETURN_IF_ERROR(graph_.SetEncoding(rounded, dtype, quantization));
   return Fold(rounded);
+}
+
+Built ModelBuilder::StoredAs(const Built& value, const TensorType& type) {
+  return type.quantization ? Quantized(value, type.dtype, *type.quantization) : Cast(value, type.dtype);
 }
 
 Built ModelBuilder::Reinterpreted(const Built& value, std::optional<Quantization> quantization) {

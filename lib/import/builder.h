@@ -118,6 +118,8 @@ class ModelBuilder {
   Built Cast(const Built& value, DType dtype);
   /// Real values rounded into an encoding. The optimiser merges the rounding into the op that made them.
   Built Quantized(const Built& value, DType dtype, const Quantization& quantization);
+  /// The real values in the element type and encoding of `type`.
+  Built StoredAs(const Built& value, const TensorType& type);
   /// The same stored integers under other scales, or under none.
   Built Reinterpreted(const Built& value, std::optional<Quantization> quantization);
   /// These two keep the scales of a constant that is quantised along an axis, where that axis survives. In a shape, one

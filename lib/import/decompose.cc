@@ -1,9 +1,9 @@
 #include "import/decompose.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "import/lengths/lengths.h"
+#include "ir/move_axis.h"
 
 namespace kiln {
 namespace {
@@ -46,6 +46,12 @@ StatusOr<Shape> MapShape(const Built& map) {
   return (*map)->shape();
 }
 
+Shape AlongAxis(int64_t rank, int64_t axis, int64_t size) {
+  Shape shape(rank, 1);
+  shape[axis] = size;
+  return shape;
+}
+
 int64_t Modulo(int64_t value, int64_t period) { return (value % period + period) % period; }
 
 Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count) {
@@ -55,6 +61,15 @@ Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t
   slice.start[axis] = start;
   slice.shape[axis] = count;
   return builder.Add(slice, {value});
+}
+
+Built CropOrPad(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size) {
+  KILN_RETURN_IF_ERROR(value.status());
+  const Shape& shape = (*value)->shape();
+  if (size <= shape[axis]) return size == shape[axis] ? value : SliceAxis(builder, value, axis, 0, size);
+  Pad pad{Shape(shape.size()), Shape(shape.size())};
+  pad.after[axis] = size - shape[axis];
+  return builder.Add(pad, {value});
 }
 
 Built RowAt(ModelBuilder& builder, const Built& value, int64_t axis, const Built& index) {
@@ -241,17 +256,26 @@ Built FourierTransform(ModelBuilder& builder, const Built& signal, int64_t axis,
   KILN_ASSIGN_OR_RETURN(Shape shape, ShapeOf(signal));
   if (length < 1 || length > Fft::kMaxLength)
     return Invalid("a transform's length must be from 1 to %d, not %d", Fft::kMaxLength, length);
-  Pad pad{Shape(shape.size()), Shape(shape.size())};
-  pad.after[axis] = std::max<int64_t>(length - shape[axis], 0);
-  const Built fitted = SliceAxis(builder, builder.Add(pad, {signal}), axis, 0, length);
-
-  Permutation order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end() - 1);
+  const Built fitted = CropOrPad(builder, signal, axis, length);
+  const Permutation order = MoveAxis(std::ssize(shape), axis, std::ssize(shape) - 2);
   const Built rows = builder.ReshapeTo(builder.Transposed(fitted, order), {-1, length, shape.back()});
   shape[axis] = bins;
   shape.back() = 2;
   return builder.Transposed(builder.ReshapeTo(builder.Add(Fft{bins}, {rows}), Permute(shape, order)), Inverse(order));
+}
+
+// Hillis and Steele's scan: the sums are added to themselves shifted by 1, 2, 4 and so on, in log2(size) steps.
+Built CumulativeSum(ModelBuilder& builder, Value* x, int64_t axis, bool exclusive, bool reverse) {
+  const int64_t size = x->shape()[axis];
+  const auto delayed = [&](const Built& value, int64_t distance) {
+    Pad zeros{Shape(x->shape().size()), Shape(x->shape().size())};
+    (reverse ? zeros.after : zeros.before)[axis] = distance;
+    return SliceAxis(builder, builder.Add(zeros, {value}), axis, reverse ? distance : 0, size);
+  };
+  Built sums = exclusive ? delayed(x, 1) : x;
+  for (int64_t distance = 1; distance < size; distance *= 2)
+    sums = builder.Arithmetic(kAdd, sums, delayed(sums, distance));
+  return sums;
 }
 
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis) {

@@ -11,11 +11,17 @@ namespace kiln {
 /// The shape of a value of rank 4.
 StatusOr<Shape> MapShape(const Built& map);
 
+/// The shape of rank `rank` that is 1 everywhere but on `axis`.
+Shape AlongAxis(int64_t rank, int64_t axis, int64_t size);
+
 /// From 0 up to `period`, also for a negative value.
 int64_t Modulo(int64_t value, int64_t period);
 
 /// `count` elements from `start` along one axis.
 Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count);
+
+/// Gives an axis `size` elements, by cropping its end or appending zeros.
+Built CropOrPad(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size);
 
 /// The value without `axis`, at the position along it that one integer gives when the model runs. It keeps its
 /// encoding.
@@ -54,6 +60,10 @@ Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b);
 /// dilation; pad_before may be negative, and pad_after is not used.
 Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weights, const Built& bias,
                     const Window& window, int64_t groups, int64_t height, int64_t width);
+
+/// Prefix sums along `axis`. With `exclusive` each leaves out its own element, and with `reverse` they run from the
+/// end.
+Built CumulativeSum(ModelBuilder& builder, Value* x, int64_t axis, bool exclusive, bool reverse);
 
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis);
 

@@ -235,9 +235,7 @@ Status ModelBuilder::SetNextState(Value* state, const Built& next) {
   if (given->type().Real().dtype != type.Real().dtype || given->type().element_count() != type.element_count())
     return ChangesState(state, given);
   const Built shaped = ReshapeTo(given, type.shape);
-  KILN_ASSIGN_OR_RETURN(
-      std::ranges::find(states_, state, &PendingState::current)->next,
-      type.quantization ? Quantized(shaped, type.dtype, *type.quantization) : Cast(shaped, type.dtype));
+  KILN_ASSIGN_OR_RETURN(std::ranges::find(states_, state, &PendingState::current)->next, StoredAs(shaped, type));
   return OkStatus();
 }
 

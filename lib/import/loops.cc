@@ -5,6 +5,7 @@
 #include "import/control.h"
 #include "import/decompose.h"
 #include "ir/affine.h"
+#include "ir/condition.h"
 #include "ir/splice.h"
 #include "kiln/base/cancellation.h"
 #include "kiln/base/plan.h"
@@ -65,10 +66,6 @@ Value* RowThatFills(const Value* list, const Value* next, const Value* index, in
   return AffineOf(Unclamped(position, trips - 1)) == Affine{index, 0, 1, 0} ? select.input(1) : nullptr;
 }
 
-Built StoredAs(ModelBuilder& builder, const Built& value, const TensorType& type) {
-  return type.quantization ? builder.Quantized(value, type.dtype, *type.quantization) : builder.Cast(value, type.dtype);
-}
-
 class LoopBuilder {
  public:
   LoopBuilder(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body)
@@ -90,8 +87,8 @@ class LoopBuilder {
 
  private:
   static bool IsKnown(const Value* value) { return value == nullptr || value->constant() != nullptr; }
-  static bool IsFalse(const Value* known) { return known != nullptr && known->constant()->bytes()[0] == 0; }
-  Value* Integer(int64_t number) { return builder_.Constant(Tensor::Of<int64_t>({}, {number})); }
+  static bool IsFalse(const Value* known) { return known != nullptr && !IsTrue(*known->constant()); }
+  Value* Integer(int64_t number) { return builder_.Integer(number); }
 
   Built Scalar(Value* value, DType dtype, std::string_view role) {
     return value == nullptr ? nullptr : WithContext(builder_.Cast(builder_.ReshapeTo(value, {}), dtype), role);
@@ -224,12 +221,12 @@ class LoopBuilder {
       if (Value* row = trips && !is_given_back ? RowThatFills(inputs_[i], trip_.carried[i], index_, *trips) : nullptr;
           row != nullptr &&
           std::ranges::count(trip_.carried, trip_.carried[i]) + std::ranges::count(trip_.rows, trip_.carried[i]) == 1) {
-        KILN_ASSIGN_OR_RETURN(parts.rows.emplace_back(), StoredAs(builder_, builder_.Squeeze(row, {0}), type));
+        KILN_ASSIGN_OR_RETURN(parts.rows.emplace_back(), builder_.StoredAs(builder_.Squeeze(row, {0}), type));
         parts.row_places.push_back(i);
         continue;
       }
       KILN_ASSIGN_OR_RETURN(Value* current, is_counter ? builder_.Placeholder(type) : inputs_[i]);
-      KILN_ASSIGN_OR_RETURN(Value* next, StoredAs(builder_, trip_.carried[i], type));
+      KILN_ASSIGN_OR_RETURN(Value* next, builder_.StoredAs(trip_.carried[i], type));
       parts.Carry(start_.carried[i], current, next, i);
     }
     for (size_t i = 0; i < trip_.rows.size(); ++i) {
@@ -366,8 +363,7 @@ StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backward
 }
 
 Built WithRow(ModelBuilder& builder, Value* list, const Built& index, const Built& row) {
-  Shape along_rows(list->shape().size(), 1);
-  along_rows[0] = list->shape()[0];
+  const Shape along_rows = AlongAxis(list->type().rank(), 0, list->shape()[0]);
   const Built position = builder.ReshapeTo(builder.Cast(index, DType::kInt64), {1});
   const Built is_row = builder.Add(Compare{Compare::Kind::kEqual}, {Iota(builder, {along_rows[0]}), position});
   return builder.Add(Select{}, {builder.ReshapeTo(is_row, along_rows), row, list});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/condition.h"
 #include "kiln/ir/ops.h"
 
 namespace kiln {
@@ -58,7 +59,7 @@ class AffineTracer {
   }
 
   std::optional<int64_t> FirstFalse(const Value* condition, const Value* index) {
-    if (const Tensor* known = condition->constant()) return known->bytes()[0] != 0 ? INT64_MAX : 0;
+    if (const Tensor* known = condition->constant()) return IsTrue(*known) ? INT64_MAX : 0;
     Node& node = condition->producer();
     if (--nodes_left_ <= 0) return std::nullopt;
     if (node.is<Reshape>()) return FirstFalse(node.input(), index);

@@ -1,6 +1,7 @@
 // Patterns that simplify branches and loops, or do away with them.
 #include <algorithm>
 
+#include "ir/condition.h"
 #include "ir/splice.h"
 #include "kiln/ir/ops.h"
 #include "kiln/passes/passes.h"
@@ -15,7 +16,7 @@ constexpr int64_t kMostUnrolledNodes = 200'000;
 Match InlineKnownBranch(NodeRef<If> choice, Rewriter& rewriter) {
   const Tensor* condition = choice.input()->constant();
   if (condition == nullptr) return NoMatch("the condition is not a constant");
-  const Subgraph& branch = condition->bytes()[0] != 0 ? choice->then_branch : choice->else_branch;
+  const Subgraph& branch = IsTrue(*condition) ? choice->then_branch : choice->else_branch;
   if (!branch) return Invalid("%s", choice->failure);
   KILN_ASSIGN_OR_RETURN(const std::vector<Value*> results,
                         Inline(*branch, choice.node().inputs().subspan(1), rewriter.graph()));

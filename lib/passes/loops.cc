@@ -1,9 +1,9 @@
 #include "passes/loops.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/affine.h"
+#include "ir/move_axis.h"
 #include "kiln/ir/converter.h"
 #include "kiln/passes/passes.h"
 
@@ -74,10 +74,7 @@ std::optional<ScannedRows> ScannedRows::Of(NodeRef<Loop> loop, Value* value) {
 }
 
 StatusOr<Value*> ScannedRows::Read(Rewriter& rewriter) const {
-  Permutation order(rows.shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  return rewriter.Add(Transpose{order}, {rewriter.Add(rows, {sequence})});
+  return rewriter.Add(Transpose{MoveAxis(std::ssize(rows.shape), axis, 0)}, {rewriter.Add(rows, {sequence})});
 }
 
 Pass HoistProducts() { return RewritePass("hoist-products", {HoistProduct}); }

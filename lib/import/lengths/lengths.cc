@@ -16,16 +16,6 @@ StatusOr<SizeBounds> BoundsOfLength(ModelBuilder& builder, const Built& length) 
   return Unsupported("a size depends on the model's inputs, and Kiln can find no bound for it");
 }
 
-// Cropped, or padded with zeros.
-Built WithSize(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size) {
-  KILN_RETURN_IF_ERROR(value.status());
-  const Shape& shape = (*value)->shape();
-  if (size <= shape[axis]) return size == shape[axis] ? value : SliceAxis(builder, value, axis, 0, size);
-  Pad pad{Shape(shape.size()), Shape(shape.size())};
-  pad.after[axis] = size - shape[axis];
-  return builder.Add(pad, {value});
-}
-
 // The value without its length, if that is along `axis`.
 Built WholeAlong(ModelBuilder& builder, const Built& value, int64_t axis) {
   KILN_RETURN_IF_ERROR(value.status());
@@ -38,7 +28,7 @@ Built WholeAlong(ModelBuilder& builder, const Built& value, int64_t axis) {
 StatusOr<size_t> PlaceOfOpenSize(const Values& sizes) {
   const auto is_open = [](const Value* size) { return !KnownLength(size); };
   if (std::ranges::count_if(sizes, is_open) <= 1) return std::ranges::find_if(sizes, is_open) - sizes.begin();
-  return Unsupported("the lengths of two axes of one tensor would depend on the data");
+  return TwoAxesVary();
 }
 
 // With 1 in place of a size that is not known.
@@ -50,6 +40,8 @@ StatusOr<Shape> KnownPartOf(const Values& sizes) {
 }
 
 }  // namespace
+
+Status TwoAxesVary() { return Unsupported("the lengths of two axes of one tensor would depend on the data"); }
 
 std::optional<int64_t> KnownLength(const Value* length) {
   const Tensor* constant = length->constant();
@@ -92,16 +84,15 @@ Built WithLength(ModelBuilder& builder, const Built& whole, int64_t axis, const 
   KILN_RETURN_IF_ERROR(ExpectAxis((*whole)->type(), axis));
   KILN_ASSIGN_OR_RETURN(Value* limited, Min(Max(Expr(builder, length), 0), (*whole)->shape()[axis]));
   KILN_ASSIGN_OR_RETURN(const SizeBounds bounds, BoundsOfLength(builder, limited));
-  if (bounds.least == bounds.most) return WithSize(builder, whole, axis, bounds.most);
-  return builder.Opened(WithSize(builder, whole, axis, std::max(bounds.most, kLeastCapacity)), axis, limited);
+  if (bounds.least == bounds.most) return CropOrPad(builder, whole, axis, bounds.most);
+  return builder.Opened(CropOrPad(builder, whole, axis, std::max(bounds.most, kLeastCapacity)), axis, limited);
 }
 
 Built Filled(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size, const Built& fill) {
-  KILN_ASSIGN_OR_RETURN(Value* whole, WithSize(builder, WholeAlong(builder, value, axis), axis, size));
+  KILN_ASSIGN_OR_RETURN(Value* whole, CropOrPad(builder, WholeAlong(builder, value, axis), axis, size));
   KILN_ASSIGN_OR_RETURN(Value* length, LengthOf(builder, value, axis));
   if (KnownLength(length) >= size) return whole;
-  Shape along(whole->shape().size(), 1);
-  along[axis] = size;
+  const Shape along = AlongAxis(whole->type().rank(), axis, size);
   const Expr is_used = Expr(builder, Iota(builder, along)) < Expr(builder, length);
   return Where(is_used, {builder, whole}, fill.ok() && *fill == nullptr ? 0 : Expr(builder, fill));
 }
@@ -167,7 +158,7 @@ Built ReshapeToSizes(ModelBuilder& builder, Value* value, Values sizes) {
   const int64_t inner = SplitAtAxis(shape, axis).inner;
   shape[place] = CeilDiv(from.size * from.inner, inner);
   const Built rows = builder.ReshapeTo(open->whole, {from.outer, from.size * from.inner});
-  return WithLength(builder, builder.ReshapeTo(WithSize(builder, rows, 1, shape[place] * inner), shape), axis,
+  return WithLength(builder, builder.ReshapeTo(CropOrPad(builder, rows, 1, shape[place] * inner), shape), axis,
                     sizes[place]);
 }
 

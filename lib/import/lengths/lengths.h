@@ -10,6 +10,9 @@
 
 namespace kiln {
 
+/// The error for a tensor that would have two open axes.
+Status TwoAxesVary();
+
 /// Its length along an axis, open or not, as a scalar int64.
 Expr LengthOf(ModelBuilder& builder, const Built& value, int64_t axis);
 /// Those of all its axes, as a vector.

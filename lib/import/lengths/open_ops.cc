@@ -13,8 +13,6 @@ Status CannotVary(const Op& op, int64_t axis) {
                      op.name());
 }
 
-Status TwoAxesVary() { return Unsupported("the lengths of two axes of one tensor would depend on the data"); }
-
 // What makes no difference to a reduction.
 Built Neutral(ModelBuilder& builder, Reduce::Kind kind, Value* like) {
   using enum Reduce::Kind;

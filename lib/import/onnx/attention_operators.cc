@@ -85,7 +85,7 @@ Built Attention(OnnxNode& node, ModelBuilder& builder) {
           ? WithNumber(builder, kMul, builder.Apply(Unary::Kind::kTanh, WithNumber(builder, kDiv, scores, cap)), cap)
           : scores;
   KILN_ASSIGN_OR_RETURN(Value* bias, BiasOf(node, builder, shape[2], keys, keys - new_keys));
-  const Built biased = bias != nullptr ? builder.Arithmetic(kAdd, capped, bias) : capped;
+  const Built biased = WithBias(builder, capped, bias);
   const Built weights = builder.Add(Softmax{3}, {biased});
 
   // A query that may see no key gives zeros.

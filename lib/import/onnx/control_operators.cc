@@ -4,6 +4,7 @@
 
 #include "import/control.h"
 #include "import/onnx/values.h"
+#include "ir/move_axis.h"
 
 namespace kiln::onnx_import {
 namespace {
@@ -54,8 +55,7 @@ StatusOr<Values> LoopOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder
 // Moves an axis to the front, or with `to_front` false from there.
 Built MovedAxis(ModelBuilder& builder, Value* value, int64_t axis, bool to_front) {
   KILN_ASSIGN_OR_RETURN(axis, ResolveAxis(axis, value->type().rank()));
-  Permutation order = Sequence(0, value->type().rank());
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  const Permutation order = MoveAxis(value->type().rank(), axis, 0);
   return builder.Transposed(value, to_front ? order : Inverse(order));
 }
 

@@ -3,6 +3,7 @@
 
 #include "import/expression.h"
 #include "import/onnx/values.h"
+#include "ir/move_axis.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
@@ -25,8 +26,8 @@ Built Activated(ModelBuilder& builder, const Built& sums, const std::string& nam
 }
 
 Built FusedConv(OnnxNode& node, ModelBuilder& builder) {
-  Expr sums(builder, node.ImportAs("Conv", {node.input(0), node.input(1), node.optional_input(2)}));
-  if (node.optional_input(3) != nullptr) sums = sums + Expr(builder, node.input(3));
+  const Built conv = node.ImportAs("Conv", {node.input(0), node.input(1), node.optional_input(2)});
+  const Built sums = WithBias(builder, conv, node.optional_input(3));
   return Activated(builder, sums, node.String("activation", ""),
                    node.Take<std::vector<float>>("activation_params").value_or(std::vector<float>()));
 }
@@ -44,9 +45,9 @@ Built FusedMatMul(OnnxNode& node, ModelBuilder& builder) {
   const auto operand = [&](size_t index, const std::string& letter) -> Built {
     KILN_ASSIGN_OR_RETURN(Value* value, node.input(index));
     const bool has_batch_inside = node.Flag("transBatch" + letter), is_transposed = node.Flag("trans" + letter);
-    Permutation order = Sequence(0, value->type().rank());
-    if (order.size() < 2 || (!has_batch_inside && !is_transposed)) return value;
-    if (has_batch_inside) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+    const int64_t rank = value->type().rank();
+    if (rank < 2 || (!has_batch_inside && !is_transposed)) return value;
+    Permutation order = MoveAxis(rank, 0, has_batch_inside ? rank - 2 : 0);
     if (is_transposed) std::swap(order.end()[-2], order.back());
     return builder.Transposed(value, order);
   };
@@ -56,8 +57,7 @@ Built FusedMatMul(OnnxNode& node, ModelBuilder& builder) {
 
 template <Unary::Kind kKind>
 Built BiasedGelu(OnnxNode& node, ModelBuilder& builder) {
-  const Expr x(builder, node.input());
-  return (node.optional_input(1) != nullptr ? x + Expr(builder, node.input(1)) : x).Then(kKind);
+  return WithBias(builder, node.input(), node.optional_input(1)).Then(kKind);
 }
 
 Built QuickGelu(OnnxNode& node, ModelBuilder& builder) {

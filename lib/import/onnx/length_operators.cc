@@ -139,9 +139,10 @@ constexpr std::string_view kFollowLengths[] = {"ArgMax",
                                                "Unsqueeze"};
 
 bool FollowsLengths(std::string_view name) {
+  static const OperatorTable kMath = MathOperators(), kActivations = ActivationOperators();
   const auto lists = [&](const OperatorTable& table) { return std::ranges::count(table, name, &Operator::name) > 0; };
-  return name.starts_with("Reduce") || std::ranges::count(kFollowLengths, name) > 0 || lists(MathOperators()) ||
-         lists(ActivationOperators());
+  return name.starts_with("Reduce") || std::ranges::count(kFollowLengths, name) > 0 || lists(kMath) ||
+         lists(kActivations);
 }
 
 }  // namespace

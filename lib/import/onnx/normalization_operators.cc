@@ -95,8 +95,8 @@ Built LayerNormalization(OnnxNode& node, ModelBuilder& builder) {
     KILN_RETURN_IF_ERROR(node.SetOutput(1, mean));
     KILN_RETURN_IF_ERROR(node.SetOutput(2, builder.Arithmetic(kDiv, builder.Scalar(1), deviation)));
   }
-  Built scaled = builder.Arithmetic(kMul, Standardized(builder, input, CountFrom(input, axis), epsilon), node.input(1));
-  return node.optional_input(2) != nullptr ? builder.Arithmetic(kAdd, scaled, node.input(2)) : scaled;
+  const Built standard = Standardized(builder, input, CountFrom(input, axis), epsilon);
+  return WithBias(builder, builder.Arithmetic(kMul, standard, node.input(1)), node.optional_input(2));
 }
 
 Built RmsNormalization(OnnxNode& node, ModelBuilder& builder) {

@@ -300,14 +300,9 @@ Built QLinearWhere(OnnxNode& node, ModelBuilder& builder) {
   return Result(node, builder, Where(builder, node.input(0), chosen, Operand(node, builder, 4)), 7, 1);
 }
 
-Built BiasedProduct(ModelBuilder& builder, const Built& a, const Built& b, Value* bias) {
-  const Expr product(builder, MatrixProduct(builder, a, b));
-  return bias != nullptr ? product + Expr(builder, bias) : product;
-}
-
 Built DynamicQuantizeMatMul(OnnxNode& node, ModelBuilder& builder) {
   const Built rounded = builder.Add(DynamicQuantize{}, {node.input(0)});
-  return BiasedProduct(builder, rounded, Operand(node, builder, 1, -1), node.optional_input(4));
+  return WithBias(builder, MatrixProduct(builder, rounded, Operand(node, builder, 1, -1)), node.optional_input(4));
 }
 
 // The two scales come from a product, so they may stand in either order. The weights' is the constant.
@@ -317,8 +312,8 @@ Built MatMulIntegerToFloat(OnnxNode& node, ModelBuilder& builder) {
   if (first->constant() != nullptr && (second->constant() == nullptr || first->type().element_count() > 1))
     std::swap(first, second);
   const Built a = Decode(builder, node.input(0), {first, node.optional_input(4), -1});
-  return BiasedProduct(builder, a, Decode(builder, node.input(1), {second, node.optional_input(5), -1}),
-                       node.optional_input(6));
+  const Built b = Decode(builder, node.input(1), {second, node.optional_input(5), -1});
+  return WithBias(builder, MatrixProduct(builder, a, b), node.optional_input(6));
 }
 
 Built QLinearConcat(OnnxNode& node, ModelBuilder& builder) {

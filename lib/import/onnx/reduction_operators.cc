@@ -98,20 +98,6 @@ Built TopK(OnnxNode& node, ModelBuilder& builder) {
   return GatherElements(builder, input, indices, axis);
 }
 
-// Each step adds the sums so far to themselves from twice as far back, so there are log2(size) steps.
-Built RunningSum(ModelBuilder& builder, Value* x, int64_t axis, bool exclusive, bool reverse) {
-  const int64_t size = x->shape()[axis];
-  const auto delayed = [&](const Built& value, int64_t distance) {
-    Pad zeros{Ints(x->shape().size()), Ints(x->shape().size())};
-    (reverse ? zeros.after : zeros.before)[axis] = distance;
-    return SliceAxis(builder, builder.Add(zeros, {value}), axis, reverse ? distance : 0, size);
-  };
-  Built sums = exclusive ? delayed(x, 1) : x;
-  for (int64_t distance = 1; distance < size; distance *= 2)
-    sums = builder.Arithmetic(kAdd, sums, delayed(sums, distance));
-  return sums;
-}
-
 Built CumSum(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
   KILN_ASSIGN_OR_RETURN(Value* which, builder.ReshapeTo(node.input(1), {}));
@@ -119,11 +105,11 @@ Built CumSum(OnnxNode& node, ModelBuilder& builder) {
   if (which->constant() != nullptr) {
     KILN_ASSIGN_OR_RETURN(const Ints given, builder.KnownInts(which, "axis"));
     KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(given[0], input->type().rank()));
-    return RunningSum(builder, input, axis, exclusive, reverse);
+    return CumulativeSum(builder, input, axis, exclusive, reverse);
   }
   std::vector<Value*> each(input->shape().size());
   for (int64_t axis = 0; axis < std::ssize(each); ++axis) {
-    KILN_ASSIGN_OR_RETURN(each[axis], RunningSum(builder, input, axis, exclusive, reverse));
+    KILN_ASSIGN_OR_RETURN(each[axis], CumulativeSum(builder, input, axis, exclusive, reverse));
   }
   return builder.Add(Gather{0}, {Stack(builder, each, 0), which});
 }

@@ -18,7 +18,7 @@ Built ConstantOperator(OnnxNode& node, ModelBuilder& builder) {
   if (const auto tensor = node.Take<Tensor>("value")) return builder.Constant(*tensor);
   if (const auto tensor = node.Take<Tensor>("sparse_value")) return builder.Constant(*tensor);
   if (const auto number = node.Take<float>("value_float")) return builder.Scalar(*number);
-  if (const auto number = node.Take<int64_t>("value_int")) return builder.Constant(Tensor::Of<int64_t>({}, {*number}));
+  if (const auto number = node.Take<int64_t>("value_int")) return builder.Integer(*number);
   if (const auto list = node.Take<std::vector<float>>("value_floats")) return builder.Constant(Vector(*list));
   if (const auto list = node.Take<Ints>("value_ints")) return builder.Constant(Vector(*list));
   KILN_RETURN_IF_ERROR(node.CheckAllTaken());
@@ -69,7 +69,7 @@ Built Dropout(OnnxNode& node, ModelBuilder& builder) {
 
 Built Size(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Value* input, node.input());
-  return builder.Constant(Tensor::Of<int64_t>({}, {input->type().element_count()}));
+  return builder.Integer(input->type().element_count());
 }
 
 Built ShapeOperator(OnnxNode& node, ModelBuilder& builder) {

@@ -22,9 +22,7 @@ Built Conjugated(ModelBuilder& builder, const Built& complex, float factor = 1) 
 // The bins above half the length of a real signal's transform are the conjugates of those below.
 Built WholeSpectrum(ModelBuilder& builder, Value* half, int64_t axis, int64_t length) {
   KILN_RETURN_IF_ERROR(builder.ReserveTable({length}));
-  Pad pad{Shape(half->shape().size()), Shape(half->shape().size())};
-  pad.after[axis] = std::max<int64_t>(length / 2 + 1 - half->shape()[axis], 0);
-  const Built lower = SliceAxis(builder, builder.Add(pad, {half}), axis, 0, length / 2 + 1);
+  const Built lower = CropOrPad(builder, half, axis, length / 2 + 1);
   Take mirrored{axis};
   for (int64_t bin = (length - 1) / 2; bin > 0; --bin) mirrored.indices.push_back(bin);
   return builder.Add(Concat{axis}, {lower, Conjugated(builder, builder.Add(mirrored, {lower}))});

@@ -8,10 +8,6 @@
 namespace kiln::onnx_import {
 namespace {
 
-Expr WithBias(ModelBuilder& builder, const Built& value, Value* bias) {
-  return bias != nullptr ? Expr(builder, value) + Expr(builder, bias) : Expr(builder, value);
-}
-
 // ---- Normalisation
 
 Built NormalizedRows(OnnxNode& node, ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs) {

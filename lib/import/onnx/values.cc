@@ -3,15 +3,15 @@
 #include <numeric>
 
 #include "import/lengths/lengths.h"
+#include "ir/move_axis.h"
 #include "kiln/base/text.h"
 
 namespace kiln::onnx_import {
 namespace {
 
 Permutation ChannelsToEnd(const Built& value) {
-  Permutation order = Sequence(0, std::max<int64_t>(value.ok() ? (*value)->type().rank() : 0, 2));
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
+  const int64_t rank = std::max<int64_t>(value.ok() ? (*value)->type().rank() : 0, 2);
+  return MoveAxis(rank, 1, rank - 1);
 }
 
 }  // namespace
@@ -24,12 +24,6 @@ Ints Sequence(int64_t first, int64_t end) {
   return values;
 }
 
-Shape AlongAxis(int64_t rank, int64_t axis, int64_t size) {
-  Shape shape(rank, 1);
-  shape[axis] = size;
-  return shape;
-}
-
 std::vector<float> RealValues(const Tensor& tensor) {
   const Tensor real = CastTo(Dequantize(tensor), DType::kFloat32);
   return {real.values<float>().begin(), real.values<float>().end()};
@@ -40,6 +34,10 @@ Built WithNumber(ModelBuilder& builder, Binary::Kind kind, const Built& value, d
   const bool is_wide = value.ok() && RealType(*value) == DType::kFloat64;
   return builder.Arithmetic(kind, value,
                             is_wide ? builder.ScalarLike(number, value) : builder.Scalar(static_cast<float>(number)));
+}
+
+Expr WithBias(ModelBuilder& builder, const Built& value, Value* bias) {
+  return bias != nullptr ? Expr(builder, value) + Expr(builder, bias) : Expr(builder, value);
 }
 
 Built Less(ModelBuilder& builder, const Built& a, const Built& b) {

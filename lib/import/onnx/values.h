@@ -1,6 +1,7 @@
 // Small steps that operators of several kinds share. Each passes a failed operand on.
 #pragma once
 
+#include "import/expression.h"
 #include "import/onnx/node.h"
 
 namespace kiln::onnx_import {
@@ -13,9 +14,6 @@ Tensor Vector(const std::vector<T>& values) {
   return Tensor::Of<T>({std::ssize(values)}, values);
 }
 
-/// The shape of rank `rank` that is 1 everywhere but on `axis`.
-Shape AlongAxis(int64_t rank, int64_t axis, int64_t size);
-
 inline DType RealType(const Value* value) { return value->type().Real().dtype; }
 inline bool IsFloat(const Value* value) { return IsFloat(RealType(value)); }
 
@@ -24,6 +22,8 @@ std::vector<float> RealValues(const Tensor& tensor);
 
 /// value `kind` number. Adding 0 or scaling by 1 adds no node.
 Built WithNumber(ModelBuilder& builder, Binary::Kind kind, const Built& value, double number);
+/// value + bias. `bias` may be null.
+Expr WithBias(ModelBuilder& builder, const Built& value, Value* bias);
 Built Less(ModelBuilder& builder, const Built& a, const Built& b);
 Built Equal(ModelBuilder& builder, const Built& a, const Built& b);
 Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, const Built& otherwise);

@@ -2,6 +2,7 @@
 // that it leaves alone drop out again.
 #include "import/control.h"
 #include "import/tflite/operators.h"
+#include "ir/condition.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -31,7 +32,7 @@ StatusOr<Values> IfOperator(TfliteNode& node, ModelBuilder& builder) {
     return node.model.Inline(subgraph, Values(inputs.begin() + 1, inputs.end()));
   };
   if (const Tensor* known = condition->constant(); known != nullptr && known->type().byte_size() == 1)
-    return inlined(known->bytes()[0] != 0 ? options.then_subgraph() : options.else_subgraph());
+    return inlined(IsTrue(*known) ? options.then_subgraph() : options.else_subgraph());
 
   const VariableValues before = node.model.variables;
   const auto branch = [&](int64_t subgraph) -> StatusOr<Values> {

@@ -200,8 +200,7 @@ Built UpdateSlice(TfliteNode& node, ModelBuilder& builder) {
     if (part > 1) {
       KILN_ASSIGN_OR_RETURN(update, builder.Add(Gather{axis}, {update, nearest}));
     }
-    Shape along(operand->shape().size(), 1);
-    along[axis] = size;
+    const Shape along = AlongAxis(operand->type().rank(), axis, size);
     const Built inside = builder.Add(Compare{Compare::Kind::kEqual}, {positions, nearest});
     covered = builder.Arithmetic(kMin, covered, builder.ReshapeTo(inside, along));
   }
@@ -269,8 +268,7 @@ Built OneHot(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const int64_t depth, KnownSize(builder, node.input(1), "depth"));
   const int64_t rank = indices->type().rank() + 1;
   KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(node.options<schema::OneHotOptions>().axis(), rank));
-  Shape along(rank, 1);
-  along[axis] = depth;
+  const Shape along = AlongAxis(rank, axis, depth);
   const Built hot =
       builder.Broadcasting(Compare{Compare::Kind::kEqual},
                            {Stack(builder, {indices}, axis), builder.ReshapeTo(Iota(builder, {depth}), along)});

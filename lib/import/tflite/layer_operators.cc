@@ -4,6 +4,7 @@
 
 #include "import/tflite/operators.h"
 #include "import/windows.h"
+#include "ir/move_axis.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -148,11 +149,9 @@ Built FullyConnected(TfliteNode& node, ModelBuilder& builder) {
 Built BatchMatMul(TfliteNode& node, ModelBuilder& builder) {
   const auto operand = [&](size_t index, bool transposed) -> Built {
     KILN_ASSIGN_OR_RETURN(Value* value, node.input(index));
-    if (value->type().rank() < 2) return Invalid("input %d must have at least two axes", index);
-    Permutation order;
-    for (int64_t axis = 0; axis < value->type().rank(); ++axis) order.push_back(axis);
-    std::swap(order.end()[-2], order.back());
-    return transposed ? builder.Transposed(value, order) : value;
+    const int64_t rank = value->type().rank();
+    if (rank < 2) return Invalid("input %d must have at least two axes", index);
+    return transposed ? builder.Transposed(value, MoveAxis(rank, rank - 1, rank - 2)) : value;
   };
   const auto& options = node.options<schema::BatchMatMulOptions>();
   const Built left = operand(0, options.transpose_left());

@@ -146,8 +146,8 @@ bool FollowsLengths(schema::BuiltinOperator code) {
                                                         TRANSPOSE,
                                                         UNPACK,
                                                         WHERE};
-  return std::ranges::count(kFollowLengths, code) > 0 ||
-         std::ranges::count(MathOperators(), code, &OperatorRow::code) > 0;
+  static const OperatorRows kMath = MathOperators();
+  return std::ranges::count(kFollowLengths, code) > 0 || std::ranges::count(kMath, code, &OperatorRow::code) > 0;
 }
 
 }  // namespace

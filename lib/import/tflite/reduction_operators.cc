@@ -34,21 +34,11 @@ StatusOr<Values> TopK(TfliteNode& node, ModelBuilder& builder) {
   return Values{values, indices};
 }
 
-// Adding the sums so far to themselves, moved along by 1, 2, 4 and so on, takes log2(size) steps.
-Built CumulativeSum(TfliteNode& node, ModelBuilder& builder) {
+Built CumSum(TfliteNode& node, ModelBuilder& builder) {
   const auto& options = node.options<schema::CumsumOptions>();
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
   KILN_ASSIGN_OR_RETURN(const int64_t axis, KnownAxis(builder, node.input(1), input->type().rank()));
-  const int64_t size = input->shape()[axis];
-  const auto moved = [&](const Built& value, int64_t distance) {
-    Pad pad{Ints(input->shape().size()), Ints(input->shape().size())};
-    (options.reverse() ? pad.after : pad.before)[axis] = distance;
-    return SliceAxis(builder, builder.Add(pad, {value}), axis, options.reverse() ? distance : 0, size);
-  };
-  Built sums = options.exclusive() ? moved(input, 1) : input;
-  for (int64_t distance = 1; distance < size; distance *= 2)
-    sums = builder.Arithmetic(kAdd, sums, moved(sums, distance));
-  return sums;
+  return CumulativeSum(builder, input, axis, options.exclusive(), options.reverse());
 }
 
 Built SoftmaxOperator(TfliteNode& node, ModelBuilder& builder) {
@@ -98,7 +88,7 @@ OperatorRows ReductionOperators() {
   return {
       {ARG_MAX, ArgExtreme<true>},
       {ARG_MIN, ArgExtreme<false>},
-      {CUMSUM, CumulativeSum},
+      {CUMSUM, CumSum},
       {L2_NORMALIZATION, L2Normalization},
       {LOCAL_RESPONSE_NORMALIZATION, LocalResponseNormalization},
       {LOG_SOFTMAX, LogSoftmaxOperator},

@@ -21,7 +21,7 @@ Built ShapeOperator(TfliteNode& node, ModelBuilder& builder) {
 
 Built Rank(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Value* input, node.input());
-  return builder.Constant(Tensor::Of<int64_t>({}, {input->type().rank()}));
+  return builder.Integer(input->type().rank());
 }
 
 Built BroadcastShapes(TfliteNode& node, ModelBuilder& builder) {
