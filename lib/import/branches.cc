@@ -46,23 +46,23 @@ Status AddIf(ModelBuilder& builder, Value* condition, std::array<const Values*, 
   return OkStatus();
 }
 
-// The sound branch stays in the graph around it, where it can be fused and quantised with the rest. Its results pass
+// The valid branch stays in the graph around it, where it can be fused and quantised with the rest. Its results pass
 // through an If that only checks the condition.
-StatusOr<Values> OneSoundBranch(ModelBuilder& builder, Value* condition, bool sound_if, const Values& sound,
+StatusOr<Values> OneValidBranch(ModelBuilder& builder, Value* condition, bool valid_if, const Values& valid,
                                 const Status& fault) {
-  const std::string which = Formatted("the %s branch of %s", sound_if ? "else" : "then", Quoted(builder.node_name()));
+  const std::string which = Formatted("the %s branch of %s", valid_if ? "else" : "then", Quoted(builder.node_name()));
   builder.Note(
       Formatted("%s does not fit these shapes, so a run that takes it fails. If an input chooses the branch, "
                 "--constant can fix that",
                 which));
   std::vector<size_t> places;
-  for (size_t i = 0; i < sound.size(); ++i) {
-    if (builder.IsOpen(sound[i])) return fault;
-    const bool may_be_a_shape = sound[i]->constant() != nullptr && !IsFloat(sound[i]->type().Real().dtype);
-    if (!may_be_a_shape || (places.empty() && i + 1 == sound.size())) places.push_back(i);
+  for (size_t i = 0; i < valid.size(); ++i) {
+    if (builder.IsOpen(valid[i])) return fault;
+    const bool may_be_a_shape = valid[i]->constant() != nullptr && !IsFloat(valid[i]->type().Real().dtype);
+    if (!may_be_a_shape || (places.empty() && i + 1 == valid.size())) places.push_back(i);
   }
-  Values results = sound;
-  KILN_RETURN_IF_ERROR(AddIf(builder, condition, {sound_if ? &sound : nullptr, sound_if ? nullptr : &sound},
+  Values results = valid;
+  KILN_RETURN_IF_ERROR(AddIf(builder, condition, {valid_if ? &valid : nullptr, valid_if ? nullptr : &valid},
                              Formatted("the inputs take %s, which does not fit the shapes that it was compiled for: %s",
                                        which, Message(fault)),
                              SIZE_MAX, places, results));
@@ -115,9 +115,9 @@ StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const Br
   const size_t first_id = builder.graph().id_limit();
   StatusOr<Values> chosen = BuildBranch(builder, then_branch), otherwise = BuildBranch(builder, else_branch);
   if (chosen.ok() && absl::IsInvalidArgument(otherwise.status()))
-    return OneSoundBranch(builder, choice, true, *chosen, otherwise.status());
+    return OneValidBranch(builder, choice, true, *chosen, otherwise.status());
   if (otherwise.ok() && absl::IsInvalidArgument(chosen.status()))
-    return OneSoundBranch(builder, choice, false, *otherwise, chosen.status());
+    return OneValidBranch(builder, choice, false, *otherwise, chosen.status());
   KILN_RETURN_IF_ERROR(WithContext(chosen.status(), "its then branch"));
   KILN_RETURN_IF_ERROR(WithContext(otherwise.status(), "its else branch"));
   if (chosen->size() != otherwise->size())

@@ -37,10 +37,10 @@ std::string AdviceToFix(Value* value, std::span<const Node* const> given) {
 
 }  // namespace
 
-Status ModelBuilder::ReserveTrip(size_t carried) {
+Status ModelBuilder::ReserveIteration(size_t carried) {
   constexpr size_t kMostValues = 1 << 18;
-  trip_values_ += 1 + carried;
-  if (trip_values_ <= kMostValues) return OkStatus();
+  iteration_values_ += 1 + carried;
+  if (iteration_values_ <= kMostValues) return OkStatus();
   return TooLarge("tracing and unrolling a model's loops is limited to %d carried values in all", kMostValues);
 }
 
@@ -56,16 +56,16 @@ Built ModelBuilder::Add(Op op, std::span<Value* const> operands) {
   std::vector<Value*> values(operands.begin(), operands.end());
   if (std::ranges::any_of(values, [&](const Value* value) { return IsOpen(value); }))
     return AddWithLengths(*this, op, values);
-  std::optional<Built> spelt;
+  std::optional<Built> decomposed;
   if (std::ranges::any_of(values, [](const Value* value) { return value->type().dtype == DType::kFloat64; })) {
     for (Value*& value : values) {
       const bool is_narrow = value->constant() != nullptr && value->type().dtype == DType::kFloat32;
       if (is_narrow) value = Constant(CastTo(*value->constant(), DType::kFloat64));
     }
-    spelt = SpellInFloat64(*this, op, values);
+    decomposed = DecomposeForFloat64(*this, op, values);
   }
   const bool is_spatial = op.as<Conv2D>() != nullptr || op.as<Pool2D>() != nullptr;
-  Built result = spelt ? *spelt : Fold(graph_.Add(std::move(op), values, node_name_));
+  Built result = decomposed ? *decomposed : Fold(graph_.Add(std::move(op), values, node_name_));
   if (is_spatial && result.ok()) maps_.insert(maps_.end(), {{values[0], Layout::kNchw}, {*result, Layout::kNchw}});
   return result;
 }

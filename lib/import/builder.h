@@ -100,7 +100,7 @@ class ModelBuilder {
   /// small file can ask for any number of those, so their total is limited.
   Status ReserveTable(const Shape& table);
   /// The same before building the body of a loop once more, since nested loops multiply that work.
-  Status ReserveTrip(size_t carried);
+  Status ReserveIteration(size_t carried);
 
   Value* Constant(Tensor tensor);
   Value* Scalar(float value) { return Constant(Tensor::Of<float>({}, {value})); }
@@ -186,7 +186,7 @@ class ModelBuilder {
   bool has_assumed_batch_ = false;
   std::string node_name_;
   double table_entries_ = 0;
-  size_t trip_values_ = 0;
+  size_t iteration_values_ = 0;
   int64_t constant_bytes_ = 0, folded_bytes_ = 0;
   std::vector<Refusal> refusals_;
   std::vector<std::string> notes_;

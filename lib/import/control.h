@@ -15,7 +15,7 @@ using BranchBuilder = std::function<StatusOr<Values>()>;
 StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const BranchBuilder& then_branch,
                          const BranchBuilder& else_branch);
 
-struct Trip {
+struct Iteration {
   Values carried;
   /// Each is a row of a result that stacks those of all trips.
   Values rows;
@@ -23,23 +23,23 @@ struct Trip {
   Value* goes_on = nullptr;
 };
 /// `index` is a scalar int64.
-using TripBuilder = std::function<StatusOr<Trip>(Value* index, const Values& carried)>;
+using IterationBuilder = std::function<StatusOr<Iteration>(Value* index, const Values& carried)>;
 
 struct LoopStart {
   Values carried;
   /// One integer and one bool. Null stands for no limit, and for true.
-  Value* most_trips = nullptr;
+  Value* max_trip_count = nullptr;
   Value* condition = nullptr;
 };
 
 /// Gives the last carried values, and then the stacked rows. Carried values that never change stay constants if they
 /// are, and counters become functions of the index, which tells the number of trips. If shapes depend on the trip, the
 /// loop is unrolled.
-StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body);
+StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const IterationBuilder& body);
 
 /// A loop over the rows of `sequence`, perhaps from the last to the first. `step` takes the row and its
 /// number. Rows are stacked in the order of the sequence.
-using StepBuilder = std::function<StatusOr<Trip>(Value* row, Value* time, const Values& carried)>;
+using StepBuilder = std::function<StatusOr<Iteration>(Value* row, Value* time, const Values& carried)>;
 StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backwards, const Values& carried,
                            const StepBuilder& step);
 

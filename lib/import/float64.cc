@@ -65,7 +65,7 @@ Built Resampled(ModelBuilder& builder, const Resample& resample, Value* x, const
   return builder.ReshapeTo(Along(builder, Reduce::Kind::kSum, builder.Arithmetic(kMul, terms, weights), 2), result);
 }
 
-Built Spell(ModelBuilder& builder, const Op& op, std::span<Value* const> operands) {
+Built Decompose(ModelBuilder& builder, const Op& op, std::span<Value* const> operands) {
   std::vector<TensorType> narrow;
   for (const Value* operand : operands) narrow.push_back({DType::kFloat32, operand->shape()});
   KILN_ASSIGN_OR_RETURN(const std::vector<TensorType> results, op.InferTypes(narrow));
@@ -94,10 +94,10 @@ Built Spell(ModelBuilder& builder, const Op& op, std::span<Value* const> operand
 
 }  // namespace
 
-std::optional<Built> SpellInFloat64(ModelBuilder& builder, const Op& op, std::span<Value* const> operands) {
-  const bool is_lacking = op.as<Clamp>() || op.as<Conv2D>() || op.as<Pool2D>() || op.as<Resample>() ||
-                          op.as<Softmax>() || op.as<LayerNorm>() || op.as<Dense>();
-  return is_lacking ? std::optional(Spell(builder, op, operands)) : std::nullopt;
+std::optional<Built> DecomposeForFloat64(ModelBuilder& builder, const Op& op, std::span<Value* const> operands) {
+  const bool lacks_float64 = op.as<Clamp>() || op.as<Conv2D>() || op.as<Pool2D>() || op.as<Resample>() ||
+                             op.as<Softmax>() || op.as<LayerNorm>() || op.as<Dense>();
+  return lacks_float64 ? std::optional(Decompose(builder, op, operands)) : std::nullopt;
 }
 
 }  // namespace kiln

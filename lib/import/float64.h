@@ -8,6 +8,6 @@
 namespace kiln {
 
 /// The op on operands of which one is float64. Absent if the IR has it as it is.
-std::optional<Built> SpellInFloat64(ModelBuilder& builder, const Op& op, std::span<Value* const> operands);
+std::optional<Built> DecomposeForFloat64(ModelBuilder& builder, const Op& op, std::span<Value* const> operands);
 
 }  // namespace kiln

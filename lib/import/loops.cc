@@ -68,13 +68,13 @@ Value* RowThatFills(const Value* list, const Value* next, const Value* index, in
 
 class LoopBuilder {
  public:
-  LoopBuilder(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body)
+  LoopBuilder(ModelBuilder& builder, const LoopStart& start, const IterationBuilder& body)
       : builder_(builder), name_(builder.node_name()), start_(start), body_(body), roles_(start.carried.size()) {}
 
   StatusOr<Values> Build() {
     KILN_RETURN_IF_ERROR(ReadLimits());
-    if (most_trips_ == 1 && IsKnown(start_.condition) && IsKnown(start_.most_trips)) return Unroll();
-    if (const StatusOr<Trip> first = BuildTrip(Integer(0), start_.carried); first.ok()) Guess(*first);
+    if (max_trip_count_ == 1 && IsKnown(start_.condition) && IsKnown(start_.max_trip_count)) return Unroll();
+    if (const StatusOr<Iteration> first = BuildIteration(Integer(0), start_.carried); first.ok()) Guess(*first);
     StatusOr<Values> looped = AsLoop();
     if (looped.ok() && !is_constant_) return looped;
     if (absl::IsResourceExhausted(looped.status())) return looped;
@@ -95,34 +95,34 @@ class LoopBuilder {
   }
 
   Status ReadLimits() {
-    KILN_ASSIGN_OR_RETURN(start_.most_trips, Scalar(start_.most_trips, DType::kInt64, "its number of trips"));
+    KILN_ASSIGN_OR_RETURN(start_.max_trip_count, Scalar(start_.max_trip_count, DType::kInt64, "its number of trips"));
     KILN_ASSIGN_OR_RETURN(start_.condition, Scalar(start_.condition, DType::kBool, "its condition"));
-    if (start_.most_trips != nullptr)
-      most_trips_ = std::max<int64_t>(ConstantInteger(start_.most_trips).value_or(INT64_MAX), 0);
-    if (IsKnown(start_.condition) && IsFalse(start_.condition)) most_trips_ = 0;
+    if (start_.max_trip_count != nullptr)
+      max_trip_count_ = std::max<int64_t>(ConstantInteger(start_.max_trip_count).value_or(INT64_MAX), 0);
+    if (IsKnown(start_.condition) && IsFalse(start_.condition)) max_trip_count_ = 0;
     return OkStatus();
   }
 
-  StatusOr<Trip> BuildTrip(Value* index, const Values& carried) {
+  StatusOr<Iteration> BuildIteration(Value* index, const Values& carried) {
     CancellationPoint();
-    KILN_RETURN_IF_ERROR(builder_.ReserveTrip(carried.size()));
+    KILN_RETURN_IF_ERROR(builder_.ReserveIteration(carried.size()));
     const size_t refusals = builder_.refusal_count();
-    StatusOr<Trip> trip = body_(index, carried);
+    StatusOr<Iteration> iteration = body_(index, carried);
     builder_.BeginNode(name_);
     KILN_RETURN_IF_ERROR(builder_.WithdrawRefusals(refusals));
-    KILN_RETURN_IF_ERROR(trip.status());
-    if (trip->carried.size() != carried.size())
-      return Invalid("its body takes %d values, and gives back %d", carried.size(), trip->carried.size());
-    if (std::ranges::count(trip->carried, nullptr) + std::ranges::count(trip->rows, nullptr) > 0)
+    KILN_RETURN_IF_ERROR(iteration.status());
+    if (iteration->carried.size() != carried.size())
+      return Invalid("its body takes %d values, and gives back %d", carried.size(), iteration->carried.size());
+    if (std::ranges::count(iteration->carried, nullptr) + std::ranges::count(iteration->rows, nullptr) > 0)
       return Unsupported("it reads a result of a node that is listed above");
     const auto is_open = [&](const Value* value) { return builder_.IsOpen(value); };
-    if (std::ranges::any_of(trip->carried, is_open) || std::ranges::any_of(trip->rows, is_open))
+    if (std::ranges::any_of(iteration->carried, is_open) || std::ranges::any_of(iteration->rows, is_open))
       return Unsupported("its body gives a tensor whose length depends on the data");
-    KILN_ASSIGN_OR_RETURN(trip->goes_on, Scalar(trip->goes_on, DType::kBool, "its condition"));
-    return trip;
+    KILN_ASSIGN_OR_RETURN(iteration->goes_on, Scalar(iteration->goes_on, DType::kBool, "its condition"));
+    return iteration;
   }
 
-  void Guess(const Trip& first) {
+  void Guess(const Iteration& first) {
     constexpr int64_t kLargestCounter = 1 << 22;
     for (size_t i = 0; i < roles_.size(); ++i) {
       const std::optional<int64_t> before = ConstantInteger(start_.carried[i]),
@@ -157,11 +157,11 @@ class LoopBuilder {
                                                         ? builder_.Placeholder(start_.carried[i]->type())
                                                         : ValueAt(i, index_));
     }
-    KILN_ASSIGN_OR_RETURN(trip_, BuildTrip(index_, inputs_));
+    KILN_ASSIGN_OR_RETURN(iteration_, BuildIteration(index_, inputs_));
     bool holds = true;
     for (size_t i = 0; i < roles_.size(); ++i) {
       const auto [kind, first, step] = roles_[i];
-      const Value* next = trip_.carried[i];
+      const Value* next = iteration_.carried[i];
       if (next->type().Real() != inputs_[i]->type().Real()) {
         return Unsupported("carried value %d goes from %s to %s, and must keep its shape and type", i,
                            ToString(inputs_[i]->type()), ToString(next->type()));
@@ -176,18 +176,19 @@ class LoopBuilder {
   }
 
   std::optional<int64_t> CountTrips() const {
-    if (most_trips_ == 0) return 0;
-    if (!IsKnown(start_.condition) || !IsKnown(start_.most_trips)) return std::nullopt;
-    const std::optional<int64_t> last = trip_.goes_on != nullptr ? FirstFalse(trip_.goes_on, index_) : INT64_MAX;
-    return last ? std::optional(std::min(*last, most_trips_ - 1) + 1) : std::nullopt;
+    if (max_trip_count_ == 0) return 0;
+    if (!IsKnown(start_.condition) || !IsKnown(start_.max_trip_count)) return std::nullopt;
+    const std::optional<int64_t> last =
+        iteration_.goes_on != nullptr ? FirstFalse(iteration_.goes_on, index_) : INT64_MAX;
+    return last ? std::optional(std::min(*last, max_trip_count_ - 1) + 1) : std::nullopt;
   }
 
   // Whether there is a trip number `index`, given the model's own condition for it.
   Built GoesOn(Value* condition, const Built& index) {
     Built both = condition != nullptr ? condition : builder_.Cast(Integer(1), DType::kBool);
-    if (start_.most_trips == nullptr) return both;
+    if (start_.max_trip_count == nullptr) return both;
     return builder_.Add(Binary{Binary::Kind::kMin},
-                        {both, builder_.Add(Compare{Compare::Kind::kLess}, {index, start_.most_trips})});
+                        {both, builder_.Add(Compare{Compare::Kind::kLess}, {index, start_.max_trip_count})});
   }
 
   // The operands and body of the Loop, and for each of the loop's own results where the Loop gives it.
@@ -209,7 +210,7 @@ class LoopBuilder {
       KILN_ASSIGN_OR_RETURN(Value* first, GoesOn(start_.condition, Integer(0)));
       KILN_ASSIGN_OR_RETURN(Value* current, builder_.Placeholder(first->type()));
       KILN_ASSIGN_OR_RETURN(Value* next,
-                            GoesOn(trip_.goes_on, builder_.Arithmetic(Binary::Kind::kAdd, index_, Integer(1))));
+                            GoesOn(iteration_.goes_on, builder_.Arithmetic(Binary::Kind::kAdd, index_, Integer(1))));
       parts.Carry(first, current, next, SIZE_MAX);
     }
     for (size_t i = 0; i < roles_.size(); ++i) {
@@ -217,27 +218,29 @@ class LoopBuilder {
       const TensorType& type = inputs_[i]->type();
       const bool is_counter = roles_[i].kind == Role::Kind::kCounter;
       const bool is_given_back =
-          std::ranges::count(trip_.carried, inputs_[i]) + std::ranges::count(trip_.rows, inputs_[i]) > 0;
-      if (Value* row = trips && !is_given_back ? RowThatFills(inputs_[i], trip_.carried[i], index_, *trips) : nullptr;
-          row != nullptr &&
-          std::ranges::count(trip_.carried, trip_.carried[i]) + std::ranges::count(trip_.rows, trip_.carried[i]) == 1) {
+          std::ranges::count(iteration_.carried, inputs_[i]) + std::ranges::count(iteration_.rows, inputs_[i]) > 0;
+      if (Value* row =
+              trips && !is_given_back ? RowThatFills(inputs_[i], iteration_.carried[i], index_, *trips) : nullptr;
+          row != nullptr && std::ranges::count(iteration_.carried, iteration_.carried[i]) +
+                                    std::ranges::count(iteration_.rows, iteration_.carried[i]) ==
+                                1) {
         KILN_ASSIGN_OR_RETURN(parts.rows.emplace_back(), builder_.StoredAs(builder_.Squeeze(row, {0}), type));
         parts.row_places.push_back(i);
         continue;
       }
       KILN_ASSIGN_OR_RETURN(Value* current, is_counter ? builder_.Placeholder(type) : inputs_[i]);
-      KILN_ASSIGN_OR_RETURN(Value* next, builder_.StoredAs(trip_.carried[i], type));
+      KILN_ASSIGN_OR_RETURN(Value* next, builder_.StoredAs(iteration_.carried[i], type));
       parts.Carry(start_.carried[i], current, next, i);
     }
-    for (size_t i = 0; i < trip_.rows.size(); ++i) {
-      parts.rows.push_back(trip_.rows[i]);
+    for (size_t i = 0; i < iteration_.rows.size(); ++i) {
+      parts.rows.push_back(iteration_.rows[i]);
       parts.row_places.push_back(roles_.size() + i);
     }
     return parts;
   }
 
   // Where a trip is certain, what does not depend on the trip stays outside. Ids rise from producers to users.
-  std::vector<bool> FindInside(bool has_a_trip) const {
+  std::vector<bool> FindInside(bool runs_once_or_more) const {
     const Graph& graph = builder_.graph();
     std::vector<bool> inside(graph.id_limit() - first_id_);
     const auto is_inside = [&](const Value* value) {
@@ -245,8 +248,8 @@ class LoopBuilder {
     };
     for (size_t id = first_id_; id < graph.id_limit(); ++id) {
       const Node& node = *graph.node(id);
-      inside[id - first_id_] =
-          node.is<Input>() || std::ranges::any_of(node.inputs(), is_inside) || (!has_a_trip && !node.is<Constant>());
+      inside[id - first_id_] = node.is<Input>() || std::ranges::any_of(node.inputs(), is_inside) ||
+                               (!runs_once_or_more && !node.is<Constant>());
     }
     return inside;
   }
@@ -260,7 +263,7 @@ class LoopBuilder {
     }
     const std::optional<int64_t> trips = CountTrips();
     if (trips > kMaxTrips) return TooLarge("it makes over %d trips, which is the limit", kMaxTrips);
-    if (!trips && !trip_.rows.empty()) {
+    if (!trips && !iteration_.rows.empty()) {
       return Unsupported(
           "it stacks a row for each trip, and their number depends on the model's inputs; --constant fixes an input");
     }
@@ -268,7 +271,7 @@ class LoopBuilder {
     const size_t traced_end = builder_.graph().id_limit();
     KILN_ASSIGN_OR_RETURN(const Parts parts, ChooseParts(trips));
 
-    Values results(roles_.size() + trip_.rows.size());
+    Values results(roles_.size() + iteration_.rows.size());
     for (size_t i = 0; i < roles_.size(); ++i) {
       if (roles_[i].kind == Role::Kind::kVariable) continue;
       KILN_ASSIGN_OR_RETURN(results[i], ValueAt(i, Integer(trips.value_or(0))));
@@ -305,31 +308,31 @@ class LoopBuilder {
 
   StatusOr<Values> Unroll() {
     builder_.WithdrawNotes(earlier_notes_);
-    Trip trip{start_.carried, {}, start_.condition};
+    Iteration iteration{start_.carried, {}, start_.condition};
     std::vector<Values> rows;
     for (int64_t index = 0;; ++index) {
-      if (!IsKnown(trip.goes_on) || !IsKnown(start_.most_trips))
+      if (!IsKnown(iteration.goes_on) || !IsKnown(start_.max_trip_count))
         return Unsupported("its trips depend on the model's inputs");
-      if (index == most_trips_ || IsFalse(trip.goes_on)) break;
+      if (index == max_trip_count_ || IsFalse(iteration.goes_on)) break;
       if (index == kMostUnrolledTrips) return TooLarge("unrolling is limited to %d trips", kMostUnrolledTrips);
-      KILN_ASSIGN_OR_RETURN(trip, BuildTrip(Integer(index), trip.carried));
-      rows.resize(trip.rows.size());
-      for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(trip.rows[i]);
-      if (index + 1 == most_trips_) break;
+      KILN_ASSIGN_OR_RETURN(iteration, BuildIteration(Integer(index), iteration.carried));
+      rows.resize(iteration.rows.size());
+      for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(iteration.rows[i]);
+      if (index + 1 == max_trip_count_) break;
     }
     for (const Values& list : rows) {
-      KILN_ASSIGN_OR_RETURN(trip.carried.emplace_back(), Stack(builder_, list, 0));
+      KILN_ASSIGN_OR_RETURN(iteration.carried.emplace_back(), Stack(builder_, list, 0));
     }
-    return most_trips_ > 0 ? StatusOr<Values>(trip.carried)
-                           : Unsupported("it makes no trip, so its rows have no shape");
+    return max_trip_count_ > 0 ? StatusOr<Values>(iteration.carried)
+                               : Unsupported("it makes no trip, so its rows have no shape");
   }
 
   ModelBuilder& builder_;
   std::string name_;
   size_t earlier_notes_ = builder_.note_count();  // Those of a body that is built again no longer hold.
   LoopStart start_;
-  const TripBuilder& body_;
-  int64_t most_trips_ = INT64_MAX;
+  const IterationBuilder& body_;
+  int64_t max_trip_count_ = INT64_MAX;
   std::vector<Role> roles_;
   bool is_constant_ = false;  // Whether the loop reads only constants, so that unrolling it gives constants.
 
@@ -337,19 +340,19 @@ class LoopBuilder {
   size_t first_id_ = 0;
   Value* index_ = nullptr;
   Values inputs_;
-  Trip trip_;
+  Iteration iteration_;
 };
 
 }  // namespace
 
-StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const TripBuilder& body) {
+StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const IterationBuilder& body) {
   return LoopBuilder(builder, start, body).Build();
 }
 
 StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backwards, const Values& carried,
                            const StepBuilder& step) {
   const int64_t steps = sequence->shape()[0];
-  const auto body = [&](Value* index, const Values& current) -> StatusOr<Trip> {
+  const auto body = [&](Value* index, const Values& current) -> StatusOr<Iteration> {
     KILN_ASSIGN_OR_RETURN(
         Value* time, backwards ? builder.Arithmetic(Binary::Kind::kSub, builder.Integer(steps - 1), index) : index);
     KILN_ASSIGN_OR_RETURN(Value* row, RowAt(builder, sequence, 0, time));

@@ -106,9 +106,9 @@ bool Machine::Knows(std::string_view op) const {
 bool Machine::IsInternal(const Value* value) const {
   if (value->uses().size() != 1 || value->type().quantization) return false;
   const auto [reader, operand] = value->uses().front();
-  const RegisteredConverter* tail = converter(*reader);
-  return operand == 0 && reader->device == value->producer().device && tail != nullptr && tail->extends_layer &&
-         tail->extends_layer(*reader);
+  const RegisteredConverter* epilogue = converter(*reader);
+  return operand == 0 && reader->device == value->producer().device && epilogue != nullptr && epilogue->extends_layer &&
+         epilogue->extends_layer(*reader);
 }
 
 Value* Machine::LayerResult(const Node& node) const {

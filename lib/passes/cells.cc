@@ -94,23 +94,23 @@ std::optional<Recurrent::Rounding> RoundingOf(const Value* state, Range clamp) {
 
 class CellFinder {
  public:
-  // With `joins`, a concat before a dense layer is taken to join the input and the state.
-  CellFinder(Value* hidden, Value* previous, bool joins)
+  // With `splits_concat`, a concat before a dense layer is taken to join the input and the state.
+  CellFinder(Value* hidden, Value* previous, bool splits_concat)
       : hidden_(hidden),
         previous_(previous),
-        joins_(joins),
+        splits_concat_(splits_concat),
         units_(hidden->shape().back()),
         batch_(hidden->type().element_count() / units_) {}
 
   // h = o tanh(c), where c = f c' + i g
   std::optional<FoundCell> Lstm() const {
-    for (const auto& [output, shown] : Orders(hidden_, Binary::Kind::kMul, Result::kState)) {
+    for (const auto& [output, shown] : OperandOrders(hidden_, Binary::Kind::kMul, Result::kState)) {
       const NodeRef<Unary> tanh = Producer<Unary>(shown);
       if (!tanh || tanh->kind != Unary::Kind::kTanh || shown->type().quantization) continue;
       Value* cell = BeforeReshapes(tanh.input());
-      for (const auto& [kept, added] : Orders(cell, Binary::Kind::kAdd, Result::kState)) {
-        for (const auto& [forget, old_cell] : Orders(kept, Binary::Kind::kMul)) {
-          for (const auto& [input, candidate] : Orders(added, Binary::Kind::kMul)) {
+      for (const auto& [kept, added] : OperandOrders(cell, Binary::Kind::kAdd, Result::kState)) {
+        for (const auto& [forget, old_cell] : OperandOrders(kept, Binary::Kind::kMul)) {
+          for (const auto& [input, candidate] : OperandOrders(added, Binary::Kind::kMul)) {
             std::optional<FoundCell> found = Assemble(
                 Recurrent::Cell::kLstm, {Sigmoid(input), Sigmoid(forget), Sigmoid(output), Tanh(candidate)}, previous_);
             const std::optional<Recurrent::Rounding> rounding = RoundingOf(cell, Producer<Binary>(cell)->clamp);
@@ -128,13 +128,13 @@ class CellFinder {
 
   // h = n + z (h' - n), or z h' + (1 - z) n. Some write 1 - z for z, so that h' and n change places.
   std::optional<FoundCell> Gru() const {
-    for (const auto& [first, second] : Orders(hidden_, Binary::Kind::kAdd, Result::kState)) {
-      for (const auto& [update, other] : Orders(first, Binary::Kind::kMul)) {
-        const std::vector<Factors> difference = Orders(other, Binary::Kind::kSub);
+    for (const auto& [first, second] : OperandOrders(hidden_, Binary::Kind::kAdd, Result::kState)) {
+      for (const auto& [update, other] : OperandOrders(first, Binary::Kind::kMul)) {
+        const std::vector<Factors> difference = OperandOrders(other, Binary::Kind::kSub);
         if (!difference.empty() && difference[0][1] == second) {
           if (std::optional<FoundCell> found = GruOf(update, second, difference[0][0])) return found;
         }
-        for (const auto& [rest, candidate] : Orders(second, Binary::Kind::kMul)) {
+        for (const auto& [rest, candidate] : OperandOrders(second, Binary::Kind::kMul)) {
           if (!IsOneMinus(rest, update)) continue;
           if (std::optional<FoundCell> found = GruOf(update, candidate, other)) return found;
         }
@@ -146,7 +146,7 @@ class CellFinder {
   std::optional<FoundCell> Plain() const {
     if (const NodeRef<Unary> tanh = Producer<Unary>(hidden_); tanh && tanh->kind == Unary::Kind::kTanh)
       return Assemble(Recurrent::Cell::kTanh, {SumOf({tanh.input(), 0})}, previous_);
-    const std::vector<Factors> parts = Orders(hidden_, Binary::Kind::kAdd, Result::kState);
+    const std::vector<Factors> parts = OperandOrders(hidden_, Binary::Kind::kAdd, Result::kState);
     GateSum sum{.bias = std::vector<float>(units_)};
     if (parts.empty() || Producer<Binary>(hidden_)->clamp.min != 0 || !Add({parts[0][0], 0}, sum) ||
         !Add({parts[0][1], 0}, sum)) {
@@ -172,7 +172,7 @@ class CellFinder {
   }
 
   // The operands of an op on values of a state's size, first as they are and then swapped.
-  std::vector<Factors> Orders(Value* value, Binary::Kind kind, Result result = Result::kPlain) const {
+  std::vector<Factors> OperandOrders(Value* value, Binary::Kind kind, Result result = Result::kPlain) const {
     const NodeRef<Binary> binary = Producer<Binary>(value);
     if (!binary || binary->kind != kind || !HasRows(binary.input(0), units_) || !HasRows(binary.input(1), units_))
       return {};
@@ -220,7 +220,7 @@ class CellFinder {
   std::vector<Value*> PartsOf(Value* input) const {
     Value* const whole = BeforeReshapes(input);
     const NodeRef<Concat> concat = Producer<Concat>(whole);
-    if (!joins_ || !concat || concat.node().inputs().size() != 2 || concat->axis != whole->type().rank() - 1 ||
+    if (!splits_concat_ || !concat || concat.node().inputs().size() != 2 || concat->axis != whole->type().rank() - 1 ||
         whole->type().quantization || !HasRows(whole, input->shape().back()) || concat.input(0)->shape().back() == 0 ||
         concat.input(1)->shape().back() == 0) {
       return {whole};
@@ -242,7 +242,7 @@ class CellFinder {
       }
       return AddBias(*dense.bias()->constant(), source->first, sum);
     }
-    if (const std::vector<Factors> factors = Orders(source->value, Binary::Kind::kMul); !factors.empty())
+    if (const std::vector<Factors> factors = OperandOrders(source->value, Binary::Kind::kMul); !factors.empty())
       return !std::exchange(sum.gated, factors[0]);
     const NodeRef<Binary> add(node);
     return add && add->kind == Binary::Kind::kAdd && add->clamp.is_everything() &&
@@ -289,7 +289,7 @@ class CellFinder {
       return std::nullopt;
     }
     for (Term& term : sum->terms) {
-      for (const auto& [reset, other] : Orders(term.input, Binary::Kind::kMul)) {
+      for (const auto& [reset, other] : OperandOrders(term.input, Binary::Kind::kMul)) {
         if (other != state) continue;
         term.input = state;
         std::swap(term, sum->terms[0]);
@@ -327,7 +327,7 @@ class CellFinder {
   }
 
   Value *hidden_, *previous_;
-  bool joins_;
+  bool splits_concat_;
   int64_t units_, batch_;
 };
 
@@ -336,8 +336,8 @@ class CellFinder {
 std::optional<FoundCell> FindCell(Value* hidden, Value* previous) {
   const TensorType type = hidden->type().Real();
   if (type.dtype != DType::kFloat32 || type.rank() == 0 || type.element_count() == 0) return std::nullopt;
-  for (const bool joins : {false, true}) {
-    const CellFinder finder(hidden, previous, joins);
+  for (const bool splits_concat : {false, true}) {
+    const CellFinder finder(hidden, previous, splits_concat);
     std::optional<FoundCell> found = finder.Lstm();
     if (!found) found = finder.Gru();
     if (!found && previous != nullptr) found = finder.Plain();

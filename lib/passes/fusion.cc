@@ -103,7 +103,7 @@ bool Pads(const Conv2D& conv) {
 }
 
 // Whether the scales level features of very different sizes, which one 8-bit scale could not hold before them.
-bool LevelsRawFeatures(const Value* x, std::span<const float> scales) {
+bool NormalizesRawFeatures(const Value* x, std::span<const float> scales) {
   constexpr float kMostRatio = 8;
   const NodeRef<Binary> shifted = Producer<Binary>(x);
   if (!(shifted ? shifted.input() : x)->producer().is<Input>()) return false;
@@ -126,7 +126,7 @@ Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
     return NoMatch("it pads a shifted input");
   constexpr float kLargestShift = 256, kLargestTerm = 32;
   if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would cancel the signal");
-  if (LevelsRawFeatures(binary.input(kSide), affine->scale)) return NoMatch("it levels the input's features");
+  if (NormalizesRawFeatures(binary.input(kSide), affine->scale)) return NoMatch("it levels the input's features");
 
   const Tensor& weights = *layer.weights()->constant();
   const Tensor bias = Dequantize(*layer.bias()->constant());

@@ -113,14 +113,14 @@ Match RecognizeActivation(NodeRef<Binary> root, Rewriter& rewriter) {
 
 // ---- Layer norm
 
-struct Pair {
+struct OperandPair {
   Value* a;
   Value* b;
 };
 
 // The operands of the unclamped `kind` that makes `value`: both ways round if it commutes, and none if another op makes
 // it.
-std::vector<Pair> OperandsOf(const Value* value, Binary::Kind kind) {
+std::vector<OperandPair> OperandsOf(const Value* value, Binary::Kind kind) {
   const NodeRef<Binary> binary = Producer<Binary>(value);
   if (!binary || binary->kind != kind || !binary->clamp.is_everything() || !IsPlainFloat(value)) return {};
   if (kind != kAdd && kind != kMul) return {{binary.input(0), binary.input(1)}};
@@ -179,7 +179,7 @@ std::optional<Statistics> AsDeviation(const Value* value) {
 
 // 1 / deviation, or gamma times that. Without a gamma, the second of the pair is null.
 std::optional<std::pair<Statistics, Value*>> AsScale(Value* value) {
-  std::vector<Pair> factors = OperandsOf(value, kMul);
+  std::vector<OperandPair> factors = OperandsOf(value, kMul);
   factors.push_back({value, nullptr});
   for (const auto [reciprocal, gamma] : factors) {
     for (const auto [one, deviation] : OperandsOf(reciprocal, kDiv)) {
@@ -213,7 +213,7 @@ Match RecognizeLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
 // folded away.
 Match RecognizeExpandedLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
   for (const auto [scaled, offset] : OperandsOf(root.result(), kAdd)) {
-    std::vector<Pair> shifts = OperandsOf(offset, kSub);
+    std::vector<OperandPair> shifts = OperandsOf(offset, kSub);
     if (const NodeRef<Unary> negated = Producer<Unary>(offset);
         negated && negated->kind == Unary::Kind::kNeg && IsPlainFloat(offset)) {
       shifts.push_back({nullptr, negated.input()});
@@ -221,7 +221,7 @@ Match RecognizeExpandedLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
     for (const auto [beta, scaled_mean] : shifts) {
       for (const auto [x, scale] : OperandsOf(scaled, kMul)) {
         const auto found = AsScale(scale);
-        const auto is_scaled_mean = [&found, s = scale](Pair pair) {
+        const auto is_scaled_mean = [&found, s = scale](OperandPair pair) {
           return found && pair.a == found->first.mean && pair.b == s;
         };
         if (!found || found->first.x != x || std::ranges::none_of(OperandsOf(scaled_mean, kMul), is_scaled_mean))

@@ -89,16 +89,17 @@ Built Attention(OnnxNode& node, ModelBuilder& builder) {
   const Built weights = builder.Add(Softmax{3}, {biased});
 
   // A query that may see no key gives zeros.
-  Built blind = nullptr;
+  Built fully_masked = nullptr;
   if (bias != nullptr) {
-    KILN_ASSIGN_OR_RETURN(
-        blind, Equal(builder, builder.ReduceAxes(Reduce::Kind::kMax, bias, {3}, true), builder.Scalar(-INFINITY)));
-    const Tensor* known = (*blind)->constant();
-    if (known != nullptr && std::ranges::count(known->bytes(), 0) == known->size()) blind = nullptr;
+    KILN_ASSIGN_OR_RETURN(fully_masked, Equal(builder, builder.ReduceAxes(Reduce::Kind::kMax, bias, {3}, true),
+                                              builder.Scalar(-INFINITY)));
+    const Tensor* known = (*fully_masked)->constant();
+    if (known != nullptr && std::ranges::count(known->bytes(), 0) == known->size()) fully_masked = nullptr;
   }
   const auto zeroed = [&](const Built& rows, const Permutation& order) {
     const Built turned = builder.Transposed(rows, order);
-    return *blind != nullptr ? Where(builder, builder.Transposed(blind, order), builder.Scalar(0), turned) : turned;
+    return *fully_masked != nullptr ? Where(builder, builder.Transposed(fully_masked, order), builder.Scalar(0), turned)
+                                    : turned;
   };
   const int64_t shown = node.Int("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) return Invalid("qk_matmul_output_mode is %d", shown);

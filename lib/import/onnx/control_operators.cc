@@ -21,10 +21,10 @@ StatusOr<Values> IfOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder& 
 }
 
 // The body's outputs from `first` on are the carried values, and then the rows.
-StatusOr<Trip> AsTrip(const Values& outputs, size_t first, size_t carried) {
+StatusOr<Iteration> AsIteration(const Values& outputs, size_t first, size_t carried) {
   if (outputs.size() < first + carried) return Invalid("its body must give at least %d outputs", first + carried);
   const auto rows = outputs.begin() + static_cast<ptrdiff_t>(first + carried);
-  return Trip{{outputs.begin() + static_cast<ptrdiff_t>(first), rows}, {rows, outputs.end()}};
+  return Iteration{{outputs.begin() + static_cast<ptrdiff_t>(first), rows}, {rows, outputs.end()}};
 }
 
 // A dequantised weight is still held as integers, which what replaces it is not.
@@ -41,13 +41,13 @@ StatusOr<Values> RealInputs(const OnnxNode& node, ModelBuilder& builder, size_t 
 StatusOr<Values> LoopOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Values first, RealInputs(node, builder, 2, node.input_count()));
   KILN_ASSIGN_OR_RETURN(Value* yes, builder.Cast(builder.Scalar(1), DType::kBool));
-  const auto body = [&](Value* index, const Values& carried) -> StatusOr<Trip> {
+  const auto body = [&](Value* index, const Values& carried) -> StatusOr<Iteration> {
     Values inputs = {index, yes};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     KILN_ASSIGN_OR_RETURN(const Values outputs, CallBody(bodies, "body", inputs));
-    KILN_ASSIGN_OR_RETURN(Trip trip, AsTrip(outputs, 1, carried.size()));
-    trip.goes_on = outputs[0];
-    return trip;
+    KILN_ASSIGN_OR_RETURN(Iteration iteration, AsIteration(outputs, 1, carried.size()));
+    iteration.goes_on = outputs[0];
+    return iteration;
   };
   return BuildLoop(builder, {first, node.optional_input(0), node.optional_input(1)}, body);
 }
@@ -84,13 +84,13 @@ StatusOr<Values> ScanOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder
                                                    input_directions[i] != 0));
     if (sequences[i]->shape()[0] != sequences[0]->shape()[0]) return Invalid("its sequences have different lengths");
   }
-  const auto step = [&](Value* row, Value* time, Values inputs) -> StatusOr<Trip> {
+  const auto step = [&](Value* row, Value* time, Values inputs) -> StatusOr<Iteration> {
     inputs.push_back(row);
     for (Value* other : std::span(sequences).subspan(1)) {
       KILN_ASSIGN_OR_RETURN(inputs.emplace_back(), RowAt(builder, other, 0, time));
     }
     KILN_ASSIGN_OR_RETURN(const Values outputs, CallBody(bodies, "body", inputs));
-    return AsTrip(outputs, 0, carried);
+    return AsIteration(outputs, 0, carried);
   };
   KILN_ASSIGN_OR_RETURN(Values results, BuildScan(builder, sequences[0], false, first, step));
   for (size_t i = 0; carried + i < std::min(results.size(), node.output_count()); ++i) {

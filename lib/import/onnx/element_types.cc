@@ -49,7 +49,7 @@ ElementType Find(int64_t element_type) {
 
 }  // namespace
 
-bool StandsAsFloat32(int64_t element_type) {
+bool IsHeldAsFloat32(int64_t element_type) {
   const ElementType type = Find(element_type);
   return type.dtype == kFloat32 && type.name != "FLOAT";
 }

@@ -6,7 +6,7 @@
 namespace kiln::onnx_import {
 
 /// Whether it is float16 or bfloat16, which are held and computed as float32.
-bool StandsAsFloat32(int64_t element_type);
+bool IsHeldAsFloat32(int64_t element_type);
 
 /// "FLOAT16" and so on.
 std::string ElementTypeName(int64_t element_type);

@@ -22,7 +22,7 @@ Built Activated(ModelBuilder& builder, const Built& sums, const std::string& nam
   OnnxNode::Attributes attributes;
   if (!parameters.empty()) attributes["alpha"] = parameters[0];
   if (parameters.size() == 2) attributes[name == "Selu" ? "gamma" : "beta"] = parameters[1];
-  return Spell(builder, name, {sums}, attributes);
+  return BuildOperator(builder, name, {sums}, attributes);
 }
 
 Built FusedConv(OnnxNode& node, ModelBuilder& builder) {
@@ -61,7 +61,7 @@ Built BiasedGelu(OnnxNode& node, ModelBuilder& builder) {
 }
 
 Built QuickGelu(OnnxNode& node, ModelBuilder& builder) {
-  return Spell(builder, "Swish", {node.input()}, {{"alpha", node.Float("alpha", 1.702F)}});
+  return BuildOperator(builder, "Swish", {node.input()}, {{"alpha", node.Float("alpha", 1.702F)}});
 }
 
 Built NhwcMaxPool(OnnxNode& node, ModelBuilder& builder) {

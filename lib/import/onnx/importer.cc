@@ -157,7 +157,7 @@ class Importer {
  private:
   void NoteIfFloat32StandsIn(std::string_view role, const kiln_onnx::ValueInfoProto& proto) const {
     const int64_t type = proto.type().tensor_type().elem_type();
-    if (!options_.on_note || !StandsAsFloat32(type)) return;
+    if (!options_.on_note || !IsHeldAsFloat32(type)) return;
     options_.on_note(
         Formatted("%s %s is declared as %s; using float32", role, Quoted(proto.name()), ElementTypeName(type)));
   }

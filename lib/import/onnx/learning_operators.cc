@@ -22,7 +22,7 @@ Built Scaler(OnnxNode& node, ModelBuilder& builder) {
 Built Normalizer(OnnxNode& node, ModelBuilder& builder) {
   const std::string norm = node.String("norm", "MAX");
   if (norm == "L1" || norm == "L2")
-    return Spell(builder, "LpNormalization", {Features(node, builder)}, {{"p", int64_t{norm == "L1" ? 1 : 2}}});
+    return BuildOperator(builder, "LpNormalization", {Features(node, builder)}, {{"p", int64_t{norm == "L1" ? 1 : 2}}});
   if (norm != "MAX") return Invalid("norm %s is unknown", Quoted(norm));
   KILN_ASSIGN_OR_RETURN(Value* features, Features(node, builder));
   const Expr largest(builder, builder.ReduceAxes(Reduce::Kind::kMax, features, {-1}, true));
@@ -50,10 +50,10 @@ Built Imputer(OnnxNode& node, ModelBuilder& builder) {
 Built LinearScores(OnnxNode& node, ModelBuilder& builder, int64_t rows) {
   const std::vector<float> coefficients = Floats(node, "coefficients"), intercepts = Floats(node, "intercepts");
   KILN_ASSIGN_OR_RETURN(Value* weights, builder.ReshapeTo(builder.Constant(Vector(coefficients)), {rows, -1}));
-  return Spell(builder, "Gemm",
-               {Features(node, builder).Reshaped({-1, weights->shape()[1]}), weights,
-                intercepts.empty() ? nullptr : builder.Constant(Vector(intercepts))},
-               {{"transB", int64_t{1}}});
+  return BuildOperator(builder, "Gemm",
+                       {Features(node, builder).Reshaped({-1, weights->shape()[1]}), weights,
+                        intercepts.empty() ? nullptr : builder.Constant(Vector(intercepts))},
+                       {{"transB", int64_t{1}}});
 }
 
 Built PostTransformed(OnnxNode& node, const Expr& scores) {

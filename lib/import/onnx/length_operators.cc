@@ -65,9 +65,9 @@ Built OpenSlice(OnnxNode& node, ModelBuilder& builder) {
   const auto one = [&](int64_t number) { return builder.Constant(Vector(Ints{number})); };
   for (size_t i = 0; i < axes.size(); ++i) {
     KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(axes[i], value->type().rank()));
-    KILN_ASSIGN_OR_RETURN(value, steps[i] == 1
-                                     ? SliceToSizes(builder, value, axis, starts[i], ends[i])
-                                     : Spell(builder, "Slice", {value, starts[i], ends[i], one(axis), one(steps[i])}));
+    KILN_ASSIGN_OR_RETURN(
+        value, steps[i] == 1 ? SliceToSizes(builder, value, axis, starts[i], ends[i])
+                             : BuildOperator(builder, "Slice", {value, starts[i], ends[i], one(axis), one(steps[i])}));
   }
   return value;
 }

@@ -44,8 +44,8 @@ Status NoSuchOperator(std::string_view name) {
   return Unsupported("the operator is not supported");
 }
 
-Built Spell(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
-            OnnxNode::Attributes attributes) {
+Built BuildOperator(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
+                    OnnxNode::Attributes attributes) {
   OnnxNode node(builder, INT64_MAX, {}, std::move(attributes));
   KILN_ASSIGN_OR_RETURN(Value* result, node.ImportAs(name, inputs));
   KILN_RETURN_IF_ERROR(node.CheckAllTaken());

@@ -105,8 +105,8 @@ const Operator* FindOperator(std::string_view name);
 Status NoSuchOperator(std::string_view name);
 
 /// The first output of an operator, as the newest opset defines it. A null input is left out.
-Built Spell(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
-            OnnxNode::Attributes attributes = {});
+Built BuildOperator(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
+                    OnnxNode::Attributes attributes = {});
 
 /// Imports a node as `entry` does, or another way if a tensor or a size that it takes has a length that depends on the
 /// data.

@@ -45,7 +45,7 @@ std::optional<Quantization> AsQuantization(const Encoding& encoding, const Value
 }
 
 // A scale or zero point as floats that broadcast against `value`.
-Built Spread(ModelBuilder& builder, const Built& parameter, const Encoding& encoding, const Value* value) {
+Built Broadcastable(ModelBuilder& builder, const Built& parameter, const Encoding& encoding, const Value* value) {
   KILN_ASSIGN_OR_RETURN(Value* numbers, builder.Cast(parameter, DType::kFloat32));
   if (numbers->type().element_count() == 1) return builder.ReshapeTo(numbers, {});
   KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(encoding.axis, value->type().rank()));
@@ -65,7 +65,7 @@ Built Spread(ModelBuilder& builder, const Built& parameter, const Encoding& enco
 Built Centred(ModelBuilder& builder, Value* stored, const Encoding& encoding) {
   Built numbers = builder.Cast(stored, DType::kFloat32);
   if (encoding.zero_point == nullptr) return numbers;
-  return builder.Arithmetic(kSub, numbers, Spread(builder, encoding.zero_point, encoding, stored));
+  return builder.Arithmetic(kSub, numbers, Broadcastable(builder, encoding.zero_point, encoding, stored));
 }
 
 Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding) {
@@ -88,7 +88,7 @@ Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding
     return DecodeBlocks(builder, stored, scale, encoding.zero_point, axis, encoding.block);
   }
   const Built centred = Centred(builder, stored, encoding);
-  return builder.Arithmetic(kMul, centred, Spread(builder, encoding.scale, encoding, stored));
+  return builder.Arithmetic(kMul, centred, Broadcastable(builder, encoding.scale, encoding, stored));
 }
 
 // The zero point's type, if there is one, overrides `dtype`.
@@ -101,9 +101,9 @@ Built Encode(ModelBuilder& builder, const Built& input, const Encoding& encoding
     return builder.Reinterpreted(builder.Quantized(real, dtype, *quantization), std::nullopt);
   }
   Built steps = builder.Apply(Unary::Kind::kRound,
-                              builder.Arithmetic(kDiv, real, Spread(builder, encoding.scale, encoding, real)));
+                              builder.Arithmetic(kDiv, real, Broadcastable(builder, encoding.scale, encoding, real)));
   if (encoding.zero_point != nullptr)
-    steps = builder.Arithmetic(kAdd, steps, Spread(builder, encoding.zero_point, encoding, real));
+    steps = builder.Arithmetic(kAdd, steps, Broadcastable(builder, encoding.zero_point, encoding, real));
   return builder.Cast(steps, dtype);
 }
 
@@ -112,8 +112,8 @@ Built EncodeInFourBits(ModelBuilder& builder, const Built& input, const Encoding
   KILN_ASSIGN_OR_RETURN(Value* real, input);
   if (encoding.zero_point != nullptr) dtype = RealType(encoding.zero_point);
   const int lowest = dtype == DType::kInt8 ? -8 : 0;
-  const Expr scale(builder, Spread(builder, encoding.scale, encoding, real));
-  const Expr zero(builder, encoding.zero_point != nullptr ? Spread(builder, encoding.zero_point, encoding, real)
+  const Expr scale(builder, Broadcastable(builder, encoding.scale, encoding, real));
+  const Expr zero(builder, encoding.zero_point != nullptr ? Broadcastable(builder, encoding.zero_point, encoding, real)
                                                           : builder.Scalar(0));
   const Expr limited = Min(Max(Expr(builder, real), (lowest - zero) * scale), (lowest + 15 - zero) * scale);
   KILN_ASSIGN_OR_RETURN(Value* stored, Encode(builder, limited, encoding, dtype));

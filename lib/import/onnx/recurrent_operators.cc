@@ -170,17 +170,17 @@ Built ReadLengths(const OnnxNode& node, ModelBuilder& builder, int64_t steps, in
 // gives zeros.
 struct Sweep {
   StatusOr<Values> Run(const Cell& cell, const Values& first_states) const {
-    const auto step = [&](Value* row, Value* time, const Values& states) -> StatusOr<Trip> {
+    const auto step = [&](Value* row, Value* time, const Values& states) -> StatusOr<Iteration> {
       const State next = cell(builder.Add(Dense{}, {row, weights, bias}), {states.begin(), states.end()});
       const Built live = lengths != nullptr ? Less(builder, time, lengths) : nullptr;
-      Trip trip;
+      Iteration iteration;
       for (size_t i = 0; i < next.size(); ++i) {
-        KILN_ASSIGN_OR_RETURN(trip.carried.emplace_back(),
+        KILN_ASSIGN_OR_RETURN(iteration.carried.emplace_back(),
                               lengths != nullptr ? Where(builder, live, next[i], states[i]) : next[i]);
       }
-      KILN_ASSIGN_OR_RETURN(trip.rows.emplace_back(),
+      KILN_ASSIGN_OR_RETURN(iteration.rows.emplace_back(),
                             lengths != nullptr ? Where(builder, live, next[0], builder.Scalar(0)) : next[0]);
-      return trip;
+      return iteration;
     };
     KILN_ASSIGN_OR_RETURN(Values results, BuildScan(builder, input, backwards, first_states, step));
     for (Value*& state : std::span(results).first(lengths != nullptr ? first_states.size() : 0)) {

@@ -64,7 +64,7 @@ Built Sampled(ModelBuilder& builder, Value* map, std::span<const Expr> positions
     const Expr read = table.At(Min(index, zero_row).As(DType::kInt32));
     terms.emplace_back(taps.size() == 1 ? read : read * weight.Reshaped({shape[0], -1, 1}));
   }
-  return Spell(builder, "Sum", terms);
+  return BuildOperator(builder, "Sum", terms);
 }
 
 StatusOr<Sampling> ReadSampling(OnnxNode& node, bool aligns_corners) {

@@ -11,7 +11,7 @@ namespace {
 // ---- Normalisation
 
 Built NormalizedRows(OnnxNode& node, ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs) {
-  return Spell(builder, name, inputs, {{"epsilon", node.Float("epsilon", 1e-12F)}});
+  return BuildOperator(builder, name, inputs, {{"epsilon", node.Float("epsilon", 1e-12F)}});
 }
 
 template <bool kIsRms>
@@ -47,10 +47,10 @@ Built EmbedLayerNormalization(OnnxNode& node, ModelBuilder& builder) {
 Built QEmbedLayerNormalization(OnnxNode& node, ModelBuilder& builder) {
   std::vector<Built> inputs = {node.input(0), node.optional_input(1)};
   for (size_t i = 2; i <= 6; ++i) {
-    inputs.push_back(
-        node.optional_input(i) == nullptr
-            ? nullptr
-            : Spell(builder, "DequantizeLinear", {node.input(i), node.input(i + 6), node.optional_input(i + 11)}));
+    inputs.push_back(node.optional_input(i) == nullptr
+                         ? nullptr
+                         : BuildOperator(builder, "DequantizeLinear",
+                                         {node.input(i), node.input(i + 6), node.optional_input(i + 11)}));
   }
   inputs.emplace_back(node.optional_input(7));
   return node.ImportAs("com.microsoft.EmbedLayerNormalization", inputs);
@@ -67,7 +67,7 @@ Built SplitHeads(ModelBuilder& builder, const Built& value, int64_t heads) {
 }
 
 // Whether each key is seen. A mask of one axis holds the number of keys for each sample, and may then hold the first.
-Built SeenKeys(ModelBuilder& builder, Value* mask, int64_t samples, int64_t keys) {
+Built UnmaskedKeys(ModelBuilder& builder, Value* mask, int64_t samples, int64_t keys) {
   const Shape& shape = mask->shape();
   if (shape.size() == 2 || shape.size() == 3) return 0 < Expr(builder, mask).Reshaped({shape[0], 1, -1, shape.back()});
   if (shape != Shape{samples} && shape != Shape{2 * samples})
@@ -104,11 +104,11 @@ Built Attend(OnnxNode& node, ModelBuilder& builder, AttentionOperands& operands)
   const Expr hidden(builder, builder.Scalar(node.Float("mask_filter_value", -10000)));
   Built added = bias;
   if (mask != nullptr)
-    added = WithBias(builder, Where({builder, SeenKeys(builder, mask, shape[0], keys)}, 0, hidden), bias);
+    added = WithBias(builder, Where({builder, UnmaskedKeys(builder, mask, shape[0], keys)}, 0, hidden), bias);
   OnnxNode::Attributes attributes = {{"is_causal", node.Int("unidirectional", 0)}};
   if (const float scale = node.Float("scale", 0); scale != 0) attributes["scale"] = scale;
-  const Expr mixed(
-      builder, Spell(builder, "Attention", {inputs[0], inputs[1], inputs[2], added, past_key, past_value}, attributes));
+  const Expr mixed(builder, BuildOperator(builder, "Attention",
+                                          {inputs[0], inputs[1], inputs[2], added, past_key, past_value}, attributes));
   return mixed.Transposed({0, 2, 1, 3}).Reshaped({shape[0], shape[2], -1});
 }
 
@@ -134,8 +134,10 @@ Built PackedAttention(OnnxNode& node, ModelBuilder& builder) {
 }
 
 Built QAttention(OnnxNode& node, ModelBuilder& builder) {
-  const Built input = Spell(builder, "DequantizeLinear", {node.input(0), node.input(3), node.optional_input(6)});
-  const Built weights = Spell(builder, "DequantizeLinear", {node.input(1), node.input(4), node.optional_input(7)});
+  const Built input =
+      BuildOperator(builder, "DequantizeLinear", {node.input(0), node.input(3), node.optional_input(6)});
+  const Built weights =
+      BuildOperator(builder, "DequantizeLinear", {node.input(1), node.input(4), node.optional_input(7)});
   return node.ImportAs("com.microsoft.Attention",
                        {input, weights, node.optional_input(2), node.optional_input(5), node.optional_input(8)});
 }

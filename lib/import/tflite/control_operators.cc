@@ -59,11 +59,11 @@ StatusOr<Values> WhileOperator(TfliteNode& node, ModelBuilder& builder) {
   builder.BeginNode(name);
 
   const VariableValues before = node.model.variables;
-  const auto body = [&](Value*, const Values& carried) -> StatusOr<Trip> {
+  const auto body = [&](Value*, const Values& carried) -> StatusOr<Iteration> {
     KILN_ASSIGN_OR_RETURN(const Values outputs,
                           node.model.Inline(options.body_subgraph(), TakeVariables(carried, before, node.model)));
     KILN_ASSIGN_OR_RETURN(Value* goes_on, condition(outputs));
-    return Trip{WithVariables(outputs, before, node.model), {}, goes_on};
+    return Iteration{WithVariables(outputs, before, node.model), {}, goes_on};
   };
   const StatusOr<Values> results =
       BuildLoop(builder, {WithVariables(inputs, before, node.model), nullptr, first_condition}, body);

@@ -93,13 +93,13 @@ class Importer final : public ModelScope {
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, main_.tensor(outputs[i]));
-      KILN_ASSIGN_OR_RETURN(Value* value, Whole(main_, outputs[i]));
+      KILN_ASSIGN_OR_RETURN(Value* value, LookupOutput(main_, outputs[i]));
       const std::string name =
-          given_names[i].empty() ? NameAtEnd(*tensor, outputs[i], signature_.outputs) : given_names[i];
+          given_names[i].empty() ? InterfaceName(*tensor, outputs[i], signature_.outputs) : given_names[i];
       KILN_RETURN_IF_ERROR(builder_.AddOutput(name, value, i >= first_kept));
     }
     for (size_t i = 0; i < next_states.size(); ++i) {
-      KILN_ASSIGN_OR_RETURN(Value* next, Whole(main_, next_states[i]));
+      KILN_ASSIGN_OR_RETURN(Value* next, LookupOutput(main_, next_states[i]));
       KILN_RETURN_IF_ERROR(builder_.SetNamedState(builder_.StateOutputs()[i], next));
     }
     KILN_RETURN_IF_ERROR(variables_.Finish());
@@ -128,7 +128,7 @@ class Importer final : public ModelScope {
     KILN_RETURN_IF_ERROR(WithContext(status, Formatted("subgraph %d", index)));
     Values outputs;
     for (const int64_t output : ToInts(subgraph->outputs())) {
-      KILN_ASSIGN_OR_RETURN(outputs.emplace_back(), Whole(frame, output));
+      KILN_ASSIGN_OR_RETURN(outputs.emplace_back(), LookupOutput(frame, output));
       if (outputs.back() == nullptr) return Invalid("output %d of subgraph %d has no value", output, index);
     }
     return outputs;
@@ -144,18 +144,19 @@ class Importer final : public ModelScope {
   }
 
   // Without --signature, a tensor's own name comes first.
-  bool MeansSignatures(const std::string& name) const {
+  bool IsSignatureName(const std::string& name) const {
     return !options_.signature.empty() || std::ranges::count(names_, name) == 0;
   }
 
   // An input or output has the signature's name if that was asked for, or if an option calls it so. Each name is taken
   // once, since two outputs may be one tensor.
-  std::string NameAtEnd(const schema::Tensor& tensor, int64_t index, std::map<std::string, int64_t>& aliases) const {
+  std::string InterfaceName(const schema::Tensor& tensor, int64_t index,
+                            std::map<std::string, int64_t>& aliases) const {
     for (const auto& [alias, meant] : aliases) {
       const bool is_used = !options_.signature.empty() || options_.used_names.contains(alias) ||
                            options_.input_shapes.contains(alias) || options_.constants.contains(alias) ||
                            options_.states.contains(alias);
-      if (meant == index && is_used && MeansSignatures(alias)) return aliases.extract(alias).key();
+      if (meant == index && is_used && IsSignatureName(alias)) return aliases.extract(alias).key();
     }
     return NameOf(tensor);
   }
@@ -165,7 +166,7 @@ class Importer final : public ModelScope {
     Ints chosen;
     for (const std::string& name : names) {
       const auto alias = signature_.outputs.find(name);
-      chosen.push_back(alias != signature_.outputs.end() && MeansSignatures(name)
+      chosen.push_back(alias != signature_.outputs.end() && IsSignatureName(name)
                            ? alias->second
                            : std::ranges::find(names_, name) - names_.begin());
       if (chosen.back() < std::ssize(names_)) continue;
@@ -194,7 +195,7 @@ class Importer final : public ModelScope {
       const bool has_signature = flatbuffers::VectorLength(tensor->shape_signature()) > 0;
       const Shape shape = ToInts(has_signature ? tensor->shape_signature() : tensor->shape());
       declared.push_back(
-          {NameAtEnd(*tensor, index, signature_.inputs), encoding.dtype, shape, {}, encoding.quantization});
+          {InterfaceName(*tensor, index, signature_.inputs), encoding.dtype, shape, {}, encoding.quantization});
     }
     KILN_ASSIGN_OR_RETURN(const Values values, builder_.AddInputs(declared));
     for (size_t i = 0; i < values.size(); ++i) main_.values[indices[i]] = values[i];
@@ -215,11 +216,11 @@ class Importer final : public ModelScope {
   }
 
   // For a tensor that leaves its subgraph, which a part of one cannot stand for.
-  Built Whole(const Frame& frame, int64_t index) {
+  Built LookupOutput(const Frame& frame, int64_t index) {
     KILN_ASSIGN_OR_RETURN(Value* value, Lookup(frame, index));
-    if (!imaginary_parts.contains(value) && !open_slices.contains(value)) return value;
+    if (!imaginary_parts.contains(value) && !list_slices.contains(value)) return value;
     return Unsupported("output %s is %s", Quoted(NameOf(**frame.tensor(index))),
-                       open_slices.contains(value)
+                       list_slices.contains(value)
                            ? "of a size that depends on the model's inputs"
                            : "complex; end the model at its magnitude, or at its real and imaginary parts");
   }
@@ -277,7 +278,7 @@ class Importer final : public ModelScope {
     const auto reads_any = [&](const auto& map) {
       return std::ranges::any_of(node.inputs, [&](const Value* input) { return map.contains(input); });
     };
-    if (reads_any(open_slices) && row->code != BuiltinOperator::CONCATENATION)
+    if (reads_any(list_slices) && row->code != BuiltinOperator::CONCATENATION)
       return Unsupported("the size of its input must be known when compiling, but depends on the model's inputs");
     const RealOperator apply = [&](TfliteNode& real) { return ApplyWithLengths(*row, real, builder_); };
     const bool is_complex = reads_any(imaginary_parts) || std::ranges::any_of(node.outputs, &Encoding::is_complex);
@@ -286,7 +287,7 @@ class Importer final : public ModelScope {
       return Invalid("it must have %d outputs, but has %d", results.size(), node.outputs.size());
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      if (open_slices.contains(results[i]) || row->gives_floats) continue;
+      if (list_slices.contains(results[i]) || row->gives_floats) continue;
       KILN_ASSIGN_OR_RETURN(results[i], Encoded(builder_, results[i], node.outputs[i]));
     }
     for (size_t i = 0; const int64_t index : ToInts(proto.outputs())) {

@@ -50,7 +50,7 @@ std::vector<std::optional<int64_t>> PartlyKnown(const Value* vector, int64_t cou
 }
 
 // TensorFlow sets a row of a list by joining list[:i], the row and list[i + 1:]. Null if this is neither of the slices.
-Built OpenSlice(TfliteNode& node, ModelBuilder& builder) {
+Built ListSlice(TfliteNode& node, ModelBuilder& builder) {
   Value* list = node.inputs[0];
   const int64_t rank = list->type().rank();
   const auto starts = PartlyKnown(node.inputs[1], rank), sizes = PartlyKnown(node.inputs[2], rank);
@@ -61,14 +61,14 @@ Built OpenSlice(TfliteNode& node, ModelBuilder& builder) {
   const bool is_before = starts[0] == 0 && !sizes[0];
   if (!is_before && (starts[0] || sizes[0] != -1)) return nullptr;
   KILN_ASSIGN_OR_RETURN(Value* rows, builder.Placeholder(list->type()));
-  node.model.open_slices[rows] = {list, node.inputs[is_before ? 2 : 1], is_before};
+  node.model.list_slices[rows] = {list, node.inputs[is_before ? 2 : 1], is_before};
   return rows;
 }
 
 // A slice of known size from where the run says.
-Built MovingSlice(TfliteNode& node, ModelBuilder& builder) {
-  KILN_ASSIGN_OR_RETURN(Value* open, OpenSlice(node, builder));
-  if (open != nullptr) return open;
+Built DynamicSlice(TfliteNode& node, ModelBuilder& builder) {
+  KILN_ASSIGN_OR_RETURN(Value* rows, ListSlice(node, builder));
+  if (rows != nullptr) return rows;
   Built result = node.inputs[0];
   const Shape& shape = node.inputs[0]->shape();
   KILN_ASSIGN_OR_RETURN(const Ints sizes, KnownSizes(builder, node.input(2), "size"));
@@ -96,7 +96,7 @@ Built SliceOperator(TfliteNode& node, ModelBuilder& builder) {
     KILN_RETURN_IF_ERROR(node.input(index).status());
   }
   if (!builder.Known(node.input(1), "").ok() || !builder.Known(node.input(2), "").ok())
-    return MovingSlice(node, builder);
+    return DynamicSlice(node, builder);
   Slice slice = Slice::Whole(input->shape());
   KILN_ASSIGN_OR_RETURN(slice.start, KnownSizes(builder, node.input(1), "start"));
   KILN_ASSIGN_OR_RETURN(slice.shape, KnownSizes(builder, node.input(2), "size"));
@@ -107,8 +107,8 @@ Built SliceOperator(TfliteNode& node, ModelBuilder& builder) {
 }
 
 // As KnownSizes, but entries whose bit is in `optional` need not be known. Those are 0, and get their bit in `unknown`.
-StatusOr<Ints> SizesButIndices(ModelBuilder& builder, const Built& value, uint32_t optional, std::string_view role,
-                               uint32_t& unknown) {
+StatusOr<Ints> PartlyKnownSizes(ModelBuilder& builder, const Built& value, uint32_t optional, std::string_view role,
+                                uint32_t& unknown) {
   StatusOr<Ints> all = KnownSizes(builder, value, role);
   if (!absl::IsUnimplemented(all.status()) || (*value)->type().element_count() >= 32) return all;
   Ints sizes;
@@ -126,9 +126,9 @@ Built StridedSlice(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Ints steps, KnownSizes(builder, node.input(3), "step"));
   uint32_t moving = 0, moving_ends = 0;  // Single indices may be left to the run, as in x[i].
   KILN_ASSIGN_OR_RETURN(const Ints begins,
-                        SizesButIndices(builder, node.input(1), options.shrink_mask(), "start", moving));
+                        PartlyKnownSizes(builder, node.input(1), options.shrink_mask(), "start", moving));
   KILN_ASSIGN_OR_RETURN(const Ints ends,
-                        SizesButIndices(builder, node.input(2), options.shrink_mask(), "end", moving_ends));
+                        PartlyKnownSizes(builder, node.input(2), options.shrink_mask(), "end", moving_ends));
   const Shape& shape = input->shape();
   const auto mismatch = [&] { return Invalid("its starts, ends and steps do not fit shape %s", ToString(shape)); };
   if (begins.size() >= 32 || ends.size() != begins.size() || steps.size() != begins.size()) return mismatch();

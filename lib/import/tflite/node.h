@@ -32,11 +32,11 @@ class ModelScope {
 
   /// The rows of a list before or after an index that only the run knows. The value that stands for them has no shape
   /// to speak of, and only the concatenation that puts a new row between the two may read it.
-  struct OpenSlice {
+  struct ListSlice {
     Value *list, *bounds;  // The index is the first of the bounds.
     bool is_before;
   };
-  std::map<const Value*, OpenSlice> open_slices;
+  std::map<const Value*, ListSlice> list_slices;
   /// A complex tensor's value is its real part.
   std::map<const Value*, Value*> imaginary_parts;
 };

@@ -54,13 +54,13 @@ Built OverTime(TfliteNode& node, ModelBuilder& builder, States at, Steps steps, 
   KILN_ASSIGN_OR_RETURN(Value* sequence, swapped(OfRank(node.input(), 3, "input")));
   for (size_t i = 0; i < at.count; ++i) KILN_RETURN_IF_ERROR(node.input(at.first + i).status());
   const std::span<Value*> states = std::span(node.inputs).subspan(at.first, at.count);
-  const auto trip = [&](Value* row, Value*, const Values& carried) -> StatusOr<Trip> {
+  const auto iteration = [&](Value* row, Value*, const Values& carried) -> StatusOr<Iteration> {
     std::ranges::copy(carried, states.begin());
     KILN_ASSIGN_OR_RETURN(Value* output, step(Project(builder, row, weights, bias)));
-    return Trip{{states.begin(), states.end()}, {output}};
+    return Iteration{{states.begin(), states.end()}, {output}};
   };
   KILN_ASSIGN_OR_RETURN(const Values results,
-                        BuildScan(builder, sequence, backwards, {states.begin(), states.end()}, trip));
+                        BuildScan(builder, sequence, backwards, {states.begin(), states.end()}, iteration));
   std::copy_n(results.begin(), at.count, states.begin());
   return swapped(results.back());
 }

@@ -119,12 +119,12 @@ StatusOr<Values> Parts(const TfliteNode& node, ModelBuilder& builder) {
 
 // list[:i], a row, list[i + 1:]
 Built ReplaceRow(TfliteNode& node, ModelBuilder& builder) {
-  const auto& slices = node.model.open_slices;
+  const auto& slices = node.model.list_slices;
   Status refusal = Unsupported("the size of a part must be known when compiling, but depends on the model's inputs");
   if (node.inputs.size() != 3 || !slices.contains(node.inputs[0]) || slices.contains(node.inputs[1]) ||
       !slices.contains(node.inputs[2]))
     return refusal;
-  const ModelScope::OpenSlice &before = slices.at(node.inputs[0]), &after = slices.at(node.inputs[2]);
+  const ModelScope::ListSlice &before = slices.at(node.inputs[0]), &after = slices.at(node.inputs[2]);
   KILN_ASSIGN_OR_RETURN(Value* row, node.input(1));
   Shape row_shape = before.list->shape();
   row_shape[0] = 1;
@@ -141,7 +141,7 @@ Built ReplaceRow(TfliteNode& node, ModelBuilder& builder) {
 
 Built Concatenation(TfliteNode& node, ModelBuilder& builder) {
   const auto& options = node.options<schema::ConcatenationOptions>();
-  if (std::ranges::any_of(node.inputs, [&](const Value* part) { return node.model.open_slices.contains(part); }))
+  if (std::ranges::any_of(node.inputs, [&](const Value* part) { return node.model.list_slices.contains(part); }))
     return ReplaceRow(node, builder);
   KILN_ASSIGN_OR_RETURN(Values parts, Parts(node, builder));
   if (parts[0]->shape().empty()) return Stack(builder, parts, 0);

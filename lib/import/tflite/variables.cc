@@ -14,7 +14,7 @@ std::vector<const T*> Listed(const flatbuffers::Vector<flatbuffers::Offset<T>>* 
 }
 
 // What stands for a variable among the names of tensors.
-std::string OutlineName(int32_t variable) { return std::string(1, '\0') + std::to_string(variable); }
+std::string PseudoTensorName(int32_t variable) { return std::string(1, '\0') + std::to_string(variable); }
 
 }  // namespace
 
@@ -102,8 +102,8 @@ void Variables::AddAccesses(const schema::Operator& proto, SourceNode& node) {
   const schema::BuiltinOperator code = Code(proto);
   const Ints inputs = ToInts(proto.inputs());
   const auto add = [&](int32_t variable) {
-    if (code != ASSIGN_VARIABLE) node.inputs.push_back(OutlineName(variable));
-    if (code != READ_VARIABLE) node.outputs.push_back(OutlineName(variable));
+    if (code != ASSIGN_VARIABLE) node.inputs.push_back(PseudoTensorName(variable));
+    if (code != READ_VARIABLE) node.outputs.push_back(PseudoTensorName(variable));
   };
   for (const Ints& tensors : {inputs, ToInts(proto.outputs())}) {
     for (const int64_t index : tensors) {
@@ -121,7 +121,7 @@ void Variables::AddAccesses(const schema::Operator& proto, SourceNode& node) {
 std::vector<bool> Variables::NeededInAnyRun(const std::vector<SourceNode>& nodes,
                                             std::vector<std::string> outputs) const {
   std::set<std::string> unread;
-  for (const auto& [number, state] : states_) unread.insert(OutlineName(number));
+  for (const auto& [number, state] : states_) unread.insert(PseudoTensorName(number));
   while (true) {
     std::vector<bool> needed = NeededNodes(nodes, outputs);
     const size_t count = outputs.size();
