@@ -20,7 +20,8 @@ StatusOr<Values> BuildBranch(ModelBuilder& builder, const BranchBuilder& branch)
   return results;
 }
 
-// Replaces the values at `places` with the results of an If. A null branch fails. Nodes from `first_id` on are inside.
+// Replaces the values at `places` with the results of an If. A null branch fails. Nodes from `first_id` on belong to
+// the branches.
 Status AddIf(ModelBuilder& builder, Value* condition, std::array<const Values*, 2> branches, std::string failure,
              size_t first_id, std::span<const size_t> places, Values& results) {
   std::array<Values, 2> outputs;
@@ -46,8 +47,8 @@ Status AddIf(ModelBuilder& builder, Value* condition, std::array<const Values*, 
   return OkStatus();
 }
 
-// The valid branch stays in the graph around it, where it can be fused and quantised with the rest. Its results pass
-// through an If that only checks the condition.
+// For an If whose other branch does not fit the shapes. The valid branch stays in the enclosing graph, where it can be
+// fused and quantised with the rest. Its results pass through an If that only asserts the condition.
 StatusOr<Values> OneValidBranch(ModelBuilder& builder, Value* condition, bool valid_if, const Values& valid,
                                 const Status& fault) {
   const std::string which = Formatted("the %s branch of %s", valid_if ? "else" : "then", Quoted(builder.node_name()));
@@ -69,13 +70,14 @@ StatusOr<Values> OneValidBranch(ModelBuilder& builder, Value* condition, bool va
   return results;
 }
 
-// A result whose length depends on the data, in a branch or on which is taken. Its length is a further result.
+// A result whose length depends on the data, within a branch or through the choice of branch. The If gives that length
+// as a further result.
 struct OpenResult {
   size_t place, length_place;
   int64_t axis, capacity;
 };
 
-// The axis along which two results are open, or along which one is empty.
+// The axis along which either value is open, or along which just one of them is empty.
 std::optional<int64_t> AxisThatVaries(const ModelBuilder& builder, const Value* a, const Value* b) {
   for (const Value* side : {a, b}) {
     if (const OpenAxis* open = builder.OpenAxisOf(side)) return open->axis;
@@ -85,7 +87,7 @@ std::optional<int64_t> AxisThatVaries(const ModelBuilder& builder, const Value* 
   return x - a->shape().begin();
 }
 
-// Brings both sides of each such result to one capacity.
+// Pads the two branches' values for each such result to one capacity.
 StatusOr<std::vector<OpenResult>> FillOpenResults(ModelBuilder& builder, Values& chosen, Values& otherwise) {
   std::vector<OpenResult> results;
   for (size_t i = 0, count = chosen.size(); i < count; ++i) {

@@ -20,7 +20,7 @@ Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
   return kept;
 }
 
-// If the value is made from a few numbers that the caller gives, and not from the data.
+// Suggests --constant if the value depends only on small inputs, such as a size or a rate. Otherwise empty.
 std::string AdviceToFix(Value* value, std::span<const Node* const> given) {
   constexpr int kMostNodes = 256;
   constexpr int64_t kMostNumbers = 16;
@@ -75,7 +75,7 @@ const OpenAxis* ModelBuilder::OpenAxisOf(const Value* value) const {
   return found != open_axes_.end() ? &found->second : nullptr;
 }
 
-// The reshape changes nothing. It is a value of its own, to stand for the open tensor.
+// The reshape is an identity. It only gives the open tensor a Value of its own.
 Built ModelBuilder::Opened(const Built& whole, int64_t axis, const Built& length) {
   KILN_RETURN_IF_ERROR(whole.status());
   KILN_RETURN_IF_ERROR(length.status());
@@ -99,7 +99,8 @@ Value* ModelBuilder::Constant(Tensor tensor) {
 Built ModelBuilder::Fold(const Built& added) {
   KILN_RETURN_IF_ERROR(added.status());
   if (!IsConstantExpression((*added)->producer())) return sizes_.Trace(graph_, (*added)->producer());
-  // A later node may read any result, so all are held until the end. A weight is widened and moved a few times.
+  // A later node may read any folded result, so all stay in memory until the end. The budget lets each weight be
+  // widened and rearranged a few times.
   const int64_t weight_bytes = constant_bytes_ - 8 * static_cast<int64_t>(table_entries_);
   const int64_t bytes = (*added)->type().byte_size();
   if (folded_bytes_ + bytes > (int64_t{1} << 30) + 32 * std::max<int64_t>(weight_bytes, 0)) {
@@ -237,7 +238,7 @@ StatusOr<Tensor> ModelBuilder::Known(const Built& value, std::string_view role) 
   };
   if (!options_.known_input || IsOpen(*value) || sizes_.Follows(*value)) return unknown();
 
-  // Evaluates the part of the graph above the value, on the inputs that the run will give.
+  // Evaluates the part of the graph that the value depends on, on the inputs that the run will give.
   Graph part = graph_.Clone();
   KILN_RETURN_IF_ERROR(part.AddOutput("", part.Twin(*value)));
   part.EraseDeadNodes();

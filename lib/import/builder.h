@@ -34,7 +34,7 @@ struct OpenAxis {
   int64_t axis;
   /// A scalar int64.
   Value* length;
-  /// The same tensor at its capacity.
+  /// The same tensor at its full capacity, as an ordinary value.
   Value* whole;
 };
 
@@ -56,13 +56,14 @@ class ModelBuilder {
   /// The tensors that the options name as the next values of state. The importer gives each to SetNamedState.
   std::vector<std::string> StateOutputs() const;
   Status SetNamedState(const std::string& output, Value* next);
-  /// State of the model's own. Each needs its next value before the end, and one that nothing depends on is dropped.
+  /// State that the model itself declares. Each needs a SetNextState before Finish, and one that no output depends on
+  /// is dropped.
   Built AddState(std::string name, Tensor initial);
   Status SetNextState(Value* state, const Built& next);
 
-  /// A value that stands for an input of a body while that is built among the other nodes (import/control.h).
+  /// A stand-in for a body's input, while the body is being built in the main graph (import/control.h).
   Built Placeholder(const TensorType& type);
-  /// Says that the axes of the two values mean the same.
+  /// Records that the two values have the same layout.
   void AlikeInLayout(const Value* a, const Value* b) { alike_.emplace_back(a, b); }
   Graph& graph() { return graph_; }
   /// Tells the user, once the graph is finished, of a choice that was made for them.
@@ -82,24 +83,23 @@ class ModelBuilder {
   /// leave them all out, for the error to suggest; it is empty if there is no such place.
   Status CheckRefusals(const std::vector<std::string>& cut = {}) const;
   StatusOr<Graph> Finish();
-  /// For a format whose tensors go by name. `own` are the model's outputs, which the options may change.
+  /// For a format that names its tensors. `own` are the model's outputs, which the options may change.
   StatusOr<WantedTensors> Wanted(std::vector<std::string> own,
                                  const std::function<bool(const std::string&)>& exists) const;
-  /// Finishes with a value for each of those.
+  /// Finish, given a value for each of the wanted tensors.
   StatusOr<Graph> FinishWith(const WantedTensors& wanted, const Values& values);
 
   /// Adds a node, or its result if every operand is a constant. That is how shape arithmetic is resolved. Beside a
   /// float64 operand, float32 constants are widened.
   Built Add(Op op, Operands operands);
   Built Add(Op op, std::span<Value* const> operands);
-  /// Records what the source operator says of the value's axes, if it has four. Add does this for a convolution or
-  /// pool.
+  /// Records that the value is a feature map of this layout, if it has rank 4. Add does this for a convolution or pool.
   Built AsMap(const Built& value, Layout layout);
 
   /// Call it before making a table whose size the file only states, such as indices or the zeros of a sparse weight. A
   /// small file can ask for any number of those, so their total is limited.
   Status ReserveTable(const Shape& table);
-  /// The same before building the body of a loop once more, since nested loops multiply that work.
+  /// A like budget for each time that a loop's body is built, since nested loops multiply that work.
   Status ReserveIteration(size_t carried);
 
   Value* Constant(Tensor tensor);
@@ -138,13 +138,13 @@ class ModelBuilder {
   /// Null unless the value is open.
   const OpenAxis* OpenAxisOf(const Value* value) const;
   bool IsOpen(const Value* value) const { return OpenAxisOf(value) != nullptr; }
-  /// An open value, of which `whole` is the capacity. Importers call WithLength.
+  /// Makes an open value from its tensor at capacity and its length. Importers call WithLength instead.
   Built Opened(const Built& whole, int64_t axis, const Built& length);
   SizeTracer& sizes() { return sizes_; }
-  /// What PositionsOfTrue has given for each mask.
+  /// PositionsOfTrue's cache, by mask.
   std::map<const Value*, Value*> positions_of_true;
 
-  /// By the bytes that a run quantises: the floats that they come from, and their encoding.
+  /// For each result of DynamicQuantizeLinear: its float input, and the scale and zero point that the run computes.
   struct DynamicEncoding {
     Value *real, *scale, *zero_point;
   };
@@ -182,7 +182,7 @@ class ModelBuilder {
   std::map<const Value*, OpenAxis> open_axes_;
   SizeTracer sizes_;
   std::vector<std::pair<Node*, OpenAxis>> open_outputs_;
-  std::vector<std::string> chosen_sizes_;  // Those that are not the model's own, for advice.
+  std::vector<std::string> chosen_sizes_;  // Input sizes that the model did not fix, to name in advice.
   bool has_assumed_batch_ = false;
   std::string node_name_;
   double table_entries_ = 0;

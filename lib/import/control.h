@@ -1,5 +1,5 @@
-// Branches and loops, for every importer. A body is built among the other nodes, where it can read any value, and is
-// then moved into a graph of its own. A function that builds one may be called several times.
+// Branches and loops, for every importer. A body is built in the main graph, where it can read any value, and is then
+// outlined into a graph of its own. A function that builds one may be called several times.
 #pragma once
 
 #include <functional>
@@ -17,9 +17,9 @@ StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const Br
 
 struct Iteration {
   Values carried;
-  /// Each is a row of a result that stacks those of all trips.
+  /// Scan outputs: each is one row of a result that is stacked over the iterations.
   Values rows;
-  /// One bool, which says whether another trip follows. Null for true.
+  /// One bool, which says whether another iteration follows. Null for true.
   Value* goes_on = nullptr;
 };
 /// `index` is a scalar int64.
@@ -32,13 +32,13 @@ struct LoopStart {
   Value* condition = nullptr;
 };
 
-/// Gives the last carried values, and then the stacked rows. Carried values that never change stay constants if they
-/// are, and counters become functions of the index, which tells the number of trips. If shapes depend on the trip, the
-/// loop is unrolled.
+/// Gives the final loop-carried values, and then the stacked rows. Loop-invariant values are not carried, so constants
+/// stay constants. Induction variables become functions of the index, from which the trip count may follow. If shapes
+/// depend on the iteration, the loop is unrolled.
 StatusOr<Values> BuildLoop(ModelBuilder& builder, const LoopStart& start, const IterationBuilder& body);
 
-/// A loop over the rows of `sequence`, perhaps from the last to the first. `step` takes the row and its
-/// number. Rows are stacked in the order of the sequence.
+/// A loop over the rows of `sequence`, perhaps from the last to the first. `step` takes the row and its index. Rows are
+/// stacked in the order of the sequence.
 using StepBuilder = std::function<StatusOr<Iteration>(Value* row, Value* time, const Values& carried)>;
 StatusOr<Values> BuildScan(ModelBuilder& builder, Value* sequence, bool backwards, const Values& carried,
                            const StepBuilder& step);

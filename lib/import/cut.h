@@ -13,15 +13,14 @@ struct SourceNode {
   bool refused = false;
 };
 
-/// The nodes' indices with producers before their users, and otherwise as they are listed. A cycle is cut anywhere.
+/// A topological sort, as indices, which otherwise keeps the listed order. A cycle is broken anywhere.
 std::vector<size_t> ProducersFirst(const std::vector<SourceNode>& nodes);
 
 /// For each node, whether one of `outputs` depends on it.
 std::vector<bool> NeededNodes(const std::vector<SourceNode>& nodes, const std::vector<std::string>& outputs);
 
-/// The outputs of the largest part of the model that has no refused node. `computed` lists the tensors worth having as
-/// one: those that a node computes from the model's inputs. Empty unless the refused nodes are in a tail, the lesser
-/// part of it.
+/// The tensors at which to end the model so as to leave out every refused node and all that depends on one. They are
+/// chosen from `computed`, the tensors that depend on the model's inputs. Empty if over half the nodes would go.
 std::vector<std::string> SuggestCut(const std::vector<SourceNode>& nodes, const std::vector<std::string>& outputs,
                                     const std::vector<std::string>& computed);
 

@@ -25,8 +25,7 @@ int64_t IndexInside(int64_t index, int64_t size, Border border) {
   return phase < size ? phase : turn - phase;
 }
 
-// Each tensor of [..., rows, columns] as [B, rows, columns], with its leading axes broadcast to `batch` unless B is
-// then 1.
+// [..., rows, columns] as [B, rows, columns]. The leading axes are broadcast to `batch`, unless they are all 1.
 Built AsMatrices(ModelBuilder& builder, const Built& value, const Shape& shape, Shape batch) {
   const int64_t rows = shape.end()[-2];
   const int64_t columns = shape.back();
@@ -281,8 +280,8 @@ Built CumulativeSum(ModelBuilder& builder, Value* x, int64_t axis, bool exclusiv
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis) {
   const Built shifted = builder.Arithmetic(kSub, value, builder.Add(Reduce{Reduce::Kind::kMax, {axis}}, {value}));
   const auto sum = [&](const Built& terms) { return builder.Add(Reduce{Reduce::Kind::kSum, {axis}}, {terms}); };
-  // The terms sum to 1 + t, and a tiny t would be lost in that. So the terms that are 1 are counted apart, and
-  // log(1 + t) is taken as asinh((t + t / (1 + t)) / 2).
+  // The exponentials sum to 1 + t, in which a tiny t would be lost to rounding. So the terms that equal 1 are counted
+  // apart, and log1p(t) is computed as asinh((t + t / (1 + t)) / 2).
   const Built terms = builder.Apply(Unary::Kind::kExp, shifted);
   const Built ones = builder.Apply(Unary::Kind::kFloor, terms);
   const Built ties = builder.Arithmetic(kSub, sum(ones), builder.Scalar(1));

@@ -1,4 +1,4 @@
-// Operators that both formats have and the IR does not, in terms of ops that it has. Maps are NCHW. Each function
+// Decompositions of operators that several formats have and the IR does not. Feature maps are NCHW. Each function
 // checks its operands and passes a failed one on.
 #pragma once
 
@@ -23,8 +23,7 @@ Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t
 /// Gives an axis `size` elements, by cropping its end or appending zeros.
 Built CropOrPad(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size);
 
-/// The value without `axis`, at the position along it that one integer gives when the model runs. It keeps its
-/// encoding.
+/// The slice at a run-time index along `axis`, with that axis dropped. It keeps the value's encoding.
 Built RowAt(ModelBuilder& builder, const Built& value, int64_t axis, const Built& index);
 
 /// Narrows one axis of `slice` to Python's start:end:step, where indices may count from the end and are clamped.
@@ -38,7 +37,7 @@ Built BroadcastTo(ModelBuilder& builder, const Built& value, const Shape& shape)
 
 Built Tile(ModelBuilder& builder, const Built& value, const std::vector<int64_t>& repeats);
 
-/// kReflect mirrors about the end element, and kSymmetric repeats that element too.
+/// Padding modes, as in NumPy. kReflect mirrors about the end element, and kSymmetric repeats that element too.
 enum class Border : uint8_t { kEdge, kReflect, kSymmetric, kWrap };
 Built PadFromInside(ModelBuilder& builder, const Built& value, const std::vector<int64_t>& before,
                     const std::vector<int64_t>& after, Border border);
@@ -82,7 +81,7 @@ struct ResizeAxis {
   Filter filter;
   /// The slope of the cubic at distance 1.
   double cubic_a = -0.75;
-  /// Above 1 the filter is stretched by this much, which is antialiasing when it is the factor of shrinking.
+  /// Above 1 the filter is widened by this factor. Set to the downscaling factor, that gives antialiasing.
   double stretch = 1;
   /// Whether taps outside the source are dropped and the rest renormalised. Otherwise they read the nearest element.
   bool exclude_outside = false;

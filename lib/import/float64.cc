@@ -21,7 +21,7 @@ Built Along(ModelBuilder& builder, Reduce::Kind kind, const Built& x, int64_t ax
 // What each tap of the window reads, in row-major order of the taps. Each has the result's height and width.
 StatusOr<std::vector<Value*>> TapsOf(ModelBuilder& builder, const Built& map, const Window& window, float padding) {
   const auto& [y, x] = window;
-  KILN_RETURN_IF_ERROR(builder.ReserveTable({y.size, x.size, 1024}));  // A node costs as much as so many indices.
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({y.size, x.size, 1024}));  // Each node is charged as 1024 entries.
   KILN_ASSIGN_OR_RETURN(
       Value* padded,
       builder.Add(Pad{{0, 0, y.pad_before, x.pad_before}, {0, 0, y.pad_after, x.pad_after}, padding}, {map}));

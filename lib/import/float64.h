@@ -1,4 +1,4 @@
-// Only the simple ops take float64: elementwise ones, reductions, moves and MatMul. The rest are spelt with those.
+// Only the simple ops take float64: elementwise ones, reductions, moves and MatMul. The rest are decomposed into those.
 #pragma once
 
 #include <optional>
@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-/// The op on operands of which one is float64. Absent if the IR has it as it is.
+/// The decomposition of an op that has a float64 operand. Absent if the op takes float64 itself.
 std::optional<Built> DecomposeForFloat64(ModelBuilder& builder, const Op& op, std::span<Value* const> operands);
 
 }  // namespace kiln

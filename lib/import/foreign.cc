@@ -20,7 +20,7 @@ constexpr std::string_view kPyTorch = "a PyTorch file; load it into its model an
 constexpr std::string_view kCaffe = "a Caffe model that is truncated or damaged; download it again";
 constexpr std::string_view kTensorFlow = "a TensorFlow graph; convert it with tf.lite.TFLiteConverter or tf2onnx";
 
-// An ONNX file starts with byte 8, its IR version's field, and then a version above 1.
+// None of these matches ONNX, which starts with 0x08, the tag of its IR version, and then a version above 1.
 constexpr Signature kBinaryFiles[] = {
     {"\x89HDF", "", kKeras},
     {"PK\3\4", "model.weights.h5", kKeras},
@@ -62,8 +62,8 @@ std::string_view DescribeForeignFile(ByteView bytes) {
   if (text.size() >= 12 && text.substr(6, 4) == "\0\0{\""sv)
     return "a safetensors file, which has weights but no network; export the model to ONNX";
   if (const std::string_view advice = Find(kBinaryFiles, text); !advice.empty()) return advice;
-  text.remove_prefix(
-      std::min(text.find_first_not_of(" \t\r\n\xEF\xBB\xBF"), text.size()));  // Space, and a byte-order mark.
+  // Skips white space and a byte-order mark.
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n\xEF\xBB\xBF"), text.size()));
   return Find(kTextFiles, text);
 }
 

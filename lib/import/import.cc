@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-// It refuses the options of other formats, and lets nothing be thrown.
+// Wraps an importer so that it refuses other formats' options, and turns exceptions into errors.
 ModelImporter Checked(ModelImporter import, std::string_view format) {
   return [import = std::move(import), format](const ImportOptions& options) {
     return Guarded([&]() -> StatusOr<Graph> {

@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-// The shape of the tensor that a run will give, where it agrees with what the model fixes.
+// The declared shape, with its open dimensions taken from the tensor that a run will give.
 Shape WithOpenDimensionsFrom(const Shape& known, Shape declared) {
   for (size_t axis = 0; known.size() == declared.size() && axis < known.size(); ++axis) {
     if (declared[axis] < 0) declared[axis] = known[axis];
@@ -108,7 +108,7 @@ Status CheckNoneOpen(const std::vector<DeclaredInput>& inputs, const std::vector
 
 }  // namespace
 
-// It leaves negative what is still open. `index` counts the inputs that the caller gives.
+// Dimensions that are still open stay negative. `index` counts the inputs that the caller gives.
 StatusOr<Shape> ModelBuilder::ResolveShape(const DeclaredInput& input, bool only_input, size_t index) {
   auto given = options_.input_shapes.find(input.name);
   if (given == options_.input_shapes.end() && only_input) given = options_.input_shapes.find("");
@@ -197,7 +197,7 @@ Status ModelBuilder::AddOutput(const std::string& name, Value* value, bool kept)
   return OkStatus();
 }
 
-// Outputs of one length share a count, which is named after the first of them.
+// Adds an output for the length of each open output. Those with one length share it, and it is named after the first.
 Status ModelBuilder::AddCounts() {
   std::map<const Value*, std::string> counts;
   for (const auto& [output, open] : open_outputs_) {

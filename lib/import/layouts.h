@@ -1,4 +1,4 @@
-// The layouts of a graph's inputs and outputs, which follow from the operators that read and write them.
+// Layout inference for a graph's inputs and outputs, from the operators that read and write them.
 #pragma once
 
 #include <span>
@@ -14,8 +14,8 @@ using KnownMap = std::pair<const Value*, Layout>;
 /// Two values whose axes mean the same, such as a branch's result and that of its If.
 using ValuesAlike = std::pair<const Value*, const Value*>;
 
-/// Follows the axes of the known maps through transposes and through ops that leave axes where they are. A tensor that
-/// none of them reaches, or that two reach and disagree on, has no layout.
+/// Propagates the layouts of the known feature maps through transposes and through ops that keep their axes. A tensor
+/// that none reaches, or that two reach and disagree on, has no layout.
 Status InferLayouts(Graph& graph, std::span<const KnownMap> maps, std::span<const ValuesAlike> alike);
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
-// A first trip is built on the real values, to guess what each carried value is. Then the body is built on
-// placeholders, again and again until it bears out every guess.
+// Optimistic analysis of loop-carried values. A first iteration is built on the initial values, to guess whether each
+// is invariant, a counter (an induction variable) or neither. Then the body is traced on placeholders, and wrong
+// guesses are dropped, until the rest hold.
 #include <algorithm>
 
 #include "import/control.h"
@@ -29,7 +30,7 @@ std::optional<int64_t> ConstantInteger(const Value* value) {
   return number.base == nullptr ? std::optional(number.offset) : std::nullopt;
 }
 
-// The index before any limits that do not touch those from 0 to `last`.
+// The index before any min or max that leaves the range from 0 to `last` unchanged.
 const Value* Unclamped(const Value* index, int64_t last) {
   for (NodeRef<Binary> limit = Producer<Binary>(index); limit; limit = Producer<Binary>(index)) {
     const std::optional<int64_t> bound = ConstantInteger(limit.input(1));
@@ -41,7 +42,8 @@ const Value* Unclamped(const Value* index, int64_t last) {
   return index;
 }
 
-// The row, if `next` is WithRow(list, index, row), the trips fill the whole list, and nothing else reads it.
+// Recognises a list that is filled row by row, so that it can be a stacked result. Gives the row if `next` is
+// WithRow(list, index, row), the iterations fill the whole list, and nothing else reads it.
 Value* RowThatFills(const Value* list, const Value* next, const Value* index, int64_t trips) {
   const NodeRef<Select> select = Producer<Select>(next);
   if (!select || select.input(2) != list || list->uses().size() != 1 || !next->uses().empty() ||
@@ -80,8 +82,8 @@ class LoopBuilder {
     if (absl::IsResourceExhausted(looped.status())) return looped;
     StatusOr<Values> unrolled = Unroll();
     if (unrolled.ok() && !looped.ok())
-      builder_.Note(
-          Formatted("loop %s is unrolled, since as a loop it is refused: %s", Quoted(name_), Message(looped.status())));
+      builder_.Note(Formatted("loop %s is unrolled, since it cannot be kept as a loop: %s", Quoted(name_),
+                              Message(looped.status())));
     return unrolled.ok() ? unrolled : looped;
   }
 
@@ -95,7 +97,7 @@ class LoopBuilder {
   }
 
   Status ReadLimits() {
-    KILN_ASSIGN_OR_RETURN(start_.max_trip_count, Scalar(start_.max_trip_count, DType::kInt64, "its number of trips"));
+    KILN_ASSIGN_OR_RETURN(start_.max_trip_count, Scalar(start_.max_trip_count, DType::kInt64, "its trip count"));
     KILN_ASSIGN_OR_RETURN(start_.condition, Scalar(start_.condition, DType::kBool, "its condition"));
     if (start_.max_trip_count != nullptr)
       max_trip_count_ = std::max<int64_t>(ConstantInteger(start_.max_trip_count).value_or(INT64_MAX), 0);
@@ -136,7 +138,7 @@ class LoopBuilder {
     }
   }
 
-  // What carried value `i` is at the start of the trip `index`, if it is not a variable.
+  // What carried value `i` is at the start of iteration `index`, if it is invariant or a counter.
   Built ValueAt(size_t i, Value* index) {
     const Role& role = roles_[i];
     if (role.kind == Role::Kind::kInvariant) return start_.carried[i];
@@ -183,7 +185,7 @@ class LoopBuilder {
     return last ? std::optional(std::min(*last, max_trip_count_ - 1) + 1) : std::nullopt;
   }
 
-  // Whether there is a trip number `index`, given the model's own condition for it.
+  // Whether there is an iteration number `index`, given the model's own condition for it.
   Built GoesOn(Value* condition, const Built& index) {
     Built both = condition != nullptr ? condition : builder_.Cast(Integer(1), DType::kBool);
     if (start_.max_trip_count == nullptr) return both;
@@ -191,7 +193,7 @@ class LoopBuilder {
                         {both, builder_.Add(Compare{Compare::Kind::kLess}, {index, start_.max_trip_count})});
   }
 
-  // The operands and body of the Loop, and for each of the loop's own results where the Loop gives it.
+  // The pieces of the IR's Loop. The `places` say which result of the source loop each carried value and row is.
   struct Parts {
     Values first, current, next, rows;
     std::vector<size_t> carried_places, row_places;
@@ -239,7 +241,8 @@ class LoopBuilder {
     return parts;
   }
 
-  // Where a trip is certain, what does not depend on the trip stays outside. Ids rise from producers to users.
+  // Loop-invariant code motion: if the loop surely runs, nodes that do not depend on the iteration stay outside. Ids
+  // rise from producers to users.
   std::vector<bool> FindInside(bool runs_once_or_more) const {
     const Graph& graph = builder_.graph();
     std::vector<bool> inside(graph.id_limit() - first_id_);
@@ -258,14 +261,15 @@ class LoopBuilder {
     for (int traces = 1;; ++traces) {
       KILN_ASSIGN_OR_RETURN(const bool holds, Trace());
       if (holds) break;
-      // A shift register would otherwise give up one guess at a time.
+      // In a shift register each trace refutes only one guess, so in the end all are dropped.
       if (traces == kMostTraces) std::ranges::fill(roles_, Role());
     }
     const std::optional<int64_t> trips = CountTrips();
-    if (trips > kMaxTrips) return TooLarge("it makes over %d trips, which is the limit", kMaxTrips);
+    if (trips > kMaxTrips) return TooLarge("its trip count is over the limit of %d", kMaxTrips);
     if (!trips && !iteration_.rows.empty()) {
       return Unsupported(
-          "it stacks a row for each trip, and their number depends on the model's inputs; --constant fixes an input");
+          "it stacks a row for each iteration, and its trip count depends on the model's inputs; --constant fixes an "
+          "input");
     }
     const std::vector<bool> traced = FindInside(trips > 0);
     const size_t traced_end = builder_.graph().id_limit();
@@ -312,9 +316,9 @@ class LoopBuilder {
     std::vector<Values> rows;
     for (int64_t index = 0;; ++index) {
       if (!IsKnown(iteration.goes_on) || !IsKnown(start_.max_trip_count))
-        return Unsupported("its trips depend on the model's inputs");
+        return Unsupported("its trip count depends on the model's inputs");
       if (index == max_trip_count_ || IsFalse(iteration.goes_on)) break;
-      if (index == kMostUnrolledTrips) return TooLarge("unrolling is limited to %d trips", kMostUnrolledTrips);
+      if (index == kMostUnrolledTrips) return TooLarge("unrolling is limited to %d iterations", kMostUnrolledTrips);
       KILN_ASSIGN_OR_RETURN(iteration, BuildIteration(Integer(index), iteration.carried));
       rows.resize(iteration.rows.size());
       for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(iteration.rows[i]);
@@ -324,12 +328,12 @@ class LoopBuilder {
       KILN_ASSIGN_OR_RETURN(iteration.carried.emplace_back(), Stack(builder_, list, 0));
     }
     return max_trip_count_ > 0 ? StatusOr<Values>(iteration.carried)
-                               : Unsupported("it makes no trip, so its rows have no shape");
+                               : Unsupported("it never runs, so the shapes of its stacked results are unknown");
   }
 
   ModelBuilder& builder_;
   std::string name_;
-  size_t earlier_notes_ = builder_.note_count();  // Those of a body that is built again no longer hold.
+  size_t earlier_notes_ = builder_.note_count();  // Later notes are withdrawn when the body is rebuilt.
   LoopStart start_;
   const IterationBuilder& body_;
   int64_t max_trip_count_ = INT64_MAX;

@@ -23,7 +23,7 @@ Status ModelBuilder::WithdrawRefusals(size_t count) {
   return error;
 }
 
-// A line for each kind of fault. A reason that has a way out of its own needs none.
+// One line of advice for each kind of error. A reason of the form "cause; way out" has its own, and adds none.
 std::string ModelBuilder::AdviceFor(const std::vector<std::string>& cut) const {
   const auto any = [&](absl::StatusCode code) {
     return std::ranges::any_of(refusals_, [&](const Refusal& one) { return one.code == code && !one.has_advice; });

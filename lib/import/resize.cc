@@ -7,7 +7,7 @@
 namespace kiln {
 namespace {
 
-// The triangle, or Keys's cubic.
+// The triangle filter of linear interpolation, or Keys's cubic.
 double FilterWeight(const ResizeAxis& resize, double distance) {
   const double d = std::abs(distance) / resize.stretch;
   const double a = resize.cubic_a;

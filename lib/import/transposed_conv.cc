@@ -1,4 +1,4 @@
-// A transposed convolution, as ordinary ones whose channels are then unfolded.
+// A transposed convolution as a sub-pixel convolution: ordinary convolutions, and then depth to space.
 #include <algorithm>
 
 #include "import/decompose.h"
@@ -6,8 +6,9 @@
 namespace kiln {
 namespace {
 
-// One axis of a transposed convolution as an ordinary one whose output channels hold the `stride` phases of the result.
-// Element stride * q + phase of the uncropped result is the sum over j of input[q - j] * weight[stride * j + phase].
+// The polyphase decomposition of one axis: an ordinary convolution whose output channels hold the `stride` phases of
+// the result. Element stride * q + phase of the uncropped result is the sum over j of input[q - j] * weight[stride * j
+// + phase].
 struct Phases {
   explicit Phases(const WindowAxis& axis)
       : count(axis.stride), taps(CeilDiv(axis.extent(), axis.stride)), size(axis.size) {
@@ -47,8 +48,8 @@ struct Phases {
   std::vector<int64_t> weights;  // For each phase and tap, the index in the kernel, or its size for a zero.
 };
 
-// One convolution. With one group its channels are ordered (phase y, phase x, channel), which is the faster order to
-// unfold, and otherwise (channel, phase y, phase x), since a group's channels must stay together.
+// One convolution. With one group its channels are ordered (phase y, phase x, channel), for which depth to space is
+// faster, and otherwise (channel, phase y, phase x), since a group's channels must stay together.
 Built PhasesTogether(ModelBuilder& builder, const Conv2D& conv, Value* map, Value* weights, Value* bias,
                      const Phases& y, const Phases& x) {
   const Shape& filter = weights->shape();
@@ -83,7 +84,7 @@ Built PhasesApart(ModelBuilder& builder, const Conv2D& conv, Value* map, Value* 
                   const Phases& x) {
   const Shape& filter = weights->shape();
   const int64_t inputs = filter[0] / conv.groups, outputs = conv.groups * filter[1];
-  KILN_RETURN_IF_ERROR(builder.ReserveTable({y.count, x.count, 1024}));  // A node costs as much as so many indices.
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({y.count, x.count, 1024}));  // Each node is charged as 1024 entries.
   Built w = builder.ReshapeTo(weights, {conv.groups, inputs, filter[1], filter[2], filter[3]});
   w = builder.ReshapeTo(builder.Transposed(w, {0, 2, 1, 3, 4}), {outputs, inputs, filter[2], filter[3]});
   const Built b = builder.BiasOrZeros(bias, w);
@@ -140,7 +141,8 @@ Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weight
   };
   const Conv2D conv{{conv_axis(y, along_y.taps, 2), conv_axis(x, along_x.taps, 3)}, groups};
 
-  // A zero in place of a missing tap would spread a NaN or an infinity, which quantised weights never meet.
+  // A zero weight in place of a missing tap would spread NaN, since 0 * NaN and 0 * infinity are NaN. A layer with
+  // quantised weights is assumed to see neither, and stays one convolution.
   const bool lacks_taps = spread[2] * spread[3] > y.size * x.size;
   const bool apart = lacks_taps && !(*weights)->type().quantization;
   const Built phases = apart ? PhasesApart(builder, conv, *map, *weights, *bias, along_y, along_x)

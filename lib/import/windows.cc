@@ -112,7 +112,7 @@ Built Deconvolved(ModelBuilder& builder, Value* input, Value* weights, const Bui
                   input->shape()[0], sizes[0]);
 }
 
-// A window is a box, so over more than two axes it can be pooled along one at a time.
+// Pooling is separable, so over more than two axes it runs along one at a time.
 Built Pooled(ModelBuilder& builder, Value* input, Pool2D::Kind kind, WindowAxes axes, bool counts_padding,
              const Shape& overhangs) {
   KILN_RETURN_IF_ERROR(ExpectRank(input->type(), std::ssize(axes) + 2, "input"));

@@ -19,11 +19,11 @@ Built Deconvolved(ModelBuilder& builder, Value* input, Value* weights, const Bui
 Built Pooled(ModelBuilder& builder, Value* input, Pool2D::Kind kind, WindowAxes axes, bool counts_padding = false,
              const Shape& overhangs = {});
 
-/// How far the last window runs over the padded end, if the number of windows is rounded up. One that would start in
-/// the padding is left out.
+/// For ceil mode, where the number of windows is rounded up: how far the last runs over the padded end. One that would
+/// start in the padding is left out.
 int64_t CeilModeOverhang(const WindowAxis& axis, int64_t input_size);
 
-/// What a window reads in a flattened map of `spatial`.
+/// An im2col table: what each window reads in a flattened feature map of `spatial`.
 struct WindowTable {
   /// The sizes of the result's spatial axes.
   Shape positions;

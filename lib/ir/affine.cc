@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 constexpr int kMostAffineNodes = 256;
-// Of a function with a base. With kMaxTrips they keep it below 2^24.
+// With an index up to kMaxTrips, these keep scale * index + offset below 2^24, where float32 is exact.
 constexpr int64_t kLargestScale = 8, kLargestOffset = 1 << 22;
 
 std::optional<int64_t> WholeNumber(const Tensor& constant, int64_t element) {
@@ -42,7 +42,7 @@ std::optional<Affine> Combined(Binary::Kind kind, const Affine& a, const Affine&
   return IsSmall(result) ? std::optional(result) : std::nullopt;
 }
 
-// Each call of Of and FirstFalse spends one of a few nodes, which bounds both the work and the recursion.
+// Each node that is visited counts against a budget, which bounds both the work and the recursion.
 class AffineTracer {
  public:
   Affine Of(const Value* value, int64_t element) {

@@ -1,4 +1,4 @@
-// Integers that are a multiple of another plus a constant, as a loop's counters and the indices made from them are.
+// Affine analysis of integers, for a loop's induction variables and the indices that are computed from them.
 #pragma once
 
 #include <optional>
@@ -15,12 +15,12 @@ struct Affine {
   bool operator==(const Affine&) const = default;
 };
 
-/// One element of a value, followed back through reshapes, concats, conversions, sums and products. At worst the value
-/// is its own base. The factors are small enough to be exact even in float32, if the base is the index of a trip.
+/// One element of a value, traced back through reshapes, slices, concats, conversions, sums and products. At worst the
+/// value is its own base. If the base is a loop's index, scale and offset are small enough to be exact in float32.
 Affine AffineOf(const Value* value, int64_t element = 0);
 
-/// The least `index` for which the bool `condition` is false, or INT64_MAX if there is none. Absent unless the
-/// condition is made of comparisons of affine functions of the index, joined by "and".
+/// Trip count analysis: the least `index` for which the bool `condition` is false, or INT64_MAX if there is none.
+/// Absent unless the condition is a conjunction of comparisons between affine functions of the index.
 std::optional<int64_t> FirstFalse(const Value* condition, const Value* index);
 
 }  // namespace kiln

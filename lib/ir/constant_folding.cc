@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-// The result of a node that dequantises bytes, or reshapes halves, in a form that stays as narrow.
+// The result of dequantising 8-bit weights, or of reshaping half-precision ones, as narrow weights.
 std::optional<NarrowTensor> NarrowResult(const Node& node) {
   const Tensor& source = *node.input()->constant();
   if (node.result()->type().dtype != DType::kFloat32 || source.size() < NarrowTensor::kLeastElements)
@@ -50,7 +50,8 @@ StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node) {
     read = std::max(read, input->type().byte_size());
   }
   for (const TensorType& type : node.result_types()) made += type.byte_size();
-  // A step is a multiply-add or four bytes. Widening a byte to a float is no growth: the file holds each value.
+  // A step is one multiply-add, or four bytes read or written. Up to four times the operand's size does not count as
+  // growth, so widening bytes to floats is free.
   const int64_t steps = std::max(node.op().Macs(types, node.result()->type()), std::max(read, made) / 4);
   const int64_t growth = made > 4 * read ? made : 0;
   if (steps > kMaxSteps - graph.folded_steps_ || growth > kMaxGrowth - graph.folded_growth_) {

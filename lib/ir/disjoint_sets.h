@@ -5,7 +5,7 @@
 
 namespace kiln {
 
-/// Sets of the numbers from 0 up. A set's root is its lowest member.
+/// Union-find over the numbers from 0 up. A set's root is its lowest member.
 class DisjointSets {
  public:
   /// A new number, in a set of its own.

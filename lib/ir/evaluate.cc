@@ -35,12 +35,12 @@ class LiveValues {
   std::unordered_map<const Value*, Entry> entries_;
 };
 
-// One run. Its loops share one limit on their trips.
+// One run. Its loops share one limit on their iterations.
 class Evaluator {
  public:
   using Results = StatusOr<std::vector<Tensor>>;
 
-  // The graph has passed Verify. Its state follows the inputs, and the outputs.
+  // The graph has passed Verify. Its state is appended to the inputs, and the next state to the outputs.
   Results Run(const Graph& graph, Tensors inputs, const NodeObserver& observer = nullptr) {
     LiveValues live;
     for (size_t i = 0, own = graph.inputs().size(); i < inputs.size(); ++i) {

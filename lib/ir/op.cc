@@ -50,7 +50,7 @@ StatusOr<std::vector<Tensor>> Op::Evaluate(Tensors inputs, Types results) const 
   std::vector<Tensor> tensors;
   for (const TensorType& type : results) tensors.emplace_back(real ? type.Real() : type);
 
-  // The other axes of an empty tensor may be of any length, and an op would walk them all.
+  // An empty tensor's other axes may be huge, and an op would loop over them for nothing.
   const bool is_empty = std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.size() == 0; });
   if (!is_empty) KILN_RETURN_IF_ERROR(self_->Evaluate(seen, tensors));
   for (size_t i = 0; i < results.size(); ++i) {

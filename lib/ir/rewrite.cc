@@ -8,7 +8,7 @@
 namespace kiln {
 namespace {
 
-// Real pipelines make a few new nodes for each original one.
+// Catches patterns that undo each other. Real passes make only a few edits for each node.
 constexpr size_t kMaxEditsPerNode = 64;
 
 StatusOr<Value*> CarryOver(const Node& original, StatusOr<Value*> added) {

@@ -1,4 +1,4 @@
-// Moving nodes between graphs.
+// Inlining and outlining: moving nodes between graphs.
 #pragma once
 
 #include <span>
@@ -11,11 +11,11 @@ namespace kiln {
 /// Copies the nodes and state of `part` into `to`, with `inputs` in place of its own, and gives its outputs.
 StatusOr<std::vector<Value*>> Inline(const Graph& part, std::span<Value* const> inputs, Graph& to);
 
-/// Adds to `captured` the values that a body would have to be given to compute `results`: those from outside that its
-/// nodes read. `is_inside` says which nodes are the body's. A constant is copied, not given.
+/// Adds a body's free variables to `captured`: the values from outside that it reads to compute `results`. `is_inside`
+/// says which nodes are the body's. Constants are copied into a body, not captured.
 void FindCaptures(std::span<Value* const> results, const NodePredicate& is_inside, std::vector<Value*>& captured);
 
-/// The reverse of Inline: a graph that computes `results` from `inputs`, which they depend on alone.
+/// The reverse of Inline: a graph that computes `results` from `inputs`, which must be all that they depend on.
 StatusOr<Subgraph> Outline(std::span<Value* const> inputs, std::span<Value* const> results);
 
 }  // namespace kiln

@@ -1,5 +1,5 @@
 // A gate is an activation of a sum: rows of dense layers, and constants. Exporters differ in whether they slice before
-// or after the sums and activations, so each gate is traced as a window of columns through all of those.
+// or after the sums and activations, so each gate is traced as a range of columns through all of those.
 #include "passes/cells.h"
 
 #include <algorithm>
@@ -94,7 +94,7 @@ std::optional<Recurrent::Rounding> RoundingOf(const Value* state, Range clamp) {
 
 class CellFinder {
  public:
-  // With `splits_concat`, a concat before a dense layer is taken to join the input and the state.
+  // With `splits_concat`, a concat before a dense layer is read as the input and the state side by side.
   CellFinder(Value* hidden, Value* previous, bool splits_concat)
       : hidden_(hidden),
         previous_(previous),

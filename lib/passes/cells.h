@@ -1,4 +1,4 @@
-// Finds the equations of a recurrent cell among ordinary ops, however an exporter has spelt them.
+// Finds the equations of a recurrent cell among ordinary ops, however an exporter has decomposed it.
 #pragma once
 
 #include <optional>
@@ -13,14 +13,14 @@ struct FoundCell {
   Recurrent op;
   /// Operands 1 to 4 of the op.
   std::vector<Tensor> parameters;
-  /// These are all before any reshapes. There is a state for each of the op's, before the time step and after it.
+  /// These values are taken from before any reshapes. The lists hold each state before and after the time step.
   Value* input;
   std::vector<Value*> states, next_states;
   int64_t batch, units;
 };
 
-/// The cell that gives `hidden`. Its state is `previous`, or with null any value that fits. Only with that given is a
-/// plain cell found, since tanh(dense(a) + dense(b)) alone need not be one.
+/// The cell that computes `hidden` from the state `previous`. If that is null, any value that fits is the state, and a
+/// plain RNN cell is not matched, since tanh(dense(a) + dense(b)) alone need not be one.
 std::optional<FoundCell> FindCell(Value* hidden, Value* previous);
 
 }  // namespace kiln

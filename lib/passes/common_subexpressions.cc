@@ -35,7 +35,7 @@ bool ComputeTheSame(const Node& a, const Node& b) {
          a.device == b.device;
 }
 
-// In order, so that by the time a node is seen its operands have been merged.
+// Value numbering, in topological order, so that a node's operands are merged before it is seen.
 Status Merge(Graph& graph) {
   std::unordered_multimap<size_t, const Node*> seen;
   for (const Node* node : graph.Snapshot()) {

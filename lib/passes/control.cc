@@ -54,7 +54,7 @@ StatusOr<Subgraph> WithOnly(const Graph& body, const NeededParts& needed, bool i
   return Outline(inputs, outputs);
 }
 
-// Drops the results that nothing reads, and the operands that no body does.
+// Drops the results that nothing reads, and the operands that no body reads.
 Match DropUnneededParts(Node& node, Rewriter& rewriter) {
   std::vector<Subgraph> bodies = BodiesOf(node.op());
   if (bodies.empty()) return NoMatch("not a branch or loop");
@@ -96,9 +96,9 @@ Match RunBothBranches(NodeRef<If> choice, Rewriter& rewriter) {
 }
 
 Match UnrollLoop(NodeRef<Loop> loop, Rewriter& rewriter) {
-  if (loop->trips == Loop::kWhileTrue) return NoMatch("its trips depend on the inputs");
+  if (loop->trips == Loop::kWhileTrue) return NoMatch("its trip count depends on the inputs");
   if (loop->trips * std::ssize(loop->body->order()) + std::ssize(rewriter.graph().order()) > kMostUnrolledNodes) {
-    return TooLarge("this target has no loops, and unrolling %d trips needs over %d nodes; use a shorter sequence",
+    return TooLarge("this target has no loops, and unrolling %d iterations needs over %d nodes; use a shorter sequence",
                     loop->trips, kMostUnrolledNodes);
   }
   std::vector<Value*> inputs = {nullptr};

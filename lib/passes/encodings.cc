@@ -1,5 +1,5 @@
-// An already quantised model arrives as float ops between conversions. These patterns move the roundings into the ops,
-// so that each reads and writes quantised tensors itself. All are exact.
+// An already quantised model arrives in QDQ form, as float ops between conversions. These patterns move the roundings
+// into the ops, so that each reads and writes quantised tensors itself. All are exact.
 #include <algorithm>
 
 #include "kiln/ir/ops.h"

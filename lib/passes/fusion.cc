@@ -59,7 +59,7 @@ float LargestMagnitude(std::span<const float> values) {
   return largest;
 }
 
-// A narrow matrix would have to be widened for good, to save little beside its own product.
+// A dense layer's narrow weights do not count: folding into them would widen them for good, and save little.
 bool HasFloatWeights(const Node& layer) {
   return HasConstantWeights(layer) && !layer.input(1)->type().quantization &&
          (!layer.is<Dense>() || layer.input(1)->constant()->narrow() == nullptr);
@@ -74,9 +74,9 @@ Match FoldAffineInto(NodeRef<Binary> binary, Rewriter& rewriter) {
   if (!HasConstantWeights(layer)) return NoMatch("the weights are not constants");
   const std::optional<ChannelAffine> affine = AsChannelAffine(binary, kSide);
   if (!affine) return NoMatch("not a scale or shift for each channel");
-  // Sums start from the bias, so each of their terms would be rounded at the size of the shift.
+  // The accumulator starts at the bias, so a large shift would cost each later term its low bits.
   constexpr float kLargestShift = 4096;
-  if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would swamp the sums");
+  if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would swamp the accumulator");
   const bool scales = std::ranges::any_of(affine->scale, [](float scale) { return scale != 1; });
   if (scales && !HasFloatWeights(layer)) return NoMatch("the weights are quantised or narrow");
 
@@ -102,7 +102,8 @@ bool Pads(const Conv2D& conv) {
   return y.pad_before + y.pad_after + x.pad_before + x.pad_after > 0;
 }
 
-// Whether the scales level features of very different sizes, which one 8-bit scale could not hold before them.
+// Whether the scales normalise input features of very different sizes. If they were folded, one per-tensor encoding
+// would have to cover the raw features.
 bool NormalizesRawFeatures(const Value* x, std::span<const float> scales) {
   constexpr float kMostRatio = 8;
   const NodeRef<Binary> shifted = Producer<Binary>(x);
@@ -111,9 +112,9 @@ bool NormalizesRawFeatures(const Value* x, std::span<const float> scales) {
   return std::ranges::any_of(scales, [&](float scale) { return std::abs(scale) * kMostRatio < largest; });
 }
 
-// layer(x * s + t, w, b) => layer(x, w * s, b + w t). A shift stays out of a padded convolution, whose zeros it would
-// not reach. So does one that is larger than a pixel's mean or than the terms that it makes: x + t is exact where the
-// two nearly cancel, but w x + w t is not.
+// layer(x * s + t, w, b) => layer(x, w * s, b + w t). A shift is not folded into a padded convolution, whose padding
+// would stay unshifted. Nor is it if t is beyond a pixel's range or a term w t is large, for fear of catastrophic
+// cancellation: x + t is exact where the two nearly cancel, but w x + w t is not.
 template <class T, size_t kSide>
 Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
   const NodeRef<Binary> binary = FusibleProducer<Binary>(layer.input());
@@ -126,7 +127,7 @@ Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
     return NoMatch("it pads a shifted input");
   constexpr float kLargestShift = 256, kLargestTerm = 32;
   if (LargestMagnitude(affine->shift) > kLargestShift) return NoMatch("the shift would cancel the signal");
-  if (NormalizesRawFeatures(binary.input(kSide), affine->scale)) return NoMatch("it levels the input's features");
+  if (NormalizesRawFeatures(binary.input(kSide), affine->scale)) return NoMatch("it normalises the input's features");
 
   const Tensor& weights = *layer.weights()->constant();
   const Tensor bias = Dequantize(*layer.bias()->constant());
@@ -149,7 +150,7 @@ Match FoldAffineBefore(NodeRef<T> layer, Rewriter& rewriter) {
                         rewriter.Constant(Tensor::Of<float>(bias.shape(), {new_bias.begin(), new_bias.end()}))}));
 }
 
-// x * 1, x / 1, x + 0 and x - 0 => x, but for the sign of a zero.
+// x * 1, x / 1, x + 0 and x - 0 => x, ignoring the sign of a zero.
 template <size_t kSide>
 Match DropNeutralOperand(NodeRef<Binary> binary, Rewriter& rewriter) {
   using enum Binary::Kind;

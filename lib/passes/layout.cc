@@ -150,8 +150,8 @@ Match MergeSlices(NodeRef<Slice> outer, Rewriter& rewriter) {
   return rewriter.Replace(outer, rewriter.Rebuild(outer, merged, {inner.input()}));
 }
 
-// The shape in which a constant, now broadcast against `after`, does the same against `before`. It has one if it varies
-// only along axes at either end that the two shapes have in common.
+// The shape for a constant that broadcasts against `after` to do the same against `before`. There is one only if the
+// constant varies just along leading or trailing axes that the two shapes share.
 std::optional<Shape> ShapeBeforeReshape(Shape constant, const Shape& before, const Shape& after) {
   Shape shape(before.size(), 1);
   // Axes of size 1 do not count.
@@ -206,8 +206,8 @@ Value* Untransposed(const Value* value, const Permutation& permutation) {
   return transpose && transpose->permutation == permutation ? transpose.input() : nullptr;
 }
 
-// Elements that no longer need transposing if the node's operands are taken from before `permutation`, less those that
-// then do.
+// The net number of elements that no longer need transposing if the node's operands are taken from before
+// `permutation`.
 int64_t ElementsSaved(const Node& node, const Permutation& permutation) {
   int64_t saved = 0;
   for (const Value* input : node.inputs()) {

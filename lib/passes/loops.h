@@ -11,11 +11,12 @@ namespace kiln {
 /// The value before any reshapes that round nothing.
 Value* BeforeReshapes(Value* value);
 
-/// A value of a loop's body that in each trip is the next row of one of the loop's operands, but for its shape.
+/// A scan input: a value of a loop's body that in each iteration is the next row of one of the loop's operands, up to a
+/// reshape.
 struct ScannedRows {
   static std::optional<ScannedRows> Of(NodeRef<Loop> loop, Value* value);
 
-  /// The rows of all trips, in order, with the trips along axis 0.
+  /// The rows of all iterations, stacked in order along axis 0.
   StatusOr<Value*> Read(Rewriter& rewriter) const;
 
   Value* sequence;

@@ -32,8 +32,8 @@ Pass SimplifyLayout() { return Rewriting("simplify-layout", {ConstantPatterns(),
 Pass Optimize() {
   const Pass rewrite = Rewriting("optimize", {ConstantPatterns(), LayoutPatterns(), EncodingPatterns(),
                                               RecognitionPatterns(), FusionPatterns(), ControlPatterns()});
-  // Merging first lets a pattern see that two operands are one value. Rewriting makes new twins, and merging those new
-  // chances.
+  // CSE goes first, so that a pattern sees that two operands are one value. Rewriting makes new common subexpressions,
+  // and merging those enables more rewrites.
   return {rewrite.name, [rewrite, merge = EliminateCommonSubexpressions()](Graph& graph) {
             for (size_t before = SIZE_MAX; graph.order().size() < before;) {
               KILN_RETURN_IF_ERROR(merge.run(graph));

@@ -1,4 +1,4 @@
-// Patterns that find one op in the several that an exporter spelt it with.
+// Idiom recognition: patterns that find one op in the several that an exporter decomposed it into.
 #include <algorithm>
 #include <cmath>
 
@@ -21,7 +21,8 @@ std::optional<float> ScalarOf(const Value* value) {
 
 // ---- Activations
 
-// Dense where activations bend, and far out where a clamp could hide.
+// The inputs at which a candidate function is sampled: close together where activations bend, and out to 2^40 to expose
+// a clamp.
 const Tensor& Probes() {
   static const Tensor kProbes = [] {
     std::vector<float> points;
@@ -54,8 +55,8 @@ std::optional<Tensor> Sample(const Value* value, const Value* x, Roundings round
   return results.ok() ? std::optional(results->front()) : std::nullopt;
 }
 
-// Exporters round their constants, to within about 1e-7, or in a float16 model to 5e-4, which moves a result by less
-// than float16 could show. The two forms of GELU differ by 5e-4, so the nearest is taken.
+// Exporters round their constants, to within about 1e-7, or 5e-4 in a float16 model, and the tolerance allows for that.
+// The two forms of GELU also differ by only 5e-4, so the nearest match is taken.
 std::optional<Unary> ActivationMatching(const Tensor& sampled, bool has_half_constants) {
   static const auto kKnown = [] {
     std::vector<std::pair<Unary, Tensor>> known;
@@ -79,7 +80,7 @@ std::optional<Unary> ActivationMatching(const Tensor& sampled, bool has_half_con
   return nearest;
 }
 
-// Whether `value` is computed from `x` with a scalar that is one of GELU's or hard-swish's as float16 rounds it.
+// Whether `value` is computed from `x` with one of GELU's or hard-swish's constants, rounded to float16.
 bool HasHalfConstant(const Value* value, const Value* x) {
   // sqrt(2), its inverse, sqrt(2 / pi) and 1 / 6.
   constexpr float kRounded[] = {1448 * 0x1p-10F, 1448 * 0x1p-11F, 1634 * 0x1p-11F, 1365 * 0x1p-13F};
@@ -88,7 +89,7 @@ bool HasHalfConstant(const Value* value, const Value* x) {
          std::ranges::any_of(value->producer().inputs(), [&](const Value* input) { return HasHalfConstant(input, x); });
 }
 
-// SiLU, hard-swish and GELU have too many spellings to list, so they are recognised by their values. Each is x times a
+// SiLU, hard-swish and GELU have too many decompositions to list, so they are recognised numerically. Each is x times a
 // function of x, where x is at most two products above the root.
 template <Roundings kRoundings>
 Match RecognizeActivation(NodeRef<Binary> root, Rewriter& rewriter) {
@@ -209,8 +210,8 @@ Match RecognizeLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
   return NoMatch("not a centred value over its deviation");
 }
 
-// x * s + (beta - mean * s) with s = gamma / deviation: TensorFlow's spelling. A beta of 0 or a gamma of 1 may be
-// folded away.
+// x * s + (beta - mean * s) with s = gamma / deviation: TensorFlow's form. A beta of 0 or a gamma of 1 may be folded
+// away.
 Match RecognizeExpandedLayerNorm(NodeRef<Binary> root, Rewriter& rewriter) {
   for (const auto [scaled, offset] : OperandsOf(root.result(), kAdd)) {
     std::vector<OperandPair> shifts = OperandsOf(offset, kSub);

@@ -32,7 +32,7 @@ Match ReplaceLoop(NodeRef<Loop> loop, FoundCell cell, Rewriter& rewriter) {
   const std::optional<ScannedRows> scanned = ScannedRows::Of(loop, cell.input);
   if (!scanned) return NoMatch("the cell's input is not the next row of a sequence");
   std::vector<Value*> first_states(cell.states.size());
-  std::vector<size_t> sources;  // For each result of the loop, the layer's.
+  std::vector<size_t> sources;  // For each result of the loop, the index of the layer's result.
   for (const Node* output : loop->body->outputs()) {
     const size_t index = sources.size(), state = PositionOf(BeforeReshapes(output->input()), cell.next_states);
     const bool is_carried = std::cmp_less(index, loop->carried);

@@ -8,9 +8,9 @@
 namespace kiln {
 namespace {
 
-constexpr size_t kLongestChain = 6;  // A split shuffle has five nodes.
+constexpr size_t kLongestChain = 6;  // A channel shuffle and split takes five nodes.
 
-// Axes can be split freely, but joined only where they continue each other.
+// Axes can be split freely, but merged only where they are contiguous in the source.
 std::optional<StridedView> Reshaped(const StridedView& view, const Shape& shape) {
   StridedView result{shape, Shape(shape.size(), 0), view.first};
   size_t next = view.shape.size();

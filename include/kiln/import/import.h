@@ -17,14 +17,15 @@ struct ImportOptions {
   std::map<std::string, Shape> input_shapes;
   /// Tensors to give as the outputs, in place of the model's own. Nodes that they do not depend on are not imported.
   std::vector<std::string> outputs;
-  /// The model's own file, beside which its others are. If it is empty, a model that needs such files is refused.
+  /// The model's path, for finding its other files, such as external data. If it is empty, a model that needs such
+  /// files is refused.
   std::string path;
-  /// Optional. What a run will give as input number `index`, if that is known. Open dimensions are taken from it, and
-  /// so are the values of an input that decides a shape. Such an input stays in the graph, unused.
+  /// Optional. What a run will give as input number `index`, if that is known. Open (dynamic) dimensions are taken from
+  /// it, and so are the values of an input that decides a shape. Such an input stays in the graph, unused.
   std::function<std::optional<Tensor>(size_t index)> known_input;
   /// Optional. Told of each choice that was made for the user, such as a batch size.
   std::function<void(const std::string& message)> on_note;
-  /// Further tensors to give after the outputs, marked as kept. One that is an output already stays just that.
+  /// Further tensors to give after the outputs, marked as kept. One that is already an output is not added again.
   std::vector<std::string> kept;
   /// Optional. Told of each file that holds data of the model.
   std::function<void(const std::string& path)> on_data_file;
@@ -38,13 +39,14 @@ struct ImportOptions {
   std::function<void(const std::string& node, const std::string& tensor)> on_tensor_name;
   /// Sizes by the names that an ONNX model gives its inputs' open dimensions.
   std::map<std::string, int64_t> dimensions;
-  /// Optional. Told of each axis of an input that took one of those.
+  /// Optional. Told of each axis of an input whose size came from `dimensions`.
   std::function<void(const std::string& dimension, const std::string& input, size_t axis)> on_dimension;
   /// The path of a Caffe model's network, in place of the one in its .caffemodel.
   std::string prototxt;
   /// The key of a TFLite model's signature. The inputs and outputs then take its names.
   std::string signature;
-  /// Further names by which the caller knows inputs and outputs. Those that a signature gives are taken.
+  /// Other names that the caller uses for inputs and outputs. A tensor takes its signature's name if that is listed
+  /// here.
   std::set<std::string> used_names;
 };
 
@@ -52,7 +54,8 @@ struct ImportOptions {
 /// them all.
 StatusOr<Graph> ImportModel(ByteView bytes, const ImportOptions& options = {});
 
-/// Reads a model once, to import it any number of times. The graphs' large weights are deferred, and keep the file.
+/// Reads a model once, to import it any number of times. The graphs' large weights are deferred, and keep the file
+/// mapped.
 using ModelImporter = std::function<StatusOr<Graph>(const ImportOptions&)>;
 StatusOr<ModelImporter> OpenModel(const MappedFile& file);
 
@@ -63,7 +66,7 @@ struct SourceOperator {
   std::string_view limits;
 };
 
-/// By name.
+/// Sorted by name.
 std::vector<SourceOperator> OnnxOperators();
 std::vector<SourceOperator> TfliteOperators();
 std::vector<SourceOperator> CaffeOperators();

@@ -34,10 +34,10 @@ class Subgraph {
   explicit operator bool() const { return graph_ != nullptr; }
   const Graph& operator*() const { return *graph_; }
   const Graph* operator->() const { return graph_.get(); }
-  /// How many levels of graphs it is: 1 if it holds no other, and 0 if there is none.
+  /// Its nesting depth: 1 if it holds no other subgraph, and 0 if it is empty.
   int depth() const { return depth_; }
 
-  /// Only copies are equal.
+  /// Compares identity, not structure.
   bool operator==(const Subgraph&) const = default;
 
  private:
@@ -76,7 +76,7 @@ void AppendAttributes(const std::string& name, const T& value, std::vector<Attri
 }
 
 /// The reverse. It takes attributes off the front of `rest`, which must have the types that AppendAttributes gives.
-/// False if the field cannot hold the value, which is then the last one taken.
+/// False if a field cannot hold the value, and that attribute is then the last one taken.
 template <class T>
 bool TakeAttributes(T& value, std::span<const Attribute>& rest) {
   if constexpr (requires { T::Fields(); }) {

@@ -35,10 +35,10 @@ enum class Precision : uint8_t {
   kQuantized,
   /// Quantised if all its operands already are, and otherwise float. No conversion is added for its sake.
   kEither,
-  /// Either will do, but it gains enough from integers to be worth converting its operands.
+  /// It runs in either, but is so much faster in integers that its operands are worth converting.
   kPreferQuantized,
-  /// Its operands and results stay as they are, and what it holds is quantised: a layer's weights, by which
-  /// the kernel multiplies rows that it scales as it runs, or the bodies of a branch or loop.
+  /// Only what it holds is quantised, and its operands and results stay as they are. That is dynamic quantisation for a
+  /// layer, whose weights are integers and whose input rows are scaled at run time, or the bodies of a branch or loop.
   kInside,
 };
 
@@ -53,16 +53,16 @@ struct RangeFixes {
 /// The range fix-up of an op that copies stored integers, such as a concat: its operands take its result's range.
 void ShareResultRange(Node& node, RangeFixes& fixes);
 
-/// How a layer's result may share bytes with its inputs.
+/// Aliasing: how a layer's result may share bytes with its inputs.
 enum class Sharing : uint8_t {
   kNone,
-  /// The result may take the place of an input of the same size that nothing reads afterwards.
+  /// The result may overwrite an input of the same size whose live range ends here.
   kInPlace,
   /// The result is the bytes of input 0 from Layer::view_offset on, and nothing runs. It may go past the input's end.
   kView,
   /// The result is the inputs end to end. If they can be placed so, nothing runs.
   kConcat,
-  /// The result is input 0, which nothing else reads, after the kernel has written a further part of it.
+  /// The result aliases input 0, which nothing else reads, and the kernel writes one more part of it.
   kContinue,
 };
 
@@ -80,7 +80,8 @@ struct Layer {
   /// Main memory that the kernel needs while it runs.
   int64_t scratch_bytes = 0;
   std::vector<std::string> notes;
-  /// Whether some inputs make it fail. A failed run must leave the state as it was, so none is overwritten before it.
+  /// Whether it can fail at run time. A failed run must leave the state unchanged, so no state is overwritten before
+  /// it.
   bool may_fail = false;
 };
 
@@ -110,20 +111,20 @@ struct BasicConverter {
     std::function<bool(Ref, const TargetSettings&)> holds;
   };
 
-  /// Whether the device can run the node. They are checked in order, so each may assume those before it. All that
-  /// follows may assume them all.
+  /// Legality: whether the device can run the node. They are checked in order, so each may assume those before it, and
+  /// the functions below may assume them all.
   std::vector<Limit> limits;
-  /// Optional. Whether running the node there is worth the copies to and from the device. If not, it goes to a later
-  /// device that can run it. Its operands' producers have their devices already.
+  /// Optional. Profitability: whether running the node there is worth the copies to and from the device. If not, it
+  /// goes to a later device that can run it. Its operands' producers have their devices already.
   std::function<bool(Ref, const Machine&, const TargetSettings&)> pays;
   Precision precision = Precision::kFloat;
   /// Optional, where either precision will do. If it is false the node is always float. It is asked before
   /// quantisation too, so it must accept tensors that have no encoding yet.
   std::function<bool(Ref)> has_integer_form;
-  /// Optional. Whether the node runs as the tail of the layer that makes its operand 0, as an activation function can.
-  /// If nothing else reads that operand it is never stored, and so never rounded. The target joins the two nodes.
+  /// Optional. Whether the node fuses into the epilogue of the layer that makes its operand 0, as an activation can. If
+  /// nothing else reads that operand it is never stored, and so never rounded. The target fuses the two nodes.
   std::function<bool(Ref)> extends_layer;
-  /// Optional, for Precision::kInside. The op with the roundings that it has on the device once it is quantised.
+  /// Optional, for Precision::kInside. The same op, set to round as it does on the device once it is quantised.
   std::function<Op(Ref)> with_roundings;
   /// Optional. Called after calibration, if the node is to be quantised.
   std::function<void(Ref, RangeFixes&)> fix_ranges;
@@ -131,7 +132,7 @@ struct BasicConverter {
   /// For an op with any number of operands, the first entry is for all.
   std::vector<std::string_view> input_memory;
 
-  /// A converter has at most one of these two. `lower` restates the node in other ops, usually the device's own, when
+  /// A converter has at most one of these two. `lower` rewrites the node as other ops, usually the device's own, when
   /// the graph is adapted; those ops then need a converter with `convert`. With neither, the node is compiled as a part
   /// of a region (Device::compile_region).
   std::function<StatusOr<Value*>(Ref, Rewriter&)> lower;
@@ -149,7 +150,7 @@ struct RegisteredConverter : BasicConverter<Node&> {
   const Limit* BrokenLimit(Node& node, const TargetSettings& settings) const;
 };
 
-/// What a converter's `pays` asks, for the user.
+/// The sentence that the user sees for a converter's `pays`.
 inline constexpr std::string_view kPays = "the op saves more time than copies to and from it cost";
 
 template <OpDefinition T>

@@ -55,7 +55,7 @@ class Value {
   std::vector<Use> uses_;
 };
 
-/// Where the values of one channel typically lie.
+/// The mean and standard deviation of one channel's values.
 struct Spread {
   float mean, deviation;
 };
@@ -84,7 +84,8 @@ class Node {
   std::string device;
   /// What the user should know about this node, such as why a preferred device declined it.
   std::vector<std::string> notes;
-  /// For each channel of a calibrated layer's sums, if its target approximates the function that follows.
+  /// For each channel of a calibrated layer, the statistics of its accumulator. Set only if the target approximates the
+  /// activation that follows.
   std::vector<Spread> spreads;
 
  private:
@@ -149,8 +150,8 @@ using Operands = std::initializer_list<StatusOr<Value*>>;
 /// Several threads may Clone one graph at once. Any other use, even a const one, needs the graph to itself.
 class Graph {
  public:
-  /// An input that is given what an output gave in the run before, and `initial` in the first. Neither of the two is
-  /// among inputs() and outputs(). All three have one type.
+  /// A value kept between runs: `input` gets what `output` gave in the previous run, and `initial` in the first.
+  /// Neither node is among inputs() and outputs(). All three have one type.
   struct State {
     Node* input;
     Node* output;
@@ -166,7 +167,7 @@ class Graph {
 
   StatusOr<Value*> AddInput(std::string name, TensorType type, Layout layout = Layout::kNone);
   Status AddOutput(std::string name, const StatusOr<Value*>& value, Layout layout = Layout::kNone);
-  /// With all that `like` says of an output, but for its type.
+  /// An output with the name, layout and other properties of `like`. Its type is the value's.
   Status AddOutputLike(const TensorInfo& like, const StatusOr<Value*>& value);
   Value* AddConstant(Tensor tensor);
   /// Adds a node and gives its first result.
@@ -180,10 +181,9 @@ class Graph {
   std::span<Node* const> inputs() const { return inputs_; }
   std::span<Node* const> outputs() const { return outputs_; }
   std::span<const State> states() const { return states_; }
-  /// Every node, producers before users: the inputs, then depth first from each output, then dead nodes. State follows
-  /// the inputs and the outputs. For live nodes
-  /// it follows from the structure alone, not from the history of edits. It is cached, and an edit invalidates the
-  /// span.
+  /// Every node in topological order: the inputs, then depth first from each output, then dead nodes. State follows the
+  /// inputs and the outputs. The order of live nodes depends only on the structure, not on the history of edits. It is
+  /// cached, and an edit invalidates the span.
   std::span<Node* const> order() const;
   /// A copy of the order, to loop over while adding nodes.
   std::vector<Node*> Snapshot() const { return {order().begin(), order().end()}; }
@@ -213,12 +213,12 @@ class Graph {
   void EraseDeadNodes();
   /// Erases an input that nothing uses.
   void EraseInput(Node& input);
-  /// What only it kept alive is left for EraseDeadNodes.
+  /// Nodes that become dead are left for EraseDeadNodes.
   void EraseOutput(Node& output);
   /// Erases each state that no output depends on in any run, and what is then dead.
   void EraseIdleState();
   /// Gives each node its index in `nodes` as its id, and lists each value's uses in that order. `nodes` has every node
-  /// once. Nothing else is left of the history of edits, so two graphs that then look alike compile alike.
+  /// once. This erases the history of edits, so two graphs that are then equal compile to the same bytes.
   void Renumber(std::span<Node* const> nodes);
   /// The same, keeping the order of the ids.
   void Renumber();
@@ -240,7 +240,7 @@ class Graph {
   friend Status Verify(const Graph& graph);
   mutable bool is_verified_ = false;
 
-  // What folding constants has cost so far, which is limited.
+  // How much of the budget for constant folding is spent.
   friend StatusOr<std::vector<Tensor>> EvaluateConstant(Graph& graph, const Node& node);
   int64_t folded_steps_ = 0;
   int64_t folded_growth_ = 0;

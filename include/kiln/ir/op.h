@@ -61,7 +61,7 @@ class Op {
  public:
   template <OpDefinition T>
   Op(T definition) : self_(std::make_shared<const Model<T>>(std::move(definition))) {
-    // It is really read, or a linker for Windows would drop it together with its initialiser.
+    // A volatile read. Without it, Windows linkers drop the variable together with its initialiser.
     [[maybe_unused]] const bool is_registered = static_cast<const volatile bool&>(Model<T>::kRegistered);
   }
 
@@ -176,7 +176,7 @@ struct Op::Model final : Concept {
   T definition;
 };
 
-/// Whether all are quantised, with one scale, and alike in element type, scale and zero point.
+/// Whether all are quantised per tensor, with the same element type, scale and zero point.
 bool ShareOneEncoding(Types types);
 
 // Checks that type rules share.

@@ -49,11 +49,11 @@ struct OptionInfo {
   /// Optional. Refuses a value that the option cannot take.
   std::function<Status(const std::string&)> check;
 
-  /// What a ValueType's `parse` gave for `text`, as the user should read it.
+  /// Turns the result of a ValueType's `parse` on `text` into a message that names the option.
   Status Explain(const Status& parsed, const std::string& text) const;
 };
 
-/// What a `parse` gives if it has no more to say than whether the text has the form that the help shows.
+/// The result of a `parse` that has no message of its own. On failure the user is shown the form from the help.
 Status WellFormed(bool holds);
 
 template <class T>
@@ -103,7 +103,7 @@ std::vector<OptionInfo> InfoOf(const std::vector<Option<Owner>>& options) {
   return list;
 }
 
-/// Values with other keys are passed over. It cannot fail on a TargetSettings' options, which have been checked.
+/// Values with other keys are ignored. It cannot fail on a TargetSettings' options, which have been checked.
 template <class Owner>
 StatusOr<Owner> ReadOptions(const std::vector<Option<Owner>>& options, const OptionValues& given, Owner owner = {}) {
   for (const Option<Owner>& option : options) {
@@ -116,15 +116,15 @@ StatusOr<Owner> ReadOptions(const std::vector<Option<Owner>>& options, const Opt
 namespace option_values {
 
 ValueType<bool> Flag();
-/// These two are not empty. A path in a config file is relative to that file.
+/// These two refuse an empty value. A path in a config file is relative to that file.
 ValueType<std::string> Text(std::string name);
 ValueType<std::string> Path(std::string name);
 ValueType<int64_t> Integer(std::string name, int64_t least, int64_t most);
-/// It is finite.
+/// Refuses infinity and NaN.
 ValueType<float> Number(std::string name);
 /// "460800", "450K", "450 KiB" or "0.5MB". A K is 1024 however it is written.
 ValueType<int64_t> ByteCount(std::string name, int64_t most = int64_t{1} << 50);
-/// The place of a word in a list.
+/// One of `words`, as its index.
 ValueType<size_t> WordOf(Texts words);
 
 template <class T>

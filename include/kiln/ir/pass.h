@@ -16,11 +16,11 @@ struct Pass {
   std::function<Status(Graph&)> run;
 };
 
-/// A pass is given the network's own graph. This makes one that is also given the body of each branch and loop, the
-/// innermost first. It must leave the types of a body's inputs and outputs as they are.
+/// A pass sees only the top-level graph. This wraps it to run on the body of each branch and loop too, innermost first.
+/// It must not change the types of a body's inputs and outputs.
 Pass InEveryGraph(Pass pass);
 
-/// Changes a copy of each body of the graph's own nodes, and puts that in its place.
+/// Runs `change` on a copy of each body of the graph's nodes, and installs the copy. It does not recurse.
 Status ChangeBodies(Graph& graph, const std::function<Status(Graph&)>& change);
 
 /// Runs passes in order, and verifies the graph after each, so that a fault is blamed on the pass that made it.

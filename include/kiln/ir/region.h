@@ -1,4 +1,5 @@
-// A region is nodes of one device that it compiles together: to fuse them, or to plan its own memory across them.
+// A region is a set of nodes of one device that it compiles together: to fuse them, or to plan its own memory across
+// them.
 #pragma once
 
 #include <span>
@@ -19,8 +20,8 @@ struct Region {
 
 // Two ways to partition some of a graph's nodes, which are in its order.
 
-/// Joins the nodes that are connected, unless a path between them would leave the region and come back. So each region
-/// can be replaced by one node.
+/// Convex connected components: connected nodes are joined unless a path between them would leave the region and come
+/// back. So each region can be replaced by one node without making a cycle.
 std::vector<Region> ConnectedRegions(const Graph& graph, std::span<Node* const> nodes);
 
 /// For a device that keeps values in its memory while others run.

@@ -23,7 +23,7 @@
 
 namespace kiln {
 
-/// What a pattern did: it declined, or it edited the graph and that went well or badly.
+/// What a pattern did: it declined, or it made an edit, which may have failed.
 struct Match {
   Match(Status edit) : status(std::move(edit)) {}
   Status status;
@@ -50,11 +50,12 @@ class Rewriter {
   StatusOr<Value*> Add(Op op, Operands inputs) { return graph_.Add(std::move(op), inputs, name_); }
   StatusOr<Value*> Add(Op op, std::span<Value* const> inputs) { return graph_.Add(std::move(op), inputs, name_); }
 
-  /// A new node that carries on from `original`: it has the same name, device and notes.
+  /// A new node that inherits the name, device and notes of `original`.
   StatusOr<Value*> Rebuild(const Node& original, Op op, Operands inputs);
   StatusOr<Value*> Rebuild(const Node& original, Op op, std::span<Value* const> inputs);
 
-  /// `value` in the encoding of `type`. A value that this edit made is simply stored so; any other is converted.
+  /// `value` in the encoding of `type`. A value that this edit made just takes the encoding, and any other gets a
+  /// Convert.
   StatusOr<Value*> StoreAs(const StatusOr<Value*>& value, const TensorType& type);
 
   /// Makes every user of one of the node's results read `replacement`, stored as that result was, and erases what is
@@ -93,8 +94,8 @@ class Pattern {
   std::function<Match(Node&, Rewriter&)> rewrite_;
 };
 
-/// Tries the patterns in order on each node, producers first, until none applies anywhere, in bodies too. Patterns that
-/// undo each other give an error, not a hang. With `only`, just the nodes for which it holds are roots.
+/// Tries the patterns in order on each node, producers first, to a fixed point, in bodies too. Patterns that undo each
+/// other give an error, not a hang. With `only`, just the nodes for which it holds are roots.
 Pass RewritePass(std::string name, std::vector<Pattern> patterns, NodePredicate only = {});
 
 }  // namespace kiln

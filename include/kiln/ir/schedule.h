@@ -20,7 +20,8 @@ struct Schedule {
   /// The values that must outlast a run. None is a constant.
   std::vector<const Value*> persistent;
   std::vector<ScheduledLayer> layers;
-  /// State: one of the inputs, and the persistent value or constant that takes its place in the next run or trip.
+  /// State and loop-carried values: an input, and the persistent value or constant that replaces it in the next run or
+  /// iteration.
   std::vector<std::pair<const Value*, const Value*>> carried;
 };
 

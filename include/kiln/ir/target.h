@@ -51,14 +51,14 @@ struct QuantizationScheme {
   DType activations = DType::kUInt8;
   /// Whether `--weights-bits 16` may be chosen.
   bool has_16_bit_weights = false;
-  /// No input can take a filter's sum of (input - zero point) * weight beyond a signed integer of this many bits.
+  /// The accumulator's width: for any input, a filter's sum of (input - zero point) * weight fits so many signed bits.
   int accumulator_bits = 32;
-  /// Optional. Whether a layer that ends in this activation function can then multiply and shift each channel.
+  /// Optional. Whether an epilogue can apply a per-channel factor and offset after this activation function.
   NodePredicate rescales_after_activation;
-  /// Whether it runs a model that comes quantised as it is. If not, such a model is brought to this scheme.
+  /// Whether it runs an already quantised model with its own encodings. If not, the model is converted to this scheme.
   bool runs_any_encoding = false;
-  /// If above 1, each different factor after an activation has a cost. They are then a few powers of this, and
-  /// channels with one factor have one shift.
+  /// If above 1, each distinct per-channel factor after an activation has a cost. The factors are then a few powers of
+  /// this number, and channels that share a factor share an offset.
   double rescale_step = 1;
   /// Whether its activation functions are approximations, to be fitted to Node::spreads.
   bool approximates_activations = false;
@@ -68,8 +68,8 @@ struct QuantizationScheme {
 struct Companion {
   std::string suffix;
   Bytes bytes;
-  /// How many of the first bytes are the same in every such file. One that starts otherwise is the user's own, and is
-  /// not replaced.
+  /// The length of the prefix that every such file shares. An existing file that starts otherwise is the user's own,
+  /// and is not overwritten.
   size_t signature_bytes = 0;
 };
 
@@ -104,11 +104,11 @@ struct Target {
   /// Optional. Passes for kOptimized run after the shared float rewrites and before devices are assigned. Passes for
   /// kAdapted run after nodes are lowered and regions compiled, and before copies are inserted.
   std::function<void(Stage, const TargetSettings&, PassManager&)> add_passes;
-  /// Optional. A last look at the layers in their order, before memory is planned. It may merge neighbours.
+  /// Optional. Sees the layers in execution order, before memory is planned, and may merge neighbours.
   std::function<Status(Schedule&, const TargetSettings&)> merge_layers;
-  /// Optional. What the user could change if no device takes some nodes. Empty if it is only the model or the target.
+  /// Optional. Advice for the error when no device takes some nodes. Empty if no option would help.
   std::function<std::string(const TargetSettings&)> advice;
-  /// It serves where none is named, and calibration runs on it.
+  /// It is used when no target is named, and calibration runs on it.
   bool is_default = false;
   /// Its programs run at full speed in this process, and not in a simulator, so their times mean something.
   bool runs_on_host = false;
@@ -118,10 +118,10 @@ struct Target {
   std::function<void(const OptionValues&, Target&)> configure;
   /// Each takes the place of the registered converter for its device and op, if there is one.
   std::vector<RegisteredConverter> converters;
-  /// In how many ways it can adapt a graph, from the fastest to the smallest. The first is taken whose file the format
-  /// does not refuse as TooLarge, or with `--optimize memory` the one with the least file and main memory.
+  /// How many size levels it has, from the fastest code to the smallest. The first level whose file the format does not
+  /// refuse as TooLarge is used, or with `--optimize memory` the one with the least file size plus main memory.
   int size_levels = 1;
-  /// Whether a network may end in ops that no device has. They are then the caller's (PipelineInfo::tail).
+  /// Whether a network may end in ops that no device has. That tail is then left to the caller (PipelineInfo::tail).
   bool leaves_tails = false;
 };
 
@@ -156,9 +156,9 @@ class Machine {
   /// Whether some device has a converter for the op.
   bool Knows(std::string_view op) const;
 
-  /// Whether the value stays inside one layer, because its only reader extends the layer that makes it.
+  /// Whether the value stays inside one layer, because its only reader fuses into that layer's epilogue.
   bool IsInternal(const Value* value) const;
-  /// What the node's layer stores: the node's own result, or that of the last node that extends it.
+  /// What the node's layer stores: the node's own result, or that of the last node of its epilogue.
   Value* LayerResult(const Node& node) const;
 
  private:

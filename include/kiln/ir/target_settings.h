@@ -11,9 +11,9 @@ namespace kiln {
 /// What the user chose.
 struct TargetSettings {
   std::string format;
-  /// Those of the target's own options, for ReadOptions.
+  /// The values of the target's own options, for ReadOptions.
   OptionValues options;
-  /// Those for the steps around the network, for kiln/pipeline/for_targets.h.
+  /// The options for pre- and post-processing, for kiln/pipeline/for_targets.h.
   OptionValues pipeline;
   int weight_bits = 8;
   /// False for every node of a float compile, and for layers that are to stay in float.
@@ -30,9 +30,10 @@ struct TargetSettings {
   int size_level = 0;
   /// The most bytes of main memory that the program may need.
   std::optional<int64_t> memory_limit;
-  /// Off for debugging: then each node stays a step of its own, or no tensor's bytes serve another.
+  /// Turned off for debugging. Without `fuse` each node is a step of its own, and without `share_memory` no tensor
+  /// reuses another's bytes.
   bool fuse = true, share_memory = true;
-  /// See Format.
+  /// Format::takes_tensors of the chosen format.
   bool takes_tensors = false;
 };
 

@@ -18,23 +18,23 @@ Pass EliminateCommonSubexpressions();
 /// that they need, and then runs this.
 Pass SimplifyLayout();
 
-/// All of the above, to a fixed point. It also recognises spelt-out activations and layer norms, and merges scales,
-/// shifts, pads, clamps and roundings into the ops beside them.
+/// All of the above, to a fixed point. It also recognises decomposed activations and layer norms, and fuses scales,
+/// shifts, pads, clamps and quantisation into the neighbouring ops.
 Pass Optimize();
 
-/// Finds SiLU and its like in a quantised model, which rounds their parts. It drops those roundings, so it is only for
-/// a device that approximates such functions anyway.
+/// Recognises SiLU, hard-swish and GELU in a quantised model, where each of their parts is rounded. It drops those
+/// roundings, so it is only for a device that approximates such functions anyway.
 Pass RecognizeRoundedActivations();
 
-/// For a target that has the op Recurrent: finds LSTM and GRU cells, and loops over one such cell or a plain one.
+/// For a target that has the op Recurrent: finds LSTM and GRU cells, and loops over one such cell or a plain RNN cell.
 /// It ends with HoistProducts for the loops that are left.
 Pass RecognizeRecurrentLayers();
 
-/// Takes the product of each row of a sequence with constant weights out of the loop over those rows, as one product.
+/// Hoists a dense layer on each row of a sequence out of the loop over those rows, as one batched matrix product.
 Pass HoistProducts();
 
-/// For a machine without control flow: unrolls each loop whose trips are known. With `selects`, it also runs both
-/// branches of each If and selects between their results.
+/// For a machine without control flow: unrolls each loop whose trip count is known. With `selects` it also does
+/// if-conversion: both branches of each If run, and a Select picks between their results.
 Pass FlattenControlFlow(bool selects = true);
 
 }  // namespace kiln

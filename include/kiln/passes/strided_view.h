@@ -1,4 +1,4 @@
-// A chain of reshapes, transposes and slices as one walk over the tensor that it starts from.
+// A chain of reshapes, transposes and slices as one strided view of the tensor that it starts from.
 #pragma once
 
 #include <vector>
@@ -19,7 +19,7 @@ struct StridedView {
 
   static StridedView Whole(const Shape& shape) { return {shape, Strides(shape)}; }
   Tensor Read(const Tensor& source) const { return ReadStrided(source, shape, strides, first); }
-  /// Whether it keeps inside the source.
+  /// Fails if it reaches outside the source.
   Status Validate(const TensorType& source) const;
 };
 

@@ -104,14 +104,14 @@ Built DetectionOutput(const CaffeLayer& layer) {
   ModelBuilder& builder = layer.builder;
   const Message &parameters = layer.parameters, &nms = parameters.Nested("nms_param");
   if (!parameters.Flag("share_location", true) || nms.Real("eta", 1) != 1 || !nms.unknown.empty())
-    return Unsupported("boxes for each class, and suppression other than the plain kind, are not supported");
+    return Unsupported("share_location: false, an eta other than 1, and unknown fields of nms_param are not supported");
   KILN_ASSIGN_OR_RETURN(const Value* priors, layer.input(2));
   KILN_RETURN_IF_ERROR(ExpectAxis(layer.bottoms[0]->type(), 0));
   const int64_t samples = layer.shape()[0], count = priors->type().element_count() / 8,
                 classes = parameters.Int("num_classes", 0);
   if (classes < 1 || count < 1) return Invalid("it needs classes and priors");
   KILN_ASSIGN_OR_RETURN(Value* given, layer.input(1).Reshaped({samples, count, classes}).Transposed({0, 2, 1}));
-  KILN_RETURN_IF_ERROR(builder.ReserveTable({samples, 1 << 16}));  // Its nodes cost as much as so many indices.
+  KILN_RETURN_IF_ERROR(builder.ReserveTable({samples, 1 << 16}));  // The charge for each sample's nodes.
   KILN_RETURN_IF_ERROR(builder.ReserveTable({classes}));
 
   Expr boxes(builder, DecodedBoxes(layer, samples, count));

@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// It has the same name. Weights may also be the only ones in the folder. Empty if there is none.
+// The file with the same stem, or for a .prototxt the folder's only .caffemodel. Empty if there is none.
 std::string FindPartner(const std::string& path, bool of_text) {
   if (path.empty()) return "";
   std::error_code missing;

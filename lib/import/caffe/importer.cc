@@ -50,7 +50,7 @@ class Importer {
   }
 
  private:
-  // A label is an input of the network that was trained, but nothing here reads it.
+  // Only inputs that are read are imported, which leaves out the labels of a training network.
   Status ImportInputs(const std::vector<bool>& needed, const Names& wanted) {
     std::set<std::string> read(wanted.begin(), wanted.end());
     for (size_t i = 0; i < needed.size(); ++i) {
@@ -93,10 +93,12 @@ class Importer {
   StatusOr<Values> ImportLayer(const Network::Layer& source, const SourceNode& node) {
     const LayerRow* row = FindLayer(source.type);
     if (row == nullptr) return Unsupported("the layer is not supported");
-    // Its place may be taken by another layer, which a training snapshot does not hold. These two have a known one.
+    // At inference another layer may replace a training-only one, and a snapshot does not hold that. For BatchNorm and
+    // Dropout the replacement is known.
     if (!source.was_loss && !IsForInference(*source.message) && row->type != "BatchNorm" && row->type != "Dropout")
       return Invalid("it is only for training; give the deployed network with --prototxt");
-    // A fork's field could change the meaning, and one beside no parameters could be those under another number.
+    // An unknown field, from a fork of Caffe, could change the meaning. If the layer has no parameters, an unknown
+    // field beside them could be those parameters under another number.
     const Message &message = *source.message, &parameters = message.Nested(row->field);
     if (const std::string& unknown = (message.Has(row->field) ? parameters : message).unknown;
         !unknown.empty() && !source.was_loss) {
@@ -145,8 +147,8 @@ StatusOr<Graph> Import(const CaffeFile& given, const ImportOptions& options) {
 
 }  // namespace
 
-// Protobuf has no signature, so a binary file counts if it holds layers with names. ONNX starts with a field of another
-// kind.
+// Protobuf has no signature, so a binary file counts if it holds layers with names. An ONNX file is told by its first
+// tag.
 StatusOr<ModelImporter> Open(const MappedFile& file) {
   constexpr uint8_t kOnnxStart = 8;
   if (file.bytes[0] == kOnnxStart) return ModelImporter();

@@ -1,4 +1,4 @@
-// A Caffe layer as the functions that import one see it. Blobs are float32, and maps are NCHW.
+// A Caffe layer as the functions that import one see it. Blobs are float32, and feature maps are NCHW.
 #pragma once
 
 #include <variant>
@@ -17,7 +17,7 @@ struct CaffeLayer {
   const Message& parameters;
   /// The layer of its name in the .caffemodel, if there is one.
   const Message* trained;
-  /// There is at least one.
+  /// Its inputs, of which there is at least one. Caffe calls inputs bottoms, and outputs tops.
   Values bottoms;
   size_t top_count;
   /// Whether it was saved while it was being trained.
@@ -26,7 +26,7 @@ struct CaffeLayer {
   Expr input(size_t index = 0) const;
   const Shape& shape() const { return bottoms[0]->shape(); }
   int64_t rank() const { return std::ssize(shape()); }
-  /// One of the first bottom's.
+  /// The parameter "axis", as an axis of the first bottom.
   StatusOr<int64_t> Axis(int64_t fallback) const { return ResolveAxis(parameters.Int("axis", fallback), rank()); }
   /// A blob of weights as `shape`, in which one size may be -1. Old files give every blob four axes.
   Expr Weights(size_t index, const Shape& shape) const;

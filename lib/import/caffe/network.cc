@@ -102,7 +102,8 @@ class NetworkReader {
     network_.nodes.push_back(std::move(node));
   }
 
-  // What a loss judges is an output. Where the loss holds a softmax or a sigmoid, so does the deployed network.
+  // The prediction that a loss reads becomes an output. If the loss includes a softmax or a sigmoid, that is kept, as
+  // in a deployed network.
   void AddLoss(const Message& layer, const std::vector<std::string>& inputs) {
     const std::string type = PlainType(layer.Text("type")), name = layer.Text("name", layer.Text("top", "loss"));
     const auto judged = std::ranges::find_if(inputs, [&](const std::string& input) { return learnt_.contains(input); });
@@ -117,7 +118,7 @@ class NetworkReader {
   std::map<std::string, int64_t> writes_left_;
   std::map<std::string, std::string> current_;  // The tensor that each blob holds.
   std::set<std::string> inputs_, read_;
-  std::set<std::string> learnt_;  // What depends on weights, as labels do not.
+  std::set<std::string> learnt_;  // Tensors that depend on weights, which tells predictions from labels.
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ struct Network {
   struct Layer {
     const Message* message;
     std::string name, type;
-    /// A loss that has become its function, whose parameters may hold more than that reads.
+    /// A loss layer that was replaced by its softmax, its sigmoid or an identity. Its other parameters are ignored.
     bool was_loss = false;
   };
 
@@ -26,10 +26,10 @@ struct Network {
   std::string preprocessing;
 };
 
-/// By its rules for phases, levels and stages.
+/// Whether the layer's include and exclude rules put it in the TEST phase, at level 0 with no stages.
 bool IsForInference(const Message& layer);
 
-/// In the old form or the new.
+/// From the field "layer", or the older "layers".
 std::vector<const Message*> LayersOf(const Message& net);
 
 /// A .prototxt may have layers for both phases. A .caffemodel has only those that were in use.

@@ -43,7 +43,7 @@ Built Flatten(const CaffeLayer& layer) {
   return WithAxes(layer, first, last + 1, {-1});
 }
 
-// A size of 0 is the input's.
+// A size of 0 copies the input's.
 Built ReshapeLayer(const CaffeLayer& layer) {
   const int64_t axis = layer.parameters.Int("axis", 0), count = layer.parameters.Int("num_axes", -1);
   const int64_t first = axis < 0 ? layer.rank() + axis + 1 : axis;
@@ -95,7 +95,8 @@ Built ShuffleChannel(const CaffeLayer& layer) {
 Built Upsample(const CaffeLayer& layer) {
   KILN_ASSIGN_OR_RETURN(const Shape s, MapShape(layer.input()));
   const double scale = layer.parameters.Real("scale", 0);
-  if (!(scale >= 1 && scale <= INT16_MAX && scale == std::floor(scale))) return Unsupported("it needs a whole scale");
+  if (!(scale >= 1 && scale <= INT16_MAX && scale == std::floor(scale)))
+    return Unsupported("its scale must be a positive whole number");
   const auto times = static_cast<int64_t>(scale);
   Built map = layer.builder.AsMap(layer.input(), Layout::kNchw);
   for (const int64_t axis : {3, 2}) {
@@ -118,7 +119,7 @@ Built Reduction(const CaffeLayer& layer) {
   return total.Reshaped({layer.shape().begin(), layer.shape().begin() + axis}) * layer.parameters.Real("coeff", 1);
 }
 
-// Of equal values the later is first. Without an axis, each sample has a row of indices and perhaps one of values.
+// On a tie the later index comes first. Without an axis, each sample has a row of indices and perhaps one of values.
 Built ArgMax(const CaffeLayer& layer) {
   const bool has_axis = layer.parameters.Has("axis"), gives_values = layer.parameters.Flag("out_max_val");
   KILN_ASSIGN_OR_RETURN(const int64_t given, layer.Axis(0));

@@ -113,7 +113,8 @@ Ints AxesFrom(const CaffeLayer& layer, int64_t first) {
   return axes;
 }
 
-// Its statistics are sums, and its third blob is their weight. Scaling and shifting are a layer of their own.
+// Caffe stores the mean and variance as running sums, to be divided by the third blob. Scaling and shifting are a layer
+// of their own.
 Built BatchNorm(const CaffeLayer& layer) {
   const Expr x = layer.input();
   const double epsilon = layer.parameters.Real("eps", 1e-5);

@@ -16,7 +16,7 @@ StatusOr<SizeBounds> BoundsOfLength(ModelBuilder& builder, const Built& length) 
   return Unsupported("a size depends on the model's inputs, and Kiln can find no bound for it");
 }
 
-// The value without its length, if that is along `axis`.
+// The tensor at its capacity, if it is open along `axis`. Otherwise the value itself.
 Built WholeAlong(ModelBuilder& builder, const Built& value, int64_t axis) {
   KILN_RETURN_IF_ERROR(value.status());
   KILN_RETURN_IF_ERROR(ExpectAxis((*value)->type(), axis));
@@ -24,7 +24,7 @@ Built WholeAlong(ModelBuilder& builder, const Built& value, int64_t axis) {
   return open != nullptr && open->axis == axis ? open->whole : value;
 }
 
-// The place of the one size that is not known, or the number of sizes.
+// The index of the one size that is not known, or sizes.size() if all are.
 StatusOr<size_t> PlaceOfOpenSize(const Values& sizes) {
   const auto is_open = [](const Value* size) { return !KnownLength(size); };
   if (std::ranges::count_if(sizes, is_open) <= 1) return std::ranges::find_if(sizes, is_open) - sizes.begin();
@@ -100,8 +100,8 @@ Built Filled(ModelBuilder& builder, const Built& value, int64_t axis, int64_t si
 // A stable sort of the mask puts its true elements first.
 Built PositionsOfTrue(ModelBuilder& builder, const Built& mask) {
   KILN_RETURN_IF_ERROR(mask.status());
-  Value*& positions =
-      builder.positions_of_true[*mask];  // Exporters repeat it for each tensor that a mask selects from.
+  // Cached, since exporters repeat NonZero for each tensor that a mask selects from.
+  Value*& positions = builder.positions_of_true[*mask];
   if (positions != nullptr) return positions;
   const int64_t count = (*mask)->type().element_count();
   const Expr flags(builder, Filled(builder, Expr(builder, mask).As(DType::kBool).Reshaped({count}), 0, count));
@@ -135,7 +135,7 @@ Built TopIndicesOf(ModelBuilder& builder, const Built& value, int64_t axis, cons
 Built ReshapeToSizes(ModelBuilder& builder, Value* value, Values sizes) {
   const auto refusal = [&] {
     return Unsupported(
-        "a length that depends on the data can be reshaped only where the axes before it keep their product");
+        "an axis whose length depends on the data can be reshaped only if the axes before it keep their total size");
   };
   const OpenAxis* open = builder.OpenAxisOf(value);
   if (open == nullptr) return refusal();
@@ -167,7 +167,7 @@ Built BroadcastToSizes(ModelBuilder& builder, const Built& value, const Values& 
   KILN_ASSIGN_OR_RETURN(const size_t place, PlaceOfOpenSize(sizes));
   KILN_ASSIGN_OR_RETURN(Shape shape, KnownPartOf(sizes));
   if (place == sizes.size()) return BroadcastTo(builder, value, shape);
-  // Choosing between the value and itself is an elementwise op, and so matches its length with that of the mask.
+  // A select between the value and itself is an elementwise op, so it broadcasts the value to the open mask's length.
   KILN_ASSIGN_OR_RETURN(const SizeBounds bounds, BoundsOfLength(builder, sizes[place]));
   Shape along(shape.size(), 1);
   along[place] = std::max<int64_t>(bounds.most, 0);

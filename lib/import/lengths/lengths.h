@@ -1,9 +1,10 @@
-// Tensors whose length along one axis depends on the data, as that of a list of detections does. Such a tensor is
-// *open*. It is held at its capacity, beside a scalar that gives its length, and what lies beyond that is arbitrary.
-// Only importers know of this: the graph that they leave has static shapes and ordinary ops.
+// Bounded dynamic shapes: tensors whose length along one axis depends on the data, such as a list of detections. Such a
+// tensor is *open*. It is held at its capacity, the upper bound, with a scalar that gives its length. The elements
+// beyond the length are don't-care. Only importers know of this: the graph that they leave has static shapes and
+// ordinary ops.
 //
-// ModelBuilder::Add takes open operands, and so do decompositions that use no size as a number. Operators that take or
-// give sizes use the functions below.
+// ModelBuilder::Add takes open operands, and so does any decomposition that never bakes a dimension into a constant.
+// Operators that take or give sizes use the functions below.
 #pragma once
 
 #include "import/expression.h"
@@ -25,7 +26,7 @@ std::optional<int64_t> KnownLength(const Value* length);
 /// The first `length` elements of `whole` along an axis, which has at least so many. It is open unless the length is
 /// known.
 Built WithLength(ModelBuilder& builder, const Built& whole, int64_t axis, const Built& length);
-/// A value that is not open: `size` elements along an axis, of which those beyond the length are `fill`, or zero.
+/// Closes an open axis: gives `size` elements along it, of which those beyond the length are `fill`, or zero.
 Built Filled(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size, const Built& fill = nullptr);
 
 /// What ModelBuilder::Add does if an operand is open.
@@ -45,7 +46,7 @@ Built BroadcastToSizes(ModelBuilder& builder, const Built& value, const Values& 
 Built SliceToSizes(ModelBuilder& builder, const Built& value, int64_t axis, Value* start, Value* end);
 /// Two amounts for each axis. `fill` is a scalar, or null for zero.
 Built PadBySizes(ModelBuilder& builder, Value* value, const Values& before, const Values& after, Value* fill);
-/// start, start + step and so on, up to a limit. Each is one number.
+/// start, start + step and so on, up to a limit. Each operand is one number.
 Built RangeToSize(ModelBuilder& builder, const Built& start, const Built& limit, const Built& step);
 
 }  // namespace kiln

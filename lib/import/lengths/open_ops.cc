@@ -1,4 +1,5 @@
-// Each op of the IR on open operands. It runs on the whole tensors, once what lies beyond their lengths cannot matter.
+// Each op of the IR on open operands. It runs on the tensors at their capacity, after masking any don't-care elements
+// that could affect the result.
 #include <algorithm>
 #include <cmath>
 
@@ -13,7 +14,7 @@ Status CannotVary(const Op& op, int64_t axis) {
                      op.name());
 }
 
-// What makes no difference to a reduction.
+// The identity element of a reduction.
 Built Neutral(ModelBuilder& builder, Reduce::Kind kind, Value* like) {
   using enum Reduce::Kind;
   if (kind != kMin && kind != kMax) return builder.ScalarLike(kind == kProduct ? 1 : 0, like);
@@ -121,8 +122,8 @@ class OpenNode {
     return CannotVary(op_, first_.axis);
   }
 
-  // An operand of the capacity's size is a table that a decomposition made. Otherwise lengths that may differ are
-  // equal, or one of them is 1 and its element is repeated.
+  // A static operand as long as the capacity is taken for a table that a decomposition made. Any other two lengths must
+  // be equal at run time, or one must be 1 and broadcast.
   Built Elementwise() {
     KILN_RETURN_IF_ERROR(ExpectOneAxis());
     const int64_t axis = first_.axis;
@@ -183,8 +184,8 @@ class OpenNode {
   Built Gathered(int64_t axis) {
     const OpenAxis *data = Open(0), *indices = Open(1);
     Expr picks(builder_, operands_[1]);
-    if (data != nullptr &&
-        data->axis == axis) {  // An index beyond the length must fail as one beyond the capacity does.
+    if (data != nullptr && data->axis == axis) {
+      // An index beyond the length must fail as one beyond the capacity does.
       const Expr length(builder_, data->length), given = picks.As(DType::kInt64);
       const Expr from_start = Where(given < 0, given + length, given);
       picks = Where(Min(-1 < from_start, from_start < length), from_start, kMaxTensorBytes);

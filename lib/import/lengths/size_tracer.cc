@@ -9,7 +9,7 @@
 namespace kiln {
 namespace {
 
-// Shapes and lists of pads are no longer.
+// Enough for any shape or list of pads.
 constexpr int64_t kMostTracedElements = 4 * int64_t{kMaxRank};
 // No sum or product of two such numbers overflows. Constants beyond it, such as the end of a slice, are only compared.
 constexpr int64_t kLargestSize = kMaxTensorBytes;
@@ -83,7 +83,7 @@ SizeTracer::Sizes SizeTracer::SizesOf(const Value* value) const {
   return sizes;
 }
 
-// The op itself says where each element goes, when it is run on their numbers.
+// Running the op on the elements' indices tells where each one goes.
 SizeTracer::Sizes SizeTracer::Moved(const Node& node) const {
   Sizes pool;
   std::vector<Tensor> operands;

@@ -1,5 +1,5 @@
-// Follows a model's arithmetic on lengths that only a run knows. It finds their bounds, which become capacities, and
-// which results are constants after all, as n + (300 - n) is.
+// Symbolic shape inference: traces a model's arithmetic on lengths that only a run knows. It finds their bounds, which
+// become capacities, and the results that are constants after all, such as n + (300 - n).
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@
 
 namespace kiln {
 
-/// offset + the sum of factor * unknown.
+/// An affine expression: offset + the sum of factor * unknown.
 struct Size {
   int64_t offset = 0;
   /// By the number of the unknown. None is 0.
@@ -31,16 +31,16 @@ class SizeTracer {
   /// Makes a scalar int64 an unknown of its own.
   void Declare(Value* scalar, SizeBounds bounds);
 
-  /// Takes note of a node that was just added. It gives a simpler value with the same elements, or the node's result.
+  /// Traces a node that was just added. Gives the node's result, or a simpler value that is equal to it.
   Value* Trace(Graph& graph, Node& node);
 
   /// Whether the value is not a constant, but is made from lengths.
   bool Follows(const Value* value) const { return sizes_.contains(value); }
-  /// Of a scalar that is a constant, or that it follows.
+  /// Absent unless the scalar is a constant or is made from lengths.
   std::optional<SizeBounds> BoundsOf(const Value* scalar) const;
 
  private:
-  /// One for each element, where that is understood.
+  /// One for each element, absent where it could not be traced.
   using Sizes = std::vector<std::optional<Size>>;
 
   Sizes SizesOf(const Value* value) const;

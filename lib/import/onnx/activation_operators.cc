@@ -1,4 +1,4 @@
-// Activations that are more than one function of the IR, or have attributes.
+// Activations that need several ops of the IR, or have attributes.
 #include <cmath>
 
 #include "import/lengths/lengths.h"

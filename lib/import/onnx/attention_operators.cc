@@ -1,4 +1,4 @@
-// Scaled dot-product attention, in the form that exports spell it, which a target may take as one step.
+// Scaled dot-product attention, decomposed as exporters write it, so that a target can fuse it into one step.
 #include <cmath>
 
 #include "import/onnx/values.h"
@@ -15,23 +15,24 @@ Built WithHeads(ModelBuilder& builder, const Built& input, int64_t heads) {
   if (RealType(value) != DType::kFloat32) return Unsupported("it takes float32 or float16");
   if (shape.size() == 4) return value;
   if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0)
-    return Invalid("%s is not %d heads of tokens", ToString(shape), heads);
+    return Invalid("shape %s cannot be split into %d heads", ToString(shape), heads);
   return builder.Transposed(builder.ReshapeTo(value, {shape[0], shape[1], heads, shape[2] / heads}), {0, 2, 1, 3});
 }
 
-// Several of the query's heads may share one of the key's or value's.
+// Grouped-query attention: several of the query's heads may share one of the key's or value's.
 Built SharedAmong(ModelBuilder& builder, const Built& input, int64_t heads) {
   KILN_ASSIGN_OR_RETURN(Value* value, input);
   const int64_t own = value->shape()[1];
   if (own == heads) return value;
-  if (own == 0 || heads % own != 0) return Invalid("%d heads cannot share %d", heads, own);
+  if (own == 0 || heads % own != 0)
+    return Invalid("%d query heads are not a multiple of %d key or value heads", heads, own);
   KILN_RETURN_IF_ERROR(builder.ReserveTable({heads}));
   Take repeat{1, Sequence(0, heads)};
   for (int64_t& head : repeat.indices) head /= heads / own;
   return builder.Add(std::move(repeat), {value});
 }
 
-// What is added to the scores, with four axes. Null for nothing. A query sees the keys from `left` before its own place
+// The additive mask for the scores, of rank 4, or null for none. A query sees the keys from `left` before its own place
 // to `right` after it, where those are not negative.
 Built BiasOf(OnnxNode& node, ModelBuilder& builder, int64_t queries, int64_t keys, int64_t past) {
   Built bias = node.optional_input(3);
@@ -88,7 +89,7 @@ Built Attention(OnnxNode& node, ModelBuilder& builder) {
   const Built biased = WithBias(builder, capped, bias);
   const Built weights = builder.Add(Softmax{3}, {biased});
 
-  // A query that may see no key gives zeros.
+  // A query whose keys are all masked gives zeros.
   Built fully_masked = nullptr;
   if (bias != nullptr) {
     KILN_ASSIGN_OR_RETURN(fully_masked, Equal(builder, builder.ReduceAxes(Reduce::Kind::kMax, bias, {3}, true),

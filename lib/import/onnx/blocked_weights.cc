@@ -1,4 +1,4 @@
-// Weights of 2, 4 or 8 bits with a scale for each block of them, as language models have. They stay narrow.
+// Block-wise weight-only quantisation to 2, 4 or 8 bits, as in language models. These stay narrow weights.
 #include "import/onnx/blocked_weights.h"
 
 #include "import/onnx/values.h"
@@ -73,7 +73,7 @@ struct PackedRows {
 };
 
 Built MatMulNBits(OnnxNode& node, ModelBuilder& builder) {
-  node.Ignore("accuracy_level");  // The least that is allowed, and float32 is the most.
+  node.Ignore("accuracy_level");  // It is a lower bound on precision, which float32 always meets.
   if (node.Int("weight_prepacked", 0) != 0) return Unsupported("weights that are packed for a GPU are not supported");
   if (node.optional_input(4) != nullptr) return Unsupported("g_idx is not supported; quantise without act-order");
   KILN_ASSIGN_OR_RETURN(const PackedRows rows, PackedRows::Of(node, 1));
@@ -91,7 +91,7 @@ Built MatMulNBits(OnnxNode& node, ModelBuilder& builder) {
   return builder.ReshapeTo(sums, result);
 }
 
-// Each 4-bit code of bitsandbytes stands for a share of its block's largest magnitude. The first is in the high half.
+// bitsandbytes' FP4 and NF4: each code is a fraction of its block's largest magnitude. The high nibble comes first.
 Built MatMulBnb4(OnnxNode& node, ModelBuilder& builder) {
   constexpr float kFp4[] = {0, 1 / 192.0F, 2 / 3.0F, 1, 1 / 3.0F, 0.5F, 1 / 6.0F, 0.25F};  // Bit 3 is the sign.
   constexpr float kNf4[] = {

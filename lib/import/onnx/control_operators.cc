@@ -27,7 +27,7 @@ StatusOr<Iteration> AsIteration(const Values& outputs, size_t first, size_t carr
   return Iteration{{outputs.begin() + static_cast<ptrdiff_t>(first), rows}, {rows, outputs.end()}};
 }
 
-// A dequantised weight is still held as integers, which what replaces it is not.
+// Inputs in their real types. A dequantised weight is still stored as integers, but the next iteration's value is not.
 StatusOr<Values> RealInputs(const OnnxNode& node, ModelBuilder& builder, size_t first, size_t end) {
   Values values;
   for (size_t i = first; i < end; ++i) {
@@ -103,7 +103,7 @@ StatusOr<Values> ScanOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder
 constexpr ControlOperator kControlOperators[] = {
     {"If", IfOperator, "Unless the condition is constant, the branches must give the same shapes."},
     {"Loop", LoopOperator,
-     "Scan outputs, and shapes that depend on the trip, need the number of trips to be known when compiling."},
+     "Scan outputs, and shapes that depend on the iteration, need the trip count to be known when compiling."},
     {"Scan", ScanOperator, "From opset 9."},
 };
 

@@ -38,8 +38,8 @@ class FunctionLibrary {
   const Function* Find(const kiln_onnx::NodeProto& node) const;
 
  private:
-  std::map<std::tuple<std::string, std::string, std::vector<std::string>>, Function>
-      functions_;  // By domain, name and overload.
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string, std::string, std::vector<std::string>>, Function> functions_;
 };
 
 }  // namespace kiln::onnx_import

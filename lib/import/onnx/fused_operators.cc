@@ -1,4 +1,4 @@
-// What ONNX Runtime's optimiser makes of layers and their activations. Each is taken apart again.
+// The fused operators that ONNX Runtime's optimiser writes. Each is decomposed again.
 #include <algorithm>
 
 #include "import/expression.h"

@@ -24,18 +24,19 @@ using kiln_onnx::NodeProto;
 using Names = std::vector<std::string>;
 using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
 
-// Earlier opsets have another rule for broadcasting, which shows as an attribute that nothing reads. These operators
-// changed in ways that do not show.
+// Earlier opsets broadcast by another rule, whose attribute nothing reads, so such a node is refused. The operators
+// listed here changed with no such sign, so they are refused by name.
 constexpr int64_t kOldestOpset = 7;
 constexpr std::string_view kChangedAtOldestOpset[] = {
     "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Tile", "Upsample"};
 
 constexpr std::string_view kReadFourBits[] = {"DequantizeLinear", "QuantizeLinear", "com.microsoft.DequantizeLinear",
                                               "com.microsoft.GatherBlockQuantized", "com.microsoft.QuantizeLinear"};
-// A classifier picks its label from a list of texts, for which their numbers stand in. These only pass them on.
+// A classifier's string labels are replaced by their indices. These operators only pass labels on, so they may read
+// them.
 constexpr std::string_view kReadLabels[] = {"ai.onnx.ml.ArrayFeatureExtractor", "Identity", "Reshape"};
 
-// Functions that call themselves, or each other many times over, end at these.
+// These limits stop functions that recurse, or that expand exponentially.
 constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxNodes = 1 << 20;
 
@@ -283,7 +284,7 @@ class Importer {
     }
     const bool reads_labels = std::ranges::any_of(inputs, [&](const Value* input) { return labels_.contains(input); });
     if (reads_labels && std::ranges::count(kReadLabels, op) == 0)
-      return Unsupported("it takes text, which Kiln does not have");
+      return Unsupported("it reads a tensor of strings, which is not supported");
     if (control != nullptr && ReadsRefusedValue(proto, scope)) return Values(wanted.size());
     const AttributeMap given = ResolveAttributes(proto, scope.arguments);
     if (function != nullptr)

@@ -25,7 +25,8 @@ Built GatherNdOperator(OnnxNode& node, ModelBuilder& builder) {
   return GatherNd(builder, node.input(0), node.input(1), node.Int("batch_dims", 0));
 }
 
-// Sees the data as `rows` rows, and puts row i of the updates into row targets[i]. Of two for one row, the later wins.
+// Sees the data as `rows` rows, and puts row i of the updates into row targets[i]. If two go to one row, the later
+// wins.
 Built ScatterRows(OnnxNode& node, ModelBuilder& builder, int64_t rows, const Built& targets) {
   KILN_ASSIGN_OR_RETURN(Value* data, node.input(0));
   KILN_ASSIGN_OR_RETURN(Value* list, builder.ReshapeTo(targets, {-1}));
@@ -124,6 +125,7 @@ Built ReverseSequence(OnnxNode& node, ModelBuilder& builder) {
   const Built steps = Iota(builder, AlongAxis(2, time, shape[time]));
   const Built mirrored =
       builder.Arithmetic(kSub, builder.Arithmetic(kSub, lengths, builder.ScalarLike(1, steps)), steps);
+  // Each pair of a batch and a time step is a row. Only the shape of this Iota is used.
   const Built rows = ElementOffsets(builder, Iota(builder, {shape[0], shape[1]}),
                                     Where(builder, Less(builder, steps, lengths), mirrored, steps), time);
   return builder.ReshapeTo(builder.Add(Gather{0}, {builder.ReshapeTo(input, {shape[0] * shape[1], -1}), rows}), shape);

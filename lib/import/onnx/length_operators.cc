@@ -82,7 +82,7 @@ Built OpenPad(OnnxNode& node, ModelBuilder& builder) {
   return PadBySizes(builder, input, {pads.begin(), middle}, {middle, pads.end()}, fill);
 }
 
-// Each takes tensors, and from input `first_size` on sizes.
+// An operator that has a form for open lengths. Its inputs from `first_size` on are sizes, and the others are tensors.
 struct OpenOperator {
   std::string_view name;
   Built (*import)(OnnxNode& node, ModelBuilder& builder);
@@ -99,8 +99,8 @@ constexpr OpenOperator kOpenOperators[] = {
     {"Slice", OpenSlice},
 };
 
-// Their decompositions use no size as a number, so the builder keeps track of the lengths. So do those of the
-// elementwise operators.
+// These take open tensors as they are: their decompositions never bake a dimension into a constant, so the builder
+// tracks the lengths. The same holds for the elementwise operators.
 constexpr std::string_view kFollowLengths[] = {"ArgMax",
                                                "ArgMin",
                                                "AveragePool",

@@ -84,8 +84,8 @@ Built Pow(OnnxNode& node, ModelBuilder& builder) {
   Built rounded = builder.Cast(builder.Arithmetic(kPow, builder.Cast(base, working), power), RealType(base));
   if (IsFloat(base)) return rounded;
 
-  // Float64 holds only 53 bits, so integers are squared and multiplied for a whole exponent. With one that is negative
-  // or has more bits than these, any result that fits is 0, 1 or -1.
+  // Float64 holds only 53 bits, so an integer to a whole power uses exponentiation by squaring. If the exponent is
+  // negative or has more than kExponentBits, any result that fits is 0, 1 or -1, which float64 gets right.
   constexpr int kExponentBits = 6;
   const Built wide = builder.Cast(exponent, DType::kInt64);
   const auto number = [&](double value) { return builder.ScalarLike(value, wide); };

@@ -63,7 +63,7 @@ class OnnxNode {
     return Take<std::string>(name).value_or(fallback);
   }
   Ints List(const std::string& name, const Ints& fallback = {}) { return Take<Ints>(name).value_or(fallback); }
-  /// Puts back the attributes that an earlier copy of this node still has.
+  /// Restores the attributes from an earlier copy of this node, so that they can be taken again.
   void RestoreAttributes(const OnnxNode& earlier) { attributes_ = earlier.attributes_; }
   /// For an attribute that cannot affect inference.
   void Ignore(const std::string& name) { attributes_.erase(name); }
@@ -104,7 +104,7 @@ const Operator* FindOperator(std::string_view name);
 /// Why an operator of this name is refused.
 Status NoSuchOperator(std::string_view name);
 
-/// The first output of an operator, as the newest opset defines it. A null input is left out.
+/// Builds a named operator, as the newest opset defines it, and gives its first output. A null input is left out.
 Built BuildOperator(ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs,
                     OnnxNode::Attributes attributes = {});
 

@@ -17,7 +17,7 @@ struct ParsedModel {
   std::unordered_map<const kiln_onnx::TensorProto*, Tensor> weights;
 };
 
-/// Gives protobuf its bytes in pieces, and no more once the work is cancelled. Nothing may be thrown through protobuf.
+/// Feeds protobuf in pieces, and ends the stream on cancellation, since no exception may pass through protobuf.
 class CancellableStream : public google::protobuf::io::ZeroCopyInputStream {
  public:
   explicit CancellableStream(ByteView bytes)

@@ -107,7 +107,7 @@ Built Encode(ModelBuilder& builder, const Built& input, const Encoding& encoding
   return builder.Cast(steps, dtype);
 }
 
-// They are held as bytes, so the real values are first limited to what 4 bits reach.
+// 4-bit integers are held as bytes, so the real values are first clamped to the 4-bit range.
 Built EncodeInFourBits(ModelBuilder& builder, const Built& input, const Encoding& encoding, DType dtype) {
   KILN_ASSIGN_OR_RETURN(Value* real, input);
   if (encoding.zero_point != nullptr) dtype = RealType(encoding.zero_point);
@@ -163,20 +163,20 @@ Built Operand(const OnnxNode& node, ModelBuilder& builder, size_t index, int64_t
   return Decode(builder, node.input(index), EncodingAt(node, index + 1, axis));
 }
 
-// Rounds a result by the scale at input `index`. Without a zero point it has the type of input `like`.
+// Requantises a result by the scale at input `index`. Without a zero point it has the type of input `like`.
 Built Result(const OnnxNode& node, ModelBuilder& builder, const Built& real, size_t index, size_t like = 0) {
   KILN_ASSIGN_OR_RETURN(const Value* stored, node.input(like));
   return Encode(builder, real, EncodingAt(node, index), RealType(stored));
 }
 
-// A bias counts in the product of the scales of the input and the weights. Null if there is none.
+// The dequantised bias, whose scale is the input's times the weights'. Null if there is none.
 Built Bias(const OnnxNode& node, ModelBuilder& builder, size_t index, double factor = 1) {
   if (node.optional_input(index) == nullptr) return nullptr;
   const Built scale = WithNumber(builder, kMul, builder.Arithmetic(kMul, node.input(1), node.input(4)), factor);
   return Decode(builder, node.input(index), {.scale = scale, .axis = -1});
 }
 
-// Imports the node as an operator on maps, whose result's scale is input `scale`. ONNX Runtime's optimiser puts
+// Imports the node as an operator on feature maps, whose result's scale is input `scale`. ONNX Runtime's optimiser puts
 // channels last.
 Built OnMap(OnnxNode& node, ModelBuilder& builder, std::string_view name, std::vector<Built> inputs, size_t scale) {
   const bool has_channels_last = node.Flag("channels_last");
@@ -198,7 +198,8 @@ Built QLinearMatMul(OnnxNode& node, ModelBuilder& builder) {
 // Float32 adds up this many products of two 8-bit differences exactly, since 258 * 255 * 255 is below 2^24.
 constexpr int64_t kExactTerms = 258;
 
-// The int32 sum of `product` over runs along the summed axis of each operand. One index there makes `terms` terms.
+// An exact int32 product from float ones: the reduction axis is cut into runs of at most kExactTerms terms, and the
+// runs' results are added. Each index along that axis contributes `terms` terms.
 template <class Product>
 Built ExactSum(ModelBuilder& builder, Value* a, int64_t a_axis, Value* b, int64_t b_axis, int64_t terms,
                const Product& product) {

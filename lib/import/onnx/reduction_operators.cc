@@ -9,7 +9,7 @@ namespace {
 
 using enum Binary::Kind;
 
-// Gives the axes size 1.
+// It keeps the reduced axes, with size 1.
 using Reducer = Built (*)(ModelBuilder& builder, Value* x, const Ints& axes);
 
 template <Reduce::Kind kKind>

@@ -1,4 +1,4 @@
-// Operators that read a map at positions that the run computes. Each tap is one gather of whole pixels, so the
+// Operators that read a feature map at positions that the run computes. Each tap is one gather of whole pixels, so the
 // arithmetic on positions is shared by the channels.
 #include "import/expression.h"
 #include "import/onnx/values.h"
@@ -36,7 +36,7 @@ Expr Reflected(const Expr& index, int64_t size, Border border) {
 
 // `positions` has [N, P] for each spatial axis of `map`, in pixels. The result is [N, P, C].
 Built Sampled(ModelBuilder& builder, Value* map, std::span<const Expr> positions, const Sampling& how) {
-  constexpr int64_t kMostPixels = (1 << 24) - 1;  // They are numbered in floats.
+  constexpr int64_t kMostPixels = (1 << 24) - 1;  // Pixel indices are computed in float32.
   const Shape& shape = map->shape();
   const int64_t pixels = SplitAtAxis(shape, 1).inner, zero_row = shape[0] * pixels;
   if (zero_row > kMostPixels) return TooLarge("a map to sample may have %d pixels, not %d", kMostPixels, zero_row);

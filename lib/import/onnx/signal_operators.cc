@@ -19,7 +19,7 @@ Built Conjugated(ModelBuilder& builder, const Built& complex, float factor = 1) 
   return builder.Arithmetic(Binary::Kind::kMul, complex, builder.Constant(Vector<float>({factor, -factor})));
 }
 
-// The bins above half the length of a real signal's transform are the conjugates of those below.
+// Hermitian symmetry: a real signal's bins above half the length are the conjugates of those below.
 Built WholeSpectrum(ModelBuilder& builder, Value* half, int64_t axis, int64_t length) {
   KILN_RETURN_IF_ERROR(builder.ReserveTable({length}));
   const Built lower = CropOrPad(builder, half, axis, length / 2 + 1);
@@ -53,8 +53,8 @@ Built Dft(OnnxNode& node, ModelBuilder& builder) {
   return is_one_sided ? SliceAxis(builder, inverse, rank - 1, 0, 1) : inverse;
 }
 
-// From [batch, samples, parts] to [batch, frames, length, parts]. Cut into hops, each frame is a run of those, so the
-// frames are a few shifted slices side by side, and need no table of indices.
+// From [batch, samples, parts] to [batch, frames, length, parts]. With the signal cut into hops, each frame is a run of
+// hops. So the frames are a few shifted slices side by side, and need no table of indices.
 Built Frames(ModelBuilder& builder, Value* signal, int64_t length, int64_t step) {
   const Shape& shape = signal->shape();
   if (length > shape[1])

@@ -22,7 +22,7 @@ bool IsHalf(const TensorProto& proto) {
   return proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16;
 }
 
-// The type of the values that it stands for, and that of the data: halves as their bits, and 4-bit values in pairs.
+// A tensor's logical type, and its stored one: half-precision floats as their bits, and 4-bit values two to a byte.
 struct TensorTypes {
   TensorType values, stored;
 };
@@ -103,7 +103,7 @@ StatusOr<Tensor> ReadListed(const TensorProto& proto, const TensorType& stored) 
                           Tensor::FromBytes({DType::kUInt64, stored.shape}, AsBytes(proto.uint64_data())));
     return CastTo(wide, stored.dtype);
   }
-  // All that is narrower is listed one to an int32.
+  // Every narrower type is listed as one int32 for each element.
   KILN_ASSIGN_OR_RETURN(const Tensor wide,
                         Tensor::FromBytes({DType::kInt32, stored.shape}, AsBytes(proto.int32_data())));
   return proto.data_type() == TensorProto::BOOL ? CastTo(wide, DType::kBool).ViewAs(stored)

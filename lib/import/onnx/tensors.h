@@ -23,7 +23,8 @@ StatusOr<Tensor> ReadTensor(const kiln_onnx::SparseTensorProto& proto, DataFolde
 /// An initialiser may also have 4-bit integers, which become bytes.
 StatusOr<Tensor> ReadWeight(const kiln_onnx::TensorProto& proto, DataFolder& folder);
 
-/// The initialiser whose raw data this is. Nothing if they do not fit, or are too few to be worth deferring.
+/// An initialiser from its raw data, deferred if possible. Absent if the data has the wrong size, or is too small to be
+/// worth deferring.
 std::optional<Tensor> LargeWeight(const kiln_onnx::TensorProto& proto, const MappedFile& raw);
 
 /// The locations of the other files that hold a graph's data, whether or not a node needs it.

@@ -26,7 +26,8 @@ Built SimplifiedLayerNormalization(OnnxNode& node, ModelBuilder&) {
   return node.ImportAs("RMSNormalization", {node.input(0), node.input(1)});
 }
 
-// Words, positions and segments. Its second output is the number of tokens in each row of the mask.
+// The normalised sum of word, position and segment embeddings. Its second output is the number of tokens in each row of
+// the mask.
 Built EmbedLayerNormalization(OnnxNode& node, ModelBuilder& builder) {
   node.Ignore("mask_index_type");
   KILN_ASSIGN_OR_RETURN(Value* words, node.input(0));
@@ -66,7 +67,8 @@ Built SplitHeads(ModelBuilder& builder, const Built& value, int64_t heads) {
   return Expr(builder, value).Reshaped({shape[0], shape[1], heads, -1}).Transposed({0, 2, 1, 3});
 }
 
-// Whether each key is seen. A mask of one axis holds the number of keys for each sample, and may then hold the first.
+// The mask as bools, true where a key is attended to. A mask of rank 1 holds each sample's end position, and may then
+// hold each one's start.
 Built UnmaskedKeys(ModelBuilder& builder, Value* mask, int64_t samples, int64_t keys) {
   const Shape& shape = mask->shape();
   if (shape.size() == 2 || shape.size() == 3) return 0 < Expr(builder, mask).Reshaped({shape[0], 1, -1, shape.back()});
@@ -84,7 +86,7 @@ struct AttentionOperands {
   Built past_key = nullptr, past_value = nullptr;
 };
 
-// It replaces the key and value with those that the next call takes as its past.
+// It replaces the key and value in `operands` with the updated KV cache, which the next call takes as its past.
 Built Attend(OnnxNode& node, ModelBuilder& builder, AttentionOperands& operands) {
   auto& [query, key, value, mask, bias, past_key, past_value] = operands;
   if (node.Flag("do_rotary") || node.Flag("past_present_share_buffer"))
@@ -163,14 +165,14 @@ Built MultiHeadAttention(OnnxNode& node, ModelBuilder& builder) {
 
 // ---- Rotary positions
 
-// Turns pairs of each head's first channels by angles that are [samples, tokens, pairs].
+// Rotary position embedding (RoPE): rotates pairs of each head's first channels by angles of [samples, tokens, pairs].
 Built Rotated(OnnxNode& node, ModelBuilder& builder, const Expr& cosines, const Expr& sines) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
   KILN_ASSIGN_OR_RETURN(const Value* angles, cosines);
   KILN_RETURN_IF_ERROR(ExpectRank(angles->type(), 3, "table of cosines"));
   const int64_t pairs = angles->shape()[2], stated_heads = node.Int("num_heads", 0);
   if (const int64_t turned = node.Int("rotary_embedding_dim", 0); pairs == 0 || (turned != 0 && turned != 2 * pairs))
-    return Unsupported("its tables must have a column for each pair of channels that turns");
+    return Unsupported("its cosine and sine tables must have a column for each pair of rotated channels");
   KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
   const int64_t heads = stated_heads > 0 ? stated_heads : input->shape().back() / (2 * pairs);
   KILN_ASSIGN_OR_RETURN(Value* split, SplitHeads(builder, input, heads));

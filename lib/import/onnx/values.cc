@@ -71,7 +71,7 @@ Value* NumberedLabels(ModelBuilder& builder, const std::vector<std::string>& lab
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min(labels.size(), kMostShown); ++i)
     shown.push_back(Formatted("%d for %s", i, Quoted(labels[i])));
-  builder.Note(Formatted("the model's labels are text, so their numbers stand in: %s%s", Join(shown, ", "),
+  builder.Note(Formatted("the model's labels are text, so it gives their indices instead: %s%s", Join(shown, ", "),
                          labels.size() > kMostShown ? ", and so on" : ""));
   return builder.Constant(Vector(Sequence(0, std::ssize(labels))));
 }

@@ -34,7 +34,7 @@ Built Abs(ModelBuilder& builder, Value* value);
 Built ChannelsFirst(ModelBuilder& builder, const Built& value);
 Built ChannelsLast(ModelBuilder& builder, const Built& value);
 
-/// The numbers that stand for a classifier's labels, which are text. The user is told.
+/// The indices 0, 1, 2... in place of a classifier's string labels. The user is told.
 Value* NumberedLabels(ModelBuilder& builder, const std::vector<std::string>& labels);
 
 /// result[index] = data[index with indices[index] in place of its entry for `axis`].

@@ -131,7 +131,7 @@ Built MaxPool(OnnxNode& node, ModelBuilder& builder) {
   if (IsFloat(input)) return Pooled(builder, input, Pool2D::Kind::kMax, axes);
   if (SizeOf(RealType(input)) > 2) return Invalid("it cannot take %s", Name(RealType(input)));
 
-  // The maximum is the same under any scale. The one that the integers were made with lets the conversions cancel.
+  // The maximum is the same under any encoding. Using the one that the integers came from lets the conversions cancel.
   const NodeRef<Reinterpret> stripped = Producer<Reinterpret>(input);
   const std::optional<Quantization> source =
       stripped && stripped.input()->type().has_one_scale() ? stripped.input()->type().quantization : std::nullopt;
@@ -162,12 +162,13 @@ Built MaxUnpool(OnnxNode& node, ModelBuilder& builder) {
   for (size_t i = 0; i < axes.size(); ++i)
     shape[2 + i] = (shape[2 + i] - 1) * axes[i].stride + axes[i].size - axes[i].pad_before - axes[i].pad_after;
   if (node.optional_input(2) != nullptr) {
-    // MaxPool's indices count in the stated shape, as ONNX Runtime takes them. ONNX's example counts in the other.
+    // ONNX Runtime reads the indices as offsets in the stated shape, and ONNX's own example as offsets in the default.
     KILN_ASSIGN_OR_RETURN(const Shape stated, builder.KnownInts(node.input(2), "output shape"));
     KILN_ASSIGN_OR_RETURN(const Value* indices, node.input(1));
     if (stated != shape && indices->producer().is<Input>()) {
-      return Unsupported("runtimes disagree on whether given indices count in %s or in %s; export it with its MaxPool",
-                         ToString(shape), ToString(stated));
+      return Unsupported(
+          "runtimes disagree on whether given indices are offsets in %s or in %s; export it with its MaxPool",
+          ToString(shape), ToString(stated));
     }
     shape = stated;
   }

@@ -1,5 +1,5 @@
-// Calls, conditions, loops and resource variables. Variables go through a branch or loop as further values, and those
-// that it leaves alone drop out again.
+// Calls, conditions, loops and resource variables. Variables are threaded through a branch or loop as extra values, and
+// those that it does not change are dropped again.
 #include "import/control.h"
 #include "import/tflite/operators.h"
 #include "ir/condition.h"
@@ -127,7 +127,7 @@ OperatorRows ControlOperators() {
       {READ_VARIABLE, ReadVariable},
       {STABLEHLO_COMPOSITE, Composite},
       {VAR_HANDLE, VariableHandle},
-      {WHILE, WhileOperator, "Shapes that depend on the trip need the number of trips to be known when compiling."},
+      {WHILE, WhileOperator, "Shapes that depend on the iteration need the trip count to be known when compiling."},
   };
 }
 

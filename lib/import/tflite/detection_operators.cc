@@ -1,4 +1,4 @@
-// The ends of detectors. Each gives lists of a fixed capacity, with zeros beyond a count.
+// Detectors' post-processing operators. Each gives lists of a fixed capacity, with zeros beyond a count.
 #include <cmath>
 
 #include <flatbuffers/flexbuffers.h>
@@ -28,7 +28,7 @@ StatusOr<Values> NonMaxSuppression(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const float overlap, KnownNumber(builder, node.input(3), "IoU threshold"));
   KILN_ASSIGN_OR_RETURN(const float sigma, kGivesScores ? KnownNumber(builder, node.input(5), "sigma") : 0.0F);
   if (sigma != 0 || !(overlap > 0))
-    return Unsupported("soft suppression, and an IoU threshold of 0, are not supported");
+    return Unsupported("soft suppression (Soft-NMS), and an IoU threshold of 0, are not supported");
   if (limit < 0) return Invalid("its limit is negative");
   const Expr boxes = InOrder(builder, {builder, corners}).Reshaped({1, -1, 4}),
              scores = Expr(builder, given).Reshaped({1, 1, -1});
@@ -51,7 +51,7 @@ struct PostProcessOptions {
 
 StatusOr<PostProcessOptions> ReadPostProcessOptions(ByteView stored) {
   const Bytes aligned(stored.begin(), stored.end());
-  std::vector<uint8_t> seen;  // Without it, shared parts could make verifying slow.
+  std::vector<uint8_t> seen;  // Without this tracker, shared subtrees could make verifying slow.
   if (!flexbuffers::VerifyBuffer(aligned.data(), aligned.size(), &seen))
     return Invalid("its options are missing or damaged");
   const flexbuffers::Map map = flexbuffers::GetRoot(aligned.data(), aligned.size()).AsMap();

@@ -215,7 +215,7 @@ class Importer final : public ModelScope {
     return constant = builder_.Constant(std::move(values));
   }
 
-  // For a tensor that leaves its subgraph, which a part of one cannot stand for.
+  // Lookup for a subgraph's output. A complex tensor or a list slice cannot be one, since its Value is only a stand-in.
   Built LookupOutput(const Frame& frame, int64_t index) {
     KILN_ASSIGN_OR_RETURN(Value* value, Lookup(frame, index));
     if (!imaginary_parts.contains(value) && !list_slices.contains(value)) return value;
@@ -259,7 +259,7 @@ class Importer final : public ModelScope {
                                                            proto.custom_options_size(), file_));
     for (const int64_t index : ToInts(proto.outputs())) {
       KILN_ASSIGN_OR_RETURN(const schema::Tensor* tensor, frame.tensor(index));
-      // Sparse halves stay halves until a DEQUANTIZE, and like all such constants they are held as float32.
+      // DENSIFY's float16 result is a constant, and like all of those it is held as float32.
       const bool halves = row->code == BuiltinOperator::DENSIFY && tensor->type() == schema::TensorType::FLOAT16;
       const bool is_complex = tensor->type() == schema::TensorType::COMPLEX64;
       KILN_ASSIGN_OR_RETURN(node.outputs.emplace_back(), halves || is_complex
@@ -309,7 +309,7 @@ class Importer final : public ModelScope {
   Frame main_;
   Signature signature_;
   std::vector<std::string> names_;                               // Of the main subgraph's tensors.
-  std::unordered_map<const schema::Tensor*, Value*> constants_;  // Shared by every pass through a loop.
+  std::unordered_map<const schema::Tensor*, Value*> constants_;  // Shared by every visit to a subgraph.
   Variables variables_;
   int depth_ = 0;
   int64_t inlined_nodes_ = 0;

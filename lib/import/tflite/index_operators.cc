@@ -65,7 +65,7 @@ Built ListSlice(TfliteNode& node, ModelBuilder& builder) {
   return rows;
 }
 
-// A slice of known size from where the run says.
+// A slice whose size is known and whose start is computed at run time.
 Built DynamicSlice(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* rows, ListSlice(node, builder));
   if (rows != nullptr) return rows;
@@ -176,7 +176,7 @@ Built Reverse(TfliteNode& node, ModelBuilder& builder) {
   return builder.Add(slice, {input});
 }
 
-// Along each axis the update is stretched to the operand's size, and then chosen where it was not stretched.
+// The update is gathered to the operand's size with clamped indices, and selected where no index was clamped.
 Built UpdateSlice(TfliteNode& node, ModelBuilder& builder) {
   using enum Binary::Kind;
   KILN_ASSIGN_OR_RETURN(Value* operand, node.input());
@@ -207,7 +207,7 @@ Built UpdateSlice(TfliteNode& node, ModelBuilder& builder) {
   return builder.Broadcasting(Select{}, {covered, update, operand});
 }
 
-// The IR's gather takes only the two wide kinds.
+// The IR's gather takes only int32 and int64.
 Built Indices(ModelBuilder& builder, const Built& indices) {
   return indices.ok() && (*indices)->type().dtype == DType::kInt16 ? builder.Cast(indices, DType::kInt32) : indices;
 }

@@ -90,11 +90,11 @@ Built TransposeConvolution(TfliteNode& node, ModelBuilder& builder) {
   const Window window{{weights->shape()[1], options.stride_y()}, {weights->shape()[2], options.stride_x()}};
   const Built sums =
       Deconvolve(builder, map, weights, node.optional_input(3), window, options.padding(), size[1], size[2]);
-  // Rounding commutes with a clamp, and in this order it can reach the convolution.
+  // Rounding commutes with a clamp, and in this order it can fuse into the convolution.
   return Activate(builder, Encoded(builder, sums, node.outputs[0]), options.activation());
 }
 
-// MediaPipe's. Its options are a C struct as it lies in memory.
+// MediaPipe's custom operator. Its options are a C struct as it lies in memory.
 Built TransposeConvolutionWithBias(TfliteNode& node, ModelBuilder& builder) {
   struct RawOptions {
     int32_t padding, stride_x, stride_y;
@@ -124,7 +124,7 @@ Built Pool(TfliteNode& node, ModelBuilder& builder) {
   Built pooled =
       builder.Add(Pool2D{kKind, window}, {kOfSquares ? builder.Arithmetic(Binary::Kind::kMul, map, map) : map});
   if (kOfSquares) pooled = builder.Apply(Unary::Kind::kSqrt, pooled);
-  // Rounding commutes with a clamp, and in this order it can reach the pool.
+  // Rounding commutes with a clamp, and in this order it can fuse into the pool.
   if (options.activation() != schema::Activation::TANH) pooled = Encoded(builder, pooled, node.outputs[0]);
   return ToNhwc(builder, Encoded(builder, Activate(builder, pooled, options.activation()), node.outputs[0]));
 }

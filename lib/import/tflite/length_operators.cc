@@ -85,7 +85,8 @@ Built OpenStridedSlice(TfliteNode& node, ModelBuilder& builder) {
   return std::get<OneResult>(FindOperator(schema::BuiltinOperator::STRIDED_SLICE, "")->import)(rest, builder);
 }
 
-// Each takes sizes, and one tensor at `data`, if that is not negative.
+// An operator that has a form for open lengths. Input `data` is a tensor, unless that is negative, and the rest are
+// sizes.
 struct OpenOperator {
   schema::BuiltinOperator code;
   OneResult import;
@@ -111,8 +112,8 @@ const OpenOperator* FindOpenOperator(schema::BuiltinOperator code) {
   return found != std::end(kOpenOperators) ? found : nullptr;
 }
 
-// Their decompositions use no size as a number, so the builder keeps track of the lengths. So do those of the
-// elementwise operators.
+// These take open tensors as they are: their decompositions never bake a dimension into a constant, so the builder
+// tracks the lengths. The same holds for the elementwise operators.
 bool FollowsLengths(schema::BuiltinOperator code) {
   using enum schema::BuiltinOperator;
   constexpr schema::BuiltinOperator kFollowLengths[] = {ARG_MAX,

@@ -17,7 +17,7 @@ StatusOr<Values> TfliteNode::all_inputs() const {
 }
 
 const void* TfliteNode::EmptyTable() {
-  // A list of fields that has only its two sizes, and then the table, which is the distance back to that list.
+  // A FlatBuffers vtable with no fields, only its two sizes, and then the table, which is the offset back to it.
   alignas(4) static constexpr uint8_t kBytes[] = {4, 0, 4, 0, 4, 0, 0, 0};
   return kBytes + 4;
 }

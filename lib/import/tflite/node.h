@@ -30,14 +30,14 @@ class ModelScope {
   /// a negative one.
   std::map<int32_t, Value*> variables;
 
-  /// The rows of a list before or after an index that only the run knows. The value that stands for them has no shape
-  /// to speak of, and only the concatenation that puts a new row between the two may read it.
+  /// The rows of a list before or after an index that only the run knows. Their Value is only a placeholder, and only
+  /// the concatenation that puts a new row between the two may read it.
   struct ListSlice {
     Value *list, *bounds;  // The index is the first of the bounds.
     bool is_before;
   };
   std::map<const Value*, ListSlice> list_slices;
-  /// A complex tensor's value is its real part.
+  /// A complex tensor's Value is its real part. This maps that to its imaginary part.
   std::map<const Value*, Value*> imaginary_parts;
 };
 
@@ -70,7 +70,7 @@ struct TfliteNode {
 /// The number of the resource variable that a VAR_HANDLE names.
 int32_t VariableNumber(const TfliteNode& handle);
 
-/// A value of its own for a complex number's real part, which tells its imaginary one.
+/// A complex tensor: a new Value for the real part, with its entry in ModelScope::imaginary_parts.
 Built AsComplex(ModelScope& model, ModelBuilder& builder, const Built& real, const Built& imaginary);
 
 /// Integers that decide a shape. They are limited to 2^31 either way, which is beyond any size, so that sums and
@@ -86,11 +86,11 @@ Built OfRank(const Built& value, int64_t rank, std::string_view role);
 Built Limit(ModelBuilder& builder, const Built& value, Range range);
 Built Activate(ModelBuilder& builder, const Built& value, schema::Activation activation);
 
-/// Weights as the kernels read them: beside float activations, old files label int8 weights as uint8.
+/// Weights as TFLite's kernels read them: beside float activations, old files label int8 weights as uint8.
 Built Weights(ModelBuilder& builder, const Built& weights, DType activations);
 
-/// The bias for weights with output channels on axis 0, or zeros if it is null. The kernels add an integer bias to the
-/// integer sums, so its scale is the input's times the weights', whatever the file says.
+/// The bias for weights with output channels on axis 0, or zeros if it is null. TFLite adds an integer bias to the
+/// accumulator, so its scale is the input's times the weights', whatever the file says.
 Built Bias(ModelBuilder& builder, Value* bias, const Value* input, Value* weights);
 
 inline Built ToNchw(ModelBuilder& builder, const Built& map) { return builder.Transposed(map, NhwcToNchw()); }

@@ -21,7 +21,7 @@ struct OperatorRow {
   std::string_view limits;
   /// If the code is CUSTOM.
   std::string_view custom_name;
-  /// Whatever the file says of its outputs, as when a converter did not know the operator.
+  /// Its results are float whatever the file declares, since a converter may not have known the operator.
   bool gives_floats = false;
 };
 using OperatorRows = std::vector<OperatorRow>;
@@ -40,7 +40,7 @@ StatusOr<Values> Apply(const OperatorRow& row, TfliteNode& node, ModelBuilder& b
 /// The same, or another way if a tensor or a size that it takes has a length that depends on the data.
 StatusOr<Values> ApplyWithLengths(const OperatorRow& row, TfliteNode& node, ModelBuilder& builder);
 
-/// An operator on complex tensors, which `apply` imports for real ones.
+/// Imports an operator on complex tensors, given `apply`, which imports it for real ones.
 using RealOperator = std::function<StatusOr<Values>(TfliteNode& node)>;
 StatusOr<Values> ApplyToComplex(schema::BuiltinOperator code, TfliteNode& node, ModelBuilder& builder,
                                 const RealOperator& apply);

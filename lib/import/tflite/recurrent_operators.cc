@@ -84,7 +84,7 @@ Built Rnn(TfliteNode& node, ModelBuilder& builder) {
   return RnnPass<Options>(node, builder, 1, false);
 }
 
-// Weights one above the other. Where each has its own scale, the result has one for each row.
+// Concatenates weights along axis 0. If each has a per-tensor encoding, the result has a per-channel one.
 Built JoinRows(ModelBuilder& builder, const Values& matrices) {
   Quantization rows;
   Values stored;
@@ -118,7 +118,7 @@ template <class Options>
 Built LstmPass(TfliteNode& node, ModelBuilder& builder, const LstmInputs& at, bool backwards) {
   constexpr float kEpsilon = 1e-8F;
   const auto& options = node.options<Options>();
-  // Without an input gate, the cell takes in as much as it forgets.
+  // Without an input gate (CIFG), its value is 1 minus the forget gate.
   const size_t first_gate = node.optional_input(at.weights) != nullptr ? kInputGate : kForgetGate;
   const auto joined = [&](size_t group, int64_t rank) -> Built {
     Values parts;

@@ -167,7 +167,8 @@ StatusOr<Values> SplitInto(ModelBuilder& builder, Value* value, int64_t axis, co
     start += size;
   }
   if (start == value->shape()[axis]) return parts;
-  return Invalid("%d parts cover %d of axis %d of %s", sizes.size(), start, axis, ToString(value->shape()));
+  return Invalid("its %d parts add up to %d, which is not the size of axis %d of %s", sizes.size(), start, axis,
+                 ToString(value->shape()));
 }
 
 StatusOr<Values> Split(TfliteNode& node, ModelBuilder& builder) {
@@ -219,11 +220,11 @@ struct BatchBlocks {
 
 StatusOr<BatchBlocks> ReadBatchBlocks(const TfliteNode& node, ModelBuilder& builder, int64_t rank) {
   KILN_ASSIGN_OR_RETURN(const Ints sizes, KnownSizes(builder, node.input(1), "block shape"));
-  KILN_ASSIGN_OR_RETURN(const Ints margins, KnownSizes(builder, node.input(2), "margin"));
+  KILN_ASSIGN_OR_RETURN(const Ints margins, KnownSizes(builder, node.input(2), "list of paddings or crops"));
   const int64_t count = std::ssize(sizes);
   if (count == 0 || count >= rank || std::ssize(margins) != 2 * count || std::ranges::min(sizes) < 1 ||
       std::ranges::min(margins) < 0) {
-    return Invalid("blocks of %s and their margins do not fit an input of rank %d", ToString(sizes), rank);
+    return Invalid("blocks of %s and their paddings or crops do not fit an input of rank %d", ToString(sizes), rank);
   }
   BatchBlocks blocks{sizes, {Ints(rank), Ints(rank)}};
   for (int64_t i = 0; i < count; ++i) {

@@ -40,7 +40,7 @@ Built Rfft2d(TfliteNode& node, ModelBuilder& builder) {
 
 }  // namespace
 
-// What only moves, adds or subtracts numbers does the same to each part.
+// An operator that only moves, adds or subtracts is applied to the real and imaginary parts separately.
 StatusOr<Values> ApplyToComplex(schema::BuiltinOperator code, TfliteNode& node, ModelBuilder& builder,
                                 const RealOperator& apply) {
   using enum schema::BuiltinOperator;

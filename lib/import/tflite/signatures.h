@@ -12,7 +12,7 @@ struct Signature {
   int64_t subgraph = 0;
   /// The number of a tensor, by the signature's name for it.
   std::map<std::string, int64_t> inputs, outputs;
-  /// For messages, the keys of the rest. Empty if there are none.
+  /// For messages, the keys of the other signatures. Empty if there are none.
   std::string others;
 };
 

@@ -13,7 +13,7 @@ std::vector<const T*> Listed(const flatbuffers::Vector<flatbuffers::Offset<T>>* 
   return list != nullptr ? std::vector<const T*>(list->begin(), list->end()) : std::vector<const T*>();
 }
 
-// What stands for a variable among the names of tensors.
+// A name for a variable in dependency analysis. The leading NUL keeps it apart from tensors' names.
 std::string PseudoTensorName(int32_t variable) { return std::string(1, '\0') + std::to_string(variable); }
 
 }  // namespace

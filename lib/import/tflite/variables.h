@@ -25,16 +25,16 @@ class Variables {
   /// Where the latest value of a variable tensor is. Null for any other tensor.
   Value** Of(const schema::Tensor* tensor);
 
-  /// Adds the variables that an operator of the first subgraph reads and writes to its outline.
+  /// Adds the variables that an operator of the first subgraph reads and writes to its SourceNode, as pseudo-tensors.
   void AddAccesses(const schema::Operator& proto, SourceNode& node);
-  /// As NeededNodes, and also those that write a variable which a needed one reads, since it will in the next run.
+  /// As NeededNodes, plus the nodes that write a variable that a needed node reads, since the next run sees that write.
   std::vector<bool> NeededInAnyRun(const std::vector<SourceNode>& nodes, std::vector<std::string> outputs) const;
 
  private:
   schema::BuiltinOperator Code(const schema::Operator& proto) const;
   /// The resource variable that a tensor of the subgraph is the handle of, if it is known to be one.
   std::optional<int32_t> NumberOf(const schema::SubGraph& subgraph, int64_t handle);
-  /// Absent if a handle cannot be traced, so that any variable may change.
+  /// The variables that a run assigns. Absent if a handle cannot be traced, so that any may change.
   std::optional<std::set<int32_t>> FindAssigned();
   Status AddState(int32_t number, const std::string& name, const Built& initial);
 

@@ -13,7 +13,7 @@ struct WeightedPixel {
   double weight;
 };
 
-// The two neighbours of each sample along one side of a bin.
+// For each sample along one side of a bin, its two neighbouring pixels and their interpolation weights.
 std::vector<WeightedPixel> PixelsOfBin(float start, float side, int64_t samples, int64_t size) {
   std::vector<WeightedPixel> pixels;
   for (int64_t i = 0; i < samples; ++i) {
@@ -74,7 +74,7 @@ StatusOr<TensorType> RoiAlign::InferType(Types inputs) const {
   KILN_RETURN_IF_ERROR(ExpectFloat(inputs.first(2)));
   KILN_RETURN_IF_ERROR(ExpectRank(inputs[0], 4, "map"));
   if (inputs[2].dtype != DType::kInt64 || inputs[2].rank() != 1 || inputs[1].shape != Shape{inputs[2].shape[0], 4})
-    return Invalid("regions %s do not fit their maps' numbers, %s", ToString(inputs[1]), ToString(inputs[2]));
+    return Invalid("regions %s do not fit their batch indices, %s", ToString(inputs[1]), ToString(inputs[2]));
   if (height < 1 || width < 1 || samples < 0 || samples > kMostSamples || inputs[0].element_count() == 0)
     return Invalid("cannot pool %s into %dx%d bins of %d samples a side", ToString(inputs[0].shape), height, width,
                    samples);

@@ -37,7 +37,7 @@ int64_t MacsOf(const Subgraph& body, int64_t trips) {
 Subgraph::Subgraph(Graph graph) {
   graph.EraseDeadNodes();
   graph.Renumber();
-  // The verdict and the order are cached, after which reading the graph writes nothing.
+  // This fills the caches of Verify and order(), so that threads can then read the graph without writing to it.
   Verify(graph).IgnoreError();
   for (const Node* node : graph.order()) {
     for (const Subgraph& inner : BodiesOf(node->op())) depth_ = std::max(depth_, inner.depth_);
@@ -65,13 +65,13 @@ StatusOr<std::vector<TensorType>> Loop::InferTypes(Types inputs) const {
   KILN_ASSIGN_OR_RETURN(std::vector<TensorType> results, ExpectBody(body, taken));
   if (carried < 0 || carried > std::min(std::ssize(inputs), std::ssize(results)) ||
       !std::equal(inputs.begin(), inputs.begin() + carried, results.begin())) {
-    return Invalid("its body must give back its %d carried values, in the types that it takes them in", carried);
+    return Invalid("its body must give back its %d loop-carried values with their types unchanged", carried);
   }
   if (trips == kWhileTrue) {
-    if (carried < std::ssize(results)) return Invalid("it stacks rows, so the number of its trips must be known");
+    if (carried < std::ssize(results)) return Invalid("it has stacked results, so its trip count must be known");
     KILN_RETURN_IF_ERROR(ExpectCondition(inputs[0]));
   } else if (trips < 0 || trips > kMaxTrips) {
-    return TooLarge("it makes %d trips, and the limit is %d", trips, kMaxTrips);
+    return TooLarge("its trip count is %d, and the limit is %d", trips, kMaxTrips);
   }
   for (TensorType& stacked : std::span(results).subspan(carried)) {
     stacked.shape.insert(stacked.shape.begin(), trips);

@@ -39,7 +39,7 @@ StatusOr<TensorType> Fft::InferType(Types inputs) const {
   const Shape& shape = inputs[0].shape;
   if (shape[2] != 1 && shape[2] != 2) return Invalid("the signal's last axis must be 1 or 2, for real or complex");
   if (shape[1] > kMaxLength) return TooLarge("a transform of length %d is over the limit of %d", shape[1], kMaxLength);
-  if (bins < 1 || bins > shape[1]) return Invalid("a transform of length %d has no %d bins", shape[1], bins);
+  if (bins < 1 || bins > shape[1]) return Invalid("a transform of length %d cannot give %d bins", shape[1], bins);
   return TensorType{.shape = {shape[0], bins, 2}};
 }
 

@@ -25,7 +25,7 @@ float Rounded(double value, const Recurrent::Rounding& rounding) {
   return rounding.step > 0 ? std::nearbyint(clamped / rounding.step) * rounding.step : clamped;
 }
 
-// One time step of one sequence. `c` is empty but for an LSTM.
+// One time step of one sequence. `c` is empty except in an LSTM.
 void Advance(const Recurrent& op, Tensors operands, std::span<const float> input, std::span<float> h,
              std::span<float> c) {
   using enum Recurrent::Cell;
@@ -70,7 +70,8 @@ StatusOr<std::vector<TensorType>> Recurrent::InferTypes(Types inputs) const {
   for (const Rounding& rounding : {hidden_rounding, cell_rounding}) {
     KILN_RETURN_IF_ERROR(rounding.clamp.Validate());
     const bool has_few_levels = std::max(-rounding.clamp.min, rounding.clamp.max) / rounding.step < 1 << 20;
-    if (rounding.step != 0 && !(rounding.step > 0 && has_few_levels)) return Invalid("a state has too many levels");
+    if (rounding.step != 0 && !(rounding.step > 0 && has_few_levels))
+      return Invalid("a state's rounding step must be positive, and its clamp within 2^20 steps of zero");
   }
   const Shape& input = inputs[0].shape;
   const int64_t units = inputs[kFirstState].shape[1], sums = gates() * units;

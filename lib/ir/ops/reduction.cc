@@ -23,7 +23,7 @@ Total Combine(Reduce::Kind kind, Total total, Total x) {
   return static_cast<Total>(static_cast<Wide>(total) + static_cast<Wide>(x));
 }
 
-// The reduction of no elements.
+// The identity element, which is the reduction of no elements.
 template <class T>
 T Identity(Reduce::Kind kind, DType dtype) {
   using Limits = std::numeric_limits<T>;
@@ -188,7 +188,7 @@ StatusOr<TensorType> TopIndices::InferType(Types inputs) const {
   KILN_RETURN_IF_ERROR(ExpectAxis(inputs[0], axis));
   TensorType result{DType::kInt64, inputs[0].shape};
   if (count < 0 || count > result.shape[axis])
-    return Invalid("an axis of size %d has no top %d", result.shape[axis], count);
+    return Invalid("cannot take the top %d of an axis of size %d", count, result.shape[axis]);
   result.shape[axis] = count;
   return result;
 }

@@ -132,7 +132,7 @@ TEST_CASE("a TFLite loop runs until its condition fails, and never without end")
   }
   SECTION("endless") {
     loop(m.Ints({}, {0}), body);
-    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): it makes over 1048576 trips"});
+    ExpectError(ImportModel(m.File()), {"(WHILE, version 1): its trip count is over the limit of 1048576"});
   }
   SECTION("calling itself") {
     loop(m.Ints({}, {1}), 0);

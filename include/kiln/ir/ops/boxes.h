@@ -1,20 +1,20 @@
-// Ops on the boxes inside a detector. A box is two least coordinates and then the two greatest.
+// Ops on a detector's bounding boxes. A box is its two minimum coordinates and then its two maximum ones.
 #pragma once
 
 #include "kiln/ir/op.h"
 
 namespace kiln {
 
-/// Whether their intersection is more than `iou_threshold` of their union. An inverted box overlaps nothing.
+/// Whether their intersection over union (IoU) exceeds `iou_threshold`. An inverted box overlaps nothing.
 bool BoxesOverlap(std::span<const float> a, std::span<const float> b, float iou_threshold);
 
-/// Greedy non-maximum suppression, for each class of each sample on its own. Operands: boxes [B, N, 4], scores
-/// [B, C, N], and as scalars the IoU threshold and the score that a box must exceed. The result is int64 [B, C, limit]:
-/// the numbers of the boxes that are kept, the best first, and then -1. Of equal scores the earlier is the better.
+/// Greedy non-maximum suppression, for each class of each sample on its own. Operands: boxes [B, N, 4], scores [B, C,
+/// N], and as scalars the IoU threshold and the score that a box must exceed. The result is int64 [B, C, limit]: the
+/// indices of the kept boxes by descending score, padded with -1. On a tie the earlier box wins.
 struct SelectBoxes {
   static constexpr OpInfo kInfo = {.name = "select_boxes", .inputs = 4};
   int64_t limit = 0;
-  /// Only so many of the best are looked at.
+  /// Top-k before suppression: only so many of the highest scores are considered.
   int64_t candidates = kMaxTensorBytes;
   static constexpr auto Fields() {
     return std::tuple{Field{"limit", &SelectBoxes::limit}, Field{"candidates", &SelectBoxes::candidates}};
@@ -24,14 +24,15 @@ struct SelectBoxes {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 
-/// Divides each region of a map into bins, and pools a grid of bilinear samples in each, as Mask R-CNN does. Operands:
-/// maps [N, H, W, C]; regions [R, 4] as left, top, width and height, where pixel centres are whole numbers; and the
-/// int64 number of each region's map. The result is [R, height, width, C]. A sample over a pixel outside the map is 0.
+/// Divides each region of a feature map into bins, and pools a grid of bilinear samples in each, as Mask R-CNN does.
+/// Operands: maps [N, H, W, C]; regions [R, 4] as left, top, width and height, where pixel centres are whole numbers;
+/// and the int64 batch index of each region. The result is [R, height, width, C]. A sample more than one pixel outside
+/// the map is 0.
 struct RoiAlign {
   static constexpr OpInfo kInfo = {.name = "roi_align", .inputs = 3};
   static constexpr int64_t kMostSamples = 1024;
   int64_t height = 1, width = 1;
-  /// Along each side of a bin. With 0 it is the side's length, rounded up.
+  /// The sampling ratio: samples along each side of a bin. With 0 it is the side's length, rounded up.
   int64_t samples = 0;
   /// ONNX's maximum, which is over the samples' four weighted neighbours. Otherwise it is the mean of the samples.
   bool takes_max = false;

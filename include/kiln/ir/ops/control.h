@@ -21,16 +21,18 @@ struct If {
 
   StatusOr<std::vector<TensorType>> InferTypes(Types inputs) const;
   Status Evaluate(Tensors inputs, std::span<Tensor> results) const;
-  /// Those of the longer branch.
+  /// Those of the costlier branch.
   int64_t Macs(Types inputs, const TensorType& result) const;
 };
 
-/// Runs `body` again and again. That takes the trip's number, as a scalar int64 from 0, and then the operands. Its
-/// first `carried` outputs replace the first operands for the next trip, and in the end are the first results. Each
-/// further output is a row of a result that stacks those of all trips. kMaxTrips limits the trips of a run.
+/// Runs `body` repeatedly. The body takes the iteration's index, a scalar int64 from 0, and then the operands. Its
+/// first `carried` outputs are loop-carried values: they replace the first operands in the next iteration, and end as
+/// the first results. Each further output is stacked over the iterations, as ONNX's scan outputs are. All the loops of
+/// a run share a limit of kMaxTrips iterations.
 struct Loop {
   static constexpr OpInfo kInfo = {.name = "loop", .inputs = OpInfo::kOneOrMore, .sees_stored_values = true};
-  /// It goes on while its first carried value, a scalar bool, is true. Such a loop stacks nothing.
+  /// The trip count of a while loop, which runs while its first carried value, a scalar bool, is true. Such a loop has
+  /// no stacked results.
   static constexpr int64_t kWhileTrue = -1;
 
   Subgraph body;
@@ -44,13 +46,13 @@ struct Loop {
 
   StatusOr<std::vector<TensorType>> InferTypes(Types inputs) const;
   Status Evaluate(Tensors inputs, std::span<Tensor> results) const;
-  /// Those of one trip, if their number is not known.
+  /// Those of one iteration, if the trip count is not known.
   int64_t Macs(Types inputs, const TensorType& result) const;
 };
 
 /// The graphs that an op holds. An absent branch is left out.
 std::vector<Subgraph> BodiesOf(const Op& op);
-/// The same op with others in their places.
+/// The same op with other bodies, in the order of BodiesOf.
 Op WithBodies(const Op& op, std::span<const Subgraph> bodies);
 
 }  // namespace kiln

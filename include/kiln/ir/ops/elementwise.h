@@ -78,9 +78,8 @@ struct Unary {
 std::string_view Name(Unary::Kind kind);
 constexpr Unary::Kind Last(Unary::Kind) { return Unary::Kind::kTanh; }
 
-/// clamp(a op b). The operands have one rank and one element type, and an axis of size 1 is repeated to match the other
-/// operand's. Min and max give NaN if either operand is NaN. Integers wrap and divide towards zero. Only float32 takes
-/// a clamp.
+/// clamp(a op b). The operands have the same rank and element type, and axes of size 1 broadcast. Min and max give NaN
+/// if either operand is NaN. Integers wrap and divide towards zero. Only float32 takes a clamp.
 struct Binary {
   static constexpr OpInfo kInfo = {.name = "binary", .inputs = 2, .elementwise = true};
   enum class Kind : uint8_t {
@@ -104,7 +103,7 @@ struct Binary {
 std::string_view Name(Binary::Kind kind);
 constexpr Binary::Kind Last(Binary::Kind) { return Binary::Kind::kMax; }
 
-/// On integers that broadcast as the operands of Binary do. A shift to the right repeats the sign bit, and one by a
+/// On integers that broadcast as the operands of Binary do. A right shift of a signed type is arithmetic. A shift by a
 /// negative amount, or by the width or more, shifts every bit out.
 struct Bitwise {
   static constexpr OpInfo kInfo = {.name = "bitwise", .inputs = 2, .elementwise = true};
@@ -158,11 +157,11 @@ struct Normalize {
   Normalize Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis], mean, deviation}; }
 };
 
-/// Rounds floats to the 256 levels that span them and zero, as ONNX's DynamicQuantizeLinear does, and gives the floats
-/// that those stand for. NaN becomes zero.
+/// Fake quantisation at run time: rounds floats to 256 levels that span their range and zero, as ONNX's
+/// DynamicQuantizeLinear does, and dequantises them again. NaN becomes zero.
 struct DynamicQuantize {
   static constexpr OpInfo kInfo = {.name = "dynamic_quantize"};
-  /// Whether each run along the last axis has levels of its own.
+  /// Whether each row along the last axis has its own scale and zero point.
   bool per_row = false;
   static constexpr auto Fields() { return std::tuple{Field{"per_row", &DynamicQuantize::per_row}}; }
 

@@ -106,12 +106,11 @@ struct Gather {
   Status Evaluate(Tensors inputs, Tensor& result) const;
 };
 
-/// Operand 0, [rows, width], with each row of operand 2 written in turn to the row that operand 1 names in int64. A
-/// negative number names none.
+/// A copy of operand 0, [rows, width], in which row operand1[i] is updated by row i of operand 2, in order of i. The
+/// indices are int64, and a negative one skips its update.
 struct Scatter {
   static constexpr OpInfo kInfo = {.name = "scatter", .inputs = 3};
-  /// Whether an update is combined with the row, by `kind`: a sum, product, minimum or maximum. Otherwise it replaces
-  /// it.
+  /// Whether an update is combined with the row by `kind` (sum, product, minimum or maximum), rather than replacing it.
   bool combines = false;
   Binary::Kind kind = Binary::Kind::kAdd;
   static constexpr auto Fields() {

@@ -5,12 +5,12 @@
 
 namespace kiln {
 
-/// A recurrent layer over all its time steps. Importers give loops, and a target that has this op finds it in them with
-/// RecognizeRecurrentLayers.
+/// A recurrent layer over all its time steps. Importers give loops, and a target that has this op raises them to it
+/// with RecognizeRecurrentLayers.
 ///
 /// Operands: the input [T, B, I], its weights [G * H, I] and bias [G * H], the hidden state's weights [G * H, H] and
-/// bias [G * H], the first hidden state [B, H], and for an LSTM the first cell state. Results: the last hidden state,
-/// for an LSTM the last cell state, and if it keeps them, the hidden states of all steps [T, B, H].
+/// bias [G * H], the initial hidden state [B, H], and for an LSTM the initial cell state. Results: the last hidden
+/// state, for an LSTM the last cell state, and with `keeps_sequence` the hidden states of all steps [T, B, H].
 struct Recurrent {
   static constexpr OpInfo kInfo = {.name = "recurrent", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   static constexpr size_t kHiddenWeights = 3, kHiddenBias = 4, kFirstState = 5;
@@ -24,8 +24,7 @@ struct Recurrent {
     kGruResetFirst,  // The same, but n = tanh(s[2]), in which r h takes the place of the hidden state.
     kLstm,           // i, f, o = sigmoid(s[0], s[1], s[2]);  c = f c + i tanh(s[3]);  h = o tanh(c)
   };
-  /// What happens to a state at each time step: it is clamped, and then rounded to a multiple of `step` unless that is
-  /// 0.
+  /// Quantisation of a state at each time step: it is clamped, then rounded to a multiple of `step` unless that is 0.
   struct Rounding {
     Range clamp;
     float step = 0;

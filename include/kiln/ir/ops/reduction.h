@@ -10,8 +10,8 @@ namespace kiln {
 struct Dense {
   static constexpr OpInfo kInfo = {.name = "dense", .inputs = 3, .has_weights = true};
   Range clamp;
-  /// The model allows rounding each row of the input to 8 bits, as a hybrid layer of TFLite does. The evaluator does
-  /// not.
+  /// The model allows dynamic quantisation of each input row to 8 bits, as TFLite's hybrid layers do. The reference
+  /// evaluator does not round.
   bool may_round = false;
   static constexpr auto Fields() {
     return std::tuple{Field{"clamp", &Dense::clamp}, Field{"may_round", &Dense::may_round}};
@@ -33,8 +33,8 @@ struct MatMul {
 };
 
 /// Combines the elements along `axes`, which are ascending and stay in the result with size 1. The maximum and minimum
-/// pass over NaN. Integers wrap, and their mean is rounded towards zero. Bools have only a maximum ("any") and a
-/// minimum ("all").
+/// ignore NaN. Integers wrap, and their mean is rounded towards zero. Bools have only a maximum ("any") and a minimum
+/// ("all").
 struct Reduce {
   static constexpr OpInfo kInfo = {.name = "reduce"};
   enum class Kind : uint8_t { kSum, kMean, kProduct, kMin, kMax };
@@ -91,8 +91,8 @@ struct TopIndices {
   TopIndices Permuted(const Permutation& permutation) const { return {Inverse(permutation)[axis], count, largest}; }
 };
 
-/// Interpolation along one axis: result[i] = the sum over t < taps of weights[i * taps + t] * operand[indices[i * taps
-/// + t]]. Every kind of linear and cubic resizing is one of these for each axis, so targets know nothing of coordinate
+/// Interpolation along one axis: result[i] is the sum of weights[j] * operand[indices[j]] over the `taps` values of j
+/// from i * taps on. Every linear or cubic resize is one of these for each axis, so targets know nothing of coordinate
 /// modes.
 struct Resample {
   static constexpr OpInfo kInfo = {.name = "resample"};
@@ -112,9 +112,8 @@ struct Resample {
   }
 };
 
-/// The discrete Fourier transform of each row: X[k] = the sum over n of x[n] exp(-2 pi i k n / N), for the first `bins`
-/// of k. The operand is [rows, N, 1] for real numbers, or [rows, N, 2] for complex ones, and the result [rows, bins,
-/// 2].
+/// The discrete Fourier transform of each row: X[k] = the sum over n of x[n] exp(-2 pi i k n / N), for k below `bins`.
+/// The operand is [rows, N, 1] for real numbers, or [rows, N, 2] for complex ones. The result is [rows, bins, 2].
 struct Fft {
   static constexpr OpInfo kInfo = {.name = "fft"};
   static constexpr int64_t kMaxLength = 1 << 20;

@@ -1,5 +1,5 @@
-// Ops that slide a window over a map. Maps are NCHW whatever the source format; a target that wants another order in
-// memory brings its own ops.
+// Ops that slide a window over a feature map. Maps are NCHW whatever the source format; a target that wants another
+// order in memory brings its own ops.
 #pragma once
 
 #include "kiln/ir/op.h"
@@ -62,7 +62,7 @@ struct Conv2D {
   int64_t Macs(Types inputs, const TensorType& result) const;
 };
 
-/// The maximum or the mean of the taps that lie inside the map; padding never counts. The maximum passes over NaN.
+/// The maximum or the mean of the taps that lie inside the map; padding never counts. The maximum ignores NaN.
 struct Pool2D {
   static constexpr OpInfo kInfo = {.name = "pool2d"};
   enum class Kind : uint8_t { kMax, kMean };

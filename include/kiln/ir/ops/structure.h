@@ -23,7 +23,7 @@ struct Input {
 struct Output {
   static constexpr OpInfo kInfo = {.name = "output", .sees_stored_values = true};
   Layout layout = Layout::kNone;
-  /// See TensorInfo.
+  /// These three are as in TensorInfo.
   bool kept = false;
   std::string count;
   int64_t counted_axis = 0;
