@@ -2,6 +2,7 @@
 
 #include "import/control.h"
 #include "import/lengths/lengths.h"
+#include "ir/condition.h"
 #include "ir/splice.h"
 #include "kiln/base/text.h"
 
@@ -19,7 +20,8 @@ StatusOr<Values> BuildBranch(ModelBuilder& builder, const BranchBuilder& branch)
   return results;
 }
 
-// Replaces the values at `places` with the results of an If. A null branch fails. Nodes from `first_id` on are inside.
+// Replaces the values at `places` with the results of an If. A null branch fails. Nodes from `first_id` on belong to
+// the branches.
 Status AddIf(ModelBuilder& builder, Value* condition, std::array<const Values*, 2> branches, std::string failure,
              size_t first_id, std::span<const size_t> places, Values& results) {
   std::array<Values, 2> outputs;
@@ -45,36 +47,37 @@ Status AddIf(ModelBuilder& builder, Value* condition, std::array<const Values*, 
   return OkStatus();
 }
 
-// The sound branch stays in the graph around it, where it can be fused and quantised with the rest. Its results pass
-// through an If that only checks the condition.
-StatusOr<Values> OneSoundBranch(ModelBuilder& builder, Value* condition, bool sound_if, const Values& sound,
+// For an If whose other branch does not fit the shapes. The valid branch stays in the enclosing graph, where it can be
+// fused and quantised with the rest. Its results pass through an If that only asserts the condition.
+StatusOr<Values> OneValidBranch(ModelBuilder& builder, Value* condition, bool valid_if, const Values& valid,
                                 const Status& fault) {
-  const std::string which = Formatted("the %s branch of %s", sound_if ? "else" : "then", Quoted(builder.node_name()));
+  const std::string which = Formatted("the %s branch of %s", valid_if ? "else" : "then", Quoted(builder.node_name()));
   builder.Note(
       Formatted("%s does not fit these shapes, so a run that takes it fails. If an input chooses the branch, "
                 "--constant can fix that",
                 which));
   std::vector<size_t> places;
-  for (size_t i = 0; i < sound.size(); ++i) {
-    if (builder.IsOpen(sound[i])) return fault;
-    const bool may_be_a_shape = sound[i]->constant() != nullptr && !IsFloat(sound[i]->type().Real().dtype);
-    if (!may_be_a_shape || (places.empty() && i + 1 == sound.size())) places.push_back(i);
+  for (size_t i = 0; i < valid.size(); ++i) {
+    if (builder.IsOpen(valid[i])) return fault;
+    const bool may_be_a_shape = valid[i]->constant() != nullptr && !IsFloat(valid[i]->type().Real().dtype);
+    if (!may_be_a_shape || (places.empty() && i + 1 == valid.size())) places.push_back(i);
   }
-  Values results = sound;
-  KILN_RETURN_IF_ERROR(AddIf(builder, condition, {sound_if ? &sound : nullptr, sound_if ? nullptr : &sound},
+  Values results = valid;
+  KILN_RETURN_IF_ERROR(AddIf(builder, condition, {valid_if ? &valid : nullptr, valid_if ? nullptr : &valid},
                              Formatted("the inputs take %s, which does not fit the shapes that it was compiled for: %s",
                                        which, Message(fault)),
                              SIZE_MAX, places, results));
   return results;
 }
 
-// A result whose length depends on the data, in a branch or on which is taken. Its length is a further result.
+// A result whose length depends on the data, within a branch or through the choice of branch. The If gives that length
+// as a further result.
 struct OpenResult {
   size_t place, length_place;
   int64_t axis, capacity;
 };
 
-// The axis along which two results are open, or along which one is empty.
+// The axis along which either value is open, or along which just one of them is empty.
 std::optional<int64_t> AxisThatVaries(const ModelBuilder& builder, const Value* a, const Value* b) {
   for (const Value* side : {a, b}) {
     if (const OpenAxis* open = builder.OpenAxisOf(side)) return open->axis;
@@ -84,7 +87,7 @@ std::optional<int64_t> AxisThatVaries(const ModelBuilder& builder, const Value* 
   return x - a->shape().begin();
 }
 
-// Brings both sides of each such result to one capacity.
+// Pads the two branches' values for each such result to one capacity.
 StatusOr<std::vector<OpenResult>> FillOpenResults(ModelBuilder& builder, Values& chosen, Values& otherwise) {
   std::vector<OpenResult> results;
   for (size_t i = 0, count = chosen.size(); i < count; ++i) {
@@ -109,14 +112,14 @@ StatusOr<Values> BuildIf(ModelBuilder& builder, const Built& condition, const Br
                          const BranchBuilder& else_branch) {
   KILN_ASSIGN_OR_RETURN(Value* choice,
                         WithContext(builder.Cast(builder.ReshapeTo(condition, {}), DType::kBool), "its condition"));
-  if (const Tensor* known = choice->constant()) return known->bytes()[0] != 0 ? then_branch() : else_branch();
+  if (const Tensor* known = choice->constant()) return IsTrue(*known) ? then_branch() : else_branch();
 
   const size_t first_id = builder.graph().id_limit();
   StatusOr<Values> chosen = BuildBranch(builder, then_branch), otherwise = BuildBranch(builder, else_branch);
   if (chosen.ok() && absl::IsInvalidArgument(otherwise.status()))
-    return OneSoundBranch(builder, choice, true, *chosen, otherwise.status());
+    return OneValidBranch(builder, choice, true, *chosen, otherwise.status());
   if (otherwise.ok() && absl::IsInvalidArgument(chosen.status()))
-    return OneSoundBranch(builder, choice, false, *otherwise, chosen.status());
+    return OneValidBranch(builder, choice, false, *otherwise, chosen.status());
   KILN_RETURN_IF_ERROR(WithContext(chosen.status(), "its then branch"));
   KILN_RETURN_IF_ERROR(WithContext(otherwise.status(), "its else branch"));
   if (chosen->size() != otherwise->size())

@@ -20,7 +20,7 @@ Shape Without(const Shape& shape, const std::set<int64_t>& axes) {
   return kept;
 }
 
-// If the value is made from a few numbers that the caller gives, and not from the data.
+// Suggests --constant if the value depends only on small inputs, such as a size or a rate. Otherwise empty.
 std::string AdviceToFix(Value* value, std::span<const Node* const> given) {
   constexpr int kMostNodes = 256;
   constexpr int64_t kMostNumbers = 16;
@@ -37,10 +37,10 @@ std::string AdviceToFix(Value* value, std::span<const Node* const> given) {
 
 }  // namespace
 
-Status ModelBuilder::ReserveTrip(size_t carried) {
+Status ModelBuilder::ReserveIteration(size_t carried) {
   constexpr size_t kMostValues = 1 << 18;
-  trip_values_ += 1 + carried;
-  if (trip_values_ <= kMostValues) return OkStatus();
+  iteration_values_ += 1 + carried;
+  if (iteration_values_ <= kMostValues) return OkStatus();
   return TooLarge("tracing and unrolling a model's loops is limited to %d carried values in all", kMostValues);
 }
 
@@ -56,16 +56,16 @@ Built ModelBuilder::Add(Op op, std::span<Value* const> operands) {
   std::vector<Value*> values(operands.begin(), operands.end());
   if (std::ranges::any_of(values, [&](const Value* value) { return IsOpen(value); }))
     return AddWithLengths(*this, op, values);
-  std::optional<Built> spelt;
+  std::optional<Built> decomposed;
   if (std::ranges::any_of(values, [](const Value* value) { return value->type().dtype == DType::kFloat64; })) {
     for (Value*& value : values) {
       const bool is_narrow = value->constant() != nullptr && value->type().dtype == DType::kFloat32;
       if (is_narrow) value = Constant(CastTo(*value->constant(), DType::kFloat64));
     }
-    spelt = SpellInFloat64(*this, op, values);
+    decomposed = DecomposeForFloat64(*this, op, values);
   }
   const bool is_spatial = op.as<Conv2D>() != nullptr || op.as<Pool2D>() != nullptr;
-  Built result = spelt ? *spelt : Fold(graph_.Add(std::move(op), values, node_name_));
+  Built result = decomposed ? *decomposed : Fold(graph_.Add(std::move(op), values, node_name_));
   if (is_spatial && result.ok()) maps_.insert(maps_.end(), {{values[0], Layout::kNchw}, {*result, Layout::kNchw}});
   return result;
 }
@@ -75,11 +75,11 @@ const OpenAxis* ModelBuilder::OpenAxisOf(const Value* value) const {
   return found != open_axes_.end() ? &found->second : nullptr;
 }
 
-// The reshape changes nothing. It is a value of its own, to stand for the open tensor.
+// The reshape is an identity. It only gives the open tensor a Value of its own.
 Built ModelBuilder::Opened(const Built& whole, int64_t axis, const Built& length) {
   KILN_RETURN_IF_ERROR(whole.status());
   KILN_RETURN_IF_ERROR(length.status());
-  if (IsOpen(*whole)) return Unsupported("the lengths of two axes of one tensor would depend on the data");
+  if (IsOpen(*whole)) return TwoAxesVary();
   if ((*length)->constant() != nullptr) return WithLength(*this, whole, axis, length);
   KILN_ASSIGN_OR_RETURN(Value* open, graph_.Add(Reshape{(*whole)->shape()}, {whole}, node_name_));
   open_axes_[open] = {axis, *length, *whole};
@@ -99,7 +99,8 @@ Value* ModelBuilder::Constant(Tensor tensor) {
 Built ModelBuilder::Fold(const Built& added) {
   KILN_RETURN_IF_ERROR(added.status());
   if (!IsConstantExpression((*added)->producer())) return sizes_.Trace(graph_, (*added)->producer());
-  // A later node may read any result, so all are held until the end. A weight is widened and moved a few times.
+  // A later node may read any folded result, so all stay in memory until the end. The budget lets each weight be
+  // widened and rearranged a few times.
   const int64_t weight_bytes = constant_bytes_ - 8 * static_cast<int64_t>(table_entries_);
   const int64_t bytes = (*added)->type().byte_size();
   if (folded_bytes_ + bytes > (int64_t{1} << 30) + 32 * std::max<int64_t>(weight_bytes, 0)) {
@@ -161,6 +162,10 @@ Built ModelBuilder::Quantized(const Built& value, DType dtype, const Quantizatio
   KILN_ASSIGN_OR_RETURN(Value* rounded, graph_.Add(Convert{}, {value}, node_name_));
   KILN_RETURN_IF_ERROR(graph_.SetEncoding(rounded, dtype, quantization));
   return Fold(rounded);
+}
+
+Built ModelBuilder::StoredAs(const Built& value, const TensorType& type) {
+  return type.quantization ? Quantized(value, type.dtype, *type.quantization) : Cast(value, type.dtype);
 }
 
 Built ModelBuilder::Reinterpreted(const Built& value, std::optional<Quantization> quantization) {
@@ -233,7 +238,7 @@ StatusOr<Tensor> ModelBuilder::Known(const Built& value, std::string_view role) 
   };
   if (!options_.known_input || IsOpen(*value) || sizes_.Follows(*value)) return unknown();
 
-  // Evaluates the part of the graph above the value, on the inputs that the run will give.
+  // Evaluates the part of the graph that the value depends on, on the inputs that the run will give.
   Graph part = graph_.Clone();
   KILN_RETURN_IF_ERROR(part.AddOutput("", part.Twin(*value)));
   part.EraseDeadNodes();

@@ -1,4 +1,4 @@
-// Operators that both formats have and the IR does not, in terms of ops that it has. Maps are NCHW. Each function
+// Decompositions of operators that several formats have and the IR does not. Feature maps are NCHW. Each function
 // checks its operands and passes a failed one on.
 #pragma once
 
@@ -11,14 +11,19 @@ namespace kiln {
 /// The shape of a value of rank 4.
 StatusOr<Shape> MapShape(const Built& map);
 
+/// The shape of rank `rank` that is 1 everywhere but on `axis`.
+Shape AlongAxis(int64_t rank, int64_t axis, int64_t size);
+
 /// From 0 up to `period`, also for a negative value.
 int64_t Modulo(int64_t value, int64_t period);
 
 /// `count` elements from `start` along one axis.
 Built SliceAxis(ModelBuilder& builder, const Built& value, int64_t axis, int64_t start, int64_t count);
 
-/// The value without `axis`, at the position along it that one integer gives when the model runs. It keeps its
-/// encoding.
+/// Gives an axis `size` elements, by cropping its end or appending zeros.
+Built CropOrPad(ModelBuilder& builder, const Built& value, int64_t axis, int64_t size);
+
+/// The slice at a run-time index along `axis`, with that axis dropped. It keeps the value's encoding.
 Built RowAt(ModelBuilder& builder, const Built& value, int64_t axis, const Built& index);
 
 /// Narrows one axis of `slice` to Python's start:end:step, where indices may count from the end and are clamped.
@@ -32,7 +37,7 @@ Built BroadcastTo(ModelBuilder& builder, const Built& value, const Shape& shape)
 
 Built Tile(ModelBuilder& builder, const Built& value, const std::vector<int64_t>& repeats);
 
-/// kReflect mirrors about the end element, and kSymmetric repeats that element too.
+/// Padding modes, as in NumPy. kReflect mirrors about the end element, and kSymmetric repeats that element too.
 enum class Border : uint8_t { kEdge, kReflect, kSymmetric, kWrap };
 Built PadFromInside(ModelBuilder& builder, const Built& value, const std::vector<int64_t>& before,
                     const std::vector<int64_t>& after, Border border);
@@ -55,6 +60,10 @@ Built MatrixProduct(ModelBuilder& builder, const Built& a, const Built& b);
 Built ConvTranspose(ModelBuilder& builder, const Built& map, const Built& weights, const Built& bias,
                     const Window& window, int64_t groups, int64_t height, int64_t width);
 
+/// Prefix sums along `axis`. With `exclusive` each leaves out its own element, and with `reverse` they run from the
+/// end.
+Built CumulativeSum(ModelBuilder& builder, Value* x, int64_t axis, bool exclusive, bool reverse);
+
 Built LogSoftmax(ModelBuilder& builder, const Built& value, int64_t axis);
 
 /// x where it is positive, and alpha * (exp(x) - 1) elsewhere.
@@ -72,7 +81,7 @@ struct ResizeAxis {
   Filter filter;
   /// The slope of the cubic at distance 1.
   double cubic_a = -0.75;
-  /// Above 1 the filter is stretched by this much, which is antialiasing when it is the factor of shrinking.
+  /// Above 1 the filter is widened by this factor. Set to the downscaling factor, that gives antialiasing.
   double stretch = 1;
   /// Whether taps outside the source are dropped and the rest renormalised. Otherwise they read the nearest element.
   bool exclude_outside = false;

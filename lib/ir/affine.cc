@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/condition.h"
 #include "kiln/ir/ops.h"
 
 namespace kiln {
 namespace {
 
 constexpr int kMostAffineNodes = 256;
-// Of a function with a base. With kMaxTrips they keep it below 2^24.
+// With an index up to kMaxTrips, these keep scale * index + offset below 2^24, where float32 is exact.
 constexpr int64_t kLargestScale = 8, kLargestOffset = 1 << 22;
 
 std::optional<int64_t> WholeNumber(const Tensor& constant, int64_t element) {
@@ -41,7 +42,7 @@ std::optional<Affine> Combined(Binary::Kind kind, const Affine& a, const Affine&
   return IsSmall(result) ? std::optional(result) : std::nullopt;
 }
 
-// Each call of Of and FirstFalse spends one of a few nodes, which bounds both the work and the recursion.
+// Each node that is visited counts against a budget, which bounds both the work and the recursion.
 class AffineTracer {
  public:
   Affine Of(const Value* value, int64_t element) {
@@ -58,7 +59,7 @@ class AffineTracer {
   }
 
   std::optional<int64_t> FirstFalse(const Value* condition, const Value* index) {
-    if (const Tensor* known = condition->constant()) return known->bytes()[0] != 0 ? INT64_MAX : 0;
+    if (const Tensor* known = condition->constant()) return IsTrue(*known) ? INT64_MAX : 0;
     Node& node = condition->producer();
     if (--nodes_left_ <= 0) return std::nullopt;
     if (node.is<Reshape>()) return FirstFalse(node.input(), index);

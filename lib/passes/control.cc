@@ -1,6 +1,7 @@
 // Patterns that simplify branches and loops, or do away with them.
 #include <algorithm>
 
+#include "ir/condition.h"
 #include "ir/splice.h"
 #include "kiln/ir/ops.h"
 #include "kiln/passes/passes.h"
@@ -15,7 +16,7 @@ constexpr int64_t kMostUnrolledNodes = 200'000;
 Match InlineKnownBranch(NodeRef<If> choice, Rewriter& rewriter) {
   const Tensor* condition = choice.input()->constant();
   if (condition == nullptr) return NoMatch("the condition is not a constant");
-  const Subgraph& branch = condition->bytes()[0] != 0 ? choice->then_branch : choice->else_branch;
+  const Subgraph& branch = IsTrue(*condition) ? choice->then_branch : choice->else_branch;
   if (!branch) return Invalid("%s", choice->failure);
   KILN_ASSIGN_OR_RETURN(const std::vector<Value*> results,
                         Inline(*branch, choice.node().inputs().subspan(1), rewriter.graph()));
@@ -53,7 +54,7 @@ StatusOr<Subgraph> WithOnly(const Graph& body, const NeededParts& needed, bool i
   return Outline(inputs, outputs);
 }
 
-// Drops the results that nothing reads, and the operands that no body does.
+// Drops the results that nothing reads, and the operands that no body reads.
 Match DropUnneededParts(Node& node, Rewriter& rewriter) {
   std::vector<Subgraph> bodies = BodiesOf(node.op());
   if (bodies.empty()) return NoMatch("not a branch or loop");
@@ -95,9 +96,9 @@ Match RunBothBranches(NodeRef<If> choice, Rewriter& rewriter) {
 }
 
 Match UnrollLoop(NodeRef<Loop> loop, Rewriter& rewriter) {
-  if (loop->trips == Loop::kWhileTrue) return NoMatch("its trips depend on the inputs");
+  if (loop->trips == Loop::kWhileTrue) return NoMatch("its trip count depends on the inputs");
   if (loop->trips * std::ssize(loop->body->order()) + std::ssize(rewriter.graph().order()) > kMostUnrolledNodes) {
-    return TooLarge("this target has no loops, and unrolling %d trips needs over %d nodes; use a shorter sequence",
+    return TooLarge("this target has no loops, and unrolling %d iterations needs over %d nodes; use a shorter sequence",
                     loop->trips, kMostUnrolledNodes);
   }
   std::vector<Value*> inputs = {nullptr};

@@ -4,6 +4,7 @@
 
 #include "import/control.h"
 #include "import/onnx/values.h"
+#include "ir/move_axis.h"
 
 namespace kiln::onnx_import {
 namespace {
@@ -20,13 +21,13 @@ StatusOr<Values> IfOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder& 
 }
 
 // The body's outputs from `first` on are the carried values, and then the rows.
-StatusOr<Trip> AsTrip(const Values& outputs, size_t first, size_t carried) {
+StatusOr<Iteration> AsIteration(const Values& outputs, size_t first, size_t carried) {
   if (outputs.size() < first + carried) return Invalid("its body must give at least %d outputs", first + carried);
   const auto rows = outputs.begin() + static_cast<ptrdiff_t>(first + carried);
-  return Trip{{outputs.begin() + static_cast<ptrdiff_t>(first), rows}, {rows, outputs.end()}};
+  return Iteration{{outputs.begin() + static_cast<ptrdiff_t>(first), rows}, {rows, outputs.end()}};
 }
 
-// A dequantised weight is still held as integers, which what replaces it is not.
+// Inputs in their real types. A dequantised weight is still stored as integers, but the next iteration's value is not.
 StatusOr<Values> RealInputs(const OnnxNode& node, ModelBuilder& builder, size_t first, size_t end) {
   Values values;
   for (size_t i = first; i < end; ++i) {
@@ -40,13 +41,13 @@ StatusOr<Values> RealInputs(const OnnxNode& node, ModelBuilder& builder, size_t 
 StatusOr<Values> LoopOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Values first, RealInputs(node, builder, 2, node.input_count()));
   KILN_ASSIGN_OR_RETURN(Value* yes, builder.Cast(builder.Scalar(1), DType::kBool));
-  const auto body = [&](Value* index, const Values& carried) -> StatusOr<Trip> {
+  const auto body = [&](Value* index, const Values& carried) -> StatusOr<Iteration> {
     Values inputs = {index, yes};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     KILN_ASSIGN_OR_RETURN(const Values outputs, CallBody(bodies, "body", inputs));
-    KILN_ASSIGN_OR_RETURN(Trip trip, AsTrip(outputs, 1, carried.size()));
-    trip.goes_on = outputs[0];
-    return trip;
+    KILN_ASSIGN_OR_RETURN(Iteration iteration, AsIteration(outputs, 1, carried.size()));
+    iteration.goes_on = outputs[0];
+    return iteration;
   };
   return BuildLoop(builder, {first, node.optional_input(0), node.optional_input(1)}, body);
 }
@@ -54,8 +55,7 @@ StatusOr<Values> LoopOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder
 // Moves an axis to the front, or with `to_front` false from there.
 Built MovedAxis(ModelBuilder& builder, Value* value, int64_t axis, bool to_front) {
   KILN_ASSIGN_OR_RETURN(axis, ResolveAxis(axis, value->type().rank()));
-  Permutation order = Sequence(0, value->type().rank());
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  const Permutation order = MoveAxis(value->type().rank(), axis, 0);
   return builder.Transposed(value, to_front ? order : Inverse(order));
 }
 
@@ -84,13 +84,13 @@ StatusOr<Values> ScanOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder
                                                    input_directions[i] != 0));
     if (sequences[i]->shape()[0] != sequences[0]->shape()[0]) return Invalid("its sequences have different lengths");
   }
-  const auto step = [&](Value* row, Value* time, Values inputs) -> StatusOr<Trip> {
+  const auto step = [&](Value* row, Value* time, Values inputs) -> StatusOr<Iteration> {
     inputs.push_back(row);
     for (Value* other : std::span(sequences).subspan(1)) {
       KILN_ASSIGN_OR_RETURN(inputs.emplace_back(), RowAt(builder, other, 0, time));
     }
     KILN_ASSIGN_OR_RETURN(const Values outputs, CallBody(bodies, "body", inputs));
-    return AsTrip(outputs, 0, carried);
+    return AsIteration(outputs, 0, carried);
   };
   KILN_ASSIGN_OR_RETURN(Values results, BuildScan(builder, sequences[0], false, first, step));
   for (size_t i = 0; carried + i < std::min(results.size(), node.output_count()); ++i) {
@@ -103,7 +103,7 @@ StatusOr<Values> ScanOperator(OnnxNode& node, const Bodies& bodies, ModelBuilder
 constexpr ControlOperator kControlOperators[] = {
     {"If", IfOperator, "Unless the condition is constant, the branches must give the same shapes."},
     {"Loop", LoopOperator,
-     "Scan outputs, and shapes that depend on the trip, need the number of trips to be known when compiling."},
+     "Scan outputs, and shapes that depend on the iteration, need the trip count to be known when compiling."},
     {"Scan", ScanOperator, "From opset 9."},
 };
 

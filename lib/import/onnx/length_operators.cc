@@ -65,9 +65,9 @@ Built OpenSlice(OnnxNode& node, ModelBuilder& builder) {
   const auto one = [&](int64_t number) { return builder.Constant(Vector(Ints{number})); };
   for (size_t i = 0; i < axes.size(); ++i) {
     KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(axes[i], value->type().rank()));
-    KILN_ASSIGN_OR_RETURN(value, steps[i] == 1
-                                     ? SliceToSizes(builder, value, axis, starts[i], ends[i])
-                                     : Spell(builder, "Slice", {value, starts[i], ends[i], one(axis), one(steps[i])}));
+    KILN_ASSIGN_OR_RETURN(
+        value, steps[i] == 1 ? SliceToSizes(builder, value, axis, starts[i], ends[i])
+                             : BuildOperator(builder, "Slice", {value, starts[i], ends[i], one(axis), one(steps[i])}));
   }
   return value;
 }
@@ -82,7 +82,7 @@ Built OpenPad(OnnxNode& node, ModelBuilder& builder) {
   return PadBySizes(builder, input, {pads.begin(), middle}, {middle, pads.end()}, fill);
 }
 
-// Each takes tensors, and from input `first_size` on sizes.
+// An operator that has a form for open lengths. Its inputs from `first_size` on are sizes, and the others are tensors.
 struct OpenOperator {
   std::string_view name;
   Built (*import)(OnnxNode& node, ModelBuilder& builder);
@@ -99,8 +99,8 @@ constexpr OpenOperator kOpenOperators[] = {
     {"Slice", OpenSlice},
 };
 
-// Their decompositions use no size as a number, so the builder keeps track of the lengths. So do those of the
-// elementwise operators.
+// These take open tensors as they are: their decompositions never bake a dimension into a constant, so the builder
+// tracks the lengths. The same holds for the elementwise operators.
 constexpr std::string_view kFollowLengths[] = {"ArgMax",
                                                "ArgMin",
                                                "AveragePool",
@@ -139,9 +139,10 @@ constexpr std::string_view kFollowLengths[] = {"ArgMax",
                                                "Unsqueeze"};
 
 bool FollowsLengths(std::string_view name) {
+  static const OperatorTable kMath = MathOperators(), kActivations = ActivationOperators();
   const auto lists = [&](const OperatorTable& table) { return std::ranges::count(table, name, &Operator::name) > 0; };
-  return name.starts_with("Reduce") || std::ranges::count(kFollowLengths, name) > 0 || lists(MathOperators()) ||
-         lists(ActivationOperators());
+  return name.starts_with("Reduce") || std::ranges::count(kFollowLengths, name) > 0 || lists(kMath) ||
+         lists(kActivations);
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ std::optional<Quantization> AsQuantization(const Encoding& encoding, const Value
 }
 
 // A scale or zero point as floats that broadcast against `value`.
-Built Spread(ModelBuilder& builder, const Built& parameter, const Encoding& encoding, const Value* value) {
+Built Broadcastable(ModelBuilder& builder, const Built& parameter, const Encoding& encoding, const Value* value) {
   KILN_ASSIGN_OR_RETURN(Value* numbers, builder.Cast(parameter, DType::kFloat32));
   if (numbers->type().element_count() == 1) return builder.ReshapeTo(numbers, {});
   KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(encoding.axis, value->type().rank()));
@@ -65,7 +65,7 @@ Built Spread(ModelBuilder& builder, const Built& parameter, const Encoding& enco
 Built Centred(ModelBuilder& builder, Value* stored, const Encoding& encoding) {
   Built numbers = builder.Cast(stored, DType::kFloat32);
   if (encoding.zero_point == nullptr) return numbers;
-  return builder.Arithmetic(kSub, numbers, Spread(builder, encoding.zero_point, encoding, stored));
+  return builder.Arithmetic(kSub, numbers, Broadcastable(builder, encoding.zero_point, encoding, stored));
 }
 
 Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding) {
@@ -88,7 +88,7 @@ Built Decode(ModelBuilder& builder, const Built& input, const Encoding& encoding
     return DecodeBlocks(builder, stored, scale, encoding.zero_point, axis, encoding.block);
   }
   const Built centred = Centred(builder, stored, encoding);
-  return builder.Arithmetic(kMul, centred, Spread(builder, encoding.scale, encoding, stored));
+  return builder.Arithmetic(kMul, centred, Broadcastable(builder, encoding.scale, encoding, stored));
 }
 
 // The zero point's type, if there is one, overrides `dtype`.
@@ -101,19 +101,19 @@ Built Encode(ModelBuilder& builder, const Built& input, const Encoding& encoding
     return builder.Reinterpreted(builder.Quantized(real, dtype, *quantization), std::nullopt);
   }
   Built steps = builder.Apply(Unary::Kind::kRound,
-                              builder.Arithmetic(kDiv, real, Spread(builder, encoding.scale, encoding, real)));
+                              builder.Arithmetic(kDiv, real, Broadcastable(builder, encoding.scale, encoding, real)));
   if (encoding.zero_point != nullptr)
-    steps = builder.Arithmetic(kAdd, steps, Spread(builder, encoding.zero_point, encoding, real));
+    steps = builder.Arithmetic(kAdd, steps, Broadcastable(builder, encoding.zero_point, encoding, real));
   return builder.Cast(steps, dtype);
 }
 
-// They are held as bytes, so the real values are first limited to what 4 bits reach.
+// 4-bit integers are held as bytes, so the real values are first clamped to the 4-bit range.
 Built EncodeInFourBits(ModelBuilder& builder, const Built& input, const Encoding& encoding, DType dtype) {
   KILN_ASSIGN_OR_RETURN(Value* real, input);
   if (encoding.zero_point != nullptr) dtype = RealType(encoding.zero_point);
   const int lowest = dtype == DType::kInt8 ? -8 : 0;
-  const Expr scale(builder, Spread(builder, encoding.scale, encoding, real));
-  const Expr zero(builder, encoding.zero_point != nullptr ? Spread(builder, encoding.zero_point, encoding, real)
+  const Expr scale(builder, Broadcastable(builder, encoding.scale, encoding, real));
+  const Expr zero(builder, encoding.zero_point != nullptr ? Broadcastable(builder, encoding.zero_point, encoding, real)
                                                           : builder.Scalar(0));
   const Expr limited = Min(Max(Expr(builder, real), (lowest - zero) * scale), (lowest + 15 - zero) * scale);
   KILN_ASSIGN_OR_RETURN(Value* stored, Encode(builder, limited, encoding, dtype));
@@ -163,20 +163,20 @@ Built Operand(const OnnxNode& node, ModelBuilder& builder, size_t index, int64_t
   return Decode(builder, node.input(index), EncodingAt(node, index + 1, axis));
 }
 
-// Rounds a result by the scale at input `index`. Without a zero point it has the type of input `like`.
+// Requantises a result by the scale at input `index`. Without a zero point it has the type of input `like`.
 Built Result(const OnnxNode& node, ModelBuilder& builder, const Built& real, size_t index, size_t like = 0) {
   KILN_ASSIGN_OR_RETURN(const Value* stored, node.input(like));
   return Encode(builder, real, EncodingAt(node, index), RealType(stored));
 }
 
-// A bias counts in the product of the scales of the input and the weights. Null if there is none.
+// The dequantised bias, whose scale is the input's times the weights'. Null if there is none.
 Built Bias(const OnnxNode& node, ModelBuilder& builder, size_t index, double factor = 1) {
   if (node.optional_input(index) == nullptr) return nullptr;
   const Built scale = WithNumber(builder, kMul, builder.Arithmetic(kMul, node.input(1), node.input(4)), factor);
   return Decode(builder, node.input(index), {.scale = scale, .axis = -1});
 }
 
-// Imports the node as an operator on maps, whose result's scale is input `scale`. ONNX Runtime's optimiser puts
+// Imports the node as an operator on feature maps, whose result's scale is input `scale`. ONNX Runtime's optimiser puts
 // channels last.
 Built OnMap(OnnxNode& node, ModelBuilder& builder, std::string_view name, std::vector<Built> inputs, size_t scale) {
   const bool has_channels_last = node.Flag("channels_last");
@@ -198,7 +198,8 @@ Built QLinearMatMul(OnnxNode& node, ModelBuilder& builder) {
 // Float32 adds up this many products of two 8-bit differences exactly, since 258 * 255 * 255 is below 2^24.
 constexpr int64_t kExactTerms = 258;
 
-// The int32 sum of `product` over runs along the summed axis of each operand. One index there makes `terms` terms.
+// An exact int32 product from float ones: the reduction axis is cut into runs of at most kExactTerms terms, and the
+// runs' results are added. Each index along that axis contributes `terms` terms.
 template <class Product>
 Built ExactSum(ModelBuilder& builder, Value* a, int64_t a_axis, Value* b, int64_t b_axis, int64_t terms,
                const Product& product) {
@@ -300,14 +301,9 @@ Built QLinearWhere(OnnxNode& node, ModelBuilder& builder) {
   return Result(node, builder, Where(builder, node.input(0), chosen, Operand(node, builder, 4)), 7, 1);
 }
 
-Built BiasedProduct(ModelBuilder& builder, const Built& a, const Built& b, Value* bias) {
-  const Expr product(builder, MatrixProduct(builder, a, b));
-  return bias != nullptr ? product + Expr(builder, bias) : product;
-}
-
 Built DynamicQuantizeMatMul(OnnxNode& node, ModelBuilder& builder) {
   const Built rounded = builder.Add(DynamicQuantize{}, {node.input(0)});
-  return BiasedProduct(builder, rounded, Operand(node, builder, 1, -1), node.optional_input(4));
+  return WithBias(builder, MatrixProduct(builder, rounded, Operand(node, builder, 1, -1)), node.optional_input(4));
 }
 
 // The two scales come from a product, so they may stand in either order. The weights' is the constant.
@@ -317,8 +313,8 @@ Built MatMulIntegerToFloat(OnnxNode& node, ModelBuilder& builder) {
   if (first->constant() != nullptr && (second->constant() == nullptr || first->type().element_count() > 1))
     std::swap(first, second);
   const Built a = Decode(builder, node.input(0), {first, node.optional_input(4), -1});
-  return BiasedProduct(builder, a, Decode(builder, node.input(1), {second, node.optional_input(5), -1}),
-                       node.optional_input(6));
+  const Built b = Decode(builder, node.input(1), {second, node.optional_input(5), -1});
+  return WithBias(builder, MatrixProduct(builder, a, b), node.optional_input(6));
 }
 
 Built QLinearConcat(OnnxNode& node, ModelBuilder& builder) {

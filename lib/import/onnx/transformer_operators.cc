@@ -8,14 +8,10 @@
 namespace kiln::onnx_import {
 namespace {
 
-Expr WithBias(ModelBuilder& builder, const Built& value, Value* bias) {
-  return bias != nullptr ? Expr(builder, value) + Expr(builder, bias) : Expr(builder, value);
-}
-
 // ---- Normalisation
 
 Built NormalizedRows(OnnxNode& node, ModelBuilder& builder, std::string_view name, const std::vector<Built>& inputs) {
-  return Spell(builder, name, inputs, {{"epsilon", node.Float("epsilon", 1e-12F)}});
+  return BuildOperator(builder, name, inputs, {{"epsilon", node.Float("epsilon", 1e-12F)}});
 }
 
 template <bool kIsRms>
@@ -30,7 +26,8 @@ Built SimplifiedLayerNormalization(OnnxNode& node, ModelBuilder&) {
   return node.ImportAs("RMSNormalization", {node.input(0), node.input(1)});
 }
 
-// Words, positions and segments. Its second output is the number of tokens in each row of the mask.
+// The normalised sum of word, position and segment embeddings. Its second output is the number of tokens in each row of
+// the mask.
 Built EmbedLayerNormalization(OnnxNode& node, ModelBuilder& builder) {
   node.Ignore("mask_index_type");
   KILN_ASSIGN_OR_RETURN(Value* words, node.input(0));
@@ -51,10 +48,10 @@ Built EmbedLayerNormalization(OnnxNode& node, ModelBuilder& builder) {
 Built QEmbedLayerNormalization(OnnxNode& node, ModelBuilder& builder) {
   std::vector<Built> inputs = {node.input(0), node.optional_input(1)};
   for (size_t i = 2; i <= 6; ++i) {
-    inputs.push_back(
-        node.optional_input(i) == nullptr
-            ? nullptr
-            : Spell(builder, "DequantizeLinear", {node.input(i), node.input(i + 6), node.optional_input(i + 11)}));
+    inputs.push_back(node.optional_input(i) == nullptr
+                         ? nullptr
+                         : BuildOperator(builder, "DequantizeLinear",
+                                         {node.input(i), node.input(i + 6), node.optional_input(i + 11)}));
   }
   inputs.emplace_back(node.optional_input(7));
   return node.ImportAs("com.microsoft.EmbedLayerNormalization", inputs);
@@ -70,8 +67,9 @@ Built SplitHeads(ModelBuilder& builder, const Built& value, int64_t heads) {
   return Expr(builder, value).Reshaped({shape[0], shape[1], heads, -1}).Transposed({0, 2, 1, 3});
 }
 
-// Whether each key is seen. A mask of one axis holds the number of keys for each sample, and may then hold the first.
-Built SeenKeys(ModelBuilder& builder, Value* mask, int64_t samples, int64_t keys) {
+// The mask as bools, true where a key is attended to. A mask of rank 1 holds each sample's end position, and may then
+// hold each one's start.
+Built UnmaskedKeys(ModelBuilder& builder, Value* mask, int64_t samples, int64_t keys) {
   const Shape& shape = mask->shape();
   if (shape.size() == 2 || shape.size() == 3) return 0 < Expr(builder, mask).Reshaped({shape[0], 1, -1, shape.back()});
   if (shape != Shape{samples} && shape != Shape{2 * samples})
@@ -88,7 +86,7 @@ struct AttentionOperands {
   Built past_key = nullptr, past_value = nullptr;
 };
 
-// It replaces the key and value with those that the next call takes as its past.
+// It replaces the key and value in `operands` with the updated KV cache, which the next call takes as its past.
 Built Attend(OnnxNode& node, ModelBuilder& builder, AttentionOperands& operands) {
   auto& [query, key, value, mask, bias, past_key, past_value] = operands;
   if (node.Flag("do_rotary") || node.Flag("past_present_share_buffer"))
@@ -108,11 +106,11 @@ Built Attend(OnnxNode& node, ModelBuilder& builder, AttentionOperands& operands)
   const Expr hidden(builder, builder.Scalar(node.Float("mask_filter_value", -10000)));
   Built added = bias;
   if (mask != nullptr)
-    added = WithBias(builder, Where({builder, SeenKeys(builder, mask, shape[0], keys)}, 0, hidden), bias);
+    added = WithBias(builder, Where({builder, UnmaskedKeys(builder, mask, shape[0], keys)}, 0, hidden), bias);
   OnnxNode::Attributes attributes = {{"is_causal", node.Int("unidirectional", 0)}};
   if (const float scale = node.Float("scale", 0); scale != 0) attributes["scale"] = scale;
-  const Expr mixed(
-      builder, Spell(builder, "Attention", {inputs[0], inputs[1], inputs[2], added, past_key, past_value}, attributes));
+  const Expr mixed(builder, BuildOperator(builder, "Attention",
+                                          {inputs[0], inputs[1], inputs[2], added, past_key, past_value}, attributes));
   return mixed.Transposed({0, 2, 1, 3}).Reshaped({shape[0], shape[2], -1});
 }
 
@@ -138,8 +136,10 @@ Built PackedAttention(OnnxNode& node, ModelBuilder& builder) {
 }
 
 Built QAttention(OnnxNode& node, ModelBuilder& builder) {
-  const Built input = Spell(builder, "DequantizeLinear", {node.input(0), node.input(3), node.optional_input(6)});
-  const Built weights = Spell(builder, "DequantizeLinear", {node.input(1), node.input(4), node.optional_input(7)});
+  const Built input =
+      BuildOperator(builder, "DequantizeLinear", {node.input(0), node.input(3), node.optional_input(6)});
+  const Built weights =
+      BuildOperator(builder, "DequantizeLinear", {node.input(1), node.input(4), node.optional_input(7)});
   return node.ImportAs("com.microsoft.Attention",
                        {input, weights, node.optional_input(2), node.optional_input(5), node.optional_input(8)});
 }
@@ -165,14 +165,14 @@ Built MultiHeadAttention(OnnxNode& node, ModelBuilder& builder) {
 
 // ---- Rotary positions
 
-// Turns pairs of each head's first channels by angles that are [samples, tokens, pairs].
+// Rotary position embedding (RoPE): rotates pairs of each head's first channels by angles of [samples, tokens, pairs].
 Built Rotated(OnnxNode& node, ModelBuilder& builder, const Expr& cosines, const Expr& sines) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
   KILN_ASSIGN_OR_RETURN(const Value* angles, cosines);
   KILN_RETURN_IF_ERROR(ExpectRank(angles->type(), 3, "table of cosines"));
   const int64_t pairs = angles->shape()[2], stated_heads = node.Int("num_heads", 0);
   if (const int64_t turned = node.Int("rotary_embedding_dim", 0); pairs == 0 || (turned != 0 && turned != 2 * pairs))
-    return Unsupported("its tables must have a column for each pair of channels that turns");
+    return Unsupported("its cosine and sine tables must have a column for each pair of rotated channels");
   KILN_RETURN_IF_ERROR(ExpectAxis(input->type(), 2));
   const int64_t heads = stated_heads > 0 ? stated_heads : input->shape().back() / (2 * pairs);
   KILN_ASSIGN_OR_RETURN(Value* split, SplitHeads(builder, input, heads));

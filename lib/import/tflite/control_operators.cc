@@ -1,7 +1,8 @@
-// Calls, conditions, loops and resource variables. Variables go through a branch or loop as further values, and those
-// that it leaves alone drop out again.
+// Calls, conditions, loops and resource variables. Variables are threaded through a branch or loop as extra values, and
+// those that it does not change are dropped again.
 #include "import/control.h"
 #include "import/tflite/operators.h"
+#include "ir/condition.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -31,7 +32,7 @@ StatusOr<Values> IfOperator(TfliteNode& node, ModelBuilder& builder) {
     return node.model.Inline(subgraph, Values(inputs.begin() + 1, inputs.end()));
   };
   if (const Tensor* known = condition->constant(); known != nullptr && known->type().byte_size() == 1)
-    return inlined(known->bytes()[0] != 0 ? options.then_subgraph() : options.else_subgraph());
+    return inlined(IsTrue(*known) ? options.then_subgraph() : options.else_subgraph());
 
   const VariableValues before = node.model.variables;
   const auto branch = [&](int64_t subgraph) -> StatusOr<Values> {
@@ -58,11 +59,11 @@ StatusOr<Values> WhileOperator(TfliteNode& node, ModelBuilder& builder) {
   builder.BeginNode(name);
 
   const VariableValues before = node.model.variables;
-  const auto body = [&](Value*, const Values& carried) -> StatusOr<Trip> {
+  const auto body = [&](Value*, const Values& carried) -> StatusOr<Iteration> {
     KILN_ASSIGN_OR_RETURN(const Values outputs,
                           node.model.Inline(options.body_subgraph(), TakeVariables(carried, before, node.model)));
     KILN_ASSIGN_OR_RETURN(Value* goes_on, condition(outputs));
-    return Trip{WithVariables(outputs, before, node.model), {}, goes_on};
+    return Iteration{WithVariables(outputs, before, node.model), {}, goes_on};
   };
   const StatusOr<Values> results =
       BuildLoop(builder, {WithVariables(inputs, before, node.model), nullptr, first_condition}, body);
@@ -126,7 +127,7 @@ OperatorRows ControlOperators() {
       {READ_VARIABLE, ReadVariable},
       {STABLEHLO_COMPOSITE, Composite},
       {VAR_HANDLE, VariableHandle},
-      {WHILE, WhileOperator, "Shapes that depend on the trip need the number of trips to be known when compiling."},
+      {WHILE, WhileOperator, "Shapes that depend on the iteration need the trip count to be known when compiling."},
   };
 }
 

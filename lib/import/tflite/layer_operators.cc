@@ -4,6 +4,7 @@
 
 #include "import/tflite/operators.h"
 #include "import/windows.h"
+#include "ir/move_axis.h"
 
 namespace kiln::tflite_import {
 namespace {
@@ -89,11 +90,11 @@ Built TransposeConvolution(TfliteNode& node, ModelBuilder& builder) {
   const Window window{{weights->shape()[1], options.stride_y()}, {weights->shape()[2], options.stride_x()}};
   const Built sums =
       Deconvolve(builder, map, weights, node.optional_input(3), window, options.padding(), size[1], size[2]);
-  // Rounding commutes with a clamp, and in this order it can reach the convolution.
+  // Rounding commutes with a clamp, and in this order it can fuse into the convolution.
   return Activate(builder, Encoded(builder, sums, node.outputs[0]), options.activation());
 }
 
-// MediaPipe's. Its options are a C struct as it lies in memory.
+// MediaPipe's custom operator. Its options are a C struct as it lies in memory.
 Built TransposeConvolutionWithBias(TfliteNode& node, ModelBuilder& builder) {
   struct RawOptions {
     int32_t padding, stride_x, stride_y;
@@ -123,7 +124,7 @@ Built Pool(TfliteNode& node, ModelBuilder& builder) {
   Built pooled =
       builder.Add(Pool2D{kKind, window}, {kOfSquares ? builder.Arithmetic(Binary::Kind::kMul, map, map) : map});
   if (kOfSquares) pooled = builder.Apply(Unary::Kind::kSqrt, pooled);
-  // Rounding commutes with a clamp, and in this order it can reach the pool.
+  // Rounding commutes with a clamp, and in this order it can fuse into the pool.
   if (options.activation() != schema::Activation::TANH) pooled = Encoded(builder, pooled, node.outputs[0]);
   return ToNhwc(builder, Encoded(builder, Activate(builder, pooled, options.activation()), node.outputs[0]));
 }
@@ -148,11 +149,9 @@ Built FullyConnected(TfliteNode& node, ModelBuilder& builder) {
 Built BatchMatMul(TfliteNode& node, ModelBuilder& builder) {
   const auto operand = [&](size_t index, bool transposed) -> Built {
     KILN_ASSIGN_OR_RETURN(Value* value, node.input(index));
-    if (value->type().rank() < 2) return Invalid("input %d must have at least two axes", index);
-    Permutation order;
-    for (int64_t axis = 0; axis < value->type().rank(); ++axis) order.push_back(axis);
-    std::swap(order.end()[-2], order.back());
-    return transposed ? builder.Transposed(value, order) : value;
+    const int64_t rank = value->type().rank();
+    if (rank < 2) return Invalid("input %d must have at least two axes", index);
+    return transposed ? builder.Transposed(value, MoveAxis(rank, rank - 1, rank - 2)) : value;
   };
   const auto& options = node.options<schema::BatchMatMulOptions>();
   const Built left = operand(0, options.transpose_left());

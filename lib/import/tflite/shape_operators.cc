@@ -21,7 +21,7 @@ Built ShapeOperator(TfliteNode& node, ModelBuilder& builder) {
 
 Built Rank(TfliteNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const Value* input, node.input());
-  return builder.Constant(Tensor::Of<int64_t>({}, {input->type().rank()}));
+  return builder.Integer(input->type().rank());
 }
 
 Built BroadcastShapes(TfliteNode& node, ModelBuilder& builder) {
@@ -119,12 +119,12 @@ StatusOr<Values> Parts(const TfliteNode& node, ModelBuilder& builder) {
 
 // list[:i], a row, list[i + 1:]
 Built ReplaceRow(TfliteNode& node, ModelBuilder& builder) {
-  const auto& slices = node.model.open_slices;
+  const auto& slices = node.model.list_slices;
   Status refusal = Unsupported("the size of a part must be known when compiling, but depends on the model's inputs");
   if (node.inputs.size() != 3 || !slices.contains(node.inputs[0]) || slices.contains(node.inputs[1]) ||
       !slices.contains(node.inputs[2]))
     return refusal;
-  const ModelScope::OpenSlice &before = slices.at(node.inputs[0]), &after = slices.at(node.inputs[2]);
+  const ModelScope::ListSlice &before = slices.at(node.inputs[0]), &after = slices.at(node.inputs[2]);
   KILN_ASSIGN_OR_RETURN(Value* row, node.input(1));
   Shape row_shape = before.list->shape();
   row_shape[0] = 1;
@@ -141,7 +141,7 @@ Built ReplaceRow(TfliteNode& node, ModelBuilder& builder) {
 
 Built Concatenation(TfliteNode& node, ModelBuilder& builder) {
   const auto& options = node.options<schema::ConcatenationOptions>();
-  if (std::ranges::any_of(node.inputs, [&](const Value* part) { return node.model.open_slices.contains(part); }))
+  if (std::ranges::any_of(node.inputs, [&](const Value* part) { return node.model.list_slices.contains(part); }))
     return ReplaceRow(node, builder);
   KILN_ASSIGN_OR_RETURN(Values parts, Parts(node, builder));
   if (parts[0]->shape().empty()) return Stack(builder, parts, 0);
@@ -167,7 +167,8 @@ StatusOr<Values> SplitInto(ModelBuilder& builder, Value* value, int64_t axis, co
     start += size;
   }
   if (start == value->shape()[axis]) return parts;
-  return Invalid("%d parts cover %d of axis %d of %s", sizes.size(), start, axis, ToString(value->shape()));
+  return Invalid("its %d parts add up to %d, which is not the size of axis %d of %s", sizes.size(), start, axis,
+                 ToString(value->shape()));
 }
 
 StatusOr<Values> Split(TfliteNode& node, ModelBuilder& builder) {
@@ -219,11 +220,11 @@ struct BatchBlocks {
 
 StatusOr<BatchBlocks> ReadBatchBlocks(const TfliteNode& node, ModelBuilder& builder, int64_t rank) {
   KILN_ASSIGN_OR_RETURN(const Ints sizes, KnownSizes(builder, node.input(1), "block shape"));
-  KILN_ASSIGN_OR_RETURN(const Ints margins, KnownSizes(builder, node.input(2), "margin"));
+  KILN_ASSIGN_OR_RETURN(const Ints margins, KnownSizes(builder, node.input(2), "list of paddings or crops"));
   const int64_t count = std::ssize(sizes);
   if (count == 0 || count >= rank || std::ssize(margins) != 2 * count || std::ranges::min(sizes) < 1 ||
       std::ranges::min(margins) < 0) {
-    return Invalid("blocks of %s and their margins do not fit an input of rank %d", ToString(sizes), rank);
+    return Invalid("blocks of %s and their paddings or crops do not fit an input of rank %d", ToString(sizes), rank);
   }
   BatchBlocks blocks{sizes, {Ints(rank), Ints(rank)}};
   for (int64_t i = 0; i < count; ++i) {
