@@ -33,7 +33,7 @@ void AppendList(Bytes& out, const Range& list) {
 ByteView ReadBlob(ByteReader& reader) { return reader.Take(reader.Read<uint64_t>()); }
 std::vector<Buffer> ReadBuffers(ByteReader& reader) { return reader.ReadArray<Buffer>(reader.Read<uint64_t>()); }
 
-bool HoldsTogether(const Plan& plan, ByteView constants) {
+bool IsSoundPlan(const Plan& plan, ByteView constants) {
   const NetInfo& info = plan.info;
   const auto readable = [&](const Buffer& buffer) {
     if (buffer.space < Buffer::kConstants || buffer.space >= std::ssize(info.memory)) return false;
@@ -113,7 +113,7 @@ Bytes HeadOf(std::span<const Plan> plans) {
   return head;
 }
 
-Bytes Sealed(Bytes file) {
+Bytes WithHeader(Bytes file) {
   Header header{{}, kVersion, Checksum(file)};
   std::ranges::copy(kMagic, header.magic);
   std::memcpy(file.data(), &header, sizeof(header));
@@ -126,7 +126,7 @@ class ConstantPool {
   explicit ConstantPool(Bytes& file) : file_(file), start_(std::ssize(file)) {}
 
   // Points the plan's buffers at the pool.
-  void Take(Plan& plan) {
+  void Relocate(Plan& plan) {
     std::map<const Tensor*, int64_t> offsets;
     for (const PlacedTensor& tensor : plan.tensors) offsets[&tensor.values] = Add(tensor.values);
     const auto move = [&](Buffer& buffer) {
@@ -169,7 +169,7 @@ Bytes WriteKilnFile(const Plan& plan) {
   if (!plan.tensors.empty()) return WriteKilnFile({&plan, 1});
   Bytes file = HeadOf({&plan, 1});
   AppendLarge(file, plan.constants);
-  return Sealed(std::move(file));
+  return WithHeader(std::move(file));
 }
 
 // The head is written twice, since its size decides where the constants go and their offsets are in it.
@@ -178,9 +178,9 @@ Bytes WriteKilnFile(std::span<const Plan> plans) {
   file.reserve(file.size() + plans[0].constant_bytes() / 8 * 9 + (plans[0].tensors.size() + 2) * kAlignment);
   ConstantPool pool(file);
   std::vector<Plan> moved(plans.begin(), plans.end());
-  for (Plan& plan : moved) pool.Take(plan);
+  for (Plan& plan : moved) pool.Relocate(plan);
   std::ranges::copy(HeadOf(moved), file.begin());
-  return Sealed(std::move(file));
+  return WithHeader(std::move(file));
 }
 
 Bytes WriteKilnFile(const NetInfo& info, std::string_view options, ByteView model) {
@@ -190,7 +190,7 @@ Bytes WriteKilnFile(const NetInfo& info, std::string_view options, ByteView mode
   AppendList(file, options);
   PadTo(file, kAlignment);
   AppendLarge(file, model);
-  return Sealed(std::move(file));
+  return WithHeader(std::move(file));
 }
 
 StatusOr<Plan> ReadKilnFile(ByteView file) {
@@ -224,7 +224,7 @@ StatusOr<KilnContents> ReadKilnContents(ByteView file) {
   reader.Take(RoundUp(position, kAlignment) - position);
   (contents.plans.empty() ? contents.model : contents.constants) = reader.rest();
   const auto is_sound = [&](const Plan& plan) {
-    return HoldsTogether(plan, contents.constants) && (contents.plans.size() == 1 || !plan.info.passes_state);
+    return IsSoundPlan(plan, contents.constants) && (contents.plans.size() == 1 || !plan.info.passes_state);
   };
   if (!reader.ok() || !std::ranges::all_of(contents.plans, is_sound)) return Damaged();
   if (header.version == 1 && !UpgradeVersion1(contents.plans[0], contents.constants)) return Damaged();

@@ -13,9 +13,9 @@ namespace {
 using SharedPlan = std::shared_ptr<const LoadedPlan>;
 
 // The plans of one file. Those that it makes itself are a cache, and share their weights.
-class Plans {
+class PlanCache {
  public:
-  Plans(const LoadOptions& options, Specializer::Planner planner)
+  PlanCache(const LoadOptions& options, Specializer::Planner planner)
       : devices_(std::make_shared<OpenDevices>(options)), planner_(std::move(planner)) {}
 
   StatusOr<SharedPlan> Add(Plan plan, const MappedFile& constants) {
@@ -90,9 +90,10 @@ class Plans {
 
 class KilnProgram final : public Program::Backend {
  public:
-  KilnProgram(std::shared_ptr<Plans> plans, SharedPlan loaded) : plans_(std::move(plans)), loaded_(std::move(loaded)) {}
+  KilnProgram(std::shared_ptr<PlanCache> plans, SharedPlan loaded)
+      : plans_(std::move(plans)), loaded_(std::move(loaded)) {}
   // It has no plan until a session needs one.
-  KilnProgram(std::shared_ptr<Plans> plans, NetInfo info) : plans_(std::move(plans)), stored_(std::move(info)) {}
+  KilnProgram(std::shared_ptr<PlanCache> plans, NetInfo info) : plans_(std::move(plans)), stored_(std::move(info)) {}
 
   const NetInfo& info() const override { return loaded_ != nullptr ? loaded_->plan.info : stored_; }
 
@@ -116,13 +117,13 @@ class KilnProgram final : public Program::Backend {
   }
 
  private:
-  std::shared_ptr<Plans> plans_;
+  std::shared_ptr<PlanCache> plans_;
   SharedPlan loaded_;
   NetInfo stored_;
 };
 
 // The bytes are copied unless something keeps them alive, at the start of a cache line.
-MappedFile Kept(ByteView bytes, const std::shared_ptr<const void>& owner) {
+MappedFile RetainOrCopy(ByteView bytes, const std::shared_ptr<const void>& owner) {
   if (owner != nullptr && reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment == 0) return {bytes, owner};
   const auto copy = std::make_shared<Bytes>();
   AppendBytes(*copy, bytes);
@@ -136,16 +137,18 @@ StatusOr<std::unique_ptr<Program::Backend>> LoadForAnySize(KilnContents contents
         "this file is for any size, which takes the full library; for the runtime alone, list the sizes "
         "in --dim");
   }
-  KILN_ASSIGN_OR_RETURN(auto planner, specializers.front().open(Kept(contents.model, options.owner), contents.options));
-  return std::make_unique<KilnProgram>(std::make_shared<Plans>(options, std::move(planner)), std::move(contents.info));
+  KILN_ASSIGN_OR_RETURN(auto planner,
+                        specializers.front().open(RetainOrCopy(contents.model, options.owner), contents.options));
+  return std::make_unique<KilnProgram>(std::make_shared<PlanCache>(options, std::move(planner)),
+                                       std::move(contents.info));
 }
 
 StatusOr<std::unique_ptr<Program::Backend>> Load(ByteView file, const LoadOptions& options) {
   KILN_ASSIGN_OR_RETURN(KilnContents contents, ReadKilnContents(file));
   if (contents.plans.empty()) return LoadForAnySize(std::move(contents), options);
   const bool is_in_file = contents.plans[0].constants.empty();
-  const MappedFile constants = Kept(contents.constants, is_in_file ? options.owner : nullptr);
-  const auto plans = std::make_shared<Plans>(options, nullptr);
+  const MappedFile constants = RetainOrCopy(contents.constants, is_in_file ? options.owner : nullptr);
+  const auto plans = std::make_shared<PlanCache>(options, nullptr);
   SharedPlan first;
   for (Plan& plan : contents.plans) {
     plan.constants = Bytes();

@@ -15,7 +15,7 @@ class KilnSession final : public Session::Backend {
  public:
   KilnSession(std::shared_ptr<const LoadedPlan> loaded, std::vector<std::unique_ptr<DeviceSession>> devices)
       : loaded_(std::move(loaded)), plan_(loaded_->plan), devices_(std::move(devices)) {
-    for (const MemoryUse& memory : plan_.info.memory) spaces_.push_back(Provide(memory));
+    for (const MemoryUse& memory : plan_.info.memory) spaces_.push_back(AcquireMemory(memory));
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       Addresses& addresses = addresses_.emplace_back();
       if (plan_.steps[i].control) continue;
@@ -67,68 +67,70 @@ class KilnSession final : public Session::Backend {
 
  private:
   // How one run is made.
-  struct Manner {
+  struct RunOptions {
     ThreadPool* pool = nullptr;
     std::span<std::chrono::nanoseconds> step_times;
     const StepObserver* observer = nullptr;
   };
 
-  Status RunAll(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs, const Manner& manner) {
+  Status RunAll(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
+                const RunOptions& options) {
     // Not ranges::copy: GCC 12's takes constant bytes one at a time where, as here, it is built for size.
     for (size_t i = 0; i < inputs.size(); ++i)
       std::copy_n(inputs[i].data(), inputs[i].size(), Writable(plan_.inputs[i]));
-    trips_left_ = kMaxTrips;
+    iterations_left_ = kMaxTrips;
     for (const Carried& state : plan_.state) Copy(state.home, state.current);
-    KILN_RETURN_IF_ERROR(RunSteps(0, plan_.steps.size(), manner));
+    KILN_RETURN_IF_ERROR(RunSteps(0, plan_.steps.size(), options));
     for (const Carried& state : plan_.state) Copy(state.next, state.home);
     for (size_t i = 0; i < outputs.size(); ++i)
       std::copy_n(Readable(plan_.outputs[i]), outputs[i].size(), outputs[i].data());
     return OkStatus();
   }
 
-  Status RunSteps(size_t begin, size_t end, const Manner& manner) {
+  Status RunSteps(size_t begin, size_t end, const RunOptions& options) {
     for (size_t i = begin; i < end; ++i) {
       CancellationPoint();  // Calibration runs programs.
       const std::optional<Control>& control = plan_.steps[i].control;
       if (!control || control->is_loop() || IsTrue(control->guard) == control->runs_if) {
-        const Status status = control ? RunBody(i + 1, *control, manner) : RunStep(i, manner);
+        const Status status = control ? RunBody(i + 1, *control, options) : RunStep(i, options);
         if (!status.ok()) return WithContext(status, "step " + Quoted(plan_.info.steps[i].name));
-        if (manner.observer != nullptr) Show(i, *manner.observer);
+        if (options.observer != nullptr) NotifyObserver(i, *options.observer);
       }
       if (control) i += control->steps;
     }
     return OkStatus();
   }
 
-  Status RunBody(size_t begin, const Control& control, Manner manner) {
+  Status RunBody(size_t begin, const Control& control, RunOptions options) {
     if (!control.failure.empty()) return Invalid("%s", Printable(control.failure));
-    manner.observer = nullptr;
+    options.observer = nullptr;
     for (const auto& [from, to] : control.enter) Copy(from, to);
-    for (int64_t trip = 0; trip < control.trips && (control.condition.bytes == 0 || IsTrue(control.condition));
-         ++trip) {
-      if (control.is_loop() && --trips_left_ < 0)
+    for (int64_t iteration = 0;
+         iteration < control.trips && (control.condition.bytes == 0 || IsTrue(control.condition)); ++iteration) {
+      if (control.is_loop() && --iterations_left_ < 0)
         return TooLarge("the loops of one run are limited to %d trips", kMaxTrips);
-      if (control.index.bytes > 0) std::memcpy(Writable(control.index), &trip, sizeof(trip));
+      if (control.index.bytes > 0) std::memcpy(Writable(control.index), &iteration, sizeof(iteration));
       for (const Carried& carried : control.carried) Copy(carried.home, carried.current);
-      KILN_RETURN_IF_ERROR(RunSteps(begin, begin + control.steps, manner));
-      for (const auto& [from, to] : control.rows) Copy(from, {to.space, to.offset + trip * from.bytes, from.bytes});
+      KILN_RETURN_IF_ERROR(RunSteps(begin, begin + control.steps, options));
+      for (const auto& [from, to] : control.rows)
+        Copy(from, {to.space, to.offset + iteration * from.bytes, from.bytes});
       for (const Carried& carried : control.carried) Copy(carried.next, carried.home);
     }
     for (const auto& [from, to] : control.leave) Copy(from, to);
     return OkStatus();
   }
 
-  Status RunStep(size_t i, const Manner& manner) {
-    const bool is_timed = !manner.step_times.empty();
+  Status RunStep(size_t i, const RunOptions& options) {
+    const bool is_timed = !options.step_times.empty();
     const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
     Status status =
         loaded_->functions[i]({addresses_[i].inputs, addresses_[i].outputs, Writable(plan_.steps[i].scratch),
-                               manner.pool, more_scratch_addresses_, addresses_[i].session});
-    if (is_timed) manner.step_times[i] += Clock::now() - start;
+                               options.pool, more_scratch_addresses_, addresses_[i].session});
+    if (is_timed) options.step_times[i] += Clock::now() - start;
     return status;
   }
 
-  void Show(size_t step, const StepObserver& observer) {
+  void NotifyObserver(size_t step, const StepObserver& observer) {
     const StepInfo& info = plan_.info.steps[step];
     const std::vector<Buffer>& results = plan_.steps[step].outputs;
     for (size_t i = 0; i < std::min(results.size(), info.output_types.size()); ++i) {
@@ -151,7 +153,7 @@ class KilnSession final : public Session::Backend {
     DeviceSession* session = nullptr;
   };
 
-  uint8_t* Provide(const MemoryUse& memory) {
+  uint8_t* AcquireMemory(const MemoryUse& memory) {
     for (const std::unique_ptr<DeviceSession>& device : devices_) {
       if (uint8_t* own = device != nullptr ? device->Memory(memory.space) : nullptr) return own;
     }
@@ -172,7 +174,7 @@ class KilnSession final : public Session::Backend {
   std::vector<Addresses> addresses_;
   ThreadPool* pool_ = nullptr;
   ThreadChoice thread_choice_;
-  int64_t trips_left_ = 0;
+  int64_t iterations_left_ = 0;
   std::vector<Bytes> more_scratch_;
   std::vector<uint8_t*> more_scratch_addresses_;
 };

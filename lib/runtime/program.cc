@@ -33,8 +33,8 @@ Status CheckSizes(std::string_view role, const std::vector<TensorInfo>& tensors,
 }
 
 // Makes `all` the given inputs, with defaults for those that are empty or left off the end, and checks every buffer.
-Status Complete(const NetInfo& info, std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
-                std::vector<ByteView>& all) {
+Status CompleteAndCheck(const NetInfo& info, std::span<const ByteView> inputs,
+                        std::span<const std::span<uint8_t>> outputs, std::vector<ByteView>& all) {
   all.assign(inputs.begin(), inputs.end());
   for (size_t i = 0; i <= all.size() && i < info.inputs.size(); ++i) {
     const std::optional<Tensor>& fallback = info.inputs[i].default_value;
@@ -132,7 +132,7 @@ StatusOr<Program> Program::SpecializeFor(std::span<const Shape> inputs) const {
 
 Status Session::Run(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs) {
   return Guarded([&]() -> Status {
-    KILN_RETURN_IF_ERROR(Complete(*info_, inputs, outputs, inputs_));
+    KILN_RETURN_IF_ERROR(CompleteAndCheck(*info_, inputs, outputs, inputs_));
     return backend_->Run(inputs_, outputs);
   });
 }
@@ -145,7 +145,7 @@ Status Session::Backend::Profile(std::span<const ByteView>, std::span<const std:
 Status Session::Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                         std::span<std::chrono::nanoseconds> step_times) {
   return Guarded([&]() -> Status {
-    KILN_RETURN_IF_ERROR(Complete(*info_, inputs, outputs, inputs_));
+    KILN_RETURN_IF_ERROR(CompleteAndCheck(*info_, inputs, outputs, inputs_));
     if (step_times.size() != info_->steps.size()) {
       return BadUsage("the network has %d steps, but there is room for %d times", info_->steps.size(),
                       step_times.size());
@@ -202,7 +202,7 @@ StatusOr<std::vector<Tensor>> Session::Run(std::span<const Tensor> inputs, const
     std::vector<std::span<uint8_t>> output_bytes;
     for (const TensorInfo& output : info_->outputs)
       output_bytes.push_back(outputs.emplace_back(output.type).mutable_bytes());
-    KILN_RETURN_IF_ERROR(Complete(*info_, input_bytes, output_bytes, inputs_));
+    KILN_RETURN_IF_ERROR(CompleteAndCheck(*info_, input_bytes, output_bytes, inputs_));
     KILN_RETURN_IF_ERROR(observer ? backend_->Trace(inputs_, output_bytes, observer)
                                   : backend_->Run(inputs_, output_bytes));
     return outputs;

@@ -106,7 +106,7 @@ bool ReadWords(ByteReader& reader, std::string_view layout, const std::string& o
 }
 
 // Two kernels chose their code by a parameter, and are now several.
-std::string_view KernelOfToday(std::string_view name, ByteView arguments) {
+std::string_view CurrentKernelName(std::string_view name, ByteView arguments) {
   constexpr std::string_view kConvs[2][4] = {{"conv", "depthwise_conv", "winograd2_conv", "winograd4_conv"},
                                              {"quantized_conv", "quantized_depthwise_conv"}};
   constexpr size_t kElementOfReduce = 36;
@@ -137,9 +137,9 @@ class Upgrader {
 
  private:
   bool ReadKernels(std::string_view name, ByteView arguments, size_t inputs, Step& step, std::vector<Kernel>& list) {
-    const std::string_view today = KernelOfToday(name, arguments);
-    const std::string_view layout = FindLayout(kKernels, name == "conv" ? name : today);
-    const std::optional<Kernel> blank = Kernel::Named(today);
+    const std::string_view current_name = CurrentKernelName(name, arguments);
+    const std::string_view layout = FindLayout(kKernels, name == "conv" ? name : current_name);
+    const std::optional<Kernel> blank = Kernel::Named(current_name);
     if (!blank || layout.empty()) return false;
     ByteReader reader(arguments);
     while (name == "copy" ? !reader.rest().empty() : list.empty()) {  // A copy had a struct for each source.

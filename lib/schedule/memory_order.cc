@@ -35,7 +35,7 @@ class OrderSearch {
  public:
   // A view counts as the block that it is of.
   explicit OrderSearch(const MemoryProblem& problem)
-      : problem_(problem), block_(problem.tensors.size()), followers_(problem.steps.size()) {
+      : problem_(problem), block_(problem.tensors.size()), successors_(problem.steps.size()) {
     std::iota(block_.begin(), block_.end(), 0);
     start_.reads_left.resize(block_.size());
     std::vector<std::optional<size_t>> writer(block_.size());
@@ -47,7 +47,7 @@ class OrderSearch {
       for (const size_t read : step.reads) {
         ++start_.reads_left[block_[read]];
         if (const std::optional<size_t> before = writer[read]) {
-          followers_[*before].push_back(i);
+          successors_[*before].push_back(i);
           ++start_.waits_for[i];
         }
       }
@@ -126,8 +126,8 @@ class OrderSearch {
     state.order.push_back(move.step);
     std::erase(state.ready, move.step);
     for (const size_t read : problem_.steps[move.step].reads) --state.reads_left[block_[read]];
-    for (const size_t follower : followers_[move.step]) {
-      if (--state.waits_for[follower] == 0) state.ready.push_back(follower);
+    for (const size_t successor : successors_[move.step]) {
+      if (--state.waits_for[successor] == 0) state.ready.push_back(successor);
     }
     std::tie(state.live, state.peak, state.hash) = std::tie(move.live, move.peak, move.hash);
     return state;
@@ -135,7 +135,7 @@ class OrderSearch {
 
   const MemoryProblem& problem_;
   std::vector<size_t> block_;
-  std::vector<std::vector<size_t>> followers_;
+  std::vector<std::vector<size_t>> successors_;
   std::vector<uint64_t> keys_;
   State start_;
 };

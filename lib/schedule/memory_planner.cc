@@ -38,9 +38,9 @@ struct Group {
 class Planner {
  public:
   explicit Planner(const MemoryProblem& problem) : problem_(problem), end_(problem.steps.size() + 1) {
-    FindLifetimes();
+    FindLiveRanges();
     FindUpdates();
-    for (size_t i = 0; i < problem_.steps.size(); ++i) elided_.push_back(Share(problem_.steps[i], i + 1));
+    for (size_t i = 0; i < problem_.steps.size(); ++i) elided_.push_back(ApplySharing(problem_.steps[i], i + 1));
     for (const MemoryProblem::State& state : problem_.states) homes_.push_back(HomeOf(state));
     for (const size_t home : homes_) GroupOf(home).last = members_[home].last = end_;
   }
@@ -77,7 +77,7 @@ class Planner {
   }
 
  private:
-  void FindLifetimes() {
+  void FindLiveRanges() {
     members_.resize(problem_.tensors.size());
     for (size_t time = 1; time < end_; ++time) {
       for (const size_t tensor : problem_.steps[time - 1].writes) members_[tensor].first = members_[tensor].last = time;
@@ -116,7 +116,7 @@ class Planner {
     const bool is_free = GroupOf(current).last < time || step.sharing == Sharing::kInPlace;
     if (!is_free || GroupOf(current).bytes != members_[current].bytes || !CanOverwrite(step, current, time))
       return false;
-    Tie(step.writes[0], current, 0);
+    Alias(step.writes[0], current, 0);
     return true;
   }
 
@@ -140,7 +140,7 @@ class Planner {
   Group& GroupOf(size_t tensor) { return groups_[members_[tensor].group]; }
 
   // Moves the whole group of `tensor` into the group of `anchor`, starting `distance` bytes after `anchor`.
-  void Tie(size_t tensor, size_t anchor, int64_t distance) {
+  void Alias(size_t tensor, size_t anchor, int64_t distance) {
     const Group from = std::exchange(GroupOf(tensor), {});
     Group& to = GroupOf(anchor);
     const int64_t start = members_[anchor].offset + distance;
@@ -156,23 +156,23 @@ class Planner {
   }
 
   // Whether the step is left with nothing to do.
-  bool Share(const MemoryProblem::Access& step, size_t time) {
+  bool ApplySharing(const MemoryProblem::Access& step, size_t time) {
     if (step.sharing == Sharing::kView) {
-      Tie(step.writes[0], step.reads[0], step.view_offset);
+      Alias(step.writes[0], step.reads[0], step.view_offset);
       return true;
     }
     if (step.sharing == Sharing::kConcat && CanLieEndToEnd(step)) {
       int64_t position = 0;
       for (const size_t part : step.reads)
-        Tie(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
+        Alias(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
       return true;
     }
     if (step.sharing == Sharing::kContinue) {
-      Tie(step.writes[0], step.reads[0], 0);
+      Alias(step.writes[0], step.reads[0], 0);
     } else if (!UpdatesInPlace(step, time) && step.sharing == Sharing::kInPlace) {
       const auto victim = std::ranges::find_if(
           step.reads, [&](size_t read) { return !GroupOf(read).has_state && CanOverwrite(step, read, time); });
-      if (victim != step.reads.end()) Tie(step.writes[0], *victim, 0);
+      if (victim != step.reads.end()) Alias(step.writes[0], *victim, 0);
     }
     return false;
   }

@@ -184,7 +184,7 @@ void MendQuantizedConstants(const ConvParams& p, const Fenced& constants) {
         (p.epilogue.rescales ? 1e-4F : 2e-3F) / std::sqrt(static_cast<float>(steps));
     table[kLow * columns + column] = -60;
     table[kHigh * columns + column] = 60;
-    if (p.epilogue.rescales) table[(FirstTailRow(p) + kScale) * columns + column] *= 20;
+    if (p.epilogue.rescales) table[(FirstEpilogueRow(p) + kScale) * columns + column] *= 20;
   }
 }
 

@@ -22,7 +22,7 @@ class DepthwiseConvolver {
       : params_(params),
         region_(region),
         shape_(DepthwiseShapeOf(params)),
-        finisher_(params, operands, 0),
+        epilogue_(params, operands, 0),
         input_(static_cast<const T*>(operands.input)),
         weights_(static_cast<const Weight*>(operands.constants) + TableSize(params)),
         panel_size_(PanelSteps(params) * kPanelWidth * sizeof(T) / sizeof(Weight)) {
@@ -80,7 +80,7 @@ class DepthwiseConvolver {
         Slide<W, kSize, kStride, kTerms>(some_rows, columns, channel, lanes, sink);
       }
     };
-    finisher_.template Stream<W>(rows, width, (rows.begin - region_.rows.begin) * width, channel, lanes, produce);
+    epilogue_.template Stream<W>(rows, width, (rows.begin - region_.rows.begin) * width, channel, lanes, produce);
   }
 
   const Weight* WeightsOf(ptrdiff_t channel) const {
@@ -99,7 +99,7 @@ class DepthwiseConvolver {
     const ptrdiff_t left = FirstTap<V>(params_.window.x, columns.begin, {0, 0});
     const T* const padding_rows[] = {padding_, padding_, padding_};
     const auto padding = A::LoadInputs(padding_rows, AllLanes<W>{});
-    const auto start = A::Start(params_, finisher_, channel);
+    const auto start = A::Start(params_, epilogue_, channel);
     decltype(A::LoadWeights(nullptr)) weights[kGroups][kSize * kTerms];
     ForEachSum(weights, [&, from = WeightsOf(channel)](auto& weight, int group, int index) {
       weight = A::LoadWeights(from + (group * kSize * kTerms + index) * kPanelWidth);
@@ -155,7 +155,7 @@ class DepthwiseConvolver {
     auto emit = sink.Open();
     for (int row = rows.begin; row < rows.end; ++row) {
       for (int column = columns.begin; column < columns.end; ++column) {
-        auto sum = A::Start(params_, finisher_, channel);
+        auto sum = A::Start(params_, epilogue_, channel);
         for (int tap = 0; tap < window.x.size; ++tap) {
           const ptrdiff_t x = FirstTap<V>(window.x, column, {tap, 1});
           const Weight* weights = WeightsOf(channel) + tap * tap_size;
@@ -179,7 +179,7 @@ class DepthwiseConvolver {
   const ConvParams& params_;
   Region region_;
   int shape_;
-  Finisher<V, T> finisher_;
+  EpilogueWriter<V, T> epilogue_;
   const T* input_;
   const Weight* weights_;
   ptrdiff_t panel_size_;

@@ -19,11 +19,11 @@ struct ConsecutivePixels {
 
 /// T is float or uint8_t. Float sums arrive with their bias, and quantised ones as the bare integers.
 template <class V, class T>
-class Finisher {
+class EpilogueWriter {
  public:
   static constexpr bool kQuantized = sizeof(T) == 1;
 
-  Finisher(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
+  EpilogueWriter(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
       : epilogue_(params.epilogue),
         bytes_(params.bytes),
         table_(static_cast<const float*>(operands.constants) + group * PadTo(params.group_outputs, kPanelWidth)),
@@ -41,8 +41,8 @@ class Finisher {
   template <class W, int kRows, int kVectors, class Pixels, class Lanes>
   KILN_FLATTENED void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, ptrdiff_t channel, Lanes last) const {
     Unrolled<kVectors>([&](int v) {
-      const auto bound = Bounder<W>(channel + v * W::kLanes);
-      Unrolled<kRows>([&](int r) { sums[r][v] = bound(sums[r][v]); });
+      const auto requantize = RequantizeAndClamp<W>(channel + v * W::kLanes);
+      Unrolled<kRows>([&](int r) { sums[r][v] = requantize(sums[r][v]); });
     });
     if (kForms.general_epilogue && is_general_) {
       alignas(64) float values[kRows * kVectors * W::kLanes];
@@ -52,8 +52,8 @@ class Finisher {
         if (v == 0) list[r] = pixels[r];
       });
       for (int v = 0; v < kVectors; ++v) {
-        StoreInGeneral<W>(values + v * kRows * W::kLanes, list, Least(rows, kRows), channel + v * W::kLanes,
-                          {v == kVectors - 1 ? last.count : W::kLanes});
+        StoreGeneral<W>(values + v * kRows * W::kLanes, list, Least(rows, kRows), channel + v * W::kLanes,
+                        {v == kVectors - 1 ? last.count : W::kLanes});
       }
       return;
     }
@@ -96,7 +96,7 @@ class Finisher {
         produce(some, columns, Sink<W, Lanes>{this, channel, lanes, nullptr, values});
         const int count = some.size() * columns.size();
         for (int i = 0; i < count; ++i) pixels[i] = first_pixel++;
-        StoreInGeneral<W>(values, pixels, count, channel, {lanes.count});
+        StoreGeneral<W>(values, pixels, count, channel, {lanes.count});
       }
     }
   }
@@ -104,7 +104,7 @@ class Finisher {
  private:
   // The function that takes a vector of sums as far as their first clamp.
   template <class W>
-  auto Bounder([[maybe_unused]] ptrdiff_t channel) const {
+  auto RequantizeAndClamp([[maybe_unused]] ptrdiff_t channel) const {
     if constexpr (kQuantized) {
       const auto load = [&](int row) { return W::Load(Row(row) + channel); };
       return [multiplier = load(kMultiplier), bias = load(kBias), low = load(kLow), high = load(kHigh)](W sum) {
@@ -119,7 +119,7 @@ class Finisher {
   // depthwise loops. It is opened inside the kernel's loop function, so that what it needs stays in registers there.
   template <class W, class Lanes>
   struct Sink {
-    const Finisher* finisher;
+    const EpilogueWriter* writer;
     ptrdiff_t channel;
     Lanes lanes;
     T* output;
@@ -128,15 +128,15 @@ class Finisher {
     bool Buffers() const { return kForms.general_depthwise_epilogue && values != nullptr; }
 
     auto Open() const {
-      return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
-              buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
+      return [requantize = writer->RequantizeAndClamp<W>(channel), zero = W::Ints::Splat(writer->bytes_.result_zero),
+              some = lanes, buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
               stride = Buffers() ? ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
-                                 : finisher->output_channels_](W sum) mutable {
-        const W bounded = bound(sum);
+                                 : writer->output_channels_](W sum) mutable {
+        const W clamped = requantize(sum);
         if (buffers) {
-          bounded.Store(reinterpret_cast<float*>(to));
+          clamped.Store(reinterpret_cast<float*>(to));
         } else {
-          some.Store(to, Stored(bounded, zero));
+          some.Store(to, Stored(clamped, zero));
         }
         to += stride;
       };
@@ -162,9 +162,9 @@ class Finisher {
 
   // One vector of channels for each pixel. It is out of line, so that its many forms are not repeated for each block.
   template <class W>
-  [[gnu::noinline, gnu::flatten]] void StoreInGeneral(const float* values, const int32_t* pixels, int rows,
-                                                      ptrdiff_t channel, FirstLanes<W> lanes) const {
-    const Finisher self = *this;
+  [[gnu::noinline, gnu::flatten]] void StoreGeneral(const float* values, const int32_t* pixels, int rows,
+                                                    ptrdiff_t channel, FirstLanes<W> lanes) const {
+    const EpilogueWriter self = *this;
     const auto load = [&](int row) { return W::Load(Row((kQuantized ? kQuantizedRows : 1) + row) + channel); };
     const bool rescales = epilogue_.rescales;
     const W scale = rescales ? load(kScale) : W::Splat(1);

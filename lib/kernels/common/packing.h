@@ -29,7 +29,7 @@ inline constexpr float kWinogradPoints[] = {0.625F, 1.5F};
 /// A float layer has the first row and a quantised one all five. kWeightSum is the int32 sum of weight - weight_zero.
 enum TableRow : uint8_t { kBias, kMultiplier, kLow, kHigh, kWeightSum, kQuantizedRows };
 /// These come next, if the epilogue has slopes or rescales.
-enum TailRow : uint8_t { kSlope, kScale, kShift, kTailRows };
+enum EpilogueRow : uint8_t { kSlope, kScale, kShift, kEpilogueRows };
 
 static constexpr int RowGranule(const ConvParams& p) {
   return p.packing == Packing::kWinograd4 ? 4 : p.packing == Packing::kWinograd2 ? 2 : 1;
@@ -37,10 +37,10 @@ static constexpr int RowGranule(const ConvParams& p) {
 static constexpr bool IsWinograd(const ConvParams& p) { return RowGranule(p) > 1; }
 
 static constexpr int64_t TableColumns(const ConvParams& p) { return p.groups * PadTo(p.group_outputs, kPanelWidth); }
-static constexpr int FirstTailRow(const ConvParams& p) { return IsQuantized(p) ? kQuantizedRows : 1; }
+static constexpr int FirstEpilogueRow(const ConvParams& p) { return IsQuantized(p) ? kQuantizedRows : 1; }
 static constexpr int64_t TableSize(const ConvParams& p) {
-  const bool has_tail_rows = p.epilogue.has_slopes || p.epilogue.rescales;
-  return TableColumns(p) * (FirstTailRow(p) + (has_tail_rows ? kTailRows : 0));
+  const bool has_epilogue_rows = p.epilogue.has_slopes || p.epilogue.rescales;
+  return TableColumns(p) * (FirstEpilogueRow(p) + (has_epilogue_rows ? kEpilogueRows : 0));
 }
 
 /// The weights that a panel holds for each channel.

@@ -76,12 +76,12 @@ struct ParallelLines {
 /// Calls body(input, output, lines) to cover the lines along the middle axis.
 template <class V, class Body>
 void ForEachLine(const Axes& axes, const float* input, float* output, const Body& body) {
-  constexpr int kShort = 8;
+  constexpr int kShortLine = 8;
   const ptrdiff_t size = axes.size, inner = axes.inner;
-  if (inner == 1 && size <= kShort) {  // Such lines would leave most lanes idle, so they are laid side by side.
+  if (inner == 1 && size <= kShortLine) {  // Such lines would leave most lanes idle, so they are laid side by side.
     for (ptrdiff_t first = 0; first < axes.outer; first += V::kLanes) {
       const int count = static_cast<int>(Least<ptrdiff_t>(V::kLanes, axes.outer - first));
-      float block[kShort * V::kLanes];
+      float block[kShortLine * V::kLanes];
       for (ptrdiff_t i = 0; i < size; ++i) {
         for (int line = 0; line < count; ++line) block[i * V::kLanes + line] = input[(first + line) * size + i];
       }

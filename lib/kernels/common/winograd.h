@@ -17,7 +17,7 @@ class WinogradConvolver {
  public:
   WinogradConvolver(const ConvParams& params, const ConvOperands& operands)
       : params_(params),
-        finisher_(params, operands, 0),
+        epilogue_(params, operands, 0),
         input_(static_cast<const float*>(operands.input)),
         weights_(static_cast<const float*>(operands.constants) + TableSize(params)),
         inputs_(PadTo(params.group_inputs, kPanelWidth)),
@@ -175,7 +175,7 @@ class WinogradConvolver {
       const float* const panel =
           weights_ + channel / kPanelWidth * (kSide * kSide * depth * kPanelWidth) + channel % kPanelWidth;
       V sums[kTile][kTile][1];
-      for (int i = 0; i < kTile * kTile; ++i) sums[i / kTile][i % kTile][0] = V::Load(finisher_.Row(kBias) + channel);
+      for (int i = 0; i < kTile * kTile; ++i) sums[i / kTile][i % kTile][0] = V::Load(epilogue_.Row(kBias) + channel);
       for (ptrdiff_t step = 0; step < 9 * depth; ++step) {
         const int tap = static_cast<int>(step % 9);
         const V weight = FilterTap(tap / 3, [&](int y) {
@@ -197,7 +197,7 @@ class WinogradConvolver {
 
   void StoreRow(V (&sums)[kTile][1], Corner first, int channel, Region region) const {
     const int width = params_.window.x.output;
-    finisher_.Store(sums, ConsecutivePixels<V>{(first.y - region.rows.begin) * width + first.x}, width - first.x,
+    epilogue_.Store(sums, ConsecutivePixels<V>{(first.y - region.rows.begin) * width + first.x}, width - first.x,
                     channel, FirstLanes<V>{Least(V::kLanes, region.channels.end - channel)});
   }
 
@@ -216,14 +216,14 @@ class WinogradConvolver {
         if (y >= rows) return;
         OutputLine(down[y]);
         V sums[kTile][1];
-        ForEachSum(sums, [&](V& sum, int x, int) { sum = down[y][x] + V::Load(finisher_.Row(kBias) + channel); });
+        ForEachSum(sums, [&](V& sum, int x, int) { sum = down[y][x] + V::Load(epilogue_.Row(kBias) + channel); });
         StoreRow(sums, {corner.y + y, corner.x}, channel, region);
       });
     }
   }
 
   const ConvParams& params_;
-  Finisher<V, float> finisher_;
+  EpilogueWriter<V, float> epilogue_;
   const float* input_;
   const float* weights_;
   ptrdiff_t inputs_, outputs_;  // Padded.

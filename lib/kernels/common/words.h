@@ -15,7 +15,7 @@ using Word [[gnu::may_alias]] = uint32_t;
 
 /// Hides a value from the optimiser, and keeps the work on it in the order in which it is written. A loop that does so
 /// does not become a call of memset, and a tile does not start more products than there are registers for.
-[[gnu::always_inline]] static inline void Settle([[maybe_unused]] uint32_t& value) {
+[[gnu::always_inline]] static inline void OptimizerBarrier([[maybe_unused]] uint32_t& value) {
 #if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
   __asm__ volatile("" : "+r"(value));
 #endif
@@ -39,13 +39,14 @@ using Word [[gnu::may_alias]] = uint32_t;
 
 [[gnu::always_inline]] static inline void FillWords(uint8_t* to, int32_t byte, ptrdiff_t count) {
   uint32_t word = static_cast<uint32_t>(byte) * 0x01010101U;
-  for (Word *target = reinterpret_cast<Word*>(to), *const end = target + count / 4; target != end; Settle(word))
+  for (Word *target = reinterpret_cast<Word*>(to), *const end = target + count / 4; target != end;
+       OptimizerBarrier(word))
     *target++ = word;
 }
 
 [[gnu::always_inline]] static inline void FillBytes(uint8_t* to, int32_t byte, ptrdiff_t count) {
   auto word = static_cast<uint32_t>(byte);
-  for (const uint8_t* const end = to + count; to != end; Settle(word)) *to++ = static_cast<uint8_t>(word);
+  for (const uint8_t* const end = to + count; to != end; OptimizerBarrier(word)) *to++ = static_cast<uint8_t>(word);
 }
 
 }  // namespace kiln::kernels

@@ -43,11 +43,11 @@ void MultiplyPairs(const uint32_t* inputs, const int8_t* weights, ptrdiff_t dept
       for (int pair = 0; pair < kUsed; ++pair) {
         const int sum = pair * kChannels + i % kChannels;
         uint32_t lanes = kLaneBias + x[pair] * first;
-        Settle(lanes);
+        OptimizerBarrier(lanes);
         lanes += x[kPairs + pair] * second;
         whole[sum] += lanes;
         high[sum] += lanes >> 16;
-        Settle(whole[sum]), Settle(high[sum]);
+        OptimizerBarrier(whole[sum]), OptimizerBarrier(high[sum]);
       }
     }
     inputs += 4 * kPairs;
@@ -72,7 +72,7 @@ void MultiplyLonePixel(const uint8_t* window, const int8_t* weights, ptrdiff_t d
     for (int i = 0; i < 4 * kChannels; ++i) {
       uint32_t& total = totals[i / 2 % kChannels];
       total += static_cast<uint32_t>(window[i / (2 * kChannels) * 2 + i % 2] * weights[i]);
-      Settle(total);
+      OptimizerBarrier(total);
     }
     window += 4;
     weights += 4 * kChannels;
@@ -256,7 +256,8 @@ struct Plain {
     void Add(const uint8_t* inputs, const int16_t*& weights) {
       static_assert(kTaps == 1);
 #pragma GCC unroll 4
-      for (int i = 0; i < kPatchChannels; ++i) Settle(totals[i] += static_cast<uint32_t>(inputs[i] * weights[i]));
+      for (int i = 0; i < kPatchChannels; ++i)
+        OptimizerBarrier(totals[i] += static_cast<uint32_t>(inputs[i] * weights[i]));
       weights += kPatchChannels;
     }
     void Store(int32_t* sums) const {

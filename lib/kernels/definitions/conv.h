@@ -18,7 +18,7 @@ class Convolver {
   Convolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group, const float* panels,
             ptrdiff_t first_channel)
       : params_(params),
-        finisher_(params, operands, group),
+        epilogue_(params, operands, group),
         panel_size_(PanelSteps(params) * kPanelWidth),
         input_(static_cast<const float*>(operands.input) + group * params.group_inputs * params.input.channel),
         weights_(panels),
@@ -47,7 +47,7 @@ class Convolver {
       W sums[kRows][kVectors];
       ForEachSum(sums, [&](W& sum, int r, int v) {
         if (v == 0) pixels[r] = input_ + batch_.input[first + r];
-        sum = W::Load(finisher_.Row(kBias) + channel + v * W::kLanes);
+        sum = W::Load(epilogue_.Row(kBias) + channel + v * W::kLanes);
       });
       ptrdiff_t at = 0;
       ptrdiff_t skipped = route_.first_weight;
@@ -60,7 +60,7 @@ class Convolver {
           at += route_.after_run;
         } while (--run > 0);
       }
-      finisher_.Store(sums, batch_.output + first, range.end - first, channel, last);
+      epilogue_.Store(sums, batch_.output + first, range.end - first, channel, last);
     }
   }
 
@@ -91,7 +91,7 @@ class Convolver {
   }
 
   const ConvParams& params_;
-  Finisher<V, float> finisher_;
+  EpilogueWriter<V, float> epilogue_;
   ptrdiff_t panel_size_;
   const float* input_;
   const float* weights_;

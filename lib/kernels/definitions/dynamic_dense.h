@@ -29,7 +29,7 @@ inline constexpr int kDynamicBatch = 96;
 /// For Blocks: some rows of bytes by all the weights.
 template <class V, bool kSmall>
 struct DynamicProduct {
-  Finisher<V, float> finisher;
+  EpilogueWriter<V, float> writer;
   const float* table;
   ptrdiff_t columns, depth, row_bytes;
   const uint8_t* bytes;
@@ -72,9 +72,9 @@ struct DynamicProduct {
             sums[r][v] - Ints::Load(column + kDynamicZero * columns) * Ints::Splat(byte_sums[row(r)]) +
             Ints::Load(column + kDynamicSum * columns) * Ints::Splat(Ints::kInputOffset - encoding.zero_point);
         y = sum.ToFloats() * (W::Load(column + kDynamicScale * columns) * W::Splat(encoding.scale)) +
-            W::Load(finisher.Row(kBias) + channel + v * W::kLanes);
+            W::Load(writer.Row(kBias) + channel + v * W::kLanes);
       });
-      finisher.Store(floats, ConsecutivePixels<V>{first_row + first}, range.end - first, channel, last);
+      writer.Store(floats, ConsecutivePixels<V>{first_row + first}, range.end - first, channel, last);
     }
   }
 };
@@ -129,7 +129,7 @@ struct DynamicDense {
   template <class V>
   void Run(const float* input, const float* table, const int32_t* weights, const float* residual, float* output,
            uint8_t* bytes, Region region) const {
-    const Finisher<V, float> finisher(AsConv(), {input, table, residual, output, nullptr}, 0);
+    const EpilogueWriter<V, float> writer(AsConv(), {input, table, residual, output, nullptr}, 0);
     const auto padded_depth = static_cast<ptrdiff_t>(PadTo(depth, 4));
     ByteEncoding encodings[kDynamicBatch];
     int32_t byte_sums[kDynamicBatch];
@@ -152,14 +152,14 @@ struct DynamicDense {
       const auto row_bytes = static_cast<ptrdiff_t>(RowBytes());
       if constexpr (kHasSmallDot<V>) {
         if (weights[0] != 0) {
-          const DynamicProduct<V, true> product{finisher, own_table, columns,   padded_depth, row_bytes,
-                                                bytes,    first,     encodings, byte_sums};
+          const DynamicProduct<V, true> product{writer, own_table, columns,   padded_depth, row_bytes,
+                                                bytes,  first,     encodings, byte_sums};
           Blocks<V, V::kDotRows, V::kDotVectors>::Cover(product, some.size(), region.channels);
           continue;
         }
       }
-      const DynamicProduct<V, false> product{finisher, own_table, columns,   padded_depth, row_bytes,
-                                             bytes,    first,     encodings, byte_sums};
+      const DynamicProduct<V, false> product{writer, own_table, columns,   padded_depth, row_bytes,
+                                             bytes,  first,     encodings, byte_sums};
       Blocks<V, V::kDotRows, V::kDotVectors>::Cover(product, some.size(), region.channels);
     }
   }

@@ -23,7 +23,7 @@ class QuantizedConvolver {
  public:
   QuantizedConvolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
       : params_(params),
-        finisher_(params, operands, group),
+        epilogue_(params, operands, group),
         depth_(PanelSteps(params)),
         input_(static_cast<const uint8_t*>(operands.input) + group * params.group_inputs),
         scratch_(static_cast<uint8_t*>(operands.scratch)),
@@ -77,7 +77,7 @@ class QuantizedConvolver {
     const int8_t* const panel = weights_ + channel / kPanelWidth * kPanelWidth * depth + channel % kPanelWidth * 4;
     Ints starts[1][kVectors];
     ForEachSum(starts, [&](Ints& start, int, int v) {
-      start = Ints::Load(finisher_.Row(kWeightSum) + channel + v * W::kLanes) *
+      start = Ints::Load(epilogue_.Row(kWeightSum) + channel + v * W::kLanes) *
               Ints::Splat(Ints::kInputOffset - params_.bytes.input_zero);
     });
     for (int first = range.begin; first < range.end; first += kRows) {
@@ -107,7 +107,7 @@ class QuantizedConvolver {
       }
       W floats[kRows][kVectors];
       ForEachSum(floats, [&](W& sum, int r, int v) { sum = sums[r][v].ToFloats(); });
-      finisher_.Store(floats, batch_.output + first, range.end - first, channel, last);
+      epilogue_.Store(floats, batch_.output + first, range.end - first, channel, last);
     }
   }
 
@@ -145,7 +145,7 @@ class QuantizedConvolver {
   }
 
   const ConvParams& params_;
-  Finisher<V, uint8_t> finisher_;
+  EpilogueWriter<V, uint8_t> epilogue_;
   ptrdiff_t depth_;
   const uint8_t* input_;
   uint8_t* scratch_;

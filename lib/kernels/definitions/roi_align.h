@@ -45,20 +45,20 @@ struct RoiAlign {
     }
   };
 
-  bool Run(const float* input, const float* regions, const int64_t* numbers, float* output) const {
+  bool Run(const float* input, const float* regions, const int64_t* map_indices, float* output) const {
     const auto samples_in = [&](float side) {
       return samples > 0 ? static_cast<float>(samples) : Most(ceilf(side), 0.0F);
     };
     for (int i = 0; i < count; ++i, regions += 4) {
       const float across = regions[2] / static_cast<float>(bins_x), down = regions[3] / static_cast<float>(bins_y);
       const bool is_sane = samples_in(across) <= kMostSamples && samples_in(down) <= kMostSamples;
-      if (!is_sane || numbers[i] < 0 || numbers[i] >= maps) return false;
+      if (!is_sane || map_indices[i] < 0 || map_indices[i] >= maps) return false;
       for (int row = 0; row < bins_y; ++row) {
         const Side y = {regions[1] + static_cast<float>(row) * down, down, static_cast<int>(samples_in(down)), height};
         for (int column = 0; column < bins_x; ++column, output += channels) {
           const Side x = {regions[0] + static_cast<float>(column) * across, across,
                           static_cast<int>(samples_in(across)), width};
-          PoolBin(input + numbers[i] * height * width * channels, y, x, output);
+          PoolBin(input + map_indices[i] * height * width * channels, y, x, output);
         }
       }
     }

@@ -20,7 +20,7 @@ using kernels::Part;
 
 // Calls body(part, scratch) for as many parts as work of about this many cycles is worth. False if any of those is.
 template <class Body>
-bool InParts(const StepBuffers& buffers, double cycles, const Body& body) {
+bool RunInParallel(const StepBuffers& buffers, double cycles, const Body& body) {
   // Handing over a part, and the cache lines that it reads, takes about half a microsecond.
   constexpr double kLeastCycles = 2000;
   const int count =
@@ -48,9 +48,10 @@ struct PlainStep {
 
   Status operator()(const StepBuffers& buffers) const {
     for (const BoundCall& call : calls) {
-      const bool ok = InParts(buffers, call.bound.is_divisible() ? call.cycles : 0, [&](Part part, uint8_t* scratch) {
-        return call.bound.Run({buffers.inputs.data() + call.first_input, buffers.outputs.data(), scratch}, part);
-      });
+      const bool ok =
+          RunInParallel(buffers, call.bound.is_divisible() ? call.cycles : 0, [&](Part part, uint8_t* scratch) {
+            return call.bound.Run({buffers.inputs.data() + call.first_input, buffers.outputs.data(), scratch}, part);
+          });
       if (!ok) return Invalid("%s", call.bound.kernel().failure());
     }
     return OkStatus();
@@ -66,7 +67,7 @@ struct BandedStep {
 
   Status operator()(const StepBuffers& buffers) const {
     std::atomic<const char*> failure = "a band has too few rows; compile the model again";
-    const bool ok = InParts(buffers, cycles, [&](Part part, uint8_t* scratch) {
+    const bool ok = RunInParallel(buffers, cycles, [&](Part part, uint8_t* scratch) {
       const auto run = [&](int layer, const kernels::Band& band) {
         for (const BoundCall& call : calls[layer]) {
           const kernels::Addresses at = {band.inputs + call.first_input, &band.output, scratch};
@@ -83,9 +84,9 @@ struct BandedStep {
   }
 };
 
-class Processor final : public OpenDevice {
+class CpuDevice final : public OpenDevice {
  public:
-  explicit Processor(std::vector<InstructionSet> sets) : sets_(std::move(sets)) {}
+  explicit CpuDevice(std::vector<InstructionSet> sets) : sets_(std::move(sets)) {}
 
   StatusOr<StepFunction> Prepare(const Step& step, std::span<const ByteView> constants) override {
     KILN_ASSIGN_OR_RETURN(KernelCommand command, KernelCommand::Decode(step.arguments));
@@ -141,19 +142,19 @@ class Processor final : public OpenDevice {
   std::map<FilterKey, std::weak_ptr<const Bytes>> transformed_;
 };
 
-StatusOr<std::unique_ptr<OpenDevice>> OpenProcessor(const LoadOptions& options) {
+StatusOr<std::unique_ptr<OpenDevice>> OpenCpu(const LoadOptions& options) {
   const std::vector<InstructionSet> sets = kernels::UsableInstructionSets();
   std::vector<std::string> names;
   for (auto set = sets.begin(); set != sets.end(); ++set) {
     if (options.instruction_set.empty() || options.instruction_set == set->name)
-      return std::make_unique<Processor>(std::vector(set, sets.end()));
+      return std::make_unique<CpuDevice>(std::vector(set, sets.end()));
     names.emplace_back(set->name);
   }
   return BadUsage("instruction set %s is not available; this processor runs %s", Quoted(options.instruction_set),
                   Join(names, ", "));
 }
 
-KILN_REGISTER(Executor{.device = kDeviceName, .target = kTargetName, .open = OpenProcessor});
+KILN_REGISTER(Executor{.device = kDeviceName, .target = kTargetName, .open = OpenCpu});
 
 }  // namespace
 }  // namespace kiln::cpu

@@ -75,26 +75,26 @@ struct Attention {
   }
 };
 
-bool IsPlain(const Value* value) { return value->type().dtype == DType::kFloat32; }
+bool HoldsFloat32(const Value* value) { return value->type().dtype == DType::kFloat32; }
 
 // What a chain of reshapes starts from, if nothing else reads any of it.
-Value* Unreshaped(Value* value) {
+Value* SkipReshapes(Value* value) {
   while (const NodeRef<Reshape> reshape = FusibleProducer<Reshape>(value)) {
-    if (!IsPlain(reshape.input())) break;
+    if (!HoldsFloat32(reshape.input())) break;
     value = reshape.input();
   }
   return value;
 }
 
 // If `value` is another times or over a number, this makes it that other, and takes the number into `scale`.
-bool TakeFactor(Value*& value, float& scale) {
+bool AbsorbFactor(Value*& value, float& scale) {
   const NodeRef<Binary> binary = FusibleProducer<Binary>(value);
   if (!binary || !binary->clamp.is_everything() ||
       (binary->kind != Binary::Kind::kMul && binary->kind != Binary::Kind::kDiv))
     return false;
   const size_t side = binary->kind == Binary::Kind::kMul && binary.input(0)->constant() != nullptr ? 0 : 1;
   const Tensor* constant = binary.input(side)->constant();
-  if (constant == nullptr || constant->size() != 1 || !IsPlain(binary.input(0)) || !IsPlain(binary.input(1)))
+  if (constant == nullptr || constant->size() != 1 || !HoldsFloat32(binary.input(0)) || !HoldsFloat32(binary.input(1)))
     return false;
   const float number = constant->values<float>()[0];
   const float product = binary->kind == Binary::Kind::kMul ? scale * number : scale / number;
@@ -113,7 +113,7 @@ Value* BeforeZeroingNan(Value* value) {
   const size_t kept = equal->kind == Compare::Kind::kEqual ? 1 : 2;
   const Tensor* other = select.input(3 - kept)->constant();
   const bool is_zero =
-      other != nullptr && other->size() == 1 && IsPlain(select.input(3 - kept)) && other->values<float>()[0] == 0;
+      other != nullptr && other->size() == 1 && HoldsFloat32(select.input(3 - kept)) && other->values<float>()[0] == 0;
   return is_zero && select.input(kept) == equal.input(0) ? equal.input(0) : nullptr;
 }
 
@@ -130,13 +130,13 @@ std::optional<ViewedValue> AsHeads(Value* stack, const Shape& shape, bool needs_
 }
 
 // The matrices that `product` takes, and factors on them, become the op's query and key.
-bool TakeQueryAndKey(NodeRef<MatMul> product, const Shape& scores, Attention& op, std::vector<Value*>& operands) {
+bool AbsorbQueryAndKey(NodeRef<MatMul> product, const Shape& scores, Attention& op, std::vector<Value*>& operands) {
   const int64_t depth = product.input(0)->shape()[2];
   for (const size_t side : {0, 1}) {
     Value* stack = product.input(side);
-    if (Value* inner = Unreshaped(stack); TakeFactor(inner, op.scale)) stack = inner;
+    if (Value* inner = SkipReshapes(stack); AbsorbFactor(inner, op.scale)) stack = inner;
     const Shape shape = {scores[0], scores[1], side == 0 ? scores[2] : depth, side == 0 ? depth : scores[3]};
-    const std::optional<ViewedValue> heads = IsPlain(stack) ? AsHeads(stack, shape, side == 0) : std::nullopt;
+    const std::optional<ViewedValue> heads = HoldsFloat32(stack) ? AsHeads(stack, shape, side == 0) : std::nullopt;
     if (!heads) return false;
     operands[side] = heads->source;
     (side == 0 ? op.query : op.key) = heads->view;
@@ -147,12 +147,12 @@ bool TakeQueryAndKey(NodeRef<MatMul> product, const Shape& scores, Attention& op
 // matmul(softmax(matmul(q, k) * scale + mask), v) => attention(q, k, v, mask), with any reshapes in between.
 Match RecognizeAttention(NodeRef<MatMul> last, Rewriter& rewriter) {
   Attention op;
-  Value* value = Unreshaped(last.input(0));
+  Value* value = SkipReshapes(last.input(0));
   if (Value* before = BeforeZeroingNan(value)) std::tie(value, op.zeroes_nan) = std::pair(before, true);
   const NodeRef<Softmax> softmax = op.zeroes_nan ? Producer<Softmax>(value) : FusibleProducer<Softmax>(value);
   const Shape& stack = last.input(0)->shape();
-  if (!softmax || !IsPlain(softmax.input()) || !IsPlain(softmax.result()) || !IsPlain(last.input(1)) ||
-      !IsPlain(last.result()) || SplitAtAxis(value->shape(), softmax->axis).inner != 1 ||
+  if (!softmax || !HoldsFloat32(softmax.input()) || !HoldsFloat32(softmax.result()) || !HoldsFloat32(last.input(1)) ||
+      !HoldsFloat32(last.result()) || SplitAtAxis(value->shape(), softmax->axis).inner != 1 ||
       value->shape()[softmax->axis] != stack[2]) {
     return NoMatch("its first operand is not a softmax of float rows");
   }
@@ -163,11 +163,11 @@ Match RecognizeAttention(NodeRef<MatMul> last, Rewriter& rewriter) {
   };
   if (!are_scores(scores)) scores = WithRank(stack, 4);
   const auto find_product = [&](Value* from) {
-    for (from = Unreshaped(from); TakeFactor(from, op.scale);) from = Unreshaped(from);
+    for (from = SkipReshapes(from); AbsorbFactor(from, op.scale);) from = SkipReshapes(from);
     return FusibleProducer<MatMul>(from);
   };
   std::vector<Value*> operands(3);
-  value = Unreshaped(softmax.input());
+  value = SkipReshapes(softmax.input());
   NodeRef<MatMul> first = find_product(value);
   const NodeRef<Binary> sum = FusibleProducer<Binary>(value);
   if (!first && sum && sum->kind == Binary::Kind::kAdd && sum->clamp.is_everything() &&
@@ -176,7 +176,7 @@ Match RecognizeAttention(NodeRef<MatMul> last, Rewriter& rewriter) {
     for (size_t side = 0; side < 2 && !first; ++side) {
       Value* mask = sum.input(1 - side);
       op.scale = 1;
-      if (sum.input(side)->shape() == value->shape() && mask->shape().back() == stack[2] && IsPlain(mask))
+      if (sum.input(side)->shape() == value->shape() && mask->shape().back() == stack[2] && HoldsFloat32(mask))
         first = find_product(sum.input(side));
       if (!first) continue;
       op.mask = {scores, BroadcastStrides(WithRank(mask->shape(), 4))};
@@ -187,7 +187,7 @@ Match RecognizeAttention(NodeRef<MatMul> last, Rewriter& rewriter) {
     return NoMatch("the scores are not a product");
   const std::optional<ViewedValue> values =
       AsHeads(last.input(1), {scores[0], scores[1], scores[3], last.input(1)->shape()[2]}, false);
-  if (!values || !TakeQueryAndKey(first, scores, op, operands)) return NoMatch("an operand is shared by the heads");
+  if (!values || !AbsorbQueryAndKey(first, scores, op, operands)) return NoMatch("an operand is shared by the heads");
   operands[2] = values->source;
   op.value = values->view;
   return rewriter.Replace(last, rewriter.Add(Reshape{last.result()->shape()}, {rewriter.Rebuild(last, op, operands)}));
@@ -195,8 +195,8 @@ Match RecognizeAttention(NodeRef<MatMul> last, Rewriter& rewriter) {
 
 // transpose(attention) => attention with its heads interleaved, which is how the next layer wants them.
 Match InterleaveHeads(NodeRef<Transpose> transpose, Rewriter& rewriter) {
-  const NodeRef<Attention> attention = FusibleProducer<Attention>(Unreshaped(transpose.input()));
-  if (!attention || attention->interleaves_heads || !IsPlain(transpose.result()))
+  const NodeRef<Attention> attention = FusibleProducer<Attention>(SkipReshapes(transpose.input()));
+  if (!attention || attention->interleaves_heads || !HoldsFloat32(transpose.result()))
     return NoMatch("not the result of attention");
   const Shape& shape = attention.result()->shape();
   const Shape interleaved = Permute(shape, {0, 2, 1, 3});

@@ -38,7 +38,7 @@ StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> conv) { return ConvLayer(conv, *co
 
 StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
   const Shape& input = dense.input()->shape();
-  return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
+  return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->epilogue));
 }
 
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
@@ -103,14 +103,14 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
         conv.layer.clamp);
   }
   const Tensor& weights = *node.input(1)->constant();
-  const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
+  const Value* residual = conv.epilogue.adds_residual ? node.input(3) : nullptr;
   ConvParams params = ToParams(conv, weights.type(), ChoosePacking(conv, weights.type()));
   if (IsWinograd(params) && !SuitsWinograd(weights)) params.packing = Packing::kPanels;
   if (IsWinograd(params)) params.winograd_tiles = kernels::kWinogradTiles;
   KeepNarrow(weights, params);
   KILN_ASSIGN_OR_RETURN(
       Tensor constants,
-      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
+      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.epilogue, node.input()->type(),
                      residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
                     params));
   const std::optional<kernels::Kernel> kernel = kernels::Kernel::ForConv(params);

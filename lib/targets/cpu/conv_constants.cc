@@ -16,33 +16,33 @@ using kernels::kPanelWidth;
 class Packer {
  public:
   Packer(const ConvParts& parts, ConvParams& params)
-      : parts_(parts), tail_(parts.tail), params_(params), filters_(parts.weights.shape()[0]) {}
+      : parts_(parts), epilogue_(parts.epilogue), params_(params), filters_(parts.weights.shape()[0]) {}
 
   // A float layer's table, or all the constants of a quantised one.
   StatusOr<Tensor> Pack() {
-    const bool has_function = tail_.activates || !tail_.slopes.empty();
-    const bool has_affine = !tail_.scales.empty() || !tail_.shifts.empty();
-    KILN_ASSIGN_OR_RETURN(const auto activation,
-                          tail_.activates ? CodeOf<kernels::UnaryOp>(tail_.activation) : kernels::UnaryOp::kClamp);
+    const bool has_function = epilogue_.activates || !epilogue_.slopes.empty();
+    const bool has_affine = !epilogue_.scales.empty() || !epilogue_.shifts.empty();
+    KILN_ASSIGN_OR_RETURN(const auto activation, epilogue_.activates ? CodeOf<kernels::UnaryOp>(epilogue_.activation)
+                                                                     : kernels::UnaryOp::kClamp);
     params_.epilogue = {.clamp = ToBounds(parts_.clamp),
                         .activation = activation,
-                        .has_slopes = !tail_.slopes.empty(),
+                        .has_slopes = !epilogue_.slopes.empty(),
                         .rescales = IsQuantized(params_) ? has_function : has_affine,
-                        .residual_channels = tail_.adds_residual ? Narrow(parts_.residual.shape.back()) : 0,
-                        .residual_clamp = ToBounds(tail_.residual_clamp)};
+                        .residual_channels = epilogue_.adds_residual ? Narrow(parts_.residual.shape.back()) : 0,
+                        .residual_clamp = ToBounds(epilogue_.residual_clamp)};
     if (IsQuantized(params_)) ReadIntegerWeights();
     const TensorType type{DType::kUInt8,
                           {IsQuantized(params_) ? ConstantBytes(params_) : kernels::kFloatSize * TableSize(params_)}};
     KILN_RETURN_IF_ERROR(Validate(type));
     packed_ = Tensor(type);
-    if (!tail_.slopes.empty()) SetTailRow(kernels::kSlope, [&](int64_t o) { return tail_.slopes[o]; });
+    if (!epilogue_.slopes.empty()) SetEpilogueRow(kernels::kSlope, [&](int64_t o) { return epilogue_.slopes[o]; });
     IsQuantized(params_) ? PackQuantized() : PackFloats();
     return packed_;
   }
 
  private:
-  double Scale(int64_t filter) const { return tail_.scales.empty() ? 1 : tail_.scales[filter]; }
-  double Shift(int64_t filter) const { return tail_.shifts.empty() ? 0 : tail_.shifts[filter]; }
+  double Scale(int64_t filter) const { return epilogue_.scales.empty() ? 1 : epilogue_.scales[filter]; }
+  double Shift(int64_t filter) const { return epilogue_.shifts.empty() ? 0 : epilogue_.shifts[filter]; }
   float* panels() { return packed_.mutable_values<float>().data() + TableSize(params_); }
 
   template <class T = float, class Function>
@@ -52,13 +52,13 @@ class Packer {
     PackRow(params_, values.data(), packed_.mutable_values<T>().data() + row * TableColumns(params_));
   }
   template <class Function>
-  void SetTailRow(kernels::TailRow row, const Function& of_filter) {
-    SetRow(FirstTailRow(params_) + row, of_filter);
+  void SetEpilogueRow(kernels::EpilogueRow row, const Function& of_filter) {
+    SetRow(FirstEpilogueRow(params_) + row, of_filter);
   }
   void SetRescaling(double unit) {
     if (!params_.epilogue.rescales) return;
-    SetTailRow(kernels::kScale, [&](int64_t o) { return Scale(o) / unit; });
-    SetTailRow(kernels::kShift, [&](int64_t o) { return Shift(o) / unit; });
+    SetEpilogueRow(kernels::kScale, [&](int64_t o) { return Scale(o) / unit; });
+    SetEpilogueRow(kernels::kShift, [&](int64_t o) { return Shift(o) / unit; });
   }
 
   void PackFloats() {
@@ -67,10 +67,10 @@ class Packer {
   }
 
   void PackQuantized() {
-    const kernels::ByteEncoding result = ToByteEncoding(tail_.adds_residual ? tail_.rounding : parts_.output);
+    const kernels::ByteEncoding result = ToByteEncoding(epilogue_.adds_residual ? epilogue_.rounding : parts_.output);
     params_.bytes.input_zero = ToByteEncoding(parts_.input).zero_point;
     params_.bytes.result_zero = result.zero_point;
-    if (tail_.adds_residual) SetResidual(result);
+    if (epilogue_.adds_residual) SetResidual(result);
     SetRequantization(result);
     SetRescaling(result.scale);
     params_.packing == kernels::Packing::kDepthwise ? SetDepthwisePanels() : SetBytePanels();
@@ -113,7 +113,8 @@ class Packer {
     params_.bytes.output_zero = output.zero_point;
     params_.bytes.result_factor = result.scale / output.scale;
     params_.bytes.residual_factor = residual.scale / output.scale;
-    params_.epilogue.residual_clamp = ToBounds(InSteps(tail_.residual_clamp.min, tail_.residual_clamp.max, output));
+    params_.epilogue.residual_clamp =
+        ToBounds(InSteps(epilogue_.residual_clamp.min, epilogue_.residual_clamp.max, output));
   }
 
   // An activation function needs real values. Without one, the tail's scale and shift and the division into steps move
@@ -185,7 +186,7 @@ class Packer {
   }
 
   const ConvParts& parts_;
-  const Tail& tail_;
+  const Epilogue& epilogue_;
   ConvParams& params_;
   int64_t filters_;
   std::vector<int16_t> integers_;

@@ -10,7 +10,7 @@ struct ConvParts {
   const Tensor& weights;  // [O, inputs, taps...]
   const Tensor& bias;
   Range clamp;
-  const Tail& tail;
+  const Epilogue& epilogue;
   TensorType input, residual, output;
 };
 

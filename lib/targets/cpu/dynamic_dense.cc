@@ -105,15 +105,15 @@ StatusOr<Layer> ConvertDynamicDense(NodeRef<DynamicDense> dense) {
   const Shape& input = dense.input()->shape();
   if (!HasConstantWeights(dense) || dense->rounds != AreByteFilters(dense.weights()->type()))
     return Invalid("it must round its input if, and only if, its weights are constant bytes");
-  if (!dense->rounds) return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
+  if (!dense->rounds) return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->epilogue));
 
   const Tensor& weights = *dense.weights()->constant();
   kernels::DynamicDense kernel{Narrow(input[0]), Narrow(input[1]), Narrow(weights.shape()[0]), dense->rounding.per_row};
-  const Value* residual = dense->tail.adds_residual ? dense.input(3) : nullptr;
+  const Value* residual = dense->epilogue.adds_residual ? dense.input(3) : nullptr;
   const Tensor bias = Dequantize(*dense.bias()->constant());
   kernels::ConvParams params = kernel.AsConv();
   KILN_ASSIGN_OR_RETURN(const Tensor table,
-                        PackTable({weights, bias, dense->layer.clamp, dense->tail, dense.input()->type(),
+                        PackTable({weights, bias, dense->layer.clamp, dense->epilogue, dense.input()->type(),
                                    residual != nullptr ? residual->type() : TensorType{}, dense.result()->type()},
                                   params));
   kernel.epilogue = params.epilogue;
@@ -136,7 +136,7 @@ StatusOr<Layer> ConvertDynamicQuantize(NodeRef<DynamicQuantize> rounding) {
   return LayerOf(kernels::DynamicQuantize{CountOf(rounding) / length, length}, {rounding.input()});
 }
 
-Op Rounding(NodeRef<DynamicDense> dense) { return DynamicDense{dense->layer, dense->tail, true, dense->rounding}; }
+Op Rounding(NodeRef<DynamicDense> dense) { return DynamicDense{dense->layer, dense->epilogue, true, dense->rounding}; }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<DynamicDense>{.precision = Precision::kInside,
                                                       .with_roundings = Rounding,
@@ -151,7 +151,7 @@ void DynamicDense::Evaluate(Tensors inputs, Tensor& result) const {
     operands[0] = Tensor(inputs[0].type());
     rounding.Evaluate(inputs.first(1), operands[0]);
   }
-  DenseLayer{layer, tail}.Evaluate(operands, result);
+  DenseLayer{layer, epilogue}.Evaluate(operands, result);
 }
 
 Pass FuseDynamicRounding() { return RewritePass("cpu-fuse-dynamic-rounding", {FuseRounding, FuseRoundingOfPixels}); }

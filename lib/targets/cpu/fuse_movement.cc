@@ -64,7 +64,7 @@ Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
     if (conv) operands.assign(conv.node().inputs().begin(), conv.node().inputs().end());
     if (whole != nullptr) operands.push_back(whole);
     const StatusOr<Value*> placed =
-        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->tail, slot}, operands)
+        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->epilogue, slot}, operands)
              : rewriter.Rebuild(concat, ConcatPart{viewed.view, slot}, operands);
     KILN_ASSIGN_OR_RETURN(whole, rewriter.StoreAs(placed, type));
     slot.first += part->shape()[concat->axis];

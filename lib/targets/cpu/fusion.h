@@ -16,7 +16,7 @@ Pass UseUnsignedBytes();
 Pass StoreStateAsItIsRead();
 
 /// Moves those chains, and residual adds, into their layers.
-Pass FuseTails(NodePredicate only);
+Pass FuseEpilogues(NodePredicate only);
 
 /// Splits whatever is part integers and part floats into float steps and conversions.
 Pass SeparatePrecisions(NodePredicate only);

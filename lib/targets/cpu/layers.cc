@@ -31,7 +31,7 @@ Tensor RoundedAs(const Tensor& real, const TensorType& type) {
 
 }  // namespace
 
-Status Tail::Validate(const TensorType& sums, Types residual) const {
+Status Epilogue::Validate(const TensorType& sums, Types residual) const {
   for (const std::vector<float>* list : {&slopes, &scales, &shifts}) {
     if (!list->empty() && std::ssize(*list) != sums.shape.back()) return Invalid("the tail has other channels");
   }
@@ -41,7 +41,7 @@ Status Tail::Validate(const TensorType& sums, Types residual) const {
   return widened == sums ? OkStatus() : Invalid("the residual must be %s, or have fewer channels", ToString(sums));
 }
 
-Tensor Tail::Apply(Tensor sums, Tensors residual) const {
+Tensor Epilogue::Apply(Tensor sums, Tensors residual) const {
   if (activates) {
     Tensor activated(sums.type());
     Unary{activation}.Evaluate({&sums, 1}, activated);
@@ -96,18 +96,18 @@ Shape ConvNhwc::ResultShape(const Shape& weights) const {
 }
 
 StatusOr<TensorType> ConvNhwc::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 3 + tail.adds_residual + slot.has_earlier_parts()));
+  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 3 + epilogue.adds_residual + slot.has_earlier_parts()));
   KILN_RETURN_IF_ERROR(input.Validate(inputs[0]));
   KILN_ASSIGN_OR_RETURN(TensorType sums,
                         InferThroughNchw(layer, {inputs[0].WithShape(input.shape), inputs[1], inputs[2]}));
-  KILN_RETURN_IF_ERROR(tail.Validate(sums, inputs.subspan(3)));
+  KILN_RETURN_IF_ERROR(epilogue.Validate(sums, inputs.subspan(3)));
   return slot.InferType(std::move(sums), inputs);
 }
 
 void ConvNhwc::Evaluate(Tensors inputs, Tensor& result) const {
   Tensor sums =
       EvaluateThroughNchw(layer, {input.Read(inputs[0]), inputs[1], inputs[2]}, ResultShape(inputs[1].shape()));
-  result = slot.Place(tail.Apply(std::move(sums), inputs.subspan(3)), inputs);
+  result = slot.Place(epilogue.Apply(std::move(sums), inputs.subspan(3)), inputs);
 }
 
 int64_t ConvNhwc::Macs(Types inputs, const TensorType&) const {
@@ -115,15 +115,15 @@ int64_t ConvNhwc::Macs(Types inputs, const TensorType&) const {
 }
 
 StatusOr<TensorType> DenseLayer::InferType(Types inputs) const {
-  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 3 + tail.adds_residual));
+  KILN_RETURN_IF_ERROR(ExpectOperands(inputs, 3 + epilogue.adds_residual));
   KILN_ASSIGN_OR_RETURN(TensorType sums, layer.InferType(inputs.first(3)));
-  KILN_RETURN_IF_ERROR(tail.Validate(sums, inputs.subspan(3)));
+  KILN_RETURN_IF_ERROR(epilogue.Validate(sums, inputs.subspan(3)));
   return sums;
 }
 
 void DenseLayer::Evaluate(Tensors inputs, Tensor& result) const {
   layer.Evaluate(inputs.first(3), result);
-  result = tail.Apply(result, inputs.subspan(3));
+  result = epilogue.Apply(result, inputs.subspan(3));
 }
 
 StatusOr<TensorType> PoolNhwc::InferType(Types inputs) const { return InferThroughNchw(pool, {inputs[0]}); }

@@ -7,7 +7,7 @@
 namespace kiln::cpu {
 
 /// What a layer does to its clamped sums, in this order. Channels are the last axis, and an empty list does nothing.
-struct Tail {
+struct Epilogue {
   bool activates = false;
   Unary::Kind activation = Unary::Kind::kSigmoid;
   std::vector<float> slopes, scales, shifts;
@@ -16,10 +16,10 @@ struct Tail {
   TensorType rounding;
   Range residual_clamp;
   static constexpr auto Fields() {
-    return std::tuple{Field{"activates", &Tail::activates}, Field{"activation", &Tail::activation},
-                      Field{"slopes", &Tail::slopes},       Field{"scales", &Tail::scales},
-                      Field{"shifts", &Tail::shifts},       Field{"adds_residual", &Tail::adds_residual},
-                      Field{"rounding", &Tail::rounding},   Field{"residual_clamp", &Tail::residual_clamp}};
+    return std::tuple{Field{"activates", &Epilogue::activates}, Field{"activation", &Epilogue::activation},
+                      Field{"slopes", &Epilogue::slopes},       Field{"scales", &Epilogue::scales},
+                      Field{"shifts", &Epilogue::shifts},       Field{"adds_residual", &Epilogue::adds_residual},
+                      Field{"rounding", &Epilogue::rounding},   Field{"residual_clamp", &Epilogue::residual_clamp}};
   }
 
   Status Validate(const TensorType& sums, Types residual) const;
@@ -48,11 +48,11 @@ struct ConvNhwc {
   static constexpr OpInfo kInfo = {.name = "cpu.conv2d", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Conv2D layer;
   StridedView input;
-  Tail tail;
+  Epilogue epilogue;
   ConcatSlot slot;
   static constexpr auto Fields() {
     return std::tuple{Field{"layer", &ConvNhwc::layer}, Field{"input", &ConvNhwc::input},
-                      Field{"tail", &ConvNhwc::tail}, Field{"placement", &ConvNhwc::slot}};
+                      Field{"tail", &ConvNhwc::epilogue}, Field{"placement", &ConvNhwc::slot}};
   }
 
   /// Of its own results, before they are placed.
@@ -66,9 +66,9 @@ struct ConvNhwc {
 struct DenseLayer {
   static constexpr OpInfo kInfo = {.name = "cpu.dense", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Dense layer;
-  Tail tail;
+  Epilogue epilogue;
   static constexpr auto Fields() {
-    return std::tuple{Field{"layer", &DenseLayer::layer}, Field{"tail", &DenseLayer::tail}};
+    return std::tuple{Field{"layer", &DenseLayer::layer}, Field{"tail", &DenseLayer::epilogue}};
   }
 
   StatusOr<TensorType> InferType(Types inputs) const;
@@ -80,15 +80,15 @@ struct DenseLayer {
 struct DynamicDense {
   static constexpr OpInfo kInfo = {.name = "cpu.dynamic_dense", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Dense layer;
-  Tail tail;
+  Epilogue epilogue;
   bool rounds = false;
   DynamicQuantize rounding;
   static constexpr auto Fields() {
-    return std::tuple{Field{"layer", &DynamicDense::layer}, Field{"tail", &DynamicDense::tail},
+    return std::tuple{Field{"layer", &DynamicDense::layer}, Field{"tail", &DynamicDense::epilogue},
                       Field{"rounds", &DynamicDense::rounds}, Field{"rounding", &DynamicDense::rounding}};
   }
 
-  StatusOr<TensorType> InferType(Types inputs) const { return DenseLayer{layer, tail}.InferType(inputs); }
+  StatusOr<TensorType> InferType(Types inputs) const { return DenseLayer{layer, epilogue}.InferType(inputs); }
   void Evaluate(Tensors inputs, Tensor& result) const;
   int64_t Macs(Types inputs, const TensorType& result) const { return layer.Macs(inputs, result); }
 };
@@ -116,8 +116,8 @@ struct ConcatPart {
 };
 
 /// A product of matrices is a 1x1 window over one column of pixels.
-inline ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Tail tail = {}) {
-  return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(tail)};
+inline ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Epilogue epilogue = {}) {
+  return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(epilogue)};
 }
 
 /// The layer of a node with these weights and operands.

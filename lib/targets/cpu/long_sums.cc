@@ -15,7 +15,7 @@ Match WidenIntegerMean(NodeRef<Reduce> reduce, Rewriter& rewriter) {
 }
 
 // reduce(x, outer and inner axes) => reduce(reduce(x, inner axes), outer axes), where a kept axis lies between them.
-Match ReduceInTurns(NodeRef<Reduce> reduce, Rewriter& rewriter) {
+Match ReduceInTwoStages(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   constexpr int64_t kMostTerms = 256;
   const bool sums = reduce->kind == Reduce::Kind::kSum || reduce->kind == Reduce::Kind::kMean;
   if (!sums || reduce.input()->type().dtype != DType::kFloat32 || reduce->axes.empty())
@@ -67,6 +67,6 @@ bool IsOnCpu(const Node& node) { return node.device == kCpu.name; }
 
 Pass SplitDeepProducts() { return RewritePass("cpu-split-deep-products", {SplitDeepProduct}); }
 
-Pass GuardReductions() { return RewritePass("cpu-guard-reductions", {WidenIntegerMean, ReduceInTurns}, IsOnCpu); }
+Pass GuardReductions() { return RewritePass("cpu-guard-reductions", {WidenIntegerMean, ReduceInTwoStages}, IsOnCpu); }
 
 }  // namespace kiln::cpu

@@ -41,7 +41,7 @@ void Copies::Add(LayerInputs::value_type source, DType dtype, Loops loops) {
 }
 
 // Fills the result from a walk over the operand.
-Layer Gathering(const Node& node, const Walk& source) {
+Layer ViewOrCopy(const Node& node, const Walk& source) {
   const TensorType& type = node.result()->type();
   const Loops loops = MakeLoops(type.shape, source, {}, {Strides(type.shape)});
   const int64_t first_byte = source.first * SizeOf(type.dtype);
@@ -54,12 +54,12 @@ Layer Gathering(const Node& node, const Walk& source) {
 }
 
 StatusOr<Layer> ConvertTranspose(NodeRef<Transpose> transpose) {
-  return Gathering(transpose, {Permute(Strides(transpose.input()->shape()), transpose->permutation)});
+  return ViewOrCopy(transpose, {Permute(Strides(transpose.input()->shape()), transpose->permutation)});
 }
 
 StatusOr<Layer> ConvertSlice(NodeRef<Slice> slice) {
   const Shape& input = slice.input()->shape();
-  return Gathering(slice, {slice->SourceStrides(input), Offset(slice->start, Strides(input))});
+  return ViewOrCopy(slice, {slice->SourceStrides(input), Offset(slice->start, Strides(input))});
 }
 
 StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
@@ -98,7 +98,7 @@ StatusOr<Layer> ConvertPad(NodeRef<Pad> pad) {
 }
 
 StatusOr<Layer> ConvertExpand(NodeRef<Expand> expand) {
-  return Gathering(expand, {BroadcastStrides(expand.input()->shape())});
+  return ViewOrCopy(expand, {BroadcastStrides(expand.input()->shape())});
 }
 
 Layer GatherLayer(const Node& node, int64_t axis, std::variant<const Value*, Tensor> indices,

@@ -34,8 +34,8 @@ Status MakeUnsigned(Graph& graph, Value* value) {
 // The rest of a quantised layer's tail, if something kept the two from being joined.
 Match RunInFloat(Node& node, Rewriter& rewriter) {
   const bool is_layer = node.is<ConvNhwc>() || node.is<DenseLayer>();
-  const bool is_tail = node.device == kCpu.name && (node.is<Clamp>() || node.is<Unary>() || node.is<Binary>());
-  if (!is_layer && !is_tail) return NoMatch("no part of a layer");
+  const bool is_epilogue_op = node.device == kCpu.name && (node.is<Clamp>() || node.is<Unary>() || node.is<Binary>());
+  if (!is_layer && !is_epilogue_op) return NoMatch("no part of a layer");
   const auto differs = [&](size_t i) { return IsBytes(node.input(i)->type()) != IsBytes(node.result()->type()); };
   if (std::ranges::none_of(ActivationOperands(node), differs)) return NoMatch("it has one precision");
   std::vector<Value*> operands(node.inputs().begin(), node.inputs().end());

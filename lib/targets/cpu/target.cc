@@ -40,7 +40,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   passes.Add(pipeline::ReadHeadsAtSource());
   if (settings.fuse) passes.Add(FuseAttention()).Add(FuseLayerNorms());
   // A fixed-point layer has no tail.
-  passes.Add(FuseTails([=](const Node& node) {
+  passes.Add(FuseEpilogues([=](const Node& node) {
     return !uses_integers || node.results().empty() || !node.result()->type().quantization;
   }));
   passes.Add(SeparatePrecisions([=](const Node& node) { return !uses_integers || !RequantizesInFixedPoint(node); }));

@@ -20,7 +20,7 @@ bool IsReshape(const ScheduledLayer& scheduled) {
 }
 
 // Widens each buffer to what it must hold when the last layer computes these rows.
-void Widen(std::vector<BandLayer>& layers, kernels::Interval rows) {
+void GrowCapacities(std::vector<BandLayer>& layers, kernels::Interval rows) {
   CancellationPoint();
   kernels::BandOrder order(layers.data(), Narrow(std::ssize(layers)), rows);
   std::vector<int> ends(layers.size());
@@ -35,15 +35,15 @@ void Widen(std::vector<BandLayer>& layers, kernels::Interval rows) {
 
 Chains::Chains(const Schedule& schedule) : schedule_(schedule) {
   const std::vector<StepUse> uses = MainMemoryUse(schedule);
-  std::unordered_map<const Value*, int> makers;
-  const auto maker_of = [&](const Value* value) {
-    const auto found = makers.find(Unshaped(value));
-    return found != makers.end() ? found->second : -1;
+  std::unordered_map<const Value*, int> producers;
+  const auto producer_of = [&](const Value* value) {
+    const auto found = producers.find(SkipReshapes(value));
+    return found != producers.end() ? found->second : -1;
   };
   for (size_t i = 0; i < schedule.layers.size(); ++i) {
     const ScheduledLayer& scheduled = schedule.layers[i];
     if (IsReshape(scheduled)) {
-      reshaped_from_[scheduled.results[0]] = Unshaped(VariableOf(scheduled.layer.inputs[0]));
+      reshaped_from_[scheduled.results[0]] = SkipReshapes(VariableOf(scheduled.layer.inputs[0]));
       continue;
     }
     // A result that is no map, as in the middle of a shuffle, keeps the rows of what it is made from.
@@ -51,22 +51,22 @@ Chains::Chains(const Schedule& schedule) : schedule_(schedule) {
     int64_t height = shape.size() >= 4 && shape[0] == 1 ? shape[1] : 0;
     Link link{&scheduled, std::nullopt, uses[i], {}, link_count()};
     for (const auto& operand : scheduled.layer.inputs) {
-      const int source = link.sources.emplace_back(maker_of(VariableOf(operand)));
+      const int source = link.sources.emplace_back(producer_of(VariableOf(operand)));
       if (source < 0) continue;
-      Link& maker = links_[source];
-      maker.last_reader = link_count();
-      if (height == 0 && maker.cut) height = maker.cut->rows.y.output;
+      Link& producer = links_[source];
+      producer.last_reader = link_count();
+      if (height == 0 && producer.cut) height = producer.cut->rows.y.output;
     }
     link.cut = AsRows(scheduled, height);
-    for (const Value* result : scheduled.results) makers[result] = link_count();
+    for (const Value* result : scheduled.results) producers[result] = link_count();
     links_.push_back(std::move(link));
   }
   for (const Value* value : schedule.persistent) {
-    if (const int maker = maker_of(value); maker >= 0) links_[maker].last_reader = link_count();
+    if (const int producer = producer_of(value); producer >= 0) links_[producer].last_reader = link_count();
   }
 }
 
-const Value* Chains::Unshaped(const Value* value) const {
+const Value* Chains::SkipReshapes(const Value* value) const {
   const auto found = reshaped_from_.find(value);
   return found != reshaped_from_.end() ? found->second : value;
 }
@@ -146,7 +146,7 @@ std::vector<BandLayer> Chains::LayersOf(const Chain& chain) const {
 int64_t Chains::PlaceBuffers(const Chain& chain, std::vector<BandLayer>& layers, bool for_threads) const {
   const int height = layers.back().y.output;
   const int granule = GranuleOf(layers);
-  for (int row = 0; row < (for_threads ? height : 1); row += granule) Widen(layers, {row, height});
+  for (int row = 0; row < (for_threads ? height : 1); row += granule) GrowCapacities(layers, {row, height});
   layers.back().capacity = 0;
 
   int64_t bytes = 0;
@@ -219,7 +219,7 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
       operand.source = i == 0 && Continues(link) ? 0 : Narrow(std::ssize(layer.inputs));
       layer.inputs.resize(std::max<size_t>(layer.inputs.size(), operand.source + 1));
       const Value* variable = VariableOf(part.layer.inputs[i]);
-      layer.inputs[operand.source] = variable != nullptr ? Unshaped(variable) : part.layer.inputs[i];
+      layer.inputs[operand.source] = variable != nullptr ? SkipReshapes(variable) : part.layer.inputs[i];
     }
     layer.may_fail |= part.layer.may_fail;
     info.macs += part.info.macs;
@@ -235,7 +235,7 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
 Schedule Chains::Merged(const std::vector<Chain>& chains) const {
   std::unordered_map<const Value*, std::vector<const ScheduledLayer*>> reshapes;
   for (const ScheduledLayer& scheduled : schedule_.layers) {
-    if (IsReshape(scheduled)) reshapes[Unshaped(scheduled.results[0])].push_back(&scheduled);
+    if (IsReshape(scheduled)) reshapes[SkipReshapes(scheduled.results[0])].push_back(&scheduled);
   }
   Schedule merged{schedule_.memories, schedule_.inputs, schedule_.persistent, {}, schedule_.carried};
   const auto add_reshapes = [&](const std::vector<const Value*>& values) {

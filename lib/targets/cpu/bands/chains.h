@@ -50,7 +50,7 @@ class Chains {
   };
 
   const Value* ResultOf(int link) const { return links_[link].scheduled->results[0]; }
-  const Value* Unshaped(const Value* value) const;
+  const Value* SkipReshapes(const Value* value) const;
   bool Continues(int link) const { return links_[link].scheduled->layer.sharing == Sharing::kContinue; }
   bool CanRoll(int reader, int operand) const;
   /// Whether the chain's result continues a concat that was begun before it.

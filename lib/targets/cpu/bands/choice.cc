@@ -37,19 +37,19 @@ int64_t LeastPeak(const Chains& chains) {
 }
 
 // Empty if none fits.
-std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_too) {
-  struct Way {
+std::vector<Chain> FastestChains(const Chains& chains, int64_t limit, bool for_speed_too) {
+  struct Solution {
     double cycles = std::numeric_limits<double>::infinity();
     Chain last_chain{};
   };
-  std::vector<Way> ways = {{0}};  // Through the first so many links.
+  std::vector<Solution> solutions = {{0}};  // Through the first so many links.
   for (int last = 0; last < chains.link_count(); ++last) {
     CancellationPoint();
-    Way best;
+    Solution best;
     const bool spills = chains.ResultBytes(last) >= kCacheShare;
     const double spill = spills ? kCyclesPerSpilledByte * static_cast<double>(chains.ResultBytes(last)) : 0;
     const auto consider = [&](const Chain& chain, int64_t most_bytes) {
-      const double cycles = ways[chain.first].cycles + chains.Cycles(chain) + spill;
+      const double cycles = solutions[chain.first].cycles + chains.Cycles(chain) + spill;
       if (cycles < best.cycles && chains.Bytes(chain) <= most_bytes) best = {cycles, chain};
     };
     consider({last, last}, limit);
@@ -73,11 +73,11 @@ std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_t
         consider({first, last, pixels}, is_needed ? limit : std::min(limit, around + scratch));
       }
     }
-    ways.push_back(best);
+    solutions.push_back(best);
   }
   std::vector<Chain> chosen;
-  for (int end = chains.link_count(); end > 0 && std::isfinite(ways.back().cycles); end = chosen.back().first) {
-    chosen.push_back(ways[end].last_chain);
+  for (int end = chains.link_count(); end > 0 && std::isfinite(solutions.back().cycles); end = chosen.back().first) {
+    chosen.push_back(solutions[end].last_chain);
   }
   std::ranges::reverse(chosen);
   return chosen;
@@ -91,7 +91,7 @@ Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings, bool
   const Chains chains(schedule);
   if (chains.link_count() == 0) return OkStatus();
   if (!is_limited) {
-    const std::vector<Chain> chosen = Fastest(chains, kNoLimit, true);
+    const std::vector<Chain> chosen = FastestChains(chains, kNoLimit, true);
     if (std::ssize(chosen) < chains.link_count()) schedule = chains.Merged(chosen);
     return OkStatus();
   }
@@ -102,7 +102,7 @@ Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings, bool
   Schedule smallest = schedule;
   int64_t smallest_bytes = kNoLimit;
   for (int64_t aim = wanted, round = 0; smallest_bytes > wanted; ++round) {
-    Schedule merged = chains.Merged(Fastest(chains, std::max(aim, least), for_speed_too));
+    Schedule merged = chains.Merged(FastestChains(chains, std::max(aim, least), for_speed_too));
     const MemoryUse space = PlanMainMemory(merged);
     if (space.bytes < smallest_bytes) std::tie(smallest, smallest_bytes) = std::pair(std::move(merged), space.bytes);
     if (aim <= least) break;

@@ -79,7 +79,7 @@ Filters::Filters(const Tensor& weights, const Tensor& bias, const TensorType& in
   }
 }
 
-SumRange Filters::Tame(kernels::StoredRange range) {
+SumRange Filters::AnalyzeSums(kernels::StoredRange range) {
   bool is_narrow = true;
   for (Filter& filter : list) {
     int64_t least = filter.bias, most = filter.bias;

@@ -20,7 +20,7 @@ struct Filters {
 
   /// What can be said of the sums. First it zeroes each filter whose result is the same for every input, since those of
   /// dead channels have biases and shifts at the ends of their types.
-  kernels::SumRange Tame(kernels::StoredRange range);
+  kernels::SumRange AnalyzeSums(kernels::StoredRange range);
 
   StatusOr<Tensor> PackTiles(const kernels::Tile& tile, int64_t groups = 1) const;
   StatusOr<Tensor> PackDepthwise() const;

@@ -15,7 +15,7 @@ bool ComputesInFloat(const Node& node) {
          std::ranges::any_of(node.inputs(), is_float);
 }
 
-Status Refuse(const Graph& graph, const NodePredicate& is_allowed) {
+Status CheckForFloatIslands(const Graph& graph, const NodePredicate& is_allowed) {
   const auto is_quantized = [](const Value* value) {
     return value->constant() == nullptr && value->type().quantization;
   };
@@ -66,8 +66,9 @@ Pass RecognizeIntegerLayers() {
 }
 
 Pass RefuseFloatIslands(NodePredicate is_allowed) {
-  return InEveryGraph(
-      {"cpu-refuse-float-islands", [allowed = std::move(is_allowed)](Graph& graph) { return Refuse(graph, allowed); }});
+  return InEveryGraph({"cpu-refuse-float-islands", [allowed = std::move(is_allowed)](Graph& graph) {
+                         return CheckForFloatIslands(graph, allowed);
+                       }});
 }
 
 }  // namespace kiln::cpu

@@ -43,7 +43,7 @@ StatusOr<Layer> FixedPointLayerOf(const Node& node, const ConvNhwc& conv, kernel
                                         .output_channels = Narrow(std::max(conv.slot.size, result[3])),
                                         .input_zero = filters.input_zero,
                                         .range = range,
-                                        .sum_range = filters.Tame(range)};
+                                        .sum_range = filters.AnalyzeSums(range)};
   const auto layer_of = [&](const kernels::Kernel& kernel, const StatusOr<Tensor>& constants) -> StatusOr<Layer> {
     KILN_RETURN_IF_ERROR(constants.status());
     Layer layer = LayerOf(kernel, {node.input(), *constants});

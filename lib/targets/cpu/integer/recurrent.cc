@@ -117,7 +117,7 @@ Match CalibrateLstmInput(NodeRef<Recurrent> layer, Rewriter& rewriter) {
   return rewriter.ReplaceAll(layer, ResultsOf(last->producer()));
 }
 
-Value* Unshaped(Value* value) {
+Value* SkipReshape(Value* value) {
   const NodeRef<Reshape> reshape = Producer<Reshape>(value);
   return reshape && reshape.input()->type().quantization == value->type().quantization ? reshape.input() : value;
 }
@@ -143,7 +143,7 @@ Match RecognizeIntegerLstm(NodeRef<Recurrent> layer, Rewriter& rewriter) {
   }
   for (size_t i = 0; i < operands.size(); ++i) {
     // A conversion next to the network's state lets that be stored as integers.
-    Value* const source = i >= IntegerLstm::kHidden ? Unshaped(operands[i]) : operands[i];
+    Value* const source = i >= IntegerLstm::kHidden ? SkipReshape(operands[i]) : operands[i];
     KILN_ASSIGN_OR_RETURN(operands[i], rewriter.StoreAs(source, types[i].WithShape(source->shape())));
     if (source->shape() == types[i].shape) continue;
     KILN_ASSIGN_OR_RETURN(operands[i], rewriter.Add(Reshape{types[i].shape}, {operands[i]}));
@@ -233,7 +233,7 @@ Match RecognizeIntegerSvdf(Node& root, Rewriter& rewriter) {
   const NodeRef<Reduce> sum = has_bias ? FusibleProducer<Reduce>(root.input()) : NodeRef<Reduce>(root);
   if (!sum || sum->kind != Reduce::Kind::kSum || sum->axes != std::vector<int64_t>{2})
     return NoMatch("not a sum of rows");
-  const NodeRef<Binary> product = FusibleProducer<Binary>(Unshaped(sum.input()));
+  const NodeRef<Binary> product = FusibleProducer<Binary>(SkipReshape(sum.input()));
   const NodeRef<Concat> next = product ? Producer<Concat>(product.input()) : NodeRef<Concat>();
   if (!next || product->kind != Binary::Kind::kMul || !product->clamp.is_everything() || next->axis != 2 ||
       next.node().inputs().size() != 2 || next.result()->shape().size() != 3 ||
@@ -241,7 +241,7 @@ Match RecognizeIntegerSvdf(Node& root, Rewriter& rewriter) {
     return NoMatch("not a weighted memory");
   }
   const NodeRef<Slice> older = Producer<Slice>(next.input(0));
-  const NodeRef<Dense> newest = Producer<Dense>(Unshaped(next.input(1)));
+  const NodeRef<Dense> newest = Producer<Dense>(SkipReshape(next.input(1)));
   const TensorType& state = next.result()->type();
   if (!older || !newest || older.input()->type() != state || next.input(1)->shape()[2] != 1 ||
       !IsBytes(newest.input()->type()) || *older != Slice{{0, 0, 1}, {1, 1, 1}, older->shape} ||

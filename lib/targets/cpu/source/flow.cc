@@ -13,9 +13,9 @@ class FlowWriter {
 
   std::string Write() && {
     const auto is_loop = [](const Step& step) { return step.control && step.control->is_loop(); };
-    if (std::ranges::any_of(plan_.steps, is_loop)) Line(Formatted("int32_t trips_left = %d;", kMaxTrips));
+    if (std::ranges::any_of(plan_.steps, is_loop)) Line(Formatted("int32_t iterations_left = %d;", kMaxTrips));
     if (!plan_.state.empty()) Line("ResumeState(m);");
-    WriteCarrying(plan_.state, 0, plan_.steps.size(), {});
+    WriteBlock(plan_.state, 0, plan_.steps.size(), {});
     return std::move(text_);
   }
 
@@ -34,7 +34,7 @@ class FlowWriter {
     if (from != to) Line(Formatted("Move(%s, %s, %d);", AddressOf(to), AddressOf(from), from.bytes));
   }
 
-  void WriteCarrying(std::span<const Carried> carried, size_t begin, size_t end, std::span<const Control::Copy> rows) {
+  void WriteBlock(std::span<const Carried> carried, size_t begin, size_t end, std::span<const Control::Copy> rows) {
     const size_t loop = depth_ - 1;
     for (const Carried& one : carried) Copy(one.home, one.current);
     for (size_t i = begin; i < end; ++i) {
@@ -46,7 +46,7 @@ class FlowWriter {
       }
     }
     for (const auto& [from, to] : rows)
-      Line(Formatted("Move(m.arena(%d + trip%d * %d), %s, %d);", to.offset, loop, from.bytes, AddressOf(from),
+      Line(Formatted("Move(m.arena(%d + iteration%d * %d), %s, %d);", to.offset, loop, from.bytes, AddressOf(from),
                      from.bytes));
     for (const Carried& one : carried) Copy(one.next, one.home);
   }
@@ -56,14 +56,14 @@ class FlowWriter {
     if (!control.failure.empty()) Line("return false;");
     for (const auto& [from, to] : control.enter) Copy(from, to);
     if (control.is_loop()) {
-      const std::string trip = Formatted("trip%d", depth_);
+      const std::string iteration = Formatted("iteration%d", depth_);
       const std::string goes_on = control.condition.bytes > 0 ? Formatted("IsTrue(%s)", AddressOf(control.condition))
-                                                              : Formatted("%s < %d", trip, control.trips);
-      Open(Formatted("for (int32_t %s = 0; %s; ++%s)", trip, goes_on, trip));
-      Line("if (--trips_left < 0) return false;");
-      Line(Formatted("*static_cast<int64_t*>(%s) = %s;", AddressOf(control.index), trip));
+                                                              : Formatted("%s < %d", iteration, control.trips);
+      Open(Formatted("for (int32_t %s = 0; %s; ++%s)", iteration, goes_on, iteration));
+      Line("if (--iterations_left < 0) return false;");
+      Line(Formatted("*static_cast<int64_t*>(%s) = %s;", AddressOf(control.index), iteration));
     }
-    WriteCarrying(control.carried, begin, begin + control.steps, control.rows);
+    WriteBlock(control.carried, begin, begin + control.steps, control.rows);
     if (control.is_loop()) Close();
     for (const auto& [from, to] : control.leave) Copy(from, to);
     if (!control.is_loop()) Close();

@@ -39,7 +39,7 @@ Tensor Repeated(const Tensor& pattern, const TensorType& type) {
 }
 
 // A saturated output would hide most faults.
-size_t Variety(Tensors outputs) {
+size_t DistinctValues(Tensors outputs) {
   std::set<double> values;
   for (const Tensor& output : outputs) {
     const Tensor numbers = CastTo(output, DType::kFloat64);
@@ -84,10 +84,10 @@ StatusOr<SelfTest> SelfTest::Of(const Plan& plan) {
       inputs.push_back(Repeated(test.patterns.emplace_back(PatternFor(input, random)), input.type));
     session.ResetState();
     StatusOr<std::vector<Tensor>> outputs = session.Run(inputs);
-    if (!outputs.ok() || (best.ok() && Variety(*outputs) <= Variety(best->outputs))) continue;
+    if (!outputs.ok() || (best.ok() && DistinctValues(*outputs) <= DistinctValues(best->outputs))) continue;
     test.outputs = *std::move(outputs);
     best = std::move(test);
-    if (Variety(best->outputs) >= kMostCompared / 4) break;
+    if (DistinctValues(best->outputs) >= kMostCompared / 4) break;
   }
   return best;
 }

@@ -6,37 +6,37 @@
 namespace kiln::cpu {
 namespace {
 
-enum class Place : uint8_t { kNone, kClamp, kActivation, kScale, kShift, kResidual };
+enum class EpilogueStage : uint8_t { kNone, kClamp, kActivation, kScale, kShift, kResidual };
 
 // The place in a tail of what the node does to its operand number `side`.
-Place PlaceOf(const Node& node, size_t side, int64_t channel_axis) {
-  if (node.is<Clamp>()) return Place::kClamp;
+EpilogueStage StageOf(const Node& node, size_t side, int64_t channel_axis) {
+  if (node.is<Clamp>()) return EpilogueStage::kClamp;
   if (const auto* unary = node.op().as<Unary>()) {
     const StatusOr<kernels::UnaryOp> op = CodeOf<kernels::UnaryOp>(unary->kind);
-    return op.ok() && IsActivation(*op) ? Place::kActivation : Place::kNone;
+    return op.ok() && IsActivation(*op) ? EpilogueStage::kActivation : EpilogueStage::kNone;
   }
   const auto* binary = node.op().as<Binary>();
   const Tensor* constant = binary != nullptr ? node.input(1 - side)->constant() : nullptr;
   if (constant == nullptr || !binary->clamp.is_everything() || constant->type().rank() <= channel_axis ||
       constant->size() != constant->shape()[channel_axis] || node.input(side)->shape() != node.result()->shape() ||
       !IsRealValued(node)) {
-    return Place::kNone;
+    return EpilogueStage::kNone;
   }
   const Tensor real = Dequantize(*constant);
-  if (!std::ranges::all_of(real.values<float>(), [](float x) { return std::isfinite(x); })) return Place::kNone;
-  if (binary->kind == Binary::Kind::kPRelu) return side == 0 ? Place::kActivation : Place::kNone;
-  if (binary->kind == Binary::Kind::kMul) return Place::kScale;
-  return binary->kind == Binary::Kind::kAdd ? Place::kShift : Place::kNone;
+  if (!std::ranges::all_of(real.values<float>(), [](float x) { return std::isfinite(x); })) return EpilogueStage::kNone;
+  if (binary->kind == Binary::Kind::kPRelu) return side == 0 ? EpilogueStage::kActivation : EpilogueStage::kNone;
+  if (binary->kind == Binary::Kind::kMul) return EpilogueStage::kScale;
+  return binary->kind == Binary::Kind::kAdd ? EpilogueStage::kShift : EpilogueStage::kNone;
 }
 
-Place LastPlace(const Tail& tail) {
-  if (tail.adds_residual) return Place::kResidual;
-  if (!tail.shifts.empty()) return Place::kShift;
-  if (!tail.scales.empty()) return Place::kScale;
-  return tail.activates || !tail.slopes.empty() ? Place::kActivation : Place::kNone;
+EpilogueStage LastStage(const Epilogue& epilogue) {
+  if (epilogue.adds_residual) return EpilogueStage::kResidual;
+  if (!epilogue.shifts.empty()) return EpilogueStage::kShift;
+  if (!epilogue.scales.empty()) return EpilogueStage::kScale;
+  return epilogue.activates || !epilogue.slopes.empty() ? EpilogueStage::kActivation : EpilogueStage::kNone;
 }
 
-std::vector<float> ForEachChannel(const Tensor& constant, int64_t channels) {
+std::vector<float> PerChannelValues(const Tensor& constant, int64_t channels) {
   const Tensor real = Dequantize(constant);
   std::vector<float> values(real.values<float>().begin(), real.values<float>().end());
   if (values.size() == 1) values.resize(channels, values[0]);
@@ -45,13 +45,13 @@ std::vector<float> ForEachChannel(const Tensor& constant, int64_t channels) {
 
 // op(layer(x)) => layer(x) with a longer tail.
 template <class T, size_t kSide>
-Match FuseIntoTail(Node& node, Rewriter& rewriter) {
+Match FuseIntoEpilogue(Node& node, Rewriter& rewriter) {
   if (node.inputs().size() <= kSide || node.device != kCpu.name) return NoMatch("not an op of the CPU's");
   const NodeRef<T> layer = FusibleProducer<T>(node.input(kSide));
   if (!layer || !HasConstantWeights(layer)) return NoMatch("the operand comes from another op, or has other users");
   const Shape& shape = layer.result()->shape();
-  const Place place = PlaceOf(node, kSide, std::ssize(shape) - 1);
-  if (place <= LastPlace(layer->tail)) return NoMatch("the tail has no place for it");
+  const EpilogueStage stage = StageOf(node, kSide, std::ssize(shape) - 1);
+  if (stage <= LastStage(layer->epilogue)) return NoMatch("the tail has no place for it");
 
   if (node.is<Unary>() && shape.back() <= 4 && !IsBytes(layer.input()->type())) {
     return NoMatch("a step of its own fills its vectors, and so is faster");
@@ -61,12 +61,13 @@ Match FuseIntoTail(Node& node, Rewriter& rewriter) {
   if (const auto* clamp = node.op().as<Clamp>()) {
     fused.layer.clamp = fused.layer.clamp.Then(clamp->range);
   } else if (const auto* unary = node.op().as<Unary>()) {
-    fused.tail.activates = true;
-    fused.tail.activation = unary->kind;
+    fused.epilogue.activates = true;
+    fused.epilogue.activation = unary->kind;
   } else {
-    (place == Place::kActivation ? fused.tail.slopes
-     : place == Place::kScale    ? fused.tail.scales
-                              : fused.tail.shifts) = ForEachChannel(*node.input(1 - kSide)->constant(), shape.back());
+    (stage == EpilogueStage::kActivation ? fused.epilogue.slopes
+     : stage == EpilogueStage::kScale    ? fused.epilogue.scales
+                                         : fused.epilogue.shifts) =
+        PerChannelValues(*node.input(1 - kSide)->constant(), shape.back());
   }
   return rewriter.Replace(node, rewriter.Rebuild(layer, fused, layer.node().inputs()));
 }
@@ -87,21 +88,22 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   const NodeRef<T> layer = Producer<T>(add.input(kSide));
   if (!layer || layer.result()->uses().size() != 1)
     return NoMatch("the operand comes from another op, or has other users");
-  if (layer->tail.adds_residual || !HasConstantWeights(layer)) return NoMatch("it has a residual, or variable weights");
+  if (layer->epilogue.adds_residual || !HasConstantWeights(layer))
+    return NoMatch("it has a residual, or variable weights");
   if (add.input(0)->shape() != add.input(1)->shape()) return NoMatch("the add broadcasts");
   if (IsBytes(layer.input()->type()) && !AllAreBytes(add)) return NoMatch("the precisions differ");
 
   T fused = *layer;
-  fused.tail.adds_residual = true;
-  fused.tail.rounding = layer.result()->type();
-  fused.tail.residual_clamp = add->clamp;
+  fused.epilogue.adds_residual = true;
+  fused.epilogue.rounding = layer.result()->type();
+  fused.epilogue.residual_clamp = add->clamp;
   const Operands operands = {layer.input(), layer.weights(), layer.bias(), WithoutZeroChannels(add.input(1 - kSide))};
   return rewriter.Replace(add, rewriter.Rebuild(layer, fused, operands));
 }
 
 // op(reshape(layer(x)), y) => reshape(op(layer(x), reshape(y))), if rows stay rows. A dense layer takes a sequence's
 // tokens as a matrix, and its tail can then take the op.
-Match WorkOnRows(Node& node, Rewriter& rewriter) {
+Match SinkReshapeOfRows(Node& node, Rewriter& rewriter) {
   if ((!node.is<Binary>() && !node.is<Unary>()) || node.device != kCpu.name || node.result()->type().quantization)
     return NoMatch("not float arithmetic on the CPU");
   const Shape& shape = node.result()->shape();
@@ -135,24 +137,24 @@ Match WorkOnRows(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 bool ExtendsLayer(const Node& node) {
-  for (const Node* tail = &node; PlaceOf(*tail, 0, 1) != Place::kNone;) {
-    if (tail->input()->uses().size() != 1 || tail->input()->type().quantization) return false;
-    const Node& before = tail->input()->producer();
+  for (const Node* last = &node; StageOf(*last, 0, 1) != EpilogueStage::kNone;) {
+    if (last->input()->uses().size() != 1 || last->input()->type().quantization) return false;
+    const Node& before = last->input()->producer();
     if (before.is<Conv2D>() || before.is<Dense>()) return HasConstantWeights(before);
-    if (PlaceOf(before, 0, 1) >= PlaceOf(*tail, 0, 1)) return false;
-    tail = &before;
+    if (StageOf(before, 0, 1) >= StageOf(*last, 0, 1)) return false;
+    last = &before;
   }
   return false;
 }
 
-Pass FuseTails(NodePredicate only) {
-  return RewritePass(
-      "cpu-fuse-tails",
-      {FuseIntoTail<ConvNhwc, 0>, FuseIntoTail<ConvNhwc, 1>, FuseIntoTail<DenseLayer, 0>, FuseIntoTail<DenseLayer, 1>,
-       FuseResidual<ConvNhwc, 0>, FuseResidual<ConvNhwc, 1>, FuseResidual<DenseLayer, 0>, FuseResidual<DenseLayer, 1>,
-       FuseIntoTail<DynamicDense, 0>, FuseIntoTail<DynamicDense, 1>, FuseResidual<DynamicDense, 0>,
-       FuseResidual<DynamicDense, 1>, WorkOnRows},
-      std::move(only));
+Pass FuseEpilogues(NodePredicate only) {
+  return RewritePass("cpu-fuse-epilogues",
+                     {FuseIntoEpilogue<ConvNhwc, 0>, FuseIntoEpilogue<ConvNhwc, 1>, FuseIntoEpilogue<DenseLayer, 0>,
+                      FuseIntoEpilogue<DenseLayer, 1>, FuseResidual<ConvNhwc, 0>, FuseResidual<ConvNhwc, 1>,
+                      FuseResidual<DenseLayer, 0>, FuseResidual<DenseLayer, 1>, FuseIntoEpilogue<DynamicDense, 0>,
+                      FuseIntoEpilogue<DynamicDense, 1>, FuseResidual<DynamicDense, 0>, FuseResidual<DynamicDense, 1>,
+                      SinkReshapeOfRows},
+                     std::move(only));
 }
 
 }  // namespace kiln::cpu
