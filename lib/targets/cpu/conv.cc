@@ -2,6 +2,7 @@
 #include "kernels/common/packing.h"
 #include "kernels/definitions/typed_matmul.h"
 #include "kernels/definitions/unpacked_conv.h"
+#include "targets/cpu/byte_panels.h"
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/conv_constants.h"
 
@@ -78,8 +79,7 @@ bool HasIntegerForm(const Node& node) {
   }
   if (!weights.quantization) return true;
   const auto [least, most] = std::ranges::minmax(weights.quantization->zero_points);
-  return SizeOf(weights.dtype) == 1 && least == most &&
-         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
+  return AreByteFilters(weights) && least == most;
 }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.precision = Precision::kPreferQuantized,

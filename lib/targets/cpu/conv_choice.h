@@ -20,9 +20,4 @@ void KeepNarrow(const Tensor& weights, kernels::ConvParams& params);
 /// Makes each Winograd layer a direct one, which needs a quarter of the weights, and widens one panel at a time.
 void UseLeastScratch(Schedule& schedule);
 
-inline bool ReadsWholeOperand(NodeRef<ConvNhwc> conv) {
-  const StridedView& view = conv->input;
-  return view.shape == conv.input()->shape() && view.strides == Strides(view.shape);
-}
-
 }  // namespace kiln::cpu

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/common/packing.h"
+#include "targets/cpu/byte_panels.h"
 #include "targets/cpu/narrow_weights.h"
 
 namespace kiln::cpu {
@@ -146,9 +147,9 @@ class Packer {
   auto BytesOf(int64_t filter) {
     const int64_t outputs = params_.group_outputs;
     const int64_t column = filter / outputs * RoundUp(outputs, kPanelWidth) + filter % outputs;
-    int8_t* const first = reinterpret_cast<int8_t*>(panels()) +
-                          column / kPanelWidth * kPanelWidth * PanelSteps(params_) + column % kPanelWidth * 4;
-    return [first](size_t step) -> int8_t& { return first[step / 4 * 4 * kPanelWidth + step % 4]; };
+    return [first = reinterpret_cast<int8_t*>(panels()), column, depth = PanelSteps(params_)](int64_t step) -> int8_t& {
+      return first[BytePanelOffset(column, step, depth)];
+    };
   }
 
   void SetBytePanels() {

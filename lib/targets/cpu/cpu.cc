@@ -1,6 +1,7 @@
 #include "targets/cpu/cpu.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
@@ -39,6 +40,12 @@ Layer LayerOf(std::vector<kernels::Kernel> list, LayerInputs inputs) {
 std::span<const kernels::Kernel> KernelsOf(const Layer& layer) {
   const auto* command = dynamic_cast<const KernelCommand*>(layer.command.get());
   return command != nullptr ? command->kernels : std::span<const kernels::Kernel>();
+}
+
+Tensor EveryByte(const TensorType& type) {
+  Tensor bytes(type.WithShape({1, 256}));
+  std::iota(bytes.mutable_bytes().begin(), bytes.mutable_bytes().end(), uint8_t{0});
+  return bytes;
 }
 
 static_assert(kernels::kMaxLoops >= kMaxRank);

@@ -62,6 +62,9 @@ inline kernels::ByteEncoding ToByteEncoding(const TensorType& type) {
   return {quantization.scale(), quantization.zero_point()};
 }
 
+/// The bytes from 0 to 255 as a tensor of [1, 256], with the encoding of `type`: the domain of a lookup table.
+Tensor EveryByte(const TensorType& type);
+
 template <class T>
 Converter<T> EitherPrecision(std::function<bool(NodeRef<T>)> has_integer_form,
                              std::function<StatusOr<Layer>(NodeRef<T>)> convert) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/definitions/dynamic_quantize.h"
+#include "targets/cpu/byte_panels.h"
 #include "targets/cpu/conv_constants.h"
 #include "targets/cpu/fusion.h"
 
@@ -18,11 +19,6 @@ bool HasDynamicForm(const Node& layer) {
   return HasConstantWeights(layer) && layer.input()->type().dtype == DType::kFloat32 &&
          layer.result()->type().dtype == DType::kFloat32 && weights.shape[1] <= kernels::kMaxQuantizedDepth &&
          weights.element_count() > 0;
-}
-
-bool AreByteFilters(const TensorType& weights) {
-  return weights.quantization && SizeOf(weights.dtype) == 1 &&
-         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
 }
 
 // dense(dynamic_quantize(x), bytes) => dynamic_dense(x, bytes)
@@ -74,30 +70,18 @@ Match OfferRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
 }
 
 Tensor PackWeights(const kernels::DynamicDense& kernel, const Tensor& weights) {
-  const Quantization encoding = weights.type().quantization.value_or(Quantization{});
-  const int offset = weights.dtype() == DType::kUInt8 ? INT8_MIN : 0;
   const int64_t columns = RoundUp(kernel.outputs, kPanelWidth), depth = RoundUp(kernel.depth, 4);
   Tensor packed({DType::kUInt8, {kernel.WeightBytes()}});
   const std::span<int32_t> words = packed.mutable_values<int32_t>();
   const auto panels = packed.mutable_values<int8_t>().last(columns * depth);
-  const uint8_t* stored = weights.bytes().data();
-  int largest = 0;
-  for (int64_t o = 0; o < kernel.outputs; ++o) {
-    const int zero = encoding.zero_points[o % encoding.zero_points.size()] + offset;
-    int8_t* const filter = &panels[o / kPanelWidth * kPanelWidth * depth + o % kPanelWidth * 4];
-    int sum = 0;
-    for (int64_t k = 0; k < depth; ++k) {
-      const int weight = k < kernel.depth ? static_cast<int8_t>(*stored++ + offset) : zero;
-      filter[k / 4 * 4 * kPanelWidth + k % 4] = static_cast<int8_t>(weight);
-      sum += weight - zero;
-      largest = std::max(largest, std::abs(weight));
-    }
-    int32_t* const column = &words[kPanelWidth + o];
-    column[kernels::kDynamicScale * columns] = std::bit_cast<int32_t>(encoding.scales[o % encoding.scales.size()]);
-    column[kernels::kDynamicSum * columns] = sum;
-    column[kernels::kDynamicZero * columns] = zero;
+  int32_t* column = words.data() + kPanelWidth;
+  for (const ByteFilter& filter : PackByteFilters(weights, std::identity(), panels)) {
+    column[kernels::kDynamicScale * columns] = std::bit_cast<int32_t>(filter.scale);
+    column[kernels::kDynamicSum * columns] = filter.sum;
+    column[kernels::kDynamicZero * columns] = filter.zero_point;
+    ++column;
   }
-  words[0] = largest <= 64 ? 1 : 0;
+  words[0] = std::ranges::all_of(panels, [](int8_t weight) { return std::abs(weight) <= 64; }) ? 1 : 0;
   return packed;
 }
 

@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "kernels/definitions/binary.h"
 #include "kernels/definitions/bitwise.h"
 #include "kernels/definitions/cast.h"
@@ -24,10 +22,10 @@ namespace {
 
 // Any function from bytes to bytes is a table of what the reference gives.
 StatusOr<Layer> TableLayer(const Node& node) {
-  Tensor every_byte(node.input()->type().WithShape({256}));
-  std::iota(every_byte.mutable_bytes().begin(), every_byte.mutable_bytes().end(), uint8_t{0});
-  KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> table,
-                        node.op().Evaluate({&every_byte, 1}, std::array{node.result()->type().WithShape({256})}));
+  const Tensor every_byte = EveryByte(node.input()->type());
+  KILN_ASSIGN_OR_RETURN(
+      const std::vector<Tensor> table,
+      node.op().Evaluate({&every_byte, 1}, std::array{node.result()->type().WithShape(every_byte.shape())}));
   return LayerOf(kernels::LookUp{CountOf(node)}, {node.input(), table[0]});
 }
 

@@ -5,6 +5,11 @@
 namespace kiln::cpu {
 namespace {
 
+bool ReadsWholeOperand(NodeRef<ConvNhwc> conv) {
+  const StridedView& view = conv->input;
+  return view.shape == conv.input()->shape() && view.strides == Strides(view.shape);
+}
+
 // Channels that lie far apart cost a cache line each, so only a picture's few are read that way.
 bool CanRead(NodeRef<ConvNhwc> conv, const StridedView& view) {
   if (std::ranges::min(view.strides) < 0) return false;

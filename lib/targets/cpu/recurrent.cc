@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/definitions/quantized_recurrent.h"
+#include "targets/cpu/byte_panels.h"
 #include "targets/cpu/cpu.h"
 
 namespace kiln::cpu {
@@ -20,11 +21,7 @@ struct GateWeights {
   int64_t depth() const { return weights.shape()[1]; }
   int64_t ColumnOf(int64_t row) const { return row / params.units * params.PaddedUnits() + row % params.units; }
 
-  bool IsBytes() const {
-    const std::optional<Quantization>& scales = weights.type().quantization;
-    return scales && SizeOf(weights.dtype()) == 1 && (!scales->per_axis() || scales->axis == 0) &&
-           depth() <= kernels::kMaxQuantizedDepth;
-  }
+  bool IsBytes() const { return AreByteFilters(weights.type()) && depth() <= kernels::kMaxQuantizedDepth; }
 
   Tensor AsFloats() const {
     const Tensor real = Dequantize(weights);
@@ -40,28 +37,19 @@ struct GateWeights {
     return packed;
   }
 
-  // A uint8 is stored as the int8 that is 128 lower.
   Tensor AsBytes() const {
     using Layout = kernels::ByteMatrixLayout;
-    const int64_t columns = params.Columns(), padded_depth = RoundUp(depth(), 4);
-    const Quantization scales = weights.type().quantization.value_or(Quantization());
-    const int shift = weights.dtype() == DType::kUInt8 ? INT8_MIN : 0;
+    const int64_t columns = params.Columns();
     Tensor packed({.shape = {Layout::ConstantBytes(columns, depth()) / kernels::kFloatSize}});
     const std::span<int8_t> panels = packed.mutable_values<int8_t>().subspan(4 * columns * Layout::kTableRows);
+    const std::vector<ByteFilter> filters =
+        PackByteFilters(weights, [this](int64_t row) { return ColumnOf(row); }, panels);
     for (int64_t row = 0; row < bias.size(); ++row) {
-      const int64_t column = ColumnOf(row),
-                    first = column / kPanelWidth * kPanelWidth * padded_depth + column % kPanelWidth * 4;
-      const int32_t zero = scales.zero_points[row % scales.scales.size()] + shift;
-      int32_t sum = 0;
-      for (int64_t step = 0; step < padded_depth; ++step) {
-        const auto weight = static_cast<int8_t>(step < depth() ? weights.bytes()[row * depth() + step] + shift : zero);
-        panels[first + step / 4 * 4 * kPanelWidth + step % 4] = weight;
-        sum += weight - zero;
-      }
+      const int64_t column = ColumnOf(row);
       packed.mutable_values<float>()[Layout::kBiases * columns + column] = bias.values<float>()[row];
-      packed.mutable_values<float>()[Layout::kScales * columns + column] = scales.scales[row % scales.scales.size()];
-      packed.mutable_values<int32_t>()[Layout::kWeightZeros * columns + column] = zero;
-      packed.mutable_values<int32_t>()[Layout::kWeightSums * columns + column] = sum;
+      packed.mutable_values<float>()[Layout::kScales * columns + column] = filters[row].scale;
+      packed.mutable_values<int32_t>()[Layout::kWeightZeros * columns + column] = filters[row].zero_point;
+      packed.mutable_values<int32_t>()[Layout::kWeightSums * columns + column] = filters[row].sum;
     }
     return packed;
   }

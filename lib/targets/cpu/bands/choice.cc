@@ -16,9 +16,8 @@ constexpr int kBandPixels[] = {384, 192, 96, 48, 16, 1};
 // A map that is larger than this share of a second-level cache goes further out, and has to come back.
 constexpr int64_t kCacheShare = 256 << 10;
 constexpr double kCyclesPerSpilledByte = 0.1;
-// A chain that is only for speed may add this much memory, and have this many layers.
+// A chain that is only for speed may add this much memory.
 constexpr int64_t kScratchShare = 128 << 10;
-constexpr int kLongest = 32;
 // Single rows of a wide map may need more, up to this share of the largest map that they stand in for.
 constexpr int64_t kMapsPerScratch = 8;
 constexpr int64_t kNoLimit = INT64_MAX;
@@ -63,7 +62,7 @@ std::vector<Chain> FastestChains(const Chains& chains, int64_t limit, bool for_s
     for (const int first : chains.StartsFor(last)) {
       for (; seen > first; --seen) {
         is_needed = is_needed || chains.BytesAlone(seen - 1) > limit;
-        may_gain = may_gain && chains.ResultBytes(seen - 1) >= kCacheShare && last - first < kLongest;
+        may_gain = may_gain && chains.ResultBytes(seen - 1) >= kCacheShare;
         largest_map = std::max(largest_map, chains.ResultBytes(seen - 1));
       }
       const int64_t around = chains.BytesAround(first, last);

@@ -55,14 +55,12 @@ RegisteredConverter RegisteredFor(std::string_view op) {
 void UseIntegerArithmetic(kernels::CoreKind core, Target& target) {
   if (target.quantization) target.quantization->rescales_after_activation = nullptr;
   for (const Converters& list :
-       {LayerConverters(core), ArithmeticConverters(), TableConverters(), RecurrentConverters(core)})
+       {LayerConverters(core), ArithmeticConverters(), TableConverters(), LstmConverters(core), SvdfConverters(core)})
     target.converters.insert(target.converters.end(), list.begin(), list.end());
 }
 
 Pass RecognizeIntegerLayers() {
-  std::vector<Pattern> patterns = RecurrentPatterns();
-  patterns.emplace_back(TabulateLeakyRelu);
-  return RewritePass("cpu-recognize-integer-layers", std::move(patterns));
+  return RewritePass("cpu-recognize-integer-layers", {LstmPattern(), SvdfPattern(), TabulateLeakyRelu});
 }
 
 Pass RefuseFloatIslands(NodePredicate is_allowed) {

@@ -29,9 +29,11 @@ using Converters = std::vector<RegisteredConverter>;
 Converters LayerConverters(kernels::CoreKind core);
 Converters ArithmeticConverters();
 Converters TableConverters();
-Converters RecurrentConverters(kernels::CoreKind core);
+Converters LstmConverters(kernels::CoreKind core);
+Converters SvdfConverters(kernels::CoreKind core);
 Match TabulateLeakyRelu(NodeRef<Binary> leaky, Rewriter& rewriter);
-std::vector<Pattern> RecurrentPatterns();
+Pattern LstmPattern();
+Pattern SvdfPattern();
 
 /// The op must be one that the CPU has a converter for.
 RegisteredConverter RegisteredFor(std::string_view op);

@@ -47,12 +47,6 @@ struct Table {
   }
 };
 
-Tensor EveryByte(const TensorType& type) {
-  Tensor bytes(type.WithShape({1, 256}));
-  std::iota(bytes.mutable_bytes().begin(), bytes.mutable_bytes().end(), uint8_t{0});
-  return bytes;
-}
-
 // A table that changes nothing is a view.
 Layer LookUpLayer(const Node& node, const Tensor& table) {
   if (std::ranges::equal(table.bytes(), EveryByte(node.input()->type()).bytes()))
