@@ -5,7 +5,7 @@
 namespace kiln::kernels {
 namespace {
 
-// Threads that write to one cache line slow each other.
+// Parts start on cache lines, to avoid false sharing.
 constexpr int kCacheLine = 64;
 
 // Takes a share of the outermost loop that is long enough.

@@ -25,12 +25,12 @@ class BoundKernel {
   /// Whether two threads could each have some of the work.
   bool is_divisible() const { return is_divisible_; }
 
-  /// Makes it read an input here, wherever Addresses says that is.
+  /// Fixes the address of an input, overriding Addresses.
   void PinInput(size_t input, const uint8_t* address);
 
   /// These give false if the kernel fails.
   bool Run(const Addresses& at, Part part = {0, 1}) const;
-  /// For a kernel with a window: runs it on a band of rows, as an image of their own.
+  /// For a kernel with a window: runs it on a band of rows, as if they were a whole image.
   bool RunBand(const Addresses& at, const WindowAxis& band) const;
 
  private:
@@ -41,7 +41,7 @@ class BoundKernel {
   };
 
   void Locate(const Addresses& at, void** operands) const;
-  /// Narrows a copy of the kernel, and its operands, to a part. False if that is empty.
+  /// Restricts a copy of the kernel, and its operands, to one thread's part. False if that is empty.
   bool Narrow(Kernel& share, Region& region, void** operands, Part part) const;
 
   Kernel kernel_;

@@ -46,7 +46,7 @@ template <auto kRun, class K, class Result, class... Arguments>
 Caller<kRun, K, Result, Arguments...> CallerOf(Result (*)(const K&, Arguments...));
 
 struct EntryPoints {
-  /// In the order of AllKernels. Null where the set leaves a kernel to the next.
+  /// In the order of AllKernels. Null where the set lacks a kernel, which then comes from the next set.
   EntryPoint of[AllKernels::kSize];
 
   template <auto kRun>

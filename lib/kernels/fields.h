@@ -69,7 +69,7 @@ class FieldLister {
     }
   }
 
-  /// Makes the path that of a member, or with no `names` of an element, of what its first `outer` letters name.
+  /// Cuts the path to `outer` characters, and appends member `index` of `names`, or with no `names` a subscript.
   void Enter(size_t outer, const char* names, size_t index);
   void AddNumber(const void* member, Field::Type type, EnumSpelling spelling = {});
 

@@ -20,8 +20,8 @@ struct InstructionSet {
 /// Those that this processor runs, fastest first.
 std::vector<InstructionSet> UsableInstructionSets();
 
-/// That of the first set which has the kernel of this index, or else its scalar code. So a set need have only the
-/// kernels that it runs better than those after it.
+/// The kernel's entry point in the first set that has it, or else its scalar code. So a set needs only the kernels that
+/// it runs better than those after it.
 EntryPoint FindEntryPoint(std::span<const InstructionSet> sets, size_t kernel);
 
 }  // namespace kiln::kernels

@@ -10,7 +10,7 @@
 namespace kiln::kernels {
 namespace {
 
-// A definition without its type. An optional member that it lacks is null.
+// A type-erased kernel definition. An optional member that the kernel lacks is null.
 struct Definition {
   const char* name;
   const char* failure;

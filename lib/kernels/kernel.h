@@ -1,4 +1,4 @@
-// Any kernel with its parameters. common/definition.h says how one is defined.
+// A type-erased kernel with its parameters. common/definition.h says how one is defined.
 #pragma once
 
 #include <cstring>
@@ -17,7 +17,7 @@ namespace kiln::kernels {
 
 struct Operand {
   enum class Role : uint8_t {
-    /// Its rows go with those of the output.
+    /// It is cut into rows along with the output.
     kInput,
     /// Its rows are read through the kernel's window. It is the first operand.
     kWindow,
@@ -25,7 +25,7 @@ struct Operand {
     kTable,
     /// One of any number of tables, which Run takes as one array after all other operands.
     kListed,
-    /// An input that these parameters do without. Run gets null.
+    /// An optional operand that these parameters leave out. Run gets null.
     kAbsent,
     kOutput,
     kScratch,
@@ -83,7 +83,7 @@ class Kernel {
   std::string_view name() const;
   bool is_vectorized() const;
   bool runs_in_place() const;
-  /// Null if it cannot fail.
+  /// The error message for a failed run, or null if it cannot fail.
   const char* failure() const;
 
   std::span<const Field> fields() const;
@@ -99,7 +99,7 @@ class Kernel {
   const ConvParams* conv() const { return const_cast<Kernel*>(this)->conv(); }
 
   bool IsSound() const;
-  // The rest are for a kernel that is.
+  // The rest may be called only if IsSound holds.
 
   std::vector<Operand> Operands() const;
   size_t InputCount() const;

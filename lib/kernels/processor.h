@@ -1,4 +1,4 @@
-// What the processor that is running has, and the operating system lets a program use.
+// CPU feature detection: what this processor has and the operating system enables.
 #pragma once
 
 namespace kiln::kernels {

@@ -17,7 +17,7 @@ using BufferCheck = std::function<bool(const Buffer& buffer, bool is_written)>;
 bool IsSound(const Carried& carried, const BufferCheck& is_inside);
 
 /// Whether every Control keeps within its buffers, and its steps within those of the one around it. Nothing jumps back
-/// but a loop, so with the limit on trips every run ends.
+/// but a loop, so with the limit on iterations every run ends.
 bool AreControlsSound(std::span<const Step> steps, const BufferCheck& is_inside);
 
 }  // namespace kiln

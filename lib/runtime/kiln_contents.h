@@ -10,7 +10,7 @@ namespace kiln {
 
 struct KilnContents {
   std::vector<Plan> plans;
-  /// Where all their constants lie: in the file, or only if an old file needs more, in the one plan.
+  /// The constants of all plans. They lie in the file or, if upgrading an old one added some, in its one plan.
   ByteView constants;
 
   /// If there are no plans: the description at some size, the options as JSON, and the model.
@@ -21,11 +21,11 @@ struct KilnContents {
 
 StatusOr<KilnContents> ReadKilnContents(ByteView file);
 
-/// They have Plan::tensors, of which equal ones are stored once.
+/// The plans' constants must be in Plan::tensors. Equal ones are stored once.
 Bytes WriteKilnFile(std::span<const Plan> plans);
 Bytes WriteKilnFile(const NetInfo& info, std::string_view options, ByteView model);
 
-/// The compiler registers one of these, so that the runtime can make a plan when it meets a size.
+/// The compiler registers one of these, so that the runtime can make a plan for a new input size.
 struct Specializer {
   /// Its plans have Plan::tensors, and those that come from the same weights have the same origin.
   using Planner = std::function<StatusOr<Plan>(std::span<const Dimension>)>;

@@ -104,7 +104,7 @@ StatusOr<Plan> ReadPlan(ByteReader& reader, uint32_t version) {
   return plan;
 }
 
-// All that comes before the constants. It is padded, so that those can be used where they lie.
+// All that comes before the constants. It is padded, so that those can be used in place.
 Bytes HeadOf(std::span<const Plan> plans) {
   Bytes head(sizeof(Header));
   Append(head, uint64_t{plans.size()});
@@ -120,7 +120,7 @@ Bytes WithHeader(Bytes file) {
   return file;
 }
 
-// Appends tensors to a file, each only once. A deferred one is made, written and dropped.
+// Appends tensors to a file, without duplicates. A deferred one is materialised only while it is written.
 class ConstantPool {
  public:
   explicit ConstantPool(Bytes& file) : file_(file), start_(std::ssize(file)) {}

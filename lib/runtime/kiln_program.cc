@@ -12,7 +12,7 @@ namespace {
 
 using SharedPlan = std::shared_ptr<const LoadedPlan>;
 
-// The plans of one file. Those that it makes itself are a cache, and share their weights.
+// The plans of one file. Those that it compiles on demand share their weights, and form an LRU cache.
 class PlanCache {
  public:
   PlanCache(const LoadOptions& options, Specializer::Planner planner)
@@ -33,7 +33,7 @@ class PlanCache {
       return found->loaded;
     }
     if (!planner_)
-      return BadUsage("the file has no plan for %s, which its model cannot take", DescribeSizes(dimensions));
+      return BadUsage("the file has no plan for %s, since its model cannot take that size", DescribeSizes(dimensions));
     KILN_ASSIGN_OR_RETURN(Entry entry, Make(dimensions));
     entries_.push_front(std::move(entry));
     DropLeastRecent();
@@ -122,7 +122,7 @@ class KilnProgram final : public Program::Backend {
   NetInfo stored_;
 };
 
-// The bytes are copied unless something keeps them alive, at the start of a cache line.
+// Uses the bytes in place if an owner keeps them alive and they are aligned to a cache line, and otherwise copies them.
 MappedFile RetainOrCopy(ByteView bytes, const std::shared_ptr<const void>& owner) {
   if (owner != nullptr && reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment == 0) return {bytes, owner};
   const auto copy = std::make_shared<Bytes>();
@@ -134,7 +134,7 @@ StatusOr<std::unique_ptr<Program::Backend>> LoadForAnySize(KilnContents contents
   const auto& specializers = Registry<Specializer>();
   if (specializers.empty()) {
     return Unsupported(
-        "this file is for any size, which takes the full library; for the runtime alone, list the sizes "
+        "this file is for any size, which needs the full library; for the runtime alone, list the sizes "
         "in --dim");
   }
   KILN_ASSIGN_OR_RETURN(auto planner,

@@ -35,9 +35,9 @@ class KilnSession final : public Session::Backend {
 
   Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                  std::span<std::chrono::nanoseconds> step_times) override {
-    // A file for any size describes the plan that its own compiler made.
+    // A file for any size describes the plan that its own compiler made, and this version's may differ.
     if (step_times.size() != plan_.steps.size())
-      return BadUsage("its steps have changed; specialise the program first");
+      return BadUsage("the plan has other steps than the file describes; specialise the program first");
     std::ranges::fill(step_times, std::chrono::nanoseconds());
     return RunAll(inputs, outputs, {.pool = pool_, .step_times = step_times});
   }
@@ -66,7 +66,6 @@ class KilnSession final : public Session::Backend {
   }
 
  private:
-  // How one run is made.
   struct RunOptions {
     ThreadPool* pool = nullptr;
     std::span<std::chrono::nanoseconds> step_times;
@@ -108,7 +107,7 @@ class KilnSession final : public Session::Backend {
     for (int64_t iteration = 0;
          iteration < control.trips && (control.condition.bytes == 0 || IsTrue(control.condition)); ++iteration) {
       if (control.is_loop() && --iterations_left_ < 0)
-        return TooLarge("the loops of one run are limited to %d trips", kMaxTrips);
+        return TooLarge("the loops of one run are limited to %d iterations", kMaxTrips);
       if (control.index.bytes > 0) std::memcpy(Writable(control.index), &iteration, sizeof(iteration));
       for (const Carried& carried : control.carried) Copy(carried.home, carried.current);
       KILN_RETURN_IF_ERROR(RunSteps(begin, begin + control.steps, options));

@@ -19,7 +19,7 @@ class StatelessDevice final : public OpenDevice {
   LoadOptions options_;
 };
 
-// Where the step or the executor names no target, the device's name has to do.
+// Where the step or the executor names no target, the device's name alone decides.
 const Executor* FindExecutor(const Step& step, std::string_view device) {
   const Executor* found = nullptr;
   for (const Executor& executor : Registry<Executor>()) {
@@ -33,7 +33,7 @@ const Executor* FindExecutor(const Step& step, std::string_view device) {
 StatusOr<std::unique_ptr<OpenDevice>> Open(const Executor& executor, const LoadOptions& options) {
   if (!executor.open) return std::make_unique<StatelessDevice>(executor, options);
   KILN_ASSIGN_OR_RETURN(std::unique_ptr<OpenDevice> device, executor.open(options));
-  if (device == nullptr) return InternalError("opening it gave null");
+  if (device == nullptr) return InternalError("its `open` returned null");
   return device;
 }
 

@@ -13,10 +13,10 @@ class OpenDevices;
 struct LoadedPlan {
   std::shared_ptr<OpenDevices> devices;
   Plan plan;
-  /// Unless the plan has tensors.
+  /// The constants, unless they are in Plan::tensors. `owner` keeps them alive.
   ByteView constants;
   std::shared_ptr<const void> owner;
-  /// For each step: its function, and its place among the devices.
+  /// For each step: its function, and the index of its device.
   std::vector<StepFunction> functions;
   std::vector<size_t> device_of;
 
@@ -26,7 +26,7 @@ struct LoadedPlan {
   }
 };
 
-/// Those of one file, which all its plans share. Any thread may use it.
+/// The open devices of one file, which all its plans share. It is thread-safe.
 class OpenDevices {
  public:
   explicit OpenDevices(LoadOptions options) : options_(std::move(options)) { options_.owner = nullptr; }

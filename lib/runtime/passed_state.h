@@ -6,7 +6,7 @@
 
 namespace kiln {
 
-/// Wraps a file that passes its state in and out, so that its sessions carry that over and hide it from their callers.
+/// Wraps a program whose state is explicit inputs and outputs, so that its sessions feed those back and hide them.
 StatusOr<std::unique_ptr<Program::Backend>> CarryingState(std::unique_ptr<Program::Backend> file);
 
 }  // namespace kiln

@@ -119,7 +119,7 @@ StatusOr<Program> Program::SpecializeFor(std::span<const Shape> inputs) const {
       for (const auto& [input, axis] : dimension.axes) {
         if (input >= inputs.size() || inputs[input].size() != info().inputs[input].type.shape.size()) continue;
         if (size && size != inputs[input][axis]) {
-          return BadUsage("input %s has %s=%d, but one before it has %d", Quoted(info().inputs[input].name),
+          return BadUsage("input %s has %s=%d, but an earlier input has %d", Quoted(info().inputs[input].name),
                           Printable(dimension.name), inputs[input][axis], *size);
         }
         size = inputs[input][axis];

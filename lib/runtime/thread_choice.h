@@ -4,8 +4,9 @@
 
 namespace kiln {
 
-/// Decides from the times of a session's runs whether its threads are worth using. They are not if the network is
-/// small and the cores are far apart or busy, and that can change while a process runs. The results are the same.
+/// Decides whether a session's threads pay, by timing its runs with occasional trials of the other choice. They do not
+/// if the network is small and the cores are far apart or busy, which can change as a process runs. Results are the
+/// same either way.
 class ThreadChoice {
  public:
   bool use_threads() const { return prefers_threads_ != in_trial_; }
@@ -30,7 +31,7 @@ class ThreadChoice {
   static constexpr std::chrono::milliseconds kAlwaysGains{10};
 
   bool prefers_threads_ = true;
-  bool in_trial_ = false;  // Of the other way.
+  bool in_trial_ = false;  // Of the choice that is not preferred.
   int period_ = 8, runs_ = 0;
   std::chrono::nanoseconds total_{}, threaded_{}, alone_{};
 };

@@ -1,4 +1,4 @@
-// In version 1, a step of the CPU stored a struct of 32-bit words. This names each word as today's field.
+// In version 1, a step of the CPU stored a struct of 32-bit words. This maps each word to a current field.
 #include "runtime/upgrade.h"
 
 #include <algorithm>

@@ -4,8 +4,8 @@
 
 namespace kiln {
 
-/// Restates the steps of a .kiln file of version 1 as those of today. If they need more constants, all are put in the
-/// plan, and `constants` is pointed there. False if a step is damaged.
+/// Rewrites the steps of a version 1 .kiln file in the current encoding. If they need more constants, all are put in
+/// the plan, and `constants` is pointed there. False if a step is damaged.
 bool UpgradeVersion1(Plan& plan, ByteView& constants);
 
 }  // namespace kiln

@@ -31,7 +31,7 @@ std::vector<Node*> FloatNodes(const Graph& graph, const Machine& machine) {
   return nodes;
 }
 
-// Moves the rounding of a quantised result into a node of its own.
+// Makes a quantised result float, and quantises it in a Convert node of its own.
 Status SplitOffEncoding(Graph& graph, Value* value) {
   const TensorType stored = value->type();
   const std::vector<Use> uses = value->CopyUses();

@@ -88,7 +88,7 @@ class Assembler {
     return {static_cast<int64_t>(block.space), layout_.offsets[tensor], block.bytes};
   }
 
-  // Equal constants are stored once. An unrolled loop has the same weights in every trip.
+  // Equal constants are stored once. An unrolled loop has the same weights in every iteration.
   Buffer BufferOf(const Tensor& constant) {
     const std::optional<uint64_t> origin = takes_tensors_ ? constant.origin() : std::nullopt;
     std::optional<Buffer>& buffer = origin ? deferred_[*origin] : constants_[AsText(constant.bytes())];
@@ -145,7 +145,7 @@ class Assembler {
   ScheduleProblem problem_;
   MemoryLayout layout_;
   bool takes_tensors_ = false;
-  // By their bytes, which the graph and the layers own, or by their origin.
+  // The pooled constants, keyed by their bytes, which the graph and the layers own, or by a deferred tensor's origin.
   std::unordered_map<std::string_view, std::optional<Buffer>> constants_;
   std::unordered_map<uint64_t, std::optional<Buffer>> deferred_;
   Plan plan_;

@@ -6,9 +6,10 @@
 
 namespace kiln {
 
-/// Gives each node the first device that can run it and on which that pays, or else the first that can, and notes why
-/// earlier ones did not take it. A node keeps a device that can still run it. The error lists every node that none can.
-/// Devices that need quantised tensors are considered only for nodes that are quantised, or will be.
+/// Device placement. Each node goes to the first device that can run it and where that is worth the copies, or else to
+/// the first that can, with notes on why earlier ones did not take it. A node keeps a device that can still run it. The
+/// error lists every node that none can. Devices that need quantised tensors are considered only for nodes that are
+/// quantised, or will be.
 Pass AssignDevices(const Machine& machine, TargetSettings settings = {});
 
 /// Adds a conversion wherever a node that runs in float reads or writes a quantised tensor.

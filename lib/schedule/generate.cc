@@ -15,8 +15,8 @@ namespace {
 
 bool IsDownload(const Node& node) { return node.is<Copy>() && node.result()->memory == kMainMemory; }
 
-// The nodes that work within a device's own memory in the order in which they were made, each after what it needs. A
-// target that has budgeted that memory step by step did so in this order.
+// A topological order in which the nodes that work within a device's own memory come as they were created. A target
+// that has budgeted that memory step by step did so in this order.
 std::vector<Node*> CreationOrder(const Graph& graph) {
   std::vector<Node*> roots;
   std::ranges::copy_if(graph.order(), std::back_inserter(roots), [](const Node* node) {
@@ -42,7 +42,7 @@ std::vector<Node*> CreationOrder(const Graph& graph) {
   return order;
 }
 
-// A download comes straight after the node that makes its operand.
+// The nodes that become layers. A download (a copy to main memory) comes straight after the producer of its operand.
 std::vector<Node*> ExecutionOrder(std::span<Node* const> nodes) {
   std::vector<Node*> order;
   for (Node* node : nodes) {
@@ -72,7 +72,7 @@ StatusOr<Layer> ConvertNode(Node& node, const PlanningContext& context) {
   KILN_ASSIGN_OR_RETURN(Layer layer, converter->convert(node));
   if ((layer.sharing == Sharing::kView || layer.sharing == Sharing::kContinue) &&
       (layer.inputs.empty() || VariableOf(layer.inputs[0]) == nullptr)) {
-    return InternalError("it shares the bytes of an operand that is not variable");
+    return InternalError("its result aliases its first operand, which is missing or constant");
   }
   if (BodiesOf(node.op()).empty()) return layer;
   const auto bodies = std::make_shared<PlannedBodies>(node.op());
@@ -90,7 +90,7 @@ Schedule EmptySchedule(const Graph& graph, const PlanningContext& context) {
     if (node->is<Input>()) schedule.inputs.push_back(node->result());
     if (node->is<Output>() && node->input()->constant() == nullptr) schedule.persistent.push_back(node->input());
   }
-  if (context.loop != nullptr) {  // Every trip reads the operands that are not carried.
+  if (context.loop != nullptr) {  // Every iteration reads the loop-invariant operands.
     schedule.persistent.insert(schedule.persistent.end(), schedule.inputs.begin() + 1 + context.loop->carried,
                                schedule.inputs.end());
   }
@@ -111,7 +111,7 @@ StatusOr<Schedule> ConvertAll(const Graph& graph, const PlanningContext& context
   return schedule;
 }
 
-// With several memories the order is the target's business, as it has budgeted them and placed the copies.
+// Reorders the layers for a lower memory peak. With several memories the order stays, as the target budgeted for it.
 void LowerPeak(Schedule& schedule) {
   if (schedule.memories.size() > 1) return;
   if (const std::optional<std::vector<size_t>> order = OrderWithLowerPeak(ScheduleProblem(schedule))) {
@@ -121,7 +121,7 @@ void LowerPeak(Schedule& schedule) {
   }
 }
 
-// Every result in main memory outlasts the run, unless it is continued.
+// Turns off buffer reuse: every result in main memory stays live to the end, except a concat's unfinished parts.
 void StopSharing(Schedule& schedule) {
   std::unordered_set<const Value*> continued;
   for (ScheduledLayer& scheduled : schedule.layers) {

@@ -11,7 +11,7 @@ namespace kiln {
 /// the format and the bit width.
 StatusOr<Plan> GeneratePlan(const Graph& graph, const Machine& machine, const TargetSettings& settings);
 
-/// Makes the state further inputs and outputs, in the plan of a target that does not keep it.
+/// Turns the plan's state into extra inputs and outputs, for a target that does not keep state.
 void PassState(Plan& plan);
 
 }  // namespace kiln

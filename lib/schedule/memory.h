@@ -10,9 +10,9 @@
 
 namespace kiln {
 
-/// An input is live from before the first step and an output until after the last. State has a home in main memory at
-/// all times. Any other tensor is live from the step that writes it to its last reader. Kernel scratch is a tensor that
-/// is written and never read.
+/// Live ranges: an input is live from before the first step, and an output until after the last. Any other tensor is
+/// live from the step that writes it to its last reader. Kernel scratch is a tensor that is written and never read.
+/// Each state has a home, which is a buffer in main memory that is live throughout.
 struct MemoryProblem {
   struct Block {
     size_t space = 0;
@@ -26,7 +26,7 @@ struct MemoryProblem {
     int64_t view_offset = 0;
     bool may_fail = false;
   };
-  /// As in Carried: an input, and the output that replaces it, unless a constant does.
+  /// As in Carried: an input, and the output that replaces it. `next` is absent if a constant does.
   struct State {
     size_t current;
     std::optional<size_t> next;
@@ -44,7 +44,7 @@ struct MemoryProblem {
 struct MemoryLayout {
   struct Space {
     int64_t bytes = 0;
-    /// The largest sum of live bytes, and the step at which it is reached.
+    /// The peak of live bytes, and the step at which it is reached.
     int64_t lower_bound = 0;
     size_t fullest_step = 0;
   };
@@ -62,7 +62,7 @@ MemoryLayout PlanMemory(const MemoryProblem& problem);
 
 std::vector<StepUse> MainMemoryUse(const MemoryProblem& problem);
 
-/// For a problem with one memory space: the steps' numbers in an order whose peak is lower, if one is found.
+/// For a problem with one memory space: the steps' indices in an order whose peak is lower, if one is found.
 std::optional<std::vector<size_t>> OrderWithLowerPeak(const MemoryProblem& problem);
 
 /// Replays the steps and confirms that no write touches bytes that are still needed. It shares no code with the

@@ -55,7 +55,7 @@ class Checker {
     if (begin != Begin(current)) {
       for (size_t tensor = 0; tensor < problem_.tensors.size(); ++tensor) is_sound &= !meets(tensor);
     } else if (!next || Begin(*next) != begin) {
-      ++reads_left_[current];  // A run that fails must find it whole.
+      ++reads_left_[current];  // It must survive a failed run, so it is live to the end.
       is_sound &= std::ranges::count_if(problem_.outputs, meets) == (next && meets(*next) ? 1 : 0);
     }
     return is_sound ? OkStatus() : InternalError("the home of state %d has bytes that are needed otherwise", index);
@@ -66,7 +66,7 @@ class Checker {
     const size_t result = step.writes[0];
     if (std::ranges::any_of(step.reads, [&](size_t read) { return Space(read) != Space(result); })) return false;
     if (step.sharing == Sharing::kView) {
-      // A view may go on past its operand, into bytes that nothing else needs.
+      // A view may extend past its operand, but only into bytes that are not live.
       const int64_t end = End(step.reads[0]);
       const auto is_in_the_way = [&](size_t other) { return Overlap(result, other) && End(other) > end; };
       return Begin(result) == Begin(step.reads[0]) + step.view_offset &&

@@ -1,5 +1,5 @@
-// A beam search over the sets of steps that have run. What is live depends only on that set, so of two ways to reach
-// one, the lower peak is always the better.
+// Scheduling for a low memory peak, by beam search over the sets of steps that have run. What is live depends only on
+// that set, so of two orders that reach one, the one with the lower peak dominates.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -33,7 +33,7 @@ struct Move {
 
 class OrderSearch {
  public:
-  // A view counts as the block that it is of.
+  // A view counts as the block that it aliases.
   explicit OrderSearch(const MemoryProblem& problem)
       : problem_(problem), block_(problem.tensors.size()), successors_(problem.steps.size()) {
     std::iota(block_.begin(), block_.end(), 0);
@@ -57,7 +57,7 @@ class OrderSearch {
     }
     for (const size_t output : problem.outputs) ++start_.reads_left[block_[output]];
     for (const size_t input : problem.inputs) start_.live += start_.reads_left[input] > 0 ? Bytes(input) : 0;
-    // No order has a peak below what one step needs, so lower peaks are all as good.
+    // No order has a peak below what one step needs, so the search starts from that floor.
     for (const MemoryProblem::Access& step : problem.steps) {
       int64_t bytes = Written(step) - (MayReplace(step) ? Bytes(step.writes[0]) : 0);
       for (const size_t block : BlocksRead(step)) bytes += Bytes(block);

@@ -1,11 +1,11 @@
-// Tensors that share bytes are first tied into groups, at fixed distances from each other. Each group then takes the
-// lowest address at which none of its members meets a placed tensor that is live at the same time. Members keep their
-// own lifetimes, so the parts of a concat that are not written yet, or the rest of a sliced tensor, serve other
-// tensors.
+// Arena allocation by greedy first fit. Tensors that alias are first tied into groups, at fixed offsets from each
+// other. Each group then takes the lowest address at which none of its members overlaps a placed tensor whose live
+// range meets its own. Members keep their own live ranges, so other tensors can use the parts of a concat that are not
+// written yet, or the dead rest of a sliced tensor.
 //
-// A state's home is where the steps read it, and nothing else uses those bytes. Its next value is written straight
-// there once the old one is done with. In a sliding window, concat and slice are views, and all that moves is the
-// window's end to its start.
+// A state's home is where the steps read it, and nothing else uses those bytes. Its next value is written there in
+// place once the old one is dead. For a sliding window, concat and slice are views, so the only copy is of the window's
+// end to its start.
 #include <algorithm>
 #include <numeric>
 #include <tuple>
@@ -92,7 +92,7 @@ class Planner {
     }
   }
 
-  // Finds the tensors that first hold the bytes of each state's next value.
+  // Traces each state's next value back through views to the tensor that first holds its bytes.
   void FindUpdates() {
     std::vector<size_t> origins(members_.size());
     std::iota(origins.begin(), origins.end(), 0);
@@ -120,7 +120,8 @@ class Planner {
     return true;
   }
 
-  // Copying the next value over the current one must spoil no other output. If it would, the home is a further tensor.
+  // The home is the current value's buffer, unless copying the next value there would clobber another output. Then it
+  // is an extra tensor.
   size_t HomeOf(const MemoryProblem::State& state) {
     const Member current = members_[state.current];
     const auto overlaps = [&](size_t tensor) {
@@ -155,7 +156,7 @@ class Planner {
     to.has_state |= from.has_state;
   }
 
-  // Whether the step is left with nothing to do.
+  // Aliases the step's result as its Sharing allows. Returns whether that leaves the step nothing to do.
   bool ApplySharing(const MemoryProblem::Access& step, size_t time) {
     if (step.sharing == Sharing::kView) {
       Alias(step.writes[0], step.reads[0], step.view_offset);
@@ -241,7 +242,7 @@ class Planner {
       std::ranges::stable_sort(groups, std::greater(), [&](const Group* group) { return priority(*group); });
       place();
     }
-    // Then whatever sticks out above the bound goes first, again and again.
+    // Then, repeatedly, the groups that end above the lower bound move to the front of the order.
     constexpr size_t kMostRounds = 200, kMostWork = 50'000;
     for (size_t round = 0; !is_tight() && round < std::min(kMostRounds, kMostWork / groups.size()); ++round) {
       std::ranges::stable_partition(groups, [&](const Group* group) {
@@ -255,7 +256,7 @@ class Planner {
 
   // Places the groups in the order given, and returns the bytes used.
   int64_t Place(std::span<const Group* const> groups, int64_t alignment, std::vector<int64_t>& offsets) const {
-    // Placed tensors by time. Two lifetimes meet if one is live at the other's start.
+    // Placed tensors by time. Two live ranges meet if one is live at the other's start.
     std::vector<std::vector<size_t>> live_at(end_ + 1), starting_at(end_ + 1);
     int64_t total = 0;
     for (const Group* group : groups) {
@@ -300,7 +301,7 @@ class Planner {
 
 MemoryLayout PlanMemory(const MemoryProblem& problem) { return Planner(problem).Run(); }
 
-// A step that does nothing, put before each one, shows what is live in between.
+// An empty step is inserted before each real one, to measure what is live between steps.
 std::vector<StepUse> MainMemoryUse(const MemoryProblem& problem) {
   MemoryProblem spaced = problem;
   spaced.steps.assign(2 * problem.steps.size(), {});

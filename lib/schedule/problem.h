@@ -7,8 +7,8 @@
 
 namespace kiln {
 
-/// A schedule as the planner sees it, with a step for each layer. Scratch is the last that a step writes. A branch
-/// or loop has some in each memory, for its bodies.
+/// A schedule as the planner sees it, with a step for each layer. Scratch comes last among a step's writes. A branch or
+/// loop has scratch in each memory, for its bodies.
 struct ScheduleProblem : MemoryProblem {
   explicit ScheduleProblem(const Schedule& schedule);
 

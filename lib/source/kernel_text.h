@@ -31,7 +31,7 @@ class KernelText {
   std::string text_;
 };
 
-/// "NAME = VALUE" for each field of the object that has not its default value.
+/// "NAME = VALUE" for each field of the object that differs from its default.
 std::vector<std::string> Assignments(std::span<const kernels::Field> fields, const void* object);
 
 /// The items with ", " between them, in lines that start with `indent` spaces and are at most 120 columns wide.

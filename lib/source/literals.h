@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-/// The shortest that reads back exactly. One that is not finite needs <math.h>.
+/// The shortest literal that reads back exactly. One that is not finite needs <math.h>.
 std::string FloatLiteral(float number);
 /// A list of numbers in braces.
 template <class Numbers>

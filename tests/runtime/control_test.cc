@@ -27,12 +27,12 @@ Graph Doubling(int64_t repeats) {
 
 }  // namespace
 
-TEST_CASE("all the loops of a run share one limit on their trips") {
+TEST_CASE("all the loops of a run share one limit on their iterations") {
   const auto [repeats, start] = GENERATE(table<int64_t, float>({{2, 0}, {10'000, 1e-33F}}));
   const Graph graph = Doubling(repeats);
   Session session = Must(Must(Program::Load(Seed(Must(Compile(graph.Clone())).bytes))).CreateSession());
   GeneratedSource source(graph, {});
-  ExpectError(session.Run(std::vector{Floats({}, {start})}), {"1048576 trips"});
+  ExpectError(session.Run(std::vector{Floats({}, {start})}), {"1048576 iterations"});
   source.Run(std::vector{Floats({}, {start})}, 2);
 
   const std::vector three = {Floats({}, {3})}, expected = {Floats({repeats}, std::vector<float>(repeats, 192))};

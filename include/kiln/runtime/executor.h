@@ -16,7 +16,7 @@ namespace kiln {
 class DeviceSession {
  public:
   virtual ~DeviceSession() = default;
-  /// Where a memory space lies: at a multiple of 8 that the host can reach. With null, the session allocates it.
+  /// The address of a memory space, which the host can reach and is aligned to 8. With null, the session allocates it.
   virtual uint8_t* Memory(std::string_view /*space*/) { return nullptr; }
 };
 
@@ -32,7 +32,7 @@ struct StepBuffers {
   DeviceSession* session;
 };
 
-/// Many sessions may call one at once.
+/// Several sessions may call the same function at once.
 using StepFunction = std::function<Status(const StepBuffers&)>;
 
 /// A device that has been opened for one program. It outlives the program's step functions and sessions.
@@ -44,7 +44,7 @@ class OpenDevice {
   /// `constants` has the bytes of each input that is a constant, and is empty for the others. They outlive the
   /// function.
   virtual StatusOr<StepFunction> Prepare(const Step& step, std::span<const ByteView> constants) = 0;
-  /// It is told the size of each memory. Several threads may call it at once.
+  /// `memories` gives the size of each memory space. Several threads may call it at once.
   virtual StatusOr<std::unique_ptr<DeviceSession>> CreateSession(std::span<const MemoryUse> /*memories*/) const {
     return nullptr;
   }
@@ -53,12 +53,11 @@ class OpenDevice {
 /// Runs the steps of a .kiln file that belong to one device. It has either `prepare` or `open`.
 struct Executor {
   std::string_view device;
-  /// OpenDevice::Prepare, for a device that keeps nothing.
+  /// OpenDevice::Prepare, for a stateless device.
   std::function<StatusOr<StepFunction>(const Step&, const LoadOptions&)> prepare;
   /// The target that the device belongs to. Without one, it serves any device of its name that has no executor.
   std::string_view target;
-  /// Called whenever a file is loaded, even to be described, so leave the hardware to CreateSession where it may be
-  /// absent.
+  /// Called on every load, even one only to describe the file, so touch hardware that may be absent in CreateSession.
   std::function<StatusOr<std::unique_ptr<OpenDevice>>(const LoadOptions&)> open;
 };
 

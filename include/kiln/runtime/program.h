@@ -19,7 +19,7 @@ struct LoadOptions {
   /// Forces one path of the CPU kernels: "avx512vnni", "avx512", "avx2", "neon" or "portable". Empty for the fastest
   /// that this processor runs.
   std::string instruction_set;
-  /// If set, the file's bytes stay valid and unchanged for as long as this lives, so they may be used where they lie.
+  /// If set, the file's bytes stay valid and unchanged for as long as this lives, so they may be used without a copy.
   std::shared_ptr<const void> owner;
 };
 
@@ -30,7 +30,7 @@ using StepObserver = std::function<void(const std::string& name, const std::stri
 /// alive.
 class Session {
  public:
-  /// One format's way of running.
+  /// One format's implementation of a session.
   class Backend {
    public:
     virtual ~Backend() = default;
@@ -40,12 +40,12 @@ class Session {
     virtual void SetThreadPool(ThreadPool* /*pool*/) {}
     virtual Status Profile(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                            std::span<std::chrono::nanoseconds> step_times);
-    /// A format without this shows no step.
+    /// By default the observer is never called.
     virtual Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                          const StepObserver& /*observer*/) {
       return Run(inputs, outputs);
     }
-    /// The memory of each of NetInfo::state, for a format that keeps state. It is asked once.
+    /// The memory of each of NetInfo::state, for a format that keeps state. It is called once.
     virtual std::vector<std::span<uint8_t>> State() { return {}; }
   };
 
@@ -62,7 +62,7 @@ class Session {
 
   /// Goes back to the state that a new session has.
   void ResetState();
-  /// These two take NetInfo::state_bytes. What is saved can be restored in any session of the same file.
+  /// These two take a buffer of NetInfo::state_bytes. What is saved can be restored in any session of the same file.
   Status SaveState(std::span<uint8_t> saved) const;
   Status RestoreState(ByteView saved);
 
@@ -72,7 +72,7 @@ class Session {
 
  private:
   friend class Program;
-  // Holds the whole program until the backend, which refers to it, is gone. That is so on assignment too.
+  // A deleter that keeps the program alive until the backend, which refers to it, is gone, even on move assignment.
   struct Release {
     std::shared_ptr<const NetInfo> program;
     void operator()(Backend* backend) const { delete backend; }
@@ -116,7 +116,7 @@ class Program {
 
   /// The same network with these sizes for NetInfo::dimensions. It shares this one's weights.
   StatusOr<Program> Specialize(std::span<const int64_t> sizes) const;
-  /// The same, with the sizes that inputs of these shapes have. One that is left off the end has no say.
+  /// The same, with the sizes that inputs of these shapes have. Trailing inputs may be left out.
   StatusOr<Program> SpecializeFor(std::span<const Shape> inputs) const;
 
  private:

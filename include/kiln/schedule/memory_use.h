@@ -8,7 +8,7 @@
 
 namespace kiln {
 
-/// The value, if the operand is one that lies in working memory.
+/// The operand's value if it lies in working memory, or null for a constant.
 const Value* VariableOf(const std::variant<const Value*, Tensor>& operand);
 
 /// The live bytes just before a layer, and while it runs.
@@ -17,7 +17,7 @@ struct StepUse {
 };
 std::vector<StepUse> MainMemoryUse(const Schedule& schedule);
 
-/// With the gaps that placing the buffers leaves, which the lower bound lacks.
+/// Plans the arena. Its size includes the gaps between buffers, and its lower bound is the peak of live bytes.
 MemoryUse PlanMainMemory(const Schedule& schedule);
 
 }  // namespace kiln

@@ -20,7 +20,7 @@ namespace kiln::kernels {
 #define KILN_FIELDS(...)
 #endif
 
-/// Looks at the bits, since the K210's SDK compiles with fast-math.
+/// Tests the bits, since the K210's SDK compiles with fast-math, under which isfinite is always true.
 static inline bool IsFinite(float x) {
   uint32_t bits;
   memcpy(&bits, &x, sizeof(bits));

@@ -14,7 +14,7 @@ namespace kiln::kernels {
 #endif
 
 enum { kBoxHeader = 6, kMaxFormulaTerms = 32 };
-/// The codes before these are variables.
+/// The opcodes of a box formula. Those below kTermNumber push a variable.
 enum {
   kTermNumber = 6,
   kTermNegate,
@@ -81,7 +81,7 @@ static inline float EvaluateFormula(const FormulaTerm* terms, int32_t count, con
   return stack[top];
 }
 
-/// The mean index under the softmax of the bins. A single bin is the value itself.
+/// Distribution focal loss (DFL) decoding: the mean index under the bins' softmax. A single bin is the value itself.
 static inline float MeanOfBins(const float* bins, int32_t count) {
   if (count == 1) return bins[0];
   float largest = bins[0];
@@ -145,7 +145,7 @@ static inline bool BoxesOverlap(const float* a, const float* b, float iou_thresh
   return both / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - both) > iou_threshold;
 }
 
-/// Gives how many are kept. `out` may be `items`.
+/// Greedy suppression of boxes that are sorted by score. Returns how many are kept. `out` may be `items`.
 static inline int32_t SuppressOverlaps(const SuppressParams* p, BoxLayout layout, const uint8_t* items, int32_t count,
                                        uint8_t* out) {
   size_t kept = 0;

@@ -1,5 +1,5 @@
 // Picks the cells of a detector's heads that pass a threshold. Where a head's scores are bytes, a cell that does not
-// pass costs one comparison of integers.
+// pass costs one comparison of integers: the threshold becomes a "level", which is a quantised value.
 #pragma once
 // NOLINTBEGIN(modernize-*,performance-enum-size): this is C.
 
@@ -24,7 +24,7 @@ typedef struct ScoreFactorParams {
 } ScoreFactorParams;
 
 typedef struct DetPostParams {
-  /// The values of a cell.
+  /// How many values of each kind a cell has.
   int32_t box_values, keypoint_values, objectness_values, class_values;
   int32_t first_class;
   ScoreFactorParams objectness, classes;
@@ -42,11 +42,11 @@ typedef struct HeadPart {
   KILN_FIELDS(tensor, first, cell_stride, value_stride, storage, first_encoding, run, encodings)
 } HeadPart;
 
-/// Constants hold these as they lie in memory.
+/// A program's constants hold an array of these, in this very layout.
 typedef struct HeadTable {
   HeadPart box, keypoints, objectness, classes;
   uint32_t cells;
-  /// Whether the gate's values are bytes, all in this encoding.
+  /// Whether the values of GateOf are bytes that all have the encoding `levels`.
   uint32_t has_levels;
   ByteEncoding levels;
   KILN_FIELDS(box, keypoints, objectness, classes, cells, has_levels, levels)
@@ -59,7 +59,7 @@ typedef struct HeadReader {
   const void* const* tensors;
 } HeadReader;
 
-/// What no score is above: the objectness, or without one the classes.
+/// The gate, which bounds a cell's score from above and so is tested first: the objectness, or else the classes.
 static inline const HeadPart* GateOf(const HeadReader* r) {
   return r->p->objectness_values != 0 ? &r->head.objectness : &r->head.classes;
 }
@@ -74,7 +74,7 @@ static inline bool PartFits(const HeadReader* r, const HeadPart* part, int32_t v
          (uint64_t)part->first_encoding + part->encodings <= (uint64_t)r->p->encodings;
 }
 
-/// The table is not checked on loading.
+/// Loading does not check the table, so each run does.
 static inline bool HeadIsSound(const HeadReader* r) {
   const HeadTable* head = &r->head;
   return head->cells >= 1 && head->cells <= 1 << 24 && PartFits(r, &head->box, r->p->box_values) &&
@@ -110,7 +110,7 @@ static inline float GateFactor(const DetPostParams* p, float x) {
   return ScoreFactorOf(p, p->objectness_values != 0 ? p->objectness : p->classes, x);
 }
 
-/// Gives the least level that passes, and replaces the threshold if `given` is a level.
+/// Returns the gate's least level that passes the threshold. If `given` is a level, it first replaces the threshold.
 static inline int32_t LeastLevel(const HeadReader* r, int32_t given, float* threshold) {
   if (r->head.has_levels == 0) return kNoLevel;
   int32_t low = GateOf(r)->storage == kStoredInt8 ? -128 : 0;
@@ -128,7 +128,7 @@ static inline int32_t LeastLevel(const HeadReader* r, int32_t given, float* thre
   return low;
 }
 
-/// If not, neither does the score.
+/// A quick rejection: if the gate does not pass the threshold, neither does the score.
 static inline bool GatePasses(const HeadReader* r, uint32_t cell, int32_t level, float threshold) {
   const bool has_objectness = r->p->objectness_values != 0;
   const HeadPart* part = GateOf(r);
@@ -188,7 +188,7 @@ typedef struct RankedList {
   bool overflowed;
 } RankedList;
 
-/// When the list is full it is the weakest that goes.
+/// Inserts in order of score. A full list drops its lowest.
 static inline void InsertCell(RankedList* list, const HeadReader* r, PickedCell pick) {
   size_t place = (size_t)list->count;
   for (; place > 0; --place) {

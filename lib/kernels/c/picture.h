@@ -23,7 +23,7 @@ typedef struct FrameParams {
   KILN_FIELDS(format, width, height, channels)
 } FrameParams;
 
-/// Whether the frame's bytes are the result's kind of pixels already.
+/// Whether the frame already has the result's pixel format.
 static inline bool IsUnpacked(const FrameParams* frame) {
   return frame->format == (frame->channels == 1 ? kGrey : kRgb888);
 }
@@ -36,7 +36,7 @@ static inline void StorePixel(int32_t channels, uint32_t red, uint32_t green, ui
   }
 }
 
-/// `count` pixels from number `first` on. They are in `buffer`, unless they can be read where they lie.
+/// Returns `count` pixels from number `first` on: converted into `buffer`, or in place if they need no conversion.
 static inline const uint8_t* ReadPixels(const FrameParams* frame, const uint8_t* in, ptrdiff_t first, ptrdiff_t count,
                                         uint8_t* buffer) {
   const int32_t channels = frame->channels;
@@ -94,12 +94,12 @@ typedef struct ResizeParams {
   KILN_FIELDS(frame, x, y, fill)
 } ResizeParams;
 
-/// A row of sums, a row of the frame, and a ring of the resized rows that one row of the result needs.
+/// A row of accumulators, a row of the frame, and a ring buffer of the resized rows that one row of the result needs.
 static inline int64_t ResizeScratchBytes(const ResizeParams* p) {
   return (((int64_t)4 + p->y.taps) * p->x.made + p->x.kept) * p->frame.channels;
 }
 
-/// A table is not checked on loading, so a start is limited here.
+/// Loading does not check a table, so its starts are clamped here.
 static inline ptrdiff_t FirstSample(ResizeAxis axis, const uint32_t* entry) {
   const uint32_t last = (uint32_t)(axis.kept - axis.taps);
   return (ptrdiff_t)(entry[0] < last ? entry[0] : last);
@@ -166,7 +166,7 @@ typedef struct WarpParams {
   KILN_FIELDS(frame, width, height)
 } WarpParams;
 
-/// With 24 binary places. False if there is none, or if it is so large that positions could overflow.
+/// The inverse, with 24 fractional bits. False if there is none, or if it is so large that positions could overflow.
 static inline bool InvertAffine(const float* matrix, int64_t* inverse) {
   double m[6];
   for (int i = 0; i < 6; ++i) {

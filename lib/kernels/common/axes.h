@@ -13,7 +13,7 @@ struct Axes {
 
   bool IsSound() const { return AtLeast(1, outer, size, inner); }
   double Count() const { return 1.0 * outer * size * inner; }
-  /// The same once the middle axis has another size.
+  /// The element count if the middle axis had `new_size`.
   double CountWith(int32_t new_size) const { return 1.0 * outer * new_size * inner; }
 };
 

@@ -1,6 +1,7 @@
-// Runs several layers a few rows at a time, so that the maps between them never exist whole. Each of those has a
-// rolling buffer: rows are added at its end, and when it is full the ones that are still needed move to its start. No
-// row is computed twice, and each has the value that it would have layer by layer.
+// Depth-first (fused-layer) execution: a chain of layers runs a band of rows at a time, so that the feature maps
+// between them never exist whole. Each of those maps has a rolling line buffer: rows are added at its end, and when it
+// is full the ones that are still needed move to its start. No row is computed twice, and each has the value that it
+// would have layer by layer.
 #pragma once
 
 #include <stddef.h>
@@ -16,30 +17,30 @@ inline constexpr int kMaxBandOperands = 4;
 
 struct BandOperand {
   bool is_rolling;
-  int32_t source;  // The earlier layer that makes it if it is rolling, and otherwise an input of the whole step.
+  int32_t source;  // If it is rolling, the index of the layer that produces it. Otherwise, of the step's input.
   /// The distance between rows, which is 0 for an operand that every row reads, and the bytes that one row touches.
   int32_t row_step, row_bytes;
   KILN_FIELDS(is_rolling, source, row_step, row_bytes)
 };
 
 struct BandLayer {
-  /// The operand that is read through the window `y`. Of any other, a row of the result needs the same row. It is -1
-  /// for a kernel that knows nothing of rows, and so is called for each.
+  /// The index of the operand that is read through the window `y`. Every other operand is read at the result's own row.
+  /// It is -1 for a kernel with no window, which is called once for each row.
   int32_t windowed;
   WindowAxis y;
-  /// The rows that it computes at a time, which are a multiple of those that the kernel computes together.
+  /// The rows of a band, and the rows that the kernel computes together. The first is a multiple of the second.
   int32_t band_rows, granule;
   int32_t row_bytes;
   /// The layer whose buffer it writes: itself, or the last part of its concat. The last layer's is the step's output.
   int32_t home;
-  /// Its own buffer: where that starts in scratch memory, and how many rows it holds.
+  /// Its own line buffer: the offset in scratch memory, and the capacity in rows.
   int32_t offset, capacity;
   int32_t operand_count;
   BandOperand operands[kMaxBandOperands];
   KILN_FIELDS(windowed, y, band_rows, granule, row_bytes, home, offset, capacity, operand_count, operands)
 };
 
-/// The rows of an operand that some rows of the result need.
+/// The receptive field of `rows` of the result, in rows of an operand.
 inline Interval RowsNeeded(const BandLayer& layer, int operand, Interval rows) {
   if (operand != layer.windowed) return rows;
   const WindowAxis& y = layer.y;
@@ -48,8 +49,8 @@ inline Interval RowsNeeded(const BandLayer& layer, int operand, Interval rows) {
           Least<int>(last * y.stride - y.pad_before + (y.size - 1) * y.dilation + 1, y.input)};
 }
 
-/// The order of the work, which the compiler also follows to size the buffers. A layer runs only when a later one
-/// cannot go on without it, so as few rows as possible wait at any time.
+/// The schedule of bands, which the compiler also replays to size the line buffers. It is demand-driven: a layer runs
+/// only when a later one needs its rows, so as few rows as possible are buffered.
 class BandOrder {
  public:
   /// `rows` are those of the last layer. They start at a multiple of every layer's granule.
@@ -111,7 +112,7 @@ class BandOrder {
   Interval left_[kMaxBandLayers] = {};
 };
 
-/// Some rows of one layer, as an image of their own.
+/// One band of one layer, described as if it were a whole image.
 struct Band {
   WindowAxis y;
   const uint8_t* inputs[kMaxBandOperands];
@@ -124,7 +125,7 @@ WindowKernel InBand(WindowKernel kernel, const Band& band) {
   return kernel;
 }
 
-/// Calls run(layer, band) for each piece of the work. False if that is, or if a buffer is too small.
+/// Calls run(layer, band) for each band. Returns false if a call does, or if a line buffer is too small.
 template <class Run>
 bool RunInBands(const BandLayer* layers, int count, const uint8_t* const* inputs, uint8_t* output, uint8_t* scratch,
                 Interval all_rows, const Run& run) {

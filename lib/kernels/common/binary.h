@@ -1,4 +1,4 @@
-// Arithmetic on two operands of real values, which are floats or bytes.
+// Broadcasting binary arithmetic in float, on operands that are stored as floats or as quantised bytes.
 #pragma once
 
 #include <math.h>

@@ -1,4 +1,5 @@
-// How a product of pixels and output channels is cut into blocks whose sums stay in registers.
+// Register tiling: how a matrix product of pixels by output channels is cut into tiles whose accumulators stay in
+// registers, as in a GEMM micro-kernel.
 #pragma once
 
 #include <stddef.h>
@@ -9,20 +10,20 @@
 
 namespace kiln::kernels {
 
-/// Where vector `v` of a block lies, from the block's start, if a panel's channels are `width` apart.
+/// The offset of a tile's vector `v` of weights from its first, if a panel's channels are `width` elements apart.
 template <class W>
 constexpr ptrdiff_t VectorOffset(int v, ptrdiff_t panel_size, int width = 1) {
   return v * W::kLanes / kPanelWidth * panel_size + v * W::kLanes % kPanelWidth * width;
 }
 
-/// Covers `pixels` by `channels` with calls of kernel.Run<W, kRows, kVectors>(pixels, channel, last). That takes kRows
-/// pixels at a time, of which the last group may be short, and kVectors vectors of type W, of which `last` covers the
-/// last. A block's weights serve all the pixels while they are in the first-level cache.
+/// Covers `pixels` by `channels` with calls of the micro-kernel, kernel.Run<W, kRows, kVectors>(pixels, channel, last).
+/// Its register tile is kRows pixels by kVectors vectors of type W. The last group of pixels may be short, and `last`
+/// gives the lanes in use in the last vector. A tile's weights serve all the pixels while they are in the L1 cache.
 template <class V, int kMaxRows, int kMaxVectors>
 struct Blocks {
   template <class Kernel>
   static void Cover(const Kernel& kernel, int pixels, Interval channels) {
-    // A lone pixel takes more channels at a time, to keep enough independent sums in flight.
+    // A single pixel (a matrix-vector product) takes a wider tile, for enough independent accumulators.
     constexpr int kWide = V::kLanes == kPanelWidth ? 4 : 8;
     for (; pixels == 1 && channels.size() >= kWide * V::kLanes; channels.begin += kWide * V::kLanes) {
       kernel.template Run<V, 1, kWide>({0, 1}, channels.begin, {V::kLanes});
@@ -36,7 +37,7 @@ struct Blocks {
     }
     while (channels.size() > 0) {
       int vectors = (channels.size() + V::kLanes - 1) / V::kLanes;
-      vectors = kMaxVectors == 3 && vectors == 4 ? 2 : Least(vectors, kMaxVectors);  // One alone waits for its loads.
+      vectors = kMaxVectors == 3 && vectors == 4 ? 2 : Least(vectors, kMaxVectors);  // 3 + 1 would stall on loads.
       const int width = Least(vectors * V::kLanes, channels.size());
       CoverVectors<kMaxVectors>(kernel, pixels, channels.begin, width);
       channels.begin += width;
@@ -54,8 +55,8 @@ struct Blocks {
 
   template <class W, int kVectors, class Kernel>
   static void CoverPixels(const Kernel& kernel, int pixels, int channel, int last) {
-    // Multiply-adds wait for each other unless eight sums are in flight. So in 6x2 blocks, one row costs as much as
-    // four, and two blocks of four less than a whole one and a short one.
+    // It takes eight accumulators to hide the latency of a multiply-add. So with 6x2 tiles one row costs as much as
+    // four, and two tiles of four rows cost less than a full one and a short one.
     constexpr bool kIs6x2 = kMaxRows == 6 && kMaxVectors == 2;
     constexpr int kHalfRows = kIs6x2 ? 4 : kMaxRows / 2;
     const int rest = pixels % kMaxRows;
@@ -74,12 +75,12 @@ inline constexpr bool kPrefetches = false;
 template <class V>
 inline constexpr bool kPrefetches<V, decltype(void(V::kPrefetches))> = V::kPrefetches;
 
-/// Brings the next weights into the cache a little with each step, so that memory works while the multipliers do.
+/// Software prefetch of the next weights, a few bytes with each step, so that memory traffic overlaps the arithmetic.
 template <class V>
 struct Prefetcher {
   uintptr_t next, pace;
 
-  /// It starts `ahead` of the weights, and keeps up with them if so many blocks of rows each take them all.
+  /// It starts `ahead` elements past `weights`, at a pace that covers one panel while `blocks` tiles each read one.
   template <class T>
   [[gnu::always_inline]] static Prefetcher Of(const T* weights, ptrdiff_t ahead, int blocks) {
     constexpr int kStepBytes = kPanelWidth * kFloatSize;
@@ -91,8 +92,8 @@ struct Prefetcher {
   }
 };
 
-/// The innermost loop of every float product: `depth` steps, each `step` further in the pixels and one row further in
-/// the panels. It leaves `at` and `weights` after the last.
+/// The inner loop of every float micro-kernel: `depth` steps along the reduction, each `step` elements further in the
+/// pixels and one row further in the panels. It advances `at` and `weights` past the last.
 template <class W, int kRows, int kVectors>
 void Accumulate(W (&sums)[kRows][kVectors], const float* const (&pixels)[kRows], ptrdiff_t& at, ptrdiff_t step,
                 const float*& weights, ptrdiff_t panel_size, ptrdiff_t depth, Prefetcher<W>* prefetcher = nullptr) {

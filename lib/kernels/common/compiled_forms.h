@@ -1,4 +1,4 @@
-// The runtime has every form. Generated source has a kForms of its own in place of this file.
+// The runtime compiles every form (forms.h). Generated source replaces this file with a kForms of only those it uses.
 #pragma once
 
 #include <stdint.h>

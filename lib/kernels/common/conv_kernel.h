@@ -1,4 +1,4 @@
-// All of a convolution kernel's definition but its loops.
+// What the convolution kernels share: their checks, operands, cost model and split among threads.
 #pragma once
 
 #include <math.h>
@@ -22,7 +22,7 @@ inline bool SuitsItsPacking(const ConvParams& p) {
   return is_plain(p.window.y) && is_plain(p.window.x) && Within(1, kWinogradTiles, p.winograd_tiles);
 }
 
-/// After this, the sizes in packing.h cannot overflow.
+/// If this holds, the sizes in packing.h cannot overflow.
 inline bool IsSoundConv(const ConvParams& p) {
   const double depth =
       1.0 * p.window.y.size * p.window.x.size * (p.packing == Packing::kDepthwise ? 1 : p.group_inputs);
@@ -35,8 +35,8 @@ inline bool IsSoundConv(const ConvParams& p) {
          p.first_output + outputs <= p.output_channels;
 }
 
-/// Reading the weights costs about as much as two more pixels, or two more tiles in each batch of them. Widening
-/// them costs that again.
+/// Reading the weights costs about as much as two more pixels, or for Winograd two more tiles in each batch. Widening
+/// narrow weights doubles that.
 inline double CyclesOf(const ConvParams& p) {
   const int tile = RowGranule(p);
   const int64_t rows = PadTo(p.window.y.output, tile) / tile, columns = PadTo(p.window.x.output, tile) / tile;
@@ -68,7 +68,8 @@ struct ConvKernel : ConvParams {
   int Granule() const { return RowGranule(*this); }
   double Cycles() const { return CyclesOf(*this); }
 
-  /// Rows keep a thread near what it wrote in the last step. Channels are for maps too short to share evenly.
+  /// Splitting by rows lets a thread read what it wrote in the last step. Feature maps with too few rows to share
+  /// evenly are split by channels.
   Region Share(Part part) const {
     const int granule = Granule();
     const int64_t height = PadTo(window.y.output, granule);

@@ -9,32 +9,32 @@
 
 namespace kiln::kernels {
 
-/// How the weights lie in memory (packing.h), which settles the algorithm.
+/// The packing of the weights (packing.h), which also determines the algorithm.
 enum class Packing : uint8_t {
   /// For a direct convolution.
   kPanels,
   /// One group, with as many inputs as outputs and one input for each filter.
   kDepthwise,
-  /// F(2x2, 3x3) and F(4x4, 3x3): for floats in one group, with a stride and dilation of 1.
+  /// Winograd F(2x2, 3x3) and F(4x4, 3x3): for floats in one group, with a stride and dilation of 1.
   kWinograd2,
   kWinograd4,
-  /// For a direct float convolution, in the form of narrow_weights.h.
+  /// For a direct float convolution with narrow weights (narrow_weights.h).
   kNarrowPanels,
 };
 
-/// How sums become stored values.
+/// How accumulators are taken to the output's scale.
 enum class Requantization : uint8_t {
-  /// Maps are float.
+  /// Feature maps are float.
   kNone,
-  /// Maps are uint8, and sums are scaled in float, as FloatRequantization says.
+  /// Maps are uint8, and accumulators are scaled in float, as FloatRequantization says.
   kFloat,
 };
 
-/// What happens to a sum on its way to memory, in this order.
+/// The ops that are fused after the accumulation and bias, in this order.
 struct Epilogue {
   Bounds clamp;               // Floats only: a quantised layer has bounds for each channel, in its table.
   UnaryOp activation;         // One for which IsActivation holds, or kClamp for none.
-  bool has_slopes;            // Negative values are multiplied by their channel's slope. Not with an activation.
+  bool has_slopes;            // PReLU, with a slope for each channel. It excludes `activation`.
   bool rescales;              // Each channel is multiplied by its scale, and its shift is added.
   int32_t residual_channels;  // A dense map with this many channels is added to the first ones. 0 for none.
   Bounds residual_clamp;
@@ -53,7 +53,7 @@ struct Epilogue {
 ///
 ///   round(residual_clamp(result * result_factor + (residual - residual_zero) * residual_factor)) + output_zero
 ///
-/// So the last of these clamps is in steps of the output, and must keep it within a byte.
+/// So residual_clamp is in quantised units of the output, and must keep it within a byte.
 struct FloatRequantization {
   int32_t input_zero, weight_zero, result_zero;
   int32_t weight_terms;  // 1 or 2, for a depthwise layer, whose weight_zero is 0. See packing.h.
@@ -64,7 +64,7 @@ struct FloatRequantization {
 };
 
 struct ConvParams {
-  /// The plan chooses these two, and with them the kernel. So files need not store them.
+  /// These two select the kernel, whose name thus implies them, so files do not store them.
   Packing packing;
   Requantization requantization;
 
@@ -75,19 +75,19 @@ struct ConvParams {
   int32_t first_output, output_channels;
   Epilogue epilogue;
   FloatRequantization bytes;
-  int32_t winograd_tiles;  // How many are transformed at a time: up to kWinogradTiles. Fewer need less scratch.
-  /// Winograd's transformed filters are up to four times the size of the plain ones. If the constants hold the plain
-  /// ones, as kPanels or kNarrowPanels, whoever runs the kernel transforms them first.
+  int32_t winograd_tiles;  // Tiles transformed in one batch, up to kWinogradTiles. Fewer need less scratch.
+  /// Whether the constants hold untransformed filters, packed as kPanels or kNarrowPanels, which the kernel's caller
+  /// must transform first. Winograd's transformed filters are up to four times as large.
   bool has_plain_filters;
   NarrowWeights narrow;
-  int32_t widened_panels;  // How many narrow ones are floats at a time. Fewer need less scratch.
+  int32_t widened_panels;  // Narrow panels that are widened to floats at a time. Fewer need less scratch.
   KILN_FIELDS(window, groups, group_inputs, group_outputs, input, first_output, output_channels, epilogue, bytes,
               winograd_tiles, has_plain_filters, narrow, widened_panels)
 };
 
 static constexpr bool IsQuantized(const ConvParams& p) { return p.requantization != Requantization::kNone; }
 
-/// Those of one image.
+/// The operands for one image of a batch.
 struct ConvOperands {
   const void* input;      // Row 0 of the image, with MapStrides::first already added.
   const void* constants;  // As packing.h describes.

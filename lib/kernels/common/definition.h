@@ -8,7 +8,7 @@
 //     KILN_FIELDS(count, factor)
 //
 //     template <class List>
-//     void Operands(List& list) const {  // Those of Run in order, each with its role and the elements that it touches.
+//     void Operands(List& list) const {  // Run's arguments in order, each with its role and its size in elements.
 //       list.Input("input", kFloatSize, count);
 //       list.Output("output", kFloatSize, count);
 //     }
@@ -19,9 +19,9 @@
 // Run checks nothing. Loading a file checks the buffers against Operands, whose roles are those of ../kernel.h.
 // Optional members:
 //
-//   kInPlace              The output may take the place of an input of its size.
-//   kFailure              What it means if Run returns false.
-//   bool IsSound()        Whether Run can take these parameters. Operands has only to work for those that it can.
+//   kInPlace              The output may alias an input of its size.
+//   kFailure              The error message for when Run returns false.
+//   bool IsSound()        Whether Run accepts these parameters. Operands need only work for those that it does.
 //   Rows()                Refers to the parameter by which the work is cut into rows, for bands and threads: a count of
 //                         items that lie end to end, Loops or WindowParams.
 //   int Granule()         Windowed rows are cut at a multiple of this.
@@ -31,8 +31,8 @@
 //   NeedForms(Forms&)     Marks the forms that it uses (forms.h).
 //   bool IsIntegerOnly()  Whether Run does without floating-point arithmetic.
 //
-// Generated source is made of these files, so they are C++17 and include only each other and the C library.
-// Maps are NHWC, and strides and offsets count elements.
+// Generated source is made of these files, so they are C++17 and include only each other and the C library. Feature
+// maps ("maps") are NHWC, and strides and offsets count elements.
 #pragma once
 
 #include <stdint.h>
@@ -60,10 +60,10 @@ struct EnumSpelling {
 /// The bytes of an element.
 inline constexpr int kByteSize = 1, kInt32Size = 4, kInt64Size = 8, kFloatSize = 4, kDoubleSize = 8;
 
-/// With no more terms than this, a sum of products of two differences of bytes fits an int32.
+/// The longest reduction that cannot overflow an int32 accumulator: each product is at most 255 * 255.
 inline constexpr int kMaxQuantizedDepth = 33000;
 
-/// For a kernel that does little to each element, and so runs at the speed of the second-level cache.
+/// The cost of a memory-bound elementwise kernel, which runs at the speed of the L2 cache.
 inline constexpr double kCyclesPerElement = 0.2;
 
 template <class T>
@@ -82,7 +82,7 @@ template <class Then, class Otherwise>
 struct Choose<false, Then, Otherwise> {
   using Type = Otherwise;
 };
-/// For decltype, to drop a const.
+/// decltype(CopyOf(x)) is the type of x without const. Generated source has no <type_traits>.
 template <class T>
 T CopyOf(T);
 
@@ -120,7 +120,7 @@ struct Region {
 struct Part {
   int index, count;
 
-  /// Its share of `size` things, which starts at a multiple of `granule`. It may be empty.
+  /// Its share of `size` items, which starts at a multiple of `granule`. It may be empty.
   Interval Of(int64_t size, int64_t granule = 1) const {
     if (count == 1) return {0, static_cast<int>(size)};
     const int64_t granules = PadTo(size, granule) / granule;

@@ -1,5 +1,5 @@
 // Depthwise convolution. One vector of channels at a time, a window slides along a row with its weights in registers.
-// Each column is loaded once, and added to the sums of all the windows that hold it.
+// Each column is loaded once, and added to the accumulators of all the windows that hold it.
 #pragma once
 
 #include <stddef.h>
@@ -10,7 +10,7 @@
 
 namespace kiln::kernels {
 
-/// `Arithmetic` says how a tap is loaded and added.
+/// `Arithmetic` is FloatTaps or QuantizedTaps, which load and accumulate a tap.
 template <class V, template <class> class Arithmetic>
 class DepthwiseConvolver {
  public:
@@ -29,7 +29,7 @@ class DepthwiseConvolver {
     for (T& element : padding_) element = Arithmetic<V>::Zero(params);
   }
 
-  /// Takes any window, in far less code than Compute.
+  /// The generic loop: it takes any window, and is far smaller and slower than Compute.
   void ComputeWithoutSliding() const { ComputeAs<kAny, kAny, kAny>(); }
 
   template <int kIndex = 0>
@@ -44,10 +44,10 @@ class DepthwiseConvolver {
  private:
   static constexpr int kAny = 0;
 
-  // All channels of a few rows come before the next rows, while those are in the first-level cache.
+  // Cache blocking: all channels of a few rows are done while those rows are in the L1 cache.
   template <int kSize, int kStride, int kTerms>
   void ComputeAs() const {
-    // Each loop is kilobytes of code, so the rarer remainders share one. All add in the same order.
+    // Each specialised loop is kilobytes of code, so rarer channel remainders share one. All add in the same order.
     using Half = typename Choose<kSize == 3, typename V::Half, V>::Type;
     constexpr bool kSlidesRemainder = V::kLanes > 4;
     constexpr ptrdiff_t kCacheShare = 8192 / sizeof(T);
@@ -108,7 +108,7 @@ class DepthwiseConvolver {
     auto emit = sink.Open();
 
     for (int row = rows.begin; row < rows.end; ++row) {
-      // A row of the padding is always read at the same place. So is one past the window, whose weights are zeros.
+      // A row in the padding reads padding_ with a step of 0. So does a row past the window, whose weights are zeros.
       const T* at[kGroups * kTapRows];
       ptrdiff_t steps[kGroups * kTapRows];
       Unrolled<kGroups * kTapRows>([&](int i) {

@@ -1,4 +1,4 @@
-// The encoding that a run gives some floats: ONNX's DynamicQuantizeLinear.
+// Dynamic quantisation: an encoding chosen at run time from the values' range, as in ONNX's DynamicQuantizeLinear.
 #pragma once
 
 #include <stddef.h>
@@ -9,7 +9,7 @@
 
 namespace kiln::kernels {
 
-/// Its 256 levels span the values and zero. NaN has no say.
+/// Its 256 levels span the values and zero. NaN is ignored.
 template <class V>
 [[gnu::noinline]] ByteEncoding EncodingOf(const float* values, ptrdiff_t count) {
   V lows[2] = {V::Splat(0), V::Splat(0)}, highs[2] = {V::Splat(0), V::Splat(0)};

@@ -1,4 +1,5 @@
-// From a block of sums in registers to the output. Every convolution kernel ends here.
+// The epilogue of every convolution kernel: from a register tile of accumulators to the output. The fast path clamps,
+// requantises and adds a float residual in registers. The general path, which is out of line, does all the rest.
 #pragma once
 
 #include <stddef.h>
@@ -17,7 +18,7 @@ struct ConsecutivePixels {
   int operator[](int index) const { return first + index; }
 };
 
-/// T is float or uint8_t. Float sums arrive with their bias, and quantised ones as the bare integers.
+/// T is float or uint8_t. Float accumulators include the bias. Quantised ones are the bare integer sums, as floats.
 template <class V, class T>
 class EpilogueWriter {
  public:
@@ -36,8 +37,8 @@ class EpilogueWriter {
 
   const float* Row(int row) const { return table_ + row * columns_; }
 
-  /// The first `rows` of the sums belong to `pixels`, counted from the region's start, and to the group's channels from
-  /// `channel` on. `last` covers the last vector of a row.
+  /// Stores a tile. Its first `rows` rows belong to `pixels`, counted from the region's start, and its columns to the
+  /// group's channels from `channel` on. `last` gives the lanes in use in the last vector of a row.
   template <class W, int kRows, int kVectors, class Pixels, class Lanes>
   KILN_FLATTENED void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, ptrdiff_t channel, Lanes last) const {
     Unrolled<kVectors>([&](int v) {
@@ -64,7 +65,7 @@ class EpilogueWriter {
         });
       }
     }
-    // Copies, since as far as the compiler knows a store could change any member.
+    // Local copies, since the compiler must assume that a store aliases the members.
     T* const output = output_ + channel;
     const ptrdiff_t stride = output_channels_;
     const auto zero = W::Ints::Splat(bytes_.result_zero);
@@ -77,8 +78,9 @@ class EpilogueWriter {
     });
   }
 
-  /// The same for one vector of channels over whole rows, which start at `first_pixel`. It calls
-  /// produce(rows, columns, sink) to cover them, which must pass each pixel's sums in turn to what sink.Open() gives.
+  /// The same for a depthwise kernel: one vector of channels over whole rows, which start at `first_pixel`. It covers
+  /// them with calls of produce(rows, columns, sink), which must pass each pixel's accumulators in turn to the function
+  /// that sink.Open() returns.
   template <class W, class Lanes, class Produce>
   void Stream(Interval rows, int width, int first_pixel, ptrdiff_t channel, Lanes lanes, const Produce& produce) const {
     if (!kForms.general_depthwise_epilogue || !is_general_) {
@@ -102,7 +104,7 @@ class EpilogueWriter {
   }
 
  private:
-  // The function that takes a vector of sums as far as their first clamp.
+  // Returns the first stage as a function of one vector: the multiplier and bias if quantised, and then the clamp.
   template <class W>
   auto RequantizeAndClamp([[maybe_unused]] ptrdiff_t channel) const {
     if constexpr (kQuantized) {
@@ -115,8 +117,8 @@ class EpilogueWriter {
     }
   }
 
-  // Sums go to the output or, before the general epilogue, to `values`. One type for both halves the number of
-  // depthwise loops. It is opened inside the kernel's loop function, so that what it needs stays in registers there.
+  // Sends accumulators to the output or, for the general path, to `values`. One type for both halves the number of
+  // depthwise loops. Open is called inside the loop's function, so that its constants stay in registers.
   template <class W, class Lanes>
   struct Sink {
     const EpilogueWriter* writer;
@@ -160,7 +162,8 @@ class EpilogueWriter {
     return lanes.Load(residual_ + pixel * channels + first);
   }
 
-  // One vector of channels for each pixel. It is out of line, so that its many forms are not repeated for each block.
+  // The general path, on one vector of channels for each pixel. It is out of line, so that each tile shape does not get
+  // a copy of every activation.
   template <class W>
   [[gnu::noinline, gnu::flatten]] void StoreGeneral(const float* values, const int32_t* pixels, int rows,
                                                     ptrdiff_t channel, FirstLanes<W> lanes) const {

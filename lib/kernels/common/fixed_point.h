@@ -8,7 +8,8 @@
 
 namespace kiln::kernels {
 
-/// The real factor value * 2^(shift - 31). The value's magnitude is at least 2^30, unless it is 0 or that of a mean.
+/// A requantisation multiplier and shift: the real factor value * 2^(shift - 31). The value's magnitude is at least
+/// 2^30, unless it is 0 or a mean's division has been folded into it.
 struct Multiplier {
   int32_t value, shift;
   KILN_FIELDS(value, shift)
@@ -16,7 +17,7 @@ struct Multiplier {
   bool IsSound() const { return value != INT32_MIN && Within(-31, 31, shift); }
 };
 
-/// How a result is stored: as clamp(result + zero, min, max).
+/// An output's zero point and clamp: a result is stored as clamp(result + zero, min, max).
 struct StoredRange {
   int32_t zero, min, max;
   KILN_FIELDS(zero, min, max)
@@ -53,7 +54,7 @@ static constexpr int32_t RoundingDoublingHighProduct(int32_t a, int32_t b) {
   return static_cast<int32_t>((int64_t{a} * b + (1 << 30)) >> 31);
 }
 
-/// x * multiplier, rounded twice. Where TFLite's left shift would overflow, this saturates.
+/// x * multiplier, rounded twice as in TFLite's MultiplyByQuantizedMultiplier, but with a saturating left shift.
 static constexpr int32_t Rescale(int32_t x, Multiplier multiplier) {
   return multiplier.shift > 0 ? RoundingDoublingHighProduct(SaturatingLeftShift(x, multiplier.shift), multiplier.value)
                               : RoundingRightShift(RoundingDoublingHighProduct(x, multiplier.value), -multiplier.shift);
@@ -71,7 +72,7 @@ static constexpr int32_t TwoOverOnePlus(int32_t x) {
   return estimate;
 }
 
-/// For the rare kernel that takes several widths.
+/// The element types that ReadInteger and WriteInteger take, for the few kernels that serve several.
 static constexpr bool IsStoredInteger(Element element) {
   return element == Element::kUInt8 || element == Element::kInt16 || element == Element::kInt32;
 }

@@ -1,4 +1,4 @@
-// What the fixed-point convolutions share. Maps are uint8, and
+// What the fixed-point convolutions share. Feature maps are uint8, and
 //
 //   output = range.Store(Rescale(bias + the sum of (input - input_zero) * (weight - weight_zero), multiplier))
 //
@@ -40,7 +40,7 @@ struct FixedPointLayer {
   Region Share(Part part) const { return {part.Of(int64_t{window.batch} * window.y.output), {0, 1}}; }
   static bool IsIntegerOnly() { return true; }
 
-  /// Whether each pixel of the input starts a word, as its buffer then does.
+  /// Whether each pixel of the input is word-aligned. Its buffer then has to be too.
   [[gnu::always_inline]] bool HasAlignedPixels() const {
     return ((input.first | input.image | input.row | input.pixel) & 3) == 0;
   }
@@ -51,7 +51,7 @@ struct FixedPointLayer {
     Core::StoreWide(table, block);
   }
 
-  /// The first image that has some of the rows, which count through all images, and those that it has.
+  /// The part of an interval of rows that lies in one image. The interval counts through the whole batch.
   struct ImageRows {
     const uint8_t* map;
     uint8_t* output;  // Of the first of the rows.

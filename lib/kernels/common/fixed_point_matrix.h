@@ -1,5 +1,5 @@
 // The product of a constant matrix and a vector of uint8, for recurrent layers. Its constants are those of a
-// FixedPointConv with lone tiles and no weight zero point.
+// FixedPointConv packed for CoreTraits::lone_tile, with no weight zero point.
 #pragma once
 
 #include <stddef.h>
@@ -22,7 +22,7 @@ struct FixedPointMatrix {
   [[gnu::always_inline]] int64_t ScratchBytes() const { return int64_t{4} * Columns() + PaddedDepth(); }
   bool IsSound() const { return Within(1, 1 << 24, rows) && Within(1, kMaxQuantizedDepth, depth); }
 
-  /// Gives the rescaled sums, which are at the start of `scratch`.
+  /// Returns the requantised accumulators, which are at the start of `scratch`.
   KILN_OUT_OF_LINE const int32_t* Times(const uint8_t* vector, const void* constants, uint8_t* scratch) const {
     const Core loops{Plain{core}};
     const Requantizer table(constants, Columns());

@@ -1,5 +1,5 @@
-// The forms of the kernels that can be left out, so that what a model does not use costs neither flash nor compile
-// time.
+// A form is a variant of a kernel, such as an activation or a depthwise window, that can be compiled out. Generated
+// source keeps only those that its model uses, which saves flash and compile time.
 #pragma once
 
 #include <stdint.h>
@@ -8,7 +8,7 @@
 
 namespace kiln::kernels {
 
-/// Depthwise windows that have a loop of their own. Any other has the last.
+/// The depthwise windows that have a specialised loop. The last entry stands for the generic loop.
 struct DepthwiseShape {
   int size, stride, terms;
 };

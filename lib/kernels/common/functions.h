@@ -1,4 +1,4 @@
-// Activation functions of vectors, good to a few units in the last place of their largest values.
+// Activation functions of vectors, accurate to a few ULP of their largest values.
 #pragma once
 
 #include "kernels/common/compiled_forms.h"
@@ -40,15 +40,16 @@ struct Functions {
   /// Results below 2^-125 become 0.
   static V Exp(V x) { return LiftedExp(Clamper<V>({-87.5F, 89})(x), V::Splat(-0.0F)); }
 
-  /// With subnormal results, which a logarithm may tell apart. Making one is slow, so a masked value makes none.
+  /// Exp with gradual underflow, since a later logarithm can tell subnormals apart. Producing one is slow, so inputs
+  /// far below, such as masked scores, go straight to 0.
   static V GradualExp(V x) {
     const V low = x + V::Splat(80);
     const V lifted = LiftedExp(Clamper<V>({-104, 89})(x), V::IfNegative(low, V::Splat(64), V::Splat(0)));
     return lifted * V::IfNegative(low, V::IfNegative(x + V::Splat(104), V::Splat(0), V::Splat(0x1p-64F)), V::Splat(1));
   }
 
-  /// 1 + e^-x. The 1 hides the error that a large |x| brings, so this does with less care than Exp: the power is split
-  /// in base 2, and the polynomial is a minimax fit of 2 * 2^r for |r| <= 1/2.
+  /// 1 + e^-x. The 1 hides the error that a large |x| brings, so the range reduction is cheaper than Exp's: it is in
+  /// base 2, and the polynomial is a minimax fit of 2 * 2^r for |r| <= 1/2.
   static V OnePlusExpOfMinus(V x) {
     const V power = Clamper<V>({-126, 128.4F})(x * V::Splat(-0x1.715476p0F));
     const V shifted = power + V::Splat(kRounder);
@@ -62,7 +63,7 @@ struct Functions {
   static V HardSwish(V x) { return x * Clamper<V>({0, 1})(MulAdd(x, 1.0F / 6, 0.5F)); }
   static V GeluTanh(V x) { return x / OnePlusExpOfMinus(x * MulAdd(x * x, 0.0713548163F, 1.59576912F)); }
 
-  /// Near zero the closed form cancels, and the series takes over.
+  /// Near zero the closed form suffers cancellation, so a Taylor series takes over.
   static V Tanh(V x) {
     const V square = x * x;
     return V::IfNegative(square - V::Splat(1.0F / 16), x * Polynomial(square, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315),

@@ -1,4 +1,4 @@
-// A binary heap of indices, in memory that the caller has.
+// A binary heap of indices, in the caller's memory.
 #pragma once
 
 #include <stddef.h>
@@ -18,7 +18,7 @@ struct Heap {
     for (ptrdiff_t place = size / 2; place-- > 0;) Sink(place, (*this)[place]);
   }
 
-  /// Puts `item` in a place, and moves it down to where it belongs.
+  /// Sift-down: puts `item` at `place`, and moves it down to where it belongs.
   [[gnu::noinline]] void Sink(ptrdiff_t place, Index item) const {
     while (place < size / 2) {
       ptrdiff_t child = 2 * place + 1;

@@ -1,4 +1,4 @@
-// Strided walks over two sources and a destination.
+// Strided loop nests over two sources and a destination.
 #pragma once
 
 #include <stddef.h>
@@ -29,7 +29,8 @@ struct Loops {
   /// The elements from an operand's start up to the last that the loops touch.
   double Extent(Operand operand) const { return Farthest(operand, 1) + 1; }
 
-  /// `dense` has an element for each iteration, which keeps a step's time in proportion to its buffers.
+  /// The operand `dense` must have an element for each iteration, which bounds a step's time by the size of its
+  /// buffers.
   bool IsSound(Operand dense = kOut) const {
     for (const int32_t length : size) {
       if (length < 1) return false;
@@ -37,7 +38,7 @@ struct Loops {
     return AtLeast(0, Farthest(kA, -1), Farthest(kB, -1), Farthest(kOut, -1)) && Iterations() <= Extent(dense);
   }
 
-  /// As a kernel's Operands.
+  /// Implements Operands for a kernel with two sources.
   template <class List>
   void ListOperands(List& list, int source_bytes, int result_bytes) const {
     list.Input("a", source_bytes, Extent(kA));
@@ -64,7 +65,7 @@ struct OuterIndex {
   bool done = false;
 };
 
-/// To the next index of the loops from `first_loop` outwards.
+/// Steps to the next index of the loops from `first_loop` outwards, like an odometer.
 [[gnu::noinline, maybe_unused]] static void Advance(OuterIndex& at, const Loops& loops, int first_loop) {
   for (int loop = first_loop; loop < kMaxLoops; ++loop) {
     const bool wraps = ++at.index[loop] == loops.size[loop];

@@ -26,8 +26,8 @@ struct Memory {
   Place arena(size_t offset) const {
     uint8_t* bytes = arena_start + offset;
 #ifdef __GNUC__
-    // Hides that buffers share a base. Otherwise GCC may address one as a multiple of another from a base of zero,
-    // take that for a null pointer, and drop the whole step.
+    // An optimiser barrier, which hides that buffers share a base. Otherwise GCC may address one as a multiple of
+    // another from a base of zero, take that for a null pointer, and drop the whole step.
     __asm__("" : "+r"(bytes));
 #endif
     return {bytes};

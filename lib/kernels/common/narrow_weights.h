@@ -1,8 +1,10 @@
-// Float weights that are stored in fewer bits, and widened a panel at a time. Widening is exact.
+// Narrow weights: half-precision or weight-only quantised weights that stay compressed, and are widened to float32 a
+// panel at a time. Widening is exact.
 //
-// A panel of halves holds, for each step, each channel's 16 bits. A panel of integers holds, for each block of steps,
-// each channel's float scale, each channel's uint8 zero, and then for each step each channel's code: a byte, or for
-// each two steps one byte whose low half is the first. The last block is as long as the others.
+// A step is one index along the reduction. A panel of 16-bit floats holds, for each step, each channel's weight. A
+// panel of integers holds, for each block of steps, each channel's float scale, each channel's uint8 zero point, and
+// then for each step each channel's code. Two steps' 4-bit codes share a byte, low half first. The last block is padded
+// to full length.
 #pragma once
 
 #include <stdint.h>
@@ -11,6 +13,7 @@
 
 namespace kiln::kernels {
 
+/// The output channels in a panel of packed weights, on every instruction set.
 inline constexpr int kPanelWidth = 16;
 
 KILN_ENUM(WeightFormat, kFloat32, kFloat16, kBFloat16, kUInt8, kUInt4)
@@ -35,7 +38,7 @@ static constexpr int64_t BlockBytes(NarrowWeights weights) {
 }
 static constexpr int64_t PanelBytes(NarrowWeights weights, int64_t steps) {
   if (!HasScales(weights)) return steps * kPanelWidth * 2;
-  // A damaged file's operands are counted before it is refused.
+  // This may see a damaged file's parameters, before they are refused.
   const auto block = Most<int32_t>(weights.block, 1);
   return PadTo(steps, block) / block * BlockBytes(weights);
 }

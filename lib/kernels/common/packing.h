@@ -1,4 +1,4 @@
-// A convolution's constants and scratch memory, which are the same for every instruction set.
+// Weight packing: the layout of a convolution's constants and scratch memory, the same for every instruction set.
 //
 // Each group's output channels are padded with zeros to a multiple of kPanelWidth. The constants start with a table
 // that has a row of 32-bit numbers for each TableRow in use, and a column for each padded channel. The weights follow,
@@ -11,7 +11,7 @@
 //   narrow      see narrow_weights.h
 //
 // A quantised depthwise panel holds, for each three kernel rows, each kernel column and each of `weight_terms`, each
-// channel's three int8 and a zero. The terms add up to the weight less its zero point.
+// channel's three int8 and a zero. The terms add up to the weight less its zero point, which may not fit one int8.
 #pragma once
 
 #include <stddef.h>
@@ -28,7 +28,7 @@ inline constexpr float kWinogradPoints[] = {0.625F, 1.5F};
 
 /// A float layer has the first row and a quantised one all five. kWeightSum is the int32 sum of weight - weight_zero.
 enum TableRow : uint8_t { kBias, kMultiplier, kLow, kHigh, kWeightSum, kQuantizedRows };
-/// These come next, if the epilogue has slopes or rescales.
+/// These rows come next, if the epilogue has slopes or rescales.
 enum EpilogueRow : uint8_t { kSlope, kScale, kShift, kEpilogueRows };
 
 static constexpr int RowGranule(const ConvParams& p) {
@@ -43,7 +43,7 @@ static constexpr int64_t TableSize(const ConvParams& p) {
   return TableColumns(p) * (FirstEpilogueRow(p) + (has_epilogue_rows ? kEpilogueRows : 0));
 }
 
-/// The weights that a panel holds for each channel.
+/// The depth of a panel: how many weights it holds for each channel, padding included.
 static constexpr int64_t PanelSteps(const ConvParams& p) {
   const int64_t height = IsWinograd(p) ? RowGranule(p) + 2 : p.window.y.size;
   const int64_t width = IsWinograd(p) ? height : p.window.x.size;
@@ -58,7 +58,7 @@ static constexpr int64_t ConstantBytes(const ConvParams& p) {
   return TableSize(p) * 4 + TableColumns(p) / kPanelWidth * PanelBytes(p);
 }
 
-/// The convolution whose kernel would read the constants as a file holds them.
+/// The parameters of the constants as a file holds them: for untransformed Winograd filters, a direct layer's.
 static constexpr ConvParams AsStored(ConvParams p) {
   if (!p.has_plain_filters) return p;
   p.packing = p.narrow.format == WeightFormat::kFloat32 ? Packing::kPanels : Packing::kNarrowPanels;
@@ -67,7 +67,7 @@ static constexpr ConvParams AsStored(ConvParams p) {
   return p;
 }
 
-/// Whether a quantised convolution may have to copy windows to scratch memory, to pad them or put them in order.
+/// Whether a quantised convolution may need im2col: copying windows to scratch, to pad them or make them contiguous.
 static constexpr bool GathersWindows(const ConvParams& p) {
   const auto is_inside = [](const WindowAxis& axis) {
     return axis.size == 1 && axis.pad_before == 0 && int64_t{axis.output - 1} * axis.stride < axis.input;
@@ -79,7 +79,7 @@ static constexpr int GatheredPixels(const ConvParams& p) {
   return PanelSteps(p) <= 96 ? kBatchPixels : PanelSteps(p) <= 384 ? 16 : 8;
 }
 
-/// The floats of one transformed tile. The spare line keeps tiles out of each other's cache sets.
+/// The floats of one transformed tile. An extra cache line keeps tiles from conflicting in the same cache sets.
 static constexpr int64_t WinogradTileSize(const ConvParams& p, int channels) {
   return int64_t{RowGranule(p) + 2} * (RowGranule(p) + 2) * PadTo(channels, kPanelWidth) + kPanelWidth;
 }

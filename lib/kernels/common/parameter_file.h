@@ -7,7 +7,7 @@
 
 namespace kiln::kernels {
 
-/// The weights follow it.
+/// The start of the file. The weights follow.
 struct ParameterHeader {
   char magic[8];
   uint64_t version;

@@ -1,4 +1,4 @@
-// Maximum and mean over windows, of floats or bytes.
+// Max and average pooling, of floats or quantised bytes.
 #pragma once
 
 #include <math.h>
@@ -11,7 +11,7 @@
 
 namespace kiln::kernels {
 
-/// For a window so large that one running total would drift.
+/// Blocked summation, for a window so large that one float accumulator would lose precision.
 template <class V, class Tap>
 V SumOfWindow(int height, int width, const Tap& tap) {
   const auto add = [](V a, V b) { return a + b; };

@@ -1,8 +1,8 @@
-// All of a recurrent kernel but its products. ir/ops/recurrent.h has the equations.
+// What the float and int8 recurrent kernels share: all but the matrix products. ir/ops/recurrent.h has the equations.
 //
-// A row of sums has each gate's units in turn, each gate padded to a multiple of kPanelWidth. The input's products are
-// taken for `chunk` time steps at once, so that they share their weights' trip through the cache and the scratch memory
-// does not grow with the sequence.
+// A row of accumulators has each gate's units in turn, each gate padded to a multiple of kPanelWidth. The input is
+// multiplied for `chunk` time steps at once. That reads its weights once for them all, yet scratch memory does not grow
+// with the sequence.
 #pragma once
 
 #include <stddef.h>
@@ -35,7 +35,7 @@ struct RecurrentParams {
   constexpr int64_t PaddedUnits() const { return PadTo(units, kPanelWidth); }
   constexpr int64_t Columns() const { return (cell == Cell::kLstm ? 4 : cell >= Cell::kGru ? 3 : 1) * PaddedUnits(); }
   constexpr int64_t ChunkRows() const { return int64_t{chunk} * batch; }
-  /// The input's sums for a chunk, the hidden state's sums, and two states.
+  /// The accumulators of the input for a chunk and of the hidden state, and two states.
   constexpr int64_t WorkingFloats() const { return (ChunkRows() + batch) * Columns() + 2 * batch * PaddedUnits(); }
 
   bool IsSound() const {
@@ -65,7 +65,7 @@ struct RecurrentOperands {
   float *hidden, *cell, *sequence, *scratch;
 };
 
-/// The rows that a product reads, and where their sums go.
+/// The rows that a product reads, and where their results go.
 struct ProductRows {
   const float* values;
   int count;
@@ -73,15 +73,15 @@ struct ProductRows {
   float* sums;
 };
 
-/// Covers the rows and columns with calls of matrix.Block<kRows, kVectors>(row, column). Going `backwards` in every
-/// other time step starts with the weights that the step before left in the cache.
+/// Covers the rows and columns with register tiles, by calls of matrix.Block<kRows, kVectors>(row, column). Every other
+/// time step goes `backwards`, and so starts with the weights that the step before left in the cache.
 template <class V, class Matrix>
 void CoverProduct(const Matrix& matrix, int rows, Interval columns, bool backwards) {
   constexpr int kRows = V::kLanes == kPanelWidth ? 8 : 4, kWide = V::kLanes == kPanelWidth ? 4 : 8;
   const int tiled_rows = rows - rows % kRows;
   const int blocks = columns.size() / (kWide * V::kLanes), rest = columns.begin + blocks * kWide * V::kLanes;
   for (int column = columns.begin; tiled_rows > 0 && column < columns.end; column += 2 * V::kLanes) {
-    // The last two vectors may overlap those before. One alone goes with the lone rows.
+    // The last tile may overlap the one before. Columns that fill only one vector are left to the loop below.
     const int first = Least(column, columns.end - 2 * V::kLanes);
     for (int row = 0; first >= columns.begin && row < tiled_rows; row += kRows)
       matrix.template Block<kRows, 2>(row, first);
@@ -94,8 +94,8 @@ void CoverProduct(const Matrix& matrix, int rows, Interval columns, bool backwar
   }
 }
 
-/// The gates of one sequence at one time step. `x` and `h` are the rows of sums, and the states are padded as a gate
-/// is.
+/// The gates of one sequence at one time step. `x` and `h` are the accumulators from the input and the hidden state.
+/// The states are padded to PaddedUnits.
 template <class V>
 struct Gates {
   using F = Functions<V>;

@@ -1,5 +1,5 @@
-// Totals of real values along axes. They also serve quantised networks, between conversions, so they give the same bits
-// on every instruction set: no multiply and add are fused, and sums have one order.
+// Float reductions along an axis. They also run inside quantised networks, between conversions, so they must give the
+// same bits on every instruction set: no multiply and add are fused, and the order of summation is fixed.
 #pragma once
 
 #include <stddef.h>
@@ -9,7 +9,8 @@
 
 namespace kiln::kernels {
 
-/// Combines what term(offset, lanes) gives for `count` elements, into every lane. There are always 16 running totals.
+/// Reduces term(offset, lanes) over `count` elements, and broadcasts the result. There are 16 accumulators, whatever
+/// the vector's width.
 template <class V, class Combine, class Term>
 V TotalOfBlock(ptrdiff_t first, ptrdiff_t count, V identity, const Combine& combine, const Term& term) {
   constexpr int kVectors = 16 / V::kLanes;
@@ -36,7 +37,7 @@ V TotalOfRun(ptrdiff_t size, V identity, const Combine& combine, const Term& ter
   });
 }
 
-/// A line whose elements follow each other.
+/// A line along the reduced axis, whose elements are contiguous.
 template <class V>
 struct DenseLine {
   ptrdiff_t size;
@@ -46,14 +47,14 @@ struct DenseLine {
   void ForEach(const Body& body) const {
     ForEachVector<V>(size, body);
   }
-  /// Combines what term(offset, lanes) gives for each.
+  /// Reduces term(offset, lanes) over the elements.
   template <class Combine, class Term>
   V Total(V identity, const Combine& combine, const Term& term) const {
     return TotalOfRun(size, identity, combine, term);
   }
 };
 
-/// The same for lines side by side, one in each lane.
+/// The same interface for several strided lines, one in each lane.
 template <class V>
 struct ParallelLines {
   ptrdiff_t size, step;
@@ -78,7 +79,7 @@ template <class V, class Body>
 void ForEachLine(const Axes& axes, const float* input, float* output, const Body& body) {
   constexpr int kShortLine = 8;
   const ptrdiff_t size = axes.size, inner = axes.inner;
-  if (inner == 1 && size <= kShortLine) {  // Such lines would leave most lanes idle, so they are laid side by side.
+  if (inner == 1 && size <= kShortLine) {  // Short lines would leave most lanes idle, so each gets a lane instead.
     for (ptrdiff_t first = 0; first < axes.outer; first += V::kLanes) {
       const int count = static_cast<int>(Least<ptrdiff_t>(V::kLanes, axes.outer - first));
       float block[kShortLine * V::kLanes];

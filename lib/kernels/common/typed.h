@@ -1,5 +1,5 @@
-// What the kernels for every element type share. They serve indices, masks, shapes and float64, which are small or
-// rare, so they are plain scalar code.
+// Type dispatch for the kernels that take every element type. They serve indices, masks, shapes and float64, which are
+// small or rare, so they are scalar code.
 #pragma once
 
 #include <math.h>
@@ -36,7 +36,7 @@ constexpr bool IsNan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
-/// Where `element` is a constant, as in generated source, the other types cost no code.
+/// Calls body(T{}) with the element's type. If `element` is a constant, as in generated source, no other is compiled.
 template <class Body>
 [[gnu::always_inline]] inline void WithType(Element element, const Body& body) {
   if (element == Element::kFloat32) return body(float{});
@@ -51,7 +51,7 @@ template <class Body>
   body(uint8_t{});
 }
 
-/// For arithmetic that wraps, in which one unsigned type serves both signs.
+/// The same for wrapping arithmetic, in which one unsigned type serves both signs.
 template <class Body>
 [[gnu::always_inline]] inline void WithWrappingType(Element element, const Body& body) {
   if (element == Element::kFloat32) return body(float{});

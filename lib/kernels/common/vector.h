@@ -13,8 +13,8 @@
 //   ToExponent(a)   the bits of a, shifted left by 23
 //   Evens(a, b), Odds(a, b)   those lanes of a, then those of b
 //   CopyBytes(to, from, n), SumBytes(p, n, rows, row_step)   n is positive
-//   kTileRows, kTileVectors   the pixels and vectors of a block of float sums that stays in registers
-//   kDotRows, kDotVectors   the same for int32 sums
+//   kTileRows, kTileVectors   the register tile of float accumulators, in pixels and vectors
+//   kDotRows, kDotVectors   the same for int32 accumulators
 //   Half   a narrower type that is faster for the last few channels, or V itself
 //
 // V::Ints has kLanes int32, + - * that wrap, and:
@@ -65,8 +65,8 @@ template <class V, class Body>
   if (i < count) body(i, FirstLanes<V>{static_cast<int>(count - i)});
 }
 
-/// Combines what part(first, count) gives for `size` terms, `block` at a time. A float total that takes thousands of
-/// terms one by one drifts, so no total here takes more than 256.
+/// Blocked summation: reduces part(first, count) over `size` terms, `block` at a time. A float accumulator that takes
+/// thousands of terms loses precision, so they are nested, with 256 terms in the inner one.
 template <class V, class Combine, class Part>
 [[gnu::always_inline]] inline V TotalInBlocks(ptrdiff_t size, ptrdiff_t block, V identity, const Combine& combine,
                                               const Part& part) {
@@ -88,7 +88,7 @@ template <class V, class Combine, class Part>
 #define KILN_FLATTENED
 #endif
 
-/// Calls body(index) for each index below kCount, such that each is a constant.
+/// Calls body(index) for each index below kCount, fully unrolled, so that each index is a constant.
 template <int kCount, class Body>
 KILN_FLATTENED void Unrolled(const Body& body) {
   if constexpr (kCount > 0) {
@@ -97,7 +97,7 @@ KILN_FLATTENED void Unrolled(const Body& body) {
   }
 }
 
-/// Calls body(sum, row, vector). Both loops must unroll for the sums to stay in registers.
+/// Calls body(sum, row, vector). Both loops must unroll for the accumulators to stay in registers.
 template <class Sum, int kRows, int kVectors, class Body>
 KILN_FLATTENED void ForEachSum(Sum (&sums)[kRows][kVectors], const Body& body) {
 #pragma GCC unroll 8
@@ -115,7 +115,7 @@ struct Clamper {
   V min, max;
 };
 
-/// How a kernel that works on real values reaches a tensor of floats.
+/// Loads and stores for a kernel that computes in float, on a tensor of floats.
 template <class V>
 struct FloatStorage {
   template <class Lanes>
@@ -129,7 +129,7 @@ struct FloatStorage {
   }
 };
 
-/// The same for a quantised tensor. NaN is stored as the zero point.
+/// The same on a quantised tensor: loads dequantise and stores quantise. NaN is stored as the zero point.
 template <class V>
 struct ByteStorage {
   explicit ByteStorage(ByteEncoding encoding)

@@ -1,4 +1,4 @@
-// From a narrow panel (narrow_weights.h) to one of floats. The loops are in a shape that compilers vectorise.
+// Widens a panel of narrow weights (narrow_weights.h) to float32. The loops are written to be auto-vectorised.
 #pragma once
 
 #include <stddef.h>

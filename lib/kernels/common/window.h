@@ -1,6 +1,6 @@
-// The walk that convolution and pooling share. The output is cut into rectangles whose pixels all have the same taps
-// inside the map: the interior, the edges and the corners. Inner loops then need no bounds test, padding is never
-// stored or multiplied, and a block of pixels may run on from one row to the next.
+// How convolution and pooling handle padding. The output is cut into rectangles whose pixels all have the same taps
+// (kernel positions) inside the feature map: the interior, the edges and the corners. Inner loops then need no bounds
+// test, padding is never stored or multiplied, and a register tile may run on from one row to the next.
 #pragma once
 
 #include <stddef.h>
@@ -69,7 +69,8 @@ void ForEachRectangle(const WindowParams& window, Interval rows, const Body& bod
   }
 }
 
-/// Pixels that are computed together: the offset of each one's first tap, and its number among the region's outputs.
+/// An indirection buffer for pixels that are computed together: the input offset of each one's first tap, and its index
+/// among the region's outputs.
 template <class V>
 struct PixelBatch {
   static constexpr int kSpare = 8;
@@ -77,8 +78,8 @@ struct PixelBatch {
   int32_t output[kBatchPixels + kSpare];
   int count = 0;
 
-  /// Appends a rectangle's pixels. It calls added(first) after each run of them, and flush() whenever there are
-  /// `capacity`, which must empty the batch.
+  /// Appends a rectangle's pixels. It calls added(first) after each run of them. Whenever the batch holds `capacity` it
+  /// calls flush(), which must empty it.
   template <class Added, class Flush>
   void Add(const ConvParams& params, const Rectangle& rectangle, int first_row, int capacity, const Added& added,
            const Flush& flush) {
@@ -121,7 +122,7 @@ struct PixelBatch {
     if (count > first) added(first);
   }
 
-  /// Repeats the first pixel after the last, for a short block to read. Gives the count.
+  /// Pads the batch with copies of the first pixel, so that a partial tile reads valid memory. Returns the count.
   int Seal() {
     int32_t* const spare = input + count;
     for (int i = 0, offset = input[0]; i < kSpare; ++i) spare[i] = offset;

@@ -7,7 +7,7 @@
 
 namespace kiln::kernels {
 
-/// The most pixels whose offsets are listed at a time.
+/// The most pixels in a PixelBatch.
 inline constexpr int kBatchPixels = 48;
 
 struct WindowAxis {
@@ -31,8 +31,8 @@ struct WindowParams {
   double OutputPixels() const { return 1.0 * batch * y.output * x.output; }
 };
 
-/// Where a map's elements lie in a buffer, so that a slice or a transpose can be read where it is. Only a direct float
-/// convolution takes a channel stride other than 1.
+/// The strides of a feature map in its buffer, so that a slice or a transpose can be read without a copy. Only a direct
+/// float convolution takes a channel stride other than 1.
 struct MapStrides {
   int32_t first, image, row, pixel, channel;
   KILN_FIELDS(first, image, row, pixel, channel)
@@ -46,7 +46,7 @@ struct MapStrides {
   }
 };
 
-/// Calls body(image, rows) to cover an interval of all the images' rows together.
+/// Calls body(image, rows) for each image that has some of `rows`, which count through the whole batch.
 template <class Body>
 static void ForEachImage(Interval rows, int height, const Body& body) {
   for (int row = rows.begin; row < rows.end;) {

@@ -48,7 +48,7 @@ class WinogradConvolver {
     }
   }
 
-  // Scratch memory has room for whole vectors and whole blocks, so `last` and a short block need no care.
+  // The micro-kernel, for Blocks. Scratch memory has room for whole vectors, so `last` needs no mask.
   template <class W, int kRows, int kVectors>
   [[gnu::noinline, gnu::flatten]] void Run(Interval tiles, ptrdiff_t channel, FirstLanes<W> /*last*/) const {
     const ptrdiff_t depth = params_.group_inputs;
@@ -77,7 +77,7 @@ class WinogradConvolver {
 
  private:
   static constexpr int kSide = kTile + 2;
-  // It divides a full batch, which then takes one pass over the weights.
+  // The rows of a register tile. They divide kWinogradTiles, so that a full batch takes one pass over the weights.
   static constexpr int kBlockTiles = V::kTileRows == 6 ? 4 : V::kTileRows;
   static constexpr float kA = kWinogradPoints[0], kB = kWinogradPoints[1];
 
@@ -87,7 +87,7 @@ class WinogradConvolver {
 
   static V Plus(V sum, float factor, V x) { return V::MulAdd(V::Splat(factor), x, sum); }
 
-  // Along one axis, in place.
+  // The input transform B^T d, along one axis and in place.
   static void InputLine(V (&d)[kSide]) {
     if constexpr (kTile == 2) {
       const V difference = d[2] - d[1];
@@ -107,7 +107,7 @@ class WinogradConvolver {
     }
   }
 
-  // Leaves the results in the first kTile places.
+  // The output transform A^T m, along one axis. It leaves the results in the first kTile places.
   static void OutputLine(V (&m)[kSide]) {
     const V sum_a = m[1] + m[2], difference_a = m[1] - m[2];
     if constexpr (kTile == 2) {
@@ -130,7 +130,7 @@ class WinogradConvolver {
     const ptrdiff_t row = params_.input.row, pixel = params_.input.pixel, stride = inputs_;
     const Interval rows = {-top, window.y.input - top}, columns = {-left, window.x.input - left};
     const float* const input = input_;
-    V squares = V::Splat(0);  // Of the transformed corners, each input being a term of one of those.
+    V squares = V::Splat(0);  // Of the four transformed corners, which between them depend on every input.
     for (int channel = 0, end = params_.group_inputs; channel < end; channel += V::kLanes) {
       const FirstLanes<V> lanes{Least(V::kLanes, end - channel)};
       V across[kSide][kSide];
@@ -160,14 +160,14 @@ class WinogradConvolver {
     return total < INFINITY;
   }
 
-  // Tap `index` of a filter of 3, from its transform along one axis, whose element i is at(i).
+  // Inverts the filter transform along one axis: gives tap `index` of 3, where at(i) is transformed element i.
   template <class At>
   static V FilterTap(int index, const At& at) {
     if (index == 0) return at(0) * V::Splat(kTile == 2 ? 1 : kA * kA * kB * kB);
     return index == 1 ? (at(1) - at(2)) * V::Splat(kTile == 2 ? 1 : kA * (kA * kA - kB * kB)) : at(kSide - 1);
   }
 
-  // One tile as a direct convolution. Only the transformed weights are at hand, so it works the filters out from those.
+  // The fallback for such a tile: a direct convolution, with the filters recovered from the transformed ones.
   [[gnu::noinline, gnu::cold]] void ComputeDirectly(Corner corner, Region region) const {
     const WindowParams& window = params_.window;
     const ptrdiff_t depth = params_.group_inputs;

@@ -13,15 +13,15 @@ using Word [[gnu::may_alias]] = uint32_t;
   return ((reinterpret_cast<uintptr_t>(a) | reinterpret_cast<uintptr_t>(b)) & 3) == 0;
 }
 
-/// Hides a value from the optimiser, and keeps the work on it in the order in which it is written. A loop that does so
-/// does not become a call of memset, and a tile does not start more products than there are registers for.
+/// Hides a value from the optimiser, and keeps the work on it in program order. That stops a loop from becoming a call
+/// of memset, and stops the scheduler from starting more products than there are registers for.
 [[gnu::always_inline]] static inline void OptimizerBarrier([[maybe_unused]] uint32_t& value) {
 #if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
   __asm__ volatile("" : "+r"(value));
 #endif
 }
 
-/// In all of these, `count` is of bytes. Copies go forwards.
+/// In all of these, `count` is in bytes. Copies go forwards.
 [[gnu::always_inline]] static inline void CopyWords(uint8_t* to, const uint8_t* from, ptrdiff_t count) {
   auto* target = reinterpret_cast<Word*>(to);
   const auto* source = reinterpret_cast<const Word*>(from);

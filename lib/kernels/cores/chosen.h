@@ -1,4 +1,4 @@
-// The runtime runs every core's packing. Generated source has its own core in place of this file.
+// The runtime's core, which runs the packing of any. Generated source replaces this file with its own core.
 #pragma once
 
 #include "kernels/cores/reference.h"

@@ -94,7 +94,7 @@ struct Helium : Plain {
     return vminq_s32(vmaxq_s32(x, Splat(range.min)), Splat(range.max));
   }
 
-  // Loads and products take turns, so that they overlap. Sums must be in even registers.
+  // Loads and products alternate, so that they overlap. VMLADAVA's accumulators must be even registers.
   template <bool kFlips>
   static void SumFour(const void*& inputs, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
     __asm__ volatile(R"(

@@ -1,8 +1,9 @@
 // Plain C++ for any 32-bit processor with a multiplier.
 //
-// One multiplication serves two pixels. Their inputs, from -128 to 127, lie in the halves of a word, and the sum of two
-// products with a weight still fits 16 bits. Adding kLaneBias makes both halves unsigned, so neither borrows from the
-// other. One accumulator sums the high halves and another the whole words, from which the low halves' sum follows.
+// SIMD within a register (SWAR): one multiplication serves two pixels. Their inputs, from -128 to 127, lie in the
+// halves of a word, and the sum of two products with a weight still fits 16 bits. Adding kLaneBias makes both halves
+// unsigned, so neither borrows from the other. One accumulator sums the high halves and another the whole words, from
+// which the low halves' sum follows.
 #pragma once
 
 #include <stddef.h>
@@ -25,7 +26,7 @@ void ArrangePair(const uint8_t* a, const uint8_t* b, ptrdiff_t depth, int pair, 
   }
 }
 
-/// The first kUsed of the kPairs pairs that lie side by side.
+/// The micro-kernel, for the first kUsed of the kPairs pairs that lie side by side.
 template <int kPairs, int kUsed, int kChannels>
 void MultiplyPairs(const uint32_t* inputs, const int8_t* weights, ptrdiff_t depth, int32_t* sums) {
   uint32_t whole[kUsed * kChannels], high[kUsed * kChannels];
@@ -81,8 +82,8 @@ void MultiplyLonePixel(const uint8_t* window, const int8_t* weights, ptrdiff_t d
   for (int i = 0; i < kChannels; ++i) sums[i] = static_cast<int32_t>(totals[i]);
 }
 
-/// Sums has the totals of kPatchChannels channels, and Store(sums). Its Add<kTaps>(inputs, weights) takes neighbouring
-/// taps, and moves `weights` past them.
+/// The depthwise loop. Sums has the accumulators of kPatchChannels channels, and Store(sums). Its Add<kTaps>(inputs,
+/// weights) takes neighbouring taps, and moves `weights` past them.
 template <class Sums, bool kIs3x3>
 void SumWindows(const uint8_t* patch, Grid outputs, Grid taps, const int16_t* weights, int32_t* sums) {
   do {
@@ -114,7 +115,7 @@ void SumWindows(const uint8_t* patch, Grid outputs, Grid taps, const int16_t* we
   } while (--outputs.rows > 0);
 }
 
-/// One channel of a 3x3 window, whose weights stay in registers as far as there are any.
+/// One channel of a 3x3 window, whose weights stay in registers if there are enough.
 struct Filter3x3 {
   explicit Filter3x3(const int16_t* weights) {
 #pragma GCC unroll 9
@@ -267,7 +268,7 @@ struct Plain {
     uint32_t totals[kPatchChannels] = {0, 0, 0, 0};
   };
 
-  // A channel's constants, for sums in SumRange::kNarrow.
+  // A channel's constants, for accumulators in SumRange::kNarrow.
   struct NarrowChannel {
     NarrowChannel(int32_t bias, int32_t its_value, int its_shift)
         : bias_times_4(4 * static_cast<uint32_t>(bias)),

@@ -34,7 +34,7 @@ namespace kiln::kernels {
   }
 }
 
-/// It takes no shortcut, and so is safe with any constants.
+/// It assumes nothing about the accumulators' range, and so is safe with any constants.
 struct Reference : Plain {
   static void Arrange(const uint8_t* a, const uint8_t* b, ptrdiff_t depth, int pair, void* panel) {
     memcpy(static_cast<uint8_t*>(panel) + 2 * depth * pair, a, depth);

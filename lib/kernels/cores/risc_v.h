@@ -39,8 +39,8 @@ struct RiscV : Plain {
   }
 
 #if defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_32e) && defined(__GNUC__) && !defined(KILN_PORTABLE)
-  // The tile takes every register, and a compiler spills. a3 is kLaneBias, and a4 to a7 are inputs. s0 to s7 sum whole
-  // words, and s8 to s11 and t3 to t6 high halves.
+  // In assembly, since the tile needs every register and a compiler would spill. a3 is kLaneBias, and a4 to a7 are
+  // inputs. s0 to s7 accumulate whole words, and s8 to s11 and t3 to t6 high halves.
   [[gnu::naked]] KILN_HOT static void MultiplyFours(const uint32_t* /*pairs*/, const int8_t* /*weights*/,
                                                     ptrdiff_t /*depth*/, int32_t* /*sums*/, const int32_t* /*end*/) {
     __asm__(R"(

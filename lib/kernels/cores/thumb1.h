@@ -1,5 +1,5 @@
-// Cortex-M0 and M0+. Most instructions reach only r0 to r7, so compilers keep sums on the stack. ADD reaches the high
-// registers too, and these loops keep their sums there. Tiles and panels are Plain's.
+// Cortex-M0 and M0+. Most instructions reach only r0 to r7, so compilers spill accumulators. ADD reaches the high
+// registers too, so these loops keep them there. Tiles and panels are Plain's.
 #pragma once
 
 #include <stddef.h>
@@ -22,7 +22,7 @@ struct Thumb1 : Plain {
       MultiplyPair(pair, weights, weights + 2 * depth, sums);
   }
 
-  // A signed byte is loaded only from a base and an index, so there are two bases, and one index that counts up to 0.
+  // LDRSB has no immediate offset, so there are two bases, and one index that counts up to 0.
   [[gnu::naked]] KILN_HOT static void MultiplyOne(const uint8_t* /*window*/, const int8_t* /*weights*/,
                                                   ptrdiff_t /*depth*/, int32_t* /*sums*/) {
     __asm__(KILN_SAVE_REGISTERS R"(

@@ -1,5 +1,5 @@
-// softmax(query · key * scale + mask) · value for each head. A few rows of scores at a time stay in cache, and the keys
-// and values of a head are packed once.
+// Fused scaled dot-product attention: softmax(query · key * scale + mask) · value for each head. A few rows of scores
+// at a time stay in cache, and the keys and values of a head are packed once.
 #pragma once
 
 #include <math.h>
@@ -10,7 +10,7 @@
 
 namespace kiln::kernels {
 
-/// Where the elements of a matrix for each head of each sample lie.
+/// The strides of a tensor of [samples, heads, rows, columns].
 struct HeadStrides {
   int32_t first, sample, head, row, column;
   KILN_FIELDS(first, sample, head, row, column)
@@ -21,7 +21,7 @@ struct HeadStrides {
   }
 };
 
-/// For Blocks: output = (input · panels) * each row's factor.
+/// The micro-kernel, for Blocks: output = (input · panels) * each row's factor.
 template <class V>
 struct PanelProduct {
   const float* input;
@@ -61,7 +61,7 @@ struct Attention {
   static constexpr int kMostRows = 48;
   int32_t samples, heads, queries, keys, depth, width;
   /// The query is [queries, depth], the key [depth, keys], the value [keys, width] and the mask [queries, keys]. The
-  /// columns of the query and mask are adjacent.
+  /// columns of the query and mask are contiguous.
   HeadStrides query, key, value, mask;
   float scale;
   bool has_mask;
@@ -126,7 +126,7 @@ struct Attention {
   [[gnu::always_inline]] int BlockRows() const { return keys <= 512 ? kMostRows : kMostRows / 2; }
   [[gnu::always_inline]] int64_t KeyPanels() const { return depth * PadTo(keys, kPanelWidth); }
   [[gnu::always_inline]] int64_t ValuePanels() const { return keys * PadTo(width, kPanelWidth); }
-  /// An odd number of cache lines keeps the rows out of each other's sets.
+  /// An odd number of cache lines keeps the rows from conflicting in the same cache sets.
   [[gnu::always_inline]] int64_t ScoreRow() const { return PadTo(keys, kPanelWidth) | kPanelWidth; }
 
   template <class V>
@@ -152,7 +152,7 @@ struct Attention {
     }
   }
 
-  /// Makes a row of scores its softmax, but for the factor that it gives.
+  /// Replaces a row of scores with exp(score + mask - max), and returns the factor that makes those its softmax.
   template <class V>
   [[gnu::noinline, gnu::flatten]] float Exponentiate(float* scores, const float* masks) const {
     const ptrdiff_t count = keys;

@@ -1,4 +1,4 @@
-// From float to an integer it drops the fraction and saturates, with NaN as 0.
+// Converts between element types. From float to an integer it truncates and saturates, with NaN as 0.
 #pragma once
 
 #include <stdint.h>

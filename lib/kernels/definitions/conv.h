@@ -10,7 +10,7 @@
 
 namespace kiln::kernels {
 
-/// One group.
+/// Convolves one group of channels.
 template <class V>
 class Convolver {
  public:
@@ -36,7 +36,7 @@ class Convolver {
     });
   }
 
-  // If this were inlined, the callers' variables would push the pixel pointers out of their registers.
+  // The micro-kernel, for Blocks. If it were inlined, the callers' variables would spill its pixel pointers.
   template <class W, int kRows, int kVectors>
   [[gnu::noinline, gnu::flatten]] void Run(Interval range, ptrdiff_t channel, FirstLanes<W> last) const {
     const float* const panel =
@@ -65,7 +65,7 @@ class Convolver {
   }
 
  private:
-  // The way through a window's taps: rows of runs of `depth` steps, with jumps in the input and weights after each.
+  // The loop nest over a window's taps: rows of runs of `depth` steps, with jumps in the input and weights after each.
   struct Route {
     int rows, runs;
     ptrdiff_t depth, step;
@@ -73,7 +73,8 @@ class Convolver {
     ptrdiff_t first_weight, weights_after_row;
   };
 
-  // Where neighbouring taps are neighbours in memory too, a kernel row is one run. That matters most for a first layer.
+  // Where a kernel row's taps are contiguous in memory, they are one run. That matters most for a first layer, which
+  // has few channels.
   Route RouteOf(Taps y, Taps x) const {
     const WindowParams& window = params_.window;
     const ptrdiff_t channels = params_.group_inputs;

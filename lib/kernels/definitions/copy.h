@@ -11,7 +11,7 @@
 
 namespace kiln::kernels {
 
-// Colour planes to pixels. With the count known, compilers turn this into shuffles.
+// Planar to interleaved colours. With kPlanes known, compilers turn this into shuffles.
 template <class V, class T, int kPlanes>
 void Interleave(const T* __restrict input, ptrdiff_t plane, ptrdiff_t count, T* __restrict output) {
   for (ptrdiff_t i = 0; i < count; ++i) {
@@ -61,7 +61,7 @@ void CopyElements(const Loops& loops, const T* input, T* output) {
       if (rows == 2) return Interleave<V, T, 2>(input + from, from_row, columns, output + to);
       if (rows == 3) return Interleave<V, T, 3>(input + from, from_row, columns, output + to);
     }
-    // A transpose touches a new cache line with every element. In strips, the next row finds those lines still there.
+    // Cache blocking: a transpose touches a new cache line with every element, and in strips the next row reuses those.
     constexpr ptrdiff_t kStrip = 128;
     for (ptrdiff_t begin = 0; begin < columns; begin += kStrip) {
       const ptrdiff_t count = Least(columns - begin, kStrip);

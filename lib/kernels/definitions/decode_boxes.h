@@ -1,3 +1,4 @@
+// Turns det_post's records into boxes in the picture's coordinates.
 #pragma once
 
 #include <stddef.h>

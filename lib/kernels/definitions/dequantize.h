@@ -1,4 +1,4 @@
-// From uint8 with one scale.
+// Dequantises uint8 with a per-tensor encoding.
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// From any integers, with a scale for each index of the middle axis.
+// Dequantises any integer type, with a per-channel encoding along the middle axis.
 #pragma once
 
 #include <stddef.h>

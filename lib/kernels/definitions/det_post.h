@@ -1,3 +1,4 @@
+// Detector post-processing: the cells of all heads whose scores pass a threshold, as records with the best first.
 #pragma once
 
 #include <stddef.h>

@@ -1,5 +1,5 @@
-// A dense layer from floats to floats, with int8 weights. It rounds its input to bytes as it runs, a few rows at a
-// time. With u = byte - kInputOffset, the sum of (byte - zero) * (weight - weight_zero) is
+// A dynamically quantised dense layer: floats in and out, with int8 weights. It quantises its input at run time, a few
+// rows at a time. With u = byte - kInputOffset, the sum of (byte - zero) * (weight - weight_zero) is
 //
 //   sum(u * weight) - weight_zero * sum(u) + (kInputOffset - zero) * sum(weight - weight_zero)
 #pragma once
@@ -14,7 +14,7 @@
 
 namespace kiln::kernels {
 
-/// The weights start with a line of kPanelWidth int32, of which the first says whether all of them lie in [-64, 64].
+/// The weights start with a header of kPanelWidth int32, of which the first says whether all of them lie in [-64, 64].
 /// These rows follow, with a column for each padded channel, and then panels as for a quantised convolution.
 enum DynamicRow : uint8_t { kDynamicScale, kDynamicSum, kDynamicZero, kDynamicRows };
 
@@ -26,7 +26,7 @@ inline constexpr bool kHasSmallDot<V, decltype(void(V::Ints::kHasSmallDot))> = V
 
 inline constexpr int kDynamicBatch = 96;
 
-/// For Blocks: some rows of bytes by all the weights.
+/// The micro-kernel, for Blocks: a batch of quantised rows times the weights.
 template <class V, bool kSmall>
 struct DynamicProduct {
   EpilogueWriter<V, float> writer;
@@ -87,7 +87,7 @@ struct DynamicDense {
   Epilogue epilogue;
   KILN_FIELDS(rows, depth, outputs, per_row, epilogue)
 
-  /// As far as a float layer's table and Finisher need them.
+  /// Only the fields that the table's layout and EpilogueWriter read.
   [[gnu::always_inline]] ConvParams AsConv() const {
     ConvParams params{};
     params.groups = 1;
@@ -99,7 +99,7 @@ struct DynamicDense {
     return kInt32Size * kPanelWidth +
            PadTo(outputs, kPanelWidth) * (kInt32Size * int64_t{kDynamicRows} + PadTo(depth, 4));
   }
-  /// An odd number of cache lines keeps the rows out of each other's sets.
+  /// An odd number of cache lines keeps the rows from conflicting in the same cache sets.
   [[gnu::always_inline]] int64_t RowBytes() const { return PadTo(depth, 64) | 64; }
 
   template <class List>

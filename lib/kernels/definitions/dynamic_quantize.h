@@ -6,7 +6,7 @@
 
 namespace kiln::kernels {
 
-/// Rounds each row of floats to an encoding of its own.
+/// Dynamic fake quantisation: quantises each row of floats with an encoding of its own, and dequantises it again.
 struct DynamicQuantize {
   static constexpr const char* kName = "dynamic_quantize";
   static constexpr bool kInPlace = true;

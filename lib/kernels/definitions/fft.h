@@ -60,7 +60,7 @@ struct Fft {
 
   ptrdiff_t Points() const { return !is_complex && length % 2 == 0 ? length / 2 : length; }
 
-  /// The passes go from one buffer to the other. It gives the one with the result.
+  /// The passes alternate between the two buffers. Returns the one that holds the result.
   const Complex* Transform(const Complex* roots, Complex* from, Complex* to) const {
     for (ptrdiff_t rest = Points(), stride = 1; rest > 1;) {
       // With the odd factors first, the bins at each quarter of the length come from additions alone.
@@ -81,7 +81,8 @@ struct Fft {
     return from;
   }
 
-  /// `count` butterflies side by side. Their inputs lie `distance` apart, and output k turns by roots[k * twiddle].
+  /// `count` butterflies side by side. Their inputs lie `distance` apart, and output k is multiplied by the twiddle
+  /// factor roots[k * twiddle].
   struct Butterflies {
     const Complex* in;
     Complex* out;

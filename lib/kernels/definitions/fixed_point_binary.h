@@ -1,4 +1,4 @@
-// Two maps of uint8. With a and b less their zero points, the result before it is stored is:
+// Binary arithmetic on uint8, as TFLite's. With a and b less their zero points, the result before it is stored is:
 //
 //   add, sub   Rescale(Rescale(a * 2^20, of_a) +- Rescale(b * 2^20, of_b), of_result)
 //   mul        Rescale(a * b, of_result)

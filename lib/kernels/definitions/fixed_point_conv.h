@@ -1,5 +1,5 @@
-// A convolution or dense layer as a product of matrices. A few pixels' windows are gathered, with their padding, and
-// arranged in a panel (im2col). Each tile of weights then meets the whole panel, and its sums are requantised.
+// A convolution or dense layer as im2col and GEMM. The windows of a few pixels are gathered, with their padding, and
+// packed into a panel. Each tile of weights then multiplies the whole panel, and the results are requantised.
 #pragma once
 
 #include <stddef.h>
@@ -14,7 +14,7 @@ struct FixedPointConv : FixedPointLayer {
   static constexpr int kMostPanelPixels = 64;
   int32_t groups, group_inputs, group_outputs;
   int32_t weight_zero;
-  /// A multiple of the tile's pixels, or 1 for weights in the core's lone tiles.
+  /// A multiple of the tile's pixels, or 1 for weights that are packed for CoreTraits::lone_tile.
   int32_t panel_pixels;
   KILN_FIELDS(core, window, input, first_output, output_channels, input_zero, range, sum_range, groups, group_inputs,
               group_outputs, weight_zero, panel_pixels)
@@ -33,7 +33,7 @@ struct FixedPointConv : FixedPointLayer {
 
   [[gnu::always_inline]] bool HasWordTaps() const { return HasAlignedPixels() && group_inputs % 4 == 0; }
 
-  /// Whether each window is one pixel of the map, in the form that a gathered one would have.
+  /// Whether im2col can be skipped: each window is one pixel of the feature map, aligned and with no padding.
   [[gnu::always_inline]] bool ReadsInPlace() const {
     const WindowAxis &y = window.y, &x = window.x;
     return y.size == 1 && x.size == 1 && y.pad_before == 0 && x.pad_before == 0 &&
@@ -41,7 +41,7 @@ struct FixedPointConv : FixedPointLayer {
            Depth() == PaddedDepth();
   }
 
-  /// Scratch memory has the sums, each window's term for weight_zero, two gathered windows, and the panel.
+  /// Scratch memory has the accumulators, each window's term for weight_zero, two gathered windows, and the panel.
   [[gnu::always_inline]] ptrdiff_t WindowsOffset() const { return ptrdiff_t{4} * panel_pixels * (tile().channels + 1); }
   [[gnu::always_inline]] ptrdiff_t PanelOffset() const {
     return WindowsOffset() + (ReadsInPlace() ? 0 : Least<int>(panel_pixels, 2) * PaddedDepth());
@@ -84,7 +84,7 @@ struct FixedPointConv : FixedPointLayer {
     group_inputs % 4 == 0 ? FillWords(to, input_zero, count) : FillBytes(to, input_zero, count);
   }
 
-  /// The window of an output pixel: where it lies, or in `spare`. The bytes after its last meet weights of zero.
+  /// An output pixel's window: in the map itself, or gathered into `spare`. Bytes past its end meet weights of zero.
   [[gnu::always_inline]] const uint8_t* WindowAt(const uint8_t* map, int output_y, int output_x, uint8_t* spare) const {
     const WindowAxis &y = window.y, &x = window.x;
     const int top = output_y * y.stride - y.pad_before, left = output_x * x.stride - x.pad_before;

@@ -1,4 +1,4 @@
-// Requantises between widths. From a byte to a byte, a table does it.
+// Requantises between uint8, int16 and int32. From uint8 to uint8, a lookup table is used instead.
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
-// A few rows of a few channels at a time are copied into a patch that holds their padding too. So the inner loops have
-// no edges, and their weights and multipliers serve many pixels.
+// Depthwise convolution. A few rows of a few channels at a time are copied into a patch, with their halo and padding.
+// So the inner loops have no edge cases, and their weights and multipliers serve many pixels.
 #pragma once
 
 #include <stddef.h>
@@ -12,11 +12,11 @@ namespace kiln::kernels {
 struct FixedPointDepthwiseConv : FixedPointLayer {
   static constexpr const char* kName = "fixed_point_depthwise_conv";
   int32_t channels, patch_rows;  // Of the output.
-  int32_t multiplier;            // So many neighbouring filters read each channel of the input.
+  int32_t multiplier;            // The depth multiplier: filters for each channel of the input.
   KILN_FIELDS(core, window, input, first_output, output_channels, input_zero, range, sum_range, channels, patch_rows,
               multiplier)
 
-  /// The places of the padded map that so many outputs reach.
+  /// The receptive field of so many neighbouring outputs, padding included.
   [[gnu::always_inline]] static constexpr int Reach(const WindowAxis& axis, int outputs) {
     return (outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
   }
@@ -24,7 +24,7 @@ struct FixedPointDepthwiseConv : FixedPointLayer {
   int64_t ConstantBytes() const {
     return Requantizer::Bytes(Columns()) + int64_t{2} * Columns() * window.y.size * window.x.size;
   }
-  /// The sums, and then the patch.
+  /// Scratch memory has the accumulators, and then the patch.
   [[gnu::always_inline]] int64_t SumBytes() const { return int64_t{4} * kPatchChannels * patch_rows * window.x.output; }
   int64_t ScratchBytes() const {
     return SumBytes() + int64_t{kPatchChannels} * Reach(window.y, patch_rows) * Reach(window.x, window.x.output);
@@ -93,7 +93,7 @@ struct FixedPointDepthwiseConv : FixedPointLayer {
     const Grid taps{static_cast<int>(y.size), static_cast<int>(x.size), y.dilation * row_step,
                     ptrdiff_t{x.dilation} * kPatchChannels};
 
-    // The part of the map that the patch shows. All channels have the same padding around it.
+    // The part of the map that the patch covers. All channels have the same padding around it.
     const int top = image.rows.begin * y.stride - y.pad_before, first_row = Most(top, 0);
     const int rows = Least<int>(top + height, y.input) - first_row, columns = Least<int>(width - x.pad_before, x.input);
     if (rows < height || columns < width) FillWords(patch, input_zero, height * row_step);

@@ -70,7 +70,7 @@ struct FixedPointLstm {
     return (table[index] << bits) + (magnitude & ((1 << bits) - 1)) * (table[index + 1] - table[index]);
   }
 
-  // These two take three times a number in Q3.12. Halves go away from the curve's centre.
+  // These two take 3 x, with x in Q3.12. Halves round away from the curve's centre.
   static int32_t Sigmoid(const uint16_t* table, int32_t triple) {
     const int32_t upper = Interpolate(table, triple, 9, 0xFFFE);
     return (triple >= 0 ? upper + (1 << 9) : (1 << 25) - upper + (1 << 9) - 1) >> 10;

@@ -1,4 +1,4 @@
-// The maximum or the mean of the taps inside a map of uint8.
+// Max and average pooling of uint8. Taps in the padding do not count.
 #pragma once
 
 #include <stddef.h>
@@ -11,10 +11,10 @@ namespace kiln::kernels {
 
 struct FixedPointPool : PoolParams {
   static constexpr const char* kName = "fixed_point_pool";
-  /// A mean's halves are rounded away from this byte, which is where the model's own element type has its 0.
+  /// A mean rounds halves away from this byte: 128 if the model's map was int8, and 0 if uint8.
   int32_t centre;
-  /// For maps with different encodings, which TFLite does not have. It applies to 2^kFraction times the pooled value
-  /// less `input_zero`. Otherwise its value is 0.
+  /// Requantises if the input and output have different encodings, which TFLite does not allow. Otherwise its value is
+  /// 0. It applies to (the pooled value - input_zero) * 2^kFraction.
   Multiplier multiplier;
   int32_t input_zero;
   StoredRange range;
@@ -51,7 +51,7 @@ struct FixedPointPool : PoolParams {
   }
 
  private:
-  /// Divides sums of bytes by a count that seldom changes. A small one has a reciprocal that is exact for all of them.
+  /// Divides sums of bytes by a count that seldom changes. Up to kMostExact, multiplying by its reciprocal is exact.
   struct Divider {
     static constexpr uint32_t kBits = 23, kMostExact = 181;
     uint32_t count = 1, reciprocal = 1 << kBits;
@@ -64,7 +64,7 @@ struct FixedPointPool : PoolParams {
     }
   };
 
-  /// The place of an output's first tap inside the map. It sets `count` to the number of those.
+  /// The position of an output's first tap that is inside the map. It sets `count` to the number of such taps.
   [[gnu::always_inline]] static int Inside(const WindowAxis& axis, int output, int& count) {
     int first = output * axis.stride - axis.pad_before;
     for (count = axis.size; count > 0 && first < 0; --count) first += axis.dilation;

@@ -13,7 +13,7 @@ struct FixedPointSoftmax {
   static constexpr const char* kName = "fixed_point_softmax";
   Axes axes;
   Element element;  // Of the output.
-  /// From Q0.31 to the output's steps. TFLite's outputs need only the shift, and then the value is 0.
+  /// From Q0.31 to the output's scale. TFLite's standard scales need only the shift, and then the value is 0.
   Multiplier multiplier;
   StoredRange range;
   KILN_FIELDS(axes, element, multiplier, range)

@@ -1,4 +1,4 @@
-// Between int8 and the uint8 that is 128 more.
+// Converts between int8 and the uint8 that is 128 more, by flipping the top bit.
 #pragma once
 
 #include <stdint.h>

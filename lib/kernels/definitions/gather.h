@@ -1,4 +1,4 @@
-// The middle axis becomes the `count` runs of `inner` bytes that the indices name. A negative one counts from the end.
+// Gathers `count` slices of `inner` bytes along the middle axis. A negative index counts from the end.
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+// Converts a camera's frame to grey or RGB pixels.
 #pragma once
 
 #include <stdint.h>

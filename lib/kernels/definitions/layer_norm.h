@@ -23,7 +23,7 @@ struct LayerNorm {
   int32_t& Rows() { return axes.outer; }
   double Cycles() const { return axes.Count(); }
 
-  /// The deviations from a first mean correct that mean, so a large one does not cancel them away.
+  /// The corrected two-pass algorithm: deviations from a first mean refine it, so a large mean causes no cancellation.
   template <class V>
   void Run(const float* input, float* output) const {
     ForEachLine<V>(axes, input, output, [&](const float* in, float* out, const auto& lines) {

@@ -1,4 +1,4 @@
-// Any function of a byte.
+// A lookup table: any function from a byte to a byte.
 #pragma once
 
 #include <stdint.h>

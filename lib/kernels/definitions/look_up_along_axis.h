@@ -1,4 +1,4 @@
-// Any function of a byte and of its index along one axis. Entries are bytes or floats, and are only copied.
+// A lookup table for each index of the middle axis. Entries are bytes or floats, and are only copied.
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// Looks up rows of a narrow table, such as the embeddings of tokens. A row is a channel of the table's panels.
+// An embedding lookup in a table of narrow weights. Each row of the table is packed as one channel of a panel.
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+// Non-maximum suppression of decoded boxes, which are sorted by score.
 #pragma once
 
 #include <stdint.h>

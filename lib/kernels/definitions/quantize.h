@@ -1,4 +1,4 @@
-// To uint8 with one scale.
+// Quantises to uint8 with a per-tensor encoding.
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// To any integers, with a scale for each index of the middle axis.
+// Quantises to any integer type, with a per-channel encoding along the middle axis.
 #pragma once
 
 #include <math.h>

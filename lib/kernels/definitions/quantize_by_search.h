@@ -1,4 +1,4 @@
-// From float to uint8 with no floating-point arithmetic. Entry q of the table is the key of the least float that
+// Quantises float to uint8 with no floating-point arithmetic. Entry q of the table is the key of the least float that
 // becomes q or more, so a binary search finds the byte.
 #pragma once
 
@@ -15,7 +15,7 @@ struct QuantizeBySearch {
   int32_t zero_point;  // What NaN becomes.
   KILN_FIELDS(count, zero_point)
 
-  /// Turns a float's bits into an integer that is in the same order, and back.
+  /// Maps a float's bits to an integer key that sorts as the float does. It is its own inverse.
   [[gnu::always_inline]] static constexpr int32_t KeyOf(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
   template <class List>

@@ -1,5 +1,5 @@
-// Direct convolution on bytes, four steps to an instruction. With u = input - kInputOffset, which is what the
-// instruction multiplies, the sum that conv_params.h asks for is
+// Direct int8 convolution, by dot products of four bytes. With u = input - kInputOffset, which is what the instruction
+// multiplies, the sum that conv_params.h asks for is
 //
 //   sum(u * weight) - weight_zero * sum(u) + (kInputOffset - input_zero) * sum(weight - weight_zero)
 //
@@ -17,7 +17,7 @@
 
 namespace kiln::kernels {
 
-/// One group.
+/// Convolves one group of channels.
 template <class V>
 class QuantizedConvolver {
  public:
@@ -35,7 +35,8 @@ class QuantizedConvolver {
     const ptrdiff_t length = ptrdiff_t{window.x.size} * params_.group_inputs;
     const bool rows_are_runs =
         window.x.size == 1 || ptrdiff_t{params_.input.pixel} * window.x.dilation == params_.group_inputs;
-    // Reading a row in fours may pass its end, which does no harm while another row of the map follows.
+    // The end of the rows whose windows can be read in place. Reading four bytes at a time may overrun a kernel row,
+    // which is safe as long as another row of the feature map follows.
     const auto in_place_end = [&](const Rectangle& rectangle) {
       const auto& [y, x] = rectangle;
       if (!rows_are_runs || y.taps.count < window.y.size || x.taps.count < window.x.size) return y.begin;
@@ -50,7 +51,7 @@ class QuantizedConvolver {
       batch_.count = 0;
     };
 
-    // First the windows that can be read where they lie.
+    // First the windows that can be read in place.
     const auto padded_length = static_cast<ptrdiff_t>(PadTo(length, 4));
     windows_ = {input_, window.y.size, padded_length, ptrdiff_t{params_.input.row} * window.y.dilation};
     ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
@@ -60,7 +61,7 @@ class QuantizedConvolver {
     if (batch_.count > 0) flush();
     if (!GathersWindows(params_)) return;
 
-    // A gathered window holds its own padding, so a batch may run on from one rectangle to the next.
+    // Then the rest, by im2col. A gathered window holds its own padding, so a batch may span rectangles.
     windows_ = {scratch_, 1, depth_, 0};
     ForEachRectangle<V>(window, region.rows, [&](Rectangle rectangle) {
       rectangle.y.begin = in_place_end(rectangle);
@@ -112,8 +113,8 @@ class QuantizedConvolver {
   }
 
  private:
-  // Copies the windows of some of the batch's pixels to their places in scratch memory, and points the batch there.
-  // Bytes between a row's end and the next multiple of four do not count, as their weights are the zero point.
+  // im2col: copies the windows of some of the batch's pixels to their places in scratch memory, and points the batch
+  // there. Bytes between a row's end and the next multiple of four do not count, as their weights are the zero point.
   void GatherWindows(Taps y, Taps x, Interval pixels) {
     const WindowParams& window = params_.window;
     const ptrdiff_t depth = depth_;

@@ -8,8 +8,8 @@
 
 namespace kiln::kernels {
 
-/// On bytes, three rows share each lane, so that one dot product takes them all. The zero point's share of the sum
-/// comes from the table, as in quantized_conv.h.
+/// The arithmetic of a quantised layer: a lane holds three rows of a column, which one dot product takes together. The
+/// correction for the input's zero point comes from the table, as in quantized_conv.h.
 template <class W>
 struct QuantizedTaps {
   using T = uint8_t;

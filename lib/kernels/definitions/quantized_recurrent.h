@@ -1,5 +1,5 @@
-// A recurrent layer with int8 weights. Each row of the input and the hidden state is quantised as it is read, with a
-// scale and zero point of its own. Gates and states stay float. With u = byte - kInputOffset, a column's sum is
+// A recurrent layer with int8 weights. Each row of the input and the hidden state is quantised dynamically, with an
+// encoding of its own. Gates and states stay float. With u = byte - kInputOffset, a column's accumulator is
 //
 //   sum(u * weight) - weight_zero * sum(u) + (kInputOffset - row_zero) * sum(weight - weight_zero)
 #pragma once
@@ -15,7 +15,7 @@ namespace kiln::kernels {
 /// The constants are a table with these rows, and then quantised panels as in packing.h.
 struct ByteMatrixLayout {
   enum TableRow : uint8_t { kBiases, kScales, kWeightZeros, kWeightSums, kTableRows };
-  /// It stands before each quantised row in scratch memory.
+  /// Precedes each quantised row in scratch memory.
   struct RowHeader {
     float scale;
     int32_t zero_point, sum;
@@ -81,7 +81,7 @@ class ByteMatrix : ByteMatrixLayout {
 
   uint8_t* BytesOf(ptrdiff_t row) const { return scratch_ + row * RowBytes(depth_) + sizeof(RowHeader); }
 
-  // A row with a NaN or an infinity gets the scale NaN, which passes to all its sums.
+  // A row with a NaN or an infinity gets the scale NaN, which spreads to all its results.
   void Quantize(const float* values, ptrdiff_t row) const {
     V lows = V::Splat(0), highs = lows, poison = lows;
     ForEachVector<V>(depth_, [&](ptrdiff_t i, auto lanes) {

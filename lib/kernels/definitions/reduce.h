@@ -20,7 +20,7 @@ void ReduceWith(const ReduceParams& params, const float* input, float* output, f
       combine(total, V::Splat(output[to])).StoreFirst(output + to, 1);
     });
   }
-  // Where the next loop is reduced, as in a mean over pixels, its total stays in registers.
+  // Where the next loop is reduced, as in a mean over pixels, its accumulator stays in registers.
   const bool next_is_reduced = loops.stride[Loops::kOut][1] == 0;
   const ptrdiff_t rows = next_is_reduced ? loops.size[1] : 1;
   const ptrdiff_t step = loops.stride[Loops::kA][1];

@@ -1,4 +1,4 @@
-// The middle axis becomes `count` long, each element the weighted sum of `taps` others.
+// Resamples the middle axis to `count` elements, each a weighted sum of `taps` inputs, as linear and cubic resizing do.
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// Pools bilinear samples in the bins of each region, which is left, top, width and height.
+// RoIAlign: pools bilinear samples in the bins of each region of interest, which is left, top, width and height.
 #pragma once
 
 #include <math.h>
@@ -14,7 +14,7 @@ struct RoiAlign {
   static constexpr const char* kFailure = "a region names no map, is far larger than its map, or is not a number";
   static constexpr int kMostSamples = 1024;
   int32_t maps, height, width, channels, count, bins_y, bins_x;
-  int32_t samples;  // Along a side of a bin, or 0 for the side's length.
+  int32_t samples;  // Along a side of a bin, or 0 for one to each pixel of its length.
   bool takes_max;
   KILN_FIELDS(maps, height, width, channels, count, bins_y, bins_x, samples, takes_max)
 

@@ -11,7 +11,7 @@ namespace kiln::kernels {
 struct RowNorm {
   static constexpr const char* kName = "row_norm";
   static constexpr bool kInPlace = true;
-  /// Longer sums would need blocks, or drift.
+  /// Longer rows would lose precision without blocked summation.
   static constexpr int kLongest = 8192;
   int32_t rows, length;
   float epsilon;
@@ -28,7 +28,7 @@ struct RowNorm {
   int32_t& Rows() { return rows; }
   double Cycles() const { return 0.6 * rows * length; }
 
-  /// The deviations from a first mean correct that mean, so a large one does not cancel them away.
+  /// The corrected two-pass algorithm: deviations from a first mean refine it, so a large mean causes no cancellation.
   template <class V>
   [[gnu::flatten]] void Run(const float* input, const float* scales, const float* shifts, float* output) const {
     const ptrdiff_t count = length;
@@ -44,7 +44,7 @@ struct RowNorm {
     }
   }
 
-  /// Four sums at a time hide the latency of an add.
+  /// Four accumulators hide the latency of an add.
   template <class V, class Function>
   static float MeanOf(const float* values, ptrdiff_t count, const Function& function) {
     V sums[4] = {V::Splat(0), V::Splat(0), V::Splat(0), V::Splat(0)};

@@ -1,4 +1,4 @@
-// A copy of a table, with updates written to the rows that the targets name. A negative target names none.
+// Copies a table, and scatters updates to the rows that `targets` gives. A negative target skips its update.
 #pragma once
 
 #include <stddef.h>

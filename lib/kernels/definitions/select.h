@@ -10,7 +10,7 @@ namespace kiln::kernels {
 
 struct Select {
   static constexpr const char* kName = "select";
-  /// Each walks the mask as kA, and its own source as kB.
+  /// Each has the mask as kA, and its own source as kB.
   Loops if_true, if_false;
   int32_t element_bytes;
   KILN_FIELDS(if_true, if_false, element_bytes)

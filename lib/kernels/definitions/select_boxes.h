@@ -1,4 +1,4 @@
-// Non-maximum suppression that gives the numbers of the boxes. The candidates are a heap, so only those that are
+// Non-maximum suppression that gives the indices of the kept boxes. The candidates are a heap, so only those that are
 // looked at are sorted.
 #pragma once
 

@@ -1,3 +1,4 @@
+// The indices of the top k along the middle axis, in order. Ties go to the lower index.
 #pragma once
 
 #include <math.h>

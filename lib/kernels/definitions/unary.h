@@ -39,7 +39,7 @@ struct Unary {
     const auto offer = [&](UnaryOp offered, float (*scalar)(float)) {
       if ((kForms.unary_ops & Bit(offered)) != 0 && offered == op) function = scalar;
     };
-    // On Windows fabsf is inline, so its address would offer the linker this instruction set's copy for all callers.
+    // On Windows fabsf is inline. Taking its address could make the linker use this instruction set's copy everywhere.
     offer(UnaryOp::kAbs, [](float x) { return fabsf(x); });
     offer(UnaryOp::kNeg, [](float x) { return -x; });
     offer(UnaryOp::kSign, [](float x) { return x > 0 ? 1 : x < 0 ? -1 : x; });

@@ -1,4 +1,4 @@
-// A float convolution or matrix product whose weights are not constants, and so are packed as it runs.
+// A float convolution or matrix product whose weights are not constants, and so are packed at run time.
 #pragma once
 
 #include <stddef.h>
@@ -13,7 +13,7 @@ struct UnpackedConv {
   ConvParams conv;
   /// Weight (output, input, tap) lies at the sum of its indices times these.
   int32_t output_stride, input_stride, tap_stride;
-  /// The convolution runs so many times, with its operands so much further on.
+  /// For a batched product: the convolution runs `repeats` times, and its operands advance by these steps.
   int32_t repeats, input_step, weights_step;
   bool has_bias;
   KILN_FIELDS(conv, output_stride, input_stride, tap_stride, repeats, input_step, weights_step, has_bias)

@@ -11,13 +11,13 @@
 
 namespace kiln::kernels {
 
-/// Vectors of 256 bits: AVX2 with FMA, or with the masks and dot products of AVX-512 as the half of those paths.
+/// Vectors of 256 bits: AVX2 with FMA, or with AVX-512's masks and dot products as the Half of those paths.
 template <bool kAvx512, bool kVnni>
 struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
   static constexpr int kLanes = 8;
-  static constexpr int kTileRows = 6, kTileVectors = 2;  // 12 sums, 2 weights and 1 input fit the 16 registers.
+  static constexpr int kTileRows = 6, kTileVectors = 2;  // 12 accumulators, 2 weights and 1 input, of 16 registers.
   static constexpr int kDotRows = 4, kDotVectors = 2;    // Weights and inputs take two registers each.
-  static constexpr bool kPrefetches = !kAvx512;          // There it would take registers from the rows.
+  static constexpr bool kPrefetches = !kAvx512;          // With AVX-512 it would cost a row's pointer its register.
   using Half = Ymm;
   __m256 v;
 
@@ -50,7 +50,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
     Ints operator*(Ints b) const { return {_mm256_mullo_epi32(v, b.v)}; }
     Ymm ToFloats() const { return Of(_mm256_cvtepi32_ps(v)); }
 
-    // AVX2's instruction that multiplies bytes saturates, so there the even and the odd bytes are widened to 16 bits.
+    // AVX2's byte multiply (vpmaddubsw) saturates, so without VNNI the even and the odd bytes are widened to 16 bits.
     struct Quads {
       __m256i even, odd;
     };
@@ -146,7 +146,7 @@ struct Ymm : PlainBytes<Ymm<kAvx512, kVnni>> {
   static Ymm ToExponent(Ymm a) { return Of(_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.v), 23))); }
   static Ymm Evens(Ymm a, Ymm b) { return InOrder(_mm256_shuffle_ps(a.v, b.v, 0x88)); }
   static Ymm Odds(Ymm a, Ymm b) { return InOrder(_mm256_shuffle_ps(a.v, b.v, 0xDD)); }
-  /// A shuffle works within each half.
+  /// Undoes the interleaving that a shuffle leaves, since it works within each 128-bit half.
   static Ymm InOrder(__m256 pairs) {
     return Of(_mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(pairs), 0xD8)));
   }

@@ -18,7 +18,7 @@ namespace kiln::kernels {
 template <bool kVnni>
 struct Zmm {
   static constexpr int kLanes = 16;
-  // 24 sums of the 32 registers. More rows would need more pointers than there are registers for.
+  // 24 accumulators, of 32 registers. More rows would need more pointers than there are registers for.
   static constexpr int kTileRows = 8, kTileVectors = 3;
   static constexpr int kDotRows = kVnni ? 8 : 6, kDotVectors = 3;
   using Half = Ymm<true, kVnni>;
@@ -63,7 +63,7 @@ struct Zmm {
       if constexpr (kVnni) return {bytes, bytes};
       return {_mm512_and_si512(bytes, _mm512_set1_epi16(UINT8_MAX)), _mm512_srli_epi16(bytes, 8)};
     }
-    // A shuffle reaches only its own 128 bits, but a load can fill all four for nothing.
+    // A byte shuffle stays within its 128-bit lane, but a load can broadcast to all four lanes at no cost.
     static Quads LoadTriples(const uint8_t* a, const uint8_t* b, const uint8_t* c, int count) {
       const __m512i lane = _mm512_mullo_epi32(_mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0),
                                               Splat(0x01010101).v);

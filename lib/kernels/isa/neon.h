@@ -13,10 +13,10 @@
 
 namespace kiln::kernels {
 
-/// AArch64. Bytes are several times as fast with the dot product extension.
+/// AArch64. int8 is several times as fast with the dot product extension.
 struct Neon : PlainBytes<Neon> {
   static constexpr int kLanes = 4;
-  static constexpr int kTileRows = 4, kTileVectors = 4;  // 16 sums leave room to load weights and inputs early.
+  static constexpr int kTileRows = 4, kTileVectors = 4;  // 16 accumulators leave room to load operands early.
   static constexpr int kDotRows = 4, kDotVectors = 4;
   using Half = Neon;
   float32x4_t v;

@@ -7,7 +7,7 @@
 
 namespace kiln::kernels {
 
-/// V only names the symbols.
+/// V only makes the symbols distinct for each instruction set (see vector.h).
 template <class V>
 struct PlainBytes {  // NOLINT(bugprone-crtp-constructor-accessibility): vector types are aggregates.
   /// Runs are mostly too short to be worth a call, so this moves two pieces of known size that may overlap.

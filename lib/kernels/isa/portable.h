@@ -32,7 +32,7 @@ struct Portable : PlainBytes<Portable> {
 #endif
   using Half = Portable;
 #ifdef KILN_HAS_HELIUM_FLOATS
-  // Only products take it whole, since Helium has no division and flushes denormals.
+  // Only multiply-adds use the vector whole, since Helium has no division and flushes denormals.
   using Whole [[gnu::vector_size(16), gnu::aligned(4)]] = float;
   Whole lane;
 #else

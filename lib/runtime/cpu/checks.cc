@@ -44,7 +44,8 @@ bool HasSoundBuffer(std::span<const BandLayer> layers, int index, const Step& st
          home.offset + 1.0 * home.capacity * home.row_bytes <= static_cast<double>(step.scratch.bytes);
 }
 
-// An earlier part of a concat must be one that a later part continues, or it could be written behind its buffer.
+// A layer that writes into another's buffer must be continued by a later part of that concat. Otherwise it could write
+// rows that the buffer has already dropped.
 bool IsContinued(std::span<const BandLayer> layers, int index) {
   const int home = layers[index].home;
   return home == index || std::ranges::any_of(layers, [&](const BandLayer& later) {
@@ -66,7 +67,8 @@ bool HasSoundOperand(std::span<const BandLayer> layers, int index, int number, c
          (rows - 1.0) * row_step + row_bytes <= static_cast<double>(step.inputs[source].bytes);
 }
 
-// The offsets are the distances between rows, so that what a kernel asks of their alignment holds for every row.
+// A step whose buffers are one row each. Their offsets are the row strides, so that a check of their alignment holds
+// for every row.
 Step OneRowOf(const BandLayer& layer, const Step& step) {
   Step row{.outputs = {{0, layer.row_bytes, layer.row_bytes}}, .scratch = step.scratch};
   for (const BandOperand& operand : std::span(layer.operands, layer.operand_count))
@@ -74,7 +76,7 @@ Step OneRowOf(const BandLayer& layer, const Step& step) {
   return row;
 }
 
-// Such a kernel is given many rows at a time, so they must also lie as far apart as it takes them to.
+// A kernel with a window gets many rows at a time, so their strides must also be those that it assumes.
 bool WindowFits(const BandLayer& layer, Kernel kernel, const Step& row) {
   const Kernel::RowParameter rows = kernel.Rows();
   const auto* const* window = std::get_if<kernels::WindowParams*>(&rows);

@@ -8,7 +8,7 @@ namespace kiln::cpu {
 /// Whether running the command touches nothing outside the step's buffers.
 bool FitsItsBuffers(const KernelCommand& command, const Step& step);
 
-/// Whether its own numbers are in range. No window may lie wholly in the padding, so that each row needs some rows.
+/// Whether its own fields are in range. No window may lie wholly in the padding, so every row has a receptive field.
 bool HasSoundRows(const kernels::BandLayer& layer);
 
 }  // namespace kiln::cpu

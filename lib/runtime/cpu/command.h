@@ -35,11 +35,10 @@ struct KernelCommand final : Command {
 
 size_t InputCount(std::span<const kernels::Kernel> list);
 
-/// Rows that are computed apart must be cut at a multiple of this.
+/// Threads must split a chain's rows at a multiple of this.
 int GranuleOf(std::span<const kernels::BandLayer> layers);
 
-/// How the operands of a kernel advance from row to row, given that kernel cut to one row and to two. It has the inputs
-/// and then the outputs.
+/// The row stride and size of a kernel's inputs and then its outputs, found from that kernel cut to one row and to two.
 std::vector<kernels::BandOperand> RowsOfOperands(const kernels::Kernel& one_row, const kernels::Kernel& two_rows);
 
 /// A kernel with a window, cut to so many rows of its input and of its output.

@@ -18,7 +18,7 @@ using kernels::InstructionSet;
 using kernels::Kernel;
 using kernels::Part;
 
-// Calls body(part, scratch) for as many parts as work of about this many cycles is worth. False if any of those is.
+// Calls body(part, scratch) on as many threads as work of about this many cycles is worth. False if any call is.
 template <class Body>
 bool RunInParallel(const StepBuffers& buffers, double cycles, const Body& body) {
   // Handing over a part, and the cache lines that it reads, takes about half a microsecond.
@@ -58,7 +58,8 @@ struct PlainStep {
   }
 };
 
-// Each thread takes a share of the last layer's rows, and makes for itself the rows of the others that those need.
+// Each thread takes a share of the last layer's rows, and computes their receptive field in the other layers for
+// itself. So halo rows are computed more than once.
 struct BandedStep {
   std::vector<kernels::BandLayer> layers;
   std::vector<std::vector<BoundCall>> calls;
@@ -66,7 +67,7 @@ struct BandedStep {
   int granule = 1;
 
   Status operator()(const StepBuffers& buffers) const {
-    std::atomic<const char*> failure = "a band has too few rows; compile the model again";
+    std::atomic<const char*> failure = "a band's buffer is too small; compile the model again";
     const bool ok = RunInParallel(buffers, cycles, [&](Part part, uint8_t* scratch) {
       const auto run = [&](int layer, const kernels::Band& band) {
         for (const BoundCall& call : calls[layer]) {

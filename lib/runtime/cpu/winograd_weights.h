@@ -1,4 +1,4 @@
-// Winograd's transformed filters are up to four times the size of the plain ones, so files hold the plain ones.
+// Winograd's filter transform. It makes filters up to four times as large, so it is applied when a file is loaded.
 #pragma once
 
 #include <array>
@@ -19,7 +19,7 @@ void ForEachWithPlainFilters(KernelCommand& command, const Step& step,
 /// The constants that the kernel of `params` reads, from those with plain filters.
 Bytes TransformFilters(const kernels::ConvParams& params, const uint8_t* constants);
 
-/// Equal for two kernels that make the same of the same constants.
+/// A cache key: equal for two kernels whose transformed filters are the same.
 using FilterKey = std::array<int64_t, 5>;
 FilterKey KeyOf(const kernels::ConvParams& params, int64_t address_of_constants);
 

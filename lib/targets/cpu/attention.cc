@@ -1,4 +1,4 @@
-// Scaled dot-product attention as one step, which reads its operands where they lie.
+// Scaled dot-product attention as one step, which reads its operands through strides, so that no transpose is copied.
 #include "kernels/definitions/attention.h"
 
 #include <algorithm>
@@ -10,8 +10,8 @@
 namespace kiln::cpu {
 namespace {
 
-// Operands: the tensors that the views are of, and the mask's only if it has a shape. Each view is [samples, heads,
-// rows, columns], as for the kernel.
+// Operands: the tensors behind the views of the query, key, value and, if it has a shape, the mask. Each view is
+// [samples, heads, rows, columns], as for the kernel.
 struct Attention {
   static constexpr OpInfo kInfo = {.name = "cpu.attention", .inputs = OpInfo::kOneOrMore};
   StridedView query, key, value, mask;
@@ -77,7 +77,7 @@ struct Attention {
 
 bool HoldsFloat32(const Value* value) { return value->type().dtype == DType::kFloat32; }
 
-// What a chain of reshapes starts from, if nothing else reads any of it.
+// The operand of a chain of reshapes, as far back as each has a single use.
 Value* SkipReshapes(Value* value) {
   while (const NodeRef<Reshape> reshape = FusibleProducer<Reshape>(value)) {
     if (!HoldsFloat32(reshape.input())) break;
@@ -86,7 +86,7 @@ Value* SkipReshapes(Value* value) {
   return value;
 }
 
-// If `value` is another times or over a number, this makes it that other, and takes the number into `scale`.
+// If `value` is x * c or x / c with a scalar constant c, replaces it with x and folds c into `scale`.
 bool AbsorbFactor(Value*& value, float& scale) {
   const NodeRef<Binary> binary = FusibleProducer<Binary>(value);
   if (!binary || !binary->clamp.is_everything() ||
@@ -104,7 +104,7 @@ bool AbsorbFactor(Value*& value, float& scale) {
   return true;
 }
 
-// where(x != x, 0, x), with which PyTorch's exports give a row that is all masked no weights.
+// Matches where(x != x, 0, x), by which PyTorch's exports give a fully masked row weights of zero. Returns x, or null.
 Value* BeforeZeroingNan(Value* value) {
   const NodeRef<Select> select = FusibleProducer<Select>(value);
   const NodeRef<Compare> equal = select ? FusibleProducer<Compare>(select.input(0)) : NodeRef<Compare>();
@@ -117,7 +117,7 @@ Value* BeforeZeroingNan(Value* value) {
   return is_zero && select.input(kept) == equal.input(0) ? equal.input(0) : nullptr;
 }
 
-// The furthest source from which the matrices of `stack` can be read in place, as `shape`.
+// The earliest source of which `stack` is a strided view of `shape` that the kernel can read.
 std::optional<ViewedValue> AsHeads(Value* stack, const Shape& shape, bool needs_adjacent_columns) {
   if (ElementCount(shape) != stack->type().element_count()) return std::nullopt;
   ViewedValue best{stack, StridedView::Whole(shape)};
@@ -129,7 +129,7 @@ std::optional<ViewedValue> AsHeads(Value* stack, const Shape& shape, bool needs_
   return best;
 }
 
-// The matrices that `product` takes, and factors on them, become the op's query and key.
+// The operands of `product` become the op's query and key, and scalar factors on them go into its scale.
 bool AbsorbQueryAndKey(NodeRef<MatMul> product, const Shape& scores, Attention& op, std::vector<Value*>& operands) {
   const int64_t depth = product.input(0)->shape()[2];
   for (const size_t side : {0, 1}) {
@@ -193,7 +193,7 @@ Match RecognizeAttention(NodeRef<MatMul> last, Rewriter& rewriter) {
   return rewriter.Replace(last, rewriter.Add(Reshape{last.result()->shape()}, {rewriter.Rebuild(last, op, operands)}));
 }
 
-// transpose(attention) => attention with its heads interleaved, which is how the next layer wants them.
+// transpose(attention) => attention with its heads interleaved, which is the order that the output projection reads.
 Match InterleaveHeads(NodeRef<Transpose> transpose, Rewriter& rewriter) {
   const NodeRef<Attention> attention = FusibleProducer<Attention>(SkipReshapes(transpose.input()));
   if (!attention || attention->interleaves_heads || !HoldsFloat32(transpose.result()))

@@ -70,7 +70,7 @@ StatusOr<Value*> LowerDense(NodeRef<Dense> dense, Rewriter& rewriter) {
   return rewriter.Rebuild(dense, DenseLayer{*dense}, dense.node().inputs());
 }
 
-// Whether the input, weights and result are bytes in a form that the kernels take, or floats that may become so.
+// Whether the input, weights and result are quantised in a way that the int8 kernels take, or are floats that may be.
 bool HasIntegerForm(const Node& node) {
   const TensorType& weights = node.input(1)->type();
   if (!HasConstantWeights(node) || !MayBeBytes(node.input()->type()) || !MayBeBytes(node.result()->type()) ||

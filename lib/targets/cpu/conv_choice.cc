@@ -11,14 +11,14 @@ namespace {
 using kernels::kPanelWidth;
 using kernels::Packing;
 
-// In multiply-adds of kPanelWidth floats, which take about a cycle each.
+// The estimated cycles of a 3x3 layer. A multiply-add of kPanelWidth floats takes about one.
 double Cost(Packing packing, const Shape& result, int64_t inputs) {
   const double panels = CeilDiv(result[3], kPanelWidth / 2) / 2.0;
   const int64_t tile = kernels::RowGranule({.packing = packing});
   const int64_t tiles = CeilDiv(result[1], tile) * CeilDiv(result[2], tile);
   const int64_t positions = tile == 1 ? 9 : (tile + 2) * (tile + 2);
-  // A panel's row of weights arrives from the last cache in about the time of four multiply-adds. Weights that are too
-  // many to stay there take 16, while the multipliers work.
+  // One step of a panel arrives from the last-level cache in about 4 cycles. From main memory it takes 16, which
+  // overlap the arithmetic.
   constexpr double kCachedBytes = 4 << 20;
   const double rows = 1.0 * positions * inputs * panels;
   const bool is_cached = rows * kPanelWidth * kernels::kFloatSize <= kCachedBytes;
@@ -58,7 +58,7 @@ void KeepNarrow(const Tensor& weights, kernels::ConvParams& params) {
   if (params.packing == Packing::kDepthwise) return;
   params.narrow = NarrowFormOf(weights);
   if (params.narrow.format == kernels::WeightFormat::kFloat32 || IsWinograd(params)) return;
-  // The widest blocks of sums take four panels for a lone pixel, and otherwise three.
+  // The widest register tiles span four panels for a single pixel, and otherwise three.
   const int64_t together = params.window.OutputPixels() == 1 ? 4 : 3;
   const int64_t panels = together * std::max<int64_t>(kCacheBytes / (together * PanelBytes(params)), 1);
   params.widened_panels = Narrow(std::min(panels, CeilDiv(params.group_outputs, kPanelWidth)));

@@ -1,4 +1,4 @@
-// The rules that choose how a convolution runs. They do not look at the machine that compiles.
+// Algorithm selection for convolutions. It does not depend on the machine that compiles.
 #pragma once
 
 #include "kernels/common/conv_params.h"
@@ -7,17 +7,19 @@
 
 namespace kiln::cpu {
 
-/// These two settle the kernel, and how its constants are laid out. The packing is for constant weights.
+/// These two select the kernel and the layout of its constants. ChoosePacking assumes constant weights.
 kernels::Packing ChoosePacking(const ConvNhwc& conv, const TensorType& weights);
 kernels::Requantization ChooseRequantization(const TensorType& weights);
 
-/// Not if one is infinite or NaN, nor if all are whole numbers, whose sums of whole numbers must come out exact.
+/// False if a weight is infinite or NaN, or if all are integers: integer inputs must then give exact results, which the
+/// transforms would round.
 bool SuitsWinograd(const Tensor& weights);
 
-/// Has a float layer, whose packing is chosen, store its weights as narrow as the model does.
+/// Keeps a float layer's narrow weights compressed, if the model has them so. Call it once the packing is chosen.
 void KeepNarrow(const Tensor& weights, kernels::ConvParams& params);
 
-/// Makes each Winograd layer a direct one, which needs a quarter of the weights, and widens one panel at a time.
+/// Trades speed for memory: Winograd layers become direct ones, with as little as a quarter of the weights, and narrow
+/// weights are widened one panel at a time.
 void UseLeastScratch(Schedule& schedule);
 
 }  // namespace kiln::cpu

@@ -81,7 +81,8 @@ class Packer {
     });
   }
 
-  // As differences from their zero point. Where those pass an int8, the kernels need a correction or a second term.
+  // Reads the weights less their zero point. If those overflow an int8, a direct layer gets a zero-point correction and
+  // a depthwise one a second term.
   void ReadIntegerWeights() {
     const bool is_signed = parts_.weights.dtype() == DType::kInt8;
     const int32_t zero = parts_.weights.type().quantization.value_or(Quantization{}).zero_point();
@@ -101,7 +102,7 @@ class Packer {
     for (int16_t& weight : integers_) weight = static_cast<int16_t>(-weight);
   }
 
-  // A real range in steps of an encoding, cut to what a byte can hold.
+  // A real range in an encoding's quantised units, less the zero point, and clamped to what a byte can hold.
   static Range InSteps(double min, double max, kernels::ByteEncoding encoding) {
     const Range byte{static_cast<float>(-encoding.zero_point), static_cast<float>(UINT8_MAX - encoding.zero_point)};
     return Range{static_cast<float>(min / encoding.scale), static_cast<float>(max / encoding.scale)}.Then(byte);
@@ -118,8 +119,8 @@ class Packer {
         ToBounds(InSteps(epilogue_.residual_clamp.min, epilogue_.residual_clamp.max, output));
   }
 
-  // An activation function needs real values. Without one, the tail's scale and shift and the division into steps move
-  // ahead of the clamp, whose bounds follow them.
+  // An activation function needs real values. Without one, the epilogue's scale and shift and the output's scale are
+  // all folded into the multiplier and bias, and the clamp's bounds are transformed to match.
   void SetRequantization(kernels::ByteEncoding result) {
     const bool stays_real = params_.epilogue.rescales;
     const Tensor bias = Dequantize(parts_.bias);
@@ -143,7 +144,7 @@ class Packer {
     SetRow(kernels::kHigh, [&](int64_t o) { return bounds(o).max; });
   }
 
-  // The place of a filter's weight for a step.
+  // Returns a function from a step to the filter's packed weight for it.
   auto BytesOf(int64_t filter) {
     const int64_t outputs = params_.group_outputs;
     const int64_t column = filter / outputs * RoundUp(outputs, kPanelWidth) + filter % outputs;
@@ -191,7 +192,7 @@ class Packer {
   ConvParams& params_;
   int64_t filters_;
   std::vector<int16_t> integers_;
-  int sign_ = 1;  // Of those, against the real weights.
+  int sign_ = 1;  // -1 if integers_ are negated, which the multiplier then undoes.
   Tensor packed_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace kiln::cpu {
 
-/// What one convolution is made of. The types are those of its maps.
+/// What packing needs to know of a convolution. The types are those of its feature maps.
 struct ConvParts {
   const Tensor& weights;  // [O, inputs, taps...]
   const Tensor& bias;
@@ -14,10 +14,10 @@ struct ConvParts {
   TensorType input, residual, output;
 };
 
-/// Packs the constants as kernels/common/packing.h describes for the packing and requantisation of `params`, and fills
-/// in the rest that depends on them. Winograd's filters stay plain.
+/// Packs the constants as kernels/common/packing.h describes for the packing and requantisation of `params`, and sets
+/// its epilogue and zero points. Winograd's filters stay untransformed.
 StatusOr<Tensor> PackConstants(const ConvParts& parts, kernels::ConvParams& params);
-/// The same without the weights, for a float layer.
+/// For a float layer, packs only the table of biases and epilogue rows.
 StatusOr<Tensor> PackTable(const ConvParts& parts, kernels::ConvParams& params);
 
 }  // namespace kiln::cpu

@@ -43,8 +43,8 @@ Tensor Vector(const std::vector<T>& values) {
   return Tensor::Of({std::ssize(values)}, values);
 }
 
-// The integer kernels take uint8 with one scale, which is also how int8 is stored. An op on any other quantised tensor
-// runs in float.
+// "Bytes" here are 8-bit tensors with a per-tensor encoding. The integer kernels take them as uint8, which is also how
+// int8 is stored. An op on any other quantised tensor runs in float.
 
 inline bool IsBytes(const TensorType& type) { return type.has_one_scale() && SizeOf(type.dtype) == 1; }
 inline bool AllAreBytes(const Node& node) {
@@ -82,21 +82,20 @@ inline Layer LayerOf(const kernels::Kernel& kernel, LayerInputs inputs) {
   return LayerOf(std::vector{kernel}, std::move(inputs));
 }
 
-/// Gives a layer other kernels, and the scratch memory that those need.
+/// Replaces a layer's kernels, and sets the scratch memory that they need.
 void SetKernels(Layer& layer, std::vector<kernels::Kernel> list);
 /// Empty for a layer of another device, or one that runs nothing.
 std::span<const kernels::Kernel> KernelsOf(const Layer& layer);
 
-/// How one operand is walked: its strides along the axes of the loop nest, and its first element.
+/// One operand's access pattern: its strides along the axes of the loop nest, and its first element.
 struct Walk {
   Shape strides;
   int64_t first = 0;
 };
 
-/// Loops over `shape`, with neighbouring axes merged wherever all three walks allow it. An empty walk stays at element
-/// 0.
+/// Loops over `shape`, with neighbouring axes coalesced wherever all three walks allow it. An empty walk stays at 0.
 kernels::Loops MakeLoops(const Shape& shape, const Walk& a, const Walk& b, const Walk& out);
-/// Over an elementwise node's result, and two of its operands.
+/// The loop nest over an elementwise node's result, with its operands `a` and `b` broadcast.
 kernels::Loops BroadcastLoops(const Node& node, size_t a, size_t b);
 StatusOr<kernels::ReduceParams> ToReduceParams(NodeRef<Reduce> reduce);
 

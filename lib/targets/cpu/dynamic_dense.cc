@@ -1,5 +1,5 @@
-// Dense layers that round their input as they run: those of dynamically quantised models, and of calibrated
-// transformers.
+// Dynamic quantisation: dense layers that quantise their input at run time. They serve dynamically quantised models,
+// and transformers that Kiln calibrates.
 #include "kernels/definitions/dynamic_dense.h"
 
 #include <algorithm>
@@ -52,7 +52,7 @@ Match FuseRoundingOfPixels(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   return rewriter.Replace(conv, rewriter.Add(Transpose{NhwcToNchw()}, {rewriter.Add(Reshape{result}, {sums})}));
 }
 
-// A small layer is quick in float, and there it is exact.
+// A hybrid layer (int8 weights, float input) gets dynamic quantisation. A small one is quick in float, and exact there.
 Match RoundHybridLayer(NodeRef<Dense> dense, Rewriter& rewriter) {
   constexpr int64_t kLeastWeights = 1 << 16;
   const TensorType& weights = dense.weights()->type();
@@ -62,7 +62,7 @@ Match RoundHybridLayer(NodeRef<Dense> dense, Rewriter& rewriter) {
                           rewriter.Rebuild(dense, DynamicDense{*dense, {}, true, {true}}, dense.node().inputs()));
 }
 
-// It stays a float layer unless the quantiser takes it.
+// Offers the quantiser a dynamically quantised layer. It stays float unless the quantiser takes it.
 Match OfferRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
   if (!HasDynamicForm(dense) || dense.weights()->type().quantization) return NoMatch("not a float layer");
   return rewriter.Replace(dense,
@@ -144,7 +144,7 @@ Pass RoundHybridLayers(NodePredicate only) {
   return RewritePass("cpu-round-hybrid-layers", {RoundHybridLayer}, std::move(only));
 }
 
-// A few of a transformer's tokens are far larger than the rest, and its layers lie between float steps anyway.
+// A transformer's outlier tokens would ruin a per-tensor encoding, and its layers lie between float steps anyway.
 Pass RoundTransformersByRow(NodePredicate will_quantize) {
   const Pass offer = RewritePass("cpu-round-transformers-by-row", {OfferRounding}, std::move(will_quantize));
   return {offer.name, [offer](Graph& graph) {

@@ -1,3 +1,4 @@
+// Converters for elementwise ops, and for conversions between types.
 #include "kernels/definitions/binary.h"
 #include "kernels/definitions/bitwise.h"
 #include "kernels/definitions/cast.h"
@@ -20,7 +21,7 @@
 namespace kiln::cpu {
 namespace {
 
-// Any function from bytes to bytes is a table of what the reference gives.
+// Any function from bytes to bytes becomes a lookup table, which the reference evaluator fills.
 StatusOr<Layer> TableLayer(const Node& node) {
   const Tensor every_byte = EveryByte(node.input()->type());
   KILN_ASSIGN_OR_RETURN(

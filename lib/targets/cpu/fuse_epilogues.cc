@@ -1,3 +1,4 @@
+// Epilogue fusion: moves the elementwise ops after a convolution or dense layer into that layer.
 #include <cmath>
 
 #include "targets/cpu/fusion.h"
@@ -8,7 +9,7 @@ namespace {
 
 enum class EpilogueStage : uint8_t { kNone, kClamp, kActivation, kScale, kShift, kResidual };
 
-// The place in a tail of what the node does to its operand number `side`.
+// The stage of an epilogue that could do what the node does to its operand number `side`.
 EpilogueStage StageOf(const Node& node, size_t side, int64_t channel_axis) {
   if (node.is<Clamp>()) return EpilogueStage::kClamp;
   if (const auto* unary = node.op().as<Unary>()) {
@@ -43,7 +44,7 @@ std::vector<float> PerChannelValues(const Tensor& constant, int64_t channels) {
   return values;
 }
 
-// op(layer(x)) => layer(x) with a longer tail.
+// op(layer(x)) => layer(x) with the op in its epilogue.
 template <class T, size_t kSide>
 Match FuseIntoEpilogue(Node& node, Rewriter& rewriter) {
   if (node.inputs().size() <= kSide || node.device != kCpu.name) return NoMatch("not an op of the CPU's");
@@ -51,10 +52,10 @@ Match FuseIntoEpilogue(Node& node, Rewriter& rewriter) {
   if (!layer || !HasConstantWeights(layer)) return NoMatch("the operand comes from another op, or has other users");
   const Shape& shape = layer.result()->shape();
   const EpilogueStage stage = StageOf(node, kSide, std::ssize(shape) - 1);
-  if (stage <= LastStage(layer->epilogue)) return NoMatch("the tail has no place for it");
+  if (stage <= LastStage(layer->epilogue)) return NoMatch("the epilogue has no later stage that does it");
 
   if (node.is<Unary>() && shape.back() <= 4 && !IsBytes(layer.input()->type())) {
-    return NoMatch("a step of its own fills its vectors, and so is faster");
+    return NoMatch("so few channels leave lanes idle, so a step of its own is faster");
   }
 
   T fused = *layer;
@@ -72,7 +73,7 @@ Match FuseIntoEpilogue(Node& node, Rewriter& rewriter) {
   return rewriter.Replace(node, rewriter.Rebuild(layer, fused, layer.node().inputs()));
 }
 
-// The floats that `value` holds before it was given more channels, of zeros, at the end. Otherwise `value`.
+// If `value` is a float tensor padded with zero channels at the end, that tensor. Otherwise `value`.
 Value* WithoutZeroChannels(Value* value) {
   const NodeRef<Pad> pad = FusibleProducer<Pad>(value);
   if (!pad || pad->value != 0 || pad.input()->type().quantization || pad.input()->shape().back() == 0) return value;
@@ -81,7 +82,8 @@ Value* WithoutZeroChannels(Value* value) {
   return shape == value->shape() ? pad.input() : value;
 }
 
-// clamp(layer(x) + y) => layer(x, residual y), which saves a pass over memory. Both roundings stay.
+// clamp(layer(x) + y) => layer(x, residual y), which saves a pass over memory. A quantised layer still rounds both
+// before and after the add.
 template <class T, size_t kSide>
 Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   if (add->kind != Binary::Kind::kAdd || add.node().device != kCpu.name) return NoMatch("not an add on the CPU");
@@ -101,8 +103,8 @@ Match FuseResidual(NodeRef<Binary> add, Rewriter& rewriter) {
   return rewriter.Replace(add, rewriter.Rebuild(layer, fused, operands));
 }
 
-// op(reshape(layer(x)), y) => reshape(op(layer(x), reshape(y))), if rows stay rows. A dense layer takes a sequence's
-// tokens as a matrix, and its tail can then take the op.
+// op(reshape(layer(x)), y) => reshape(op(layer(x), reshape(y))), if the last axis is kept. A dense layer over a
+// sequence is wrapped in reshapes, and sinking the second lets the op be fused into its epilogue.
 Match SinkReshapeOfRows(Node& node, Rewriter& rewriter) {
   if ((!node.is<Binary>() && !node.is<Unary>()) || node.device != kCpu.name || node.result()->type().quantization)
     return NoMatch("not float arithmetic on the CPU");

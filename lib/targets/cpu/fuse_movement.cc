@@ -1,3 +1,4 @@
+// Removes copies around convolutions, which then read slices and transposes by strides and write concats in place.
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/layers.h"
@@ -10,7 +11,7 @@ bool ReadsWholeOperand(NodeRef<ConvNhwc> conv) {
   return view.shape == conv.input()->shape() && view.strides == Strides(view.shape);
 }
 
-// Channels that lie far apart cost a cache line each, so only a picture's few are read that way.
+// Strided channels cost a cache line each, so they are read in place only if they are few, as in a picture, or close.
 bool CanRead(NodeRef<ConvNhwc> conv, const StridedView& view) {
   if (std::ranges::min(view.strides) < 0) return false;
   if (view.strides[3] == 1 || view.shape[3] == 1) return true;

@@ -1,4 +1,4 @@
-// The passes that turn a lowered graph into as few steps, and as few trips through memory, as they can.
+// The passes that turn a lowered graph into as few steps, and as few passes over memory, as they can.
 #pragma once
 
 #include "targets/cpu/cpu.h"
@@ -12,33 +12,34 @@ bool ExtendsLayer(const Node& node);
 /// Stores each int8 activation as the uint8 that means the same, so that the kernels need only one kind of byte.
 Pass UseUnsignedBytes();
 
-/// Stores a state quantised if that is how all its readers take it, which saves converting it there and back.
+/// Stores a state quantised if all its readers quantise it alike, which saves converting it there and back.
 Pass StoreStateAsItIsRead();
 
-/// Moves those chains, and residual adds, into their layers.
+/// Fuses the chains that ExtendsLayer describes, and residual adds, into their layers' epilogues.
 Pass FuseEpilogues(NodePredicate only);
 
-/// Splits whatever is part integers and part floats into float steps and conversions.
+/// Makes an op that mixes quantised and float tensors a float op between conversions.
 Pass SeparatePrecisions(NodePredicate only);
 
-/// Lets convolutions read slices and transposes where they lie, and write their parts of a concat in place.
+/// Lets convolutions read slices and transposes without a copy, and write their parts of a concat in place.
 Pass FuseMovement();
 
 /// Makes each scaled dot-product attention one step, with no transposes around it.
 Pass FuseAttention();
 
-/// Makes a layer norm of rows one step with its scale and shift.
+/// Fuses a layer norm over the last axis with its scale and shift.
 Pass FuseLayerNorms();
 
-/// Makes an integer layer of a dense one whose input a model rounds as it runs.
+/// Fuses a model's dynamic quantisation of a dense layer's input into an int8 layer.
 Pass FuseDynamicRounding();
-/// The same for a large one that the model allows to.
+/// Quantises the input of a large hybrid layer (int8 weights, float input) dynamically, if the model allows that.
 Pass RoundHybridLayers(NodePredicate only);
 
-/// Has the quantiser give a transformer's dense layers a scale for each row at run time, and not one for each tensor.
+/// Has the quantiser give a transformer's dense layers dynamic per-token encodings, in place of static per-tensor ones.
 Pass RoundTransformersByRow(NodePredicate will_quantize);
 
-/// These two keep long sums from drifting or wrapping. Reductions wait until their axes are in their final order.
+/// These two keep long accumulations from losing precision or overflowing. GuardReductions must run once the reduced
+/// axes are in their final order.
 Pass SplitDeepProducts();
 Pass GuardReductions();
 

@@ -33,7 +33,8 @@ Tensor RoundedAs(const Tensor& real, const TensorType& type) {
 
 Status Epilogue::Validate(const TensorType& sums, Types residual) const {
   for (const std::vector<float>* list : {&slopes, &scales, &shifts}) {
-    if (!list->empty() && std::ssize(*list) != sums.shape.back()) return Invalid("the tail has other channels");
+    if (!list->empty() && std::ssize(*list) != sums.shape.back())
+      return Invalid("its epilogue does not have one value for each channel");
   }
   if (!adds_residual) return OkStatus();
   TensorType widened = residual[0];

@@ -1,4 +1,4 @@
-// The CPU's own ops, each of which is one step. Maps are NHWC, so that a vector holds neighbouring channels.
+// The CPU's own ops, each of which is one step. Feature maps are NHWC, so that a vector holds neighbouring channels.
 #pragma once
 
 #include "kiln/passes/strided_view.h"
@@ -6,12 +6,13 @@
 
 namespace kiln::cpu {
 
-/// What a layer does to its clamped sums, in this order. Channels are the last axis, and an empty list does nothing.
+/// The ops that are fused after a layer's bias and clamp, in this order. Channels are the last axis, and an empty list
+/// does nothing. Stage files call it "tail".
 struct Epilogue {
   bool activates = false;
   Unary::Kind activation = Unary::Kind::kSigmoid;
   std::vector<float> slopes, scales, shifts;
-  /// The operand after the bias is added to the first channels, once the sums have been stored as `rounding`.
+  /// The operand after the bias is added to the first channels, once the layer's own result is quantised as `rounding`.
   bool adds_residual = false;
   TensorType rounding;
   Range residual_clamp;
@@ -26,8 +27,8 @@ struct Epilogue {
   Tensor Apply(Tensor sums, Tensors residual) const;
 };
 
-/// Makes an op write its part of a concat: the places from `first` on, along an axis of `size`. The op's last operand
-/// holds the parts before, unless there are none, and its result takes that operand's place in memory.
+/// Makes an op write its part of a concat in place: the indices from `first` on, along an axis of `size`. If there are
+/// earlier parts, the op's last operand holds them, and its result aliases that operand.
 struct ConcatSlot {
   int64_t axis = 0, first = 0;
   int64_t size = 0;  // 0 if the result stands alone.
@@ -39,11 +40,11 @@ struct ConcatSlot {
   bool has_earlier_parts() const { return first > 0; }
   StatusOr<TensorType> InferType(TensorType part, Types operands) const;
   Tensor Place(const Tensor& part, Tensors operands) const;
-  /// Gives a layer what it needs to keep the earlier parts.
+  /// If there are earlier parts, makes them the layer's first input, which its result continues.
   void AddTo(Layer& layer, const Node& node) const;
 };
 
-/// Operands: a tensor of which the input is a view, weights and bias as for Conv2D, and those of the tail and slot.
+/// Operands: a tensor of which the input is a view, weights and bias as for Conv2D, and those of the epilogue and slot.
 struct ConvNhwc {
   static constexpr OpInfo kInfo = {.name = "cpu.conv2d", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Conv2D layer;
@@ -55,7 +56,7 @@ struct ConvNhwc {
                       Field{"tail", &ConvNhwc::epilogue}, Field{"placement", &ConvNhwc::slot}};
   }
 
-  /// Of its own results, before they are placed.
+  /// The shape of its own part, if it writes into a concat.
   Shape ResultShape(const Shape& weights) const;
 
   StatusOr<TensorType> InferType(Types inputs) const;
@@ -76,7 +77,7 @@ struct DenseLayer {
   int64_t Macs(Types inputs, const TensorType& result) const { return layer.Macs(inputs, result); }
 };
 
-/// A dense layer from floats to floats. Once it `rounds`, its weights are int8 and it rounds its input as it runs.
+/// A dense layer from floats to floats. If it `rounds`, its weights are int8 and it quantises its input dynamically.
 struct DynamicDense {
   static constexpr OpInfo kInfo = {.name = "cpu.dynamic_dense", .inputs = OpInfo::kOneOrMore, .has_weights = true};
   Dense layer;
@@ -120,7 +121,7 @@ inline ConvNhwc AsConv(int64_t rows, int64_t depth, Range clamp = {}, Epilogue e
   return {{.clamp = clamp}, StridedView::Whole({1, rows, 1, depth}), std::move(epilogue)};
 }
 
-/// The layer of a node with these weights and operands.
+/// Converts a node whose operands are those of `conv`, with its weights packed.
 StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv);
 
 /// The node as `nhwc_op`, between transposes of its first operand and of its result.

@@ -1,4 +1,5 @@
-// Sums that one running total would let drift or wrap. The kernels see to those along neighbouring axes.
+// Splits or widens accumulations that would lose precision or overflow. Along adjacent axes the reduction kernel does
+// that itself, by blocked summation.
 #include "kernels/common/packing.h"
 #include "targets/cpu/fusion.h"
 
@@ -32,7 +33,7 @@ Match ReduceInTwoStages(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   return rewriter.Replace(reduce, rewriter.Rebuild(reduce, Reduce{reduce->kind, outer}, {partial}));
 }
 
-// a b => Σ a[part] b[part], for sums too deep to have an integer form.
+// a b => the sum of a[part] b[part], for a reduction so deep that it could overflow an int32 accumulator.
 Match SplitDeepProduct(Node& node, Rewriter& rewriter) {
   constexpr int64_t kPartDepth = 4096;
   const NodeRef<Dense> dense(node);

@@ -28,7 +28,7 @@ struct Copies {
 };
 
 void Copies::Add(LayerInputs::value_type source, DType dtype, Loops loops) {
-  // An element-by-element copy wants its longer loop innermost, as when three colour planes are interleaved.
+  // Loop interchange: a scalar copy is faster with its longer loop innermost, as when colour planes are interleaved.
   const int32_t step = loops.stride[Loops::kA][0];
   const bool in_vectors =
       loops.stride[Loops::kOut][0] == 1 && (step == 0 || step == 1 || (step == 2 && SizeOf(dtype) == 4));
@@ -40,7 +40,7 @@ void Copies::Add(LayerInputs::value_type source, DType dtype, Loops loops) {
   list.emplace_back(kernels::Copy{loops, Narrow(SizeOf(dtype))});
 }
 
-// Fills the result from a walk over the operand.
+// The result as a strided read of the operand: a view if that is contiguous and aligned, and otherwise a copy.
 Layer ViewOrCopy(const Node& node, const Walk& source) {
   const TensorType& type = node.result()->type();
   const Loops loops = MakeLoops(type.shape, source, {}, {Strides(type.shape)});
@@ -137,7 +137,7 @@ StatusOr<Layer> ConvertScatter(NodeRef<Scatter> scatter) {
       InputsOf(scatter));
 }
 
-// Stored integers can be moved as they are if they mean the same afterwards. Floats have no encoding yet.
+// Quantised data can be moved unchanged if the result has the same encoding. Floats have no encoding yet.
 bool KeepsEncoding(const Node& node) {
   std::vector<TensorType> types = {node.result()->type()};
   for (const size_t operand : ActivationOperands(node)) types.push_back(node.input(operand)->type());

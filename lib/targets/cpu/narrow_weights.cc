@@ -12,7 +12,7 @@ using kernels::kPanelWidth;
 using kernels::NarrowWeights;
 using kernels::WeightFormat;
 
-// Writes one filter as a channel of its panel. Its weights lie by input and then tap, and steps go the other way.
+// Packs one filter as a channel of its panel. Its weights come as [input, tap], and a panel's steps are [tap, input].
 class NarrowPacker {
  public:
   NarrowPacker(const NarrowTensor& narrow, NarrowWeights form)

@@ -21,7 +21,7 @@ struct CpuOptions {
   enum class Arithmetic : uint8_t { kFloat, kInteger };
 
   static const std::vector<Option<CpuOptions>>& Table();
-  /// The values have been checked.
+  /// The values must have been checked against the table.
   static CpuOptions Of(const OptionValues& values) { return ReadOptions(Table(), values).value(); }
   static CpuOptions Of(const TargetSettings& settings) { return Of(settings.options); }
 

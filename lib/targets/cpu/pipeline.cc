@@ -1,4 +1,4 @@
-// The ops around a network.
+// Converters for pre- and post-processing: pictures and detection.
 #include "pipeline/op_kernels.h"
 #include "targets/cpu/cpu.h"
 

@@ -1,4 +1,4 @@
-// Leaves every step with one kind of number: floats, or uint8 with one scale.
+// Type legalisation: leaves each step with one kind of number, either floats or uint8 with a per-tensor encoding.
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/layers.h"
 
@@ -31,7 +31,7 @@ Status MakeUnsigned(Graph& graph, Value* value) {
   return OkStatus();
 }
 
-// The rest of a quantised layer's tail, if something kept the two from being joined.
+// A layer or epilogue op that mixes floats and bytes, as when fusion was not possible, runs in float.
 Match RunInFloat(Node& node, Rewriter& rewriter) {
   const bool is_layer = node.is<ConvNhwc>() || node.is<DenseLayer>();
   const bool is_epilogue_op = node.device == kCpu.name && (node.is<Clamp>() || node.is<Unary>() || node.is<Binary>());
@@ -48,7 +48,7 @@ Match RunInFloat(Node& node, Rewriter& rewriter) {
   return rewriter.Replace(node, node.result()->type().quantization ? rewriter.Add(Convert{}, {result}) : result);
 }
 
-// A scale applies only to or from float32, so any other conversion with one passes through that.
+// The kernels quantise and dequantise only from and to float32, so any other such conversion goes through that.
 Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
   const TensorType& from = convert.input()->type();
   const TensorType& to = convert.result()->type();
@@ -59,7 +59,7 @@ Match SplitConversion(NodeRef<Convert> convert, Rewriter& rewriter) {
   return rewriter.Replace(convert, rewriter.Rebuild(convert, *convert, {rewriter.Add(Convert{}, {convert.input()})}));
 }
 
-// The conversion moves from the start of a run to the end of the one before.
+// Moves the conversion of a state from the start of a run to the end of the one before, where it may cancel.
 Status StoreAsRead(Graph& graph, size_t index) {
   const auto [input, output, initial] = graph.states()[index];
   const std::vector<Use> uses = input->result()->CopyUses();

@@ -55,7 +55,8 @@ struct GateWeights {
   }
 };
 
-// A tile's rows use weights at full speed from the second-level cache. Weights from further out need more.
+// The time steps whose inputs are multiplied together. Eight rows hide the cost of weights from the L2 cache, and
+// weights that do not fit there need more.
 int64_t ChooseChunk(const Shape& input, const TensorType& weights) {
   constexpr int64_t kCacheShare = 256 << 10;
   return std::min(input[0], CeilDiv(weights.byte_size() > kCacheShare ? 32 : 8, input[1]));

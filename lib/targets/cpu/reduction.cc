@@ -1,3 +1,4 @@
+// Converters for the ops that work over a window or along an axis.
 #include <cmath>
 #include <numbers>
 

@@ -37,7 +37,7 @@ struct RowNorm {
   }
 };
 
-// The other operand of a float op of this kind, if one is a constant row.
+// For a float op of this kind with a constant row as one operand: the other operand, and that row. Otherwise nulls.
 std::pair<Value*, Value*> SplitOffRow(NodeRef<Binary> binary, Binary::Kind kind) {
   if (!binary || binary->kind != kind || !binary->clamp.is_everything() || binary.result()->shape().empty()) return {};
   const size_t side = binary.input(0)->constant() != nullptr ? 0 : 1;

@@ -39,7 +39,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   passes.Add(SimplifyLayout()).Add(GuardReductions());
   passes.Add(pipeline::ReadHeadsAtSource());
   if (settings.fuse) passes.Add(FuseAttention()).Add(FuseLayerNorms());
-  // A fixed-point layer has no tail.
+  // A fixed-point layer has no epilogue but its clamp.
   passes.Add(FuseEpilogues([=](const Node& node) {
     return !uses_integers || node.results().empty() || !node.result()->type().quantization;
   }));
@@ -49,7 +49,7 @@ void AddPasses(Stage stage, const TargetSettings& settings, PassManager& passes)
   if (CpuOptions::Of(settings).cpu || (settings.least_memory && settings.format == "cpp")) passes.Add(WidenWeights());
 }
 
-// A microcontroller has no flash to spare for Winograd's weights, and no cache that bands would keep maps in.
+// A microcontroller has no flash to spare for Winograd's weights, and no cache for bands to gain from.
 Status ArrangeLayers(Schedule& schedule, const TargetSettings& settings) {
   const bool is_microcontroller = CpuOptions::Of(settings).cpu.has_value();
   if (settings.least_memory || is_microcontroller) UseLeastScratch(schedule);

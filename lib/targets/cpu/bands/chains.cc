@@ -19,7 +19,7 @@ bool IsReshape(const ScheduledLayer& scheduled) {
          scheduled.results[0]->type().byte_size() == VariableOf(scheduled.layer.inputs[0])->type().byte_size();
 }
 
-// Widens each buffer to what it must hold when the last layer computes these rows.
+// Replays the bands for these rows of the last layer, and grows each line buffer to what it must hold.
 void GrowCapacities(std::vector<BandLayer>& layers, kernels::Interval rows) {
   CancellationPoint();
   kernels::BandOrder order(layers.data(), Narrow(std::ssize(layers)), rows);
@@ -46,7 +46,7 @@ Chains::Chains(const Schedule& schedule) : schedule_(schedule) {
       reshaped_from_[scheduled.results[0]] = SkipReshapes(VariableOf(scheduled.layer.inputs[0]));
       continue;
     }
-    // A result that is no map, as in the middle of a shuffle, keeps the rows of what it is made from.
+    // A result that is not a feature map, as in the middle of a channel shuffle, keeps its operand's rows.
     const Shape& shape = scheduled.results[0]->shape();
     int64_t height = shape.size() >= 4 && shape[0] == 1 ? shape[1] : 0;
     Link link{&scheduled, std::nullopt, uses[i], {}, link_count()};
@@ -91,7 +91,7 @@ std::vector<int> Chains::StartsFor(int last) const {
         if (sources[operand] == first && !CanRoll(reader, operand)) return starts;
       }
       if (!Continues(reader) || sources[0] >= first) continue;
-      // Parts that lie whole in memory can only be continued there, which makes the concat the chain's result.
+      // If a concat's earlier parts are already whole in memory, the rest must go there too, so it must end the chain.
       int end = reader;
       while (end < last && Continues(links_[end].last_reader) && links_[links_[end].last_reader].sources[0] == end) {
         end = links_[end].last_reader;
@@ -231,7 +231,7 @@ ScheduledLayer Chains::Merge(const Chain& chain) const {
   return merged;
 }
 
-// A reshape comes as soon as its operand exists, and not at all if that never does.
+// Each reshape follows the layer that produces its operand. One whose operand is inside a chain is dropped.
 Schedule Chains::Merged(const std::vector<Chain>& chains) const {
   std::unordered_map<const Value*, std::vector<const ScheduledLayer*>> reshapes;
   for (const ScheduledLayer& scheduled : schedule_.layers) {

@@ -13,17 +13,17 @@ namespace {
 
 // Larger bands are faster until they leave the cache.
 constexpr int kBandPixels[] = {384, 192, 96, 48, 16, 1};
-// A map that is larger than this share of a second-level cache goes further out, and has to come back.
+// A feature map beyond this share of an L2 cache spills to the next level, and has to be read back.
 constexpr int64_t kCacheShare = 256 << 10;
 constexpr double kCyclesPerSpilledByte = 0.1;
-// A chain that is only for speed may add this much memory.
+// A chain that is chosen only for speed may add this much memory.
 constexpr int64_t kScratchShare = 128 << 10;
-// Single rows of a wide map may need more, up to this share of the largest map that they stand in for.
+// Bands of one row of a wide map may need more: up to this fraction of the largest map that the chain avoids.
 constexpr int64_t kMapsPerScratch = 8;
 constexpr int64_t kNoLimit = INT64_MAX;
 
 int64_t LeastPeak(const Chains& chains) {
-  std::vector<int64_t> peaks = {0};  // Of the first so many links.
+  std::vector<int64_t> peaks = {0};  // peaks[n] is the least peak of the first n links.
   for (int last = 0; last < chains.link_count(); ++last) {
     int64_t best = std::max(peaks[last], chains.Bytes({last, last, 1}));
     for (const int first : chains.StartsFor(last)) {
@@ -35,13 +35,13 @@ int64_t LeastPeak(const Chains& chains) {
   return peaks.back();
 }
 
-// Empty if none fits.
+// The fastest cover of the links by chains whose live bytes are within `limit`. Empty if there is none.
 std::vector<Chain> FastestChains(const Chains& chains, int64_t limit, bool for_speed_too) {
   struct Solution {
     double cycles = std::numeric_limits<double>::infinity();
     Chain last_chain{};
   };
-  std::vector<Solution> solutions = {{0}};  // Through the first so many links.
+  std::vector<Solution> solutions = {{0}};  // solutions[n] is the best for the first n links.
   for (int last = 0; last < chains.link_count(); ++last) {
     CancellationPoint();
     Solution best;
@@ -95,7 +95,7 @@ Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings, bool
     return OkStatus();
   }
 
-  // The search counts live bytes. Placing them may leave gaps, and then it aims lower by as much.
+  // The search counts live bytes, but the planner may leave gaps. If those break the limit, the search aims lower.
   const int64_t least = LeastPeak(chains);
   const int64_t wanted = settings.least_memory ? least : settings.memory_limit.value_or(0) / kAlignment * kAlignment;
   Schedule smallest = schedule;

@@ -9,7 +9,7 @@ namespace {
 using kernels::Kernel;
 using kernels::Loops;
 
-// The loop that goes down the whole result, if the others stay within a row.
+// The loop that runs over the result's rows, provided that all other loops stay within one row.
 std::optional<int> LoopOverRows(Loops loops, int64_t height, int64_t row_elements) {
   for (int loop = 0; loop < kernels::kMaxLoops; ++loop) {
     if (loops.size[loop] % height != 0 ||
@@ -39,7 +39,7 @@ std::optional<Kernel> WithRows(Kernel kernel, int32_t rows, int64_t height, cons
   return kernel;
 }
 
-// Adds a kernel, whose inputs start at `next`.
+// Adds a kernel whose inputs are the layer's from `next` on. False if it cannot be cut into rows.
 bool AddKernel(Kernel kernel, const TensorType& result, int& next, RowLayer& cut) {
   std::optional<Kernel> one_row, two_rows;
   const Kernel::RowParameter parameter = kernel.Rows();

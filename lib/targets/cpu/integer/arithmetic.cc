@@ -1,4 +1,4 @@
-// Arithmetic on two maps, pools, reductions and softmax.
+// Fixed-point converters for binary arithmetic, pools, reductions and softmax.
 #include <bit>
 #include <cmath>
 
@@ -40,7 +40,7 @@ StatusOr<Layer> FixedPointBinaryLayer(NodeRef<Binary> binary) {
   return LayerOf(kernel, InputsOf(binary));
 }
 
-// A pool that remembers whether the model stored its map as int8, since a mean's halves go away from the stored 0.
+// A pool that remembers whether the model's map was int8, since TFLite's mean rounds halves away from the stored 0.
 struct IntegerPool : PoolNhwc {
   static constexpr OpInfo kInfo = {.name = "cpu.integer_pool2d"};
   bool was_signed = false;
@@ -77,7 +77,7 @@ int64_t TermsOf(const Node& reduce) {
   return reduce.input()->type().element_count() / std::max<int64_t>(reduce.result()->type().element_count(), 1);
 }
 
-// Of the reductions that a float model has, only a mean is sure to suit bytes.
+// Of a float model's reductions only a mean is quantised. A model that is quantised already may have any but a product.
 bool ReducesBytes(const Node& node) {
   const Reduce::Kind kind = node.op().as<Reduce>()->kind;
   return AllMayBeBytes(node) && TermsOf(node) <= kernels::FixedPointReduce::kMostTerms &&
@@ -104,7 +104,7 @@ bool IsSoftmaxOfBytes(const Node& node) {
 
 StatusOr<Layer> FixedPointSoftmaxLayer(NodeRef<Softmax> softmax) {
   const TensorType &from = softmax.input()->type(), &to = softmax.result()->type();
-  // TFLite takes a scale that is nearly 2^-bits for that.
+  // TFLite treats a scale within 0.1% of 2^-bits as exactly that.
   const int bits = Narrow(8 * SizeOf(to.dtype));
   const bool is_standard = std::abs(std::ldexp(ScaleOf(to), bits) - 1) <= 0.001;
   const kernels::Multiplier multiplier =
@@ -113,7 +113,7 @@ StatusOr<Layer> FixedPointSoftmaxLayer(NodeRef<Softmax> softmax) {
                  {softmax.input(), SoftmaxTable(ScaleOf(from))});
 }
 
-// With no FPU to rely on, these are worth a conversion, and stay quantised at the end of a network.
+// There may be no FPU, so these ops are worth quantising their operands for, even at the end of a network.
 RegisteredConverter Preferred(RegisteredConverter converter, std::function<bool(Node&)> has_integer_form) {
   converter.precision = Precision::kPreferQuantized;
   converter.has_integer_form = std::move(has_integer_form);

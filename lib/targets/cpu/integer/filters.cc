@@ -13,7 +13,7 @@ using Filter = Filters::Filter;
 
 constexpr int64_t kNarrowSum = int64_t{1} << 29;
 
-// The bias in steps of `scale`. One that is stored so keeps its integer, which a float might not hold.
+// The bias in units of `scale`. An int32 bias with this very scale keeps its value, which a float might not hold.
 double BiasSteps(const Tensor& bias, const Tensor& real, int64_t filter, double scale) {
   const std::optional<Quantization>& stored = bias.type().quantization;
   const size_t index = stored ? filter % stored->scales.size() : 0;
@@ -24,7 +24,7 @@ double BiasSteps(const Tensor& bias, const Tensor& real, int64_t filter, double 
   return std::isnan(real.values<float>()[filter]) ? 0 : std::round(real.values<float>()[filter] / scale);
 }
 
-// Constants with an empty table of `columns`, followed by `weight_bytes`.
+// Constants with a zeroed Requantizer table of `columns`, followed by `weight_bytes`.
 struct PackedLayer {
   static StatusOr<PackedLayer> Of(int64_t columns, int64_t weight_bytes) {
     const TensorType type{DType::kUInt8, {kernels::Requantizer::Bytes(columns) + weight_bytes}};
@@ -32,7 +32,7 @@ struct PackedLayer {
     return PackedLayer{Tensor(type), columns};
   }
 
-  /// `missing` is what the kernel's products leave out of the sum, which may wrap.
+  /// `missing` is the zero-point correction, which the kernel's products leave out. Adding it to the bias may wrap.
   void SetColumn(int64_t column, const Filter& filter, int64_t missing) {
     tensor.mutable_values<int32_t>()[column] = Narrow(filter.bias + missing);
     tensor.mutable_values<int32_t>()[columns + column] = filter.multiplier.value;
@@ -62,7 +62,7 @@ Filters::Filters(const Tensor& weights, const Tensor& bias, const TensorType& in
   const Tensor real_bias = Dequantize(bias);
   for (int64_t o = 0; o < count; ++o) {
     const double sum_scale = ScaleOf(input) * encoding.scales[o % encoding.scales.size()];
-    // Beside nearly vanishing weights a float bias may pass an int32. Then the weights get a coarser scale.
+    // With tiny weights, a float bias may overflow an int32 at their scale. The weights then get a coarser scale.
     const double steps = std::clamp(BiasSteps(bias, real_bias, o, sum_scale), -1e300, 1e300);
     const bool fits =
         bias.dtype() == DType::kInt32 ? steps >= INT32_MIN && steps <= INT32_MAX : std::abs(steps) <= kNarrowSum;

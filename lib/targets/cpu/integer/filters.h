@@ -14,12 +14,12 @@ struct Filters {
     kernels::Multiplier multiplier;
   };
 
-  /// `weights` are bytes [O, inputs, taps...] with one zero point, and `input` is uint8. A result counts steps of
+  /// `weights` are bytes [O, inputs, taps...] with one zero point, and `input` is uint8. The multipliers requantise to
   /// `result_scale`.
   Filters(const Tensor& weights, const Tensor& bias, const TensorType& input, double result_scale);
 
-  /// What can be said of the sums. First it zeroes each filter whose result is the same for every input, since those of
-  /// dead channels have biases and shifts at the ends of their types.
+  /// Bounds the accumulators, to choose the cheapest exact requantisation. First it replaces each filter whose result
+  /// is the same for every input by that constant, since such dead channels have extreme biases and shifts.
   kernels::SumRange AnalyzeSums(kernels::StoredRange range);
 
   StatusOr<Tensor> PackTiles(const kernels::Tile& tile, int64_t groups = 1) const;

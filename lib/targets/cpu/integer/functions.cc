@@ -16,8 +16,8 @@ using kernels::TwoOverOnePlus;
 int32_t Times(int32_t a, int32_t b) { return kernels::RoundingDoublingHighProduct(a, b); }
 int32_t AsQ31(double real) { return static_cast<int32_t>(std::llround(std::ldexp(real, 31))); }
 
-// exp(x) in Q0.31, for x <= 0 with up to 5 integer bits. A Taylor series around -1/8 serves the last quarter, and each
-// higher bit of -x brings a factor.
+// exp(x) in Q0.31, for x <= 0 with up to 5 integer bits, as gemmlowp rounds it. A Taylor series around -1/8 covers the
+// remainder in [-1/4, 0), and each higher bit of -x multiplies by a constant.
 int32_t ExpOfNegative(int32_t x, int integer_bits) {
   if (x == 0) return INT32_MAX;
   const int fraction_bits = 31 - integer_bits;
@@ -42,17 +42,17 @@ int32_t FixedTanh(int32_t x) {
   return x == 0 ? 0 : x > 0 ? upper : -upper;
 }
 
-// Takes steps of `scale` to a number with so many integer bits.
+// Rescales a quantised input to fixed point with so many integer bits.
 struct InputScaling {
   InputScaling(double scale, int integer_bits)
       : multiplier(ToMultiplier(std::ldexp(scale, 31 - integer_bits))),
         radius(std::floor(std::ldexp((1 << integer_bits) - 1, 31 - integer_bits - multiplier.shift))) {}
 
   Multiplier multiplier;
-  double radius;  // So many steps still fit.
+  double radius;  // The largest input that does not overflow.
 };
 
-// `result` gives steps of the output for steps of the input.
+// A lookup table of result(input), where the input and the result are both less their zero points.
 template <class Function>
 Tensor TableOf(const TensorType& from, kernels::StoredRange range, const Function& result) {
   std::vector<uint8_t> table;
@@ -70,7 +70,7 @@ Tensor SaturatingCurve(int32_t (*curve)(int32_t), int output_bits, const TensorT
   });
 }
 
-// In 16 bits throughout: x on a scale 128 times as fine, times clamp(x / 3, -1, 1) moved to [0, 1].
+// TFLite's hard swish, in 16 bits: x on a scale 128 times as fine, times clamp(x / 3, -1, 1) moved to [0, 1].
 std::optional<Tensor> HardSwishTable(const TensorType& from, const TensorType& to) {
   const double fine_scale = ScaleOf(from) / 128;
   const Multiplier output = ToMultiplier(fine_scale / ScaleOf(to)), gate = ToMultiplier(fine_scale / (3.0 / 32768));

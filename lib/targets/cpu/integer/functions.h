@@ -1,4 +1,4 @@
-// TFLite's fixed-point functions of one byte, as tables. Types are uint8 with one scale.
+// TFLite's fixed-point functions of one byte, as lookup tables. Types are uint8 with a per-tensor encoding.
 #pragma once
 
 #include "targets/cpu/cpu.h"

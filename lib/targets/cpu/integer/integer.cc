@@ -35,10 +35,10 @@ Status CheckForFloatIslands(const Graph& graph, const NodePredicate& is_allowed)
     if (std::ranges::count(names, Quoted(node->name)) == 0) names.insert(names.begin(), Quoted(node->name));
   }
   if (first == nullptr) return OkStatus();
-  const std::string limits = Formatted(" (weights need one zero point, and at most %d of them may meet in a sum)",
+  const std::string limits = Formatted(" (a layer's weights need one zero point, and a filter may have at most %d)",
                                        kernels::kMaxQuantizedDepth);
   const Status error = Unsupported(
-      "%s has no integer kernel%s, so its bytes could differ from TFLite's. Use --arithmetic float, or let it run in "
+      "%s has no integer kernel%s, so its results could differ from TFLite's; use --arithmetic float, or let it run in "
       "float with --float-layer for %s",
       Describe(*first), first->op().info().has_weights ? limits : "", Join(names, ", "));
   return Blame(error, first->name, Message(error));

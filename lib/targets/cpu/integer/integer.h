@@ -9,18 +9,18 @@ namespace kiln::cpu {
 
 void UseIntegerArithmetic(kernels::CoreKind core, Target& target);
 
-/// Finds TFLite's integer operators that the importer spelt as several ops, and LSTMs that have been calibrated.
+/// Finds TFLite's integer operators that the importer decomposed, and LSTMs that have been calibrated.
 Pass RecognizeIntegerLayers();
-/// Readies float LSTMs to become integer ones.
+/// Has calibration find an encoding for the input of each float LSTM, so that it can become an integer one.
 Pass CalibrateLstmInputs(NodePredicate will_quantize);
 
-/// For kAdapted. Makes a table of whatever float arithmetic depends on a single byte.
+/// For kAdapted. Makes a lookup table of whatever float arithmetic depends on a single byte.
 Pass TabulateFunctions();
 
 /// Whether it is a conversion between quantised types that needs no floats.
 bool RequantizesInFixedPoint(const Node& node);
 
-/// Refuses float arithmetic between quantised tensors, but where `is_allowed`.
+/// Refuses float arithmetic between quantised tensors, except at nodes for which `is_allowed` holds.
 Pass RefuseFloatIslands(NodePredicate is_allowed);
 
 // ---- What the files of this folder share
@@ -35,11 +35,11 @@ Match TabulateLeakyRelu(NodeRef<Binary> leaky, Rewriter& rewriter);
 Pattern LstmPattern();
 Pattern SvdfPattern();
 
-/// The op must be one that the CPU has a converter for.
+/// The CPU's ordinary converter for an op, which must have one.
 RegisteredConverter RegisteredFor(std::string_view op);
 
-/// The CPU's converter for T, with `convert` for the nodes whose results are quantised. Each layer rounds its result
-/// before the next op, as TFLite's do.
+/// The CPU's converter for T, with `convert` for the nodes whose results are quantised. No epilogue is fused: each
+/// layer requantises its result before the next op, as TFLite's do.
 template <class T>
 RegisteredConverter WithIntegerForm(const std::function<StatusOr<Layer>(NodeRef<T>)>& convert) {
   RegisteredConverter converter = RegisteredFor(T::kInfo.name);

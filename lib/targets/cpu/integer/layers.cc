@@ -1,4 +1,4 @@
-// Convolutions and dense layers.
+// Fixed-point converters for convolutions and dense layers.
 #include "targets/cpu/layers.h"
 
 #include "kernels/definitions/fixed_point_conv.h"
@@ -10,10 +10,10 @@
 namespace kiln::cpu {
 namespace {
 
-// More would share the setting up of the inner loops among more pixels, which then gains little for its RAM.
+// Scratch budgets. Larger ones would spread the inner loops' set-up over more pixels, but gain little for their RAM.
 constexpr int64_t kPanelBytes = 2560, kPatchBytes = 3072;
 
-// A layer so deep that even the smallest panel is large takes its pixels one by one.
+// The pixels of an im2col panel. A layer so deep that even the smallest panel is large takes its pixels one by one.
 int32_t PanelPixels(const kernels::FixedPointConv& conv) {
   constexpr int64_t kLargestPanel = 16 << 10, kMostPixels = 32;
   const kernels::Tile& tile = TraitsOf(conv.core).tile;

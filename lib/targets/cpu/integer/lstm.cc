@@ -49,14 +49,14 @@ struct IntegerLstm {
   int64_t Macs(Types inputs, const TensorType& result) const { return layer.Macs(inputs, result); }
 };
 
-// The type of a state that is rounded so at each step. Its first value may be a float constant.
+// The quantised type of a state that gets `rounding` at each time step. Its first value may be a float constant.
 TensorType StateType(const Value* first, const Recurrent::Rounding& rounding, DType dtype) {
   if (first->type().has_one_scale()) return IsBytes(first->type()) ? AsUnsigned(first->type()) : first->type();
   const int32_t zero = dtype == DType::kUInt8 ? Narrow(std::lround(-rounding.clamp.min / rounding.step)) : 0;
   return {dtype, first->shape(), Quantization::PerTensor(rounding.step, zero)};
 }
 
-// Changes nothing, but makes the quantiser find a scale for its operand.
+// An identity that makes the quantiser find an encoding for its operand.
 struct Calibrated {
   static constexpr OpInfo kInfo = {.name = "cpu.calibrated"};
 
@@ -64,7 +64,7 @@ struct Calibrated {
   void Evaluate(Tensors inputs, Tensor& result) const { result = inputs[0]; }
 };
 
-// Calibration compiles with the default options, so this converter is there for all.
+// Calibration compiles with the default options, so this converter is registered even without --arithmetic integer.
 KILN_REGISTER_CONVERTER(kCpu, Converter<Calibrated>{.precision = Precision::kPreferQuantized,
                                                     .has_integer_form =
                                                         [](NodeRef<Calibrated> node) {
@@ -75,8 +75,8 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Calibrated>{.precision = Precision::kPre
                                                     .fix_ranges = ShareResultRange,
                                                     .convert = ConvertToView});
 
-// The hidden state lies within 1, and beyond 16 a cell state has long saturated its tanh. Where that harms the network,
-// as it does a counter, the judge of the calibration sees it.
+// Fixed ranges for the states: the hidden state lies in [-1, 1], and beyond 16 the cell state has long saturated its
+// tanh. Where that clipping harms the network, as in one that counts, held-out validation shows it.
 Op WithIntegerRoundings(const Node& node) {
   constexpr float kHiddenStep = 0x1p-7F, kCellStep = 0x1p-11F;
   const Range hidden = {INT8_MIN * kHiddenStep, INT8_MAX * kHiddenStep};
@@ -92,7 +92,7 @@ Op WithIntegerRoundings(const Node& node) {
 
 Match CalibrateLstmInput(NodeRef<Recurrent> layer, Rewriter& rewriter) {
   if (Producer<Calibrated>(layer.input()) || WithIntegerRoundings(layer) == layer.node().op())
-    return NoMatch("it will be no integer LSTM, or is ready");
+    return NoMatch("it cannot become an integer LSTM, or is marked already");
   std::vector<Value*> operands(layer.node().inputs().begin(), layer.node().inputs().end());
   KILN_ASSIGN_OR_RETURN(operands[0], rewriter.Add(Calibrated{}, {operands[0]}));
   KILN_ASSIGN_OR_RETURN(const Value* last, rewriter.Rebuild(layer, *layer, operands));

@@ -1,4 +1,4 @@
-// The numbers that fixed-point kernels take, worked out as TFLite Micro does.
+// Requantisation multipliers, shifts and clamps, computed as TFLite Micro does.
 #pragma once
 
 #include "kernels/common/fixed_point.h"
@@ -6,11 +6,11 @@
 
 namespace kiln::cpu {
 
-/// A factor too small to move any sum becomes 0.
+/// A factor too small to affect any accumulator becomes 0.
 kernels::Multiplier ToMultiplier(double factor);
 
-/// These two are for a type with one scale. Multipliers are worked out in double, and the last bit can show in a
-/// result.
+/// These two are for a per-tensor encoding. The scale is a double because TFLite computes multipliers in double, and
+/// their last bit can change a result.
 inline double ScaleOf(const TensorType& type) { return ToByteEncoding(type).scale; }
 inline int32_t ZeroOf(const TensorType& type) { return ToByteEncoding(type).zero_point; }
 
@@ -18,7 +18,7 @@ inline kernels::Multiplier Rescaling(const TensorType& from, const TensorType& t
   return ToMultiplier(ScaleOf(from) / ScaleOf(to));
 }
 
-/// What a type with one scale can store of `clamp`.
+/// The zero point of a per-tensor encoding, and `clamp` in its stored values.
 kernels::StoredRange RangeOf(const TensorType& type, Range clamp = {});
 
 /// round(real / scale) + zero point, with halves away from zero, saturated. NaN becomes the zero point.

@@ -74,7 +74,7 @@ Match RecognizeIntegerSvdf(Node& root, Rewriter& rewriter) {
       !IsBytes(newest.input()->type()) || *older != Slice{{0, 0, 1}, {1, 1, 1}, older->shape} ||
       !newest->clamp.is_everything() || !HasConstantWeights(newest) ||
       std::ranges::any_of(newest.bias()->constant()->bytes(), std::identity())) {
-    return NoMatch("the memory does not shift in a projection");
+    return NoMatch("the state is not a shift register fed by a dense layer");
   }
   const Shape bias_shape = {1, root.result()->shape()[1], 1};
   const std::vector<TensorType> types = {AsUnsigned(newest.input()->type()), newest.weights()->type(),

@@ -1,4 +1,4 @@
-// Functions of one byte, and conversions.
+// Lookup tables for functions of one byte, and fixed-point conversions.
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -47,7 +47,7 @@ struct Table {
   }
 };
 
-// A table that changes nothing is a view.
+// An identity table becomes a view.
 Layer LookUpLayer(const Node& node, const Tensor& table) {
   if (std::ranges::equal(table.bytes(), EveryByte(node.input()->type()).bytes()))
     return {.inputs = {node.input()}, .sharing = Sharing::kView};
@@ -133,6 +133,7 @@ Match TabulateNormalize(NodeRef<Normalize> normalize, Rewriter& rewriter) {
 
 // ---- Converters
 
+// The table of kernels::QuantizeBySearch.
 Tensor Thresholds(const TensorType& type) {
   using kernels::QuantizeBySearch;
   const auto key_of = [](float x) { return QuantizeBySearch::KeyOf(std::bit_cast<int32_t>(x)); };

@@ -140,7 +140,7 @@ std::string_view CoreFile(kernels::CoreKind core) {
   return kFiles[static_cast<size_t>(core)];
 }
 
-// Gives what the steps need beside whole files.
+// Adds the kernel files that the steps need, and returns any declarations that must follow them.
 std::string IncludeAll(const Needs& needs, const CpuOptions& options, KernelText& kernels) {
   kernels.Alias("cores/chosen.h", CoreFile(options.core()));
   if (needs.vectors) {

@@ -14,8 +14,8 @@ namespace {
 
 using kernels::Kernel;
 
-// Bytes that a kernel needs. Each figure is above the most that GCC 12 makes of it for any core, at -O2 or -Os, which
-// `./dev firmware` checks.
+// A kernel's code and stack, in bytes. `./dev firmware` checks that each figure is above what GCC 12 gives on any core,
+// at -O2 or -Os.
 struct KernelSize {
   std::string_view name;
   int64_t shared_code, code_for_each, stack;
@@ -52,7 +52,7 @@ constexpr KernelSize kKernelSizes[] = {
     {"float64_reduce", 14000, 300, 600},
 };
 constexpr KernelSize kConvSize = {"", 24000, 300, 2200}, kOtherSize = {"", 9000, 300, 2400};
-// Float kernels have the library's software floats behind them.
+// kFloatLibraryCode is for the soft-float routines that float kernels link.
 constexpr int64_t kFloatLibraryCode = 8000, kEntryCode = 700, kEntryStack = 100;
 constexpr int64_t kGatheringCode = 700, kBandsCode = 2000, kBandLayerCode = 400, kBandsStack = 1100;
 
@@ -137,7 +137,8 @@ Status DescribeNeeds(Plan& plan, const TargetSettings& settings) {
   }
   if (!options.cpu) {
     if (!options.flash_limit && !options.stack_limit) return OkStatus();
-    return BadUsage("--%s-limit needs --cpu, since that depends on the core", options.flash_limit ? "flash" : "stack");
+    return BadUsage("--%s-limit needs --cpu, since the estimate depends on the core",
+                    options.flash_limit ? "flash" : "stack");
   }
   if (!options.cpu->may_have_fpu && plan.info.bits == 32 && !IsIntegerOnly(plan))
     plan.info.tags.push_back({"soft-float", "this core has no FPU, so --calibration makes it many times as fast"});
@@ -146,8 +147,8 @@ Status DescribeNeeds(Plan& plan, const TargetSettings& settings) {
   if (needs.stack <= options.stack_limit.value_or(INT64_MAX)) return OkStatus();
   const bool has_bands = std::ranges::count(plan.info.steps, "bands", &StepInfo::kernel) > 0;
   return TooLarge("a run may need %d bytes of stack, over the --stack-limit of %d; raise the limit%s%s", needs.stack,
-                  options.stack_limit.value_or(0), IsIntegerOnly(plan) ? "" : ", or do without float layers",
-                  has_bands ? ", or do without the bands that --optimize memory and --memory-limit bring" : "");
+                  options.stack_limit.value_or(0), IsIntegerOnly(plan) ? "" : ", or quantise the float layers",
+                  has_bands ? ", or drop --optimize memory and --memory-limit, whose bands need more stack" : "");
 }
 
 }  // namespace kiln::cpu

@@ -1,4 +1,4 @@
-// What a plan, as generated source, needs of a microcontroller.
+// Estimates the flash, RAM and stack that a plan needs on a microcontroller, as generated source.
 #pragma once
 
 #include "kiln/base/plan.h"
@@ -8,7 +8,7 @@ namespace kiln::cpu {
 
 bool IsIntegerOnly(const Plan& plan);
 
-/// Adds to the plan's NetInfo where floating point is left, and its footprint. It refuses one that is over a limit.
+/// Records in the plan's NetInfo its footprint, and which steps use floating point. Fails if it is over a limit.
 Status DescribeNeeds(Plan& plan, const TargetSettings& settings);
 
 }  // namespace kiln::cpu

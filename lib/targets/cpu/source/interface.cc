@@ -45,7 +45,7 @@ std::vector<Port> PortsOf(const std::vector<TensorInfo>& tensors, const std::vec
     std::string wanted = CamelCase(tensors[i].name);
     if (wanted.empty()) wanted = is_the_one ? role : role + std::to_string(i);
     std::string stem = wanted;
-    // No name gives a stem with an underscore.
+    // CamelCase gives no underscore, so the suffix cannot clash with another name.
     if (!(is_the_one && stem == role) && !taken.insert(stem).second) stem += Formatted("_%s%d", role, i);
     ports.push_back({tensors[i], buffers[i], stem, is_the_one && stem != role ? role : ""});
   }

@@ -10,6 +10,7 @@
 
 namespace kiln::cpu {
 
+/// An input or output of the model.
 struct Port {
   TensorInfo info;
   Buffer buffer;

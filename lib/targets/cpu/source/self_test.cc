@@ -12,10 +12,10 @@
 namespace kiln::cpu {
 namespace {
 
-// A prime, so that no two rows of a map are alike.
+// The length is a prime, so that the rows of a feature map differ.
 constexpr int64_t kPatternLength = 251, kMostCompared = 256;
 
-// Noise of some strength for real values, and zeros for indices and flags.
+// Noise of a random amplitude for real values, and zeros for indices and flags.
 Tensor PatternFor(const TensorInfo& input, std::mt19937& random) {
   if (input.default_value) return *input.default_value;
   Tensor pattern({input.type.dtype, {std::min(input.type.element_count(), kPatternLength)}});
@@ -38,7 +38,7 @@ Tensor Repeated(const Tensor& pattern, const TensorType& type) {
   return whole;
 }
 
-// A saturated output would hide most faults.
+// The test takes the input whose outputs have the most of these, since a saturated output would hide most faults.
 size_t DistinctValues(Tensors outputs) {
   std::set<double> values;
   for (const Tensor& output : outputs) {
@@ -75,8 +75,8 @@ StatusOr<SelfTest> SelfTest::Of(const Plan& plan) {
   KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(WriteKilnFile(plan), {.instruction_set = "portable"}));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): a model always gets the same test.
-  StatusOr<SelfTest> best =
-      Unsupported("--self-test: the network fails on the noise that the test would store; leave it out");
+  StatusOr<SelfTest> best = Unsupported(
+      "--self-test needs a random input that the network accepts, and every one tried failed; leave it out");
   for (int i = 0; i < kTries; ++i) {
     SelfTest test;
     std::vector<Tensor> inputs;

@@ -68,7 +68,7 @@ int $net_load(const void* file, size_t size, void* arena) {
 }
 )";
 
-// Source has no loading, and no memory to load into, so it holds Winograd's filters in place of the plain ones.
+// Generated source has no load step and no heap, so Winograd's filters are transformed now and stored that way.
 void StoreTransformedFilters(Plan& plan) {
   Bytes stored;
   std::map<FilterKey, Buffer> places;
@@ -115,14 +115,14 @@ std::string InModelNamespace(const std::string& text) {
                                     {"}  // namespace kiln::kernels", "}  // namespace kiln_model\n}  // namespace"}});
 }
 
-// Weights that suit one list of steps suit no other, so both count.
+// It covers the steps as well as the weights, since packed weights suit only the steps that they were packed for.
 uint64_t ModelHash(const Plan& plan) {
   Bytes all = plan.constants;
   for (const Step& step : plan.steps) {
     if (!step.control) AppendBytes(all, step.command->Encode());
     for (const Buffer& input : step.inputs) Append(all, input.offset);
   }
-  return kernels::HashBytes(all.data(), all.size()) | 1;  // An arena of zeros holds no weights.
+  return kernels::HashBytes(all.data(), all.size()) | 1;  // Never 0, so a zeroed arena matches no model.
 }
 
 std::string HeadComment(uint64_t hash, const CpuOptions& options) {
