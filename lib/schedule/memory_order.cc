@@ -1,5 +1,5 @@
-// A beam search over the sets of steps that have run. What is live depends only on that set, so of two ways to reach
-// one, the lower peak is always the better.
+// Scheduling for a low memory peak, by beam search over the sets of steps that have run. What is live depends only on
+// that set, so of two orders that reach one, the one with the lower peak dominates.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -33,9 +33,9 @@ struct Move {
 
 class OrderSearch {
  public:
-  // A view counts as the block that it is of.
+  // A view counts as the block that it aliases.
   explicit OrderSearch(const MemoryProblem& problem)
-      : problem_(problem), block_(problem.tensors.size()), followers_(problem.steps.size()) {
+      : problem_(problem), block_(problem.tensors.size()), successors_(problem.steps.size()) {
     std::iota(block_.begin(), block_.end(), 0);
     start_.reads_left.resize(block_.size());
     std::vector<std::optional<size_t>> writer(block_.size());
@@ -47,7 +47,7 @@ class OrderSearch {
       for (const size_t read : step.reads) {
         ++start_.reads_left[block_[read]];
         if (const std::optional<size_t> before = writer[read]) {
-          followers_[*before].push_back(i);
+          successors_[*before].push_back(i);
           ++start_.waits_for[i];
         }
       }
@@ -57,7 +57,7 @@ class OrderSearch {
     }
     for (const size_t output : problem.outputs) ++start_.reads_left[block_[output]];
     for (const size_t input : problem.inputs) start_.live += start_.reads_left[input] > 0 ? Bytes(input) : 0;
-    // No order has a peak below what one step needs, so lower peaks are all as good.
+    // No order has a peak below what one step needs, so the search starts from that floor.
     for (const MemoryProblem::Access& step : problem.steps) {
       int64_t bytes = Written(step) - (MayReplace(step) ? Bytes(step.writes[0]) : 0);
       for (const size_t block : BlocksRead(step)) bytes += Bytes(block);
@@ -126,8 +126,8 @@ class OrderSearch {
     state.order.push_back(move.step);
     std::erase(state.ready, move.step);
     for (const size_t read : problem_.steps[move.step].reads) --state.reads_left[block_[read]];
-    for (const size_t follower : followers_[move.step]) {
-      if (--state.waits_for[follower] == 0) state.ready.push_back(follower);
+    for (const size_t successor : successors_[move.step]) {
+      if (--state.waits_for[successor] == 0) state.ready.push_back(successor);
     }
     std::tie(state.live, state.peak, state.hash) = std::tie(move.live, move.peak, move.hash);
     return state;
@@ -135,7 +135,7 @@ class OrderSearch {
 
   const MemoryProblem& problem_;
   std::vector<size_t> block_;
-  std::vector<std::vector<size_t>> followers_;
+  std::vector<std::vector<size_t>> successors_;
   std::vector<uint64_t> keys_;
   State start_;
 };

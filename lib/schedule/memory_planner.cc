@@ -1,11 +1,11 @@
-// Tensors that share bytes are first tied into groups, at fixed distances from each other. Each group then takes the
-// lowest address at which none of its members meets a placed tensor that is live at the same time. Members keep their
-// own lifetimes, so the parts of a concat that are not written yet, or the rest of a sliced tensor, serve other
-// tensors.
+// Arena allocation by greedy first fit. Tensors that alias are first tied into groups, at fixed offsets from each
+// other. Each group then takes the lowest address at which none of its members overlaps a placed tensor whose live
+// range meets its own. Members keep their own live ranges, so other tensors can use the parts of a concat that are not
+// written yet, or the dead rest of a sliced tensor.
 //
-// A state's home is where the steps read it, and nothing else uses those bytes. Its next value is written straight
-// there once the old one is done with. In a sliding window, concat and slice are views, and all that moves is the
-// window's end to its start.
+// A state's home is where the steps read it, and nothing else uses those bytes. Its next value is written there in
+// place once the old one is dead. For a sliding window, concat and slice are views, so the only copy is of the window's
+// end to its start.
 #include <algorithm>
 #include <numeric>
 #include <tuple>
@@ -38,9 +38,9 @@ struct Group {
 class Planner {
  public:
   explicit Planner(const MemoryProblem& problem) : problem_(problem), end_(problem.steps.size() + 1) {
-    FindLifetimes();
+    FindLiveRanges();
     FindUpdates();
-    for (size_t i = 0; i < problem_.steps.size(); ++i) elided_.push_back(Share(problem_.steps[i], i + 1));
+    for (size_t i = 0; i < problem_.steps.size(); ++i) elided_.push_back(ApplySharing(problem_.steps[i], i + 1));
     for (const MemoryProblem::State& state : problem_.states) homes_.push_back(HomeOf(state));
     for (const size_t home : homes_) GroupOf(home).last = members_[home].last = end_;
   }
@@ -77,7 +77,7 @@ class Planner {
   }
 
  private:
-  void FindLifetimes() {
+  void FindLiveRanges() {
     members_.resize(problem_.tensors.size());
     for (size_t time = 1; time < end_; ++time) {
       for (const size_t tensor : problem_.steps[time - 1].writes) members_[tensor].first = members_[tensor].last = time;
@@ -92,7 +92,7 @@ class Planner {
     }
   }
 
-  // Finds the tensors that first hold the bytes of each state's next value.
+  // Traces each state's next value back through views to the tensor that first holds its bytes.
   void FindUpdates() {
     std::vector<size_t> origins(members_.size());
     std::iota(origins.begin(), origins.end(), 0);
@@ -116,11 +116,12 @@ class Planner {
     const bool is_free = GroupOf(current).last < time || step.sharing == Sharing::kInPlace;
     if (!is_free || GroupOf(current).bytes != members_[current].bytes || !CanOverwrite(step, current, time))
       return false;
-    Tie(step.writes[0], current, 0);
+    Alias(step.writes[0], current, 0);
     return true;
   }
 
-  // Copying the next value over the current one must spoil no other output. If it would, the home is a further tensor.
+  // The home is the current value's buffer, unless copying the next value there would clobber another output. Then it
+  // is an extra tensor.
   size_t HomeOf(const MemoryProblem::State& state) {
     const Member current = members_[state.current];
     const auto overlaps = [&](size_t tensor) {
@@ -140,7 +141,7 @@ class Planner {
   Group& GroupOf(size_t tensor) { return groups_[members_[tensor].group]; }
 
   // Moves the whole group of `tensor` into the group of `anchor`, starting `distance` bytes after `anchor`.
-  void Tie(size_t tensor, size_t anchor, int64_t distance) {
+  void Alias(size_t tensor, size_t anchor, int64_t distance) {
     const Group from = std::exchange(GroupOf(tensor), {});
     Group& to = GroupOf(anchor);
     const int64_t start = members_[anchor].offset + distance;
@@ -155,24 +156,24 @@ class Planner {
     to.has_state |= from.has_state;
   }
 
-  // Whether the step is left with nothing to do.
-  bool Share(const MemoryProblem::Access& step, size_t time) {
+  // Aliases the step's result as its Sharing allows. Returns whether that leaves the step nothing to do.
+  bool ApplySharing(const MemoryProblem::Access& step, size_t time) {
     if (step.sharing == Sharing::kView) {
-      Tie(step.writes[0], step.reads[0], step.view_offset);
+      Alias(step.writes[0], step.reads[0], step.view_offset);
       return true;
     }
     if (step.sharing == Sharing::kConcat && CanLieEndToEnd(step)) {
       int64_t position = 0;
       for (const size_t part : step.reads)
-        Tie(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
+        Alias(part, step.writes[0], std::exchange(position, position + members_[part].bytes));
       return true;
     }
     if (step.sharing == Sharing::kContinue) {
-      Tie(step.writes[0], step.reads[0], 0);
+      Alias(step.writes[0], step.reads[0], 0);
     } else if (!UpdatesInPlace(step, time) && step.sharing == Sharing::kInPlace) {
       const auto victim = std::ranges::find_if(
           step.reads, [&](size_t read) { return !GroupOf(read).has_state && CanOverwrite(step, read, time); });
-      if (victim != step.reads.end()) Tie(step.writes[0], *victim, 0);
+      if (victim != step.reads.end()) Alias(step.writes[0], *victim, 0);
     }
     return false;
   }
@@ -241,7 +242,7 @@ class Planner {
       std::ranges::stable_sort(groups, std::greater(), [&](const Group* group) { return priority(*group); });
       place();
     }
-    // Then whatever sticks out above the bound goes first, again and again.
+    // Then, repeatedly, the groups that end above the lower bound move to the front of the order.
     constexpr size_t kMostRounds = 200, kMostWork = 50'000;
     for (size_t round = 0; !is_tight() && round < std::min(kMostRounds, kMostWork / groups.size()); ++round) {
       std::ranges::stable_partition(groups, [&](const Group* group) {
@@ -255,7 +256,7 @@ class Planner {
 
   // Places the groups in the order given, and returns the bytes used.
   int64_t Place(std::span<const Group* const> groups, int64_t alignment, std::vector<int64_t>& offsets) const {
-    // Placed tensors by time. Two lifetimes meet if one is live at the other's start.
+    // Placed tensors by time. Two live ranges meet if one is live at the other's start.
     std::vector<std::vector<size_t>> live_at(end_ + 1), starting_at(end_ + 1);
     int64_t total = 0;
     for (const Group* group : groups) {
@@ -300,7 +301,7 @@ class Planner {
 
 MemoryLayout PlanMemory(const MemoryProblem& problem) { return Planner(problem).Run(); }
 
-// A step that does nothing, put before each one, shows what is live in between.
+// An empty step is inserted before each real one, to measure what is live between steps.
 std::vector<StepUse> MainMemoryUse(const MemoryProblem& problem) {
   MemoryProblem spaced = problem;
   spaced.steps.assign(2 * problem.steps.size(), {});

@@ -1,4 +1,5 @@
-// From a block of sums in registers to the output. Every convolution kernel ends here.
+// The epilogue of every convolution kernel: from a register tile of accumulators to the output. The fast path clamps,
+// requantises and adds a float residual in registers. The general path, which is out of line, does all the rest.
 #pragma once
 
 #include <stddef.h>
@@ -17,13 +18,13 @@ struct ConsecutivePixels {
   int operator[](int index) const { return first + index; }
 };
 
-/// T is float or uint8_t. Float sums arrive with their bias, and quantised ones as the bare integers.
+/// T is float or uint8_t. Float accumulators include the bias. Quantised ones are the bare integer sums, as floats.
 template <class V, class T>
-class Finisher {
+class EpilogueWriter {
  public:
   static constexpr bool kQuantized = sizeof(T) == 1;
 
-  Finisher(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
+  EpilogueWriter(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group)
       : epilogue_(params.epilogue),
         bytes_(params.bytes),
         table_(static_cast<const float*>(operands.constants) + group * PadTo(params.group_outputs, kPanelWidth)),
@@ -36,13 +37,13 @@ class Finisher {
 
   const float* Row(int row) const { return table_ + row * columns_; }
 
-  /// The first `rows` of the sums belong to `pixels`, counted from the region's start, and to the group's channels from
-  /// `channel` on. `last` covers the last vector of a row.
+  /// Stores a tile. Its first `rows` rows belong to `pixels`, counted from the region's start, and its columns to the
+  /// group's channels from `channel` on. `last` gives the lanes in use in the last vector of a row.
   template <class W, int kRows, int kVectors, class Pixels, class Lanes>
   KILN_FLATTENED void Store(W (&sums)[kRows][kVectors], Pixels pixels, int rows, ptrdiff_t channel, Lanes last) const {
     Unrolled<kVectors>([&](int v) {
-      const auto bound = Bounder<W>(channel + v * W::kLanes);
-      Unrolled<kRows>([&](int r) { sums[r][v] = bound(sums[r][v]); });
+      const auto requantize = RequantizeAndClamp<W>(channel + v * W::kLanes);
+      Unrolled<kRows>([&](int r) { sums[r][v] = requantize(sums[r][v]); });
     });
     if (kForms.general_epilogue && is_general_) {
       alignas(64) float values[kRows * kVectors * W::kLanes];
@@ -52,8 +53,8 @@ class Finisher {
         if (v == 0) list[r] = pixels[r];
       });
       for (int v = 0; v < kVectors; ++v) {
-        StoreInGeneral<W>(values + v * kRows * W::kLanes, list, Least(rows, kRows), channel + v * W::kLanes,
-                          {v == kVectors - 1 ? last.count : W::kLanes});
+        StoreGeneral<W>(values + v * kRows * W::kLanes, list, Least(rows, kRows), channel + v * W::kLanes,
+                        {v == kVectors - 1 ? last.count : W::kLanes});
       }
       return;
     }
@@ -64,7 +65,7 @@ class Finisher {
         });
       }
     }
-    // Copies, since as far as the compiler knows a store could change any member.
+    // Local copies, since the compiler must assume that a store aliases the members.
     T* const output = output_ + channel;
     const ptrdiff_t stride = output_channels_;
     const auto zero = W::Ints::Splat(bytes_.result_zero);
@@ -77,8 +78,9 @@ class Finisher {
     });
   }
 
-  /// The same for one vector of channels over whole rows, which start at `first_pixel`. It calls
-  /// produce(rows, columns, sink) to cover them, which must pass each pixel's sums in turn to what sink.Open() gives.
+  /// The same for a depthwise kernel: one vector of channels over whole rows, which start at `first_pixel`. It covers
+  /// them with calls of produce(rows, columns, sink), which must pass each pixel's accumulators in turn to the function
+  /// that sink.Open() returns.
   template <class W, class Lanes, class Produce>
   void Stream(Interval rows, int width, int first_pixel, ptrdiff_t channel, Lanes lanes, const Produce& produce) const {
     if (!kForms.general_depthwise_epilogue || !is_general_) {
@@ -96,15 +98,15 @@ class Finisher {
         produce(some, columns, Sink<W, Lanes>{this, channel, lanes, nullptr, values});
         const int count = some.size() * columns.size();
         for (int i = 0; i < count; ++i) pixels[i] = first_pixel++;
-        StoreInGeneral<W>(values, pixels, count, channel, {lanes.count});
+        StoreGeneral<W>(values, pixels, count, channel, {lanes.count});
       }
     }
   }
 
  private:
-  // The function that takes a vector of sums as far as their first clamp.
+  // Returns the first stage as a function of one vector: the multiplier and bias if quantised, and then the clamp.
   template <class W>
-  auto Bounder([[maybe_unused]] ptrdiff_t channel) const {
+  auto RequantizeAndClamp([[maybe_unused]] ptrdiff_t channel) const {
     if constexpr (kQuantized) {
       const auto load = [&](int row) { return W::Load(Row(row) + channel); };
       return [multiplier = load(kMultiplier), bias = load(kBias), low = load(kLow), high = load(kHigh)](W sum) {
@@ -115,11 +117,11 @@ class Finisher {
     }
   }
 
-  // Sums go to the output or, before the general epilogue, to `values`. One type for both halves the number of
-  // depthwise loops. It is opened inside the kernel's loop function, so that what it needs stays in registers there.
+  // Sends accumulators to the output or, for the general path, to `values`. One type for both halves the number of
+  // depthwise loops. Open is called inside the loop's function, so that its constants stay in registers.
   template <class W, class Lanes>
   struct Sink {
-    const Finisher* finisher;
+    const EpilogueWriter* writer;
     ptrdiff_t channel;
     Lanes lanes;
     T* output;
@@ -128,15 +130,15 @@ class Finisher {
     bool Buffers() const { return kForms.general_depthwise_epilogue && values != nullptr; }
 
     auto Open() const {
-      return [bound = finisher->Bounder<W>(channel), zero = W::Ints::Splat(finisher->bytes_.result_zero), some = lanes,
-              buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
+      return [requantize = writer->RequantizeAndClamp<W>(channel), zero = W::Ints::Splat(writer->bytes_.result_zero),
+              some = lanes, buffers = Buffers(), to = Buffers() ? reinterpret_cast<T*>(values) : output,
               stride = Buffers() ? ptrdiff_t{W::kLanes * sizeof(float) / sizeof(T)}
-                                 : finisher->output_channels_](W sum) mutable {
-        const W bounded = bound(sum);
+                                 : writer->output_channels_](W sum) mutable {
+        const W clamped = requantize(sum);
         if (buffers) {
-          bounded.Store(reinterpret_cast<float*>(to));
+          clamped.Store(reinterpret_cast<float*>(to));
         } else {
-          some.Store(to, Stored(bounded, zero));
+          some.Store(to, Stored(clamped, zero));
         }
         to += stride;
       };
@@ -160,11 +162,12 @@ class Finisher {
     return lanes.Load(residual_ + pixel * channels + first);
   }
 
-  // One vector of channels for each pixel. It is out of line, so that its many forms are not repeated for each block.
+  // The general path, on one vector of channels for each pixel. It is out of line, so that each tile shape does not get
+  // a copy of every activation.
   template <class W>
-  [[gnu::noinline, gnu::flatten]] void StoreInGeneral(const float* values, const int32_t* pixels, int rows,
-                                                      ptrdiff_t channel, FirstLanes<W> lanes) const {
-    const Finisher self = *this;
+  [[gnu::noinline, gnu::flatten]] void StoreGeneral(const float* values, const int32_t* pixels, int rows,
+                                                    ptrdiff_t channel, FirstLanes<W> lanes) const {
+    const EpilogueWriter self = *this;
     const auto load = [&](int row) { return W::Load(Row((kQuantized ? kQuantizedRows : 1) + row) + channel); };
     const bool rescales = epilogue_.rescales;
     const W scale = rescales ? load(kScale) : W::Splat(1);

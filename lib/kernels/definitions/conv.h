@@ -10,7 +10,7 @@
 
 namespace kiln::kernels {
 
-/// One group.
+/// Convolves one group of channels.
 template <class V>
 class Convolver {
  public:
@@ -18,7 +18,7 @@ class Convolver {
   Convolver(const ConvParams& params, const ConvOperands& operands, ptrdiff_t group, const float* panels,
             ptrdiff_t first_channel)
       : params_(params),
-        finisher_(params, operands, group),
+        epilogue_(params, operands, group),
         panel_size_(PanelSteps(params) * kPanelWidth),
         input_(static_cast<const float*>(operands.input) + group * params.group_inputs * params.input.channel),
         weights_(panels),
@@ -36,7 +36,7 @@ class Convolver {
     });
   }
 
-  // If this were inlined, the callers' variables would push the pixel pointers out of their registers.
+  // The micro-kernel, for Blocks. If it were inlined, the callers' variables would spill its pixel pointers.
   template <class W, int kRows, int kVectors>
   [[gnu::noinline, gnu::flatten]] void Run(Interval range, ptrdiff_t channel, FirstLanes<W> last) const {
     const float* const panel =
@@ -47,7 +47,7 @@ class Convolver {
       W sums[kRows][kVectors];
       ForEachSum(sums, [&](W& sum, int r, int v) {
         if (v == 0) pixels[r] = input_ + batch_.input[first + r];
-        sum = W::Load(finisher_.Row(kBias) + channel + v * W::kLanes);
+        sum = W::Load(epilogue_.Row(kBias) + channel + v * W::kLanes);
       });
       ptrdiff_t at = 0;
       ptrdiff_t skipped = route_.first_weight;
@@ -60,12 +60,12 @@ class Convolver {
           at += route_.after_run;
         } while (--run > 0);
       }
-      finisher_.Store(sums, batch_.output + first, range.end - first, channel, last);
+      epilogue_.Store(sums, batch_.output + first, range.end - first, channel, last);
     }
   }
 
  private:
-  // The way through a window's taps: rows of runs of `depth` steps, with jumps in the input and weights after each.
+  // The loop nest over a window's taps: rows of runs of `depth` steps, with jumps in the input and weights after each.
   struct Route {
     int rows, runs;
     ptrdiff_t depth, step;
@@ -73,7 +73,8 @@ class Convolver {
     ptrdiff_t first_weight, weights_after_row;
   };
 
-  // Where neighbouring taps are neighbours in memory too, a kernel row is one run. That matters most for a first layer.
+  // Where a kernel row's taps are contiguous in memory, they are one run. That matters most for a first layer, which
+  // has few channels.
   Route RouteOf(Taps y, Taps x) const {
     const WindowParams& window = params_.window;
     const ptrdiff_t channels = params_.group_inputs;
@@ -91,7 +92,7 @@ class Convolver {
   }
 
   const ConvParams& params_;
-  Finisher<V, float> finisher_;
+  EpilogueWriter<V, float> epilogue_;
   ptrdiff_t panel_size_;
   const float* input_;
   const float* weights_;

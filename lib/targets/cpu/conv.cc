@@ -2,6 +2,7 @@
 #include "kernels/common/packing.h"
 #include "kernels/definitions/typed_matmul.h"
 #include "kernels/definitions/unpacked_conv.h"
+#include "targets/cpu/byte_panels.h"
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/conv_constants.h"
 
@@ -38,7 +39,7 @@ StatusOr<Layer> ConvertConv(NodeRef<ConvNhwc> conv) { return ConvLayer(conv, *co
 
 StatusOr<Layer> ConvertDense(NodeRef<DenseLayer> dense) {
   const Shape& input = dense.input()->shape();
-  return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
+  return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->epilogue));
 }
 
 StatusOr<Layer> ConvertMatMul(NodeRef<MatMul> product) {
@@ -69,7 +70,7 @@ StatusOr<Value*> LowerDense(NodeRef<Dense> dense, Rewriter& rewriter) {
   return rewriter.Rebuild(dense, DenseLayer{*dense}, dense.node().inputs());
 }
 
-// Whether the input, weights and result are bytes in a form that the kernels take, or floats that may become so.
+// Whether the input, weights and result are quantised in a way that the int8 kernels take, or are floats that may be.
 bool HasIntegerForm(const Node& node) {
   const TensorType& weights = node.input(1)->type();
   if (!HasConstantWeights(node) || !MayBeBytes(node.input()->type()) || !MayBeBytes(node.result()->type()) ||
@@ -78,8 +79,7 @@ bool HasIntegerForm(const Node& node) {
   }
   if (!weights.quantization) return true;
   const auto [least, most] = std::ranges::minmax(weights.quantization->zero_points);
-  return SizeOf(weights.dtype) == 1 && least == most &&
-         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
+  return AreByteFilters(weights) && least == most;
 }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Conv2D>{.precision = Precision::kPreferQuantized,
@@ -103,14 +103,14 @@ StatusOr<Layer> ConvLayer(const Node& node, const ConvNhwc& conv) {
         conv.layer.clamp);
   }
   const Tensor& weights = *node.input(1)->constant();
-  const Value* residual = conv.tail.adds_residual ? node.input(3) : nullptr;
+  const Value* residual = conv.epilogue.adds_residual ? node.input(3) : nullptr;
   ConvParams params = ToParams(conv, weights.type(), ChoosePacking(conv, weights.type()));
   if (IsWinograd(params) && !SuitsWinograd(weights)) params.packing = Packing::kPanels;
   if (IsWinograd(params)) params.winograd_tiles = kernels::kWinogradTiles;
   KeepNarrow(weights, params);
   KILN_ASSIGN_OR_RETURN(
       Tensor constants,
-      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.tail, node.input()->type(),
+      PackConstants({weights, *node.input(2)->constant(), conv.layer.clamp, conv.epilogue, node.input()->type(),
                      residual != nullptr ? residual->type() : TensorType{}, node.result()->type()},
                     params));
   const std::optional<kernels::Kernel> kernel = kernels::Kernel::ForConv(params);

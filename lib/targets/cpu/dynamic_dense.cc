@@ -1,10 +1,11 @@
-// Dense layers that round their input as they run: those of dynamically quantised models, and of calibrated
-// transformers.
+// Dynamic quantisation: dense layers that quantise their input at run time. They serve dynamically quantised models,
+// and transformers that Kiln calibrates.
 #include "kernels/definitions/dynamic_dense.h"
 
 #include <algorithm>
 
 #include "kernels/definitions/dynamic_quantize.h"
+#include "targets/cpu/byte_panels.h"
 #include "targets/cpu/conv_constants.h"
 #include "targets/cpu/fusion.h"
 
@@ -18,11 +19,6 @@ bool HasDynamicForm(const Node& layer) {
   return HasConstantWeights(layer) && layer.input()->type().dtype == DType::kFloat32 &&
          layer.result()->type().dtype == DType::kFloat32 && weights.shape[1] <= kernels::kMaxQuantizedDepth &&
          weights.element_count() > 0;
-}
-
-bool AreByteFilters(const TensorType& weights) {
-  return weights.quantization && SizeOf(weights.dtype) == 1 &&
-         (!weights.quantization->per_axis() || weights.quantization->axis == 0);
 }
 
 // dense(dynamic_quantize(x), bytes) => dynamic_dense(x, bytes)
@@ -56,7 +52,7 @@ Match FuseRoundingOfPixels(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   return rewriter.Replace(conv, rewriter.Add(Transpose{NhwcToNchw()}, {rewriter.Add(Reshape{result}, {sums})}));
 }
 
-// A small layer is quick in float, and there it is exact.
+// A hybrid layer (int8 weights, float input) gets dynamic quantisation. A small one is quick in float, and exact there.
 Match RoundHybridLayer(NodeRef<Dense> dense, Rewriter& rewriter) {
   constexpr int64_t kLeastWeights = 1 << 16;
   const TensorType& weights = dense.weights()->type();
@@ -66,7 +62,7 @@ Match RoundHybridLayer(NodeRef<Dense> dense, Rewriter& rewriter) {
                           rewriter.Rebuild(dense, DynamicDense{*dense, {}, true, {true}}, dense.node().inputs()));
 }
 
-// It stays a float layer unless the quantiser takes it.
+// Offers the quantiser a dynamically quantised layer. It stays float unless the quantiser takes it.
 Match OfferRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
   if (!HasDynamicForm(dense) || dense.weights()->type().quantization) return NoMatch("not a float layer");
   return rewriter.Replace(dense,
@@ -74,30 +70,18 @@ Match OfferRounding(NodeRef<Dense> dense, Rewriter& rewriter) {
 }
 
 Tensor PackWeights(const kernels::DynamicDense& kernel, const Tensor& weights) {
-  const Quantization encoding = weights.type().quantization.value_or(Quantization{});
-  const int offset = weights.dtype() == DType::kUInt8 ? INT8_MIN : 0;
   const int64_t columns = RoundUp(kernel.outputs, kPanelWidth), depth = RoundUp(kernel.depth, 4);
   Tensor packed({DType::kUInt8, {kernel.WeightBytes()}});
   const std::span<int32_t> words = packed.mutable_values<int32_t>();
   const auto panels = packed.mutable_values<int8_t>().last(columns * depth);
-  const uint8_t* stored = weights.bytes().data();
-  int largest = 0;
-  for (int64_t o = 0; o < kernel.outputs; ++o) {
-    const int zero = encoding.zero_points[o % encoding.zero_points.size()] + offset;
-    int8_t* const filter = &panels[o / kPanelWidth * kPanelWidth * depth + o % kPanelWidth * 4];
-    int sum = 0;
-    for (int64_t k = 0; k < depth; ++k) {
-      const int weight = k < kernel.depth ? static_cast<int8_t>(*stored++ + offset) : zero;
-      filter[k / 4 * 4 * kPanelWidth + k % 4] = static_cast<int8_t>(weight);
-      sum += weight - zero;
-      largest = std::max(largest, std::abs(weight));
-    }
-    int32_t* const column = &words[kPanelWidth + o];
-    column[kernels::kDynamicScale * columns] = std::bit_cast<int32_t>(encoding.scales[o % encoding.scales.size()]);
-    column[kernels::kDynamicSum * columns] = sum;
-    column[kernels::kDynamicZero * columns] = zero;
+  int32_t* column = words.data() + kPanelWidth;
+  for (const ByteFilter& filter : PackByteFilters(weights, std::identity(), panels)) {
+    column[kernels::kDynamicScale * columns] = std::bit_cast<int32_t>(filter.scale);
+    column[kernels::kDynamicSum * columns] = filter.sum;
+    column[kernels::kDynamicZero * columns] = filter.zero_point;
+    ++column;
   }
-  words[0] = largest <= 64 ? 1 : 0;
+  words[0] = std::ranges::all_of(panels, [](int8_t weight) { return std::abs(weight) <= 64; }) ? 1 : 0;
   return packed;
 }
 
@@ -105,15 +89,15 @@ StatusOr<Layer> ConvertDynamicDense(NodeRef<DynamicDense> dense) {
   const Shape& input = dense.input()->shape();
   if (!HasConstantWeights(dense) || dense->rounds != AreByteFilters(dense.weights()->type()))
     return Invalid("it must round its input if, and only if, its weights are constant bytes");
-  if (!dense->rounds) return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->tail));
+  if (!dense->rounds) return ConvLayer(dense, AsConv(input[0], input[1], dense->layer.clamp, dense->epilogue));
 
   const Tensor& weights = *dense.weights()->constant();
   kernels::DynamicDense kernel{Narrow(input[0]), Narrow(input[1]), Narrow(weights.shape()[0]), dense->rounding.per_row};
-  const Value* residual = dense->tail.adds_residual ? dense.input(3) : nullptr;
+  const Value* residual = dense->epilogue.adds_residual ? dense.input(3) : nullptr;
   const Tensor bias = Dequantize(*dense.bias()->constant());
   kernels::ConvParams params = kernel.AsConv();
   KILN_ASSIGN_OR_RETURN(const Tensor table,
-                        PackTable({weights, bias, dense->layer.clamp, dense->tail, dense.input()->type(),
+                        PackTable({weights, bias, dense->layer.clamp, dense->epilogue, dense.input()->type(),
                                    residual != nullptr ? residual->type() : TensorType{}, dense.result()->type()},
                                   params));
   kernel.epilogue = params.epilogue;
@@ -136,7 +120,7 @@ StatusOr<Layer> ConvertDynamicQuantize(NodeRef<DynamicQuantize> rounding) {
   return LayerOf(kernels::DynamicQuantize{CountOf(rounding) / length, length}, {rounding.input()});
 }
 
-Op Rounding(NodeRef<DynamicDense> dense) { return DynamicDense{dense->layer, dense->tail, true, dense->rounding}; }
+Op Rounding(NodeRef<DynamicDense> dense) { return DynamicDense{dense->layer, dense->epilogue, true, dense->rounding}; }
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<DynamicDense>{.precision = Precision::kInside,
                                                       .with_roundings = Rounding,
@@ -151,7 +135,7 @@ void DynamicDense::Evaluate(Tensors inputs, Tensor& result) const {
     operands[0] = Tensor(inputs[0].type());
     rounding.Evaluate(inputs.first(1), operands[0]);
   }
-  DenseLayer{layer, tail}.Evaluate(operands, result);
+  DenseLayer{layer, epilogue}.Evaluate(operands, result);
 }
 
 Pass FuseDynamicRounding() { return RewritePass("cpu-fuse-dynamic-rounding", {FuseRounding, FuseRoundingOfPixels}); }
@@ -160,7 +144,7 @@ Pass RoundHybridLayers(NodePredicate only) {
   return RewritePass("cpu-round-hybrid-layers", {RoundHybridLayer}, std::move(only));
 }
 
-// A few of a transformer's tokens are far larger than the rest, and its layers lie between float steps anyway.
+// A transformer's outlier tokens would ruin a per-tensor encoding, and its layers lie between float steps anyway.
 Pass RoundTransformersByRow(NodePredicate will_quantize) {
   const Pass offer = RewritePass("cpu-round-transformers-by-row", {OfferRounding}, std::move(will_quantize));
   return {offer.name, [offer](Graph& graph) {

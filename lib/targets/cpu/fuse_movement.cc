@@ -1,3 +1,4 @@
+// Removes copies around convolutions, which then read slices and transposes by strides and write concats in place.
 #include "targets/cpu/conv_choice.h"
 #include "targets/cpu/fusion.h"
 #include "targets/cpu/layers.h"
@@ -5,7 +6,12 @@
 namespace kiln::cpu {
 namespace {
 
-// Channels that lie far apart cost a cache line each, so only a picture's few are read that way.
+bool ReadsWholeOperand(NodeRef<ConvNhwc> conv) {
+  const StridedView& view = conv->input;
+  return view.shape == conv.input()->shape() && view.strides == Strides(view.shape);
+}
+
+// Strided channels cost a cache line each, so they are read in place only if they are few, as in a picture, or close.
 bool CanRead(NodeRef<ConvNhwc> conv, const StridedView& view) {
   if (std::ranges::min(view.strides) < 0) return false;
   if (view.strides[3] == 1 || view.shape[3] == 1) return true;
@@ -64,7 +70,7 @@ Match WriteInPlace(NodeRef<Concat> concat, Rewriter& rewriter) {
     if (conv) operands.assign(conv.node().inputs().begin(), conv.node().inputs().end());
     if (whole != nullptr) operands.push_back(whole);
     const StatusOr<Value*> placed =
-        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->tail, slot}, operands)
+        conv ? rewriter.Rebuild(conv, ConvNhwc{conv->layer, conv->input, conv->epilogue, slot}, operands)
              : rewriter.Rebuild(concat, ConcatPart{viewed.view, slot}, operands);
     KILN_ASSIGN_OR_RETURN(whole, rewriter.StoreAs(placed, type));
     slot.first += part->shape()[concat->axis];

@@ -1,4 +1,5 @@
-// Sums that one running total would let drift or wrap. The kernels see to those along neighbouring axes.
+// Splits or widens accumulations that would lose precision or overflow. Along adjacent axes the reduction kernel does
+// that itself, by blocked summation.
 #include "kernels/common/packing.h"
 #include "targets/cpu/fusion.h"
 
@@ -15,7 +16,7 @@ Match WidenIntegerMean(NodeRef<Reduce> reduce, Rewriter& rewriter) {
 }
 
 // reduce(x, outer and inner axes) => reduce(reduce(x, inner axes), outer axes), where a kept axis lies between them.
-Match ReduceInTurns(NodeRef<Reduce> reduce, Rewriter& rewriter) {
+Match ReduceInTwoStages(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   constexpr int64_t kMostTerms = 256;
   const bool sums = reduce->kind == Reduce::Kind::kSum || reduce->kind == Reduce::Kind::kMean;
   if (!sums || reduce.input()->type().dtype != DType::kFloat32 || reduce->axes.empty())
@@ -32,7 +33,7 @@ Match ReduceInTurns(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   return rewriter.Replace(reduce, rewriter.Rebuild(reduce, Reduce{reduce->kind, outer}, {partial}));
 }
 
-// a b => Σ a[part] b[part], for sums too deep to have an integer form.
+// a b => the sum of a[part] b[part], for a reduction so deep that it could overflow an int32 accumulator.
 Match SplitDeepProduct(Node& node, Rewriter& rewriter) {
   constexpr int64_t kPartDepth = 4096;
   const NodeRef<Dense> dense(node);
@@ -67,6 +68,6 @@ bool IsOnCpu(const Node& node) { return node.device == kCpu.name; }
 
 Pass SplitDeepProducts() { return RewritePass("cpu-split-deep-products", {SplitDeepProduct}); }
 
-Pass GuardReductions() { return RewritePass("cpu-guard-reductions", {WidenIntegerMean, ReduceInTurns}, IsOnCpu); }
+Pass GuardReductions() { return RewritePass("cpu-guard-reductions", {WidenIntegerMean, ReduceInTwoStages}, IsOnCpu); }
 
 }  // namespace kiln::cpu

@@ -28,7 +28,7 @@ struct Copies {
 };
 
 void Copies::Add(LayerInputs::value_type source, DType dtype, Loops loops) {
-  // An element-by-element copy wants its longer loop innermost, as when three colour planes are interleaved.
+  // Loop interchange: a scalar copy is faster with its longer loop innermost, as when colour planes are interleaved.
   const int32_t step = loops.stride[Loops::kA][0];
   const bool in_vectors =
       loops.stride[Loops::kOut][0] == 1 && (step == 0 || step == 1 || (step == 2 && SizeOf(dtype) == 4));
@@ -40,8 +40,8 @@ void Copies::Add(LayerInputs::value_type source, DType dtype, Loops loops) {
   list.emplace_back(kernels::Copy{loops, Narrow(SizeOf(dtype))});
 }
 
-// Fills the result from a walk over the operand.
-Layer Gathering(const Node& node, const Walk& source) {
+// The result as a strided read of the operand: a view if that is contiguous and aligned, and otherwise a copy.
+Layer ViewOrCopy(const Node& node, const Walk& source) {
   const TensorType& type = node.result()->type();
   const Loops loops = MakeLoops(type.shape, source, {}, {Strides(type.shape)});
   const int64_t first_byte = source.first * SizeOf(type.dtype);
@@ -54,12 +54,12 @@ Layer Gathering(const Node& node, const Walk& source) {
 }
 
 StatusOr<Layer> ConvertTranspose(NodeRef<Transpose> transpose) {
-  return Gathering(transpose, {Permute(Strides(transpose.input()->shape()), transpose->permutation)});
+  return ViewOrCopy(transpose, {Permute(Strides(transpose.input()->shape()), transpose->permutation)});
 }
 
 StatusOr<Layer> ConvertSlice(NodeRef<Slice> slice) {
   const Shape& input = slice.input()->shape();
-  return Gathering(slice, {slice->SourceStrides(input), Offset(slice->start, Strides(input))});
+  return ViewOrCopy(slice, {slice->SourceStrides(input), Offset(slice->start, Strides(input))});
 }
 
 StatusOr<Layer> ConvertConcat(NodeRef<Concat> concat) {
@@ -98,7 +98,7 @@ StatusOr<Layer> ConvertPad(NodeRef<Pad> pad) {
 }
 
 StatusOr<Layer> ConvertExpand(NodeRef<Expand> expand) {
-  return Gathering(expand, {BroadcastStrides(expand.input()->shape())});
+  return ViewOrCopy(expand, {BroadcastStrides(expand.input()->shape())});
 }
 
 Layer GatherLayer(const Node& node, int64_t axis, std::variant<const Value*, Tensor> indices,
@@ -137,7 +137,7 @@ StatusOr<Layer> ConvertScatter(NodeRef<Scatter> scatter) {
       InputsOf(scatter));
 }
 
-// Stored integers can be moved as they are if they mean the same afterwards. Floats have no encoding yet.
+// Quantised data can be moved unchanged if the result has the same encoding. Floats have no encoding yet.
 bool KeepsEncoding(const Node& node) {
   std::vector<TensorType> types = {node.result()->type()};
   for (const size_t operand : ActivationOperands(node)) types.push_back(node.input(operand)->type());

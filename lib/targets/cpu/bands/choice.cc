@@ -13,18 +13,17 @@ namespace {
 
 // Larger bands are faster until they leave the cache.
 constexpr int kBandPixels[] = {384, 192, 96, 48, 16, 1};
-// A map that is larger than this share of a second-level cache goes further out, and has to come back.
+// A feature map beyond this share of an L2 cache spills to the next level, and has to be read back.
 constexpr int64_t kCacheShare = 256 << 10;
 constexpr double kCyclesPerSpilledByte = 0.1;
-// A chain that is only for speed may add this much memory, and have this many layers.
+// A chain that is chosen only for speed may add this much memory.
 constexpr int64_t kScratchShare = 128 << 10;
-constexpr int kLongest = 32;
-// Single rows of a wide map may need more, up to this share of the largest map that they stand in for.
+// Bands of one row of a wide map may need more: up to this fraction of the largest map that the chain avoids.
 constexpr int64_t kMapsPerScratch = 8;
 constexpr int64_t kNoLimit = INT64_MAX;
 
 int64_t LeastPeak(const Chains& chains) {
-  std::vector<int64_t> peaks = {0};  // Of the first so many links.
+  std::vector<int64_t> peaks = {0};  // peaks[n] is the least peak of the first n links.
   for (int last = 0; last < chains.link_count(); ++last) {
     int64_t best = std::max(peaks[last], chains.Bytes({last, last, 1}));
     for (const int first : chains.StartsFor(last)) {
@@ -36,20 +35,20 @@ int64_t LeastPeak(const Chains& chains) {
   return peaks.back();
 }
 
-// Empty if none fits.
-std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_too) {
-  struct Way {
+// The fastest cover of the links by chains whose live bytes are within `limit`. Empty if there is none.
+std::vector<Chain> FastestChains(const Chains& chains, int64_t limit, bool for_speed_too) {
+  struct Solution {
     double cycles = std::numeric_limits<double>::infinity();
     Chain last_chain{};
   };
-  std::vector<Way> ways = {{0}};  // Through the first so many links.
+  std::vector<Solution> solutions = {{0}};  // solutions[n] is the best for the first n links.
   for (int last = 0; last < chains.link_count(); ++last) {
     CancellationPoint();
-    Way best;
+    Solution best;
     const bool spills = chains.ResultBytes(last) >= kCacheShare;
     const double spill = spills ? kCyclesPerSpilledByte * static_cast<double>(chains.ResultBytes(last)) : 0;
     const auto consider = [&](const Chain& chain, int64_t most_bytes) {
-      const double cycles = ways[chain.first].cycles + chains.Cycles(chain) + spill;
+      const double cycles = solutions[chain.first].cycles + chains.Cycles(chain) + spill;
       if (cycles < best.cycles && chains.Bytes(chain) <= most_bytes) best = {cycles, chain};
     };
     consider({last, last}, limit);
@@ -63,7 +62,7 @@ std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_t
     for (const int first : chains.StartsFor(last)) {
       for (; seen > first; --seen) {
         is_needed = is_needed || chains.BytesAlone(seen - 1) > limit;
-        may_gain = may_gain && chains.ResultBytes(seen - 1) >= kCacheShare && last - first < kLongest;
+        may_gain = may_gain && chains.ResultBytes(seen - 1) >= kCacheShare;
         largest_map = std::max(largest_map, chains.ResultBytes(seen - 1));
       }
       const int64_t around = chains.BytesAround(first, last);
@@ -73,11 +72,11 @@ std::vector<Chain> Fastest(const Chains& chains, int64_t limit, bool for_speed_t
         consider({first, last, pixels}, is_needed ? limit : std::min(limit, around + scratch));
       }
     }
-    ways.push_back(best);
+    solutions.push_back(best);
   }
   std::vector<Chain> chosen;
-  for (int end = chains.link_count(); end > 0 && std::isfinite(ways.back().cycles); end = chosen.back().first) {
-    chosen.push_back(ways[end].last_chain);
+  for (int end = chains.link_count(); end > 0 && std::isfinite(solutions.back().cycles); end = chosen.back().first) {
+    chosen.push_back(solutions[end].last_chain);
   }
   std::ranges::reverse(chosen);
   return chosen;
@@ -91,18 +90,18 @@ Status RunLayersInBands(Schedule& schedule, const TargetSettings& settings, bool
   const Chains chains(schedule);
   if (chains.link_count() == 0) return OkStatus();
   if (!is_limited) {
-    const std::vector<Chain> chosen = Fastest(chains, kNoLimit, true);
+    const std::vector<Chain> chosen = FastestChains(chains, kNoLimit, true);
     if (std::ssize(chosen) < chains.link_count()) schedule = chains.Merged(chosen);
     return OkStatus();
   }
 
-  // The search counts live bytes. Placing them may leave gaps, and then it aims lower by as much.
+  // The search counts live bytes, but the planner may leave gaps. If those break the limit, the search aims lower.
   const int64_t least = LeastPeak(chains);
   const int64_t wanted = settings.least_memory ? least : settings.memory_limit.value_or(0) / kAlignment * kAlignment;
   Schedule smallest = schedule;
   int64_t smallest_bytes = kNoLimit;
   for (int64_t aim = wanted, round = 0; smallest_bytes > wanted; ++round) {
-    Schedule merged = chains.Merged(Fastest(chains, std::max(aim, least), for_speed_too));
+    Schedule merged = chains.Merged(FastestChains(chains, std::max(aim, least), for_speed_too));
     const MemoryUse space = PlanMainMemory(merged);
     if (space.bytes < smallest_bytes) std::tie(smallest, smallest_bytes) = std::pair(std::move(merged), space.bytes);
     if (aim <= least) break;

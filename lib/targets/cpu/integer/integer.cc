@@ -15,7 +15,7 @@ bool ComputesInFloat(const Node& node) {
          std::ranges::any_of(node.inputs(), is_float);
 }
 
-Status Refuse(const Graph& graph, const NodePredicate& is_allowed) {
+Status CheckForFloatIslands(const Graph& graph, const NodePredicate& is_allowed) {
   const auto is_quantized = [](const Value* value) {
     return value->constant() == nullptr && value->type().quantization;
   };
@@ -35,10 +35,10 @@ Status Refuse(const Graph& graph, const NodePredicate& is_allowed) {
     if (std::ranges::count(names, Quoted(node->name)) == 0) names.insert(names.begin(), Quoted(node->name));
   }
   if (first == nullptr) return OkStatus();
-  const std::string limits = Formatted(" (weights need one zero point, and at most %d of them may meet in a sum)",
+  const std::string limits = Formatted(" (a layer's weights need one zero point, and a filter may have at most %d)",
                                        kernels::kMaxQuantizedDepth);
   const Status error = Unsupported(
-      "%s has no integer kernel%s, so its bytes could differ from TFLite's. Use --arithmetic float, or let it run in "
+      "%s has no integer kernel%s, so its results could differ from TFLite's; use --arithmetic float, or let it run in "
       "float with --float-layer for %s",
       Describe(*first), first->op().info().has_weights ? limits : "", Join(names, ", "));
   return Blame(error, first->name, Message(error));
@@ -55,19 +55,18 @@ RegisteredConverter RegisteredFor(std::string_view op) {
 void UseIntegerArithmetic(kernels::CoreKind core, Target& target) {
   if (target.quantization) target.quantization->rescales_after_activation = nullptr;
   for (const Converters& list :
-       {LayerConverters(core), ArithmeticConverters(), TableConverters(), RecurrentConverters(core)})
+       {LayerConverters(core), ArithmeticConverters(), TableConverters(), LstmConverters(core), SvdfConverters(core)})
     target.converters.insert(target.converters.end(), list.begin(), list.end());
 }
 
 Pass RecognizeIntegerLayers() {
-  std::vector<Pattern> patterns = RecurrentPatterns();
-  patterns.emplace_back(TabulateLeakyRelu);
-  return RewritePass("cpu-recognize-integer-layers", std::move(patterns));
+  return RewritePass("cpu-recognize-integer-layers", {LstmPattern(), SvdfPattern(), TabulateLeakyRelu});
 }
 
 Pass RefuseFloatIslands(NodePredicate is_allowed) {
-  return InEveryGraph(
-      {"cpu-refuse-float-islands", [allowed = std::move(is_allowed)](Graph& graph) { return Refuse(graph, allowed); }});
+  return InEveryGraph({"cpu-refuse-float-islands", [allowed = std::move(is_allowed)](Graph& graph) {
+                         return CheckForFloatIslands(graph, allowed);
+                       }});
 }
 
 }  // namespace kiln::cpu

@@ -12,10 +12,10 @@
 namespace kiln::cpu {
 namespace {
 
-// A prime, so that no two rows of a map are alike.
+// The length is a prime, so that the rows of a feature map differ.
 constexpr int64_t kPatternLength = 251, kMostCompared = 256;
 
-// Noise of some strength for real values, and zeros for indices and flags.
+// Noise of a random amplitude for real values, and zeros for indices and flags.
 Tensor PatternFor(const TensorInfo& input, std::mt19937& random) {
   if (input.default_value) return *input.default_value;
   Tensor pattern({input.type.dtype, {std::min(input.type.element_count(), kPatternLength)}});
@@ -38,8 +38,8 @@ Tensor Repeated(const Tensor& pattern, const TensorType& type) {
   return whole;
 }
 
-// A saturated output would hide most faults.
-size_t Variety(Tensors outputs) {
+// The test takes the input whose outputs have the most of these, since a saturated output would hide most faults.
+size_t DistinctValues(Tensors outputs) {
   std::set<double> values;
   for (const Tensor& output : outputs) {
     const Tensor numbers = CastTo(output, DType::kFloat64);
@@ -75,8 +75,8 @@ StatusOr<SelfTest> SelfTest::Of(const Plan& plan) {
   KILN_ASSIGN_OR_RETURN(const Program program, Program::Load(WriteKilnFile(plan), {.instruction_set = "portable"}));
   KILN_ASSIGN_OR_RETURN(Session session, program.CreateSession());
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): a model always gets the same test.
-  StatusOr<SelfTest> best =
-      Unsupported("--self-test: the network fails on the noise that the test would store; leave it out");
+  StatusOr<SelfTest> best = Unsupported(
+      "--self-test needs a random input that the network accepts, and every one tried failed; leave it out");
   for (int i = 0; i < kTries; ++i) {
     SelfTest test;
     std::vector<Tensor> inputs;
@@ -84,10 +84,10 @@ StatusOr<SelfTest> SelfTest::Of(const Plan& plan) {
       inputs.push_back(Repeated(test.patterns.emplace_back(PatternFor(input, random)), input.type));
     session.ResetState();
     StatusOr<std::vector<Tensor>> outputs = session.Run(inputs);
-    if (!outputs.ok() || (best.ok() && Variety(*outputs) <= Variety(best->outputs))) continue;
+    if (!outputs.ok() || (best.ok() && DistinctValues(*outputs) <= DistinctValues(best->outputs))) continue;
     test.outputs = *std::move(outputs);
     best = std::move(test);
-    if (Variety(best->outputs) >= kMostCompared / 4) break;
+    if (DistinctValues(best->outputs) >= kMostCompared / 4) break;
   }
   return best;
 }
