@@ -67,7 +67,7 @@ void DescribeBack(const Graph& graph, const Settings& settings, Site where, Pipe
   PipelineInfo::Detector detector{.score_threshold = settings.score_threshold,
                                   .iou_threshold = settings.suppresses() ? settings.nms().iou_threshold : 1,
                                   .capacity = post->capacity,
-                                  .classes = std::max<int64_t>(post->sizes[DetPost::kClasses] - post->first_class(), 1),
+                                  .classes = post->class_count(),
                                   .keypoints = post->sizes[DetPost::kKeypoints] / settings.decode.keypoint_size,
                                   .labels = settings.labels};
   int64_t cells = 0;

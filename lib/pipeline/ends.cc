@@ -145,7 +145,7 @@ StatusOr<Value*> Stacked(Graph& graph, std::vector<Value*> parts, bool has_axis,
 }
 
 Status AddDetector(Graph& graph, const Settings& settings, const TensorInfo& image, const Heads& heads) {
-  const int64_t classes = std::max<int64_t>(heads.post.sizes[DetPost::kClasses] - heads.post.first_class(), 1);
+  const int64_t classes = heads.post.class_count();
   if (!settings.labels.empty() && std::ssize(settings.labels) != classes) {
     return Invalid("there are %d class names, but the model has %d classes%s", settings.labels.size(), classes,
                    settings.post.background ? " beside the background" : "");
@@ -188,9 +188,7 @@ Status BuildBack(Graph& graph, const Settings& settings, std::span<const TensorI
     KILN_RETURN_IF_ERROR(graph.AddInput(output.name, output.type, output.layout).status());
   Heads heads;
   if (settings.detects()) {
-    const auto image = std::ranges::find_if(
-        inputs, [](const TensorInfo& input) { return IsImage(input) && input.type.element_count() > 0; });
-    if (image == inputs.end()) return Invalid("--detect needs an image input, of rank 4, and the model has none");
+    KILN_ASSIGN_OR_RETURN(const TensorInfo* image, FirstImage(inputs));
     constexpr int64_t kLargestBatch = 256;
     const int64_t batch = image->type.shape[0];
     if (batch > kLargestBatch)

@@ -201,11 +201,16 @@ Status Mismatch(const Settings& settings, std::span<const Grid> grids, std::span
 
 }  // namespace
 
-StatusOr<Extent> ImageSize(std::span<const TensorInfo> inputs) {
+StatusOr<const TensorInfo*> FirstImage(std::span<const TensorInfo> inputs) {
   for (const TensorInfo& input : inputs) {
-    if (input.layout != Layout::kNone && input.type.element_count() > 0) return Extent{input.width(), input.height()};
+    if (input.layout != Layout::kNone && input.type.element_count() > 0) return &input;
   }
   return Invalid("--detect needs an image input, of rank 4, and the model has none");
+}
+
+StatusOr<Extent> ImageSize(std::span<const TensorInfo> inputs) {
+  KILN_ASSIGN_OR_RETURN(const TensorInfo* image, FirstImage(inputs));
+  return Extent{image->width(), image->height()};
 }
 
 StatusOr<Heads> FindHeads(const Settings& settings, Extent input, std::span<const TensorInfo> outputs) {

@@ -25,7 +25,8 @@ struct Reading {
 /// from.
 StatusOr<Reading> AtSource(const Reading& reading);
 
-/// The size of the first image among the inputs.
+/// The first image among the inputs, and its size.
+StatusOr<const TensorInfo*> FirstImage(std::span<const TensorInfo> inputs);
 StatusOr<Extent> ImageSize(std::span<const TensorInfo> inputs);
 
 }  // namespace kiln::pipeline

@@ -19,17 +19,17 @@ int64_t SampleOffset(const Frame& frame, int64_t pixel, int64_t channel) {
   return pixel * BytesPerPixel(frame.format) + (frame.format == kBgr888 ? 2 - channel : channel);
 }
 
-struct Window {
+struct FilterWindow {
   int64_t first;
   std::vector<double> weights;
 };
 
-Window WindowOf(int64_t index, int64_t from, int64_t to, ResizeFilter filter) {
+FilterWindow WindowOf(int64_t index, int64_t from, int64_t to, ResizeFilter filter) {
   if (filter == ResizeFilter::kNearest) return {(2 * index + 1) * from / (2 * to), {1}};
   const double ratio = static_cast<double>(from) / static_cast<double>(to);
   const double radius = filter == ResizeFilter::kAntialiased ? std::max(ratio, 1.0) : 1;
   const double centre = (static_cast<double>(index) + 0.5) * ratio;
-  Window window{std::max<int64_t>(std::llround(centre - radius), 0)};
+  FilterWindow window{std::max<int64_t>(std::llround(centre - radius), 0)};
   for (int64_t i = window.first; i < std::min<int64_t>(std::llround(centre + radius), from); ++i) {
     window.weights.push_back(std::max(1 - std::abs(static_cast<double>(i) + 0.5 - centre) / radius, 0.0));
   }
@@ -164,7 +164,7 @@ Image Frame::Unpack(ByteView bytes) const {
 }
 
 Taps Taps::For(int64_t from, int64_t to, ResizeFilter filter) {
-  std::vector<Window> windows;
+  std::vector<FilterWindow> windows;
   Taps taps;
   for (int64_t index = 0; index < to; ++index) {
     windows.push_back(WindowOf(index, from, to, from == to ? ResizeFilter::kNearest : filter));

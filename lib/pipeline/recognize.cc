@@ -91,7 +91,7 @@ Tensor FirstOfBatch(const Tensor& batch) {
   return ReadStrided(batch, shape, Strides(shape));
 }
 
-Status RunTail(const Graph& graph, Value* output, Probe& probe) {
+Status RunDecoding(const Graph& graph, Value* output, Probe& probe) {
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
   for (const Value* head : probe.heads) {
     Tensor& tensor = probe.values[head] = Tensor(head->type().Real());
@@ -326,9 +326,8 @@ StatusOr<Grids> GridsOf(std::span<Value* const> heads, const TensorInfo& image) 
 
 StatusOr<Recognized> RecognizeDetector(const Graph& graph) {
   const std::vector<TensorInfo> inputs = InputInfo(graph);
-  const auto image = std::ranges::find_if(
-      inputs, [](const TensorInfo& input) { return input.layout != Layout::kNone && input.type.element_count() > 0; });
-  if (image == inputs.end()) return Unsupported("it has no image input");
+  const TensorInfo* image = FirstImage(inputs).value_or(nullptr);
+  if (image == nullptr) return Unsupported("it has no image input");
   std::vector<Value*> outputs;
   for (Node* output : graph.outputs()) {
     if (!NodeRef<Output>(*output)->kept) outputs.push_back(output->input());
@@ -351,7 +350,7 @@ StatusOr<Recognized> RecognizeDetector(const Graph& graph) {
     return Unsupported("its output is %s, and not a list with a box for each of the %d cells of its grids",
                        ToString(outputs[0]->shape()), cells);
 
-  KILN_RETURN_IF_ERROR(RunTail(graph, outputs[0], probe));
+  KILN_RETURN_IF_ERROR(RunDecoding(graph, outputs[0], probe));
   for (const Family& family : Families()) {
     if (auto found = TryFamily(family, grids, probe, picture, *candidates, *candidates / cells))
       return *std::move(found);

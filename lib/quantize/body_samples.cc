@@ -30,12 +30,13 @@ class Reservoir {
 
 bool Holds(const Tensor& condition) { return condition.bytes()[0] != 0; }
 
-Status OfferTrips(const Loop& loop, const GraphRunner& body, Tensors operands, Reservoir& reservoir) {
+Status OfferIterations(const Loop& loop, const GraphRunner& body, Tensors operands, Reservoir& reservoir) {
   std::vector<Tensor> inputs(1);
   inputs.insert(inputs.end(), operands.begin(), operands.end());
-  for (int64_t trip = 0; loop.trips == Loop::kWhileTrue ? Holds(inputs[1]) && trip < kMaxTrips : trip < loop.trips;
-       ++trip) {
-    inputs[0] = Tensor::Of<int64_t>({}, {trip});
+  for (int64_t iteration = 0;
+       loop.trips == Loop::kWhileTrue ? Holds(inputs[1]) && iteration < kMaxTrips : iteration < loop.trips;
+       ++iteration) {
+    inputs[0] = Tensor::Of<int64_t>({}, {iteration});
     reservoir.Offer(inputs);
     KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, body(inputs, false));
     std::copy_n(outputs.begin(), loop.carried, inputs.begin() + 1);
@@ -56,7 +57,7 @@ StatusOr<std::vector<SampleList>> SamplesOfBodies(const Graph& graph, const Node
   std::vector<Reservoir> reservoirs(BodiesOf(node.op()).size());
   const auto visit = [&](size_t, size_t, Tensors outputs) {
     const Tensors operands = outputs.last(node.inputs().size());
-    if (loop != nullptr) return OfferTrips(*loop, body, operands, reservoirs[0]);
+    if (loop != nullptr) return OfferIterations(*loop, body, operands, reservoirs[0]);
     (Holds(operands[0]) ? reservoirs.front() : reservoirs.back()).Offer(operands.subspan(1));
     return OkStatus();
   };

@@ -23,7 +23,7 @@ class Encoder {
     for (const Node* node : selection_.quantized_inside) EncodeInside(*node);
     for (size_t i = 0; i < decisions_.head_encodings.size(); ++i) {
       if (std::ranges::count(selection_.nodes, selection_.heads[i]) == 0) continue;  // It is tried in float.
-      KILN_RETURN_IF_ERROR(SpreadChannels(*selection_.heads[i], decisions_.head_encodings[i]));
+      KILN_RETURN_IF_ERROR(EncodePerChannel(*selection_.heads[i], decisions_.head_encodings[i]));
     }
     KILN_RETURN_IF_ERROR(RestoreStoredValues());
     graph_.EraseDeadNodes();
@@ -102,7 +102,7 @@ class Encoder {
 
   // The layer is made to compute each channel's levels, real / scale + zero point, which are then read under those
   // scales. So no device needs more than one scale for a result.
-  Status SpreadChannels(const Node& original, const Quantization& channels) {
+  Status EncodePerChannel(const Node& original, const Quantization& channels) {
     Node& layer = *graph_.node(original.id());
     const Tensor& weights = *layer.input(1)->constant();
     const Tensor bias = Dequantize(*layer.input(2)->constant());

@@ -1,8 +1,8 @@
 #include "quantize/equalize.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <unordered_set>
@@ -21,12 +21,12 @@ double Magnitude(Range range) { return std::max(-range.min, range.max); }
 // The factor for a channel that could be `room` times larger. Other samples will take it beyond what these did, and the
 // quieter it was here the further, so it is given only a part of that room. With little evidence it is given none.
 // If the samples lack what the network detects, the channels that would respond to it have hardly been seen.
-double FactorFor(double room, double evidence, bool lacks_objects) {
+double FactorFor(double headroom, double evidence, bool lacks_objects) {
   const double power = lacks_objects ? 0.25 : 0.8;
   constexpr double kHalfTrust = 32;
   constexpr double kLargest = 256;
   const double trust = 1 / (1 + std::pow(kHalfTrust / evidence, 2));
-  return std::clamp(std::pow(room, power * trust), 1.0, kLargest);
+  return std::clamp(std::pow(headroom, power * trust), 1.0, kLargest);
 }
 
 // What a channel's range is worth, in samples of a vector. A map's pixels are far from independent.
@@ -36,46 +36,46 @@ double Evidence(const Observed& observed, size_t samples) {
 }
 
 // An encoding or a clamp, which its channels must not outgrow.
-struct Container {
+struct Ceiling {
   double capacity = 0;
   // Each channel's class and magnitude.
   std::vector<std::pair<size_t, double>> channels;
   // If not, the capacity just follows the largest channel.
-  bool rigid = false;
-  bool rounds = true;
+  bool is_rigid = false;
+  bool is_encoding = true;
 };
 
 // How many times larger each class could be, which is as far as the fullest of its containers allows. One that holds a
 // single family grows with it, so a branch that is small beside another at a concat can rise as a whole.
-std::vector<double> Rooms(const std::vector<Container>& containers, ChannelClasses& classes) {
+std::vector<double> Headrooms(const std::vector<Ceiling>& ceilings, ChannelClasses& classes) {
   constexpr double kUnlimited = std::numeric_limits<double>::infinity();
   const auto family = [&](const std::pair<size_t, double>& channel) { return classes.FamilyOf(channel.first); };
-  const auto follows = [&](const Container& container) {
-    return !container.rigid &&
-           std::ranges::adjacent_find(container.channels, std::not_equal_to(), family) == container.channels.end();
+  const auto follows = [&](const Ceiling& ceiling) {
+    return !ceiling.is_rigid &&
+           std::ranges::adjacent_find(ceiling.channels, std::not_equal_to(), family) == ceiling.channels.end();
   };
   std::vector<double> rises(classes.limit(), kUnlimited);
   rises[ChannelClasses::kFixed] = 1;
-  for (const Container& container : containers) {
-    if (follows(container)) continue;
-    for (const auto& channel : container.channels) {
-      rises[family(channel)] = std::min(rises[family(channel)], container.capacity / channel.second);
+  for (const Ceiling& ceiling : ceilings) {
+    if (follows(ceiling)) continue;
+    for (const auto& channel : ceiling.channels) {
+      rises[family(channel)] = std::min(rises[family(channel)], ceiling.capacity / channel.second);
     }
   }
 
-  std::vector<double> rooms(classes.limit(), kUnlimited);
+  std::vector<double> headrooms(classes.limit(), kUnlimited);
   std::vector<bool> is_rounded(classes.limit());
-  for (const Container& container : containers) {
-    const bool rises_too = follows(container);
-    for (const auto& channel : container.channels) {
+  for (const Ceiling& ceiling : ceilings) {
+    const bool rises_too = follows(ceiling);
+    for (const auto& channel : ceiling.channels) {
       const double rise = rises_too && rises[family(channel)] != kUnlimited ? rises[family(channel)] : 1;
-      rooms[channel.first] = std::min(rooms[channel.first], rise * container.capacity / channel.second);
-      if (container.rounds) is_rounded[channel.first] = true;
+      headrooms[channel.first] = std::min(headrooms[channel.first], rise * ceiling.capacity / channel.second);
+      if (ceiling.is_encoding) is_rounded[channel.first] = true;
     }
   }
-  for (size_t id = 0; id < rooms.size(); ++id)
-    rooms[id] = is_rounded[id] && id > ChannelClasses::kFixed ? rooms[id] : 1;
-  return rooms;
+  for (size_t id = 0; id < headrooms.size(); ++id)
+    headrooms[id] = is_rounded[id] && id > ChannelClasses::kFixed ? headrooms[id] : 1;
+  return headrooms;
 }
 
 // Moves each range so that it lies evenly around zero, and gives where its middle was.
@@ -125,27 +125,27 @@ class Equalizer {
     for (const auto& [value, bound] : classes_.bounded()) observed.push_back({value, classes_.AxisOf(value)});
     KILN_ASSIGN_OR_RETURN(std::vector<std::vector<Range>> ranges, ObserveRanges(graph_, observed, calibration));
 
-    std::vector<Container> containers;
+    std::vector<Ceiling> ceilings;
     std::vector<std::pair<const Value*, std::vector<Range>>> uncentred;
     size_t next = 0;
     for (const EncodingGroup& group : selection_.groups) {
-      Container& container = containers.emplace_back(Container{.capacity = Magnitude(group.required)});
+      Ceiling& ceiling = ceilings.emplace_back(Ceiling{.capacity = Magnitude(group.required)});
       for (const Quantization& given : group.given)
-        container.capacity = std::max(container.capacity, Magnitude(RangeOf(given, dtype_)));
-      container.rigid = container.capacity > 0;
+        ceiling.capacity = std::max(ceiling.capacity, Magnitude(RangeOf(given, dtype_)));
+      ceiling.is_rigid = ceiling.capacity > 0;
       for (const Value* source : group.sources) {
         if (observed[next].axis == 1 && CanCentre(source)) {
           uncentred.emplace_back(source, ranges[next]);
           centres_[source] = Centre(ranges[next]);
         }
-        for (const Range range : ranges[next]) container.capacity = std::max(container.capacity, Magnitude(range));
-        Fill(container, observed[next], ranges[next]);
+        for (const Range range : ranges[next]) ceiling.capacity = std::max(ceiling.capacity, Magnitude(range));
+        AddChannels(ceiling, observed[next], ranges[next]);
         ++next;
       }
     }
     for (const auto& [value, bound] : classes_.bounded()) {
-      Fill(containers.emplace_back(Container{.capacity = bound, .rigid = true, .rounds = false}), observed[next],
-           ranges[next]);
+      AddChannels(ceilings.emplace_back(Ceiling{.capacity = bound, .is_rigid = true, .is_encoding = false}),
+                  observed[next], ranges[next]);
       ++next;
     }
 
@@ -154,10 +154,11 @@ class Equalizer {
       for (const size_t id : ClassesOf(one))
         evidence[id] = std::min(evidence[id], Evidence(one, calibration.sample_count()));
     }
-    std::ranges::transform(Rooms(containers, classes_), evidence, std::back_inserter(factors_),
-                           [&](double room, double seen) { return FactorFor(room, seen, calibration.lacks_objects); });
+    std::ranges::transform(
+        Headrooms(ceilings, classes_), evidence, std::back_inserter(factors_),
+        [&](double headroom, double seen) { return FactorFor(headroom, seen, calibration.lacks_objects); });
     if (step_ == 1) return OkStatus();
-    LimitVariety();
+    RoundFactorsDown();
     for (const auto& [value, channels] : uncentred) {
       if (IsRescaled(value->producer())) ShareCentres(value, channels);
     }
@@ -177,7 +178,7 @@ class Equalizer {
   }
 
   // Lowers each factor after an activation to a power of the step, which enough channels have to be worth its cost.
-  void LimitVariety() {
+  void RoundFactorsDown() {
     constexpr int64_t kMostFactors = 8;
     std::vector<bool> is_settled(factors_.size());
     for (const Node* node : classes_.rescaled()) {
@@ -202,10 +203,10 @@ class Equalizer {
     return observed.axis ? classes_.Along(observed.value, *observed.axis) : std::vector{ChannelClasses::kFixed};
   }
 
-  void Fill(Container& container, const Observed& observed, const std::vector<Range>& ranges) {
+  void AddChannels(Ceiling& ceiling, const Observed& observed, const std::vector<Range>& ranges) {
     const std::vector<size_t> ids = ClassesOf(observed);
     for (size_t c = 0; c < ids.size(); ++c) {
-      if (Magnitude(ranges[c]) > 0) container.channels.emplace_back(ids[c], Magnitude(ranges[c]));
+      if (Magnitude(ranges[c]) > 0) ceiling.channels.emplace_back(ids[c], Magnitude(ranges[c]));
     }
   }
 

@@ -31,7 +31,7 @@ constexpr double kLeastSpreadOfProbability = 0.03;
 // A spread that is a smaller share of the mean is below what a float network itself resolves.
 constexpr double kNoiseOfFloats = 1e-5;
 // Stands for a loss that is infinite, which JSON cannot hold.
-constexpr double kBoundlessLoss = 1e6;
+constexpr double kInfiniteLoss = 1e6;
 
 // How many values share a probability of 1, if the value holds nothing but probabilities.
 std::optional<int64_t> ValuesPerProbability(const Value* value) {
@@ -139,7 +139,7 @@ struct Judge::Tally {
     if (output.kind == Kind::kIntegers) return static_cast<double>(misses) / std::max<double>(decisions, 1);
     const auto loss = [&](double squares, double variance) {
       const double ratio = squares == 0 ? 0 : std::sqrt(squares / samples / variance);
-      return ratio < kBoundlessLoss ? ratio : kBoundlessLoss;
+      return ratio < kInfiniteLoss ? ratio : kInfiniteLoss;
     };
     std::vector<double> losses(noise.size());
     std::ranges::transform(noise, output.variances, losses.begin(), loss);
@@ -184,12 +184,12 @@ StatusOr<Judge> Judge::Of(const Graph& graph, const Calibration& calibration, De
   KILN_RETURN_IF_ERROR(keep(calibration, calibration.sample_count(), judge.calibrating_));
   KILN_RETURN_IF_ERROR(keep(judge.calibration_.WithHeldOut(), calibration.held_out, judge.held_out_));
   judge.batch_ = BatchOf(graph);
-  for (const Node* output : graph.outputs()) judge.Describe(graph, *output, judge.outputs_.size());
+  for (const Node* output : graph.outputs()) judge.AddOutput(graph, *output, judge.outputs_.size());
   for (Node* node : graph.order()) judge.macs_ += NeedsDevice(*node) ? DescribeStep(*node).macs / judge.batch_ : 0;
   return judge;
 }
 
-void Judge::Describe(const Graph& graph, const Node& output, size_t index) {
+void Judge::AddOutput(const Graph& graph, const Node& output, size_t index) {
   TensorType type = output.input()->type().Real();
   if (batch_ > 1) type.shape[0] = 1;
   const int64_t count = type.element_count();
@@ -250,8 +250,8 @@ bool Judge::SawNothingDetected() const {
   constexpr float kDecisiveSwing = 0.75;
   bool has_idle_scores = false;
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    std::vector<Range> values(calibrating_[0][index].size(), {Range{}.max, Range{}.min});
-    Range all = {Range{}.max, Range{}.min};
+    std::vector<Range> values(calibrating_[0][index].size(), kEmptyRange);
+    Range all = kEmptyRange;
     for (const std::vector<Tensor>& sample : calibrating_) {
       const std::span<const float> given = sample[index].values<float>();
       for (size_t i = 0; i < given.size(); ++i) values[i] = Union(values[i], {given[i], given[i]});
@@ -289,7 +289,7 @@ void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict)
   }
 }
 
-Status Judge::Count(Tensors expected, Tensors actual, QuantizationLoss::Boxes& boxes) const {
+Status Judge::CountBoxes(Tensors expected, Tensors actual, QuantizationLoss::Boxes& boxes) const {
   KILN_ASSIGN_OR_RETURN(const std::vector<DetectedBox> wanted, detector_(expected));
   KILN_ASSIGN_OR_RETURN(const std::vector<DetectedBox> found, detector_(actual));
   boxes.expected += std::ranges::count(wanted, true, &DetectedBox::is_confident);
@@ -307,7 +307,7 @@ StatusOr<Verdict> Judge::Assess(const GraphRunner& run) const {
   std::vector<Tally> tallies(outputs_.size());
   QuantizationLoss::Boxes boxes;
   const auto visit = [&](size_t i, size_t position, Tensors results) {
-    if (i == tallies.size()) return Count(expected[position], AllAsFloats(results), boxes);
+    if (i == tallies.size()) return CountBoxes(expected[position], AllAsFloats(results), boxes);
     const Tensor actual = AsFloats(results[i]);
     for (int64_t row = 0, size = actual.size() / batch_; row < batch_; ++row) {
       tallies[i].Add(outputs_[i], actual.values<float>().subspan(row * size, size),

@@ -75,9 +75,9 @@ class Judge {
   struct Tally;
   using Results = std::vector<std::vector<Tensor>>;  // By sample, then by output.
 
-  void Describe(const Graph& graph, const Node& output, size_t index);
+  void AddOutput(const Graph& graph, const Node& output, size_t index);
   void Conclude(const Output& output, const Tally& tally, Verdict& verdict) const;
-  Status Count(Tensors expected, Tensors actual, QuantizationLoss::Boxes& boxes) const;
+  Status CountBoxes(Tensors expected, Tensors actual, QuantizationLoss::Boxes& boxes) const;
 
   Calibration calibration_;
   Detector detector_;

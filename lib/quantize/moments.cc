@@ -13,7 +13,7 @@ constexpr int64_t kMaxBlock = 576;
 constexpr int64_t kPatchesPerColumn = 8;
 constexpr int64_t kFewestPatches = 1024;
 // Patches that are added in one pass over the products.
-constexpr int64_t kBatch = 4;
+constexpr int64_t kPatchesPerPass = 4;
 
 Shape AsMap(Shape shape) {
   shape.resize(4, 1);
@@ -28,7 +28,7 @@ void Accumulate(InputMoments::Block& block, const float* patches) {
   const float* c = b + size;
   const float* d = c + size;
   for (size_t i = 0; i < size; ++i) {
-    const std::array<float, kBatch> x = {a[i], b[i], c[i], d[i]};
+    const std::array<float, kPatchesPerPass> x = {a[i], b[i], c[i], d[i]};
     block.sums[i] += x[0] + x[1] + x[2] + x[3];
     float* row = &block.products[i * size];
     for (size_t j = 0; j <= i; ++j) row[j] += x[0] * a[j] + x[1] * b[j] + (x[2] * c[j] + x[3] * d[j]);
@@ -63,7 +63,7 @@ InputMoments::InputMoments(const Node& layer, size_t sample_count)
     block.products.resize(block.columns.size() * block.columns.size());
   }
   const int64_t wanted = std::max(kPatchesPerColumn * largest, kFewestPatches);
-  patches_per_sample_ = std::min(RoundUp(CeilDiv(wanted, static_cast<int64_t>(sample_count)), kBatch),
+  patches_per_sample_ = std::min(RoundUp(CeilDiv(wanted, static_cast<int64_t>(sample_count)), kPatchesPerPass),
                                  result_[0] * result_[2] * result_[3]);
 }
 
@@ -94,7 +94,7 @@ void InputMoments::Add(const Tensor& input, size_t position) {
   std::vector<float> patches;
   for (Block& block : blocks_) {
     const int64_t size = std::ssize(block.columns);
-    patches.assign(RoundUp(patches_per_sample_, kBatch) * size, 0);
+    patches.assign(RoundUp(patches_per_sample_, kPatchesPerPass) * size, 0);
     for (int64_t i = 0; i < patches_per_sample_; ++i)
       Gather(block, input.values<float>(), chosen[i], &patches[i * size]);
     // Floats would lose a small variance beside a large mean.
@@ -107,7 +107,7 @@ void InputMoments::Add(const Tensor& input, size_t position) {
       std::transform(&patches[i * size], &patches[i * size] + size, block.origin.begin(), &patches[i * size],
                      std::minus());
     }
-    for (int64_t i = 0; i < patches_per_sample_; i += kBatch) Accumulate(block, &patches[i * size]);
+    for (int64_t i = 0; i < patches_per_sample_; i += kPatchesPerPass) Accumulate(block, &patches[i * size]);
   }
   count_ += patches_per_sample_;
 }

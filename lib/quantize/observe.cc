@@ -30,8 +30,7 @@ StatusOr<std::vector<std::vector<Range>>> ObserveRanges(const Graph& graph, std:
   std::vector<std::vector<Range>> ranges;
   for (const Observed& one : observed) {
     values.push_back(one.value);
-    constexpr Range kNothing = {Range{}.max, Range{}.min};
-    ranges.emplace_back(one.split().size, one.value->type().element_count() > 0 ? kNothing : kZeroRange);
+    ranges.emplace_back(one.split().size, one.value->type().element_count() > 0 ? kEmptyRange : kZeroRange);
   }
   if (values.empty()) return ranges;
   if (calibration.samples == nullptr) {

@@ -33,6 +33,9 @@ struct Observed {
 /// Just zero, which every encoding includes, since padding needs it.
 inline constexpr Range kZeroRange = {0, 0};
 
+/// Holds no value, and so is the identity of Union.
+inline constexpr Range kEmptyRange = {Range{}.max, Range{}.min};
+
 inline Range Union(Range a, Range b) { return {std::min(a.min, b.min), std::max(a.max, b.max)}; }
 
 /// Widens `range` to hold the values. False if one is not finite.

@@ -18,17 +18,17 @@ NodeRef<Normalize> NormalizedPixels(const Value* value) {
 }
 
 // One number for each index of `axis`, repeated over `shape`.
-Tensor Spread(const std::vector<float>& numbers, const Shape& shape, int64_t axis) {
+Tensor BroadcastAlong(const std::vector<float>& numbers, const Shape& shape, int64_t axis) {
   Shape strides(shape.size(), 0);
   strides[axis] = 1;
   return ReadStrided(Tensor::Of({std::ssize(numbers)}, numbers), shape, strides);
 }
 
 // The reverse, if the tensor varies along no other axis.
-std::optional<std::vector<float>> Along(const Tensor& tensor, int64_t axis) {
+std::optional<std::vector<float>> ValuesAlong(const Tensor& tensor, int64_t axis) {
   const Tensor line = ReadStrided(tensor, {tensor.shape()[axis]}, {Strides(tensor.shape())[axis]});
   const std::vector numbers(line.values<float>().begin(), line.values<float>().end());
-  return Spread(numbers, tensor.shape(), axis) == tensor ? std::optional(numbers) : std::nullopt;
+  return BroadcastAlong(numbers, tensor.shape(), axis) == tensor ? std::optional(numbers) : std::nullopt;
 }
 
 // move(normalize(a), normalize(b)) => normalize(move(a, b)), which carries it through a transpose or YOLO's focus.
@@ -43,15 +43,15 @@ Match SinkNormalize(Node& move, Rewriter& rewriter) {
   for (const Value* input : move.inputs()) {
     const NodeRef<Normalize> normalize = NormalizedPixels(input);
     pixels.push_back(normalize.input());
-    means.push_back(Spread(normalize->mean, input->shape(), normalize->axis));
-    deviations.push_back(Spread(normalize->deviation, input->shape(), normalize->axis));
+    means.push_back(BroadcastAlong(normalize->mean, input->shape(), normalize->axis));
+    deviations.push_back(BroadcastAlong(normalize->deviation, input->shape(), normalize->axis));
   }
   const std::array real = {move.result()->type().Real()};
   KILN_ASSIGN_OR_RETURN(means, move.op().Evaluate(means, real));
   KILN_ASSIGN_OR_RETURN(deviations, move.op().Evaluate(deviations, real));
   for (int64_t axis = 0; axis < real[0].rank(); ++axis) {
-    const std::optional<std::vector<float>> mean = Along(means[0], axis);
-    const std::optional<std::vector<float>> deviation = Along(deviations[0], axis);
+    const std::optional<std::vector<float>> mean = ValuesAlong(means[0], axis);
+    const std::optional<std::vector<float>> deviation = ValuesAlong(deviations[0], axis);
     if (!mean || !deviation) continue;
     return rewriter.Replace(move, rewriter.Rebuild(move.input()->producer(), Normalize{axis, *mean, *deviation},
                                                    {rewriter.Rebuild(move, move.op(), pixels)}));
@@ -65,7 +65,7 @@ StatusOr<Value*> Bordered(Value* map, int64_t axis, WindowAxis& window, const st
   const auto border = [&](int64_t& pad) {
     Shape shape = map->shape();
     shape[axis] = std::exchange(pad, 0);
-    return rewriter.Constant(Quantize(Spread(levels, shape, 1), map->type().WithShape(shape)));
+    return rewriter.Constant(Quantize(BroadcastAlong(levels, shape, 1), map->type().WithShape(shape)));
   };
   return rewriter.Add(Concat{axis}, {border(window.pad_before), map, border(window.pad_after)});
 }
@@ -78,8 +78,8 @@ Match FoldNormalize(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   if (!normalize || !HasScalableWeights(conv)) return NoMatch("not normalised pixels and float weights");
   if (conv.weights()->constant()->size() == 0) return NoMatch("there are no weights");
   const Shape& shape = conv.input()->shape();
-  const auto mean = Along(Spread(normalize->mean, shape, normalize->axis), 1);
-  const auto deviation = Along(Spread(normalize->deviation, shape, normalize->axis), 1);
+  const auto mean = ValuesAlong(BroadcastAlong(normalize->mean, shape, normalize->axis), 1);
+  const auto deviation = ValuesAlong(BroadcastAlong(normalize->deviation, shape, normalize->axis), 1);
   if (!mean || !deviation) return NoMatch("it does not run along the channels");
   std::vector<float> levels = *mean;
   for (float& level : levels) level = std::nearbyint(level);
@@ -102,7 +102,7 @@ Match FoldNormalize(NodeRef<Conv2D> conv, Rewriter& rewriter) {
                           rewriter.Rebuild(conv, folded, {map, rewriter.Constant(weights), rewriter.Constant(bias)}));
 }
 
-Status Apply(Graph& graph, const Machine& machine, const NodePredicate& will_quantize) {
+Status FoldIntoReaders(Graph& graph, const Machine& machine, const NodePredicate& will_quantize) {
   // An edit erases only its node and nodes before it, so the rest of the list stays valid.
   for (Node* node : graph.Snapshot()) {
     if (!NeedsDevice(*node) || !NormalizedPixels(node->input())) continue;
@@ -121,7 +121,7 @@ Status Apply(Graph& graph, const Machine& machine, const NodePredicate& will_qua
 
 Pass ReadPixelsDirectly(const Machine& machine, NodePredicate will_quantize) {
   return {"read-pixels-directly",
-          [&machine, will = std::move(will_quantize)](Graph& graph) { return Apply(graph, machine, will); }};
+          [&machine, will = std::move(will_quantize)](Graph& graph) { return FoldIntoReaders(graph, machine, will); }};
 }
 
 }  // namespace kiln

@@ -19,9 +19,9 @@ constexpr size_t kMostLayersForEasyGains = 4;
 constexpr size_t kMostLayersTriedBack = 24;
 
 // Blames each rise in a value's noise, as a share of its spread, on the roundings that can have caused it.
-class HarmTracer {
+class SensitivityRanker {
  public:
-  HarmTracer(const CalibratedGraph& calibrated, const Machine& machine, const Selection& selection)
+  SensitivityRanker(const CalibratedGraph& calibrated, const Machine& machine, const Selection& selection)
       : calibrated_(calibrated), machine_(machine), is_selected_(calibrated.graph.id_limit()) {
     for (const Node* node : selection.nodes) is_selected_[node->id()] = true;
     for (const Node* node : selection.quantized_inside)
@@ -32,10 +32,10 @@ class HarmTracer {
   StatusOr<LayerNames> Rank(const EncodedGraph& encoded) {
     KILN_RETURN_IF_ERROR(Measure(encoded));
     for (const Node* node : calibrated_.graph.order()) Visit(*node);
-    std::vector<std::pair<std::string, double>> ranked(harms_.begin(), harms_.end());
+    std::vector<std::pair<std::string, double>> ranked(noise_added_.begin(), noise_added_.end());
     std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.second; });
     LayerNames names;
-    for (const auto& [name, harm] : ranked) names.push_back(name);
+    for (const auto& [name, added] : ranked) names.push_back(name);
     return names;
   }
 
@@ -67,10 +67,10 @@ class HarmTracer {
     return OkStatus();
   }
 
-  void Rise(Trail& trail, const std::map<const Value*, double>& measured, const Value* value) {
+  void ChargeRise(Trail& trail, const std::map<const Value*, double>& measured, const Value* value) {
     const auto noise = measured.find(value);
     if (noise == measured.end() || trail.layer == nullptr) return;
-    harms_[trail.layer->name] += std::max(noise->second - trail.noise, 0.0);
+    noise_added_[trail.layer->name] += std::max(noise->second - trail.noise, 0.0);
     trail.noise = noise->second;
   }
 
@@ -81,16 +81,16 @@ class HarmTracer {
       Trail operand = trails_[input];
       if (layer != nullptr && !is_selected_[input->producer().id()]) {  // It is rounded for this layer's sake.
         operand.layer = layer;
-        Rise(operand, rounded_noise_, input);
+        ChargeRise(operand, rounded_noise_, input);
       }
       if (trail.layer == nullptr || operand.noise > trail.noise) trail = operand;
     }
     if (layer != nullptr) {
-      harms_.try_emplace(layer->name);
+      noise_added_.try_emplace(layer->name);
       if (!node.op().info().moves_data || trail.layer == nullptr) trail.layer = layer;
     }
     for (const Value& result : node.results()) {
-      Rise(trails_[&result] = trail, layer != nullptr ? rounded_noise_ : float_noise_, &result);
+      ChargeRise(trails_[&result] = trail, layer != nullptr ? rounded_noise_ : float_noise_, &result);
     }
   }
 
@@ -99,7 +99,7 @@ class HarmTracer {
   std::vector<bool> is_selected_;
   std::map<const Value*, double> rounded_noise_, float_noise_;
   std::map<const Value*, Trail> trails_;
-  std::map<std::string, double> harms_;
+  std::map<std::string, double> noise_added_;
 };
 
 class RepairSearch {
@@ -125,7 +125,7 @@ class RepairSearch {
       if (best && (!goal_.takes_easy_gains || best_loss <= kRoundingLoss)) break;
 
       KILN_ASSIGN_OR_RETURN(const LayerNames ranked,
-                            HarmTracer(calibrated_, machine_, trial.selection).Rank(trial.encoded));
+                            SensitivityRanker(calibrated_, machine_, trial.selection).Rank(trial.encoded));
       const size_t count = std::min(1 + kept.size() / 2, ranked.size());
       kept.insert(kept.end(), ranked.begin(), ranked.begin() + static_cast<ptrdiff_t>(count));
       if (count == 0 && !best) return Repair{kept, true};  // What is left is the float network's own rounding.

@@ -21,7 +21,7 @@ constexpr Range kProbabilityRange = {0, 1};
 std::optional<Range> ConstantBeside(const Node& node, size_t operand) {
   const Tensor* constant = node.input(1 - operand)->constant();
   if (constant == nullptr || constant->size() == 0 || !IsFloat(constant->type().Real().dtype)) return std::nullopt;
-  Range range = {Range{}.max, Range{}.min};
+  Range range = kEmptyRange;
   return Widen(range, AsFloats(*constant).values<float>()) ? std::optional(range) : std::nullopt;
 }
 

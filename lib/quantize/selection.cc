@@ -84,7 +84,7 @@ void DropTrailingNodes(const Graph& graph, const Machine& machine, std::vector<b
 }
 
 // Nodes from which no chosen node follows.
-std::vector<bool> Final(const Graph& graph, const std::vector<bool>& chosen) {
+std::vector<bool> FinalNodes(const Graph& graph, const std::vector<bool>& chosen) {
   std::vector<bool> final(graph.id_limit());
   for (const Node* node : graph.order() | std::views::reverse) {
     final[node->id()] =
@@ -251,7 +251,7 @@ StatusOr<Selection> SelectNodes(const Graph& graph, const Machine& machine, cons
                                 const NodePredicate& will_quantize) {
   std::vector<bool> chosen = Candidates(graph, machine, will_quantize);
   DropTrailingNodes(graph, machine, chosen);
-  const std::vector<bool> final = Final(graph, chosen);
+  const std::vector<bool> final = FinalNodes(graph, chosen);
 
   Selection selection;
   std::ranges::copy_if(graph.order(), std::back_inserter(selection.nodes),

@@ -2,6 +2,7 @@
 // count. Its rows are in order of falling score, and those beyond the count are zero.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
 #include "kiln/ir/op.h"
@@ -83,6 +84,8 @@ struct DetPost {
   View view(size_t head, Part part) const;
   void set_view(size_t head, Part part, View view);
   int64_t first_class() const { return background ? 1 : 0; }
+  /// Without the background. A cell with only an objectness has one class.
+  int64_t class_count() const { return std::max<int64_t>(sizes[kClasses] - first_class(), 1); }
   Part gate_part() const { return sizes[kObjectness] > 0 ? kObjectness : kClasses; }
   bool has_two_factors() const { return sizes[kObjectness] > 0 && sizes[kClasses] > 0; }
 

@@ -19,10 +19,12 @@ struct Place {
   /// If set, the tensor is NCHW bytes in the KPU's layout, with each image at the top left of a map of this shape.
   std::optional<MapShape> map;
   /// Writing the tensor may leave anything in the rest of its lines, or up to the next multiple of 8 bytes.
-  bool spills = false;
+  bool clobbers_padding = false;
 
   /// From the start to the last byte that a write can touch.
-  int64_t extent() const { return map ? type.shape[0] * map->ram_bytes() : RoundUp(type.byte_size(), spills ? 8 : 1); }
+  int64_t extent() const {
+    return map ? type.shape[0] * map->ram_bytes() : RoundUp(type.byte_size(), clobbers_padding ? 8 : 1);
+  }
   bool Overlaps(const Place& other) const {
     return memory == other.memory && start < other.start + other.extent() && other.start < start + extent();
   }

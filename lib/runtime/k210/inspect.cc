@@ -14,15 +14,15 @@ namespace {
 
 // ---- Bytes that nothing wrote
 
-std::span<uint8_t> Spill(const Place& place, Board& board) {
-  return board.bytes(place.memory).subspan(place.start, place.spills ? place.extent() : 0);
+std::span<uint8_t> ClobberedBytes(const Place& place, Board& board) {
+  return board.bytes(place.memory).subspan(place.start, place.clobbers_padding ? place.extent() : 0);
 }
 
 // Replays the writes on a board where 1 marks a byte that has a meaning. Gives the first reader of any other.
 std::optional<std::string> FirstReaderOfUnwrittenBytes(const Kmodel& model) {
   Board marks(model.constants, model.main_bytes);
   const auto mark = [&](const Place& place) {
-    std::ranges::fill(Spill(place, marks), 0);
+    std::ranges::fill(ClobberedBytes(place, marks), 0);
     marks.Write(place, Bytes(place.type.byte_size(), 1));
   };
   const auto is_unwritten = [&](const Place& place) {
@@ -70,9 +70,9 @@ std::vector<Tensor> TrialRun(const Kmodel& model, std::span<const TensorInfo> in
   for (const Operation& operation : model.operations) {
     operation.Run(board);
     for (const Place& place : operation.outputs) {
-      if (!noisy || !place.spills) continue;
+      if (!noisy || !place.clobbers_padding) continue;
       const Tensor result = board.Read(place);
-      FillWithNoise(Spill(place, board), random);
+      FillWithNoise(ClobberedBytes(place, board), random);
       board.Write(place, result.bytes());
     }
   }

@@ -42,15 +42,15 @@ uint8_t Activate(const ActivationTable& table, int64_t v) {
   return static_cast<uint8_t>(std::clamp(rise, -segment.bias, 255 - segment.bias) + segment.bias);
 }
 
-void Finish(const Tail& tail, int64_t pixels, uint8_t* result) {
+void Finish(const Epilogue& epilogue, int64_t pixels, uint8_t* result) {
   constexpr int64_t kLargest = int64_t{1} << 62;  // Keeps the additions defined for a layer that overflows.
   for (int64_t p = 0; p < pixels; ++p) {
-    int64_t sum = tail.constant;
-    for (size_t t = 0; t < tail.terms.size(); ++t) {
-      sum += tail.sums[t][tail.filter][p] * tail.terms[t].multiplier >> tail.terms[t].shift;
+    int64_t sum = epilogue.constant;
+    for (size_t t = 0; t < epilogue.terms.size(); ++t) {
+      sum += epilogue.sums[t][epilogue.filter][p] * epilogue.terms[t].multiplier >> epilogue.terms[t].shift;
     }
-    const int64_t scaled = WrappingProduct(sum, tail.norm.multiplier) >> tail.norm.shift;
-    result[p] = Activate(tail.table, std::clamp(scaled, -kLargest, kLargest) + tail.norm.addend);
+    const int64_t scaled = WrappingProduct(sum, epilogue.norm.multiplier) >> epilogue.norm.shift;
+    result[p] = Activate(epilogue.table, std::clamp(scaled, -kLargest, kLargest) + epilogue.norm.addend);
   }
 }
 

@@ -47,7 +47,7 @@ struct Curve {
 };
 
 /// What turns the sums of one filter into bytes.
-struct Tail {
+struct Epilogue {
   std::span<const Term> terms;
   /// One for each term, of which this filter has the row `filter`.
   const StripSums* sums;
@@ -63,7 +63,7 @@ struct KpuPath {
   /// sums[f][p] = Σ over taps of input[offset + p] · weights[f]
   void (*sum)(std::span<const Tap> taps, const Pair* input, int64_t pixels, StripSums& sums);
   /// Only the portable one is exact when a value passes 36 bits.
-  void (*finish)(const Tail& tail, int64_t pixels, uint8_t* result);
+  void (*finish)(const Epilogue& epilogue, int64_t pixels, uint8_t* result);
 };
 
 extern const KpuPath kPortableKpu;

@@ -26,14 +26,14 @@ double Factor(int64_t multiplier, int64_t shift) {
 
 // A Tail's numbers as doubles, held by value so that stores of bytes do not force them to be read again.
 struct Scaling {
-  explicit Scaling(const Tail& tail)
-      : terms(tail.terms.size()),
-        constant(static_cast<double>(tail.constant)),
-        gain(Factor(tail.norm.multiplier, tail.norm.shift)),
-        addend(static_cast<double>(tail.norm.addend)) {
+  explicit Scaling(const Epilogue& epilogue)
+      : terms(epilogue.terms.size()),
+        constant(static_cast<double>(epilogue.constant)),
+        gain(Factor(epilogue.norm.multiplier, epilogue.norm.shift)),
+        addend(static_cast<double>(epilogue.norm.addend)) {
     for (size_t t = 0; t < terms; ++t) {
-      sums[t] = tail.sums[t][tail.filter].data();
-      factors[t] = Factor(tail.terms[t].multiplier, tail.terms[t].shift);
+      sums[t] = epilogue.sums[t][epilogue.filter].data();
+      factors[t] = Factor(epilogue.terms[t].multiplier, epilogue.terms[t].shift);
     }
   }
 
@@ -69,18 +69,18 @@ struct Scaling {
 
 // The commonest case: one term and a ramp. Converting to integers rounds halves to even.
 struct Ramp {
-  explicit Ramp(const Tail& tail)
-      : sums(tail.sums[0][tail.filter].data()),
-        gain(Factor(tail.norm.multiplier, tail.norm.shift)),
-        constant(static_cast<double>(tail.constant) * gain),
-        slope(tail.curve.slopes[1]),
-        offset((static_cast<double>(tail.norm.addend) - tail.curve.starts[1]) * slope),
-        height(tail.curve.biases[2] - tail.curve.biases[1]),
-        base(static_cast<char>(static_cast<int>(tail.curve.biases[1]))) {}
+  explicit Ramp(const Epilogue& epilogue)
+      : sums(epilogue.sums[0][epilogue.filter].data()),
+        gain(Factor(epilogue.norm.multiplier, epilogue.norm.shift)),
+        constant(static_cast<double>(epilogue.constant) * gain),
+        slope(epilogue.curve.slopes[1]),
+        offset((static_cast<double>(epilogue.norm.addend) - epilogue.curve.starts[1]) * slope),
+        height(epilogue.curve.biases[2] - epilogue.curve.biases[1]),
+        base(static_cast<char>(static_cast<int>(epilogue.curve.biases[1]))) {}
 
   // The constant is scaled on its own, so that product must be exact too.
-  static bool Fits(const Tail& tail) {
-    return tail.curve.is_ramp && tail.terms.size() == 1 && std::abs(tail.constant) < 1 << 30;
+  static bool Fits(const Epilogue& epilogue) {
+    return epilogue.curve.is_ramp && epilogue.terms.size() == 1 && std::abs(epilogue.constant) < 1 << 30;
   }
 
   const int32_t* sums;
@@ -103,10 +103,10 @@ struct Ramp {
   }
 }
 
-[[gnu::target("avx2")]] void FinishAvx2(const Tail& tail, int64_t pixels, uint8_t* result) {
-  if (Ramp::Fits(tail)) return FinishRampAvx2(Ramp(tail), pixels, result);
-  const Scaling scaling(tail);
-  const Curve& curve = tail.curve;
+[[gnu::target("avx2")]] void FinishAvx2(const Epilogue& epilogue, int64_t pixels, uint8_t* result) {
+  if (Ramp::Fits(epilogue)) return FinishRampAvx2(Ramp(epilogue), pixels, result);
+  const Scaling scaling(epilogue);
+  const Curve& curve = epilogue.curve;
   for (int64_t p = 0; p < pixels; p += 4) {
     __m256d sum = LoadAvx2(scaling.sums[0] + p) + scaling.constant;
     for (size_t t = 1; t < scaling.terms; ++t) {
@@ -168,10 +168,10 @@ void SumAvx512(std::span<const Tap> taps, const Pair* input, int64_t pixels, Str
   return _mm512_permutex2var_pd(_mm512_loadu_pd(&table[0]), index, _mm512_loadu_pd(&table[8]));
 }
 
-[[gnu::target("avx512vl")]] void FinishAvx512(const Tail& tail, int64_t pixels, uint8_t* __restrict result) {
-  if (Ramp::Fits(tail)) return FinishRampAvx2(Ramp(tail), pixels, result);
-  const Scaling scaling(tail);
-  const Curve& curve = tail.curve;
+[[gnu::target("avx512vl")]] void FinishAvx512(const Epilogue& epilogue, int64_t pixels, uint8_t* __restrict result) {
+  if (Ramp::Fits(epilogue)) return FinishRampAvx2(Ramp(epilogue), pixels, result);
+  const Scaling scaling(epilogue);
+  const Curve& curve = epilogue.curve;
   const auto first_step = static_cast<int64_t>(std::bit_ceil(curve.size) / 2);
   for (int64_t p = 0; p < pixels; p += 8) {
     __m512d sum = LoadAvx512(scaling.sums[0] + p) + scaling.constant;

@@ -115,7 +115,7 @@ Compute Decoder::UseKpu(const KpuRegisters& registers, const KpuTables& tables, 
 
   Input(MapPlace(config->input, config->source_line, batches));
   Place destination = MapPlace(config->output(), config->destination_line, batches);
-  destination.spills = true;
+  destination.clobbers_padding = true;
   if (!Require(Output(destination) > 0, "its result is empty")) return nullptr;
   operation_.kpu_microseconds = KpuMicroseconds(*config) * static_cast<double>(batches);
   operation_.macs =

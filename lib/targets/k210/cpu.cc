@@ -8,7 +8,7 @@ Pass LegalizeForCpu(const TargetSettings& settings) {
   const Profile profile = Profile::Of(settings).value_or(Profile{&AllFirmware().front()});
   const bool early = profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kEarly;
   std::vector<Pattern> patterns =
-      early ? std::vector<Pattern>{RunInFloat, SpellOutFunction} : std::vector<Pattern>{Tabulate};
+      early ? std::vector<Pattern>{RunInFloat, DecomposeFunction} : std::vector<Pattern>{Tabulate};
   for (const auto& group : {ConversionPatterns, ArithmeticPatterns, LayerPatterns, MovementPatterns, ResizePatterns}) {
     std::ranges::move(group(), std::back_inserter(patterns));
   }

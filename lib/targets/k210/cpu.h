@@ -50,7 +50,7 @@ Match RunOnBytes(Node& node, Rewriter& rewriter);
 
 // For the early v4 runtimes, which have no tables, no uint8 arithmetic and no stack programs.
 Match RunInFloat(Node& node, Rewriter& rewriter);
-Match SpellOutFunction(Node& node, Rewriter& rewriter);
+Match DecomposeFunction(Node& node, Rewriter& rewriter);
 
 /// Adds nodes that carry on from one on the CPU, and stay there.
 class CpuBuilder {
@@ -75,6 +75,10 @@ class CpuBuilder {
   Node& original_;
   Rewriter& rewriter_;
 };
+
+/// In the order of v4::BinaryOp.
+inline constexpr Binary::Kind kBinaryKinds[] = {Binary::Kind::kAdd, Binary::Kind::kSub, Binary::Kind::kMul,
+                                                Binary::Kind::kDiv, Binary::Kind::kMin, Binary::Kind::kMax};
 
 inline constexpr std::string_view kRealValued = "tensors are real-valued";
 

@@ -9,9 +9,9 @@ namespace {
 using enum Binary::Kind;
 
 std::optional<v4::BinaryOp> CodeOf(Binary::Kind kind) {
-  constexpr Binary::Kind kKinds[] = {kAdd, kSub, kMul, kDiv, kMin, kMax};  // In the order of BinaryOp.
-  const auto* found = std::ranges::find(kKinds, kind);
-  return found != std::end(kKinds) ? std::optional(static_cast<v4::BinaryOp>(found - kKinds)) : std::nullopt;
+  const auto* found = std::ranges::find(kBinaryKinds, kind);
+  return found != std::end(kBinaryKinds) ? std::optional(static_cast<v4::BinaryOp>(found - kBinaryKinds))
+                                         : std::nullopt;
 }
 
 MergedAxes AxesOf(const Node& binary) {
@@ -76,7 +76,7 @@ Match SplitOffClamp(NodeRef<Binary> binary, Rewriter& rewriter) {
 }
 
 // prelu(x, a) => max(x, a x) if no slope is above 1, and otherwise max(x, 0) + a min(x, 0).
-Match SpellOutPRelu(NodeRef<Binary> prelu, Rewriter& rewriter) {
+Match DecomposePRelu(NodeRef<Binary> prelu, Rewriter& rewriter) {
   if (prelu->kind != kPRelu || ScalarOf(prelu.input(1))) return NoMatch("it is not a PReLU of several slopes");
   Value* x = prelu.input(0);
   Value* a = prelu.input(1);
@@ -118,6 +118,6 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Normalize>{.lower = LowerNormalize});
 
 }  // namespace
 
-std::vector<Pattern> ArithmeticPatterns() { return {SplitOffClamp, SpellOutPRelu}; }
+std::vector<Pattern> ArithmeticPatterns() { return {SplitOffClamp, DecomposePRelu}; }
 
 }  // namespace kiln::k210

@@ -65,9 +65,9 @@ Formula Polynomial(F x, std::initializer_list<float> coefficients) {
 
 // Abramowitz and Stegun 7.1.26, which is within 1.5e-7.
 Formula Erf(F x) {
-  const Formula tail = Polynomial(1 / (1 + 0.3275911F * Abs(x)),
-                                  {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0});
-  return Sign(x) * (1 - tail * Exp(-Square(x)));
+  const Formula series = Polynomial(1 / (1 + 0.3275911F * Abs(x)),
+                                    {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0});
+  return Sign(x) * (1 - series * Exp(-Square(x)));
 }
 
 // The angle with this sine and cosine, by way of its half and Abramowitz and Stegun 4.4.49. `radius` is their length.
@@ -179,7 +179,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Unary>{.precision = Precision::kEither,
                                                .has_integer_form = IsActivation,
                                                .convert = ConvertFunction});
 
-CpuBuilder::Result SpellOut(UnaryOp op, const CpuBuilder::Result& x, CpuBuilder& cpu) {
+CpuBuilder::Result AddUnaryOp(UnaryOp op, const CpuBuilder::Result& x, CpuBuilder& cpu) {
   using enum Unary::Kind;
   if (op == UnaryOp::kSquare) return cpu.Apply(Binary::Kind::kMul, x, x);
   if (op == UnaryOp::kRsqrt) {
@@ -201,9 +201,7 @@ StatusOr<Layer> ConvertFunction(Node& node) {
 }
 
 // One node for each instruction of the program.
-Match SpellOutFunction(Node& node, Rewriter& rewriter) {
-  using enum Binary::Kind;
-  constexpr Binary::Kind kKinds[] = {kAdd, kSub, kMul, kDiv, kMin, kMax};  // In the order of BinaryOp.
+Match DecomposeFunction(Node& node, Rewriter& rewriter) {
   const std::optional<Formula> formula = FormulaOf(node);
   const Bytes program = formula ? formula->Program() : Bytes();
   if (program.size() <= 3) return NoMatch("it needs no program");
@@ -216,9 +214,9 @@ Match SpellOutFunction(Node& node, Rewriter& rewriter) {
     if (next < Instruction::kFirstUnary) {
       stack.emplace_back(next == Instruction::kPushElement ? node.input() : cpu.Scalar(code.Read<float>()));
     } else if (next < Instruction::kFirstBinary) {
-      stack.back() = SpellOut(UnaryOp{after(Instruction::kFirstUnary)}, stack.back(), cpu);
+      stack.back() = AddUnaryOp(UnaryOp{after(Instruction::kFirstUnary)}, stack.back(), cpu);
     } else {
-      stack.end()[-2] = cpu.Apply(kKinds[after(Instruction::kFirstBinary)], stack.end()[-2], stack.back());
+      stack.end()[-2] = cpu.Apply(kBinaryKinds[after(Instruction::kFirstBinary)], stack.end()[-2], stack.back());
       stack.pop_back();
     }
   }

@@ -190,7 +190,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{
                                   .convert = ConvertSoftmax});
 
 // The kernel runs along rows. Two transposes cost less than spelling it out in reductions would.
-Match TurnSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {
+Match TransposeSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {
   const auto [outer, size, inner] = Lines(softmax);
   if (inner == 1) return NoMatch("it runs along rows");
   CpuBuilder cpu(softmax, rewriter);
@@ -227,6 +227,6 @@ Match AnchorLogits(NodeRef<Softmax> softmax, Rewriter& rewriter) {
 
 }  // namespace
 
-std::vector<Pattern> LayerPatterns() { return {SplitLongSum, TurnSoftmax, AnchorLogits}; }
+std::vector<Pattern> LayerPatterns() { return {SplitLongSum, TransposeSoftmax, AnchorLogits}; }
 
 }  // namespace kiln::k210

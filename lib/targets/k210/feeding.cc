@@ -26,20 +26,20 @@ bool CanFeedFirstStep(const Plan& plan, const Firmware& firmware) {
 
 // Whether KPU RAM holds the map twice, and a layer can copy it.
 bool IsCopyable(const MapShape& map) {
-  return map.channels <= 1024 && std::min(map.height, map.width) >= 4 && map.height <= 256 && map.width <= 512 &&
-         2 * map.ram_bytes() <= kKpuRamBytes;
+  return map.channels <= kMaxChannels && std::min(map.height, map.width) >= kMinSide && map.height <= kMaxHeight &&
+         map.width <= kMaxWidth && 2 * map.ram_bytes() <= kKpuRamBytes;
 }
 
 // The input's own shape if the KPU takes it, or else the smallest map of exactly as many bytes.
 std::optional<MapShape> MapOfBytes(int64_t bytes, const Shape& own, bool for_maixpy) {
   const auto is_legal = [&](const MapShape& map) {
-    return map.element_count() == bytes && IsCopyable(map) && map.height * map.width <= 65536 &&
+    return map.element_count() == bytes && IsCopyable(map) && map.height * map.width <= kMaxDmaPixels &&
            !(for_maixpy && MaixPyDropsLastByte(map.width));
   };
   if (own.size() == 4 && is_legal(ToMapShape(own))) return ToMapShape(own);
   std::optional<MapShape> best;
-  for (int64_t width = 4; width <= 320; ++width) {
-    for (int64_t height = 4; height <= 240 && bytes % width == 0; ++height) {
+  for (int64_t width = kMinSide; width <= 320; ++width) {
+    for (int64_t height = kMinSide; height <= 240 && bytes % width == 0; ++height) {
       const MapShape map{bytes / width / height, height, width};
       if (is_legal(map) && (!best || map.ram_bytes() < best->ram_bytes())) best = map;
     }

@@ -31,7 +31,7 @@ Status MakeStateFloat(Graph& graph, size_t index) {
   return OkStatus();
 }
 
-Status Apply(Graph& graph) {
+Status AdaptInterface(Graph& graph) {
   for (size_t i = 0; i < graph.states().size(); ++i) KILN_RETURN_IF_ERROR(MakeStateFloat(graph, i));
   if (graph.inputs().empty()) return Unsupported("K210 firmware needs an input, and the model has none");
   for (Node* input : graph.inputs()) {
@@ -138,7 +138,7 @@ Status TakeFloats(Graph& graph, Node& input) {
 
 }  // namespace
 
-Pass UseFirmwareInterface() { return {"k210-firmware-interface", Apply}; }
+Pass UseFirmwareInterface() { return {"k210-firmware-interface", AdaptInterface}; }
 
 Pass UseUnsignedBytes() {
   return {"k210-use-unsigned-bytes", [](Graph& graph) -> Status {

@@ -16,6 +16,14 @@ inline constexpr DeviceId kCpu = {"k210", "cpu"};
 
 inline constexpr std::string_view kKpuMemory = "kpu";
 
+/// The largest and smallest maps that the vendor's compilers give a layer.
+inline constexpr int64_t kMaxChannels = 1024;
+inline constexpr int64_t kMaxHeight = 256;
+inline constexpr int64_t kMaxWidth = 512;
+inline constexpr int64_t kMinSide = 4;
+/// The most pixels in a channel that output DMA can send, since the register `channel_byte_num` has 16 bits.
+inline constexpr int64_t kMaxDmaPixels = 65536;
+
 /// Of a 1xCxHxW tensor.
 inline MapShape ToMapShape(const Shape& shape) { return {shape[1], shape[2], shape[3]}; }
 

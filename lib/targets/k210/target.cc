@@ -1,8 +1,8 @@
 #include "kiln/passes/passes.h"
 #include "runtime/k210/kmodel_v3.h"
 #include "targets/k210/cpu.h"
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/passes.h"
-#include "targets/k210/lowering/placement.h"
 #include "targets/k210/script.h"
 #include "targets/k210/writer.h"
 

@@ -12,7 +12,7 @@ namespace {
 using v3::LayerType;
 
 // A range costs 8 bytes of file and a call to memcpy. Beyond this many, v4's own opcode is the better choice.
-constexpr int64_t kMostOrdinaryRanges = 1 << 12;
+constexpr int64_t kMostRangesBeforeV4 = 1 << 12;
 
 // In a list of the elements that a step moves, one that it fills in instead.
 constexpr int32_t kFilled = -1;
@@ -89,13 +89,13 @@ class V3Writer {
  public:
   V3Writer(Plan& plan, const Profile& profile)
       : plan_(plan),
-        only_ordinary_(profile.allows_v4),
-        spells_out_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)),
+        can_fall_back_(profile.allows_v4),
+        emulates_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)),
         shares_tables_(profile.shares_tables) {}
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
-      Status status = SpellStep();
+      Status status = WriteStep();
       if (cpu_run_ > v3::kLongestCpuRun) {
         status.Update(Unsupported("v3 runs CPU layers by recursion, and its stack may not hold %d in a row", cpu_run_));
       }
@@ -140,7 +140,7 @@ class V3Writer {
   // The main buffer has no constants, but a dense layer with zero weights gives its bias.
   StatusOr<Buffer> InMain(const Buffer& buffer, DType dtype) {
     if (buffer.space != Buffer::kConstants) return buffer;
-    if (only_ordinary_ || dtype != DType::kFloat32) return Lacks("constants");
+    if (can_fall_back_ || dtype != DType::kFloat32) return Lacks("constants");
     const Buffer zero = Filled(4, 0);
     const Buffer made = AddMainMemory(plan_, buffer.bytes);
     Bytes& body =
@@ -156,20 +156,21 @@ class V3Writer {
   DType from() const { return CommandOf(step())->from; }
   DType to() const { return CommandOf(step())->to; }
 
-  Status SpellStep() {
+  Status WriteStep() {
     if (CommandOf(step()) == nullptr) return InternalError("its parts could not be placed end to end");
-    return std::visit([this](const auto& work) { return this->Spell(work); }, CommandOf(step())->work);
+    return std::visit([this](const auto& work) { return this->Write(work); }, CommandOf(step())->work);
   }
 
   v3::VectorArgs Elements() const { return {At(in()), At(out()), Word(in().bytes / SizeOf(from()))}; }
 
   // ---- The KPU
 
-  Status Spell(const KpuWork& work) {
+  Status Write(const KpuWork& work) {
     Body body = KpuBody(plan_, step_, work, static_cast<uint32_t>(LayerType::kKpuConv));
     const KpuConfig& config = work.config;
     if (weight_bytes_ != 0 && weight_bytes_ != config.weight_bytes) return InternalError("weights of two widths");
-    if (body.copy && config.output().height * config.output().width > 65536) return Lacks("DMA of so large a map");
+    if (body.copy && config.output().height * config.output().width > kMaxDmaPixels)
+      return Lacks("DMA of so large a map");
     weight_bytes_ = config.weight_bytes;
     cpu_run_ = 0;
     bodies_.push_back(std::move(body));
@@ -177,8 +178,8 @@ class V3Writer {
   }
 
   // The vendor gave up output DMA over an unpublished fault, and its v3 examples use it only once the KPU is done.
-  Status Spell(const UploadWork& args) {
-    if (downloaded_ && only_ordinary_) {
+  Status Write(const UploadWork& args) {
+    if (downloaded_ && can_fall_back_) {
       return Unsupported("v3 would need output DMA in the middle of the model, which is unconfirmed on a board");
     }
     if (downloaded_) {
@@ -195,33 +196,33 @@ class V3Writer {
     return OkStatus();
   }
 
-  Status Spell(const DownloadWork& /*work*/) {
+  Status Write(const DownloadWork& /*work*/) {
     downloaded_ = true;
     return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM but a layer's whole result");
   }
 
   // ---- Arithmetic
 
-  Status Spell(const QuantizeWork& work) {
+  Status Write(const QuantizeWork& work) {
     Emit(LayerType::kQuantize, Elements(), ToV3(work.to));
     return OkStatus();
   }
 
-  Status Spell(const TableWork& /*work*/) {
+  Status Write(const TableWork& /*work*/) {
     AppendBytes(Emit(LayerType::kRequantize, Elements()), Constant(in(1)));
     return OkStatus();
   }
 
-  Status Spell(const FunctionWork& work) {
+  Status Write(const FunctionWork& work) {
     if (!work.is_logistic) return Lacks("function of floats but the sigmoid");
     Emit(LayerType::kLogistic, Elements());
     return OkStatus();
   }
 
-  static Status Spell(const ConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
-  static Status Spell(const QuantizedConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
+  static Status Write(const ConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
+  static Status Write(const QuantizedConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
 
-  Status Spell(const v4::SoftmaxArgs& args) {
+  Status Write(const v4::SoftmaxArgs& args) {
     const uint32_t length = Word(args.row_length);
     for (uint32_t row = 0; row < Word(args.rows); ++row)
       Emit(LayerType::kSoftmax, v3::VectorArgs{At(in()) + 4 * row * length, At(out()) + 4 * row * length, length});
@@ -229,7 +230,7 @@ class V3Writer {
   }
 
   // The softmax never subtracts a negative maximum, so logits that could all be very low are raised first.
-  Status Spell(const DequantizeWork& work) {
+  Status Write(const DequantizeWork& work) {
     constexpr float kLowestSafeLogit = -60;
     const auto& [split, gives_logits, encodings] = work;
     const v3::VectorArgs vector = Elements();
@@ -254,7 +255,7 @@ class V3Writer {
     return v3::AddArgs{At(a), At(b), At(out()), Word(a.bytes / SizeOf(from()))};
   }
 
-  Status Spell(const v4::BinaryArgs& args) {
+  Status Write(const v4::BinaryArgs& args) {
     if (args.form.op != v4::BinaryOp::kAdd || args.clamp.min > -FLT_MAX || args.clamp.max < FLT_MAX) {
       return Lacks("arithmetic on floats but a plain sum");
     }
@@ -265,7 +266,7 @@ class V3Writer {
 
   // The runtime rounds a negative sum wrongly. Moving an operand by 2^16 in the direction of its multiplier keeps its
   // term positive, and raises the result by a whole number, which the output's offset takes off again.
-  Status Spell(const QuantizedBinaryWork& args) {
+  Status Write(const QuantizedBinaryWork& args) {
     constexpr int32_t kShift = 16;
     const bool subtracts = args.form.op == v4::BinaryOp::kSub;
     if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes but sums and differences");
@@ -297,13 +298,13 @@ class V3Writer {
     }
   }
 
-  Status Spell(const MatMulWork& work) {
+  Status Write(const MatMulWork& work) {
     using Activation = v3::FullyConnectedArgs::Activation;
     const auto& [each, bias, batches] = work;
     if (in(1).space != Buffer::kConstants || in().space == Buffer::kConstants || batches != 1) {
       return Lacks("product of two variable matrices");
     }
-    if (each.rows != 1 && only_ordinary_) return Lacks("dense layer of several rows");
+    if (each.rows != 1 && can_fall_back_) return Lacks("dense layer of several rows");
     const auto [low, high] = each.clamp;
     const Activation activation = low != 0 ? Activation::kNone : high == 6 ? Activation::kRelu6 : Activation::kRelu;
     if ((low != 0 && low > -FLT_MAX) || (activation != Activation::kRelu6 && high < FLT_MAX)) {
@@ -316,17 +317,17 @@ class V3Writer {
       Bytes& body = Emit(LayerType::kFullyConnected,
                          v3::FullyConnectedArgs{At(in()) + Word(4 * row * each.depth),
                                                 At(out()) + Word(4 * row * each.columns), Word(each.depth),
-                                                Word(each.columns), spells_out_relu_ ? Activation::kNone : activation});
+                                                Word(each.columns), emulates_relu_ ? Activation::kNone : activation});
       AppendBytes(body, by_output.bytes());
       AppendBytes(body, bias.bytes());
       if (cpu_run_ > v3::kLongestCpuRun) break;
     }
-    if (spells_out_relu_ && activation != Activation::kNone) EmitBound(out(), 0, -1);
-    if (spells_out_relu_ && activation == Activation::kRelu6) EmitBound(out(), 6, 1);
+    if (emulates_relu_ && activation != Activation::kNone) EmitBound(out(), 0, -1);
+    if (emulates_relu_ && activation == Activation::kRelu6) EmitBound(out(), 6, 1);
     return OkStatus();
   }
 
-  Status Spell(const PoolWork& work) {
+  Status Write(const PoolWork& work) {
     const v4::ReduceWindowArgs& pool = work.args;
     const v4::Window& w = pool.window;
     const bool mean = pool.op == v4::ReduceOp::kMean;
@@ -340,7 +341,7 @@ class V3Writer {
   }
 
   // Alike axes are merged, so a mean along one run of axes is a pool over rows.
-  Status Spell(const v4::ReduceArgs& args) {
+  Status Write(const v4::ReduceArgs& args) {
     if (args.op != v4::ReduceOp::kMean) return Lacks("reduction but the mean");
     const auto& [n, c, h, w] = args.input;
     if (args.output == v4::Shape4{n, c, h, 1}) {
@@ -358,7 +359,7 @@ class V3Writer {
   // ---- Data movement. There is no slice, pad or general transpose, but a concat copies any list of byte ranges.
 
   Status EmitRanges(std::span<const Buffer> ranges) {
-    if (only_ordinary_ && std::ssize(ranges) > kMostOrdinaryRanges) {
+    if (can_fall_back_ && std::ssize(ranges) > kMostRangesBeforeV4) {
       return Unsupported("v3 would have to copy %d ranges one by one", ranges.size());
     }
     Bytes& body = Emit(to() == DType::kFloat32 ? LayerType::kConcat : LayerType::kQuantizedConcat,
@@ -367,17 +368,17 @@ class V3Writer {
     return OkStatus();
   }
 
-  Status Spell(const TakeWork& work) { return EmitRanges(TakenRanges(in(), work)); }
-  Status Spell(const v4::StridedSliceArgs& args) { return SpellMove(SourcesOf(args)); }
+  Status Write(const TakeWork& work) { return EmitRanges(TakenRanges(in(), work)); }
+  Status Write(const v4::StridedSliceArgs& args) { return WriteMove(SourcesOf(args)); }
 
-  Status Spell(const v4::ResizeArgs& args) {
+  Status Write(const v4::ResizeArgs& args) {
     if (args.mode != v4::ResizeArgs::Mode::kNearest) return Lacks("bilinear resize");
     Emit(to() == DType::kFloat32 ? LayerType::kResizeNearest : LayerType::kQuantizedResizeNearest,
          v3::ResizeArgs{At(in()), At(out()), ToExtent(args.input), args.width, args.height});
     return OkStatus();
   }
 
-  Status Spell(const ConcatWork& work) {
+  Status Write(const ConcatWork& work) {
     const int64_t outer = work.args.outer;
     std::vector<Buffer> parts;
     for (const Buffer& input : step().inputs) {
@@ -391,7 +392,7 @@ class V3Writer {
   }
 
   // `sources` gives the number of the input element for each element of the result.
-  Status SpellMove(const Tensor& sources, const Buffer& filler = {}) {
+  Status WriteMove(const Tensor& sources, const Buffer& filler = {}) {
     const std::span<const int32_t> numbers = sources.values<int32_t>();
     const int64_t size = SizeOf(from());
     if (size == 1 && numbers.size() > 1 && numbers[0] != kFilled &&
@@ -411,19 +412,19 @@ class V3Writer {
     return EmitRanges(ranges);
   }
 
-  Status Spell(const v4::PadArgs& args) {
+  Status Write(const v4::PadArgs& args) {
     constexpr int64_t kFillerBytes = 512;
     if (std::count(args.value.begin(), args.value.begin() + SizeOf(to()), args.value[0]) != SizeOf(to())) {
       return Lacks("padding of floats with anything but zero");
     }
-    return SpellMove(SourcesOf(args), Filled(kFillerBytes, args.value[0]));
+    return WriteMove(SourcesOf(args), Filled(kFillerBytes, args.value[0]));
   }
 
   // The flatten layer transposes one matrix of floats.
-  Status Spell(const v4::TransposeArgs& args) {
+  Status Write(const v4::TransposeArgs& args) {
     const auto& [n, c, rows, columns] = args.input;
     if (to() != DType::kFloat32 || args.permutation != v4::Shape4{0, 1, 3, 2} || n * c > 16) {
-      return SpellMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)));
+      return WriteMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)));
     }
     for (uint32_t offset = 0; offset < in().bytes; offset += Word(4 * rows * columns)) {
       Emit(LayerType::kFlatten, v3::MapArgs{At(in()) + offset, At(out()) + offset, {columns, 1, rows}});
@@ -432,7 +433,7 @@ class V3Writer {
   }
 
   Plan& plan_;
-  bool only_ordinary_, spells_out_relu_, shares_tables_;
+  bool can_fall_back_, emulates_relu_, shares_tables_;
   size_t step_ = 0;
   std::vector<Body> bodies_;
   int64_t weight_bytes_ = 0;

@@ -68,7 +68,7 @@ class V4Writer {
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
-      KILN_RETURN_IF_ERROR(WithContext(SpellStep(), "node " + Quoted(plan_.info.steps[step_].name)));
+      KILN_RETURN_IF_ERROR(WithContext(WriteStep(), "node " + Quoted(plan_.info.steps[step_].name)));
     }
     return AppendBodies(Preamble(), bodies_, AppendKpuNode);
   }
@@ -105,9 +105,9 @@ class V4Writer {
   DType from() const { return CommandOf(step())->from; }
   DType to() const { return CommandOf(step())->to; }
 
-  Status SpellStep() {
+  Status WriteStep() {
     if (CommandOf(step()) == nullptr) return InternalError("its parts could not be placed end to end");
-    return std::visit([this](const auto& work) { return Spell(work); }, CommandOf(step())->work);
+    return std::visit([this](const auto& work) { return Write(work); }, CommandOf(step())->work);
   }
 
   // The usual node: the step's inputs, its output, and then its arguments.
@@ -119,23 +119,23 @@ class V4Writer {
     return OkStatus();
   }
 
-  Status Spell(const TableWork& /*work*/) { return EmitPlain(Opcode::kTableLookup, {}); }
-  Status Spell(const v4::BinaryArgs& args) { return EmitPlain(Opcode::kBinary, ToBytes(args)); }
-  Status Spell(const v4::ReduceArgs& args) { return EmitPlain(Opcode::kReduce, ToBytes(args)); }
-  Status Spell(const v4::SoftmaxArgs& args) { return EmitPlain(Opcode::kSoftmax, ToBytes(args)); }
-  Status Spell(const v4::TransposeArgs& args) { return EmitPlain(Opcode::kTranspose, ToBytes(args)); }
-  Status Spell(const v4::StridedSliceArgs& args) { return EmitPlain(Opcode::kStridedSlice, ToBytes(args)); }
-  Status Spell(const v4::PadArgs& args) { return EmitPlain(Opcode::kPad, ToBytes(args)); }
-  Status Spell(const v4::ResizeArgs& args) { return EmitPlain(Opcode::kResizeImage, ToBytes(args)); }
+  Status Write(const TableWork& /*work*/) { return EmitPlain(Opcode::kTableLookup, {}); }
+  Status Write(const v4::BinaryArgs& args) { return EmitPlain(Opcode::kBinary, ToBytes(args)); }
+  Status Write(const v4::ReduceArgs& args) { return EmitPlain(Opcode::kReduce, ToBytes(args)); }
+  Status Write(const v4::SoftmaxArgs& args) { return EmitPlain(Opcode::kSoftmax, ToBytes(args)); }
+  Status Write(const v4::TransposeArgs& args) { return EmitPlain(Opcode::kTranspose, ToBytes(args)); }
+  Status Write(const v4::StridedSliceArgs& args) { return EmitPlain(Opcode::kStridedSlice, ToBytes(args)); }
+  Status Write(const v4::PadArgs& args) { return EmitPlain(Opcode::kPad, ToBytes(args)); }
+  Status Write(const v4::ResizeArgs& args) { return EmitPlain(Opcode::kResizeImage, ToBytes(args)); }
 
-  Status Spell(const ConvWork& work) {
+  Status Write(const ConvWork& work) {
     Bytes arguments = ToBytes(work.args);
     AppendBytes(arguments, work.weights.bytes());
     AppendBytes(arguments, work.bias.bytes());
     return EmitPlain(Opcode::kConv2D, arguments);
   }
 
-  Status Spell(const QuantizedConvWork& work) {
+  Status Write(const QuantizedConvWork& work) {
     int64_t filters = 0;
     for (const QuantizedConvWork::Run& run : work.runs) filters += run.form.output_channels;
     Buffer output = Part(out(), 0, 0);
@@ -150,29 +150,29 @@ class V4Writer {
     return OkStatus();
   }
 
-  Status Spell(const KpuWork& work) {
+  Status Write(const KpuWork& work) {
     bodies_.push_back(KpuBody(plan_, step_, work, static_cast<uint32_t>(Opcode::kKpuConv2D)));
     return OkStatus();
   }
 
-  Status Spell(const UploadWork& work) {
+  Status Write(const UploadWork& work) {
     for (const auto& [dense, lines, map] : SplitUpload(step(), work))
       Emit(Opcode::kKpuUpload, Bytewise(dense), Bytewise(lines), ToShape4({map.channels, map.height, map.width}));
     return OkStatus();
   }
 
-  Status Spell(const QuantizeWork& work) {
+  Status Write(const QuantizeWork& work) {
     Emit(Opcode::kQuantize, Floats(in()), Bytewise(out()), ToConversion(work.to));
     return OkStatus();
   }
 
-  Status Spell(const QuantizedBinaryWork& work) {
+  Status Write(const QuantizedBinaryWork& work) {
     KILN_ASSIGN_OR_RETURN(const v4::QuantizedBinaryArgs args, InIntegers(work));
     Emit(Opcode::kQuantizedBinary, Bytewise(in()), Bytewise(in(1)), Bytewise(out()), args);
     return OkStatus();
   }
 
-  Status Spell(const ConcatWork& work) {
+  Status Write(const ConcatWork& work) {
     Bytes& body = Emit(Opcode::kConcat, ToRange(out(), to()), work.args);
     for (const Buffer& input : step().inputs) Append(body, ToRange(input, from()));
     AppendBytes(body, AsBytes(work.sizes));
@@ -180,7 +180,7 @@ class V4Writer {
   }
 
   // Any range may name KPU RAM, so a slice can read each channel where it lies.
-  Status Spell(const DownloadWork& work) {
+  Status Write(const DownloadWork& work) {
     if (IsPartOfKpuLayer(plan_, step_)) return OkStatus();
     const MapShape& map = work.map;
     const int64_t pitch = map.lines_per_row() * kLineBytes;
@@ -197,7 +197,7 @@ class V4Writer {
   }
 
   // One node for each run of channels that share an encoding.
-  Status Spell(const DequantizeWork& work) {
+  Status Write(const DequantizeWork& work) {
     const AxisSplit& split = work.split;
     const int64_t channels = split.outer * split.size;
     for (int64_t first = 0, end = 0; first < channels; first = end) {
@@ -211,14 +211,14 @@ class V4Writer {
   }
 
   // A program of "push the element, one unary op, return" is the older and faster unary opcode.
-  Status Spell(const FunctionWork& work) {
+  Status Write(const FunctionWork& work) {
     const Bytes& code = work.program;
     if (code.size() != 3) return EmitPlain(Opcode::kStackProgram, code);
     Emit(Opcode::kUnary, Floats(in()), Floats(out()), Word(code[1] - static_cast<int>(v4::Instruction::kFirstUnary)));
     return OkStatus();
   }
 
-  Status Spell(const MatMulWork& work) {
+  Status Write(const MatMulWork& work) {
     const auto& [each, bias, batches] = work;
     for (int64_t batch = 0; batch < batches; ++batch) {
       const auto matrix = [&](const Buffer& whole, int64_t rows, int64_t columns) {
@@ -233,7 +233,7 @@ class V4Writer {
   }
 
   // Pools are float only, so bytes pass through the scratch memory, as many planes at a time as it holds.
-  Status Spell(const PoolWork& work) {
+  Status Write(const PoolWork& work) {
     v4::ReduceWindowArgs args = work.args;
     if (from() == DType::kFloat32) {
       Emit(Opcode::kReduceWindow2D, Floats(in()), Floats(out()), args);
@@ -257,7 +257,7 @@ class V4Writer {
     return OkStatus();
   }
 
-  Status Spell(const TakeWork& work) {
+  Status Write(const TakeWork& work) {
     const std::vector<Buffer> ranges = TakenRanges(in(), work);
     const int64_t element = SizeOf(to());
     Bytes& body =

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "targets/k210/lowering/lines.h"
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/placement.h"
 
 namespace kiln::k210::lowering {
@@ -65,23 +66,23 @@ StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
 
 // The operands keep their own scales and zero points, which the weights and the bias take up.
 Operation OfSum(NodeRef<Binary> sum) {
-  const Tail tail(sum, sum->clamp);
+  const Epilogue epilogue(sum, sum->clamp);
   const Encoding a = Encoding::Of(sum.input(0));
   const Encoding b = Encoding::Of(sum.input(1));
   Filter filter =
       sum->kind == Binary::Kind::kSub ? WeightedSum(0, a.scale, 1, -b.scale) : WeightedSum(0, a.scale, 1, b.scale, 255);
   for (const Tap& tap : filter.taps) filter.bias -= filter.gain * tap.weight * (tap.channel == 0 ? a : b).zero_point;
   return {{sum.input(0), sum.input(1)},
-          tail.result(),
+          epilogue.result(),
           Windows({}, sum.result()),
-          [mix = tail.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
+          [mix = epilogue.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
             KILN_ASSIGN_OR_RETURN(Map both, Stack(sequence, maps));
             return Mix(sequence, std::move(both), 2, mix);
           }};
 }
 
 Operation OfProduct(NodeRef<Binary> product) {
-  const Tail tail(product, product->clamp);
+  const Epilogue epilogue(product, product->clamp);
   Value* map = product.input(0);
   Value* other = product.input(1);
   if (map->shape() != product.result()->shape()) std::swap(map, other);
@@ -97,9 +98,9 @@ Operation OfProduct(NodeRef<Binary> product) {
     total.taps.push_back(Tap::At(std::ssize(total.taps), 0, 0, weight));
   }
   Operation operation{{map},
-                      tail.result(),
+                      epilogue.result(),
                       Windows({}, product.result()),
-                      [mix = tail.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
+                      [mix = epilogue.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
                         return Multiply(sequence, maps, mix);
                       }};
   (other->shape() == map->shape() ? operation.operands.emplace_back() : operation.gate) = other;
@@ -108,7 +109,7 @@ Operation OfProduct(NodeRef<Binary> product) {
 
 // All channels share one table, so slopes of their own take relu(x) - slope * relu(-x).
 Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
-  const Tail tail(prelu, prelu->clamp);
+  const Epilogue epilogue(prelu, prelu->clamp);
   const Encoding in = Encoding::Of(prelu.input());
   Stencil halves{.curve = std::make_shared<const Curve>(Curve::Ramp({1, 0})), .zero = in.zero_point};
   std::vector<Filter> filters;
@@ -117,10 +118,10 @@ Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
     filters.push_back(WeightedSum(2 * c, in.scale, 2 * c + 1, -slopes[c] * in.scale));
   }
   return {{prelu.input()},
-          tail.result(),
+          epilogue.result(),
           Windows({}, prelu.result()),
-          [halves, mix = tail.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
-                                                            const Sweeps& sweeps) -> StatusOr<Map> {
+          [halves, mix = epilogue.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
+                                                                const Sweeps& sweeps) -> StatusOr<Map> {
             KILN_ASSIGN_OR_RETURN(Map both, Convolve(sequence, maps[0], halves, sweeps));
             return Convolve(sequence, std::move(both), mix, sweeps);
           }};

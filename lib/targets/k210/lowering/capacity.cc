@@ -3,8 +3,8 @@
 #include <set>
 
 #include "targets/k210/cpu.h"
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/passes.h"
-#include "targets/k210/lowering/placement.h"
 
 namespace kiln::k210::lowering {
 namespace {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/passes.h"
 #include "targets/k210/lowering/placement.h"
 

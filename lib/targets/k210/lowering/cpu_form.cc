@@ -27,10 +27,11 @@ Tensor WithFewScales(const Tensor& weights, double input_step, double result_ste
 
 }  // namespace
 
-CpuForm ConvolutionOnCpu(NodeRef<Conv2D> conv, const Tail& tail, const Stencil& stencil) {
-  const Encoding sums = tail.EncodingOfSums(stencil);
+CpuForm ConvolutionOnCpu(NodeRef<Conv2D> conv, const Epilogue& epilogue, const Stencil& stencil) {
+  const Encoding accumulators = epilogue.AccumulatorEncoding(stencil);
   constexpr int64_t kNodeBytes = 128;
-  const Tensor weights = WithFewScales(*conv.weights()->constant(), Encoding::Of(conv.input()).scale, sums.scale);
+  const Tensor weights =
+      WithFewScales(*conv.weights()->constant(), Encoding::Of(conv.input()).scale, accumulators.scale);
   std::vector<float> runs = weights.type().quantization.value_or(Quantization{}).scales;
   runs.erase(std::ranges::unique(runs).begin(), runs.end());
   return {CpuMicroseconds(CpuWork::kMultiplyAdd,
@@ -40,8 +41,9 @@ CpuForm ConvolutionOnCpu(NodeRef<Conv2D> conv, const Tail& tail, const Stencil& 
             const std::array operands = {input, emitter.graph().AddConstant(weights), conv.bias()};
             KILN_ASSIGN_OR_RETURN(Value* value, emitter.OnCpu(Conv2D{conv->window, conv->groups}, operands, reason));
             KILN_RETURN_IF_ERROR(emitter.graph().SetEncoding(
-                value, DType::kUInt8, Quantization::PerTensor(static_cast<float>(sums.scale), sums.zero_point)));
-            return tail.OnCpu(emitter, value, reason);
+                value, DType::kUInt8,
+                Quantization::PerTensor(static_cast<float>(accumulators.scale), accumulators.zero_point)));
+            return epilogue.OnCpu(emitter, value, reason);
           }};
 }
 

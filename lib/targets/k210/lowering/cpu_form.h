@@ -1,7 +1,7 @@
 // What the KPU has taken can still go to the CPU: to make the file smaller, or because it has no tiles.
 #pragma once
 
-#include "targets/k210/lowering/tail.h"
+#include "targets/k210/lowering/epilogue.h"
 
 namespace kiln::k210::lowering {
 
@@ -15,7 +15,7 @@ struct CpuForm {
 };
 
 /// The tail is uniform, and `stencil` is the convolution with it.
-CpuForm ConvolutionOnCpu(NodeRef<Conv2D> conv, const Tail& tail, const Stencil& stencil);
+CpuForm ConvolutionOnCpu(NodeRef<Conv2D> conv, const Epilogue& epilogue, const Stencil& stencil);
 
 /// Each reads the one before.
 CpuForm TakesOnCpu(std::vector<Node*> takes);

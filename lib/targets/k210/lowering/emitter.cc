@@ -12,8 +12,8 @@
 namespace kiln::k210::lowering {
 namespace {
 
-constexpr std::string_view kCrops = "the KPU's map has spare rows, columns or channels";
-constexpr std::string_view kJoins = "the map leaves the KPU in parts";
+constexpr std::string_view kCropReason = "the KPU's map has spare rows, columns or channels";
+constexpr std::string_view kJoinReason = "the map leaves the KPU in parts";
 
 // Neighbouring channels of one layer's result.
 struct Run {
@@ -233,7 +233,7 @@ StatusOr<Value*> Emitter::DownloadInBands(const Map& map, const TensorType& type
     KILN_ASSIGN_OR_RETURN(bands.emplace_back(),
                           Download(WithHeight(sequence_, std::move(band), std::max(rows, kMinSide)), type));
   }
-  return JoinOnCpu(bands, 2, kJoins);
+  return JoinOnCpu(bands, 2, kJoinReason);
 }
 
 StatusOr<Value*> Emitter::DownloadInParts(const Map& map, const TensorType& type, int64_t channels) {
@@ -242,7 +242,7 @@ StatusOr<Value*> Emitter::DownloadInParts(const Map& map, const TensorType& type
     KILN_ASSIGN_OR_RETURN(parts.emplace_back(),
                           Download(map.Channels(first, std::min(channels, map.channels() - first)), type));
   }
-  return JoinOnCpu(parts, 1, kJoins);
+  return JoinOnCpu(parts, 1, kJoinReason);
 }
 
 StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
@@ -272,16 +272,16 @@ StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
   std::vector<Value*> parts;
   for (const Run& run : *runs) {
     Value* bytes = values_[run.layer];
-    KILN_ASSIGN_OR_RETURN(Value* part, OnCpu(Reinterpret{type.WithShape(bytes->shape())}, {&bytes, 1}, kCrops));
+    KILN_ASSIGN_OR_RETURN(Value* part, OnCpu(Reinterpret{type.WithShape(bytes->shape())}, {&bytes, 1}, kCropReason));
     Slice channels = Slice::Whole(part->shape());
     channels.start[1] = run.first;
     channels.shape[1] = run.count;
-    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), SliceOnCpu(part, channels, kCrops));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), SliceOnCpu(part, channels, kCropReason));
   }
-  KILN_ASSIGN_OR_RETURN(Value* whole, JoinOnCpu(parts, 1, kJoins));
+  KILN_ASSIGN_OR_RETURN(Value* whole, JoinOnCpu(parts, 1, kJoinReason));
   const auto& [y, x] = map.extents;
   const Slice crop{{0, 0, y.begin, x.begin}, {1, 1, 1, 1}, {1, whole->shape()[1], y.size, x.size}};
-  KILN_ASSIGN_OR_RETURN(whole, SliceOnCpu(whole, crop, kCrops));
+  KILN_ASSIGN_OR_RETURN(whole, SliceOnCpu(whole, crop, kCropReason));
   return shuffled ? OnCpu(shuffled->order, {&whole, 1}, "the KPU holds the channels in another order") : whole;
 }
 

@@ -8,12 +8,6 @@
 
 namespace kiln::k210::lowering {
 
-// The largest and smallest maps that the vendor's compilers give a layer.
-inline constexpr int64_t kMaxChannels = 1024;
-inline constexpr int64_t kMaxHeight = 256;
-inline constexpr int64_t kMaxWidth = 512;
-inline constexpr int64_t kMinSide = 4;
-
 /// A weight, and the byte that it multiplies: in which input channel, and how far from the window's origin.
 struct Tap {
   int32_t channel;

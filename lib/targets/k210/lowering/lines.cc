@@ -95,13 +95,13 @@ StatusOr<Canvas> MixLines(Sequence& sequence, Map stack, int64_t operands, const
 // If those are four copies of a source, the result is the source upsampled.
 
 constexpr int64_t kHalfLine = kLineBytes / 2;
-constexpr int kTurns = 5;
+constexpr int kRotations = 5;
 
 // Squares of 32 lines of the source, of which `halves` says whether to take the left or the right 32 bytes. Both
 // together come out as rows of two lines.
 StatusOr<BlockId> DoubleSquares(Sequence& sequence, const ChannelSpan& source, int64_t squares,
                                 std::span<const int64_t> halves) {
-  const auto turn = [&](BlockId block, int64_t first, const MapShape& shape, std::span<const Tap> taps) {
+  const auto rotate = [&](BlockId block, int64_t first, const MapShape& shape, std::span<const Tap> taps) {
     Stencil stencil = Stencil::Copying(taps, 0);
     stencil.stride = 2;
     return ApplyToLines(sequence, block, first, shape, std::move(stencil));
@@ -111,12 +111,12 @@ StatusOr<BlockId> DoubleSquares(Sequence& sequence, const ChannelSpan& source, i
   std::vector<Tap> taps;
   ForEachIndex({squares, 2, 2, std::ssize(halves), 2, 2},
                [&](const Shape& at) { taps.push_back(Tap::At(2 * at[0] + halves[at[3]], at[1], at[4])); });
-  KILN_ASSIGN_OR_RETURN(BlockId block, turn(source.block, source.first, {2 * squares, kHalfLine, kHalfLine}, taps));
+  KILN_ASSIGN_OR_RETURN(BlockId block, rotate(source.block, source.first, {2 * squares, kHalfLine, kHalfLine}, taps));
 
   taps.clear();
   ForEachIndex({squares, 2, 2}, [&](const Shape& at) { taps.push_back(Tap::At(at[0], at[1], at[2])); });
-  for (int i = 1; i < kTurns; ++i) {
-    KILN_ASSIGN_OR_RETURN(block, turn(block, 0, {squares, kLineBytes * std::ssize(halves), kLineBytes}, taps));
+  for (int i = 1; i < kRotations; ++i) {
+    KILN_ASSIGN_OR_RETURN(block, rotate(block, 0, {squares, kLineBytes * std::ssize(halves), kLineBytes}, taps));
   }
   return block;
 }

@@ -6,9 +6,9 @@
 
 #include "runtime/k210/timing.h"
 #include "targets/k210/lowering/blocks.h"
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/ops.h"
 #include "targets/k210/lowering/passes.h"
-#include "targets/k210/lowering/placement.h"
 #include "targets/k210/lowering/tiles.h"
 
 namespace kiln::k210::lowering {

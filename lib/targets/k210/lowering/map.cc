@@ -21,23 +21,23 @@ bool HasSameLayout(const Map& map, int64_t width) {
 StatusOr<Map> WithWidth(Map map, int64_t width) {
   if (!HasSameLayout(map, width))
     return Unsupported("a map of width %d cannot be read as %d wide", map.canvas.size[1], width);
-  if (width > map.canvas.size[1]) map.extents[1].blank_after = false;
+  if (width > map.canvas.size[1]) map.extents[1].padded_after = false;
   map.canvas.size[1] = width;
   return map;
 }
 
 // Puts blank channels after each line's worth of real ones, and then reads them as more rows. That takes fewer layers
 // than copying rows, but the height can only be multiplied.
-StatusOr<Map> WithBlankChannelsAsRows(Sequence& sequence, Map map, int64_t factor) {
+StatusOr<Map> WithPadChannelsAsRows(Sequence& sequence, Map map, int64_t factor) {
   const int64_t group = map.canvas.Shape(1).channels_per_line();
-  const Stencil copies = Stencil::Copying(map.channels(), map.blank);
+  const Stencil copies = Stencil::Copying(map.channels(), map.pad_value);
   Stencil spread{.curve = copies.curve, .zero = copies.zero, .in_order = true};
-  spread.filters.resize(RoundUp(map.channels(), group) * factor, {.bias = static_cast<double>(map.blank)});
+  spread.filters.resize(RoundUp(map.channels(), group) * factor, {.bias = static_cast<double>(map.pad_value)});
   for (int64_t c = 0; c < map.channels(); ++c)
     spread.filters[c / group * group * factor + c % group] = copies.filters[c];
   KILN_ASSIGN_OR_RETURN(const Canvas canvas, Apply(sequence, map.canvas, spread));
 
-  map.extents[0].blank_after |= map.extents[0].end() == map.canvas.size[0];
+  map.extents[0].padded_after |= map.extents[0].end() == map.canvas.size[0];
   map.canvas.size[0] *= factor;
   const BlockId block = sequence.AddView(canvas.planes[0].block, 0, map.canvas.Shape(map.channels()));
   for (int64_t c = 0; c < map.channels(); ++c) map.canvas.planes[c] = {block, c};
@@ -46,16 +46,16 @@ StatusOr<Map> WithBlankChannelsAsRows(Sequence& sequence, Map map, int64_t facto
 
 // Gives the canvas room for the windows' results. It also drops junk columns, where that is free.
 StatusOr<Map> WithRoom(Sequence& sequence, Map map, const Sweeps& sweeps) {
-  const int64_t width = std::max(sweeps[1].Room(), map.extents[1].end());
-  if (width > map.canvas.size[1] || (!map.extents[1].blank_after && HasSameLayout(map, width))) {
+  const int64_t width = std::max(sweeps[1].MinCanvas(), map.extents[1].end());
+  if (width > map.canvas.size[1] || (!map.extents[1].padded_after && HasSameLayout(map, width))) {
     KILN_ASSIGN_OR_RETURN(map, WithWidth(std::move(map), width));
   }
-  const int64_t height = sweeps[0].Room();
+  const int64_t height = sweeps[0].MinCanvas();
   if (height <= map.canvas.size[0]) return map;
   std::vector<std::function<StatusOr<Map>()>> ways = {[&] { return WithHeight(sequence, map, height); }};
   // Spare rows cost every later layer time, unless the canvas is tiny anyway.
   if (map.canvas.size[0] < 2 * kMinSide) {
-    ways.emplace_back([&] { return WithBlankChannelsAsRows(sequence, map, CeilDiv(height, map.canvas.size[0])); });
+    ways.emplace_back([&] { return WithPadChannelsAsRows(sequence, map, CeilDiv(height, map.canvas.size[0])); });
   }
   return sequence.Cheapest(ways);
 }
@@ -66,28 +66,29 @@ StatusOr<Map> MovedTo(Sequence& sequence, Map map, Position begin) {
     Position offset;
     for (const size_t axis : {0, 1}) {
       Extent& extent = map.extents[axis];
-      extent.blank_before |= extent.begin == 0;
-      extent.blank_after |= extent.end() == map.canvas.size[axis];
+      extent.padded_before |= extent.begin == 0;
+      extent.padded_after |= extent.end() == map.canvas.size[axis];
       offset[axis] = std::clamp<int64_t>(extent.begin - begin[axis], -1, 1);
       extent.begin -= offset[axis];
     }
-    KILN_ASSIGN_OR_RETURN(map.canvas, Apply(sequence, map.canvas, Stencil::Copying(map.channels(), map.blank, offset)));
+    KILN_ASSIGN_OR_RETURN(map.canvas,
+                          Apply(sequence, map.canvas, Stencil::Copying(map.channels(), map.pad_value, offset)));
   }
   return map;
 }
 
 // Makes whatever the windows read beyond the map `blank`.
-StatusOr<Map> Padded(Sequence& sequence, Map map, const Sweeps& sweeps, int64_t blank) {
-  if (std::exchange(map.blank, blank) != blank) {
-    for (Extent& extent : map.extents) extent.blank_before = extent.blank_after = false;
+StatusOr<Map> Padded(Sequence& sequence, Map map, const Sweeps& sweeps, int64_t pad_value) {
+  if (std::exchange(map.pad_value, pad_value) != pad_value) {
+    for (Extent& extent : map.extents) extent.padded_before = extent.padded_after = false;
   }
   for (const bool before : {true, false}) {
     Position begin;
     for (const size_t axis : {0, 1}) {
       const Extent& extent = map.extents[axis];
-      const bool reads_junk = before ? sweeps[axis].first < 0 && !extent.blank_before
-                                     : sweeps[axis].end() > extent.size && !extent.blank_after;
-      begin[axis] = !reads_junk ? extent.begin : before ? 0 : map.canvas.size[axis] - extent.size;
+      const bool reads_dont_care = before ? sweeps[axis].first < 0 && !extent.padded_before
+                                          : sweeps[axis].end() > extent.size && !extent.padded_after;
+      begin[axis] = !reads_dont_care ? extent.begin : before ? 0 : map.canvas.size[axis] - extent.size;
     }
     KILN_ASSIGN_OR_RETURN(map, MovedTo(sequence, std::move(map), begin));
   }
@@ -174,7 +175,7 @@ Map WithHeight(Sequence& sequence, Map map, int64_t height) {
   const Rows rows{ChannelsOf(sequence, least.block, first, map.canvas.Shape(channels)),
                   std::clamp<int64_t>(old_height - height, 0, extent.begin), std::min(height, old_height)};
   extent.begin -= rows.first;
-  extent.blank_after &= height < old_height;
+  extent.padded_after &= height < old_height;
   map.canvas.size[0] = height;
   const BlockId block = CopyRows(sequence, {&rows, 1}, map.canvas.Shape(channels));
   for (Plane& plane : map.canvas.planes) plane = {block, plane.channel - first};
@@ -197,7 +198,7 @@ StatusOr<Map> Convolve(Sequence& sequence, Map map, const Stencil& stencil, cons
     paired[axis].count = std::max(least[axis].count, CeilDiv(map.extents[axis].end(), least[axis].stride));
   const auto is_unpaired = [&](size_t axis) {
     return sweeps[axis].stride > 1 && sweeps[axis].size > 1 && map.extents[axis].end() % 2 != 0 &&
-           paired[axis].Room() > least[axis].Room();
+           paired[axis].MinCanvas() > least[axis].MinCanvas();
   };
   if (is_unpaired(0) || is_unpaired(1)) ways.emplace_back([&] { return with_room(paired); });
   if (sweeps[1].size > 3 && least[1].stride == 1) {
@@ -247,9 +248,9 @@ StatusOr<Map> MaxPool(Sequence& sequence, Map map, Sweeps sweeps) {
 
 StatusOr<Map> Stack(Sequence& sequence, std::span<const Map> maps) {
   // The map with the most channels stays where it is.
-  const Map& model = std::ranges::max(maps, {}, &Map::channels);
-  Map stack{{.size = model.canvas.size}};
-  for (const size_t axis : {0, 1}) stack.extents[axis] = {model.extents[axis].begin, model.extents[axis].size};
+  const Map& anchor = std::ranges::max(maps, {}, &Map::channels);
+  Map stack{{.size = anchor.canvas.size}};
+  for (const size_t axis : {0, 1}) stack.extents[axis] = {anchor.extents[axis].begin, anchor.extents[axis].size};
   for (Map map : maps) {
     KILN_ASSIGN_OR_RETURN(map, WithWidth(map, std::max(map.canvas.size[1], stack.canvas.size[1])));
     KILN_ASSIGN_OR_RETURN(map, MovedTo(sequence, WithHeight(sequence, map, stack.canvas.size[0]),

@@ -12,8 +12,8 @@ struct Extent {
   int64_t begin = 0;
   int64_t size = 0;
   /// Whether all of the canvas on that side holds the map's `blank`.
-  bool blank_before = false;
-  bool blank_after = false;
+  bool padded_before = false;
+  bool padded_after = false;
 
   int64_t end() const { return begin + size; }
 };
@@ -22,11 +22,11 @@ struct Map {
   /// In one block.
   Canvas canvas;
   std::array<Extent, 2> extents;
-  int64_t blank = 0;
+  int64_t pad_value = 0;
 
   int64_t channels() const { return std::ssize(canvas.planes); }
   Map Channels(int64_t first, int64_t count) const {
-    return {{{canvas.planes.begin() + first, canvas.planes.begin() + first + count}, canvas.size}, extents, blank};
+    return {{{canvas.planes.begin() + first, canvas.planes.begin() + first + count}, canvas.size}, extents, pad_value};
   }
 };
 
@@ -40,7 +40,7 @@ struct Sweep {
 
   int64_t end() const { return first + (count - 1) * stride + size; }
   /// The least canvas on which layers can give the result.
-  int64_t Room() const { return stride * std::max(count, kMinSide); }
+  int64_t MinCanvas() const { return stride * std::max(count, kMinSide); }
 };
 /// Rows, then columns. For the functions below, both have one stride, which is a power of two.
 using Sweeps = std::array<Sweep, 2>;

@@ -4,8 +4,8 @@
 
 #include "runtime/k210/timing.h"
 #include "targets/k210/lowering/layer.h"
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/passes.h"
-#include "targets/k210/lowering/placement.h"
 
 namespace kiln::k210::lowering {
 namespace {
@@ -126,18 +126,19 @@ Match ReduceToPool(NodeRef<Reduce> reduce, Rewriter& rewriter) {
 }
 
 // conv(concat(the phases of x)) => conv(x) with a stride, which is how YOLO's focus layer comes to read the pixels.
-Match MergePhases(NodeRef<Conv2D> conv, Rewriter& rewriter) {
+Match MergeSpaceToDepth(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   const NodeRef<Concat> concat = FusibleProducer<Concat>(conv.input());
   if (!concat || concat->axis != 1 || conv->groups != 1 || !HasConstantWeights(conv) ||
       conv.weights()->type().quantization) {
     return NoMatch("not a float convolution of joined channels");
   }
-  const NodeRef<Slice> model = Producer<Slice>(concat.input());
-  if (!model || !IsMap(model.input())) return NoMatch("the parts are not slices of a map");
-  const Shape& source = model.input()->shape();
+  const NodeRef<Slice> first_part = Producer<Slice>(concat.input());
+  if (!first_part || !IsMap(first_part.input())) return NoMatch("the parts are not slices of a map");
+  const Shape& source = first_part.input()->shape();
   const auto is_phase = [&](const Value* part) {
     const NodeRef<Slice> slice = Producer<Slice>(part);
-    return slice && slice.input() == model.input() && part->type().quantization == model.input()->type().quantization &&
+    return slice && slice.input() == first_part.input() &&
+           part->type().quantization == first_part.input()->type().quantization &&
            std::ranges::all_of(std::array{2, 3}, [&](size_t axis) {
              return slice->step[axis] == 2 && slice->start[axis] < 2 && 2 * slice->shape[axis] == source[axis];
            });
@@ -166,11 +167,13 @@ Match MergePhases(NodeRef<Conv2D> conv, Rewriter& rewriter) {
         *weight++;
   });
   return rewriter.Replace(conv,
-                          rewriter.Rebuild(conv, merged, {model.input(), rewriter.Constant(spread), conv.bias()}));
+                          rewriter.Rebuild(conv, merged, {first_part.input(), rewriter.Constant(spread), conv.bias()}));
 }
 
 }  // namespace
 
-std::vector<Pattern> MapPatterns() { return {RecognizeChannelPick, DenseToConvolution, ReduceToPool, MergePhases}; }
+std::vector<Pattern> MapPatterns() {
+  return {RecognizeChannelPick, DenseToConvolution, ReduceToPool, MergeSpaceToDepth};
+}
 
 }  // namespace kiln::k210::lowering

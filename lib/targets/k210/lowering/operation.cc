@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "targets/k210/lowering/arithmetic.h"
+#include "targets/k210/lowering/epilogue.h"
 #include "targets/k210/lowering/lines.h"
-#include "targets/k210/lowering/placement.h"
-#include "targets/k210/lowering/tail.h"
+#include "targets/k210/lowering/matchers.h"
 
 namespace kiln::k210::lowering {
 namespace {
@@ -18,8 +18,8 @@ Sweeps EveryPixel(const Map& map) { return {Sweep{map.extents[0].size}, Sweep{ma
 // ---- Filters
 
 // real = gain[c] * real + bias[c], of a map in `encoding`.
-std::vector<Filter> Scaling(int64_t channels, Encoding encoding, std::span<const double> gains = {},
-                            std::span<const double> biases = {}) {
+std::vector<Filter> ScalingFilters(int64_t channels, Encoding encoding, std::span<const double> gains = {},
+                                   std::span<const double> biases = {}) {
   std::vector<Filter> filters;
   for (int64_t c = 0; c < channels; ++c) {
     const double gain = gains.empty() ? 1 : gains[c];
@@ -56,11 +56,11 @@ StatusOr<std::vector<Filter>> FiltersOf(NodeRef<Conv2D> conv) {
 
 // ---- Operations
 
-Operation Convolving(Node& node, const Tail& tail, std::vector<Filter> filters, const Sweeps& sweeps) {
+Operation Convolving(Node& node, const Epilogue& epilogue, std::vector<Filter> filters, const Sweeps& sweeps) {
   return {{node.input()},
-          tail.result(),
+          epilogue.result(),
           sweeps,
-          [stencil = tail.After(std::move(filters), Encoding::Of(node.input()).zero_point)](
+          [stencil = epilogue.After(std::move(filters), Encoding::Of(node.input()).zero_point)](
               Sequence& sequence, Maps maps, const Sweeps& windows) {
             return Convolve(sequence, maps[0], stencil, windows);
           }};
@@ -91,12 +91,12 @@ Value* PooledResult(const Value* result) {
 }
 
 StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const SizeTradeoff& tradeoff) {
-  const Tail tail(conv, conv->clamp);
+  const Epilogue epilogue(conv, conv->clamp);
   KILN_ASSIGN_OR_RETURN(std::vector<Filter> filters, FiltersOf(conv));
-  Operation operation{{conv.input()}, tail.result(), Windows(conv->window, conv.result())};
-  Stencil stencil = tail.After(std::move(filters), Encoding::Of(conv.input()).zero_point);
+  Operation operation{{conv.input()}, epilogue.result(), Windows(conv->window, conv.result())};
+  Stencil stencil = epilogue.After(std::move(filters), Encoding::Of(conv.input()).zero_point);
 
-  Value* pooled = conv->window.y.stride == 1 && conv->window.x.stride == 1 ? PooledResult(tail.result()) : nullptr;
+  Value* pooled = conv->window.y.stride == 1 && conv->window.x.stride == 1 ? PooledResult(epilogue.result()) : nullptr;
   if (pooled != nullptr) {
     operation.result = pooled;
     for (Sweep& sweep : operation.sweeps) sweep = {sweep.count / 2, sweep.first, sweep.size + 1, 2};
@@ -104,9 +104,9 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const SizeTradeoff& trad
   }
   // Groups and large kernels take dense layers, which have many times the weights.
   const bool is_sparse = conv->groups > 1 || std::max(conv->window.y.extent(), conv->window.x.extent()) > 3;
-  if (tradeoff.leaves_kpu && is_sparse && pooled == nullptr && tail.is_uniform())
-    operation.on_cpu = ConvolutionOnCpu(conv, tail, stencil);
-  const bool can_pack = conv.input()->type().element_count() == conv.weights()->shape()[1] && conv->window == Window{};
+  if (tradeoff.leaves_kpu && is_sparse && pooled == nullptr && epilogue.is_uniform())
+    operation.on_cpu = ConvolutionOnCpu(conv, epilogue, stencil);
+  const bool can_pack = ReadsVector(conv);
   operation.run = [stencil = std::move(stencil), can_pack](Sequence& sequence, Maps maps, Sweeps sweeps) {
     if (stencil.pool != PoolType::kNone) {
       for (Sweep& sweep : sweeps) sweep = {2 * sweep.count, sweep.first, sweep.size - 1};
@@ -121,7 +121,7 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const SizeTradeoff& trad
 // Layers pad with a constant. To repeat an edge pixel instead, add the map less a copy that has been shifted off that
 // edge and back.
 Operation OfSmoothing(NodeRef<Resample> resample, const std::array<int64_t, 3>& weights) {
-  const Tail tail(resample, {});
+  const Epilogue epilogue(resample, {});
   const Encoding in = Encoding::Of(resample.input());
   const size_t axis = resample->axis - 2;
   const auto at = [&](int64_t channel, int64_t offset, int64_t weight = 1) {
@@ -139,27 +139,27 @@ Operation OfSmoothing(NodeRef<Resample> resample, const std::array<int64_t, 3>& 
   }
   Sweeps all = Windows({}, resample.result());
   all[axis] = {all[axis].count, -1, 3};
-  return {
-      {resample.input()},
-      tail.result(),
-      all,
-      [axis, shifts = Stencil::Copying(copies, in.zero_point), filter = tail.After(std::move(filters), in.zero_point)](
-          Sequence& sequence, Maps maps, Sweeps sweeps) -> StatusOr<Map> {
-        Sweeps whole = EveryPixel(maps[0]);
-        whole[axis] = {whole[axis].count, -1, 3};
-        KILN_ASSIGN_OR_RETURN(Map map, Convolve(sequence, maps[0], shifts, whole));
-        KILN_ASSIGN_OR_RETURN(map, Convolve(sequence, std::move(map), filter, whole));
-        ++sweeps[axis].first;
-        return Pick(sequence, std::move(map), sweeps);
-      }};
+  return {{resample.input()},
+          epilogue.result(),
+          all,
+          [axis, shifts = Stencil::Copying(copies, in.zero_point),
+           filter = epilogue.After(std::move(filters), in.zero_point)](Sequence& sequence, Maps maps,
+                                                                       Sweeps sweeps) -> StatusOr<Map> {
+            Sweeps whole = EveryPixel(maps[0]);
+            whole[axis] = {whole[axis].count, -1, 3};
+            KILN_ASSIGN_OR_RETURN(Map map, Convolve(sequence, maps[0], shifts, whole));
+            KILN_ASSIGN_OR_RETURN(map, Convolve(sequence, std::move(map), filter, whole));
+            ++sweeps[axis].first;
+            return Pick(sequence, std::move(map), sweeps);
+          }};
 }
 
 Operation OfNormalize(NodeRef<Normalize> normalize) {
-  const Tail tail(normalize, {});
+  const Epilogue epilogue(normalize, {});
   const Encoding in = Encoding::Of(normalize.input());
-  const Encoding out = Encoding::Of(tail.result());
+  const Encoding out = Encoding::Of(epilogue.result());
   std::vector<double> gains, biases;
-  bool changes_bytes = tail.result() != normalize.result();
+  bool changes_bytes = epilogue.result() != normalize.result();
   for (size_t c = 0; c < normalize->mean.size(); ++c) {
     gains.push_back(1 / double{normalize->deviation[c]});
     biases.push_back(-normalize->mean[c] * gains[c]);
@@ -168,8 +168,8 @@ Operation OfNormalize(NodeRef<Normalize> normalize) {
       changes_bytes |= std::abs(real / out.scale + out.zero_point - byte) > 0.501;
     }
   }
-  Operation operation =
-      Convolving(normalize, tail, Scaling(std::ssize(gains), in, gains, biases), Windows({}, normalize.result()));
+  Operation operation = Convolving(normalize, epilogue, ScalingFilters(std::ssize(gains), in, gains, biases),
+                                   Windows({}, normalize.result()));
   if (!changes_bytes) operation.run = [](Sequence&, Maps maps, const Sweeps&) { return maps[0]; };
   return operation;
 }
@@ -268,7 +268,7 @@ Operation WithOneEncoding(Operation operation) {
     const Encoding in = Encoding::Of(operand);
     conversions.emplace_back();
     if (operand->type().quantization != operation.result->type().quantization)
-      conversions.back() = {Scaling(operand->shape()[1], in), curve, in.zero_point};
+      conversions.back() = {ScalingFilters(operand->shape()[1], in), curve, in.zero_point};
   }
   operation.run = [conversions, run = std::move(operation.run)](Sequence& sequence, Maps operands,
                                                                 const Sweeps& sweeps) -> StatusOr<Map> {
@@ -288,7 +288,8 @@ StatusOr<Operation> Dispatch(Node& node, const SizeTradeoff& tradeoff) {
   if (node.is<Conv2D>()) return OfConvolution(NodeRef<Conv2D>(node), tradeoff);
   if (node.is<Normalize>()) return OfNormalize(NodeRef<Normalize>(node));
   if (IsActivation(node) || IsChannelRescale(node) || node.is<Convert>()) {
-    return Convolving(node, Tail(node, {}), Scaling(node.input()->shape()[1], Encoding::Of(node.input())), pixels);
+    return Convolving(node, Epilogue(node, {}), ScalingFilters(node.input()->shape()[1], Encoding::Of(node.input())),
+                      pixels);
   }
   if (const NodeRef<Binary> binary(node); binary) {
     if (binary->kind == Binary::Kind::kMul) return OfProduct(binary);

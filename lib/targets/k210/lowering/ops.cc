@@ -30,7 +30,7 @@ std::vector<std::string> UnconfirmedFeatures(const KpuLayer& layer) {
   const std::pair<bool, std::string_view> features[] = {
       {config.input.channels % config.input.channels_per_line() != 0, "input channels that leave a line part empty"},
       {config.input.width > 320, "a map wider than 320"},
-      {config.output().height * config.output().width > 65536, "an output of more than 65536 pixels"},
+      {config.output().height * config.output().width > kMaxDmaPixels, "an output of more than 65536 pixels"},
       {odd_loads, "weight loads that are not a multiple of 256 bytes"},
       {falls, "how a falling slope of the activation table rounds"}};
   std::vector<std::string> notes;

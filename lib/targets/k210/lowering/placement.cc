@@ -2,31 +2,25 @@
 #include "targets/k210/lowering/placement.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
-#include <set>
 
 #include "runtime/k210/timing.h"
 #include "targets/k210/firmware.h"
 #include "targets/k210/lowering/layer.h"
+#include "targets/k210/lowering/matchers.h"
 
 namespace kiln::k210::lowering {
 namespace {
 
 using enum Binary::Kind;
 
+// A vector this long fills the 3x3 windows of the most channels that a layer reads.
+constexpr int64_t kMaxVectorLength = 9216;
 // Leaves room for a tile's results beside its halo.
 constexpr int64_t kMaxWindow = kMaxHeight / 2;
 
 // ---- Whether a cheap op is worth its place
 
-std::vector<const Value*> Variables(const Node& node) {
-  std::vector<const Value*> operands(node.inputs().begin(), node.inputs().end());
-  std::erase_if(operands, [](const Value* value) { return value->constant() != nullptr; });
-  return operands;
-}
-
-bool HasMaps(const Node& node) { return IsMap(node.result()) && std::ranges::all_of(Variables(node), IsMap); }
+bool HasMaps(const Node& node) { return IsMap(node.result()) && std::ranges::all_of(VariableOperands(node), IsMap); }
 
 // Pixels go to either memory for nothing.
 bool ComesFromKpu(const Value* value) {
@@ -84,7 +78,7 @@ Node* OtherHalfOfUpsampling(Node& take) {
 }
 
 // The op itself takes the KPU a layer or two, so it is the copies between the memories that decide.
-bool IsFasterThere(Node& node, const Machine& machine, const TargetSettings& settings) {
+bool IsFasterOnKpu(Node& node, const Machine& machine, const TargetSettings& settings) {
   const auto is_too_large = [](const Value* value) {
     return value->shape()[3] > kMaxWidth || ToMapShape(value->shape()).ram_bytes() > kKpuRamBytes;
   };
@@ -100,7 +94,7 @@ bool IsFasterThere(Node& node, const Machine& machine, const TargetSettings& set
   double kpu = KpuMicroseconds({.input = {1, kMinSide, kMinSide}, .output_channels = 1});
   double cpu = CpuWorkMicroseconds(node);
   bool is_between_layers = true;
-  for (const Value* operand : Variables(node)) {
+  for (const Value* operand : VariableOperands(node)) {
     is_between_layers &= ComesFromKpu(operand);
     if (ComesFromKpu(operand)) {
       cpu += DownloadMicroseconds(operand);
@@ -145,7 +139,7 @@ bool IsProductOfMaps(NodeRef<Binary> product, const TargetSettings& settings) {
   const Shape& shape = product.result()->shape();
   const auto [small, large] = std::ranges::minmax(product.node().inputs(), {},
                                                   [](const Value* operand) { return operand->type().element_count(); });
-  if (product->kind != kMul || Variables(product).size() != 2 || large->shape() != shape) return false;
+  if (product->kind != kMul || VariableOperands(product).size() != 2 || large->shape() != shape) return false;
   if (small->shape() != shape && (small->shape() != Shape{1, shape[1], 1, 1} || WritesOnlyV3(settings))) return false;
   // A model's own scale for the result may be finer than the squares can give.
   return !product.result()->type().quantization ||
@@ -156,7 +150,7 @@ bool IsProductOfMaps(NodeRef<Binary> product, const TargetSettings& settings) {
 bool IsKpuArithmetic(NodeRef<Binary> binary, const TargetSettings& settings) {
   if (IsActivation(binary) || IsChannelRescale(binary) || IsProductOfMaps(binary, settings)) return true;
   if (binary->kind == kPRelu) return PerChannel(binary.input(1), binary.input()).has_value();
-  return (binary->kind == kAdd || binary->kind == kSub) && Variables(binary).size() == 2 &&
+  return (binary->kind == kAdd || binary->kind == kSub) && VariableOperands(binary).size() == 2 &&
          binary.input(0)->shape() == binary.input(1)->shape();
 }
 
@@ -171,7 +165,7 @@ constexpr std::string_view kMaps = "tensors are maps with a batch of 1";
 template <class T>
 Converter<T> CheapOp(std::vector<typename Converter<T>::Limit> limits) {
   limits.insert(limits.begin(), {kMaps, HasMaps});
-  Converter<T> converter{.limits = std::move(limits), .pays = IsFasterThere, .precision = Precision::kQuantized};
+  Converter<T> converter{.limits = std::move(limits), .pays = IsFasterOnKpu, .precision = Precision::kQuantized};
   if (T::kInfo.moves_data || std::is_same_v<T, Pool2D>) converter.fix_ranges = ShareResultRange;
   if (T::kInfo.elementwise) converter.extends_layer = ExtendsLayer;
   return converter;
@@ -206,8 +200,8 @@ KILN_REGISTER_CONVERTER(kKpu, CheapOp<Resample>({{"it is linear upsampling by 2 
                                                   }}}));
 
 KILN_REGISTER_CONVERTER(kKpu, CheapOp<Concat>({{"it joins channels, none of them constant", [](NodeRef<Concat> concat) {
-                                                  return concat->axis == 1 &&
-                                                         Variables(concat).size() == concat.node().inputs().size();
+                                                  return concat->axis == 1 && VariableOperands(concat).size() ==
+                                                                                  concat.node().inputs().size();
                                                 }}}));
 KILN_REGISTER_CONVERTER(kKpu,
                         CheapOp<Take>({{"it picks channels, or upsamples both axes by 2, 4 or 8 to at most 128 columns",
@@ -235,133 +229,14 @@ KILN_REGISTER_CONVERTER(kKpu,
 
 }  // namespace
 
-bool IsMap(const Value* value) {
-  const TensorType& type = value->type();
-  return type.rank() == 4 && type.shape[0] == 1 && type.Real().dtype == DType::kFloat32 &&
-         (!type.quantization || type.has_one_scale());
-}
-
-bool FollowsConvolution(const Value* value) {
-  for (int depth = 0; depth < 16; ++depth) {
-    const Node& node = value->producer();
-    if (node.is<Conv2D>() || node.is<Normalize>()) return true;
-    if (node.is<Input>()) return value->type().dtype != DType::kFloat32;
-    const auto operand = std::ranges::find(node.inputs(), nullptr, &Value::constant);
-    const OpInfo& info = node.op().info();
-    const bool is_cheap = info.moves_data || info.elementwise || node.is<Pool2D>() || node.is<Reduce>() ||
-                          node.is<Resample>() || node.is<Reinterpret>();
-    if (!is_cheap || operand == node.inputs().end()) return false;
-    value = *operand;
-  }
-  return true;  // So long a chain of adds has convolutions beside it.
-}
-
 bool FitsOneLayer(NodeRef<Conv2D> conv) {
   const int64_t channels = conv.weights()->shape()[1];
-  const bool is_vector = conv.input()->type().element_count() == channels && conv->window == Window{};
-  return is_vector ? channels <= kMaxVectorLength
-                   : channels * CopiesNeeded(conv->window.y) * CopiesNeeded(conv->window.x) <= kMaxChannels;
+  return ReadsVector(conv) ? channels <= kMaxVectorLength
+                           : channels * CopiesNeeded(conv->window.y) * CopiesNeeded(conv->window.x) <= kMaxChannels;
 }
 
 bool SuitsKpu(NodeRef<Conv2D> conv) {
   return std::ranges::all_of(ConvolutionLimits(), [&](const auto& limit) { return limit.holds(conv, {}); });
-}
-
-bool IsActivation(Node& node) {
-  if (const NodeRef<Unary> unary(node); unary) {
-    using enum Unary::Kind;
-    constexpr Unary::Kind kKinds[] = {kSigmoid,  kTanh,     kSilu, kHardSwish, kGelu,
-                                      kGeluTanh, kSoftplus, kErf,  kAtan,      kAsinh};
-    return std::ranges::count(kKinds, unary->kind) > 0;
-  }
-  const NodeRef<Binary> binary(node);
-  if (!binary) return node.is<Clamp>();
-  const Tensor* constant = binary.input(1)->constant();
-  if (constant == nullptr || constant->size() != 1 || !IsRealValued(node)) return false;
-  const float value = Dequantize(*constant).values<float>()[0];
-  const bool scales = binary->kind == kMul || binary->kind == kDiv || binary->kind == kPRelu;
-  return std::isfinite(value) && binary->kind != kPow && binary->kind != kRemainder && (!scales || value > 0);
-}
-
-bool IsChannelRescale(Node& node) {
-  constexpr size_t kMostFactors = 9;
-  const NodeRef<Binary> product(node);
-  if (!product || (product->kind != kMul && product->kind != kAdd) || IsActivation(node) || !IsMap(node.input()) ||
-      node.input()->shape() != node.result()->shape())
-    return false;
-  const std::optional<std::vector<float>> factors = PerChannel(product.input(1), product.input());
-  return factors && (product->kind == kAdd || std::ranges::min(*factors) > 0) &&
-         std::set(factors->begin(), factors->end()).size() <= kMostFactors;
-}
-
-// A depthwise layer takes a run of channels, so those of one factor have to be brought together by the layer before.
-bool CanRescaleAfter(const Node& activation) {
-  const NodeRef<Conv2D> conv = Producer<Conv2D>(activation.input());
-  if (!conv || !IsOnKpu(conv) || conv.result()->type().element_count() == conv.result()->shape()[1]) return false;
-  if (conv->groups == 1) return true;
-  const auto& [y, x] = conv->window;
-  if (!IsDepthwise(conv) || std::max(y.extent(), x.extent()) > 3) return false;
-  const Value* value = conv.input();
-  while (value->uses().size() == 1 && value->producer().op().info().elementwise &&
-         Variables(value->producer()).size() == 1)
-    value = Variables(value->producer())[0];
-  const NodeRef<Conv2D> before = Producer<Conv2D>(value);
-  return value->uses().size() == 1 && before && before->groups == 1;
-}
-
-bool IsDepthwise(NodeRef<Conv2D> conv) {
-  return conv->groups > 1 && conv->groups == conv.input()->shape()[1] && conv->groups == conv.result()->shape()[1];
-}
-
-int64_t RepetitionAt(const Node& node) {
-  const auto* take = node.op().as<Take>();
-  if (take == nullptr || take->axis < 2 || !IsMap(node.input()) || node.result()->type().element_count() == 0) return 1;
-  const int64_t size = node.input()->shape()[take->axis];
-  const int64_t factor = std::ssize(take->indices) / size;
-  if ((factor != 2 && factor != 4 && factor != 8) || factor * size != std::ssize(take->indices)) return 1;
-  for (int64_t i = 0; i < factor * size; ++i) {
-    if (take->indices[i] != i / factor) return 1;
-  }
-  return factor;
-}
-
-std::optional<std::vector<float>> PerChannel(const Value* constant, const Value* map) {
-  if (constant->constant() == nullptr || constant->type().Real().dtype != DType::kFloat32) return std::nullopt;
-  const Tensor real = Dequantize(*constant->constant());
-  const int64_t channels = map->shape()[1];
-  if (real.size() != real.shape()[1] || real.size() > channels) return std::nullopt;
-  std::vector<float> values;
-  for (int64_t c = 0; c < channels; ++c) values.push_back(real.values<float>()[c % real.size()]);
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); }) ? std::optional(values)
-                                                                                       : std::nullopt;
-}
-
-Resample Upsampling(int64_t axis, int64_t size, int64_t factor, const std::array<int64_t, 3>& filter) {
-  Resample resample{axis, 3};
-  for (int64_t i = 0; i < size * factor; ++i) {
-    for (const int64_t tap : {0, 1, 2}) {
-      resample.indices.push_back(std::clamp<int64_t>(i + tap - 1, 0, size * factor - 1) / factor);
-      resample.weights.push_back(static_cast<float>(filter[tap]) /
-                                 static_cast<float>(filter[0] + filter[1] + filter[2]));
-    }
-  }
-  return resample;
-}
-
-bool HaveSameEffect(const Resample& a, const Resample& b) {
-  std::map<std::pair<int64_t, int64_t>, float> difference;
-  for (int64_t i = 0; i < std::ssize(a.indices); ++i) difference[{i / a.taps, a.indices[i]}] += a.weights[i];
-  for (int64_t i = 0; i < std::ssize(b.indices); ++i) difference[{i / b.taps, b.indices[i]}] -= b.weights[i];
-  return a.axis == b.axis &&
-         std::ranges::all_of(difference, [](const auto& entry) { return std::abs(entry.second) < 1e-4F; });
-}
-
-std::optional<std::array<int64_t, 3>> AsSmoothing(NodeRef<Resample> resample) {
-  const int64_t size = resample.input()->shape()[resample->axis];
-  for (const std::array<int64_t, 3>& filter : kSmoothings) {
-    if (resample->axis >= 2 && HaveSameEffect(*resample, Upsampling(resample->axis, size, 1, filter))) return filter;
-  }
-  return std::nullopt;
 }
 
 }  // namespace kiln::k210::lowering

@@ -3,13 +3,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/passes.h"
-#include "targets/k210/lowering/placement.h"
 
 namespace kiln::k210::lowering {
 namespace {
 
-StatusOr<Value*> Reapply(Node& activation, Value* operand, Rewriter& rewriter) {
+StatusOr<Value*> ApplyActivation(Node& activation, Value* operand, Rewriter& rewriter) {
   std::vector<Value*> operands(activation.inputs().begin(), activation.inputs().end());
   operands[0] = operand;
   return rewriter.Rebuild(activation, activation.op(), operands);
@@ -25,7 +25,7 @@ Match ActivateBeforeConcat(Node& node, Rewriter& rewriter) {
   }
   std::vector<Value*> parts;
   for (Value* part : concat.node().inputs()) {
-    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Reapply(node, part, rewriter));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), ApplyActivation(node, part, rewriter));
   }
   return rewriter.Replace(node, rewriter.Rebuild(concat, *concat, parts));
 }
@@ -37,7 +37,7 @@ Match ActivateBeforePool(Node& node, Rewriter& rewriter) {
   if (!pool || pool->kind != Pool2D::Kind::kMax) return NoMatch("not a rising function of a maximum");
   if (!FusibleProducer<Conv2D>(pool.input()) || node.result()->type().quantization)
     return NoMatch("no layer could take it in");
-  return rewriter.Replace(node, rewriter.Rebuild(pool, *pool, {Reapply(node, pool.input(), rewriter)}));
+  return rewriter.Replace(node, rewriter.Rebuild(pool, *pool, {ApplyActivation(node, pool.input(), rewriter)}));
 }
 
 // A 5x5 maximum is two 3x3 ones, and so on. The KPU works that way anyhow, and SPP's three pools then share their

@@ -6,11 +6,11 @@
 #include <set>
 
 #include "targets/k210/lowering/blocks.h"
+#include "targets/k210/lowering/stencil_layer.h"
 
 namespace kiln::k210::lowering {
 namespace {
 
-using Offset = std::array<int64_t, 2>;
 using Way = std::function<StatusOr<Canvas>()>;
 
 // Whether the filters may still be split into chunks. Splitting once is enough, and keeps the search small.
@@ -36,22 +36,7 @@ std::array<std::pair<int64_t, int64_t>, 2> Bounds(const Stencil& stencil) {
   return bounds.value_or(decltype(bounds)::value_type{});
 }
 
-int64_t Radius(const Stencil& stencil) {
-  const auto [y, x] = Bounds(stencil);
-  return std::max({-y.first, y.second, -x.first, x.second});
-}
-
 bool OnlyCopies(const Stencil& stencil) { return stencil.curve == IdentityCurve(); }
-
-// Whether each filter reads one channel, and no other filter reads it.
-bool IsOneToOne(const Stencil& stencil) {
-  std::set<int32_t> seen;
-  return std::ranges::all_of(stencil.filters, [&](const Filter& filter) {
-    const auto on_first = [&](const Tap& tap) { return tap.channel == filter.taps[0].channel; };
-    return !filter.taps.empty() && std::ranges::all_of(filter.taps, on_first) &&
-           seen.insert(filter.taps[0].channel).second;
-  });
-}
 
 // How many filters at the front read channels that the rest do not: those of one group of a grouped convolution.
 int64_t FirstGroupSize(const Stencil& stencil, size_t channels) {
@@ -75,10 +60,10 @@ Stencil WithTaps(Stencil stencil, const Edit& edit) {
 }
 
 // For another list of the planes, in which plane i is number listings[i].
-template <class Listings>
-Stencil Relisted(Stencil stencil, const Listings& listings) {
+template <class Indices>
+Stencil Renumbered(Stencil stencil, const Indices& indices) {
   return WithTaps(std::move(stencil),
-                  [&](const Tap& tap) { return Tap{listings.at(tap.channel), tap.offset, tap.weight}; });
+                  [&](const Tap& tap) { return Tap{indices.at(tap.channel), tap.offset, tap.weight}; });
 }
 
 template <class Key>
@@ -87,149 +72,6 @@ std::vector<size_t> OrderBy(size_t count, const Key& key) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, key);
   return order;
-}
-
-// ---- One layer
-
-// The planes that a stencil reads, in one block, and for each plane of the input its channel there.
-struct Operand {
-  BlockId block;
-  std::vector<int64_t> channels;
-  int64_t first, end;
-};
-
-// A concat or a take can list one plane twice. If a filter reads both, their weights might not fit one byte together,
-// so the repeats get planes of their own.
-StatusOr<Canvas> WithoutRepeats(Sequence& sequence, Canvas canvas, const Stencil& stencil) {
-  std::map<std::pair<BlockId, int64_t>, size_t> first_listing;
-  std::vector<size_t> originals;
-  for (const auto [block, channel] : canvas.planes) {
-    originals.push_back(first_listing.try_emplace({block, channel}, originals.size()).first->second);
-  }
-  if (first_listing.size() == originals.size()) return canvas;
-  std::set<int32_t> repeats;
-  for (const Filter& filter : stencil.filters) {
-    std::map<size_t, int32_t> listing_read;
-    for (const Tap& tap : filter.taps) {
-      if (listing_read.try_emplace(originals[tap.channel], tap.channel).first->second != tap.channel)
-        repeats.insert(tap.channel);
-    }
-  }
-  if (repeats.empty()) return canvas;
-  std::vector<Tap> taps;
-  for (const int32_t repeat : repeats) taps.push_back(Tap::At(repeat));
-  KILN_ASSIGN_OR_RETURN(const Canvas copies, Apply(sequence, canvas, Stencil::Copying(taps, 0)));
-  for (size_t i = 0; i < taps.size(); ++i) canvas.planes[taps[i].channel] = copies.planes[i];
-  return canvas;
-}
-
-StatusOr<Operand> GatherOperand(Sequence& sequence, const Canvas& listed, const Stencil& stencil) {
-  KILN_ASSIGN_OR_RETURN(const Canvas input, WithoutRepeats(sequence, listed, stencil));
-  std::vector<bool> is_read(input.planes.size());
-  for (const Filter& filter : stencil.filters) {
-    for (const Tap& tap : filter.taps) is_read[tap.channel] = true;
-  }
-  if (std::ranges::count(is_read, true) == 0) is_read[0] = true;  // Even a constant needs an input.
-  Canvas read{.size = input.size};
-  for (size_t i = 0; i < is_read.size(); ++i) {
-    if (is_read[i]) read.planes.push_back(input.planes[i]);
-  }
-  KILN_ASSIGN_OR_RETURN(read, InOneBlock(sequence, std::move(read)));
-
-  const auto [least, most] = std::ranges::minmax(read.planes, {}, &Plane::channel);
-  const int64_t group = input.Shape(1).channels_per_line();
-  Operand operand{least.block, std::vector<int64_t>(is_read.size()), least.channel / group * group, most.channel + 1};
-  for (size_t i = 0, next = 0; i < is_read.size(); ++i) {
-    if (is_read[i]) operand.channels[i] = read.planes[next++].channel;
-  }
-  // The vendor's models always read whole lines of channels, so spare ones are read too, with weights of zero. The
-  // model's input is left as it is, because in a kmodel v3 the first layer's registers define it.
-  const Block& block = sequence[operand.block];
-  const auto* source = std::get_if<Block::Source>(&block.content);
-  operand.end = RoundUp(operand.end, group);
-  if (source != nullptr && source->value->producer().is<Input>())
-    operand.end = std::min(operand.end, block.shape.channels);
-  return operand;
-}
-
-// The vendor's 1x1 layers all have a multiple of 8 input channels. A 3x3 with one live tap is ordinary too and takes no
-// longer, but has nine times the weights.
-bool WidenForPointwise(Sequence& sequence, Operand& operand, int64_t outputs) {
-  constexpr int64_t kWeightsWorthSaving = 512;
-  const int64_t channels = RoundUp(operand.end - operand.first, 8);
-  const MapShape& shape = sequence[operand.block].shape;
-  const int64_t room = RoundUp(shape.channels, shape.channels_per_line());
-  if (channels > room) {
-    const std::optional<BlockId> join = sequence.JoinOf(operand.block);
-    const bool is_widened = join && sequence[*join].inputs.size() == 1 && sequence[*join].shape.channels >= channels;
-    if (!is_widened && (!sequence.CanJoin(operand.block) || channels * outputs < kWeightsWorthSaving)) return false;
-    operand.block = is_widened ? *join : JoinChannels(sequence, {operand.block}, channels);
-  }
-  operand.first = std::min(operand.first, std::max<int64_t>(room - channels, 0));
-  operand.end = operand.first + channels;
-  return true;
-}
-
-// A depthwise layer leaves each result in its input's channel, so few may lie unused in between.
-bool SuitsDepthwise(const Stencil& stencil, const Operand& operand) {
-  const int64_t outputs = std::ssize(stencil.filters);
-  const int64_t span = operand.end - operand.first;
-  if (span == 1 || span > outputs + outputs / 4 + 6 || !IsOneToOne(stencil)) return false;
-  std::set<int64_t> seen;
-  for (int64_t o = 0; o < outputs; ++o) {
-    const int64_t channel = operand.channels[stencil.filters[o].taps[0].channel] - operand.first;
-    if (!seen.insert(channel).second || (stencil.in_order && channel != o)) return false;
-  }
-  return true;
-}
-
-// For taps within one pixel, at stride 1 or 2.
-StatusOr<Canvas> AsOneLayer(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
-  KILN_ASSIGN_OR_RETURN(Operand operand, GatherOperand(sequence, input, stencil));
-  const int64_t outputs = std::ssize(stencil.filters);
-  const PoolType pool = stencil.stride == 2 ? PoolType::kTopLeft2 : stencil.pool;
-  const bool depthwise = pool == PoolType::kNone && SuitsDepthwise(stencil, operand);  // A depthwise layer cannot pool.
-  const bool pointwise = !depthwise && Radius(stencil) == 0 && WidenForPointwise(sequence, operand, outputs);
-  const int64_t channels = operand.end - operand.first;
-  if (!depthwise && channels > kMaxChannels) {
-    return Unsupported("a layer would read %d channels, and the KPU takes %d", channels, kMaxChannels);
-  }
-
-  LayerPlan plan{{.kernel = pointwise ? 1 : 3, .depthwise = depthwise, .pool = pool, .pad_value = stencil.zero},
-                 std::vector<Filter>(depthwise ? channels : outputs),
-                 stencil.group_curves.empty() ? stencil.curve : stencil.group_curves[stencil.filters[0].group]};
-  Canvas result{.size = {input.size[0] / PoolStride(pool), input.size[1] / PoolStride(pool)}};
-  for (Filter filter : stencil.filters) {
-    for (Tap& tap : filter.taps) tap.channel = Narrow(operand.channels[tap.channel] - operand.first);
-    result.planes.push_back({.channel = depthwise ? filter.taps[0].channel : std::ssize(result.planes)});
-    plan.filters[result.planes.back().channel] = std::move(filter);
-  }
-  const BlockId block =
-      AddLayer(sequence, ChannelsOf(sequence, operand.block, operand.first, input.Shape(channels)), std::move(plan));
-  for (Plane& plane : result.planes) plane.block = block;
-  return result;
-}
-
-// A layer has one activation table, so each group of filters takes its own layer. They write side by side.
-StatusOr<Canvas> AsLayerForEachGroup(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
-  std::map<size_t, std::vector<size_t>> groups;
-  for (size_t o = 0; o < stencil.filters.size(); ++o) groups[stencil.filters[o].group].push_back(o);
-  if (groups.size() == 1) return AsOneLayer(sequence, input, stencil);
-  Stencil some = stencil;
-  Canvas result{std::vector<Plane>(stencil.filters.size())};
-  for (const auto& [group, members] : groups) {
-    some.filters.clear();
-    for (const size_t o : members) some.filters.push_back(stencil.filters[o]);
-    KILN_ASSIGN_OR_RETURN(const Canvas part, AsOneLayer(sequence, input, some));
-    for (size_t i = 0; i < members.size(); ++i) result.planes[members[i]] = part.planes[i];
-    result.size = part.size;
-  }
-  KILN_ASSIGN_OR_RETURN(result, InOneBlock(sequence, std::move(result)));
-  // Lines that the layers leave part empty must not keep a 1x1 layer from reading them.
-  const BlockId joined = result.planes[0].block;
-  const BlockId padded = JoinChannels(sequence, {joined}, RoundUp(sequence[joined].shape.channels, 8));
-  for (Plane& plane : result.planes) plane.block = padded;
-  return result;
 }
 
 // ---- Factoring
@@ -300,7 +142,7 @@ int64_t LastOrigin(const Canvas& input, const Stencil& stencil, size_t axis) {
 }
 
 // Space to depth: even and odd pixels become channels, which halves the stride.
-StatusOr<Canvas> ThroughPhases(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
+StatusOr<Canvas> ThroughSpaceToDepth(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
   for (const size_t axis : {0, 1}) {
     const int64_t last = LastOrigin(input, stencil, axis) + Bounds(stencil)[axis].second;
     if (input.size[axis] % 2 != 0 && last >= input.size[axis] - 1) return Unsupported("halving drops a needed pixel");
@@ -309,8 +151,8 @@ StatusOr<Canvas> ThroughPhases(Sequence& sequence, const Canvas& input, const St
 }
 
 // Runs at stride 1, and then picks the pixels. Windows are centred first, unless they only copy.
-StatusOr<Canvas> ThenPicking(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
-  Offset centre = {};
+StatusOr<Canvas> ThenSubsampling(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
+  std::array<int64_t, 2> centre = {};
   std::array<Interval, 2> needed;
   for (const size_t axis : {0, 1}) {
     const auto [least, most] = Bounds(stencil)[axis];
@@ -336,11 +178,11 @@ StatusOr<Canvas> ThenPicking(Sequence& sequence, const Canvas& input, const Sten
 StatusOr<Canvas> ThroughRepeats(Sequence& sequence, const Canvas& listed, const Stencil& stencil, Chunks chunks) {
   KILN_ASSIGN_OR_RETURN(const Operand operand, GatherOperand(sequence, listed, stencil));
   const int64_t group = listed.Shape(1).channels_per_line();
-  std::vector<int64_t> repeats(RoundUp(operand.end - operand.first, group)), turns;
+  std::vector<int64_t> repeats(RoundUp(operand.end - operand.first, group)), repeat_of;
   const auto channel_of = [&](const Filter& filter) {
     return operand.channels[filter.taps[0].channel] - operand.first;
   };
-  for (const Filter& filter : stencil.filters) turns.push_back(repeats[channel_of(filter)]++);
+  for (const Filter& filter : stencil.filters) repeat_of.push_back(repeats[channel_of(filter)]++);
   std::vector<Tap> taps;
   std::vector<int64_t> starts;
   for (int64_t first = 0; first < std::ssize(repeats); first += group) {
@@ -354,9 +196,9 @@ StatusOr<Canvas> ThroughRepeats(Sequence& sequence, const Canvas& listed, const 
 
   const BlockId repeated = Reshaped(sequence, copied.planes[0].block, listed.Shape(std::ssize(taps) * group));
   Stencil shifting = stencil;
-  for (size_t o = 0; o < turns.size(); ++o) {
+  for (size_t o = 0; o < repeat_of.size(); ++o) {
     const int64_t channel = channel_of(stencil.filters[o]);
-    shifting.filters[o].taps[0].channel = Narrow((starts[channel / group] + turns[o]) * group + channel % group);
+    shifting.filters[o].taps[0].channel = Narrow((starts[channel / group] + repeat_of[o]) * group + channel % group);
   }
   return Plan(sequence, Canvas::Of(sequence, repeated), shifting, Chunks::kNo);
 }
@@ -373,17 +215,17 @@ StatusOr<Canvas> PlanChunk(Sequence& sequence, const Canvas& input, const Stenci
                 stencil.needed,
                 stencil.in_order,
                 stencil.group_curves};
-  std::map<int32_t, int32_t> listings;
+  std::map<int32_t, int32_t> indices;
   for (const Filter& filter : chunk.filters) {
-    for (const Tap& tap : filter.taps) listings[tap.channel];
+    for (const Tap& tap : filter.taps) indices[tap.channel];
   }
-  if (listings.empty()) listings[0];
+  if (indices.empty()) indices[0];
   Canvas read{.size = input.size};
-  for (auto& [channel, listing] : listings) {
-    listing = Narrow(std::ssize(read.planes));
+  for (auto& [channel, index] : indices) {
+    index = Narrow(std::ssize(read.planes));
     read.planes.push_back(input.planes[channel]);
   }
-  return Plan(sequence, read, Relisted(std::move(chunk), listings), Chunks::kNo);
+  return Plan(sequence, read, Renumbered(std::move(chunk), indices), Chunks::kNo);
 }
 
 // A layer's time and weights grow with inputs times outputs, so filters that read few channels are better apart.
@@ -431,8 +273,8 @@ StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& st
   // Far copies have only that way, or the search would branch at each pixel of their distance.
   if (radius > 1 && stencil.stride == 1 && !(repeats && radius > 2)) consider(ThroughShifts);
   // Each of these two makes a simpler stencil of the kind that it declines, so the search ends.
-  if (stencil.stride > 1 && (!copies || radius > 0)) consider(ThenPicking);
-  if (stencil.stride > 2 || (stencil.stride == 2 && (!copies || radius > 1))) consider(ThroughPhases);
+  if (stencil.stride > 1 && (!copies || radius > 0)) consider(ThenSubsampling);
+  if (stencil.stride > 2 || (stencil.stride == 2 && (!copies || radius > 1))) consider(ThroughSpaceToDepth);
 
   if (chunks == Chunks::kYes && !(only_shifts && radius > 1)) {
     for (const int64_t size : ChunkSizes(sequence, input, stencil))
@@ -442,13 +284,6 @@ StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& st
 }
 
 }  // namespace
-
-Canvas Canvas::Of(const Sequence& sequence, BlockId block) {
-  const MapShape& shape = sequence[block].shape;
-  Canvas canvas{.size = {shape.height, shape.width}};
-  for (int64_t c = 0; c < shape.channels; ++c) canvas.planes.push_back({block, c});
-  return canvas;
-}
 
 Stencil Stencil::Copying(std::span<const Tap> taps, int64_t zero) {
   Stencil stencil{.curve = IdentityCurve(), .zero = zero};
@@ -462,26 +297,40 @@ Stencil Stencil::Copying(int64_t channels, int64_t zero, std::array<int64_t, 2> 
   return Copying(taps, zero);
 }
 
+int64_t Radius(const Stencil& stencil) {
+  const auto [y, x] = Bounds(stencil);
+  return std::max({-y.first, y.second, -x.first, x.second});
+}
+
+bool IsOneToOne(const Stencil& stencil) {
+  std::set<int32_t> seen;
+  return std::ranges::all_of(stencil.filters, [&](const Filter& filter) {
+    const auto on_first = [&](const Tap& tap) { return tap.channel == filter.taps[0].channel; };
+    return !filter.taps.empty() && std::ranges::all_of(filter.taps, on_first) &&
+           seen.insert(filter.taps[0].channel).second;
+  });
+}
+
 StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
   // Chunks are runs of filters, and layers read runs of channels. So both are put in the order of memory.
   const auto address = [&](size_t i) { return std::pair(input.planes[i].block, input.planes[i].channel); };
   const std::vector<size_t> planes = OrderBy(input.planes.size(), address);
   if (stencil.in_order || std::ranges::is_sorted(planes)) return Plan(sequence, input, stencil, Chunks::kYes);
   Canvas sorted{.size = input.size};
-  std::vector<int32_t> listings(planes.size());
+  std::vector<int32_t> indices(planes.size());
   for (const size_t i : planes) {
-    listings[i] = Narrow(std::ssize(sorted.planes));
+    indices[i] = Narrow(std::ssize(sorted.planes));
     sorted.planes.push_back(input.planes[i]);
   }
-  Stencil relisted = Relisted(stencil, listings);
+  Stencil renumbered = Renumbered(stencil, indices);
   std::vector<int32_t> firsts;
-  for (const Filter& filter : relisted.filters)
+  for (const Filter& filter : renumbered.filters)
     firsts.push_back(filter.taps.empty() ? 0 : std::ranges::min(filter.taps, {}, &Tap::channel).channel);
   const std::vector<size_t> filters = OrderBy(firsts.size(), [&](size_t o) { return firsts[o]; });
-  std::vector<Filter> unsorted = std::exchange(relisted.filters, {});
-  for (const size_t o : filters) relisted.filters.push_back(std::move(unsorted[o]));
+  std::vector<Filter> unsorted = std::exchange(renumbered.filters, {});
+  for (const size_t o : filters) renumbered.filters.push_back(std::move(unsorted[o]));
 
-  KILN_ASSIGN_OR_RETURN(const Canvas made, Plan(sequence, sorted, relisted, Chunks::kYes));
+  KILN_ASSIGN_OR_RETURN(const Canvas made, Plan(sequence, sorted, renumbered, Chunks::kYes));
   Canvas result = made;
   for (size_t i = 0; i < filters.size(); ++i) result.planes[filters[i]] = made.planes[i];
   return result;
@@ -498,7 +347,7 @@ StatusOr<Canvas> InOneBlock(Sequence& sequence, Canvas canvas) {
     Canvas part{.size = canvas.size};
     for (const size_t i : indices) part.planes.push_back(canvas.planes[i]);
     const int64_t count = std::ssize(indices);
-    if (!sequence.CanJoin(block) || sequence[block].shape.channels > count + count / 4 + 6) {
+    if (!sequence.CanJoin(block) || !HasFewGaps(count, sequence[block].shape.channels)) {
       KILN_ASSIGN_OR_RETURN(part, Apply(sequence, part, Stencil::Copying(count, 0)));
     }
     for (int64_t i = 0; i < count; ++i) canvas.planes[indices[i]].channel = channels + part.planes[i].channel;

@@ -6,28 +6,9 @@
 #include <array>
 #include <limits>
 
-#include "targets/k210/lowering/sequence.h"
+#include "targets/k210/lowering/canvas.h"
 
 namespace kiln::k210::lowering {
-
-/// One channel of a block.
-struct Plane {
-  BlockId block;
-  int64_t channel;
-};
-
-/// Channels in KPU RAM, in any order, as layers are to read them: with their blocks' height, and any width that has
-/// their blocks' layout.
-struct Canvas {
-  std::vector<Plane> planes;
-  /// Rows, then columns.
-  std::array<int64_t, 2> size;
-
-  /// All channels of a block, in order.
-  static Canvas Of(const Sequence& sequence, BlockId block);
-
-  MapShape Shape(int64_t channels) const { return {channels, size[0], size[1]}; }
-};
 
 struct Interval {
   int64_t begin = 0;
@@ -55,6 +36,11 @@ struct Stencil {
   /// The same for each of the first channels, at one offset.
   static Stencil Copying(int64_t channels, int64_t zero, std::array<int64_t, 2> offset = {});
 };
+
+/// How far the farthest tap lies from its window's origin, along either axis.
+int64_t Radius(const Stencil& stencil);
+/// Whether the stencil is depthwise: each filter reads one channel, which no other filter reads.
+bool IsOneToOne(const Stencil& stencil);
 
 /// A plane for each filter, all in one block. The result must have at least 4 rows and columns. It fails if a filter
 /// needs more channels than a layer can read.

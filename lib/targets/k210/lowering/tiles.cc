@@ -5,19 +5,19 @@
 namespace kiln::k210::lowering {
 namespace {
 
-constexpr std::string_view kReason =
+constexpr std::string_view kTileReason =
     "the map is too large for the KPU, or needs more padding than its layout has room for";
 // A download may need one more copy of the result, and the planner some slack.
 constexpr int64_t kTileBytes = kKpuRamBytes / 8 * 7;
 
 // Some of the windows along one axis, the pixels that they read, and where those lie on their canvas.
-struct Cut {
+struct TileAxis {
   Sweep sweep;
   int64_t first;
   Extent extent;
   int64_t canvas;
 
-  Cut(const Sweep& all, int64_t size, int64_t index, int64_t tiles) : sweep(all) {
+  TileAxis(const Sweep& all, int64_t size, int64_t index, int64_t tiles) : sweep(all) {
     const int64_t begin = all.count * index / tiles;
     sweep.count = all.count * (index + 1) / tiles - begin;
     sweep.first += begin * all.stride;
@@ -25,20 +25,20 @@ struct Cut {
     const int64_t pixels = std::clamp(sweep.end(), first + 1, size) - first;
     sweep.first -= first;
     extent = {std::max<int64_t>(-sweep.first, 0), pixels, true, true};
-    canvas = std::max(extent.begin + std::max(pixels, sweep.end()), sweep.Room());
+    canvas = std::max(extent.begin + std::max(pixels, sweep.end()), sweep.MinCanvas());
   }
 };
 
-StatusOr<Map> UploadTile(Emitter& emitter, Value* value, const Cut& y, const Cut& x) {
+StatusOr<Map> UploadTile(Emitter& emitter, Value* value, const TileAxis& y, const TileAxis& x) {
   const Slice slice{{0, 0, y.first, x.first}, {1, 1, 1, 1}, {1, value->shape()[1], y.extent.size, x.extent.size}};
-  KILN_ASSIGN_OR_RETURN(Value* tile, emitter.SliceOnCpu(value, slice, kReason));
+  KILN_ASSIGN_OR_RETURN(Value* tile, emitter.SliceOnCpu(value, slice, kTileReason));
   if (y.canvas != y.extent.size || x.canvas != x.extent.size) {
     const Pad pad{{0, 0, y.extent.begin, x.extent.begin}, {0, 0, y.canvas - y.extent.end(), x.canvas - x.extent.end()}};
-    KILN_ASSIGN_OR_RETURN(tile, emitter.OnCpu(pad, {&tile, 1}, kReason));
+    KILN_ASSIGN_OR_RETURN(tile, emitter.OnCpu(pad, {&tile, 1}, kTileReason));
   }
   KILN_ASSIGN_OR_RETURN(Map map, emitter.Upload(tile));
   map.extents = {y.extent, x.extent};
-  map.blank = Encoding::Of(value).zero_point;
+  map.pad_value = Encoding::Of(value).zero_point;
   return map;
 }
 
@@ -47,8 +47,8 @@ StatusOr<Map> PlanTile(Emitter& emitter, const Operation& operation, std::span<V
                        std::array<int64_t, 2> tiles, int64_t index) {
   Sequence& sequence = emitter.sequence();
   const Shape& shape = operands[0]->shape();
-  const Cut y(operation.sweeps[0], shape[2], index / tiles[1], tiles[0]);
-  const Cut x(operation.sweeps[1], shape[3], index % tiles[1], tiles[1]);
+  const TileAxis y(operation.sweeps[0], shape[2], index / tiles[1], tiles[0]);
+  const TileAxis x(operation.sweeps[1], shape[3], index % tiles[1], tiles[1]);
   const BlockId first = sequence.size();
   std::vector<Map> maps;
   for (Value* operand : operands) {
@@ -83,7 +83,7 @@ StatusOr<Placed> RunInTiles(Emitter& emitter, const Operation& operation, std::s
   const auto largest = [&](size_t axis, int64_t tiles) {
     Sweep sweep = sweeps[axis];
     sweep.count = CeilDiv(sweep.count, tiles);
-    return std::max(sweep.end() - sweep.first, sweep.Room());
+    return std::max(sweep.end() - sweep.first, sweep.MinCanvas());
   };
   std::array<int64_t, 2> tiles = {1, 1};
   for (const auto& [axis, limit] : {std::pair{0, kMaxHeight}, {1, kMaxWidth}}) {
@@ -108,9 +108,9 @@ StatusOr<Placed> RunInTiles(Emitter& emitter, const Operation& operation, std::s
       if (tiles[0] * tiles[1] == 1) return result;
       KILN_ASSIGN_OR_RETURN(row.emplace_back(), emitter.Download(std::move(result), operation.result->type()));
     }
-    KILN_ASSIGN_OR_RETURN(rows.emplace_back(), emitter.JoinOnCpu(row, 3, kReason));
+    KILN_ASSIGN_OR_RETURN(rows.emplace_back(), emitter.JoinOnCpu(row, 3, kTileReason));
   }
-  return emitter.JoinOnCpu(rows, 2, kReason);
+  return emitter.JoinOnCpu(rows, 2, kTileReason);
 }
 
 }  // namespace kiln::k210::lowering

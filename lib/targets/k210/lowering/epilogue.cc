@@ -1,9 +1,9 @@
-#include "targets/k210/lowering/tail.h"
+#include "targets/k210/lowering/epilogue.h"
 
 #include <algorithm>
 #include <map>
 
-#include "targets/k210/lowering/placement.h"
+#include "targets/k210/lowering/matchers.h"
 
 namespace kiln::k210::lowering {
 namespace {
@@ -34,7 +34,7 @@ Node* SoleReader(const Value* value) {
   return value->uses().size() == 1 && IsOnKpu(*value->uses()[0].node) ? value->uses()[0].node : nullptr;
 }
 
-Tail::Tail(Node& head, Range clamp) : head_(&head), clamp_(clamp), result_(head.result()) {
+Epilogue::Epilogue(Node& head, Range clamp) : head_(&head), clamp_(clamp), result_(head.result()) {
   if (IsActivation(head) || IsChannelRescale(head)) functions_.push_back(&head);
   while (!result_->type().quantization && SoleReader(result_) != nullptr) {
     functions_.push_back(SoleReader(result_));
@@ -45,11 +45,11 @@ Tail::Tail(Node& head, Range clamp) : head_(&head), clamp_(clamp), result_(head.
   }
 }
 
-bool Tail::is_uniform() const {
+bool Epilogue::is_uniform() const {
   return std::ranges::all_of(functions_, [](Node* node) { return IsActivation(*node); });
 }
 
-std::vector<float> Tail::Evaluate(std::vector<float> values, int64_t channel) const {
+std::vector<float> Epilogue::Evaluate(std::vector<float> values, int64_t channel) const {
   for (float& value : values) value = clamp_.Clamp(value);
   Tensor tensor = Tensor::Of({1, 1, 1, std::ssize(values)}, values);
   for (const Node* node : functions_) {
@@ -63,7 +63,7 @@ std::vector<float> Tail::Evaluate(std::vector<float> values, int64_t channel) co
   return {tensor.values<float>().begin(), tensor.values<float>().end()};
 }
 
-std::vector<size_t> Tail::Variants() const {
+std::vector<size_t> Epilogue::Variants() const {
   std::vector<std::vector<float>> constants(result_->shape()[1]);
   for (const Node* node : functions_) {
     if (!node->is<Binary>()) continue;
@@ -75,7 +75,7 @@ std::vector<size_t> Tail::Variants() const {
 
 // A layer reads a run of channels, so those that one reader takes together are kept together. A depthwise layer has
 // no choice: its channels stay where they are.
-std::vector<size_t> Tail::Groups(std::span<const size_t> variants) const {
+std::vector<size_t> Epilogue::Groups(std::span<const size_t> variants) const {
   const NodeRef<Conv2D> head(*head_);
   std::vector<std::vector<size_t>> keys(variants.size());
   for (const Use use : head && head->groups == 1 ? result_->uses() : std::span<const Use>()) {
@@ -85,7 +85,7 @@ std::vector<size_t> Tail::Groups(std::span<const size_t> variants) const {
     if (slice && slice->step[1] == 1 && !is_uniform()) {
       std::fill_n(wanted.begin() + slice->start[1], slice->shape[1], 1);
     } else if (conv && IsOnKpu(conv) && IsDepthwise(conv)) {
-      wanted = Tail(conv, conv->clamp).Variants();
+      wanted = Epilogue(conv, conv->clamp).Variants();
     }
     for (size_t c = 0; c < keys.size(); ++c) keys[c].push_back(wanted[c]);
   }
@@ -93,7 +93,7 @@ std::vector<size_t> Tail::Groups(std::span<const size_t> variants) const {
   return Ranks(keys);
 }
 
-Curve Tail::CurveOf(std::span<const size_t> variants, size_t variant, Range domain) const {
+Curve Epilogue::CurveOf(std::span<const size_t> variants, size_t variant, Range domain) const {
   if (functions_.empty()) return Curve::Ramp(Encoding::Of(result_), clamp_);
   std::vector<Spread> typical;
   for (size_t c = 0; c < std::min(variants.size(), head_->spreads.size()); ++c) {
@@ -104,7 +104,7 @@ Curve Tail::CurveOf(std::span<const size_t> variants, size_t variant, Range doma
   return Curve::Fit(function, Encoding::Of(result_), domain, typical);
 }
 
-Stencil Tail::After(std::vector<Filter> filters, int64_t zero) const {
+Stencil Epilogue::After(std::vector<Filter> filters, int64_t zero) const {
   const std::vector<size_t> variants = Variants();
   std::vector<std::shared_ptr<const Curve>> curves;
   for (size_t variant = 0; variant <= std::ranges::max(variants); ++variant)
@@ -122,7 +122,7 @@ Stencil Tail::After(std::vector<Filter> filters, int64_t zero) const {
 }
 
 // A function's table covers the arguments over which its rounded value changes.
-Encoding Tail::EncodingOfSums(const Stencil& stencil) const {
+Encoding Epilogue::AccumulatorEncoding(const Stencil& stencil) const {
   if (functions_.empty()) return Encoding::Of(result_);
   const Curve& curve = *stencil.curve;
   const double least = std::min(curve.pieces.front().start, 0.0);
@@ -130,9 +130,9 @@ Encoding Tail::EncodingOfSums(const Stencil& stencil) const {
   return {scale, static_cast<int32_t>(std::ceil(-least / scale))};
 }
 
-StatusOr<Value*> Tail::OnCpu(Emitter& emitter, Value* sums, std::string_view reason) const {
-  const Encoding stored = Encoding::Of(sums);
-  Value* value = sums;
+StatusOr<Value*> Epilogue::OnCpu(Emitter& emitter, Value* accumulators, std::string_view reason) const {
+  const Encoding stored = Encoding::Of(accumulators);
+  Value* value = accumulators;
   if (stored.Level(clamp_.min) > 0 || stored.Level(clamp_.max) < 255) {
     KILN_ASSIGN_OR_RETURN(value, emitter.OnCpu(Clamp{clamp_}, {&value, 1}, reason));
   }

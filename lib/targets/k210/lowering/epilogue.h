@@ -8,9 +8,9 @@ namespace kiln::k210::lowering {
 /// The only reader of a value, if it is on the KPU.
 Node* SoleReader(const Value* value);
 
-class Tail {
+class Epilogue {
  public:
-  Tail(Node& head, Range clamp);
+  Epilogue(Node& head, Range clamp);
 
   Value* result() const { return result_; }
   /// Whether it is one function for all channels.
@@ -20,9 +20,9 @@ class Tail {
   Stencil After(std::vector<Filter> filters, int64_t zero) const;
 
   /// For a uniform tail that is to follow on the CPU, how the sums of its stencil are best stored.
-  Encoding EncodingOfSums(const Stencil& stencil) const;
+  Encoding AccumulatorEncoding(const Stencil& stencil) const;
   /// From sums in that encoding to the result.
-  StatusOr<Value*> OnCpu(Emitter& emitter, Value* sums, std::string_view reason) const;
+  StatusOr<Value*> OnCpu(Emitter& emitter, Value* accumulators, std::string_view reason) const;
 
  private:
   std::vector<float> Evaluate(std::vector<float> values, int64_t channel) const;
