@@ -93,7 +93,7 @@ class CallerWriter {
         "#ifndef NET_PIPELINE_H\n#define NET_PIPELINE_H\n\n#include <stdint.h>\n\n"
         "#ifdef __cplusplus\nextern \"C\" {\n#endif\n" +
         header_ + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
-    // An include has no escapes, so under a name that would need them the header's text stands in its place.
+    // An #include has no escape sequences. So if the name would need them, the header's text is pasted in instead.
     const bool is_plain = Printable(stem) == stem && stem.find_first_of("\"'\\?") == std::string::npos;
     const std::string source = (is_plain ? Formatted("#include \"%s_pipeline.h\"\n", stem) : header) +
                                "\n#include <math.h>\n#include <string.h>\n\n"
@@ -130,7 +130,7 @@ class CallerWriter {
     source_ += Formatted("static const %s[] = {\n%s};\n", declaration, WrapList(items, 4));
   }
 
-  // `body` makes planes of `input`, which lie `plane` apart, from `frame`.
+  // `body` is the C statement that turns `frame` into the planar `input`, whose channels lie `plane` bytes apart.
   void WriteMakeInput(const Node& node, const ImageMake& source, std::string_view body) {
     const Frame frame = source.FrameOf(node.input()->shape());
     const Shape& pixels = node.result()->shape();

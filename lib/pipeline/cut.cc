@@ -1,4 +1,4 @@
-// Ends a network early, for a machine that leaves the rest to its caller.
+// Splits a network before its tail, for a machine that leaves the tail to its caller.
 #include <algorithm>
 
 #include "ir/splice.h"
@@ -44,7 +44,7 @@ std::vector<DetPost::Part> PartsInOrder(const DetPost& post) {
   return parts;
 }
 
-// A step along an axis of size 1 is never taken.
+// Compares the ends of each view and not its strides, since the stride along an axis of size 1 is arbitrary.
 bool ReadSameValues(const Reading& a, const Reading& b) {
   for (size_t head = 0; head < a.post.cells.size(); ++head) {
     for (const DetPost::Part part : PartsInOrder(a.post)) {
@@ -108,7 +108,8 @@ StatusOr<std::optional<HeadCut>> CutAtHeads(Graph& graph, const OptionValues& op
   if (given.tensors.size() < outputs.size() || std::ranges::all_of(given.tensors, is_only_converted))
     return std::nullopt;
 
-  // The first head shows what --detect would have to say. It is used only if it then finds just the same values.
+  // Derives a --detect value for the new outputs from the first head. It is used only if it then finds the same
+  // elements.
   std::string detect;
   std::vector<Value*> values;
   std::vector<TensorInfo> infos;

@@ -1,4 +1,4 @@
-// What a NetInfo says of the pipeline, and the way back from that to the caller's steps.
+// Records the pipeline's steps in a NetInfo, and recovers their settings from it.
 #include <algorithm>
 
 #include <absl/strings/str_join.h>
@@ -115,7 +115,8 @@ void DescribeInputs(const Graph& graph, const Settings& settings, std::span<Tens
     for (const auto [node, operand] : graph.inputs()[i]->result()->uses()) {
       if (const ImageMake* source = SourceOf(*node); source != nullptr && operand == 0) {
         input.pixel_coding = source->FrameOf(input.type.shape).coding();
-        // A picture is brought to the frame in the same way, but only the network crops it further.
+        // A data set's picture is fitted to the frame as the frame is to the input, but a crop's fraction is applied
+        // only once, by the network.
         input.fit = settings.fit.kind == Fit::Kind::kCrop ? Fit{Fit::Kind::kCrop, 1} : settings.fit;
       } else if (node->is<WarpAffine>()) {
         input.default_value = StretchMatrix(NodeRef<WarpAffine>(*node));

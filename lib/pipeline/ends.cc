@@ -1,4 +1,4 @@
-// Builds the two ends of a pipeline.
+// Builds the two ends of a pipeline: preprocessing in front of the network, and detection behind it.
 #include <algorithm>
 #include <array>
 
@@ -80,7 +80,7 @@ Status BuildFront(Graph& graph, const Settings& settings, std::span<const Tensor
   return OkStatus();
 }
 
-// A warp may turn a box, so after one the boxes stay in the network's input.
+// Boxes are mapped back to the frame. A warp may rotate them, so after one they stay in the input's coordinates.
 DecodeBoxes DecoderFor(const Settings& settings, const TensorInfo& image, const Heads& heads) {
   DecodeBoxes decode = settings.decode;
   decode.heads = heads.geometry;

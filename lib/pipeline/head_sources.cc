@@ -16,7 +16,7 @@ namespace {
 struct Elements {
   Value* value;
   std::vector<int64_t> indices;
-  /// What has been undone on the way.
+  /// The sigmoid or softmax that the trace has passed through, which DetPost must then apply itself.
   ScoreFunction function = ScoreFunction::kNone;
 };
 
@@ -40,7 +40,7 @@ bool IsExact(const Node& node, const Value* operand) {
   return from.dtype == to.dtype && from.quantization == to.quantization && (!to.quantization || to.has_one_scale());
 }
 
-// What a node does to the values of each cell, if a score can do that itself.
+// The score function that the node applies to each cell's values, or kNone if it is no sigmoid or whole softmax.
 ScoreFunction FunctionOf(Node& node, std::span<const int64_t> indices, int64_t values) {
   const NodeRef<Unary> unary(node);
   const NodeRef<Softmax> softmax(node);
@@ -80,7 +80,7 @@ class Tracer {
   }
 
  private:
-  // False unless all the elements come unchanged from one operand.
+  // Traces the elements back through a data movement. False unless all come unchanged from one operand.
   StatusOr<bool> UndoMove(const Node& move, Elements& elements) {
     int64_t total = 0;
     for (const Value* input : move.inputs()) total += input->type().element_count();
@@ -101,8 +101,7 @@ class Tracer {
     return false;
   }
 
-  // For each element of the result, its number among those of all the operands. The op itself tells, run on the
-  // numbers.
+  // For each element of the result, its index among the elements of all the operands. It runs the op on those indices.
   StatusOr<Tensor> OriginsOf(const Node& move) {
     if (const auto known = origins_.find(&move); known != origins_.end()) return known->second;
     std::vector<Tensor> numbers;
@@ -119,7 +118,7 @@ class Tracer {
   std::unordered_map<const Node*, Tensor> origins_;
 };
 
-// One part of every head. A sigmoid or softmax becomes the op's own only if every head has it.
+// Traces one part of every head. A sigmoid or softmax is folded into DetPost only if every head has it.
 StatusOr<std::vector<Elements>> TracePart(Tracer& tracer, const Reading& reading, DetPost::Part part,
                                           bool may_pass_function) {
   const DetPost* post = &reading.post;

@@ -22,7 +22,7 @@ int64_t Candidates(std::span<const Grid> grids) {
   return total;
 }
 
-// The values that the runs have, and whether that is only the least, since the classes are not counted.
+// The number of values in the runs, and whether that is only a minimum, because the number of classes was left open.
 std::pair<int64_t, bool> Width(std::span<const Run> runs, const Settings& settings) {
   int64_t values = 0;
   bool is_open = false;
@@ -63,7 +63,7 @@ std::optional<Order> OrderOf(const TensorInfo& tensor, std::span<const Grid> gri
   }
   const Grid& grid = grids[0];
   const int64_t anchors = grid.anchor_count();
-  // A flat list has no end of a plane in its shape.
+  // A flat list also passes Merges, so a planar tensor must have an axis that steps by one whole grid.
   const bool is_planar = Merges({anchors, values, grid.height, grid.width}, shape) &&
                          (std::ranges::count(Strides(shape), grid.cells()) > 0 || grid.cells() == 1);
   if (is_planar && tensor.layout == Layout::kNchw) return Order{Order::kPlanes, true};
@@ -78,7 +78,7 @@ std::optional<Order> OrderOf(const TensorInfo& tensor, std::span<const Grid> gri
   return std::nullopt;
 }
 
-// One attempt to share the outputs out among the grids.
+// One attempt to assign the outputs to the grids.
 class Matcher {
  public:
   Matcher(const Settings& settings, std::span<const Grid> grids, std::span<const TensorInfo> outputs)
@@ -98,7 +98,7 @@ class Matcher {
     }
   }
 
-  // Each tensor that the settings list is the first output left that can hold the next grids.
+  // Assigns to each tensor that the settings list the first unused output whose shape fits these grids.
   bool Match(std::span<const Grid> grids) {
     for (const std::vector<Run>& runs : settings_.tensors) {
       size_t output = 0;

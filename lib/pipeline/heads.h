@@ -6,7 +6,7 @@
 namespace kiln::pipeline {
 
 struct Heads {
-  /// Its tensors are these outputs, in this order.
+  /// The tensors that its views read are `outputs`, in that order.
   DetPost post;
   std::vector<size_t> outputs;
   /// See DecodeBoxes::heads.
@@ -21,8 +21,8 @@ struct Reading {
   std::vector<Value*> tensors;
 };
 
-/// The same cells in the earliest tensors that they are only copied, dequantised or put through a sigmoid or softmax
-/// from.
+/// Traces each view back through data movement, dequantisation and a sigmoid or softmax, to the earliest tensor in
+/// which its cells can still be read with strides.
 StatusOr<Reading> AtSource(const Reading& reading);
 
 /// The first image among the inputs, and its size.

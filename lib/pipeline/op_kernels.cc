@@ -17,7 +17,7 @@ kernels::FrameParams ToFrameParams(const ImageMake& source, const Value* operand
   return {static_cast<int32_t>(frame.format), Narrow(frame.width), Narrow(frame.height), Narrow(source.channels)};
 }
 
-// How a tensor is stored, as every part that lies in it has it.
+// The element type and encodings of a tensor, which all parts that lie in it share.
 kernels::HeadPart DescribeStorage(const TensorType& type, std::vector<kernels::ByteEncoding>& encodings) {
   const Quantization encoding = type.quantization.value_or(Quantization::PerTensor(1, 0));
   const kernels::HeadPart part{

@@ -28,8 +28,8 @@ bool RunsOn(const Machine& machine);
 /// Puts the network between its ends. If the settings ask for no steps, the graph stays as it is.
 Status Surround(Graph& graph, const Settings& settings);
 
-/// Ends the graph at the tensors that a detector's heads are only copied or dequantised from, if there are such and
-/// `--detect` can describe them. It gives PipelineInfo::head_options, and the tail that it removed.
+/// CutAtHeads ends the graph at the tensors that a detector's heads are only copied or dequantised from, if there are
+/// such tensors and `--detect` can describe them. It gives PipelineInfo::head_options, and the tail that it removed.
 struct HeadCut {
   OptionValues head_options;
   Graph tail;
@@ -39,19 +39,19 @@ StatusOr<std::optional<HeadCut>> CutAtHeads(Graph& graph, const OptionValues& op
 /// Makes `values` the graph's only outputs, and gives the graph that makes the former outputs from them.
 StatusOr<Graph> SplitAt(Graph& graph, std::span<Value* const> values, Layout layout_of_maps);
 
-/// Completes what the NetInfo of a graph says of the frame, the inputs' defaults and the pipeline. Steps that the graph
-/// lacks are the caller's. The inputs' `fit` and `normalization` are filled in already. `described` has the options,
-/// and anything on a tail. `tensors` are as in PipelineInfo::Detector.
+/// Adds the frame, the inputs' defaults and the pipeline's steps to the graph's NetInfo. Steps that the graph lacks are
+/// the caller's. The inputs' `fit` and `normalization` must be filled in already. `described` brings the options, and
+/// the tail with its steps if there is one. `tensors` are as in PipelineInfo::Detector.
 Status Describe(const Graph& graph, PipelineInfo described, std::vector<std::string> tensors, const Fit& fit,
                 NetInfo& info);
 
 /// The same for the inputs of a graph that has the pipeline's ops.
 void DescribeInputs(const Graph& graph, const Settings& settings, std::span<TensorInfo> inputs);
 
-/// For a network that leaves steps to its caller.
+/// The settings that Describe recorded, for a network that leaves steps to its caller.
 StatusOr<Settings> SettingsOf(const NetInfo& info);
 
-/// False if there is none.
+/// The first node with this op, or a null reference.
 template <OpDefinition T>
 NodeRef<T> Find(const Graph& graph) {
   for (Node* node : graph.order()) {

@@ -56,7 +56,8 @@ bool PassesIntegers(const Node& node) {
   return restores(node) || std::ranges::all_of(node.result()->uses(), [&](Use use) { return restores(*use.node); });
 }
 
-// The mean of a box's bins is spelt as a convolution too, with one filter and straight after a softmax.
+// Whether it is a convolution of the network proper. YOLOv8's decoding has one too, straight after a softmax, which
+// takes the expected value of a box's bins.
 bool IsLayer(const Node& node) {
   if (!node.is<Conv2D>()) return false;
   const Node* source = &node.input()->producer();
@@ -77,7 +78,7 @@ bool EndsLayer(const Node& node) {
   return IsLayer(node);
 }
 
-// The tail between the heads and the output, and what it gives for random heads. Nothing in it is rounded.
+// The model's own decoding, run in float on random heads: every value from the heads to the output.
 struct Probe {
   std::vector<Value*> heads;
   std::unordered_map<const Value*, Tensor> values;
@@ -132,7 +133,7 @@ struct Listing {
   bool by_rows, anchors_innermost, is_normalized, has_corners, has_normalized_keypoints;
 };
 
-// What the pipeline makes of the probe's heads under some options, beside what the model made of them.
+// Kiln's decoding of the probe's heads under one guess, to compare with the model's.
 class Trial {
  public:
   static StatusOr<Trial> Run(const Probe& probe, const Recognized& guess, const TensorInfo& image, int64_t candidates) {

@@ -14,8 +14,8 @@ struct Recognized {
   int64_t classes;
 };
 
-/// The last convolutions suggest some known decodings. One is accepted only if it gives what the rest of the graph
-/// gives, for random values of those convolutions. The error says what was missing.
+/// Guesses known decodings from the shapes of the last convolutions. A guess is accepted only if, on random values of
+/// those convolutions, it gives what the rest of the graph gives. The error says what was missing.
 StatusOr<Recognized> RecognizeDetector(const Graph& graph);
 
 }  // namespace kiln::pipeline

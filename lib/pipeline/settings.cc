@@ -300,7 +300,8 @@ StatusOr<Settings> Settings::Of(const OptionValues& given, const Fit& fit) {
   if (const auto score = given.find("score"); score != given.end()) {
     const std::array<int, 2> listed = {Has(s, DetPost::kObjectness), Has(s, DetPost::kClasses)};
     if (ParseScore(s, score->second).value_or(listed) != listed) {
-      return BadUsage("--score must name once each of objectness and class that --detect lists, and no other");
+      return BadUsage(
+          "--score must have one factor for each of objectness and classes that --detect lists, and no other");
     }
   }
   KILN_RETURN_IF_ERROR(CompleteGrids(s));

@@ -47,7 +47,7 @@ StatusOr<std::vector<Tensor>> RunSample(const Calibration& calibration, const Gr
   return run(sample, continues);
 }
 
-// It stays on one thread, as the calls must.
+// The calls of a sequence depend on each other, so this uses one thread.
 Status StreamSequence(const Calibration& calibration, size_t count, const GraphRunner& run, size_t tasks,
                       const std::function<Status(size_t, size_t, Tensors)>& visit) {
   std::map<size_t, size_t> positions;  // By time.

@@ -18,30 +18,31 @@ struct SampleSource {
   size_t count = 0;
   /// One tensor for each input of the source model.
   std::function<StatusOr<std::vector<Tensor>>(size_t index)> read;
-  /// If not, `read` is called only on the compiling thread.
+  /// Whether `read` is thread-safe. If not, it is called only on the compiling thread.
   bool concurrent = false;
   /// Whether the samples are calls in a row, for a network with state.
   bool is_sequence = false;
 };
 
-/// Samples in an order that follows from their contents alone, so that no result depends on how files are named. That
-/// also shuffles them, so the first few stand for all. Copies count once. A bounded number is kept in memory.
+/// The calibration set, sorted by a hash of each sample's contents, so that no result depends on how files are named.
+/// That also shuffles it, so any prefix is a random subset. Duplicates count once. A bounded number is cached in
+/// memory.
 ///
-/// A sequence is always run whole and in its own order. Its calls are shuffled only as to which of them are looked at.
+/// A sequence always runs from its start and in its own order. There the shuffle only chooses which calls are observed.
 class Samples {
  public:
   static StatusOr<Samples> Load(SampleSource source, size_t threads);
 
   size_t size() const { return order_.size(); }
-  /// With the copies.
+  /// The count with duplicates.
   size_t given() const { return source_.count; }
   bool is_sequence() const { return source_.is_sequence; }
-  /// Puts a variation of the first sample before it.
+  /// Inserts an augmented copy of the first sample, such as its mirror image, at the front.
   void Prepend(std::vector<Tensor> variation);
   /// Where the source has the sample at `position`, counting from 1.
   size_t number(size_t position) const { return order_[position] + 1; }
   StatusOr<std::vector<std::vector<Tensor>>> Read(size_t first, size_t count, size_t threads) const;
-  /// By its place in the source.
+  /// One call of a sequence, by its index in the source.
   StatusOr<std::vector<Tensor>> ReadCall(size_t index) const { return source_.read(index); }
 
  private:
@@ -60,11 +61,12 @@ struct Calibration {
   /// Optional. Called with the share of the work that is done, up to 1.
   std::function<void(double done)> on_progress;
 
-  /// So many of the first samples set no scale, and serve to judge the result.
+  /// Held-out validation: this many of the first samples set no scale, and serve to judge the result.
   size_t held_out = 0;
-  /// Of the others, no more than these are used, and no more than these judge the result if none is held out.
+  /// Caps on the samples that set the scales, and on those that judge the result.
   size_t most_used = SIZE_MAX, most_judged = SIZE_MAX;
-  /// Whether the network detected nothing in them, so that real inputs will take its values further.
+  /// Whether the network detected nothing in the samples, so that real inputs will drive its activations beyond their
+  /// calibrated ranges.
   bool lacks_objects = false;
 
   /// The same, for a step that makes up the progress from `begin` to `end`.
@@ -74,10 +76,10 @@ struct Calibration {
   size_t sample_count() const { return samples != nullptr ? std::min(samples->size() - held_out, most_used) : 0; }
 };
 
-/// For a graph whose nodes have devices.
+/// Compiles a copy of the graph for the default target, whatever devices its nodes have.
 StatusOr<GraphRunner> RunnerOf(const Graph& graph, const Calibration& calibration);
 
-/// A runner that gives the real numbers of `values`, in place of the graph's outputs.
+/// A runner that gives `values` as floats, in place of the graph's outputs.
 StatusOr<GraphRunner> Probe(const Graph& graph, std::span<const Value* const> values, const Calibration& calibration);
 
 /// Runs the first `count` samples that are not held out, and calls visit(task, position, results) for each sample and

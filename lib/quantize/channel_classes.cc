@@ -113,7 +113,7 @@ StatusOr<std::optional<Tensor>> ChannelClasses::PassThrough(Node& node) {
   return std::nullopt;
 }
 
-// The op itself says where each element goes. A pad's zeros become kAny.
+// Runs the op's reference meaning on the class numbers, to see where each element goes. A pad's zeros become kAny.
 StatusOr<std::optional<Tensor>> ChannelClasses::PassThroughMove(const Node& node) {
   const auto* pad = node.op().as<Pad>();
   const auto traced = [&](const Value* input) { return classes_.contains(input); };

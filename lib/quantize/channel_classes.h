@@ -1,8 +1,9 @@
-// Which elements of a float graph can be scaled without changing its outputs.
+// The analysis for cross-layer equalisation: which elements of a float graph can be scaled without changing its
+// outputs.
 //
-// A positive factor k on a filter's weights and bias passes through ReLU, pools, moves and the like, since f(kx) =
-// k f(x), until the next layer's weights divide it out. Elements that must then carry the same factor form a class. The
-// operands of an add are in one class, for example.
+// A positive factor k on a filter's weights and bias passes through ReLU, pools, moves and the like, since f(kx) = k
+// f(x), until the next layer's weights divide it out. Elements that must then carry the same factor form a class, kept
+// in a union-find. Matching elements of an add's operands are in one class, for example.
 #pragma once
 
 #include <optional>
@@ -29,14 +30,14 @@ class ChannelClasses {
   /// Every class is below this.
   size_t limit() const { return sets_.size(); }
 
-  /// The one axis along which the value's classes vary, or axis 0 if they do not. If there are several, this fixes
-  /// them.
+  /// The one axis along which the value's classes vary, or axis 0 if they do not. If there are several, this joins all
+  /// its classes to kFixed and gives nothing.
   std::optional<int64_t> AxisOf(const Value* value);
 
   /// The class at each index of `axis`, which must be the only one along which they vary.
   std::vector<size_t> Along(const Value* value, int64_t axis);
 
-  /// The classes that one layer's channels start are a family, and families that share a class are one.
+  /// A family is the classes of one layer's output channels. Families that share a class are merged.
   size_t FamilyOf(size_t id) { return families_.Root(id); }
 
   /// The nodes for which `can_rescale` was true.
@@ -66,7 +67,7 @@ class ChannelClasses {
   std::vector<std::pair<const Value*, float>> bounded_;
 };
 
-/// What the node limits its result to.
+/// The node's fused clamp, or everything if it has none.
 Range ClampOf(const Node& node);
 
 /// Whether the node is a convolution or a dense layer whose weights are float constants, and so can take factors.

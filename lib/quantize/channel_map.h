@@ -1,4 +1,4 @@
-// Moving a scale and a shift of each channel into a layer's weights and bias.
+// Folding a per-channel affine map into a layer's weights and bias.
 #pragma once
 
 #include <vector>
@@ -15,8 +15,8 @@ struct ChannelMap {
   static ChannelMap Identity(size_t channels) { return {std::vector(channels, 1.0F), std::vector(channels, 0.0F)}; }
 };
 
-/// The weights and bias with which `layer` reads values stored by `in`, and gives values stored by `out`. It must have
-/// scalable weights, and at least one. Padding and the clamp are left to the caller.
+/// The weights and bias with which `layer` reads values that are mapped by `in`, and gives values that are mapped by
+/// `out`. Its weights must be scalable and not empty. Padding and the clamp are left to the caller.
 LayerWeights FoldChannelMaps(const Node& layer, const ChannelMap& in, const ChannelMap& out);
 
 }  // namespace kiln

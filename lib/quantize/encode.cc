@@ -51,7 +51,7 @@ class Encoder {
     return OkStatus();
   }
 
-  // An original value as selected nodes read it. They share one conversion.
+  // An original value in its group's encoding. All selected readers share one conversion.
   StatusOr<Value*> Stored(const Value* original) {
     Value* value = graph_.Twin(original);
     if (value->type() == StoredType(original)) return value;
@@ -100,8 +100,8 @@ class Encoder {
     graph_.SetInput({&layer, 2}, graph_.AddConstant(weights.bias));
   }
 
-  // The layer is made to compute each channel's levels, real / scale + zero point, which are then read under those
-  // scales. So no device needs more than one scale for a result.
+  // Folds a per-channel encoding into the layer, which then computes levels, real / scale + zero point. A Reinterpret
+  // reads those with the channels' scales. So no device needs more than a per-tensor encoding for a result.
   Status EncodePerChannel(const Node& original, const Quantization& channels) {
     Node& layer = *graph_.node(original.id());
     const Tensor& weights = *layer.input(1)->constant();
@@ -129,7 +129,7 @@ class Encoder {
     return OkStatus();
   }
 
-  // Outputs, and other ops that see stored integers, get them as before.
+  // Outputs, and other ops that see stored integers, get their operands converted back to the original types.
   Status RestoreStoredValues() {
     for (const Node* original : original_.order()) {
       Node* node = graph_.node(original->id());

@@ -14,13 +14,13 @@ struct Decisions {
   DType activations = DType::kUInt8;
   /// For each group of the selection.
   std::vector<Quantization> encodings;
-  /// For each head, along its channels. Empty if heads are to be like any layer.
+  /// A per-channel encoding for each of Selection::heads. Empty if heads are to be per-tensor like any layer.
   std::vector<Quantization> head_encodings;
   /// For each selected layer whose weights change.
   std::unordered_map<const Node*, LayerWeights> weights;
-  /// For some of those.
+  /// The distribution of each output channel, for the layers whose activation function the target approximates.
   std::unordered_map<const Node*, std::vector<Spread>> spreads;
-  /// For each node that is quantised inside: its new weights by operand, and its op with the new bodies.
+  /// For each node of Precision::kInside: its new weights by operand, and its op with the quantised bodies.
   struct Inside {
     std::map<size_t, Tensor> weights;
     Op op;

@@ -20,7 +20,8 @@ float ScaleFor(double span, double steps, float for_zeros) {
 Quantization EncodeRange(Range range, DType dtype) {
   const double min = std::min(range.min, 0.0F);
   const double max = std::max(range.max, 0.0F);
-  // Zeros get a fine scale: a sum weighs its operands by their scales, and beside a coarse one the other would be lost.
+  // An all-zero tensor gets a fine scale. An add weighs its operands by their scales, so a coarse one would swamp the
+  // other operand.
   const float scale = ScaleFor(max - min, 255, 0x1p-16F);
   return Quantization::PerTensor(scale, Lowest(dtype) + static_cast<int32_t>(std::lround(-min / scale)));
 }

@@ -1,4 +1,4 @@
-// Between ranges, and scales and zero points.
+// Conversions between real ranges and encodings, which are scales and zero points.
 #pragma once
 
 #include <optional>
@@ -8,13 +8,13 @@
 
 namespace kiln {
 
-/// The scale that spreads `span` over so many steps. It is always a positive, normal float.
+/// span / steps, or `for_zeros` if that is vanishingly small. It is always a positive, normal float.
 float ScaleFor(double span, double steps, float for_zeros = 1);
 
-/// Spreads `range`, widened to include 0, over every value of the 8-bit `dtype`. Real 0 is exact, as padding needs.
+/// The asymmetric encoding of `range`, widened to include 0, in the 8-bit `dtype`. Real 0 is exact, as padding needs.
 Quantization EncodeRange(Range range, DType dtype);
 
-/// What the values of the 8-bit `dtype` stand for.
+/// The real range that the encoding covers in the 8-bit `dtype`.
 Range RangeOf(const Quantization& encoding, DType dtype);
 
 /// If the type is bytes with one scale, the encoding that holds the same real numbers in the 8-bit `dtype`.

@@ -18,9 +18,10 @@ namespace {
 
 double Magnitude(Range range) { return std::max(-range.min, range.max); }
 
-// The factor for a channel that could be `room` times larger. Other samples will take it beyond what these did, and the
-// quieter it was here the further, so it is given only a part of that room. With little evidence it is given none.
-// If the samples lack what the network detects, the channels that would respond to it have hardly been seen.
+// The factor for a channel that could be `headroom` times larger. Unseen inputs will exceed the calibrated range, and
+// by more in a quiet channel, so the factor is headroom^power with a power below 1. The power falls towards 0 with
+// little evidence. It is also low if the samples lack what the network detects, since the channels that respond to that
+// have hardly been seen.
 double FactorFor(double headroom, double evidence, bool lacks_objects) {
   const double power = lacks_objects ? 0.25 : 0.8;
   constexpr double kHalfTrust = 32;
@@ -29,24 +30,25 @@ double FactorFor(double headroom, double evidence, bool lacks_objects) {
   return std::clamp(std::pow(headroom, power * trust), 1.0, kLargest);
 }
 
-// What a channel's range is worth, in samples of a vector. A map's pixels are far from independent.
+// The effective number of independent samples behind a channel's range. A feature map's pixels are strongly correlated,
+// so only the cube root of their number counts.
 double Evidence(const Observed& observed, size_t samples) {
   const AxisSplit split = observed.split();
   return static_cast<double>(samples) * std::cbrt(static_cast<double>(split.outer * split.inner));
 }
 
-// An encoding or a clamp, which its channels must not outgrow.
+// An encoding or a clamp, whose capacity the scaled channels must not exceed.
 struct Ceiling {
   double capacity = 0;
   // Each channel's class and magnitude.
   std::vector<std::pair<size_t, double>> channels;
-  // If not, the capacity just follows the largest channel.
+  // Whether the capacity is set beforehand. If not, it is that of the largest channel.
   bool is_rigid = false;
   bool is_encoding = true;
 };
 
-// How many times larger each class could be, which is as far as the fullest of its containers allows. One that holds a
-// single family grows with it, so a branch that is small beside another at a concat can rise as a whole.
+// How many times larger each class could be, under the tightest of its ceilings. A ceiling that is not rigid and holds
+// a single family grows with it, so a branch that is small beside another at a concat can rise as a whole.
 std::vector<double> Headrooms(const std::vector<Ceiling>& ceilings, ChannelClasses& classes) {
   constexpr double kUnlimited = std::numeric_limits<double>::infinity();
   const auto family = [&](const std::pair<size_t, double>& channel) { return classes.FamilyOf(channel.first); };
@@ -88,7 +90,8 @@ std::vector<float> Centre(std::vector<Range>& ranges) {
   return centres;
 }
 
-// Padding would not be shifted with the rest.
+// Whether the reader can fold a per-channel shift into its bias. One that pads cannot, since its padding is not
+// shifted.
 bool CanTakeShift(Use use) {
   if (use.index != 0 || !HasScalableWeights(*use.node)) return false;
   const NodeRef<Conv2D> conv(*use.node);
@@ -177,7 +180,8 @@ class Equalizer {
       centres_[value][c] = std::midpoint(unions[factors[c]].min, unions[factors[c]].max);
   }
 
-  // Lowers each factor after an activation to a power of the step, which enough channels have to be worth its cost.
+  // For a target where each different factor after an activation has a cost. Rounds those factors down to powers of the
+  // step, and further until each is shared by enough channels.
   void RoundFactorsDown() {
     constexpr int64_t kMostFactors = 8;
     std::vector<bool> is_settled(factors_.size());

@@ -6,10 +6,10 @@
 
 namespace kiln {
 
-/// Cross-layer equalisation. An activation has one scale, so a channel that is small beside the others gets few levels.
-/// This scales such channels up in the layer that makes them, and down again in the layers that read them, which is a
-/// scale for each channel at no cost. Where no reader pads, each channel is centred on zero too. On the samples, the
-/// float graph's outputs stay as they were. It outdates `selection`.
+/// Cross-layer equalisation. An activation has a per-tensor encoding, so a channel that is small beside the others gets
+/// few levels. This scales such channels up in the layer that makes them, and down again in the layers that read them,
+/// which gives per-channel scales at no cost. Where no reader pads, each channel is centred on zero too. On the
+/// samples, the float graph's outputs stay as they were. It invalidates `selection`.
 Status Equalize(Graph& graph, const Machine& machine, const QuantizationScheme& scheme, const Selection& selection,
                 const Calibration& calibration);
 

@@ -9,7 +9,7 @@ namespace kiln {
 namespace {
 
 constexpr int kLevels = 256;
-// At each end.
+// The share of values that the percentile method clips at each end.
 constexpr double kPercentileTail = 1e-5;
 
 }  // namespace
@@ -22,7 +22,7 @@ int Histogram::BinOf(float value) const {
 }
 
 void Histogram::Add(std::span<const float> values) {
-  // Finding the bins apart from counting them lets the compiler use vectors.
+  // Bins are found in one loop and counted in another, so that the first vectorises.
   constexpr size_t kChunk = 256;
   std::array<int32_t, kChunk> bins{};
   const auto factor = static_cast<float>(1 / bin_width_);
@@ -52,8 +52,8 @@ double Histogram::SquaredError(Part kept) const {
   return error;
 }
 
-// Kullback-Leibler: between the clipped values, which pile up in the end bins, and the kept ones with each level's
-// count spread evenly over its occupied bins.
+// KL(P || Q), as in TensorRT's entropy calibration. P is the histogram with the clipped values piled into its end bins.
+// Q is the kept values quantised, with each level's count spread evenly over its occupied bins.
 double Histogram::Divergence(Part kept) const {
   const int width = kept.last - kept.first + 1;
   std::vector<double> clipped(&counts_[kept.first], &counts_[kept.last + 1]);

@@ -1,4 +1,5 @@
-// Choosing how much of a range to keep. A narrower one clips the rare extremes, and rounds the rest more finely.
+// Range calibration by percentile, KL divergence or mean squared error. A narrower range clips the outliers, and rounds
+// the rest more finely.
 #pragma once
 
 #include <span>
@@ -34,7 +35,7 @@ class Histogram {
   double SquaredError(Part kept) const;
   double Divergence(Part kept) const;
   Part ByPercentile() const;
-  /// Moves one end at a time towards zero, to where `cost` is least.
+  /// Coordinate search: moves the upper end and then the lower towards zero, to where `cost` is least.
   Part Minimize(double (Histogram::*cost)(Part) const) const;
 
   Range bounds_;

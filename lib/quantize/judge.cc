@@ -13,7 +13,7 @@
 namespace kiln {
 namespace {
 
-// What a streaming network listens for is rare among its calls.
+// A streaming network's events, such as a keyword, are rare among its calls, so many more of those are judged.
 constexpr size_t kMostJudgedSamples = 64, kMostJudgedCalls = 4096;
 constexpr int64_t kMostKeptValues = int64_t{1} << 25;
 constexpr int64_t kMostQuantities = 16;
@@ -26,14 +26,14 @@ constexpr int64_t kMacsOfTinyNetwork = 1 << 17, kMacsOfSmallNetwork = 1 << 24;
 constexpr double kPoorShareOfClasses = 0.1, kPoorShareOfBoxes = 0.25;
 // A class is clearly the wrong one if the float network gave it this much less probability than the best.
 constexpr double kClearMargin = 0.25;
-// Probabilities that hardly move, as a detector's on pictures without its objects, are judged against this instead.
+// The floor on the spread of probabilities, which hardly move in a detector whose samples lack its objects.
 constexpr double kLeastSpreadOfProbability = 0.03;
-// A spread that is a smaller share of the mean is below what a float network itself resolves.
+// The floor on any spread, as a share of the mean. Less than this is the float network's own rounding noise.
 constexpr double kNoiseOfFloats = 1e-5;
 // Stands for a loss that is infinite, which JSON cannot hold.
 constexpr double kInfiniteLoss = 1e6;
 
-// How many values share a probability of 1, if the value holds nothing but probabilities.
+// If the value holds only probabilities, how many of them sum to 1: a softmax's length, or 1 for a sigmoid.
 std::optional<int64_t> ValuesPerProbability(const Value* value) {
   std::optional<int64_t> count;
   std::vector<const Value*> open = {value};
@@ -53,8 +53,8 @@ std::optional<int64_t> ValuesPerProbability(const Value* value) {
   return count;
 }
 
-// The first axis, if the first input and all outputs share one. Its rows are then judged as samples of their own.
-// Without pictures, that of an output of three axes may be time.
+// The batch size: the first axis, if the first input and all outputs share it. Each row is then judged as a sample.
+// Unless the input is a picture, the first axis of an output of rank 3 or more may be time, and does not count.
 int64_t BatchOf(const Graph& graph) {
   const auto rows = [](const Value* value) { return value->shape().empty() ? 1 : value->shape()[0]; };
   if (graph.inputs().empty() || graph.inputs()[0]->result()->type().rank() < 2) return 1;
@@ -71,7 +71,7 @@ int64_t RowLength(const Shape& shape) {
   return ElementCount(shape) > 1 && std::ranges::max(shape) == ElementCount(shape) ? ElementCount(shape) : 0;
 }
 
-// By how much less probable the float network holds `chosen` than `best`. Logits go through a softmax.
+// The float network's probability of `best` less that of `chosen`. Logits go through a softmax.
 double Margin(std::span<const float> scores, size_t best, size_t chosen, bool are_probabilities) {
   if (are_probabilities) return scores[best] - scores[chosen];
   double sum = 0;
@@ -93,7 +93,8 @@ std::vector<Tensor> AllAsFloats(Tensors tensors) {
   return floats;
 }
 
-// A loss that is not yet poor is repaired where that is cheap: in a few values, or in a small network.
+// The goal for the loss. It is tighter than the limit for refusal where mixed precision is cheap: for a few output
+// values, or in a small network.
 double WantedLoss(bool of_quantities, int64_t macs) {
   if (of_quantities) return macs < kMacsOfTinyNetwork ? 0.04 : 0.1;
   return macs < kMacsOfSmallNetwork ? 0.25 : INFINITY;
@@ -218,7 +219,8 @@ void Judge::AddOutput(const Graph& graph, const Node& output, size_t index) {
     if (variances[i] > 0) variances[i] = std::max(variances[i] / (samples - 1), std::pow(means[i] * kNoiseOfFloats, 2));
   }
 
-  // Mirror images show no spread to speak of, so they are judged against their size, as is what never moves.
+  // A lone sample and its mirror images have no useful variance. The error is then relative to the output's magnitude,
+  // as it is for a constant output.
   if (calibration_.samples->given() == 1 && batch_ == 1) std::ranges::fill(variances, 0.0);
   double total = std::reduce(variances.begin(), variances.end());
   if (total == 0) total = std::inner_product(means.begin(), means.end(), means.begin(), 0.0);
@@ -273,7 +275,7 @@ void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict)
 
   const double of_decisions = max_loss_ ? 0 : ExcessOfCount(tally.clear_misses, tally.decisions, kPoorShareOfClasses);
   const double counted_loss = output.kind == Kind::kIntegers && !max_loss_ ? 0 : loss;
-  // Among several values that are each judged against a spread from few samples, one will look bad by chance.
+  // Variances from few samples are noisy, and the worst of several values will look bad by chance. So the limits widen.
   const auto samples = static_cast<double>(batch_ * (calibrating_.size() + held_out_.size()));
   const double doubt = output.kind == Kind::kQuantities ? 1 + 4 / std::max(samples - 1, 1.0) : 1;
   const double usual = output.kind == Kind::kFeatures ? kPoorLossOfFeatures : kPoorLoss;
@@ -284,8 +286,8 @@ void Judge::Conclude(const Output& output, const Tally& tally, Verdict& verdict)
     verdict.fault = Formatted("the error of output %s is %.3g times its spread between samples, and the limit is %.3g",
                               Quoted(output.name), loss, poor);
   } else if (of_decisions > 1) {
-    verdict.fault = Formatted("output %s gives another answer than in float for %d of %d", Quoted(output.name),
-                              tally.misses, tally.decisions);
+    verdict.fault = Formatted("output %s gives a different answer from the float network in %d of %d cases",
+                              Quoted(output.name), tally.misses, tally.decisions);
   }
 }
 

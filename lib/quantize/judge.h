@@ -1,4 +1,4 @@
-// Whether a quantised network still gives what its user needs. docs/quantization.md states the rules.
+// Held-out validation: whether a quantised network is still accurate enough. docs/quantization.md states the rules.
 #pragma once
 
 #include <array>
@@ -24,7 +24,7 @@ using Detector = std::function<StatusOr<std::vector<DetectedBox>>(Tensors output
 
 struct Verdict {
   QuantizationLoss figures;
-  /// The worst figure as a multiple of what is wanted of it. Above 1, a repair is worth trying.
+  /// The worst figure divided by its goal. Above 1, mixed precision is worth trying.
   double excess = 0;
   /// Why the network must not be written. Empty if it may be.
   std::string fault;
@@ -32,8 +32,8 @@ struct Verdict {
   double worst_loss() const;
 };
 
-/// Keeps a graph's outputs, to compare other graphs and programs with. Those have the graph's inputs and outputs, in
-/// any element type.
+/// Records a float graph's outputs as the reference for other graphs and programs. Those must have the graph's inputs
+/// and outputs, in any element type.
 class Judge {
  public:
   /// `detector` may be empty. `max_loss` replaces the default limits.
@@ -48,7 +48,7 @@ class Judge {
   /// set the scales.
   StatusOr<double> TotalError(const Graph& graph) const;
 
-  /// Whether the network has scores, and no sample made one rise.
+  /// Whether the network has scores and no sample raised one, as with a detector on pictures that lack its objects.
   bool SawNothingDetected() const;
 
  private:
@@ -70,6 +70,7 @@ class Judge {
     /// The variance between samples, summed over each group and over all values.
     std::vector<double> variances;
     double total_variance;
+    /// Whether it is a reconstruction or a filtered signal, and so not scores.
     bool is_signal;
   };
   struct Tally;

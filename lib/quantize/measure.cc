@@ -29,7 +29,7 @@ StatusOr<std::vector<ValueError>> MeasureValues(const Graph& graph, const Graph&
   const auto visit = [&](size_t i, size_t, Tensors results) {
     const std::span<const float> values = results[i].values<float>();
     errors[i].sums += Similarity::Of(results[pairs.size() + i].values<float>(), values);
-    // Two independent samples differ by twice the variance, so each pair stands for both of them.
+    // The squared difference of two independent samples is twice the variance on average, so it counts for both.
     const bool is_second = previous[i].size() > 0;
     if (is_second) errors[i].spread += Similarity::Of(values, previous[i].values<float>()).noise;
     previous[i] = is_second ? Tensor() : results[i];

@@ -1,4 +1,4 @@
-// Where a quantised graph's error arises, on the first of the samples.
+// The quantisation noise of each layer, measured on the first few samples.
 #pragma once
 
 #include <span>
@@ -21,7 +21,7 @@ struct ValueError {
 StatusOr<std::vector<ValueError>> MeasureValues(const Graph& graph, const Graph& quantized,
                                                 std::span<const ValuePair> pairs, const Calibration& calibration);
 
-/// The signal-to-noise ratio of each stored result.
+/// The signal-to-noise ratio (SNR) of each stored result.
 StatusOr<std::vector<QuantizationReport::Layer>> MeasureLayers(const Graph& graph, const Machine& machine,
                                                                const EncodedGraph& encoded,
                                                                const Calibration& calibration);

@@ -82,7 +82,7 @@ void InputMoments::Gather(const Block& block, std::span<const float> input, int6
 }
 
 void InputMoments::Add(const Tensor& input, size_t position) {
-  // One pixel from each of equal stretches, at a place within it that a multiplicative hash scatters.
+  // Stratified sampling: one pixel from each of equal stretches, at an offset that a multiplicative hash gives.
   const int64_t pixels = result_[0] * result_[2] * result_[3];
   std::vector<int64_t> chosen;
   for (int64_t i = 0; i < patches_per_sample_; ++i) {
@@ -97,7 +97,7 @@ void InputMoments::Add(const Tensor& input, size_t position) {
     patches.assign(RoundUp(patches_per_sample_, kPatchesPerPass) * size, 0);
     for (int64_t i = 0; i < patches_per_sample_; ++i)
       Gather(block, input.values<float>(), chosen[i], &patches[i * size]);
-    // Floats would lose a small variance beside a large mean.
+    // Shifting by an estimate of the mean avoids catastrophic cancellation in the variance.
     if (block.origin.empty()) {
       block.origin.resize(size);
       for (int64_t i = 0; i < patches_per_sample_ * size; ++i)

@@ -7,16 +7,18 @@
 
 namespace kiln {
 
-/// The means and products of the input values that a layer's weights multiply. They tell what an error in each weight
-/// does to the result, and which errors cancel.
+/// The mean and covariance of a layer's input patches (its im2col rows). Bias correction needs the mean, and
+/// error-compensating rounding the covariance, which GPTQ calls the Hessian.
 class InputMoments {
  public:
-  /// Some of the weights of one group of filters. A long filter has several blocks, whose cross terms are ignored.
+  /// A diagonal block of the covariance of one group of filters. A long filter has several, whose cross terms are
+  /// ignored.
   struct Block {
     int64_t group = 0;
     /// Positions within a filter. Those where every filter has a zero are left out.
     std::vector<int64_t> columns;
-    /// Σ x[i], and Σ x[i] x[j] at [i * columns.size() + j] for j <= i, with the first patch's mean taken off each x.
+    /// Σ x[i], and Σ x[i] x[j] at [i * columns.size() + j] for j <= i. Each x is taken relative to `origin`, the mean
+    /// of the first sample's patches.
     std::vector<float> sums, products;
     std::vector<float> origin;
 
@@ -30,10 +32,10 @@ class InputMoments {
   /// `layer` is a Conv2D or a Dense with float constant weights, whose input will be added `sample_count` times.
   InputMoments(const Node& layer, size_t sample_count);
 
-  /// Takes a few patches, from other places for each `position`.
+  /// Accumulates a few of the input's patches. The sample's `position` seeds the choice.
   void Add(const Tensor& input, size_t position);
 
-  /// Of each channel of the layer's result, before any clamp.
+  /// The mean and deviation of each channel of the layer's result, before any clamp.
   std::vector<Spread> SpreadsOf(const Tensor& weights, const Tensor& bias) const;
 
   /// The patches added so far.

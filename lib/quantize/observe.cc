@@ -7,8 +7,8 @@
 
 namespace kiln {
 
-// With a negative float's other bits flipped, floats order as integers do, with NaN beyond infinity. The compiler
-// compares integers in vectors.
+// Flipping all but the sign bit of a negative float makes floats order as integers do, with NaN beyond infinity. An
+// integer minimum and maximum vectorise, where those of floats do not.
 bool Widen(Range& range, std::span<const float> values) {
   if (values.empty()) return true;
   const auto flip = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };

@@ -1,4 +1,4 @@
-// The extremes that values take over the calibration samples.
+// Min/max calibration: the extremes that values take over the samples.
 #pragma once
 
 #include <algorithm>

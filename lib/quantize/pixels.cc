@@ -59,7 +59,8 @@ Match SinkNormalize(Node& move, Rewriter& rewriter) {
   return NoMatch("the channels no longer lie along one axis");
 }
 
-// Surrounds a map, along axis 2 or 3, with a level for each channel.
+// Turns the window's padding along axis 2 or 3 into an explicit border of the feature map, with a level for each
+// channel.
 StatusOr<Value*> Bordered(Value* map, int64_t axis, WindowAxis& window, const std::vector<float>& levels,
                           Rewriter& rewriter) {
   const auto border = [&](int64_t& pad) {

@@ -26,8 +26,8 @@ bool AreUsable(const Tensor& weights, const WeightFormat& format) {
          FitsAccumulator(weights, format.accumulator_bits);
 }
 
-// A channel gets half as much again as the range that it showed, within the whole tensor's, since the samples may lack
-// what it detects.
+// A per-channel encoding for a head. Each channel's range is widened by half, within the whole tensor's, since the
+// samples may lack what it detects.
 Quantization EncodeChannels(const std::vector<Range>& channels, Range whole, const ScoreRange& scores, DType dtype) {
   Quantization encoding{.axis = 1};
   for (const Range seen : channels) {
@@ -108,7 +108,8 @@ class Quantizer {
     return OkStatus();
   }
 
-  // Turns weights back into floats unless they are to be kept, which they are in a layer that is quantised throughout.
+  // Dequantises the weights that the model came with, so that they are quantised afresh. They are kept only if the
+  // target can use them and the layer's result has an encoding too.
   Status ReleaseWeights() {
     for (Node* node : selection_.nodes) {
       if (!node->op().info().has_weights) continue;
@@ -189,8 +190,8 @@ class Quantizer {
     return Subgraph(std::move(encoded.graph));
   }
 
-  // A result that hardly moved on the samples would get steps far finer than one step of the layer's input makes. They
-  // resolve nothing, and need multipliers beyond what a device has.
+  // A result that was nearly constant on the samples would get a scale far finer than the effect of one step of the
+  // layer's input. That resolves nothing, and needs requantisation multipliers beyond what a device has.
   void WidenDegenerateRanges() {
     constexpr float kShareOfOneStep = 1.0F / 16;
     for (const Node* layer : selection_.nodes) {
@@ -292,8 +293,8 @@ class Quantizer {
   std::vector<size_t> requantized_weights_;
 };
 
-// A held-out sample may be the one with an extreme, so it is better not left out. If a quick calibration on a few of
-// the others already passes on the held-out samples, all samples set the scales.
+// A held-out sample may hold an extreme, so it is better to calibrate on all. That is done if a rehearsal, which is a
+// quick calibration on a few of the others, already passes held-out validation.
 Status UseAllSamplesIfProven(const Graph& graph, const Machine& machine, QuantizationRequest& request,
                              QuantizationFindings& findings) {
   constexpr size_t kRehearsalSamples = 24, kFewestJudged = 16;
@@ -307,7 +308,7 @@ Status UseAllSamplesIfProven(const Graph& graph, const Machine& machine, Quantiz
   KILN_ASSIGN_OR_RETURN(Verdict verdict, Quantizer(copy, machine, quick, unused).Rehearse());
   if (verdict.excess > 1) return OkStatus();
   findings.held_out_loss = verdict.worst_loss();
-  // One of them may be an outlier that coarsens the scales for the rest, so others judge the result too.
+  // A held-out sample may be an outlier that coarsens the scales for the rest, so other samples judge the result too.
   if (!request.calibration.samples->is_sequence())
     request.calibration.most_judged = std::max(2 * request.calibration.held_out, kFewestJudged);
   request.calibration.held_out = 0;

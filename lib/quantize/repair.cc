@@ -10,7 +10,7 @@ namespace {
 
 using LayerNames = std::vector<std::string>;
 
-// Sound 8-bit layers lose this much between them.
+// The loss of a healthy 8-bit network, below which no gain is sought.
 constexpr double kRoundingLoss = 0.03;
 // A loss must fall by this factor to be worth further float layers.
 constexpr double kWorthwhileGain = 1.25;
@@ -18,7 +18,8 @@ constexpr int kFruitlessRounds = 2;
 constexpr size_t kMostLayersForEasyGains = 4;
 constexpr size_t kMostLayersTriedBack = 24;
 
-// Blames each rise in a value's noise, as a share of its spread, on the roundings that can have caused it.
+// Sensitivity analysis. A value's noise is its squared error over its variance, and each rise in it along the graph is
+// charged to the layer whose rounding came last.
 class SensitivityRanker {
  public:
   SensitivityRanker(const CalibratedGraph& calibrated, const Machine& machine, const Selection& selection)
@@ -28,7 +29,7 @@ class SensitivityRanker {
       is_selected_[node->id()] = calibrated.decisions.insides.contains(node);
   }
 
-  // Every quantised layer, the most harmful first.
+  // Every quantised layer, the most sensitive first.
   StatusOr<LayerNames> Rank(const EncodedGraph& encoded) {
     KILN_RETURN_IF_ERROR(Measure(encoded));
     for (const Node* node : calibrated_.graph.order()) Visit(*node);
@@ -107,7 +108,8 @@ class RepairSearch {
   RepairSearch(const CalibratedGraph& calibrated, const Machine& machine, const RepairGoal& goal)
       : calibrated_(calibrated), machine_(machine), goal_(goal) {}
 
-  // Takes out the most harmful layers, a few more in each round, and then tries each of those back in integers.
+  // Greedy search: moves the most sensitive layers to float, a few more in each round, and then tries each back in
+  // integers.
   StatusOr<Repair> Run() {
     LayerNames kept;
     std::optional<LayerNames> best;

@@ -1,5 +1,6 @@
-// Finds the layers that 8 bits ruin. A trial reuses the scales and weights that calibration chose, and runs on the
-// default target, so it needs no further calibration and no lowering.
+// The search for mixed precision: which layers to keep in float because 8 bits ruin them. A trial reuses the encodings
+// and weights that calibration chose, and runs on the default target, so it needs no further calibration and no
+// lowering.
 #pragma once
 
 #include <string>
@@ -22,14 +23,14 @@ struct CalibratedGraph {
 struct RepairGoal {
   /// The most that Verdict::excess may be.
   double excess = 1;
-  /// Whether to go on past that for as long as a layer or two still lower the loss by much.
+  /// Whether to go on after that is met, for as long as a few more float layers still lower the loss by much.
   bool takes_easy_gains = true;
   /// The most multiply-accumulates that may go to float.
   int64_t most_macs = INT64_MAX;
 };
 
 struct Repair {
-  /// To keep in float. If they do not suffice, they are just the most harmful, worst first.
+  /// The layers to keep in float. If they do not suffice, they are just the most sensitive, worst first.
   std::vector<std::string> layers;
   bool suffices = false;
 };

@@ -44,7 +44,7 @@ std::optional<Range> Preimage(NodeRef<Binary> binary, size_t operand, Range resu
   return needed;
 }
 
-// What the node asks of one operand, given what is asked of its result.
+// The backward transfer function: the range that one operand must hold, given that of the node's result.
 ScoreRange AskedOf(Node& node, size_t operand, const ScoreRange& result) {
   if (node.is<Output>()) return {.is_read_raw = true};
   if (node.is<Softmax>()) return {kSoftmaxLogits};
@@ -86,7 +86,7 @@ Range ScoreRange::Covering(Range seen) const {
 
 std::unordered_map<const Value*, ScoreRange> FindScoreRanges(const Graph& graph) {
   std::unordered_map<const Value*, ScoreRange> ranges;
-  // A sigmoid that a layer with weights comes after is a gate, which the samples do exercise.
+  // A sigmoid that feeds a layer with weights is a gate and not a score, and the samples do exercise it.
   std::vector<bool> feeds_layer(graph.id_limit());
   for (Node* node : graph.order() | std::views::reverse) {
     const bool is_inner = feeds_layer[node->id()];

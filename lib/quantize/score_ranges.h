@@ -1,4 +1,5 @@
-// The samples may lack what a network detects, and then its scores never rise. Their ranges must allow for that.
+// Minimum ranges for logits and probabilities. If the samples lack what a network detects, its scores never rise, and
+// calibration alone would clip them on real inputs.
 #pragma once
 
 #include <unordered_map>
@@ -10,9 +11,9 @@ namespace kiln {
 
 /// What a value at the network's end has to be able to hold.
 struct ScoreRange {
-  /// All that the sigmoid, softmax or threshold after it tells apart.
+  /// The range over which the sigmoid, softmax or threshold after it is sensitive.
   Range range = {0, 0};
-  /// The caller reads it as it is, and may apply such a function.
+  /// Whether it is an output, to which the caller may apply such a function.
   bool is_read_raw = false;
 
   void Merge(const ScoreRange& other);

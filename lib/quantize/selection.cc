@@ -30,8 +30,8 @@ bool IsOfState(const Graph& graph, const Node& node) {
                              [&](const Graph::State& state) { return state.input == &node || state.output == &node; });
 }
 
-// Nodes that could run on integers, given what comes before them. One on a device that has only integers is among them,
-// unless it is to leave that device.
+// By node id, whether it could be quantised, given its producers. A node on an integer-only device always is, unless
+// `may_leave_device` and `will_quantize` declines it.
 std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const NodePredicate& will_quantize,
                              bool may_leave_device = false) {
   std::vector<bool> candidate(graph.id_limit());
@@ -51,7 +51,7 @@ std::vector<bool> Candidates(const Graph& graph, const Machine& machine, const N
       std::vector<const Value*> operands;
       for (const size_t i : ActivationOperands(*node)) operands.push_back(node->input(i));
       std::erase_if(operands, IsFiniteConstant);
-      // A window of earlier results is stored as the new one is.
+      // State that holds a history of results takes the encoding of the new result that is appended to it.
       if (node->is<Concat>())
         std::erase_if(operands, [&](const Value* value) { return IsOfState(graph, value->producer()); });
       candidate[node->id()] = converter->precision == Precision::kPreferQuantized ||
@@ -67,8 +67,8 @@ bool AnyReader(const Node& node, const Test& test) {
                              [&](const Value& result) { return std::ranges::any_of(result.uses(), test, &Use::node); });
 }
 
-// A node that merely can be quantised is left in float if only float nodes read it. It would gain little and round
-// once more, and so the decoding at the end of a detector stays exact.
+// A node of Precision::kEither is left in float if only float nodes read it, since it would gain little and round once
+// more. That keeps the decoding at the end of a detector exact.
 void DropTrailingNodes(const Graph& graph, const Machine& machine, std::vector<bool>& chosen) {
   for (const Node* node : graph.order() | std::views::reverse) {
     if (!chosen[node->id()] || machine.converter(*node)->precision != Precision::kEither) continue;
@@ -83,7 +83,7 @@ void DropTrailingNodes(const Graph& graph, const Machine& machine, std::vector<b
   }
 }
 
-// Nodes from which no chosen node follows.
+// By node id, whether no chosen node is downstream of it.
 std::vector<bool> FinalNodes(const Graph& graph, const std::vector<bool>& chosen) {
   std::vector<bool> final(graph.id_limit());
   for (const Node* node : graph.order() | std::views::reverse) {
@@ -207,8 +207,8 @@ bool CanBeHead(Node& node, const Selection& selection) {
 
 }  // namespace
 
-// Rounding before the activation would undo the gain. This is asked while the target is still fusing, so it cannot go
-// by what the target fuses.
+// An activation stays in float with its layer, since rounding between them would undo the gain. This is asked while the
+// target is still fusing, so it cannot rely on Machine::IsInternal.
 bool IsInLayers(const Node& node, std::span<const std::string> layers) {
   constexpr int kLongestActivation = 8;  // Keeps a long chain of such functions from costing quadratic time.
   if (layers.empty()) return false;

@@ -11,13 +11,14 @@ namespace kiln {
 
 /// Values that must have one encoding.
 struct EncodingGroup {
-  /// The members that hold numbers of their own, as opposed to copies of other members'.
+  /// The members that calibration must observe. The others are constants, have an encoding already, or only copy
+  /// members.
   std::vector<const Value*> sources;
   /// What the encoding must include, whatever the samples hold: the range of pixels, of a constant or of a pad.
   Range required = {0, 0};
   /// The encodings that members came with, in the scheme's element type.
   std::vector<Quantization> given;
-  /// Not if it holds an input, or numbers that the caller reads.
+  /// Whether outliers may be clipped. They may not if it holds an input, or values that the caller reads.
   bool may_clip = true;
   ScoreRange scores;
 };
@@ -27,7 +28,7 @@ struct Selection {
   std::vector<Node*> nodes;
   std::vector<EncodingGroup> groups;
   std::unordered_map<const Value*, size_t> group_of;
-  /// Convolutions whose results only float nodes read from there on, so that each channel can have its own range.
+  /// The last quantised convolutions. Only float nodes follow them, so their results can have per-channel encodings.
   std::vector<Node*> heads;
   /// Those of Precision::kInside, which are not among `nodes`.
   std::vector<Node*> quantized_inside;

@@ -13,7 +13,7 @@
 namespace kiln {
 
 struct Statistics {
-  /// For each group, what its sources took, and how that was spread if it may be clipped.
+  /// For each group, the range of its sources, and their histogram if it may be clipped.
   std::vector<Range> ranges;
   std::vector<std::optional<Histogram>> histograms;
   /// For each head.
@@ -22,7 +22,7 @@ struct Statistics {
   std::unordered_map<const Node*, InputMoments> moments;
 };
 
-/// Runs the samples twice, since a histogram's bounds must be known first. There are none unless it `clips`.
+/// Runs the samples twice, since a histogram's bounds must be known first. Histograms are made only if `clips`.
 StatusOr<Statistics> CollectStatistics(const Graph& graph, const Selection& selection, const Calibration& calibration,
                                        bool clips);
 

@@ -10,7 +10,7 @@
 namespace kiln {
 namespace {
 
-// The most that the magnitudes of a filter's integers may add up to.
+// The largest L1 norm of a filter's integer weights with which no 8-bit input overflows the accumulator.
 double MagnitudeBudget(int accumulator_bits) { return (std::ldexp(1.0, accumulator_bits - 1) - 1) / 255; }
 
 double Dot(const double* a, const double* b, size_t size) {
@@ -23,19 +23,20 @@ double Dot(const double* a, const double* b, size_t size) {
   return sums[0] + sums[1] + sums[2] + sums[3];
 }
 
-// Errors e in a filter's weights give its result a variance of eᵀCe, where C is the covariance of the input. With
-// C = LLᵀ that is |Lᵀe|², and since L is triangular, term i has only the errors from i on. So going from the last
-// weight to the first, each can be rounded to cancel what the ones before it left in its term.
+// Error-compensating rounding, as in GPTQ. Errors e in a filter's weights give its result a variance of eᵀCe, where C
+// is the covariance of the input. With the Cholesky factorisation C = LLᵀ that is |Lᵀe|², and since L is triangular,
+// term i has only the errors from i on. So going from the last weight to the first, each can be rounded to cancel what
+// those already rounded have left in its term.
 class Compensator {
  public:
   Compensator(const InputMoments::Block& block, double count) : size_(block.columns.size()), order_(size_) {
-    // The weights that matter most go first, while there are many left to make up for them.
+    // The weights whose inputs vary most are rounded first, while many are left to compensate (GPTQ's act-order).
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::stable_sort(order_, {}, [&](size_t i) { return block.Covariance(i, i, count); });
     double mean_variance = 0;
     for (size_t i = 0; i < size_; ++i)
       mean_variance += std::abs(block.Covariance(i, i, count)) / static_cast<double>(size_);
-    // With few patches, chance shows correlations that other samples will not have.
+    // Shrinkage towards the diagonal: few patches show spurious correlations, which other inputs will not have.
     const double shrinkage = 0.1 * static_cast<double>(size_) / count;
     const double damping = 0.01 * mean_variance + std::numeric_limits<float>::min();
 
@@ -116,7 +117,7 @@ StatusOr<LayerWeights> QuantizeWeights(const LayerWeights& real, const InputMome
     for (int64_t filter = block.group * filters; filter < (block.group + 1) * filters; ++filter) {
       CancellationPoint();
       if (compensator) compensator->Improve(filter_of(exact, filter), filter_of(levels, filter), highest);
-      // The mean of the error that is left goes into the bias.
+      // Bias correction: the mean of the remaining error is taken out of the bias.
       double mean_error = 0;
       for (size_t i = 0; format.correct_bias && i < block.columns.size(); ++i) {
         const int64_t at = filter * split.inner + block.columns[i];
@@ -131,7 +132,7 @@ StatusOr<LayerWeights> QuantizeWeights(const LayerWeights& real, const InputMome
   if (FitsAccumulator(stored, format.accumulator_bits))
     return LayerWeights{stored, Tensor::Of(real.bias.shape(), bias)};
   if (moments != nullptr) return QuantizeWeights(real, nullptr, format);
-  return InternalError("its sums could outgrow %d bits", format.accumulator_bits);
+  return InternalError("its accumulators could outgrow %d bits", format.accumulator_bits);
 }
 
 bool FitsAccumulator(const Tensor& weights, int bits) {

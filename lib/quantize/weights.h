@@ -8,7 +8,7 @@ namespace kiln {
 struct WeightFormat {
   int bits = 8;
   int accumulator_bits = 32;
-  /// These two need the input's moments.
+  /// GPTQ-style error-compensating rounding, and bias correction. Both need the input's moments.
   bool compensate_rounding = true;
   bool correct_bias = true;
 };

@@ -5,12 +5,12 @@
 
 namespace kiln::pipeline {
 
-/// A pass for kAdapted. It points a detector at the tensors that its heads are only copied or dequantised from, so that
-/// neither is done for cells that do not pass.
+/// A pass for kAdapted. It makes a detector read its heads before they are reshaped, joined or dequantised, so that
+/// none of that is done for cells below the threshold.
 Pass ReadHeadsAtSource();
 
-/// A Format's write_companions: NAME_pipeline.h and .c, with the steps that a file leaves to its firmware, the
-/// carrying of state among them. There are none if it leaves none.
+/// A Format's write_companions: NAME_pipeline.h and .c, with the steps that a file leaves to its firmware, including
+/// the carrying of state. There are no files if there are no such steps.
 StatusOr<std::vector<Companion>> WriteCallerSource(const Plan& plan, const TargetSettings& settings);
 
 /// Whether these options for the steps around a network make it a detector.
@@ -19,7 +19,7 @@ bool Detects(const OptionValues& options);
 /// The one kind of head that some firmware can decode itself.
 struct YoloV2Head {
   int64_t width, height, classes;
-  /// A width and a height for each, in cells.
+  /// A width and a height for each anchor, in cells.
   std::vector<float> anchors;
 
   static std::optional<YoloV2Head> Of(const OptionValues& options, std::span<const TensorInfo> inputs,

@@ -60,14 +60,15 @@ enum class ResizeFilter : uint8_t {
 std::string_view Name(ResizeFilter filter);
 constexpr ResizeFilter Last(ResizeFilter) { return ResizeFilter::kAntialiased; }
 
-/// How one axis is resized. Rows are resized first, then columns, and each is rounded to a level.
+/// The fixed-point filter that resizes one axis. The horizontal pass comes first and then the vertical, and each rounds
+/// to 8 bits.
 struct Taps {
   static constexpr int kWeightBits = 22;
   static Taps For(int64_t from, int64_t to, ResizeFilter filter);
 
-  /// The source samples that make one result.
+  /// How many source samples make one result.
   int64_t count = 0;
-  /// For each result: the first of them, and then their weights.
+  /// For each result: the index of the first of them, and then their weights.
   std::vector<int32_t> table;
 };
 
@@ -83,7 +84,7 @@ struct FittedArea {
   float y_scale() const { return static_cast<float>(kept_height) / static_cast<float>(new_height); }
 };
 
-/// `fill` goes wherever the placed part does not reach.
+/// Resizes the kept area of the image into the top left of a new one of this size. The rest is `fill`.
 Image Place(const Image& image, const FittedArea& area, int64_t width, int64_t height, uint8_t fill,
             ResizeFilter filter);
 

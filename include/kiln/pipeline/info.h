@@ -12,7 +12,7 @@ struct PipelineInfo {
   static StatusOr<PipelineInfo> Of(const NetInfo& info);
   void StoreIn(NetInfo& info) const;
 
-  /// What does a step. One that is folded into weights or a neighbour costs nothing.
+  /// Where a step runs. One that is folded into weights or a neighbour costs nothing.
   enum class Site : uint8_t { kNetwork, kFolded, kCaller };
 
   struct Step {
@@ -27,7 +27,7 @@ struct PipelineInfo {
   /// One anchor of one grid, as DetPost reads its scores.
   struct Head {
     int64_t cells = 0;
-    /// 8 or 32. The members after it are for 8.
+    /// 8 or 32. The members after it apply only to 8 bits.
     int bits = 32;
     float scale = 1;
     int32_t zero_point = 0;

@@ -20,12 +20,13 @@ struct QuantizationOptions {
   int weight_bits = 8;
   RangeMethod ranges = RangeMethod::kAuto;
 
-  /// These are turned off only to find a fault, or to see what each is worth.
+  /// Cross-layer equalisation, GPTQ-style error-compensating rounding, bias correction, and per-channel encodings for
+  /// the last convolutions. They are turned off only to find a fault, or to see what each is worth.
   bool equalize = true;
   bool compensate_rounding = true;
   bool correct_bias = true;
   bool output_channel_ranges = true;
-  /// Without it every sample sets the scales, and a poor result is neither repaired nor refused.
+  /// Held-out validation. Without it every sample sets the scales, and a poor result is neither repaired nor refused.
   bool check = true;
 
   /// The names of layers that stay in float.
@@ -38,7 +39,7 @@ struct QuantizationOptions {
 struct QuantizationReport : QuantizationLoss {
   struct Layer {
     std::string name, op;
-    /// Of the layer's result, with the error of all layers before it.
+    /// The signal-to-noise ratio of the layer's result, which includes the error of all layers before it.
     double snr_db = 0;
   };
 

@@ -11,7 +11,7 @@
 namespace kiln {
 namespace {
 
-// Cells and classes are numbered in floats.
+// Records hold the indices of cells and classes as floats, which are exact up to this.
 constexpr int64_t kMaxIndex = 1 << 24;
 
 TensorType Integers(int64_t count) { return {DType::kInt32, {count}}; }

@@ -41,7 +41,7 @@ struct DetPost {
   static constexpr size_t kMaxTensors = 64;
   static constexpr int64_t kRecordHeader = 4;
   static constexpr int64_t kMaxCapacity = 1 << 16;
-  /// Stands in place of an integer threshold: the float decides.
+  /// In place of an integer threshold, it means that the float threshold applies.
   static constexpr int32_t kNoLevel = -256;
 
   /// The parts of a cell.
@@ -90,7 +90,7 @@ struct DetPost {
   bool has_two_factors() const { return sizes[kObjectness] > 0 && sizes[kClasses] > 0; }
 
   std::optional<Levels> GateLevels(size_t head, Types inputs) const;
-  /// levels.end() if none passes.
+  /// The least stored value whose gate reaches the threshold, or levels.end() if none does.
   int32_t LeastPassingLevel(const Levels& levels, float threshold) const;
 
   StatusOr<std::vector<TensorType>> InferTypes(Types inputs) const;
@@ -109,7 +109,8 @@ struct DecodeBoxes {
   std::string first, second;
   /// Whether each pair, of a keypoint too, has y before x.
   bool y_first = false;
-  /// If above 1, each of the four is spread over so many values, and is the mean index under their softmax.
+  /// If above 1, each of the four values is a distribution over this many bins, and is the expected index under their
+  /// softmax, as in YOLOv8's distribution focal loss (DFL).
   int64_t bins = 1;
   /// A keypoint is a pair for this formula. Further values, such as its visibility, may follow.
   std::string keypoint;

@@ -14,7 +14,7 @@ namespace {
 using Code = Formula::Code;
 using enum Formula::Code;
 
-// It also bounds the parser's recursion.
+// The limit on a formula's characters also bounds the parser's recursion.
 constexpr size_t kMaxLength = 200;
 
 class Parser {

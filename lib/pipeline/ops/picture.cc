@@ -35,7 +35,7 @@ std::optional<std::array<int64_t, 6>> FixedInverse(std::span<const float> matrix
   return inverse;
 }
 
-// x and y have kPositionBits binary places.
+// x and y have kPositionBits fraction bits.
 uint8_t Sample(const Image& image, int64_t x, int64_t y, int64_t channel) {
   constexpr int64_t kOne = 1 << kPositionBits;
   int64_t sum = kOne * kOne / 2;

@@ -62,7 +62,8 @@ struct Resize {
 /// centres on whole numbers. Sampling is bilinear, and all around the frame is black. So is the whole result if the
 /// matrix has no inverse, or an element of that is beyond 2^20.
 ///
-/// So that every machine gives the same bytes, the inverse is cut to 24 binary places, and positions to 11.
+/// So that every machine gives the same bytes, it works in fixed point: the inverse has 24 fraction bits, and positions
+/// 11.
 struct WarpAffine {
   static constexpr OpInfo kInfo = {.name = "warp_affine", .inputs = 2, .sees_stored_values = true};
   ImageMake source;

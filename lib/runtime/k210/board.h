@@ -12,13 +12,14 @@ namespace kiln::k210 {
 /// In the order of kmodel v4's codes. The constants are a part of the file.
 enum class Memory : uint32_t { kConstants, kMain, kKpuRam };  // NOLINT(performance-enum-size): the width is the file's.
 
+/// A tensor's address and layout.
 struct Place {
   Memory memory = Memory::kMain;
   int64_t start = 0;
   TensorType type;
   /// If set, the tensor is NCHW bytes in the KPU's layout, with each image at the top left of a map of this shape.
   std::optional<MapShape> map;
-  /// Writing the tensor may leave anything in the rest of its lines, or up to the next multiple of 8 bytes.
+  /// Whether a write may also clobber the rest of the tensor's lines, or the bytes up to the next multiple of 8.
   bool clobbers_padding = false;
 
   /// From the start to the last byte that a write can touch.
@@ -30,7 +31,8 @@ struct Place {
   }
 };
 
-/// It starts as zeros. Every place must lie inside its memory, which decoding a kmodel has checked.
+/// The simulated memories, which start as zeros. Every place must lie inside its memory, which decoding a kmodel has
+/// checked.
 class Board {
  public:
   Board(ByteView constants, int64_t main_bytes)
@@ -45,7 +47,7 @@ class Board {
 
  private:
   ByteView constants_;
-  Bytes main_;  // With room for a spill past its end.
+  Bytes main_;  // With room for a write that clobbers bytes past its end.
   Bytes kpu_;
 };
 

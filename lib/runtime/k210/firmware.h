@@ -27,7 +27,7 @@ struct Firmware {
   bool v3_takes_floats = true;
   /// Whether it ignores the activation of a v3 dense layer.
   bool drops_dense_activation = false;
-  /// Whether it has MaixPy's own v3 runtime, and its ways to feed a model.
+  /// Whether it has MaixPy's closed v3 runtime, and can feed only an image or a list of floats.
   bool is_maixpy = false;
   /// Whether it has CanMV's class KPU.
   bool is_canmv = false;
@@ -48,7 +48,8 @@ bool IsImage(const Shape& shape);
 /// for a box and one class.
 std::optional<MapShape> YoloGrid(std::span<const TensorInfo> outputs);
 
-/// Unless a script asks for DMA, MaixPy copies a v3 layer's result itself, and with such rows it stops one byte short.
+/// Unless a script asks for DMA, MaixPy copies a v3 layer's result itself. That copy stops one byte short if the rows
+/// fill whole lines.
 inline bool MaixPyDropsLastByte(int64_t width) { return width % kLineBytes == 0; }
 
 }  // namespace kiln::k210

@@ -12,13 +12,13 @@
 namespace kiln::k210 {
 namespace {
 
-// ---- Bytes that nothing wrote
+// ---- Reads of uninitialised memory
 
 std::span<uint8_t> ClobberedBytes(const Place& place, Board& board) {
   return board.bytes(place.memory).subspan(place.start, place.clobbers_padding ? place.extent() : 0);
 }
 
-// Replays the writes on a board where 1 marks a byte that has a meaning. Gives the first reader of any other.
+// Replays the writes in shadow memory, where 1 marks an initialised byte. Gives the first reader of any other byte.
 std::optional<std::string> FirstReaderOfUnwrittenBytes(const Kmodel& model) {
   Board marks(model.constants, model.main_bytes);
   const auto mark = [&](const Place& place) {
@@ -48,7 +48,7 @@ void FillWithNoise(std::span<uint8_t> bytes, Noise& random) {
   for (; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(random() >> 56);
 }
 
-// On a fixed input, with either zeros or noise in every byte that a board leaves undefined.
+// Runs the model on a fixed input, with either zeros or noise in every byte that a board leaves undefined.
 std::vector<Tensor> TrialRun(const Kmodel& model, std::span<const TensorInfo> inputs, bool noisy) {
   Noise random;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
   std::vector<Tensor> samples;
@@ -81,7 +81,8 @@ std::vector<Tensor> TrialRun(const Kmodel& model, std::span<const TensorInfo> in
   return outputs;
 }
 
-// Reading such bytes is normal: a zero weight or a crop often drops them again. So what counts is the outputs.
+// Reading don't-care bytes is normal, since a zero weight or a crop drops them again. It is a hazard only if they
+// change the outputs.
 std::optional<std::string> FindUnwrittenBytes(const Kmodel& model, std::span<const TensorInfo> inputs) {
   if (!std::ranges::all_of(model.operations, [](const Operation& operation) { return !!operation.compute; })) {
     return std::nullopt;

@@ -9,8 +9,8 @@
 
 namespace kiln::k210 {
 
-/// Everything in the model that the vendor's host model would run, but a board would not, each naming its operation.
-/// `inputs` gives the types that the caller means by the model's input bytes.
+/// The hazards: all that the vendor's host model would run, but a board would not. Each names its operation.
+/// `inputs` gives the types of the tensors that the caller puts in the model's input buffer.
 std::vector<std::string> FindHazards(const Kmodel& model, std::span<const TensorInfo> inputs);
 
 /// From Kiln's trailer, or as much as the rest of the file tells. A hazard is an error in a file with a trailer, and a

@@ -32,14 +32,14 @@ struct Kmodel {
   std::string Describe(size_t operation) const;
   /// The most that one operation allocates.
   int64_t heap_bytes() const;
-  /// What main RAM must hold: the whole file, the main buffer and that.
+  /// What main RAM must hold: the whole file, the main buffer and the heap.
   int64_t ram_bytes() const { return file_bytes + main_bytes + heap_bytes(); }
 };
 
 /// Whether the bytes start like a kmodel of any version.
 bool IsKmodel(ByteView file);
 
-/// Checks the file so far that its operations can run with no further check. A kmodel has no checksum.
+/// Validates the file fully, so that its operations can run with no further check. A kmodel has no checksum.
 StatusOr<Kmodel> DecodeKmodel(ByteView file, const KpuPath& path = *UsableKpuPaths().front());
 
 namespace v3 {

@@ -44,7 +44,7 @@ struct Window {
   int32_t size_y, size_x, stride_y, stride_x, dilation_y, dilation_x;
 };
 
-/// Always applied.
+/// A fused clamp. It cannot be turned off, so an op without one has the widest bounds.
 struct Bounds {
   float min, max;
 };
@@ -137,7 +137,8 @@ struct Conv2DArgs {
   Bounds clamp;
 };
 
-/// Of a quantised convolution or matrix product, in place of its clamp. Both operands' offsets are added.
+/// The requantisation of a quantised convolution or matrix product, stored in place of its clamp. Each operand's offset
+/// is added to it, except that the NHWC opcodes subtract it.
 struct ProductRescale {
   int32_t a_offset, b_offset, multiplier, shift, output_offset;
 };

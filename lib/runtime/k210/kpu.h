@@ -1,6 +1,6 @@
-// The K210's KPU. One layer is a stride-1 convolution of uint8 maps, a multiply and add for each channel ("batch
-// norm"), a piecewise-linear function and a pool. The arithmetic here is that of the vendor's host model; no board was
-// measured.
+// The K210's KPU. One layer is a stride-1 convolution of uint8 feature maps, a per-channel multiplier, shift and addend
+// ("batch norm"), a piecewise-linear activation function and a pool. The arithmetic here is that of the vendor's host
+// model; no board was measured.
 #pragma once
 
 #include <array>
@@ -17,7 +17,8 @@ inline constexpr int64_t kLineBytes = 64;
 inline constexpr int64_t kKpuRamBytes = int64_t{2} << 20;
 inline constexpr int64_t kMainRamBytes = int64_t{6} << 20;
 
-/// A map in KPU RAM. Each row starts on a line, and narrow maps put the same row of 2 or 4 channels in one line.
+/// A map in KPU RAM, which is addressed in lines of 64 bytes. The layout depends on the width alone. Each row starts a
+/// line, except that narrow maps put the same row of 2 or 4 channels in one line.
 struct MapShape {
   int64_t channels = 0, height = 0, width = 0;
 
@@ -34,7 +35,8 @@ struct MapShape {
   bool operator==(const MapShape&) const = default;
 };
 
-/// Between dense CHW bytes and KPU RAM from the map's first line on. The gaps between rows are left alone.
+/// These copy between dense CHW bytes and `ram`, which starts at the map's first line. The gaps between rows are left
+/// alone.
 void StoreMap(const MapShape& shape, ByteView dense, std::span<uint8_t> ram);
 void LoadMap(const MapShape& shape, ByteView ram, std::span<uint8_t> dense);
 Bytes LoadMap(const MapShape& shape, ByteView ram);
@@ -68,7 +70,8 @@ struct KpuConfig {
 
   /// What a tap outside the map reads.
   int64_t pad_value = 0;
-  /// sum = Σxw + (arg_x Σx >> shift_x) + (arg_w Σw >> shift_w) + arg_add * (input channels of one filter)
+  /// The zero-point corrections. With C the input channels of one filter:
+  /// accumulator = Σxw + (arg_x Σx >> shift_x) + (arg_w Σw >> shift_w) + arg_add * C
   int64_t arg_x = 0, shift_x = 0, arg_w = 0, shift_w = 0, arg_add = 0;
 
   /// On a board, the addresses of the tables. In a v4 file, the padding before each.
@@ -82,7 +85,7 @@ struct KpuConfig {
   int64_t loads() const { return CeilDiv(output_channels, channels_per_load); }
 };
 
-/// v = (sum * multiplier >> shift) + addend, with 24, 4 and 32 bits.
+/// v = (accumulator * multiplier >> shift) + addend, with 24, 4 and 32 bits.
 struct BatchNormEntry {
   int64_t multiplier = 0, shift = 0, addend = 0;
 };
@@ -101,8 +104,8 @@ struct KpuLayer {
   std::vector<uint16_t> weights;
 };
 
-/// Runs a layer on all of KPU RAM. Fails if its maps overlap or pass the end, or if a sum could outgrow the hardware's
-/// 36 bits.
+/// Runs a layer in `ram`, which is all of KPU RAM. Fails if its maps overlap or pass the end, or if an accumulator
+/// could outgrow the hardware's 36 bits.
 Status RunKpuLayer(const KpuLayer& layer, std::span<uint8_t> ram);
 
 }  // namespace kiln::k210

@@ -1,4 +1,5 @@
-// The two inner loops of a simulated KPU layer, once for each instruction set. Every path gives the same bytes.
+// The micro-kernel and the epilogue of a simulated KPU layer, for each instruction set. Every path gives the same
+// bytes.
 #pragma once
 
 #include <array>
@@ -11,8 +12,8 @@
 
 namespace kiln::k210 {
 
-/// Filters are summed four at a time, over a strip of pixels that stays in the cache. A count of pixels is always a
-/// multiple of kTilePixels.
+/// The micro-kernel accumulates four filters at a time, over a strip of pixels that stays in the cache. A count of
+/// pixels is always a multiple of kTilePixels, the width of its narrowest register tile.
 inline constexpr int64_t kBlockFilters = 4;
 inline constexpr int64_t kTilePixels = 16;
 inline constexpr int64_t kStripPixels = 256;
@@ -26,8 +27,8 @@ struct Tap {
   std::array<Pair, kBlockFilters> weights;
 };
 
-/// Sums of 16-bit products stay exact in 32 bits only if the weights are small, so the hardware's sum is
-/// constant + Σ (sums[t] * multiplier >> shift) over up to three terms. The first has a multiplier of 1.
+/// The micro-kernel's 32-bit accumulators are exact only for small weights. So the hardware's wider accumulator is
+/// split as constant + Σ (sums[t] * multiplier >> shift), over up to three terms. The first has a multiplier of 1.
 struct Term {
   int64_t multiplier = 1, shift = 0;
 };
@@ -46,7 +47,7 @@ struct Curve {
   bool is_ramp = false;
 };
 
-/// What turns the sums of one filter into bytes.
+/// What requantises one filter's accumulators to bytes: its batch norm and the activation table.
 struct Epilogue {
   std::span<const Term> terms;
   /// One for each term, of which this filter has the row `filter`.
@@ -62,7 +63,7 @@ struct KpuPath {
   std::string_view name;
   /// sums[f][p] = Σ over taps of input[offset + p] · weights[f]
   void (*sum)(std::span<const Tap> taps, const Pair* input, int64_t pixels, StripSums& sums);
-  /// Only the portable one is exact when a value passes 36 bits.
+  /// Applies the epilogue. Only the portable one is exact when a value passes 36 bits.
   void (*finish)(const Epilogue& epilogue, int64_t pixels, uint8_t* result);
 };
 

@@ -24,7 +24,8 @@ double Factor(int64_t multiplier, int64_t shift) {
   return static_cast<double>(multiplier) / static_cast<double>(int64_t{1} << shift);
 }
 
-// A Tail's numbers as doubles, held by value so that stores of bytes do not force them to be read again.
+// An Epilogue's numbers as doubles. They are held by value, since stores of bytes may alias anything and would force
+// reloads.
 struct Scaling {
   explicit Scaling(const Epilogue& epilogue)
       : terms(epilogue.terms.size()),

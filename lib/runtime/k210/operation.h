@@ -48,8 +48,8 @@ struct Operation {
   void Run(Board& board) const;
 };
 
-/// Builds an Operation from a body. The first fault is kept and later calls stay harmless, so the code for an opcode
-/// reads straight through.
+/// Builds an Operation from a body. Errors are sticky: the first is kept and later calls stay harmless, so the code for
+/// an opcode needs no early returns.
 class Decoder {
  public:
   struct Context {
@@ -71,13 +71,15 @@ class Decoder {
   }
   Tensor ReadTensor(TensorType type);
 
-  /// Each gives the number of elements, which is 0 if the place is not inside its memory.
-  /// Being cold has the decoders that call them built for size, and the arithmetic that those return for speed.
+  /// Each declares an operand or a result, and gives its number of elements, or 0 if the place is not inside its
+  /// memory. `cold` makes the compiler optimise the decoders that call them for size, but not the arithmetic that those
+  /// return.
   [[gnu::cold]] int64_t Input(Place place);
   [[gnu::cold]] int64_t Output(Place place);
 
-  /// Gives whether all is well so far.
+  /// Unless `condition` holds, decoding fails with `fault`. Gives whether there has been no error so far.
   [[gnu::cold]] bool Require(bool condition, std::string_view fault);
+  /// Unless `condition` holds, records a hazard. Decoding goes on.
   void Expect(bool condition, std::string_view hazard);
   void Cost(CpuWork work, int64_t count);
 

@@ -58,8 +58,9 @@ void Pool(PoolType pool, const uint8_t* plane, int64_t pitch, const MapShape& sh
   }
 }
 
-// Calls move<size>(row, column) for pieces that cover each row, the last of which may overlap the one before. Most rows
-// are so short that a call to memcpy, or a loop that must find its own vector width, would take longer than the work.
+// Calls move<size>(row, column) for fixed-size pieces that cover each row, the last of which may overlap the one
+// before. Most rows are so short that the overhead of memcpy, or of a vectorised loop's remainder, would exceed the
+// work.
 template <int64_t kSize, class Move>
 void ForEachPiece(int64_t rows, int64_t width, Move move) {
   if constexpr (kSize > 1) {
@@ -190,7 +191,8 @@ void PreparedLayer::PackTaps(const KpuLayer& layer, std::span<const int64_t> off
   }
 }
 
-// A sum is linear in the inputs, so it is at an extreme when each input is 0 or 255 by the sign of its weight.
+// Finds each filter's constant term, and whether it may overflow. An accumulator is linear in the inputs, so it is at
+// an extreme when each input is 0 or 255, by the sign of its weight.
 void PreparedLayer::FindConstants(const KpuLayer& layer) {
   const int64_t size = config_.filter_size();
   const int64_t depth = config_.depthwise ? 1 : config_.input.channels;
@@ -241,7 +243,7 @@ void PreparedLayer::FillPlanes(ByteView input, Pair* planes) const {
   }
 }
 
-// The result is computed at the planes' pitch, and the columns that are left over are dropped with the pool.
+// The result is computed as one long row at the planes' pitch. The pool then drops the don't-care columns.
 void PreparedLayer::Run(ByteView input, std::span<uint8_t> output) const {
   if (output.empty()) return;
   const int64_t filled = CeilDiv(config_.input.channels, 2) * std::ssize(phases_) * plane_size();

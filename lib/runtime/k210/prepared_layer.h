@@ -7,22 +7,23 @@
 
 namespace kiln::k210 {
 
-/// A KPU layer arranged for fast simulation. Weights that equal the zero point and pixels that a pool drops cost no
-/// time, so a depthwise layer is just a sparse one.
+/// A KPU layer with its weights packed for fast simulation. Weights that equal the zero point and pixels that a pool
+/// drops cost no time, so a depthwise layer is just a sparse one.
 class PreparedLayer {
  public:
   PreparedLayer(const KpuLayer& layer, const KpuPath& path);
 
-  /// Whether some input takes a sum, before or after the batch norm, past the hardware's 36 bits. Run then uses 64, as
-  /// the vendor's host model does.
+  /// Whether some input takes an accumulator, before or after the batch norm, past the hardware's 36 bits. Run then
+  /// uses 64, as the vendor's host model does.
   bool may_overflow() const { return may_overflow_; }
 
   /// Both maps are dense CHW.
   void Run(ByteView input, std::span<uint8_t> output) const;
 
  private:
-  // The input is copied into planes, one for each pair of channels and each phase of the stride that a live tap reads.
-  // A plane has a border of padding, so that a tap reads it at one offset from every pixel of the result.
+  // The input is packed into planes, one for each pair of channels and each phase of the stride (as in space to depth)
+  // that a nonzero tap reads. A plane has a halo of padding, so a tap is one constant offset for every pixel of the
+  // result.
   struct Axis {
     int64_t size = 0;    // Of the result, before any pool that combines pixels.
     int64_t first = 0;   // Of the live taps, in strides from the centre.

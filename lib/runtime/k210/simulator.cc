@@ -20,7 +20,7 @@ class Simulation final : public Session::Backend {
 
   Status Trace(std::span<const ByteView> inputs, std::span<const std::span<uint8_t>> outputs,
                const StepObserver& observer) override {
-    // A step may have become any number of operations, but each KPU layer is one of each. So only those have names.
+    // A step may have become any number of operations, but KPU layers correspond one to one. So only those get names.
     auto steps = info_.steps |
                  std::views::filter([](const StepInfo& step) { return step.device == "kpu" && step.op == "conv2d"; });
     auto step = steps.begin();

@@ -12,7 +12,7 @@ constexpr double kWeightBytesPerCycle = 5;
 double KpuMicroseconds(const KpuConfig& config) {
   const MapShape& input = config.input;
   const int64_t groups = CeilDiv(input.channels, input.channels_per_line());
-  // One cycle reads a line, with three more to fill the window, and one cycle writes a line.
+  // Reading or writing a line takes a cycle. Each pass down a channel takes three more, to fill the 3x3 window.
   const int64_t read = groups * input.lines_per_row() * (input.height + 3);
   const int64_t lines = config.depthwise ? read + groups * input.lines_per_channel()
                                          : config.output_channels * (read + input.lines_per_channel());

@@ -1,3 +1,4 @@
+// Decodes and simulates each layer type of kmodel v3.
 #include <cfloat>
 
 #include "runtime/k210/kmodel.h"
@@ -244,7 +245,7 @@ Compute DecodeL2Normalization(Decoder& decoder) {
   };
 }
 
-// It never subtracts a negative maximum.
+// The runtime starts its maximum at FLT_MIN, and so never subtracts a negative one.
 Compute DecodeSoftmax(Decoder& decoder) {
   DeclareVector(decoder, DType::kFloat32, DType::kFloat32, CpuWork::kArithmetic);
   return [](Operands inputs, Tensor& result) {

@@ -1,3 +1,4 @@
+// The v4 opcodes that work element by element.
 #include "runtime/k210/v4_opcodes.h"
 
 namespace kiln::k210::v4 {
@@ -204,7 +205,7 @@ Compute DecodeStackProgram(Decoder& decoder) {
     std::optional<Statement> statement = DecodeStatement(next, decoder);
     if (!decoder.Require(statement.has_value(), "its program has an undefined instruction") || !statement) break;
     decoder.Require(depth >= statement->pops && depth - statement->pops + statement->pushes <= kStackSize,
-                    "its program leaves the stack");
+                    "its program overruns the stack");
     depth += statement->pushes - statement->pops;
     program.push_back(*std::move(statement));
   }

@@ -1,5 +1,5 @@
-// The v4 opcodes that sum over many elements. Each result is added up in the vendor's order, so that floats have the
-// same bits, but whole rows of results advance together.
+// The v4 opcodes that accumulate over many elements. Each result is added up in the vendor's order, so that floats have
+// the same bits, but whole rows of results advance together.
 #include "runtime/k210/v4_opcodes.h"
 
 namespace kiln::k210::v4 {

@@ -15,7 +15,7 @@ Pass LegalizeForCpu(const TargetSettings& settings) {
   Pass exact = RewritePass("k210-legalize-for-cpu", patterns);
   if (profile.allows_v4) return exact;
 
-  // This pattern adds roundings, so it gets only what the others have left.
+  // RunOnBytes adds a rounding, so it is tried only after the exact patterns have reached a fixed point.
   patterns.emplace_back(RunOnBytes);
   return {exact.name, [exact, rest = RewritePass(exact.name, patterns)](Graph& graph) -> Status {
             KILN_RETURN_IF_ERROR(exact.run(graph));

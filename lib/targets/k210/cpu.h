@@ -1,5 +1,6 @@
-// What the converters for the K210's CPU share. An op that the firmware has no single kernel for is restated by a
-// pattern once the KPU has taken its part, since that may depend on its neighbours and on the firmware.
+// What the converters for the K210's CPU share. An op that the firmware has no single kernel for is decomposed by a
+// pattern. That happens after the KPU has taken its part, since it may depend on the op's neighbours and on the
+// firmware.
 #pragma once
 
 #include <functional>
@@ -24,10 +25,10 @@ Pass TakeQuantizedInputs();
 bool WantsByteOutputs(const Graph& graph, const TargetSettings& settings);
 Pass GiveQuantizedOutputs(const TargetSettings& settings);
 
-/// Gives an input of bytes that is not an image its real values instead, as floats.
+/// Makes an 8-bit input float32, and quantises it on the CPU, unless it is an image.
 Pass TakeFloatsUnlessImages();
 
-/// Restates what is on the CPU in the kernels that the chosen firmware has.
+/// Legalisation: rewrites the CPU's nodes into the kernels that the chosen firmware has.
 Pass LegalizeForCpu(const TargetSettings& settings);
 
 std::vector<Pattern> ConversionPatterns();
@@ -39,20 +40,20 @@ std::vector<Pattern> ResizePatterns();
 /// Whether the firmware's resize kernel samples as this Take or Resample does.
 bool IsResize(const Node& node);
 
-/// Of a Unary, or a power or PReLU by one constant.
+/// Converts a Unary, or a power or PReLU by one constant.
 StatusOr<Layer> ConvertFunction(Node& node);
 
-/// Makes a table of each function from uint8 to uint8.
+/// Makes a lookup table of each elementwise function from uint8 to uint8.
 Match Tabulate(Node& node, Rewriter& rewriter);
 
-/// For v3, which has few functions of floats.
+/// Moves an op before the dequantisation of its operands. It is for v3, which has few functions of floats.
 Match RunOnBytes(Node& node, Rewriter& rewriter);
 
 // For the early v4 runtimes, which have no tables, no uint8 arithmetic and no stack programs.
 Match RunInFloat(Node& node, Rewriter& rewriter);
 Match DecomposeFunction(Node& node, Rewriter& rewriter);
 
-/// Adds nodes that carry on from one on the CPU, and stay there.
+/// Builds the replacement of a node on the CPU. The new nodes are placed there too.
 class CpuBuilder {
  public:
   using Result = StatusOr<Value*>;
@@ -65,7 +66,7 @@ class CpuBuilder {
     return result;
   }
   Result Apply(Binary::Kind kind, const Result& a, const Result& b) { return Add(Binary{kind}, {a, b}); }
-  /// Of the rank of the original's result.
+  /// A constant of one element, with the rank of the original's result.
   Value* Scalar(float value) {
     return rewriter_.Constant(Tensor::Of<float>(Shape(original_.result()->shape().size(), 1), {value}));
   }
@@ -85,8 +86,8 @@ inline constexpr std::string_view kRealValued = "tensors are real-valued";
 inline constexpr std::string_view kKmodelElements = "elements are float32 or 8-bit";
 bool HasKmodelElements(const Node& node);
 
-/// For what v3 lacks however it is quantised, so that such a model is refused before calibration. The writer finds the
-/// rest.
+/// The limit of an op that v3 lacks at any precision, so that such a model is refused before calibration. The v3 writer
+/// finds the other cases.
 inline constexpr std::string_view kMayBeV4 = "the file may be kmodel v4";
 inline bool MayBeV4(const Node& /*node*/, const TargetSettings& settings) { return !WritesOnlyV3(settings); }
 
@@ -96,8 +97,8 @@ std::optional<float> ScalarOf(const Value* value);
 /// Whether every reader of a value passes `accepts`, looking through those that only move data.
 bool EveryReader(const Value* value, const NodePredicate& accepts);
 
-/// A kmodel's shapes have four axes. More fit once axes of size 1 are dropped and neighbours that an op treats alike
-/// are merged.
+/// Collapses a shape to a kmodel's four axes, by dropping axes of size 1 and merging neighbours that an op treats
+/// alike.
 class MergedAxes {
  public:
   /// Neighbours of equal kind merge. An axis of kind kDistinct stays alone, even at size 1.
@@ -105,7 +106,7 @@ class MergedAxes {
   MergedAxes(const Shape& shape, const std::function<int64_t(size_t axis)>& kind);
 
   bool fits() const { return groups_.size() <= 4; }
-  /// For any shape of the same rank.
+  /// The merged sizes of any shape of the original rank.
   v4::Shape4 Sizes(const Shape& shape) const;
   /// The entry of each group's first axis.
   v4::Shape4 Firsts(const std::vector<int64_t>& per_axis, int32_t fill) const;

@@ -65,7 +65,8 @@ KILN_REGISTER_CONVERTER(
               .convert = ConvertBinary,
           });
 
-// Arithmetic on bytes only saturates. That is the clamp too, unless a range fix-up has widened the result's range.
+// The quantised kernel has no clamp, only saturation. The two are the same unless a range fix-up has widened the
+// result's range, and then the clamp becomes a node of its own.
 Match SplitOffClamp(NodeRef<Binary> binary, Rewriter& rewriter) {
   if (!binary.result()->type().quantization) return NoMatch("it runs in float");
   const Encoding out = Encoding::Of(binary.result());
@@ -89,7 +90,7 @@ Match DecomposePRelu(NodeRef<Binary> prelu, Rewriter& rewriter) {
                                                           cpu.Apply(kMul, cpu.Add(Clamp{{.max = 0}}, {x}), a)}));
 }
 
-// max(x, x), with a clamp.
+// The firmware has no clamp opcode, so this is max(x, x) with a fused one.
 StatusOr<Layer> ConvertClamp(NodeRef<Clamp> clamp) {
   const v4::Shape4 flat = ToShape4({clamp.input()->type().element_count()});
   const v4::Bounds bounds = ToBounds(clamp->range);
@@ -103,7 +104,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Clamp>{.limits = {{kRealValued, IsRealVa
                                                .precision = Precision::kEither,
                                                .convert = ConvertClamp});
 
-// Where all channels are alike the constants are scalars, so that the whole can become a table.
+// Where all channels are alike the constants are scalars, so that the chain can become a lookup table.
 StatusOr<Value*> LowerNormalize(NodeRef<Normalize> normalize, Rewriter& rewriter) {
   const auto constant = [&](const std::vector<float>& values) {
     Shape shape(normalize.input()->shape().size(), 1);

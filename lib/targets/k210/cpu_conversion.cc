@@ -1,4 +1,4 @@
-// Conversions between uint8 and float32 on the K210's CPU, and tables, which give any function of one byte.
+// Conversions between uint8 and float32 on the K210's CPU, and lookup tables, which give any function of one byte.
 #include <cmath>
 #include <numeric>
 
@@ -21,7 +21,8 @@ AxisSplit ChannelsOf(const TensorType& type) {
   return per_axis ? SplitAtAxis(type.shape, type.quantization->axis) : AxisSplit{1, 1, type.element_count()};
 }
 
-// A softmax along the whole of a tensor ignores a constant that is added to all of it, but not to one part of a concat.
+// Whether only softmaxes read the value, so that a constant may be added to it. That does not hold through a concat or
+// a pad, whose other elements would not get the constant.
 bool GivesLogits(const Value* value) {
   bool is_whole = true;
   return EveryReader(value,
@@ -53,7 +54,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Convert>{
 KILN_REGISTER_CONVERTER(kCpu, Converter<Reinterpret>{.limits = {{kKmodelElements, HasKmodelElements}},
                                                      .convert = ConvertToView});
 
-// v4 takes a node for each channel of each row. Where those would be too many:
+// Per-channel dequantisation takes v4 a node for each channel of each row. Where those would be too many:
 // dequantize(q) => (float(q) - zero_points) * scales
 Match DequantizeByArithmetic(NodeRef<Convert> convert, Rewriter& rewriter) {
   constexpr int64_t kMostNodes = 4096;
@@ -99,7 +100,7 @@ Match DequantizeBeforeTranspose(NodeRef<Convert> convert, Rewriter& rewriter) {
 
 // ---- Tables
 
-// Each byte of operand 0 picks one of the 256 in operand 1.
+// A lookup table: each byte of operand 0 is an index into the 256 of operand 1.
 struct Table {
   static constexpr OpInfo kInfo = {.name = "k210.table", .inputs = 2, .sees_stored_values = true};
   TensorType type;
@@ -121,7 +122,7 @@ StatusOr<Layer> ConvertTable(NodeRef<Table> table) {
 
 KILN_REGISTER_CONVERTER(kCpu, Converter<Table>{.convert = ConvertTable});
 
-// Null unless the node is a function of one value: all its other operands are scalar constants.
+// The operand of an elementwise node whose other operands are all scalar constants, or null.
 Value* SoleVariable(const Node& node) {
   if (!node.op().info().elementwise) return nullptr;
   Value* variable = nullptr;
@@ -143,7 +144,8 @@ bool NeedsBytesInV3(const Node& node) {
          (binary->kind == Binary::Kind::kAdd && !binary->clamp.is_everything());
 }
 
-// An encoding for all that an elementwise op can give on these operands, which are bytes or scalars.
+// An encoding that holds every result of an elementwise op, found by trying all levels of its operands. Those are bytes
+// or scalar constants.
 std::optional<Quantization> CoveringEncoding(const Node& node, std::span<Value* const> operands) {
   std::vector<Tensor> levels;
   for (const Value* operand : operands) {

@@ -11,7 +11,7 @@ using v4::BinaryOp;
 using v4::Instruction;
 using v4::UnaryOp;
 
-// The byte code that leaves one value on the stack.
+// An expression, as stack-machine code that leaves its value on the stack.
 class Formula {
  public:
   static Formula Element() { return Formula(ToBytes(Instruction::kPushElement)); }
@@ -56,7 +56,7 @@ Formula Sqrt(F x) { return x * Max(x, FLT_MIN).Then(UnaryOp::kRsqrt); }
 Formula Sigmoid(F x) { return 1 / (1 + Exp(Min(-x, 80))); }
 Formula Sign(F x) { return Ceil(Min(Max(x, 0), 1)) + Floor(Max(Min(x, 0), -1)); }
 
-// Highest power first.
+// Horner's rule, with the highest power first.
 Formula Polynomial(F x, std::initializer_list<float> coefficients) {
   Formula sum = *coefficients.begin();
   for (const float coefficient : std::span(coefficients).subspan(1)) sum = sum * x + coefficient;
@@ -70,7 +70,7 @@ Formula Erf(F x) {
   return Sign(x) * (1 - series * Exp(-Square(x)));
 }
 
-// The angle with this sine and cosine, by way of its half and Abramowitz and Stegun 4.4.49. `radius` is their length.
+// atan2(sine, cosine), by the half-angle formula and Abramowitz and Stegun 4.4.49. `radius` is their hypotenuse.
 Formula Angle(F sine, F cosine, F radius) {
   const Formula t = sine / (radius + cosine);
   return 2 * t *
@@ -146,7 +146,7 @@ Formula FormulaOf(Unary::Kind kind) {
   return 2 * Sigmoid(2 * x) - 1;
 }
 
-// A whole exponent takes a negative base, and any other does not.
+// Integer exponents go by repeated squaring, which is right for a negative base too. Others need a base of 0 or more.
 Formula Power(F x, float exponent) {
   if (exponent < 0) return 1 / Power(x, -exponent);
   if (exponent == 0.5F) return Sqrt(x);
@@ -167,7 +167,8 @@ std::optional<Formula> FormulaOf(Node& node) {
   return binary->clamp.is_everything() ? y : Min(Max(y, bounds.min), bounds.max);
 }
 
-// A table rounds its result to 256 levels, which suits an activation but not a function that spans magnitudes.
+// A lookup table rounds its result to 256 levels, which suits an activation but not a function such as exp, whose
+// values span orders of magnitude.
 bool IsActivation(NodeRef<Unary> unary) {
   using enum Unary::Kind;
   constexpr Unary::Kind kActivations[] = {kAbs,  kNeg,       kErf,  kSigmoid,  kSoftplus,
@@ -200,7 +201,7 @@ StatusOr<Layer> ConvertFunction(Node& node) {
   return MakeLayer(node, FunctionWork{formula->Program(), unary && unary->kind == Unary::Kind::kSigmoid});
 }
 
-// One node for each instruction of the program.
+// Replaces a stack program with one node for each of its instructions.
 Match DecomposeFunction(Node& node, Rewriter& rewriter) {
   const std::optional<Formula> formula = FormulaOf(node);
   const Bytes program = formula ? formula->Program() : Bytes();

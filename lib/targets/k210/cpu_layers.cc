@@ -1,5 +1,6 @@
-// Convolutions, matrix products and reductions on the K210's CPU. The firmware's integer forms of these have one scale
-// for all weights and are no faster, so they run in float, unless lowering has left one here to make the file smaller.
+// Convolutions, matrix products and reductions on the K210's CPU. The firmware's quantised kernels have per-tensor
+// weights and are no faster, so these run in float. The exception is a convolution that the KPU's lowering has sent
+// back to make the file smaller.
 #include <cmath>
 
 #include "runtime/k210/kmodel_v3.h"
@@ -29,7 +30,8 @@ StatusOr<Layer> ConvertQuantizedConv(NodeRef<Conv2D> conv) {
   const int64_t taps = weights.size() / filters;
   const int64_t each_group = filters / conv->groups;
 
-  // A run is some filters of one group or, if those have one each, some groups.
+  // Each run becomes one node. It is consecutive filters with one scale: from one group or, if each group has one
+  // filter, from several.
   QuantizedConvWork work;
   for (int64_t o = 0; o < filters; ++o) {
     const double unit = in.scale * encoding.scales[o];
@@ -120,8 +122,8 @@ StatusOr<Layer> ConvertReduce(NodeRef<Reduce> reduce) {
   return MakeLayer(reduce, args);
 }
 
-// The firmware keeps one running total in float, which drifts. So a long sum goes axis by axis, and a long axis in
-// blocks.
+// The firmware sums in one float accumulator, whose error grows with the count. So a long sum goes axis by axis, and a
+// long axis in blocks.
 Match SplitLongSum(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   constexpr int64_t kMostTerms = 4096, kLargestBlock = 1024, kSmallestBlock = 32;
   const Shape& shape = reduce.input()->shape();
@@ -185,11 +187,12 @@ bool IsSoftmaxInFormat(NodeRef<Softmax> softmax, const TargetSettings& settings)
   return Lines(softmax).outer * Lines(softmax).inner <= v3::kLongestCpuRun || MayBeV4(softmax, settings);
 }
 
-KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{
-                                  .limits = {{"it has few rows, or the file may be kmodel v4", IsSoftmaxInFormat}},
-                                  .convert = ConvertSoftmax});
+KILN_REGISTER_CONVERTER(kCpu, Converter<Softmax>{.limits = {{"it has at most 128 rows, or the file may be kmodel v4",
+                                                             IsSoftmaxInFormat}},
+                                                 .convert = ConvertSoftmax});
 
-// The kernel runs along rows. Two transposes cost less than spelling it out in reductions would.
+// The softmax kernel works on the last axis. For another, two transposes cost less than a decomposition into
+// reductions.
 Match TransposeSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {
   const auto [outer, size, inner] = Lines(softmax);
   if (inner == 1) return NoMatch("it runs along rows");
@@ -199,7 +202,7 @@ Match TransposeSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {
   return cpu.Replace(cpu.Add(Reshape{softmax.result()->shape()}, {cpu.Add(turn, {cpu.Add(Softmax{2}, {rows})})}));
 }
 
-// Less the first of its rows, so that this row is zero.
+// Subtracts the first row from every row.
 Tensor LessFirstRow(const Tensor& tensor) {
   Tensor result(tensor.type());
   const int64_t row = tensor.size() / tensor.shape()[0];

@@ -9,7 +9,8 @@ namespace {
 
 constexpr int64_t kMainAlignment = 8;
 
-// Dequantising first costs nothing more if only floats are wanted afterwards, and keeps each operand's own range.
+// Whether to move quantised bytes. If all readers want floats, dequantising first costs no more, and keeps each
+// operand's own encoding.
 bool GainsFromBytes(Node& node) {
   return node.result()->type().quantization || !EveryReader(node.result(), [](const Node& reader) {
            return reader.is<Output>() || reader.is<Softmax>() ||
@@ -180,7 +181,8 @@ StatusOr<Layer> ConvertTake(NodeRef<Take> take) {
   return MakeLayer(take, TakeWork{split, take->indices});
 }
 
-// A take copies a list of ranges. Where that list would be long, it is a concat of slices at even steps.
+// A take is written as a list of byte ranges to copy. Where that list would be long: take => a concat of strided
+// slices.
 Match TakeBySlices(NodeRef<Take> take, Rewriter& rewriter) {
   constexpr int64_t kMostRanges = 1024;
   const std::vector<int64_t>& indices = take->indices;

@@ -1,5 +1,5 @@
-// Resizing on the K210's CPU. The firmware's kernel has a few fixed ways to place its samples, and an importer gives a
-// list of samples for each axis, so this recognises the one in the other.
+// Resizing on the K210's CPU. An importer gives explicit indices and weights for each axis. This recognises those that
+// match one of the firmware's few sampling modes.
 #include <cmath>
 #include <map>
 
@@ -12,7 +12,7 @@ enum class Sampling : uint8_t {
   kNearest,
   kLinear,
   kAlignedCorners,
-  /// Twice the size, with half-pixel centres: the mean of each two neighbours of kLinear.
+  /// Upsampling by 2 with half-pixel centres, which is kLinear and then the mean of each two neighbours.
   kCentredDouble,
 };
 
@@ -32,7 +32,7 @@ Resample Samples(Sampling sampling, int64_t axis, int64_t from, int64_t to) {
   return samples;
 }
 
-// Of the last two of four axes.
+// The firmware's resize kernel, on the last two of four axes.
 struct Resize {
   static constexpr OpInfo kInfo = {.name = "k210.resize"};
   int64_t height, width;

@@ -1,4 +1,5 @@
-// Steps that are there only for firmware: they bring the inputs from where it can put them, or show it a shape.
+// Steps that exist only for the firmware's sake. They move the inputs from where it can put them, or give MaixPy's YOLO
+// decoder its grid size.
 #include <ranges>
 
 #include "targets/k210/writer.h"
@@ -71,7 +72,8 @@ Step CopyOnKpu(Plan& plan, const MapShape& map) {
   return {.inputs = {source}, .outputs = {Part(source, source.bytes, source.bytes)}, .command = layer.command};
 }
 
-// The runtime feeds bytes, so any tensor can pass through the KPU unchanged.
+// Starts the model with an identity layer on the KPU and a download. That keeps every byte, so it serves any input
+// type.
 void LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
   Step copy = CopyOnKpu(plan, map);
   const TensorInfo& input = plan.info.inputs[0];
@@ -81,6 +83,7 @@ void LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) 
   Prepend(plan, std::move(copy), Describe(input, "conv2d", kKpu, note));
 }
 
+// Starts the model with a dense layer whose weights are the identity matrix.
 void LeadInThroughDense(Plan& plan, int64_t size, const std::string& note) {
   std::vector<float> identity(size * size);
   for (int64_t i = 0; i < size; ++i) identity[i * size + i] = 1;
@@ -150,8 +153,9 @@ void ShowYoloGrid(Plan& plan) {
   if (IsPartOfKpuLayer(plan, after)) ++after;
   Step copy = CopyOnKpu(plan, *grid);
   plan.steps.insert(plan.steps.begin() + after, std::move(copy));
-  plan.info.steps.insert(plan.info.steps.begin() + after,
-                         Describe(plan.info.outputs[0], "conv2d", kKpu, "it shows MaixPy's run_yolo2 the grid"));
+  plan.info.steps.insert(
+      plan.info.steps.begin() + after,
+      Describe(plan.info.outputs[0], "conv2d", kKpu, "MaixPy's run_yolo2 takes its grid size from this layer"));
 }
 
 }  // namespace kiln::k210

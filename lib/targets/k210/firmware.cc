@@ -51,7 +51,7 @@ StatusOr<Profile> Profile::Of(const TargetSettings& settings) {
 
   profile.tradeoff = kSizeLevels.at(settings.size_level);
   profile.tradeoff.leaves_kpu &= profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kWhole;
-  // MaixPy's kpu.load_flash holds one layer's body at a time.
+  // MaixPy's kpu.load_flash holds one layer's body at a time, so it cannot follow a pointer to another layer's tables.
   profile.shares_tables = settings.size_level > 0 || !profile.Any(&Firmware::is_maixpy);
   return profile;
 }
@@ -66,7 +66,7 @@ Status Profile::OverBudget(std::string_view purpose, int64_t bytes) const {
 
 std::string DescribeOutputSize(const std::string& name, const TensorType& type) {
   return Formatted("%d for output %s%s", type.byte_size(), Quoted(name),
-                   type.dtype == DType::kFloat32 ? " as floats, which --quantize-output or --detect can spare" : "");
+                   type.dtype == DType::kFloat32 ? " as floats, which --quantize-output or --detect can avoid" : "");
 }
 
 bool WritesOnlyV3(const TargetSettings& settings) { return !Profile::Of(settings).value_or(Profile{}).allows_v4; }
@@ -77,7 +77,7 @@ bool WritesV3ForMaixPy(const TargetSettings& settings) {
 bool FeedsOnlyImagesAsBytes(const TargetSettings& settings) {
   const Profile profile = Profile::Of(settings).value_or(Profile{});
   if (Options::Of(settings).quantize_input || !profile.Any(&Firmware::is_maixpy)) return false;
-  // v3 takes floats only by a detour, which is not made unless MaixPy is named.
+  // Feeding floats to v3 needs an extra first layer, which is added only if MaixPy is named.
   return profile.allows_v4 || profile.firmware->is_maixpy;
 }
 

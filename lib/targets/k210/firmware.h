@@ -22,6 +22,7 @@ struct Options {
   bool quantize_input = false, quantize_output = false, strip = false;
 };
 
+/// What a kmodel must keep to, given the options.
 struct Profile {
   static StatusOr<Profile> Of(const TargetSettings& settings);
 
@@ -32,12 +33,12 @@ struct Profile {
   bool Any(bool Firmware::* property) const { return std::ranges::any_of(readers, property); }
 
   const Firmware* firmware = nullptr;
-  /// Those on which the file must be right if they load it: the one that was named, or else all.
+  /// The firmware on which the file must be right if it loads: the one that was named, or else all.
   std::span<const Firmware> readers;
-  /// For the file and its working memory.
+  /// Bytes of main RAM, for the file and its working memory.
   int64_t budget = 0;
   bool allows_v3 = true, allows_v4 = true;
-  /// What would allow v4, if it is not allowed.
+  /// Advice for the user on how to allow v4. Empty if it is allowed.
   std::string way_to_v4;
   SizeTradeoff tradeoff = kSizeLevels[0];
   /// Whether layers of a v3 file may point at the same tables.

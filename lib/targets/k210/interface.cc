@@ -1,3 +1,4 @@
+// Passes that bring a graph's inputs, outputs and state to the types and layouts that K210 firmware can exchange.
 #include "kiln/base/text.h"
 #include "targets/k210/cpu.h"
 #include "targets/k210/firmware.h"
@@ -56,7 +57,7 @@ Status AdaptInterface(Graph& graph) {
   return OkStatus();
 }
 
-// Weights stay as they are. Operands are done before their readers.
+// Turns the node's int8 activations into uint8, and leaves its weights alone. Its producers have been done already.
 Status MakeUnsigned(Graph& graph, Node& node) {
   for (const size_t i : ActivationOperands(node)) {
     const Tensor* constant = node.input(i)->constant();
@@ -97,7 +98,7 @@ Status TakeQuantized(Graph& graph, Node& input) {
   return OkStatus();
 }
 
-// move(dequantize(q)) => move(q), as an output. Moves keep the channels' scales only if there are none.
+// move(dequantize(q)) => move(q), at an output. A per-channel encoding cannot pass through a move.
 Status GiveQuantized(Graph& graph, Node& output) {
   std::vector<Node*> moves;
   Value* value = output.input();

@@ -16,7 +16,7 @@ inline constexpr DeviceId kCpu = {"k210", "cpu"};
 
 inline constexpr std::string_view kKpuMemory = "kpu";
 
-/// The largest and smallest maps that the vendor's compilers give a layer.
+/// The largest and smallest feature maps that the vendor's compilers give a KPU layer.
 inline constexpr int64_t kMaxChannels = 1024;
 inline constexpr int64_t kMaxHeight = 256;
 inline constexpr int64_t kMaxWidth = 512;
@@ -24,7 +24,7 @@ inline constexpr int64_t kMinSide = 4;
 /// The most pixels in a channel that output DMA can send, since the register `channel_byte_num` has 16 bits.
 inline constexpr int64_t kMaxDmaPixels = 65536;
 
-/// Of a 1xCxHxW tensor.
+/// The shape of a 1xCxHxW tensor as a feature map.
 inline MapShape ToMapShape(const Shape& shape) { return {shape[1], shape[2], shape[3]}; }
 
 /// How a uint8 activation stands for real numbers: scale * (stored - zero_point).

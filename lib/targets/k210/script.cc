@@ -291,7 +291,8 @@ class ScriptWriter {
     Add(kDescribeClass, {{"$COUNT", std::to_string(count)}, {"$SCORE", score}});
   }
 
-  // The camera gives the largest window of the input's proportions, unless the input itself is nearly as large.
+  // The camera's window is the largest with the input's aspect ratio, and is then resized. If the input is nearly that
+  // large, the window is the input itself.
   void AddCameraLoop() {
     constexpr int64_t kWidth = 320, kHeight = 240, kColumns = 8;
     const Shape& shape = info_.inputs[0].type.shape;
@@ -323,7 +324,8 @@ class ScriptWriter {
   std::string text_;
 };
 
-// A script can feed one image, or floats. CanMV's finds the outputs by their places in working memory.
+// A script can feed one image, or floats. CanMV's script finds the outputs by their offsets in working memory, so none
+// may be a constant.
 bool CanBeScripted(const Plan& plan) {
   const std::vector<TensorInfo>& inputs = plan.info.inputs;
   const bool is_picture = inputs.size() == 1 && IsImage(inputs[0].type.shape);
@@ -334,7 +336,7 @@ bool CanBeScripted(const Plan& plan) {
 
 }  // namespace
 
-// MaixPy's takes a fifth of the channels to be one anchor's.
+// MaixPy's decoder assumes five anchors.
 bool DecodesItself(const Firmware& firmware, const pipeline::YoloV2Head& head) {
   return firmware.is_canmv || (firmware.is_maixpy && head.anchors.size() / 2 == 5);
 }

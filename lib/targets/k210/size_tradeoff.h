@@ -7,14 +7,15 @@
 namespace kiln::k210 {
 
 struct SizeTradeoff {
+  /// The price of a byte of file in the cost model.
   double microseconds_per_byte;
   /// Whether to count on kmodel v3, whose layers can share tables.
   bool expects_v3 = false;
-  /// Whether an op that the KPU can run may go to the CPU, which takes kmodel v4.
+  /// Whether an op that the KPU can run may go to the CPU to save file bytes. That needs kmodel v4.
   bool leaves_kpu = false;
 };
 
-/// Working memory serves many steps, so each is charged this part of what it needs.
+/// Steps reuse each other's working memory, so the cost model divides a step's bytes by this.
 inline constexpr int64_t kSharersOfWorkingMemory = 16;
 
 /// From the fastest to the smallest.

@@ -1,5 +1,5 @@
-// How converters hand their work to the kmodel writers. A step says what is to be done, and each writer spells that as
-// one or more of its own layers, or says why it cannot. Where kmodel v4 has a struct for the job, a step uses it.
+// How converters hand their work to the kmodel writers. A step says what is to be done, and each writer lowers that to
+// one or more layers of its format, or says why it cannot. Where kmodel v4 has a struct for the job, a step uses it.
 #pragma once
 
 #include <algorithm>
@@ -37,7 +37,7 @@ struct DequantizeWork {
   std::vector<Encoding> from;
 };
 
-/// Input 1 is the table.
+/// A lookup table, which is input 1.
 struct TableWork {};
 
 struct QuantizedBinaryWork {
@@ -56,7 +56,7 @@ struct ConvWork {
   Tensor weights, bias;
 };
 
-/// Of bytes. The firmware has one scale for all weights, so each run of filters that share one is a node.
+/// The firmware's quantised convolution has per-tensor weights, so each run of filters with one scale is a node.
 struct QuantizedConvWork {
   struct Run {
     int64_t first_channel;
@@ -68,14 +68,14 @@ struct QuantizedConvWork {
   std::vector<Run> runs;
 };
 
-/// An operand that has one matrix serves every batch.
+/// An operand with a single matrix is broadcast over the batches.
 struct MatMulWork {
   v4::MatMulArgs each;
   Tensor bias;
   int32_t batches = 1;
 };
 
-/// On uint8 it has scratch for whole float planes.
+/// v4 pools only floats, so a pool of uint8 has scratch memory for whole channels as floats.
 struct PoolWork {
   v4::ReduceWindowArgs args;
   v4::Shape4 result;
@@ -83,12 +83,12 @@ struct PoolWork {
 
 struct ConcatWork {
   v4::ConcatArgs args;
-  /// Of each input along the axis.
+  /// The size of each input along the axis.
   std::vector<uint32_t> sizes;
 };
 
 struct TakeWork {
-  /// Of the input, in bytes.
+  /// The input around the axis, with `inner` in bytes.
   AxisSplit split;
   std::vector<int64_t> indices;
 };
@@ -106,7 +106,7 @@ struct KmodelCommand final : Command {
 
 std::shared_ptr<const Command> CommandFor(Work work, DType from = DType::kUInt8, DType to = DType::kUInt8);
 
-/// Null for a step that should not have needed to run.
+/// Null for a step that was meant to be free, such as a join whose parts the planner could not place end to end.
 inline const KmodelCommand* CommandOf(const Step& step) {
   return dynamic_cast<const KmodelCommand*>(step.command.get());
 }
@@ -121,13 +121,14 @@ const T* WorkOf(const Step& step) {
 /// A layer that reads the node's first operand.
 Layer MakeLayer(const Node& node, Work work);
 
-/// The writer gives the layer the lines of its step's buffers.
+/// The layer's addresses are left for the writer, which takes them from the step's buffers.
 Layer MakeKpuLayer(const KpuLayer& layer, const Value* input);
 
-/// Puts dense CHW bytes at the top left of a map with as many channels to a line, and leaves the rest undefined.
+/// Puts dense CHW bytes at the top left of a canvas with as many channels to a line. Its other pixels are don't-care.
 Layer MakeUpload(const Value* dense, const MapShape& source, const MapShape& map);
 
-/// It belongs right after the KPU layer that makes the whole map, since both formats make it a part of that layer.
+/// It must directly follow the KPU layer that makes the whole map, since both formats make a download part of that
+/// layer.
 Layer MakeDownload(const Value* map);
 
 /// One entry for each of up to four axes, with `fill` in front.

@@ -1,3 +1,5 @@
+// Writes a Plan as kmodel v3. The format has few CPU layers, so many steps are emulated with others, and some are
+// refused.
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -14,7 +16,7 @@ using v3::LayerType;
 // A range costs 8 bytes of file and a call to memcpy. Beyond this many, v4's own opcode is the better choice.
 constexpr int64_t kMostRangesBeforeV4 = 1 << 12;
 
-// In a list of the elements that a step moves, one that it fills in instead.
+// SourcesOf gives, for each element of a move's result, its index in the input. This marks padding instead.
 constexpr int32_t kFilled = -1;
 
 uint32_t At(const Buffer& buffer) { return Word(buffer.offset); }
@@ -28,7 +30,7 @@ v3::Affine ToV3(const Encoding& encoding, float shift = 0) {
 
 Status Lacks(std::string_view what) { return Unsupported("v3 has no %s", what); }
 
-// Each element's own number.
+// A tensor of each element's flat index.
 Tensor Numbered(const v4::Shape4& shape) {
   Tensor numbers(TensorType{DType::kInt32, v4::ToShape(shape)});
   std::iota(numbers.mutable_values<int32_t>().begin(), numbers.mutable_values<int32_t>().end(), 0);
@@ -130,14 +132,14 @@ class V3Writer {
     return ByteView(plan_.constants).subspan(buffer.offset, buffer.bytes);
   }
 
-  // A table that gives one byte for every input fills memory with it.
+  // A new buffer filled with `value`, by a lookup table whose entries are all that value.
   Buffer Filled(int64_t bytes, uint8_t value) {
     const Buffer buffer = AddMainMemory(plan_, bytes);
     AppendBytes(Emit(LayerType::kRequantize, v3::VectorArgs{At(buffer), At(buffer), Word(bytes)}), Bytes(256, value));
     return buffer;
   }
 
-  // The main buffer has no constants, but a dense layer with zero weights gives its bias.
+  // Brings a constant into main memory, as the bias of a dense layer with zero weights. v3 has no constant operands.
   StatusOr<Buffer> InMain(const Buffer& buffer, DType dtype) {
     if (buffer.space != Buffer::kConstants) return buffer;
     if (can_fall_back_ || dtype != DType::kFloat32) return Lacks("constants");
@@ -170,7 +172,7 @@ class V3Writer {
     const KpuConfig& config = work.config;
     if (weight_bytes_ != 0 && weight_bytes_ != config.weight_bytes) return InternalError("weights of two widths");
     if (body.copy && config.output().height * config.output().width > kMaxDmaPixels)
-      return Lacks("DMA of so large a map");
+      return Lacks("output DMA for a map of over 65536 pixels");
     weight_bytes_ = config.weight_bytes;
     cpu_run_ = 0;
     bodies_.push_back(std::move(body));
@@ -198,7 +200,7 @@ class V3Writer {
 
   Status Write(const DownloadWork& /*work*/) {
     downloaded_ = true;
-    return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM but a layer's whole result");
+    return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM except for a layer's whole result");
   }
 
   // ---- Arithmetic
@@ -214,7 +216,7 @@ class V3Writer {
   }
 
   Status Write(const FunctionWork& work) {
-    if (!work.is_logistic) return Lacks("function of floats but the sigmoid");
+    if (!work.is_logistic) return Lacks("function of floats except the sigmoid");
     Emit(LayerType::kLogistic, Elements());
     return OkStatus();
   }
@@ -229,7 +231,8 @@ class V3Writer {
     return OkStatus();
   }
 
-  // The softmax never subtracts a negative maximum, so logits that could all be very low are raised first.
+  // v3's softmax does not subtract a negative maximum, and so gives NaN if all logits are very low. Where that could
+  // happen, all are raised by one constant here.
   Status Write(const DequantizeWork& work) {
     constexpr float kLowestSafeLogit = -60;
     const auto& [split, gives_logits, encodings] = work;
@@ -257,7 +260,7 @@ class V3Writer {
 
   Status Write(const v4::BinaryArgs& args) {
     if (args.form.op != v4::BinaryOp::kAdd || args.clamp.min > -FLT_MAX || args.clamp.max < FLT_MAX) {
-      return Lacks("arithmetic on floats but a plain sum");
+      return Lacks("arithmetic on floats except an add without a clamp");
     }
     KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(args.form));
     Emit(LayerType::kAdd, add);
@@ -269,8 +272,9 @@ class V3Writer {
   Status Write(const QuantizedBinaryWork& args) {
     constexpr int32_t kShift = 16;
     const bool subtracts = args.form.op == v4::BinaryOp::kSub;
-    if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes but sums and differences");
-    if (std::max(args.a.scale, args.b.scale) / args.out.scale >= 1 << 12) return Lacks("sum with such unequal ranges");
+    if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes except add and subtract");
+    if (std::max(args.a.scale, args.b.scale) / args.out.scale >= 1 << 12)
+      return Lacks("add whose result's scale is 4096 times finer than an operand's");
     KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(args.form));
     const auto operand = [&](const Encoding& encoding, int32_t sign) {
       const auto multiplier = static_cast<int32_t>(std::lround(std::ldexp(encoding.scale / args.out.scale, kShift)));
@@ -283,9 +287,9 @@ class V3Writer {
     return OkStatus();
   }
 
-  // A clamp out of layers that have none, since quantising saturates. It takes the base-256 digits of how far each
-  // value lies past `bound` in `direction`, from 2^32 down to 2^-24, and moves the value back by each. The rest stay
-  // exact.
+  // Emulates one side of a clamp, for firmware that drops a dense layer's ReLU. Quantising saturates at 0, so it gives
+  // a base-256 digit of how far each value lies past `bound` in `direction`, which is then subtracted. Seven digits
+  // cover 2^32 down to 2^-24. Values within the bound stay exact.
   void EmitBound(const Buffer& values, float bound, float direction) {
     const uint32_t count = Word(values.bytes / 4);
     const uint32_t digits = At(AddMainMemory(plan_, count));
@@ -308,7 +312,7 @@ class V3Writer {
     const auto [low, high] = each.clamp;
     const Activation activation = low != 0 ? Activation::kNone : high == 6 ? Activation::kRelu6 : Activation::kRelu;
     if ((low != 0 && low > -FLT_MAX) || (activation != Activation::kRelu6 && high < FLT_MAX)) {
-      return Lacks("clamp but ReLU and ReLU6");
+      return Lacks("clamp except ReLU and ReLU6");
     }
     KILN_ASSIGN_OR_RETURN(const Tensor weights,
                           Tensor::FromBytes({.shape = {each.depth, each.columns}}, Constant(in(1))));
@@ -340,9 +344,9 @@ class V3Writer {
     return OkStatus();
   }
 
-  // Alike axes are merged, so a mean along one run of axes is a pool over rows.
+  // Neighbouring reduced axes have been merged, so a mean over one run of axes is an average pool.
   Status Write(const v4::ReduceArgs& args) {
-    if (args.op != v4::ReduceOp::kMean) return Lacks("reduction but the mean");
+    if (args.op != v4::ReduceOp::kMean) return Lacks("reduction except the mean");
     const auto& [n, c, h, w] = args.input;
     if (args.output == v4::Shape4{n, c, h, 1}) {
       Emit(LayerType::kGlobalAveragePool, v3::GlobalPoolArgs{At(in()), At(out()), Word(w), Word(n * c * h)});
@@ -351,7 +355,7 @@ class V3Writer {
            v3::PoolArgs{At(in()), At(out()), ToExtent(args.input), ToExtent(args.output), 1, h, 1, 1, 0, 0},
            uint32_t{0});
     } else {
-      return Lacks("mean along axes that lie apart");
+      return Lacks("mean along axes that are not adjacent");
     }
     return OkStatus();
   }
@@ -391,7 +395,8 @@ class V3Writer {
     return EmitRanges(ranges);
   }
 
-  // `sources` gives the number of the input element for each element of the result.
+  // `sources` is as from SourcesOf, and padding is copied from `filler`. A gather of every 16th byte has a layer of its
+  // own.
   Status WriteMove(const Tensor& sources, const Buffer& filler = {}) {
     const std::span<const int32_t> numbers = sources.values<int32_t>();
     const int64_t size = SizeOf(from());
@@ -433,6 +438,7 @@ class V3Writer {
   }
 
   Plan& plan_;
+  // With v4 to fall back on, the writer refuses what is slow in v3 or unlike the vendor's own v3 models.
   bool can_fall_back_, emulates_relu_, shares_tables_;
   size_t step_ = 0;
   std::vector<Body> bodies_;

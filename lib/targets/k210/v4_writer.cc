@@ -1,3 +1,4 @@
+// Writes a Plan as kmodel v4.
 #include <cmath>
 
 #include "kiln/base/text.h"
@@ -21,8 +22,8 @@ v4::ConversionArgs ToConversion(const Encoding& encoding) {
   return {encoding.zero_point, 1 / static_cast<float>(encoding.scale)};
 }
 
-// A product takes its operands' stored values less their zero points. For any other op, both are first brought to a
-// unit 2^14 times finer than the coarser of them.
+// The multipliers and shifts of a quantised binary op. A product multiplies the stored values less their zero points.
+// Any other op first rescales both operands to a common unit, 2^14 times finer than the coarser of their scales.
 StatusOr<v4::QuantizedBinaryArgs> InIntegers(const QuantizedBinaryWork& args) {
   const bool product = args.form.op == v4::BinaryOp::kMul;
   const double a = args.a.scale;
@@ -179,7 +180,8 @@ class V4Writer {
     return OkStatus();
   }
 
-  // Any range may name KPU RAM, so a slice can read each channel where it lies.
+  // A download that is not part of a layer. Any memory range may name KPU RAM, so a slice can read each channel in
+  // place.
   Status Write(const DownloadWork& work) {
     if (IsPartOfKpuLayer(plan_, step_)) return OkStatus();
     const MapShape& map = work.map;

@@ -82,7 +82,8 @@ StatusOr<Bytes> Finish(Written written, NetInfo& info, const Profile& profile, b
 // A writer may add steps and memory, so it works on a copy that is kept only if it succeeds.
 StatusOr<Bytes> TryV3(Plan& plan, const Profile& profile, bool strip) {
   Plan trial = plan;
-  if (profile.allows_v4) trial.info.notes.emplace_back("written as kmodel v3, which leaves the KPU fastest");
+  if (profile.allows_v4)
+    trial.info.notes.emplace_back("written as kmodel v3, whose output DMA is the faster way out of KPU RAM");
   KILN_ASSIGN_OR_RETURN(Written written, WriteV3(trial, profile));
   KILN_ASSIGN_OR_RETURN(Bytes file, Finish(std::move(written), trial.info, profile, strip));
   plan = std::move(trial);

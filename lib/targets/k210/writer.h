@@ -32,7 +32,7 @@ struct Written {
   std::vector<size_t> steps;
 };
 
-/// A KPU layer with the lines of its maps.
+/// A KPU layer, with its source and destination addresses filled in.
 struct KpuStep {
   KpuConfig config;
   KpuTables tables;
@@ -48,7 +48,8 @@ struct Body {
   std::optional<Buffer> copy;
 };
 
-/// Appends the table and the bodies. Only a KPU layer's body depends on its offset.
+/// Appends the table of layers and then their bodies. A KPU layer's body depends on its offset in the file, so
+/// `append_kpu` writes it.
 StatusOr<Written> AppendBodies(Bytes file, std::span<const Body> bodies,
                                const std::function<Status(const Body&, Bytes&)>& append_kpu);
 
@@ -57,14 +58,15 @@ Body KpuBody(const Plan& plan, size_t step, const KpuWork& work, uint32_t code);
 /// Whether a step is such a download.
 bool IsPartOfKpuLayer(const Plan& plan, size_t step);
 
-/// An upload as whole maps. A map with spare rows takes one for each line's worth of channels.
+/// The firmware uploads only whole maps. So an upload to a taller canvas is split into one for each group of channels
+/// that share a line.
 struct Upload {
   Buffer from, to;
   MapShape shape;
 };
 std::vector<Upload> SplitUpload(const Step& step, const UploadWork& work);
 
-/// The runs of consecutive indices of a take, as parts of its input.
+/// The byte ranges of its input that a take copies, with neighbours merged.
 std::vector<Buffer> TakenRanges(const Buffer& input, const TakeWork& work);
 
 /// More working memory, at the end of the main buffer.

@@ -9,8 +9,8 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// a * (channel `first`) + b * (channel `second`), with the byte-sized weights whose ratio is nearest to theirs. That is
-// typically within one part in 10000.
+// a * (channel `first`) + b * (channel `second`). A filter has one gain, so b / a is approximated by a ratio of two
+// 8-bit weights, typically to one part in 10000.
 Filter WeightedSum(int64_t first, double a, int64_t second, double b, int64_t largest_weight = 127) {
   if (std::abs(a) < std::abs(b)) return WeightedSum(second, b, first, a, largest_weight);
   const double ratio = std::abs(b / a);
@@ -31,8 +31,9 @@ Filter WeightedSum(int64_t first, double a, int64_t second, double b, int64_t la
 
 constexpr int64_t kMiddleLevel = 128;
 
-// Of two bytes less 128, the squares of the sum and of the difference, over 256. A table should not fall, so each
-// square is in two planes: one for either sign.
+// For the quarter-square product: (a + b)² / 256 and (a - b)² / 256, where a and b are the operands' bytes less 128.
+// The activation table should have no falling slope, so each square takes two planes, one for each sign of its
+// argument.
 Stencil QuarterSquares() {
   const auto square = [](std::vector<float> values) {
     for (float& x : values) x = x > 0 ? x * x / 256 : 0;
@@ -45,7 +46,8 @@ Stencil QuarterSquares() {
   return stencil;
 }
 
-// ab = ((a + b)² - (a - b)²) / 4. The squares need six times a map's room, so large maps go a few channels at a time.
+// The quarter-square product, ab = ((a + b)² - (a - b)²) / 4. The operands and their squares take six times the memory
+// of one map, so large maps go a few channels at a time.
 StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
   constexpr int64_t kPartBytes = 128 << 10;
   const int64_t channels = maps[0].channels();
@@ -64,7 +66,7 @@ StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
 
 }  // namespace
 
-// The operands keep their own scales and zero points, which the weights and the bias take up.
+// The operands keep their own encodings: the scales go into the weights, and the zero points into the bias.
 Operation OfSum(NodeRef<Binary> sum) {
   const Epilogue epilogue(sum, sum->clamp);
   const Encoding a = Encoding::Of(sum.input(0));
@@ -86,7 +88,8 @@ Operation OfProduct(NodeRef<Binary> product) {
   Value* map = product.input(0);
   Value* other = product.input(1);
   if (map->shape() != product.result()->shape()) std::swap(map, other);
-  // With p = 128 - a's zero point and q likewise, the product is a'b' + q a' + p b' + pq, where a' = a - 128.
+  // With a' = a - 128, p = 128 - a's zero point, and b' and q likewise, the product is a'b' + q a' + p b' + pq. The
+  // taps read a, b and the four planes of QuarterSquares.
   const Encoding a = Encoding::Of(map);
   const Encoding b = Encoding::Of(other);
   const int64_t p = kMiddleLevel - a.zero_point;
@@ -107,7 +110,7 @@ Operation OfProduct(NodeRef<Binary> product) {
   return operation;
 }
 
-// All channels share one table, so slopes of their own take relu(x) - slope * relu(-x).
+// A layer's channels share one activation table, so per-channel slopes take two layers: relu(x) - slope * relu(-x).
 Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
   const Epilogue epilogue(prelu, prelu->clamp);
   const Encoding in = Encoding::Of(prelu.input());

@@ -1,4 +1,4 @@
-// Operations that combine two maps, or two planes for each channel, pixel by pixel.
+// Elementwise sums, products and PReLU of feature maps, as 1x1 convolutions over the stacked operands.
 #pragma once
 
 #include "targets/k210/lowering/operation.h"

@@ -5,11 +5,12 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// Whole lines of channels in every layout.
+// A multiple of this many channels fills whole lines, in every layout.
 constexpr int64_t kChannelGroup = 4;
-// A 3x3 kernel and then a 2x2 pool reach two rows.
+// The rows that a band needs from each neighbour: one for a 3x3 kernel, and one for a 2x2 pool after it.
 constexpr int64_t kHalo = 2;
 
+// For a map that is too tall: each band of rows is copied out with its halo, and the results are copied together.
 BlockId AddInBands(Sequence& sequence, BlockId input, const LayerPlan& plan) {
   const MapShape shape = sequence[input].shape;
   const int64_t stride = PoolStride(plan.config.pool);
@@ -25,6 +26,7 @@ BlockId AddInBands(Sequence& sequence, BlockId input, const LayerPlan& plan) {
   return CopyRows(sequence, results, {std::ssize(plan.filters), shape.height / stride, shape.width / stride});
 }
 
+// For too many filters: layers of at most `most` output channels, which write side by side.
 BlockId AddInParts(Sequence& sequence, BlockId input, const LayerPlan& plan, int64_t most) {
   const int64_t outputs = std::ssize(plan.filters);
   const int64_t size = RoundUp(CeilDiv(outputs, CeilDiv(outputs, most)), kChannelGroup);

@@ -1,4 +1,17 @@
-// Canvas.
+// A KPU layer keeps or halves the size of its input, and needs 4x4 at least. So a feature map that is small, odd-sized
+// or cropped lies somewhere on a larger rectangle, its canvas, which is what the layer is given:
+//
+//   0 0 0 0 0 0 0 0
+//   0 ? ? ? ? ? ? 0     m  the map
+//   0 ? m m m ? ? 0     ?  don't-care pixels: any bytes, which layers multiply by zero or carry along
+//   0 ? m m m ? ? 0     0  not stored: the pad value, which the hardware supplies beyond the canvas
+//   0 ? ? ? ? ? ? 0
+//   0 0 0 0 0 0 0 0
+//
+// A window that overhangs the map must read padding, and not don't-care pixels. So the map is first shifted to that
+// edge of its canvas. Each shift also brings in a row or column of padding at the opposite edge.
+//
+// A Canvas is just the rectangle, with its channels. A Map (map.h) adds where the feature map lies on it.
 #pragma once
 
 #include <array>
@@ -14,8 +27,8 @@ struct Plane {
   int64_t channel;
 };
 
-/// Channels in KPU RAM, in any order, as layers are to read them: with their blocks' height, and any width that has
-/// their blocks' layout.
+/// A list of channels in KPU RAM, in any order and from any blocks. The height is that of the blocks. The width may
+/// differ from theirs, as long as it has the same layout (see MapShape).
 struct Canvas {
   std::vector<Plane> planes;
   /// Rows, then columns.

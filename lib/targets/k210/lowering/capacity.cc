@@ -1,4 +1,4 @@
-// Refuses what cannot fit before any time goes into calibration. Every figure here is a lower bound.
+// Refuses a model that cannot fit main RAM, before any time goes into calibration. Every figure here is a lower bound.
 #include <algorithm>
 #include <set>
 
@@ -9,8 +9,8 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// A map that a layer makes from far fewer bytes, or pools at once, need never be whole, so only those count that are
-// larger than all of KPU RAM.
+// The main RAM that the node's result is sure to need. A result counts only if it is larger than all of KPU RAM, and
+// not if it is a data movement's or has a pool or activation fused after it, since those may never be stored whole.
 int64_t MainBytes(const Node& node, int64_t element_bytes) {
   const Value* result = node.result();
   const bool is_pooled =

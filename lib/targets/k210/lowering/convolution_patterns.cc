@@ -1,4 +1,4 @@
-// Patterns that state more of the network as convolutions and filters that the KPU takes.
+// Patterns that lower more of the network to convolutions and filters that the KPU takes.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -16,9 +16,10 @@ bool Pads(const Window& window) {
   return window.y.pad_before + window.y.pad_after + window.x.pad_before + window.x.pad_after > 0;
 }
 
-// conv(normalize(pixels)) => conv(pixels), so that no pixel is rounded. A layer pads all channels with one whole
-// number, z. What each mean differs from z by is a bias, or, if the convolution pads, the weights of one more channel,
-// which is constant inside the picture and so leaves the border right.
+// conv(normalize(pixels)) => conv(pixels), so that no pixel is requantised. A layer pads all channels with one integer,
+// `zero`, but each channel has its own mean. Without padding, the differences fold into the bias. With it, they become
+// the weights of an extra input channel, which is constant inside the picture and zero in the padding, so the border is
+// exact too.
 Match FoldNormalization(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   const NodeRef<Normalize> normalize = Producer<Normalize>(conv.input());
   if (!normalize || normalize->axis != 1 || conv->groups != 1 || !SuitsKpu(conv))
@@ -33,7 +34,8 @@ Match FoldNormalization(NodeRef<Conv2D> conv, Rewriter& rewriter) {
       std::clamp(std::round(std::reduce(means.begin(), means.end()) / static_cast<float>(means.size())), 0.0F, 255.0F);
   float spread = 0;
   for (const float mean : means) spread += std::abs(zero - mean);
-  // At this value the new weights are no larger than the others.
+  // The extra channel's value. It is large enough that its weights are no larger than the others, as far as a byte
+  // allows.
   const float constant = zero < 128 ? std::min(std::ceil(spread), 255 - zero) : -std::min(std::ceil(spread), zero);
   const bool needs_channel = spread > 0 && Pads(conv->window);
 
@@ -66,7 +68,7 @@ Match FoldNormalization(NodeRef<Conv2D> conv, Rewriter& rewriter) {
                              {input, rewriter.Constant(folded), rewriter.Constant(Tensor::Of({shape[0]}, bias))}));
 }
 
-// Every tap of every channel has this weight. Where the model is quantised already, so are they.
+// A depthwise convolution with one weight for every tap. If `quantized`, the weights are integers with that scale.
 StatusOr<Value*> AddBoxFilter(Rewriter& rewriter, Value* input, const Window& window, float weight, bool quantized) {
   const int64_t channels = input->shape()[1];
   const Shape shape = {channels, 1, window.y.size, window.x.size};
@@ -76,7 +78,8 @@ StatusOr<Value*> AddBoxFilter(Rewriter& rewriter, Value* input, const Window& wi
                       {input, rewriter.Constant(quantized ? ones : Dequantize(ones)), Zeros(rewriter, channels)});
 }
 
-// The steps by which layers sum a window: pairs are added while that shrinks the map. Four is two pairs, two apart.
+// Decomposes a box filter into small ones: 2x2 sums at stride 2, for as long as those shrink the map. A last global
+// window of 4 becomes a window of 2 and then a dilated one.
 std::vector<Window> SummingSteps(Window window, bool is_global) {
   std::vector<Window> steps;
   const auto halves = [](const WindowAxis& axis) {
@@ -109,8 +112,8 @@ Match MeanToConvolutions(NodeRef<Pool2D> pool, Rewriter& rewriter) {
   const bool is_plain = window.y.dilation == 1 && window.x.dilation == 1;
   const bool is_global = is_plain && window.y.size == shape[2] && window.x.size == shape[3];
   if (is_global) window = {{shape[2]}, {shape[3]}};
-  // A model's own scale for a mean is as coarse as its input's, so steps that round too would often move the result.
-  // One filter is exact, and up to this size its many shifted copies are affordable.
+  // In an already quantised model, a mean's scale is as coarse as its input's, so rounding after each step would often
+  // change the result. One filter is exact, and up to this many taps its shifted copies are affordable.
   constexpr int64_t kLargestExactSum = 4096;
   const bool quantized = pool.input()->type().quantization && pool.result()->type().quantization;
   const bool at_once =
@@ -125,14 +128,14 @@ Match MeanToConvolutions(NodeRef<Pool2D> pool, Rewriter& rewriter) {
     KILN_ASSIGN_OR_RETURN(value, AddBoxFilter(rewriter, value, step, 1 / taps, quantized));
     divisor /= taps;
     if (!quantized || !type.quantization) continue;
-    // At the same scale a quarter of the means would be ties, which all round one way.
+    // At the input's own scale, a quarter of the means would be rounding ties, which all go one way and so add a bias.
     type.quantization->scales[0] *= 17.0F / 16;
     KILN_ASSIGN_OR_RETURN(value, rewriter.StoreAs(value, type.WithShape(value->shape())));
   }
   return rewriter.Replace(pool, AddBoxFilter(rewriter, value, steps.back(), 1 / divisor, quantized));
 }
 
-// A scale or shift for each channel that no layer took in, such as a batch norm after a concat => a depthwise 1x1.
+// A per-channel scale or shift that was folded into no layer, such as a batch norm after a concat => a depthwise 1x1.
 Match AffineToConvolution(NodeRef<Binary> binary, Rewriter& rewriter) {
   using enum Binary::Kind;
   const size_t side = binary.input(0)->constant() != nullptr ? 1 : 0;
@@ -164,7 +167,7 @@ Match AffineToConvolution(NodeRef<Binary> binary, Rewriter& rewriter) {
                                                 rewriter.Constant(Tensor::Of({channels}, biases))}));
 }
 
-// A convolution with more taps than a layer has => the sum of two, each on half of the channels.
+// A convolution that reads more than one layer can => the sum of two, each on half of the input channels.
 Match SplitInputChannels(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   if (!HasConstantWeights(conv) || !IsMap(conv.input()) || FitsOneLayer(conv)) return NoMatch("one layer will do");
   const Tensor& weights = *conv.weights()->constant();
@@ -190,7 +193,7 @@ Match SplitInputChannels(NodeRef<Conv2D> conv, Rewriter& rewriter) {
                                              {front, part(half, channels, Zeros(rewriter, weights.shape()[0]))}));
 }
 
-// Linear upsampling => repeating the pixels, and then a filter.
+// Linear upsampling => nearest upsampling, and then a 3-tap smoothing filter.
 Match SplitUpsampling(NodeRef<Resample> resample, Rewriter& rewriter) {
   if (!IsMap(resample.input()) || resample->axis < 2 || !FollowsConvolution(resample.input()))
     return NoMatch("not along a map on the KPU");
@@ -206,7 +209,8 @@ Match SplitUpsampling(NodeRef<Resample> resample, Rewriter& rewriter) {
                                                  {rewriter.Add(repeat, {resample.input()})}));
 }
 
-// take(filter(x)) => filter(take(x)) along different axes, so that the two takes are one upsampling.
+// take(filter(x)) => filter(take(x)) along different axes, so that the takes of both axes meet as one nearest
+// upsampling.
 Match RepeatBeforeSmoothing(NodeRef<Take> take, Rewriter& rewriter) {
   const NodeRef<Resample> filter = FusibleProducer<Resample>(take.input());
   if (!filter || take->axis < 2 || filter->axis == take->axis || !IsMap(filter.input()) || !AsSmoothing(filter))

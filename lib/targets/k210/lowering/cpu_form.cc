@@ -8,8 +8,9 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// The firmware takes a node for each scale of weights. So filters get one scale, if the error of rounding them again is
-// about half a step of the result or less, on an input that typically lies 32 steps from zero.
+// The firmware's quantised convolution has per-tensor weights, so each different scale costs a node. Filters are
+// therefore requantised to one scale, where that adds at most about half a step of error to the result. The estimate
+// assumes inputs that lie 32 steps from their zero point.
 Tensor WithFewScales(const Tensor& weights, double input_step, double result_step) {
   const int64_t filters = weights.shape()[0];
   const int64_t taps = weights.size() / filters;

@@ -16,8 +16,11 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kMinMultiplier = 513;
 constexpr int64_t kMaxMultiplier = 32767;
 constexpr int kMaxShift = 31;
+// This gives a ramp the slope 1025 / 2^20, whose multiplier is of that kind.
 constexpr double kRampUnitsPerLevel = static_cast<double>(1 << 20) / 1025;
 
+// The segment for a piece, with the least shift whose odd multiplier is precise enough. A falling one starts a level
+// higher: see kFallingError.
 ActivationSegment Slope(int64_t start, int64_t length, const Curve::Piece& piece) {
   ActivationSegment segment{.start = start, .bias = piece.level};
   const auto rise = static_cast<double>(piece.end_level - piece.level);
@@ -38,8 +41,8 @@ ActivationSegment Slope(int64_t start, int64_t length, const Curve::Piece& piece
 constexpr int64_t kCells = 4096;
 constexpr int64_t kFreePieces = 14;
 constexpr double kFittedUnits = 1 << 20;
-// The squared error of rounding a slope, in levels. The vendor's newest model rounds a falling one up to two levels too
-// low, and one on average, which the table makes up for.
+// The mean squared error that rounding adds on a slope, in levels. The vendor's newest host model rounds a falling
+// slope up to two levels too low. Slope makes up for the average, which is one.
 constexpr double kRoundingError = 1.0 / 12;
 constexpr double kFallingError = 1;
 
@@ -70,9 +73,9 @@ Samples SampleWhereItVaries(const Sample& sample, Range domain) {
   return samples;
 }
 
-// Where a piece may begin. A piece's first level is a whole number, so a slope runs between anchors, at which the
-// function has such a level or, to let a chord cut a bend, is a third of a level away. The other knots are where a
-// falling function's rounded value steps down.
+// A candidate breakpoint. A segment's bias is an integer, so a slope runs between anchors: knots where the function is
+// at a whole level, or a third of a level from one, which lets a chord cut across a bend. The other knots are for flat
+// steps, and lie where a falling function's rounded value steps down.
 struct Knot {
   double index;
   std::optional<int64_t> anchor;
@@ -102,8 +105,8 @@ std::vector<Knot> FindKnots(const std::vector<double>& levels) {
   return knots;
 }
 
-// How much an error at each sample counts. Each channel has Student's t distribution, since activations have long
-// tails, and no argument is ruled out.
+// The weight of the error at each sample. Activations are heavy-tailed, so each channel is modelled by Student's t
+// distribution, and every argument keeps a small weight.
 std::vector<double> WeightsOf(const Samples& samples, std::span<const Spread> typical) {
   constexpr double kLeastWeight = 0.001;
   std::vector<double> weights(kCells + 1, typical.empty() ? 1 : kLeastWeight);
@@ -118,7 +121,7 @@ std::vector<double> WeightsOf(const Samples& samples, std::span<const Spread> ty
   return weights;
 }
 
-// The best single piece between two knots, and its squared error, in constant time.
+// The piece between two knots and its weighted squared error, in constant time from prefix sums.
 class PieceFitter {
  public:
   PieceFitter(const Samples& samples, std::span<const double> weights) : samples_(samples), sums_(1) {
@@ -149,7 +152,7 @@ class PieceFitter {
   }
 
  private:
-  // Weighted, over the samples before an index i, whose levels are g.
+  // Weighted sums over the samples before an index, of 1, i, i², g, g² and gi, where sample i has the level g.
   struct Sums {
     double n = 0, i = 0, ii = 0, g = 0, gg = 0, gi = 0;
   };
@@ -157,7 +160,7 @@ class PieceFitter {
   std::vector<Sums> sums_;
 };
 
-// A shortest path through the knots, with a limit on its edges.
+// Dynamic programming: the path of least error through the knots, with at most kFreePieces edges.
 std::vector<Curve::Piece> BestPieces(const Samples& samples, std::span<const Spread> typical) {
   const std::vector<Knot> knots = FindKnots(samples.levels);
   const PieceFitter fitter(samples, WeightsOf(samples, typical));

@@ -1,4 +1,4 @@
-// Activation functions as the KPU's table can hold them.
+// Activation functions as piecewise-linear approximations, which the KPU's table of 16 segments can hold.
 #pragma once
 
 #include <functional>
@@ -9,23 +9,23 @@
 
 namespace kiln::k210::lowering {
 
-/// A function from real numbers to stored levels, in at most 15 straight pieces. It is flat before the first piece, and
-/// the last is flat and has no end.
+/// A piecewise-linear function from real numbers to stored levels, in at most 15 pieces. It is flat before the first
+/// piece, and the last piece is flat and has no end.
 struct Curve {
   struct Piece {
     double start;
     int64_t level, end_level;
   };
   std::vector<Piece> pieces;
-  /// How many steps of the table's input a real unit needs, at the least.
+  /// The wanted fixed-point scale of the table's input, in integer steps for each real unit.
   double resolution;
 
-  /// Rounds into `encoding`, after clamping.
+  /// Plain requantisation: a clamp, and then rounding into `encoding`.
   static Curve Ramp(Encoding encoding, Range clamp = {});
 
-  /// The pieces with the least squared error against `function`, rounded into `encoding`, for arguments in `domain`.
-  /// Errors count most where the channels' arguments typically lie, if that is known.
-  /// The vendor's models disagree on how a falling slope rounds, so a shallow dip such as SiLU's becomes flat steps.
+  /// The least-squares fit to `function` over `domain`, with results in `encoding`. `typical`, if given, has the
+  /// distribution of each channel's arguments, by which errors are weighted. The vendor's host models disagree on how a
+  /// falling slope rounds, so a shallow dip such as SiLU's becomes flat steps.
   static Curve Fit(const std::function<std::vector<float>(std::vector<float>)>& function, Encoding encoding,
                    Range domain, std::span<const Spread> typical = {});
 
@@ -33,11 +33,11 @@ struct Curve {
   /// Above this resolution, a slope would be too shallow for the table.
   double FinestResolution() const;
 
-  /// For v = (real - pieces[0].start) * units.
+  /// The hardware's table, for the input v = (real - pieces[0].start) * units.
   ActivationTable Tabulate(double units) const;
 };
 
-/// The curve of a layer that only moves bytes.
+/// The curve of a layer that only copies bytes. Such layers are recognised by this pointer.
 const std::shared_ptr<const Curve>& IdentityCurve();
 
 }  // namespace kiln::k210::lowering

@@ -44,7 +44,8 @@ bool IsLittleWaste(int64_t downloaded_channels, const Canvas& canvas) {
   return downloaded_channels <= RoundUp(std::ssize(canvas.planes) * 9 / 8, 4);
 }
 
-// Only a whole layer's result can leave the KPU. This gives the layers, unless they hold much else or are out of order.
+// Only a layer's whole result can be downloaded. This gives the layers that hold the canvas's channels, unless those
+// are out of order or come with many don't-care channels.
 std::optional<std::vector<Run>> AsWholeLayers(const Sequence& sequence, const Canvas& canvas) {
   std::vector<Run> runs;
   std::set<BlockId> layers;
@@ -95,7 +96,8 @@ StatusOr<Canvas> CopyInOrder(Sequence& sequence, const Canvas& canvas) {
   return Apply(sequence, canvas, copy);
 }
 
-// A layer that gathers channels from far apart has a weight for each one in between.
+// Whether the CPU should reorder the channels. A KPU layer that gathers them from far apart stores a zero weight for
+// each channel in between.
 bool IsCheaperToOrderOnCpu(Sequence& sequence, const Map& map) {
   constexpr int64_t kFileBytesOfAChannel = 16;
   const BlockId first = sequence.size();
@@ -138,7 +140,7 @@ StatusOr<Value*> Emitter::OnCpu(Op op, std::span<Value* const> inputs, std::stri
 }
 
 StatusOr<Value*> Emitter::SliceOnCpu(Value* value, Slice slice, std::string_view reason) {
-  // One pass does for a download's crop and a stride or a tile after it.
+  // A download's crop and a stride or tile after it merge into one slice.
   if (const NodeRef<Slice> crop = Producer<Slice>(value);
       crop && std::ranges::count(crop->step, 1) == 4 &&
       crop.input()->type().quantization == value->type().quantization) {
@@ -195,11 +197,12 @@ StatusOr<Map> Emitter::Upload(Value* value) {
 }
 
 StatusOr<Map> Emitter::UploadSpread(Value* vector, const Map& like) {
-  constexpr std::string_view kReason = "the KPU cannot spread a value along a row";
+  constexpr std::string_view kReason = "the KPU cannot broadcast a value along a row";
   const auto [height, width] = like.canvas.size;
   const int64_t group = like.canvas.Shape(1).channels_per_line();
   const auto [least, most] = std::ranges::minmax(like.canvas.planes, {}, &Plane::channel);
   const int64_t first = least.channel / group * group;
+  // The vector is permuted to match the channels of `like` in memory, so that Mix can treat the two as raw lines.
   Take order{1, std::vector<int64_t>(most.channel + 1 - first, -1)};
   std::vector<int64_t> places;
   for (const Plane plane : like.canvas.planes) {
@@ -212,6 +215,7 @@ StatusOr<Map> Emitter::UploadSpread(Value* vector, const Map& like) {
     KILN_ASSIGN_OR_RETURN(vector, OnCpu(order, {&vector, 1}, kReason));
   }
 
+  // The CPU broadcasts only a few rows, which the KPU then repeats.
   int64_t rows = kMinSide;
   while (height % rows != 0) ++rows;
   for (const Take& repeat : {Take{2, std::vector<int64_t>(rows)}, Take{3, std::vector<int64_t>(width)}}) {
@@ -246,7 +250,7 @@ StatusOr<Value*> Emitter::DownloadInParts(const Map& map, const TensorType& type
 }
 
 StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
-  // MaixPy may lose a layer's last byte, which then has to lie in a spare row.
+  // MaixPy may lose the last byte of a download, so that byte must lie in a don't-care row.
   const auto [height, width] = map.canvas.size;
   const bool guards_end = writes_v3_for_maixpy_ && MaixPyDropsLastByte(width);
   const bool needs_row = guards_end && map.extents[0].begin + map.extents[0].size == height &&
@@ -258,7 +262,7 @@ StatusOr<Value*> Emitter::Download(Map map, const TensorType& type) {
   std::optional<Shuffled> shuffled = runs ? std::nullopt : AsShuffledLayers(sequence_, map.canvas);
   if (shuffled && !IsCheaperToOrderOnCpu(sequence_, map)) shuffled.reset();
   if (shuffled) runs = shuffled->runs;
-  // Copies that put the channels in order leave one at a time, so that they need little room.
+  // A copy that reorders the channels is made and downloaded in parts, so that it stays within kDownloadBytes.
   const int64_t line_bytes = map.canvas.Shape(1).ram_bytes();
   const int64_t most = std::max<int64_t>(kDownloadBytes / line_bytes, 1) * map.canvas.Shape(1).channels_per_line();
   if (!runs && map.channels() > most) return DownloadInParts(map, type, most);

@@ -1,4 +1,5 @@
-// Turns planned blocks into nodes of the graph, and moves maps between the two memories.
+// Turns planned blocks into nodes of the graph. It also uploads feature maps from main memory to KPU RAM, and downloads
+// them again.
 #pragma once
 
 #include "targets/k210/lowering/map.h"
@@ -22,14 +23,15 @@ class Emitter {
   Status Commit(int64_t macs = 0);
   Value* ValueOf(BlockId block) const { return values_[block]; }
 
-  /// A map of main memory, or the model's input, in KPU RAM.
+  /// Brings a map from main memory, or the model's input, into KPU RAM.
   StatusOr<Map> Upload(Value* value);
-  /// A map that lies as `like` does, and has in every pixel of a channel that channel's byte of `vector`.
+  /// Broadcasts `vector`, which has a byte for each channel, to a map with the canvas, position and channel order of
+  /// `like`.
   StatusOr<Map> UploadSpread(Value* vector, const Map& like);
-  /// The map in main memory, with the encoding of `type`. It commits.
+  /// Brings the map to main memory, with the encoding of `type`. It commits all planned blocks.
   StatusOr<Value*> Download(Map map, const TensorType& type);
 
-  /// A node on the CPU, with what the user is told of it.
+  /// Adds a node on the CPU. `reason` is the note that tells the user why it is there.
   StatusOr<Value*> OnCpu(Op op, std::span<Value* const> inputs, std::string_view reason);
   /// The slice on the CPU, unless it takes everything.
   StatusOr<Value*> SliceOnCpu(Value* value, Slice slice, std::string_view reason);

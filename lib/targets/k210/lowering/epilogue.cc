@@ -8,6 +8,7 @@
 namespace kiln::k210::lowering {
 namespace {
 
+// A bound on the real values that the filters' accumulators can take.
 Range Domain(std::span<const Filter> filters) {
   Range domain{-1e-6F, 1e-6F};
   for (const Filter& filter : filters) {
@@ -17,7 +18,7 @@ Range Domain(std::span<const Filter> filters) {
   return domain;
 }
 
-// Numbers the different keys in rising order.
+// The dense rank of each key: equal keys share a number, and the numbers rise with the keys.
 template <class Key>
 std::vector<size_t> Ranks(const std::vector<Key>& keys) {
   std::map<Key, size_t> ranks;
@@ -73,8 +74,9 @@ std::vector<size_t> Epilogue::Variants() const {
   return Ranks(constants);
 }
 
-// A layer reads a run of channels, so those that one reader takes together are kept together. A depthwise layer has
-// no choice: its channels stay where they are.
+// Each variant needs a layer of its own. A layer reads only consecutive channels, so the groups are also split and
+// ordered to keep together the channels that a slice or a depthwise reader takes together. That needs a dense head,
+// since a depthwise one cannot reorder its channels.
 std::vector<size_t> Epilogue::Groups(std::span<const size_t> variants) const {
   const NodeRef<Conv2D> head(*head_);
   std::vector<std::vector<size_t>> keys(variants.size());
@@ -121,7 +123,7 @@ Stencil Epilogue::After(std::vector<Filter> filters, int64_t zero) const {
   return stencil;
 }
 
-// A function's table covers the arguments over which its rounded value changes.
+// The curve spans just the arguments over which the rounded result changes, so nothing outside it needs a level.
 Encoding Epilogue::AccumulatorEncoding(const Stencil& stencil) const {
   if (functions_.empty()) return Encoding::Of(result_);
   const Curve& curve = *stencil.curve;

@@ -8,7 +8,8 @@ namespace kiln::k210::lowering {
 namespace {
 
 constexpr int64_t kMaxLoads = 64;
-// For each byte of a weight.
+// The vendor loads at most 30 KiB of weights at a time, and a load must take less than half of the weight buffer. Both
+// limits double for 16-bit weights, so here they count weights.
 constexpr int64_t kLoadBytes = 30720;
 constexpr int64_t kHalfBufferBytes = 36864;
 
@@ -19,11 +20,13 @@ constexpr double kMaxNormResult = static_cast<double>(int64_t{1} << 34);  // Hal
 
 int64_t MostChannelsPerLoad(const KpuConfig& config) {
   const int64_t filter = config.filter_size();
+  // In the buffer, a 1x1 filter takes 9 places for every 8 weights.
   const int64_t buffered = config.kernel == 1 ? 9 * CeilDiv(filter, 8) : filter;
   return std::min(kLoadBytes / filter, (kHalfBufferBytes - 1) / buffered);
 }
 
-// Stores the weights unsigned, and sets the registers that make the hardware's sum exactly Σ weight * (byte - zero).
+// Stores the weights unsigned, with one zero point. The correction registers then make the accumulator exactly Σ weight
+// * (byte - pad value).
 Status SetWeights(const LayerPlan& plan, KpuLayer& layer) {
   KpuConfig& config = layer.config;
   const int64_t side = config.kernel;
@@ -49,7 +52,8 @@ Status SetWeights(const LayerPlan& plan, KpuLayer& layer) {
   return OkStatus();
 }
 
-// A filter as the curve sees it, from the curve's first piece on. One that never leaves a flat end is a constant.
+// A filter's requantisation, which the hardware calls batch norm, measured from the curve's first piece. A filter whose
+// whole range lies on a flat end of the curve becomes a constant.
 struct Affine {
   double gain, bias, swing;
 
@@ -74,8 +78,8 @@ struct Affine {
   }
 };
 
-// The curve's own resolution, made finer while the multipliers have too few digits (16-bit weights have small gains),
-// or coarser until the sums fit.
+// The fixed-point scale of the table's input. It starts as the curve's own, is doubled while the multipliers have too
+// few bits (16-bit weights have small gains), and is halved until the multipliers, addends and results fit.
 StatusOr<double> ChooseResolution(const Curve& curve, std::span<const Affine> filters) {
   double finest = curve.FinestResolution();
   double largest_gain = 0;

@@ -8,7 +8,7 @@
 
 namespace kiln::k210::lowering {
 
-/// A weight, and the byte that it multiplies: in which input channel, and how far from the window's origin.
+/// A weight, and the input that it multiplies: a channel, and an offset from the window's origin.
 struct Tap {
   int32_t channel;
   /// Rows, then columns.
@@ -25,17 +25,17 @@ struct Filter {
   std::vector<Tap> taps;
   double gain = 1;
   double bias = 0;
-  /// Filters of different groups are in different layers, which lie in the order of these numbers.
+  /// Filters of one group share an activation table. Each group is a layer, and their results lie in this order.
   size_t group = 0;
 
-  /// A bound on the size of the first term.
+  /// A bound on |gain * Σ weight * (byte - zero)|, for any input.
   double Swing() const;
 };
 
 struct LayerPlan {
   /// The shapes, kernel, pool and width of weights. `pad_value` is also the filters' zero.
   KpuConfig config;
-  /// With taps within one pixel of the centre. All the weights lie within the span of one weight's range.
+  /// Their taps are within one pixel of the centre. All their weights fit unsigned storage with one zero point.
   std::vector<Filter> filters;
   std::shared_ptr<const Curve> curve;
 };
@@ -45,7 +45,7 @@ int64_t ChannelsPerLoad(const KpuConfig& config);
 /// The most output channels that one layer with this input and kernel can have.
 int64_t MostOutputChannels(const KpuConfig& config);
 
-/// Everything but the addresses. It proves that no sum outgrows the hardware's 36 bits.
+/// The registers, but for the addresses, and the tables. It proves that no accumulator outgrows the hardware's 36 bits.
 StatusOr<KpuLayer> BuildLayer(const LayerPlan& plan);
 
 }  // namespace kiln::k210::lowering

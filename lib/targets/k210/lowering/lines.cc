@@ -8,7 +8,7 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// The whole lines of channels that some planes of one block lie in.
+// The range of a block's channels that holds a canvas's planes, widened to whole lines.
 struct ChannelSpan {
   BlockId block;
   int64_t first, channels;
@@ -21,7 +21,8 @@ struct ChannelSpan {
   }
 };
 
-// Applies the stencil to the lines of a block from a channel on, read as a map of `shape`. Its results lie in order.
+// Applies the stencil to a block's memory from channel `first` on, read as a map of `shape`. Filter i makes channel i
+// of the result.
 StatusOr<BlockId> ApplyToLines(Sequence& sequence, BlockId block, int64_t first, const MapShape& shape,
                                Stencil stencil) {
   stencil.in_order = true;
@@ -32,7 +33,7 @@ StatusOr<BlockId> ApplyToLines(Sequence& sequence, BlockId block, int64_t first,
 
 // ---- Mixing
 
-// The fewest planes that have exactly so many lines, within the sizes that the vendor's models have.
+// The shape with the fewest channels that covers exactly so many lines, within the sizes that the vendor's models have.
 std::optional<MapShape> AsFewPlanes(int64_t lines) {
   constexpr int64_t kMostPlanes = 64, kMostLinesPerRow = 4;
   for (int64_t planes = 1; planes <= kMostPlanes; ++planes) {
@@ -45,7 +46,7 @@ std::optional<MapShape> AsFewPlanes(int64_t lines) {
   return std::nullopt;
 }
 
-// Each filter `count` times over. Copy i reads channel i of each operand, whose channels begin at `firsts`.
+// Repeats each filter `count` times. Copy i reads channel i of each operand, and operand k begins at channel firsts[k].
 Stencil ForEachChannel(const Stencil& mix, int64_t count, std::span<const int64_t> firsts) {
   Stencil all = mix;
   all.filters.clear();
@@ -57,6 +58,7 @@ Stencil ForEachChannel(const Stencil& mix, int64_t count, std::span<const int64_
   return all;
 }
 
+// Mix on raw lines. Each operand's channels must lie in the same pattern in memory.
 StatusOr<Canvas> MixLines(Sequence& sequence, Map stack, int64_t operands, const Stencil& mix) {
   KILN_ASSIGN_OR_RETURN(stack.canvas, InOneBlock(sequence, std::move(stack.canvas)));
   const int64_t channels = stack.channels() / operands;
@@ -89,16 +91,16 @@ StatusOr<Canvas> MixLines(Sequence& sequence, Map stack, int64_t operands, const
 
 // ---- Upsampling
 //
-// No layer interleaves pixels, but space to depth takes them apart. On a square of 64 lines, it gives the even and odd
-// rows and columns as four quarters, which read as such a square again. That turns the six bits of each row's and
-// column's number one place to the right. Five turns to the right are one to the left, so they interleave the quarters.
-// If those are four copies of a source, the result is the source upsampled.
+// Upsampling is depth to space on four copies of the source. The KPU cannot interleave pixels, but its stride-2 pool
+// gives the inverse, space to depth. On a square of 64 lines, that puts the even and odd rows and columns in four
+// quarters, which can be read as such a square again. So it rotates the 6 bits of each row and column index right by
+// one. Five rotations to the right are one to the left, which is depth to space.
 
 constexpr int64_t kHalfLine = kLineBytes / 2;
 constexpr int kRotations = 5;
 
-// Squares of 32 lines of the source, of which `halves` says whether to take the left or the right 32 bytes. Both
-// together come out as rows of two lines.
+// Upsamples 32x32 squares of the source, each the left (0) or right (1) half of 32 lines. `halves` lists those to take.
+// With both, a row of the result is two lines long.
 StatusOr<BlockId> DoubleSquares(Sequence& sequence, const ChannelSpan& source, int64_t squares,
                                 std::span<const int64_t> halves) {
   const auto rotate = [&](BlockId block, int64_t first, const MapShape& shape, std::span<const Tap> taps) {
@@ -106,8 +108,8 @@ StatusOr<BlockId> DoubleSquares(Sequence& sequence, const ChannelSpan& source, i
     stencil.stride = 2;
     return ApplyToLines(sequence, block, first, shape, std::move(stencil));
   };
-  // The first turn also makes the copies. The indices are the square, the row's parity, the copy below, the half, the
-  // column's parity and the copy to the right.
+  // The first rotation also makes the copies. The indices are the square, the row's parity, the vertical copy, the
+  // half, the column's parity and the horizontal copy.
   std::vector<Tap> taps;
   ForEachIndex({squares, 2, 2, std::ssize(halves), 2, 2},
                [&](const Shape& at) { taps.push_back(Tap::At(2 * at[0] + halves[at[3]], at[1], at[4])); });

@@ -1,4 +1,5 @@
-// Replaces the quantised nodes that the KPU has taken with its own layers, keeping track of which maps are in its RAM.
+// Lowers the quantised nodes that are placed on the KPU to its layers. It tracks which feature maps are resident in KPU
+// RAM, and spills them to main memory when that is full.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -16,14 +17,16 @@ namespace {
 
 constexpr int64_t kMaxStride = 16;
 
-// A reinterpreted value is the same bytes, unless they have left the KPU on the way.
+// Looks through reinterpretations, which keep the bytes. One of a layer's result is a download, so the walk stops
+// there.
 Value* Underlying(Value* value) {
   while (value->producer().is<Reinterpret>() && !Producer<LayerOp>(value->producer().input()))
     value = value->producer().input();
   return value;
 }
 
-// Conversions are added after devices are chosen. One from bytes to bytes is a layer, if its neighbours are.
+// Conversions are added after devices are chosen. A requantisation moves to the KPU if its producer or all its readers
+// are there.
 Status MoveConversions(const Graph& graph) {
   const auto is_byte_map = [](const Value* value) { return IsMap(value) && value->type().dtype == DType::kUInt8; };
   for (Node* node : graph.order()) {
@@ -36,8 +39,8 @@ Status MoveConversions(const Graph& graph) {
   return OkStatus();
 }
 
-// Layers have one stride for both axes, a power of two. For any other, this makes the windows dense and gives the
-// slice that then picks the results.
+// Layers have one stride for both axes, a power of two. For any other, this sets the operation's stride to 1, and gives
+// the slice that then subsamples its result.
 std::optional<Slice> SplitOffStride(Operation& operation) {
   auto& [y, x] = operation.sweeps;
   if (y.count == 1) y.stride = x.count == 1 ? 1 : x.stride;
@@ -49,7 +52,7 @@ std::optional<Slice> SplitOffStride(Operation& operation) {
   return slice;
 }
 
-// Whether the CPU's form costs less, at the price that the file's bytes have.
+// Whether the CPU fallback costs less, counting time, transfers and file bytes at the size level's price.
 bool IsCheaperOnCpu(const Operation& operation, const Sequence& sequence) {
   constexpr int64_t kCopyingFileBytes = 1024;
   const SizeTradeoff& tradeoff = sequence.tradeoff();
@@ -93,7 +96,8 @@ class Lowering {
   }
 
  private:
-  // Where a value of the original graph can be had. One that the KPU did not make is itself in main memory.
+  // Where a value of the original graph is: in KPU RAM, main memory or both. One that the KPU did not make is in main
+  // memory as itself, and has no `in_main`.
   struct State {
     std::optional<Map> map;
     Value* in_main = nullptr;
@@ -137,7 +141,8 @@ class Lowering {
     return result;
   }
 
-  // Readers elsewhere get a download. Reinterpretations that only the KPU reads are left to die with their readers.
+  // Gives readers on other devices a download. A reinterpretation that only the KPU reads is left to dead-code
+  // elimination.
   Status ServeOtherDevices(Value* value) {
     for (const Use use : value->CopyUses()) {
       if (IsOnKpu(*use.node)) continue;
@@ -191,7 +196,7 @@ class Lowering {
     return bytes;
   }
 
-  // Plans the operation on whole maps, beside all that is in KPU RAM.
+  // Plans the operation without tiling. It fails if that does not fit KPU RAM beside the resident maps.
   StatusOr<Map> PlanWhole(const Operation& operation) {
     Sequence& sequence = emitter_.sequence();
     const BlockId first = sequence.size();
@@ -222,7 +227,7 @@ class Lowering {
     return operation.on_cpu->emit(emitter_, operand, reason);
   }
 
-  // While KPU RAM is too full, other maps wait in main memory. If that is not enough, it takes tiles.
+  // Spills other maps, the largest first, until the operation fits KPU RAM. If it never does, it is tiled.
   StatusOr<Placed> Place(const Operation& operation, int64_t macs) {
     for (;;) {
       const BlockId first = emitter_.sequence().size();

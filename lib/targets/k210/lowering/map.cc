@@ -11,7 +11,7 @@ using Position = std::array<int64_t, 2>;
 
 // ---- The canvas
 
-// Rows have a fixed pitch within a layout, so there a change of width moves nothing.
+// Widths with the same layout have the same row pitch, so between them a canvas can be resized with no copy.
 bool HasSameLayout(const Map& map, int64_t width) {
   const MapShape now = map.canvas.Shape(1);
   const MapShape then{1, 1, width};
@@ -26,8 +26,8 @@ StatusOr<Map> WithWidth(Map map, int64_t width) {
   return map;
 }
 
-// Puts blank channels after each line's worth of real ones, and then reads them as more rows. That takes fewer layers
-// than copying rows, but the height can only be multiplied.
+// Multiplies the canvas's height by `factor`. It puts channels of padding after each group that shares a line, and then
+// reads those as more rows. That takes fewer layers than copying rows.
 StatusOr<Map> WithPadChannelsAsRows(Sequence& sequence, Map map, int64_t factor) {
   const int64_t group = map.canvas.Shape(1).channels_per_line();
   const Stencil copies = Stencil::Copying(map.channels(), map.pad_value);
@@ -44,7 +44,7 @@ StatusOr<Map> WithPadChannelsAsRows(Sequence& sequence, Map map, int64_t factor)
   return map;
 }
 
-// Gives the canvas room for the windows' results. It also drops junk columns, where that is free.
+// Grows the canvas until it can hold the windows' results. It also drops don't-care columns, where that is free.
 StatusOr<Map> WithRoom(Sequence& sequence, Map map, const Sweeps& sweeps) {
   const int64_t width = std::max(sweeps[1].MinCanvas(), map.extents[1].end());
   if (width > map.canvas.size[1] || (!map.extents[1].padded_after && HasSameLayout(map, width))) {
@@ -60,7 +60,7 @@ StatusOr<Map> WithRoom(Sequence& sequence, Map map, const Sweeps& sweeps) {
   return sequence.Cheapest(ways);
 }
 
-// Moves the map on its canvas, by one depthwise layer for each pixel.
+// Shifts the map on its canvas, with one depthwise layer for each pixel of the distance. Padding comes in behind it.
 StatusOr<Map> MovedTo(Sequence& sequence, Map map, Position begin) {
   while (begin != Position{map.extents[0].begin, map.extents[1].begin}) {
     Position offset;
@@ -77,7 +77,7 @@ StatusOr<Map> MovedTo(Sequence& sequence, Map map, Position begin) {
   return map;
 }
 
-// Makes whatever the windows read beyond the map `blank`.
+// Shifts the map so that wherever the windows overhang it, they read `pad_value` and not don't-care pixels.
 StatusOr<Map> Padded(Sequence& sequence, Map map, const Sweeps& sweeps, int64_t pad_value) {
   if (std::exchange(map.pad_value, pad_value) != pad_value) {
     for (Extent& extent : map.extents) extent.padded_before = extent.padded_after = false;
@@ -95,7 +95,7 @@ StatusOr<Map> Padded(Sequence& sequence, Map map, const Sweeps& sweeps, int64_t 
   return map;
 }
 
-// Where on its canvas the result begins, so that taps are as near as can be. It is a multiple of `step`.
+// Where the result begins on its canvas: the multiple of `step` that gives the taps the smallest offsets.
 int64_t PlaceResult(const Map& map, const Sweep& sweep, size_t axis, int64_t step) {
   const auto radius = [&](int64_t begin) {
     const int64_t first = map.extents[axis].begin + sweep.first - sweep.stride * begin;
@@ -129,7 +129,8 @@ StatusOr<Map> ConvolveOnCanvas(Sequence& sequence, Map map, Stencil stencil, con
   return result;
 }
 
-// Beside a blank column, a shifted copy loses nothing, and so serves three columns of taps in place of two.
+// Widens the canvas by a column for a wide kernel. A shifted copy then drops no pixel of the map, and so serves three
+// columns of taps in place of two (see ChooseShifts in stencil.cc).
 StatusOr<Map> ConvolveBesideSpareColumn(Sequence& sequence, Map map, const Stencil& stencil, const Sweeps& sweeps) {
   const int64_t width = map.canvas.size[1];
   KILN_ASSIGN_OR_RETURN(map, WithWidth(std::move(map), width + 1));
@@ -145,8 +146,9 @@ bool IsTiled(const Sweep& sweep) {
   return sweep.first == 0 && sweep.size > 2 && sweep.size % 2 == 0 && (sweep.stride % 2 == 0 || sweep.count == 1);
 }
 
-// Each 2x2 pool widens the window by one pixel, towards the end. After a shift of one pixel it widens it towards the
-// start. Those come last, when the row that a shift drops is already part of its neighbour.
+// A k x k max pool as k - 1 of the hardware's 2x2 pools, each of which extends the window by a pixel down and to the
+// right. After a shift by one pixel, it extends it up or to the left instead. Those steps come last, when the row that
+// a shift drops has already been pooled into its neighbour. With `halve`, the last pool has stride 2.
 StatusOr<Map> WidenWindows(Sequence& sequence, Map map, const Sweeps& sweeps, bool halve) {
   const int64_t steps = sweeps[0].size - 1;
   for (int64_t step = 0; step < steps; ++step) {
@@ -188,11 +190,12 @@ StatusOr<Map> Convolve(Sequence& sequence, Map map, const Stencil& stencil, cons
     return ConvolveOnCanvas(sequence, std::move(roomy), stencil, sweeps);
   };
   const int64_t pool = PoolStride(stencil.pool);
+  // The canvas need only hold the pooled result.
   Sweeps least = sweeps;
   for (Sweep& sweep : least) sweep = {.count = sweep.count / pool, .stride = sweep.stride * pool};
   std::vector<std::function<StatusOr<Map>()>> ways = {[&] { return with_room(least); }};
 
-  // Space to depth needs every pixel to be part of a pair, as the last of an odd, unpadded map is not.
+  // Space to depth drops the last row or column of an odd canvas, so a larger canvas is tried too.
   Sweeps paired = least;
   for (const size_t axis : {0, 1})
     paired[axis].count = std::max(least[axis].count, CeilDiv(map.extents[axis].end(), least[axis].stride));
@@ -231,7 +234,7 @@ StatusOr<Map> MaxPool(Sequence& sequence, Map map, Sweeps sweeps) {
   if (halve) {
     KILN_ASSIGN_OR_RETURN(map, WithRoom(sequence, std::move(map), sweeps));
   }
-  // The lowest level never wins, so as padding it does not count.
+  // Level 0 is the identity of the maximum, so it serves as padding.
   KILN_ASSIGN_OR_RETURN(map, Padded(sequence, std::move(map), sweeps, 0));
   if (halve) {
     Position begin;

@@ -1,6 +1,5 @@
-// A tensor of the graph on a canvas in KPU RAM. Layers keep or halve a canvas and cannot go below 4x4, so a map that is
-// small, odd-sized or cropped lies somewhere on a larger one. What surrounds it is junk until a window needs padding
-// there. Then it is shifted off the canvas, which brings padding in from the other side.
+// A feature map on its canvas in KPU RAM (canvas.h has the picture), and the windowed operations on it: convolution,
+// max pooling and subsampling, with their padding.
 #pragma once
 
 #include "targets/k210/lowering/stencil.h"
@@ -11,7 +10,7 @@ namespace kiln::k210::lowering {
 struct Extent {
   int64_t begin = 0;
   int64_t size = 0;
-  /// Whether all of the canvas on that side holds the map's `blank`.
+  /// Whether all don't-care pixels on that side are known to hold the map's `pad_value`, and so can serve as padding.
   bool padded_before = false;
   bool padded_after = false;
 
@@ -30,8 +29,8 @@ struct Map {
   }
 };
 
-/// Windows along one axis. Window i of `count` covers `size` pixels from first + i * stride on, and may overhang the
-/// map.
+/// A sliding window along one axis. Window i of `count` covers `size` pixels from first + i * stride on. Positions
+/// count from the map's first pixel, so `first` is negative where there is padding.
 struct Sweep {
   int64_t count = 0;
   int64_t first = 0;
@@ -39,7 +38,7 @@ struct Sweep {
   int64_t stride = 1;
 
   int64_t end() const { return first + (count - 1) * stride + size; }
-  /// The least canvas on which layers can give the result.
+  /// The least size of the input's canvas from which layers can give the result.
   int64_t MinCanvas() const { return stride * std::max(count, kMinSide); }
 };
 /// Rows, then columns. For the functions below, both have one stride, which is a power of two.
@@ -54,17 +53,17 @@ StatusOr<Map> Convolve(Sequence& sequence, Map map, const Stencil& stencil, cons
 /// Windows are square. Each starts inside the map, or has its second last pixel inside.
 StatusOr<Map> MaxPool(Sequence& sequence, Map map, Sweeps sweeps);
 
-/// The first pixel of each window, none of which overhangs.
+/// A crop or a strided slice: the first pixel of each window, none of which overhangs the map.
 StatusOr<Map> Pick(Sequence& sequence, Map map, const Sweeps& sweeps);
 
-/// The channels of maps of one size, one after the other and in one place on their canvases. They may be in several
-/// blocks, which only Convolve with 1x1 windows takes.
+/// Lists the channels of maps of one size, after bringing all to one position on one size of canvas. They may still be
+/// in several blocks, which only Mix, or Convolve with 1x1 windows, accepts.
 StatusOr<Map> Stack(Sequence& sequence, std::span<const Map> maps);
 
 /// The same in one block.
 StatusOr<Map> Concatenate(Sequence& sequence, std::span<const Map> maps);
 
-/// The map on a canvas of another height.
+/// Copies the map to a canvas of another height.
 Map WithHeight(Sequence& sequence, Map map, int64_t height);
 
 }  // namespace kiln::k210::lowering

@@ -1,4 +1,4 @@
-// Patterns that find maps and convolutions behind reshapes, transposes and slices.
+// Patterns that find feature maps and convolutions behind reshapes, transposes and slices.
 #include <algorithm>
 #include <numeric>
 
@@ -35,7 +35,7 @@ StatusOr<std::vector<int64_t>> Trace(std::span<Node* const> chain) {
   return std::vector<int64_t>(indices.values<int64_t>().begin(), indices.values<int64_t>().end());
 }
 
-// A chain from map to map that only picks channels => take. ShuffleNet's split is spelt with five ops of rank 3 to 5.
+// A chain of moves from map to map that only selects channels => take. ShuffleNet's split is five ops of rank 3 to 5.
 Match RecognizeChannelPick(NodeRef<Reshape> root, Rewriter& rewriter) {
   if (!IsMap(root.result())) return NoMatch("the result is not a map");
   std::vector<Node*> chain = Rearrangements(root.result());
@@ -72,8 +72,8 @@ Match DenseToConvolution(NodeRef<Dense> dense, Rewriter& rewriter) {
   const std::optional<Quantization>& scales = weights.type().quantization;
   if (scales && scales->per_axis() && scales->axis != 0) return NoMatch("the weights' scales lie along the inputs");
   if (!FollowsConvolution(dense.input()) && !IsWorthTheCopies(dense)) return NoMatch("the CPU is faster");
-  // In a kmodel v4 the CPU stores shared weights once, and an unrolled recurrent layer would store them for each step
-  // here.
+  // The CPU of a kmodel v4 stores shared weights once, but each KPU layer has its own copy. An unrolled recurrent layer
+  // would need one for each iteration.
   if (const int64_t uses = std::ssize(dense.weights()->uses());
       uses > 4 && uses * weights.size() > kSharedWeightBytes) {
     return NoMatch("the copies of its weights would be too large");
@@ -125,7 +125,8 @@ Match ReduceToPool(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   return rewriter.Replace(reduce, rewriter.Add(pool, {reduce.input()}));
 }
 
-// conv(concat(the phases of x)) => conv(x) with a stride, which is how YOLO's focus layer comes to read the pixels.
+// conv(space_to_depth(x)) => conv(x) with twice the kernel and stride, where space to depth is a concat of strided
+// slices. So YOLO's focus layer reads the pixels themselves.
 Match MergeSpaceToDepth(NodeRef<Conv2D> conv, Rewriter& rewriter) {
   const NodeRef<Concat> concat = FusibleProducer<Concat>(conv.input());
   if (!concat || concat->axis != 1 || conv->groups != 1 || !HasConstantWeights(conv) ||

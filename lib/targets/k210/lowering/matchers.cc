@@ -63,7 +63,8 @@ bool IsChannelRescale(Node& node) {
          std::set(factors->begin(), factors->end()).size() <= kMostFactors;
 }
 
-// A depthwise layer takes a run of channels, so those of one factor have to be brought together by the layer before.
+// Each factor takes a layer of its own. A depthwise layer reads consecutive channels, so it needs a dense layer before
+// it that can sort them by factor.
 bool CanRescaleAfter(const Node& activation) {
   const NodeRef<Conv2D> conv = Producer<Conv2D>(activation.input());
   if (!conv || !IsOnKpu(conv) || conv.result()->type().element_count() == conv.result()->shape()[1]) return false;

@@ -66,7 +66,8 @@ Operation Convolving(Node& node, const Epilogue& epilogue, std::vector<Filter> f
           }};
 }
 
-// A vector uses one of a kernel's nine taps, unless every nine channels first become the pixels of one 3x3 map.
+// A dense layer on a vector would use only one of a kernel's nine taps. So a first layer packs each nine channels into
+// the pixels of one 3x3 map (depth to space), which a 3x3 kernel then reads whole.
 StatusOr<Map> MultiplyPacked(Sequence& sequence, const Map& vector, Stencil stencil) {
   Stencil packing = Stencil::Copying(CeilDiv(vector.channels(), 9), stencil.zero);
   for (Filter& filter : packing.filters) filter.taps.clear();
@@ -81,7 +82,7 @@ StatusOr<Map> MultiplyPacked(Sequence& sequence, const Map& vector, Stencil sten
   return Convolve(sequence, std::move(packed), stencil, {kWhole, kWhole});
 }
 
-// The last layer can take the maximum of each 2x2 tile, so that the result before it is never stored.
+// The result of a 2x2 max pool that can be fused into the layer that makes `result`, or null.
 Value* PooledResult(const Value* result) {
   Node* reader = SoleReader(result);
   const NodeRef<Pool2D> pool = reader != nullptr ? NodeRef<Pool2D>(*reader) : NodeRef<Pool2D>();
@@ -102,7 +103,7 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const SizeTradeoff& trad
     for (Sweep& sweep : operation.sweeps) sweep = {sweep.count / 2, sweep.first, sweep.size + 1, 2};
     stencil.pool = PoolType::kMax2;
   }
-  // Groups and large kernels take dense layers, which have many times the weights.
+  // Grouped and large kernels become dense layers that are mostly zeros, so the CPU needs far fewer weights for them.
   const bool is_sparse = conv->groups > 1 || std::max(conv->window.y.extent(), conv->window.x.extent()) > 3;
   if (tradeoff.leaves_kpu && is_sparse && pooled == nullptr && epilogue.is_uniform())
     operation.on_cpu = ConvolutionOnCpu(conv, epilogue, stencil);
@@ -118,8 +119,8 @@ StatusOr<Operation> OfConvolution(NodeRef<Conv2D> conv, const SizeTradeoff& trad
   return operation;
 }
 
-// Layers pad with a constant. To repeat an edge pixel instead, add the map less a copy that has been shifted off that
-// edge and back.
+// A 3-tap filter with edge-replicating padding. Layers pad only with a constant, so the filter also adds the map minus
+// a copy that was shifted off that edge and back. That difference is the edge pixel there, and zero elsewhere.
 Operation OfSmoothing(NodeRef<Resample> resample, const std::array<int64_t, 3>& weights) {
   const Epilogue epilogue(resample, {});
   const Encoding in = Encoding::Of(resample.input());
@@ -213,7 +214,7 @@ Operation OfSlice(NodeRef<Slice> slice) {
   return Picking(slice, std::move(channels), {along(2), along(3)});
 }
 
-// It begins at the first of the two takes.
+// Nearest upsampling, which is a take along each axis. `first` is the earlier of the two.
 Operation OfRepetition(Node& first) {
   Node* second = SoleReader(first.result());
   const int64_t factor = RepetitionAt(first);
@@ -260,7 +261,8 @@ Operation OfPad(NodeRef<Pad> pad) {
           }};
 }
 
-// Operands that the model itself stores otherwise than the result are first rounded again.
+// An op that copies bytes needs one encoding throughout. This first requantises any operand to which the model gave
+// another.
 Operation WithOneEncoding(Operation operation) {
   std::vector<std::optional<Stencil>> conversions;
   const auto curve = std::make_shared<const Curve>(Curve::Ramp(Encoding::Of(operation.result)));

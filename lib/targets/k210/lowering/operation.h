@@ -1,4 +1,4 @@
-// What each node that the KPU has taken does to maps.
+// The lowering of each node on the KPU, as a function from feature maps to a feature map.
 #pragma once
 
 #include "targets/k210/lowering/cpu_form.h"
@@ -10,20 +10,21 @@ using Maps = std::span<const Map>;
 /// The windows that give `result`.
 Sweeps Windows(const Window& window, const Value* result);
 
-/// A node, with the activations and the pool that run in its last layer.
+/// A node, with the epilogue and the pool that are fused into its last layer.
 struct Operation {
   /// They have one height and width.
   std::vector<Value*> operands;
-  /// That of the last node it includes.
+  /// The result of the last node that is fused.
   Value* result;
-  /// Each pixel of the result depends on one window of the operands, so it can be run on tiles too.
+  /// The receptive field in the operands of each pixel of the result, from which tiles are cut.
   Sweeps sweeps;
-  /// Takes the operands or tiles of them, with the windows to compute.
+  /// Plans the layers. It is given the operands, or tiles of them, and the windows to compute.
   std::function<StatusOr<Map>(Sequence&, Maps, const Sweeps&)> run;
-  /// Optional. A value for each channel, which `run` is given last, spread over a map like the first.
+  /// Optional. A per-channel operand, as in squeeze and excite. `run` is given it last, broadcast to the first map's
+  /// shape.
   Value* gate = nullptr;
   std::optional<CpuForm> on_cpu;
-  /// If not, it has no windows, and what does not fit whole goes to the CPU.
+  /// Whether it can be tiled. If not, it falls back to the CPU when it does not fit KPU RAM.
   bool has_tiles = true;
 };
 

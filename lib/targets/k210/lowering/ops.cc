@@ -28,7 +28,8 @@ std::vector<std::string> UnconfirmedFeatures(const KpuLayer& layer) {
       config.loads() > 1 && config.channels_per_load * config.filter_size() * config.weight_bytes % 256 != 0;
   const bool falls = std::ranges::min(layer.activation, {}, &ActivationSegment::multiplier).multiplier < 0;
   const std::pair<bool, std::string_view> features[] = {
-      {config.input.channels % config.input.channels_per_line() != 0, "input channels that leave a line part empty"},
+      {config.input.channels % config.input.channels_per_line() != 0,
+       "input channels that only partly fill a line of KPU RAM"},
       {config.input.width > 320, "a map wider than 320"},
       {config.output().height * config.output().width > kMaxDmaPixels, "an output of more than 65536 pixels"},
       {odd_loads, "weight loads that are not a multiple of 256 bytes"},

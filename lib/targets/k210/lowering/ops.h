@@ -8,7 +8,7 @@ namespace kiln::k210::lowering {
 /// One layer as the hardware reads it. Operands: the map, the weights, the batch-norm table and the activation table.
 struct LayerOp {
   static constexpr OpInfo kInfo = {.name = "k210.conv2d", .inputs = 4, .has_weights = true, .sees_stored_values = true};
-  /// Without addresses.
+  /// The 12 register words, with every address zero.
   std::vector<int64_t> registers;
   /// The source model's share of the work: 0 for a layer that only moves or rescales.
   int64_t macs = 0;
@@ -37,7 +37,8 @@ struct ViewOp {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 
-/// The operands' lines end to end, as one channel with a line for each row. The memory planner places them so.
+/// The operands' lines end to end, as one channel with a line for each row. The memory planner places them so, and
+/// nothing is copied.
 struct JoinOp {
   static constexpr OpInfo kInfo = {.name = "k210.join", .inputs = OpInfo::kOneOrMore, .sees_stored_values = true};
 
@@ -45,7 +46,7 @@ struct JoinOp {
   void Evaluate(Tensors inputs, Tensor& result) const;
 };
 
-/// Copies a map from main memory to the top left of one of `shape`, whose other bytes are undefined.
+/// Copies a map from main memory to the top left of a canvas of `shape`, whose other pixels are don't-care.
 struct UploadOp {
   static constexpr OpInfo kInfo = {.name = "k210.upload", .sees_stored_values = true};
   Shape shape;

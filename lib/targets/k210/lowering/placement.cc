@@ -1,4 +1,5 @@
-// The KPU's converters. They say what it takes, and all of those nodes are then compiled as one region.
+// The KPU's converters: the limits on what it can run, and the cost model for whether it should. The nodes that it
+// takes are then compiled as one region.
 #include "targets/k210/lowering/placement.h"
 
 #include <algorithm>
@@ -13,16 +14,16 @@ namespace {
 
 using enum Binary::Kind;
 
-// A vector this long fills the 3x3 windows of the most channels that a layer reads.
+// The longest input of a dense layer: 3x3 windows on kMaxChannels channels.
 constexpr int64_t kMaxVectorLength = 9216;
 // Leaves room for a tile's results beside its halo.
 constexpr int64_t kMaxWindow = kMaxHeight / 2;
 
-// ---- Whether a cheap op is worth its place
+// ---- Profitability
 
 bool HasMaps(const Node& node) { return IsMap(node.result()) && std::ranges::all_of(VariableOperands(node), IsMap); }
 
-// Pixels go to either memory for nothing.
+// Whether the value is in KPU RAM. The input's pixels count, since firmware can put them in either memory for nothing.
 bool ComesFromKpu(const Value* value) {
   while (value->producer().is<Reinterpret>()) value = value->producer().input();
   return value->producer().device.empty() ? FollowsConvolution(value) : IsOnKpu(value->producer());
@@ -53,7 +54,8 @@ double CpuWorkMicroseconds(Node& node) {
   return CpuMicroseconds(node.is<Binary>() || node.is<Resample>() ? CpuWork::kArithmetic : CpuWork::kConvert, count);
 }
 
-// An activation runs in the table of the layer before it, unless that layer only moves bytes or has pooled them.
+// An activation is fused into the epilogue of the layer before it, unless that layer only moves bytes or ends in a
+// pool.
 bool ExtendsLayer(Node& node) {
   const Node& producer = node.input()->producer();
   if (IsChannelRescale(node)) {
@@ -77,7 +79,7 @@ Node* OtherHalfOfUpsampling(Node& take) {
   return !uses.empty() && are_halves(take, *uses[0].node) ? uses[0].node : nullptr;
 }
 
-// The op itself takes the KPU a layer or two, so it is the copies between the memories that decide.
+// A cheap op takes the KPU only a layer or two, so the transfers between the memories decide.
 bool IsFasterOnKpu(Node& node, const Machine& machine, const TargetSettings& settings) {
   const auto is_too_large = [](const Value* value) {
     return value->shape()[3] > kMaxWidth || ToMapShape(value->shape()).ram_bytes() > kKpuRamBytes;
@@ -134,14 +136,14 @@ bool HasSquareWindow(NodeRef<Pool2D> pool) {
          (covers(x, 3) && pool.input()->shape()[3] <= y.size);
 }
 
-// Of two maps, or of a map and a value for each channel.
+// Whether it multiplies two maps, or a map and a per-channel gate.
 bool IsProductOfMaps(NodeRef<Binary> product, const TargetSettings& settings) {
   const Shape& shape = product.result()->shape();
   const auto [small, large] = std::ranges::minmax(product.node().inputs(), {},
                                                   [](const Value* operand) { return operand->type().element_count(); });
   if (product->kind != kMul || VariableOperands(product).size() != 2 || large->shape() != shape) return false;
   if (small->shape() != shape && (small->shape() != Shape{1, shape[1], 1, 1} || WritesOnlyV3(settings))) return false;
-  // A model's own scale for the result may be finer than the squares can give.
+  // The squares are rounded, so they are too coarse if the model gives its result a fine scale.
   return !product.result()->type().quantization ||
          Encoding::Of(product.result()).scale >=
              2 * kProductsPerSquare * Encoding::Of(small).scale * Encoding::Of(large).scale;
@@ -182,7 +184,7 @@ std::vector<Converter<Conv2D>::Limit> ConvolutionLimits() {
 KILN_REGISTER_CONVERTER(kKpu, Converter<Conv2D>{.limits = ConvolutionLimits(), .precision = Precision::kQuantized});
 
 KILN_REGISTER_CONVERTER(
-    kKpu, CheapOp<Pool2D>({{"a mean has no padding and follows a convolution, which lets it become one",
+    kKpu, CheapOp<Pool2D>({{"it is a max pool, or a mean with no padding that follows a convolution",
                             [](NodeRef<Pool2D> pool) { return pool->kind == Pool2D::Kind::kMax; }},
                            {"the window spans at most 128 pixels",
                             [](NodeRef<Pool2D> pool) { return HasSmallWindow(pool->window); }},

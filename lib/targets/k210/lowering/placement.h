@@ -1,16 +1,17 @@
-// Which nodes the KPU takes, as far as the other parts of lowering need to know. The limits are in placement.cc.
+// The limits of the KPU's converters that the patterns and lowering also need. The rest are in placement.cc.
 #pragma once
 
 #include "targets/k210/k210.h"
 
 namespace kiln::k210::lowering {
 
-/// Whether every filter's taps can be brought within one layer's reach.
+/// Whether one layer can read all of a filter's taps, as 3x3 windows on shifted copies of the input.
 bool FitsOneLayer(NodeRef<Conv2D> conv);
 /// Whether the KPU takes the convolution, once quantised.
 bool SuitsKpu(NodeRef<Conv2D> conv);
 
-/// A product of two maps is a sum of squares, each level of which stands for so many products of levels.
+/// The weight of a square in the quarter-square product (arithmetic.cc). Squares are stored divided by 256, and the
+/// product is a quarter of their difference.
 inline constexpr int64_t kProductsPerSquare = 64;
 
 }  // namespace kiln::k210::lowering

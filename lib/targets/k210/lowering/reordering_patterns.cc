@@ -1,4 +1,4 @@
-// Patterns that move an op to where the KPU does it for nothing, or to where the CPU has fewer bytes to copy.
+// Patterns that move an op to where it fuses into a KPU layer, or to where the CPU has fewer bytes to copy.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -30,7 +30,7 @@ Match ActivateBeforeConcat(Node& node, Rewriter& rewriter) {
   return rewriter.Replace(node, rewriter.Rebuild(concat, *concat, parts));
 }
 
-// f(max_pool(x)) => max_pool(f(x)) for an f that never falls, which is the order in a KPU layer.
+// f(max_pool(x)) => max_pool(f(x)) for a non-decreasing f, since a KPU layer pools after its activation.
 Match ActivateBeforePool(Node& node, Rewriter& rewriter) {
   const NodeRef<Pool2D> pool =
       IsActivation(node) && !node.is<Unary>() ? FusibleProducer<Pool2D>(node.input()) : NodeRef<Pool2D>();
@@ -40,8 +40,8 @@ Match ActivateBeforePool(Node& node, Rewriter& rewriter) {
   return rewriter.Replace(node, rewriter.Rebuild(pool, *pool, {ApplyActivation(node, pool.input(), rewriter)}));
 }
 
-// A 5x5 maximum is two 3x3 ones, and so on. The KPU works that way anyhow, and SPP's three pools then share their
-// steps.
+// A 5x5 max pool => two 3x3 ones, and so on. The KPU works that way anyhow, and CSE can then share the steps of the
+// three pools in spatial pyramid pooling (SPP).
 Match SplitWideMaximum(NodeRef<Pool2D> pool, Rewriter& rewriter) {
   const auto centred = [](int64_t radius) {
     return Pool2D{Pool2D::Kind::kMax, Window::Square({2 * radius + 1, 1, 1, radius, radius})};

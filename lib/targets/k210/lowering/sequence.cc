@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kComfortableBytes = kKpuRamBytes / 8 * 7;
 constexpr double kMicrosecondsPerExcessByte = 0.1;
 
-// A v4 file pads each table to 256 bytes. In v3, layers that only copy have their tables from others like them.
+// An estimate. A v4 file pads each table to 256 bytes. In v3, layers that only copy mostly share their tables.
 int64_t FileBytes(const LayerPlan& layer, bool is_v3) {
   constexpr int64_t kHeaderBytes = 128;
   const int64_t weights = layer.config.output_channels * layer.config.filter_size() * layer.config.weight_bytes;
@@ -52,7 +52,8 @@ void Sequence::Release(BlockId id) {
 }
 
 int64_t Sequence::PeakBytes(BlockId first) const {
-  // A block lives until the last layer that reads it, through views and joins too. One that nothing reads is a result.
+  // A block's live range ends at the last layer that reads it, directly or through aliases. One that nothing reads is a
+  // result, and lives to the end.
   std::vector<BlockId> last(size() - first, 0);
   std::vector<int64_t> change(size() - first + 2, 0);
   for (BlockId id = size(); id-- > first;) {
@@ -73,7 +74,7 @@ int64_t Sequence::PeakBytes(BlockId first) const {
 }
 
 double Sequence::Cost(BlockId first) const {
-  // However dear the file's bytes are, they are not worth crowding KPU RAM.
+  // The penalty grows with the price of file bytes, so that no size level makes crowding KPU RAM worthwhile.
   const double crowding =
       kMicrosecondsPerExcessByte * tradeoff_.microseconds_per_byte / kSizeLevels[0].microseconds_per_byte;
   double cost = crowding * static_cast<double>(std::max<int64_t>(PeakBytes(first) - kComfortableBytes, 0));

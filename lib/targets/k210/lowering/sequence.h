@@ -1,5 +1,5 @@
-// The KPU's work as it is being planned: a list of blocks of KPU RAM, and what fills each. Alternatives are tried on
-// the end of the list, priced by the cost model and taken back.
+// The KPU's work as it is being planned: a list of blocks of KPU RAM, and what fills each. The search backtracks: each
+// alternative is appended, priced by the cost model and taken back.
 #pragma once
 
 #include <functional>
@@ -14,6 +14,7 @@ namespace kiln::k210::lowering {
 
 using BlockId = size_t;
 
+/// A range of KPU RAM with a shape. Views and joins alias their inputs, and only a LayerPlan runs anything.
 struct Block {
   /// A map that the graph puts in KPU RAM.
   struct Source {
@@ -23,7 +24,7 @@ struct Block {
   struct View {
     int64_t first_line;
   };
-  /// Other blocks, placed end to end. Any lines after them are spare.
+  /// Other blocks, placed end to end. Any lines after them are don't-care.
   struct Join {};
 
   MapShape shape;
@@ -53,16 +54,17 @@ class Sequence {
   /// Frees the filters of a layer that has been built and will not be taken back.
   void Release(BlockId id);
 
-  /// A block lies in one place, so it can be part of only one join, and a view of none.
+  /// A block has one address, so it can be part of only one join. A view cannot be part of any.
   bool CanJoin(BlockId id) const { return !blocks_[id].is<Block::View>() && !joins_[id]; }
   std::optional<BlockId> JoinOf(BlockId id) const { return joins_[id]; }
 
-  /// Bytes of KPU RAM that earlier blocks still need.
+  /// Sets how much KPU RAM is taken by earlier blocks that are still live.
   void Reserve(int64_t bytes) { reserved_bytes_ = bytes; }
-  /// Those, and the most that the blocks from `first` on need at one time.
+  /// The peak use of KPU RAM by the blocks from `first` on, plus the reserved bytes.
   int64_t PeakBytes(BlockId first) const;
 
-  /// Of the blocks from `first` on, in microseconds, with their share of the file at its price.
+  /// The cost of the blocks from `first` on, in microseconds: their time, the price of their file bytes, and a penalty
+  /// for nearly filling KPU RAM.
   double Cost(BlockId first) const;
 
   /// Tries each way, and keeps the blocks and the result of the cheapest that works.
@@ -70,7 +72,7 @@ class Sequence {
   StatusOr<Result> Cheapest(const std::vector<std::function<StatusOr<Result>()>>& ways) {
     if (ways.size() == 1) return ways[0]();
     const BlockId first = size();
-    StatusOr<Result> best = InternalError("there is no way to run it");
+    StatusOr<Result> best = InternalError("it has no decomposition into KPU layers");
     std::vector<Block> best_blocks;
     double best_cost = 0;
     for (const auto& way : ways) {

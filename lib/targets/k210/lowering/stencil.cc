@@ -16,6 +16,7 @@ using Way = std::function<StatusOr<Canvas>()>;
 // Whether the filters may still be split into chunks. Splitting once is enough, and keeps the search small.
 enum class Chunks : bool { kNo, kYes };
 
+// The search. Each decomposition below makes simpler stencils and calls this on them, until each is one layer.
 StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks);
 
 // ---- What a stencil reads
@@ -38,7 +39,8 @@ std::array<std::pair<int64_t, int64_t>, 2> Bounds(const Stencil& stencil) {
 
 bool OnlyCopies(const Stencil& stencil) { return stencil.curve == IdentityCurve(); }
 
-// How many filters at the front read channels that the rest do not: those of one group of a grouped convolution.
+// The length of the shortest prefix of the filters that shares no input channel with the rest. In a grouped
+// convolution, that is one group.
 int64_t FirstGroupSize(const Stencil& stencil, size_t channels) {
   std::vector<int64_t> last_reader(channels);
   for (int64_t o = 0; o < std::ssize(stencil.filters); ++o) {
@@ -59,7 +61,7 @@ Stencil WithTaps(Stencil stencil, const Edit& edit) {
   return stencil;
 }
 
-// For another list of the planes, in which plane i is number listings[i].
+// The stencil for a reordered canvas, in which plane i has become plane indices[i].
 template <class Indices>
 Stencil Renumbered(Stencil stencil, const Indices& indices) {
   return WithTaps(std::move(stencil),
@@ -74,10 +76,10 @@ std::vector<size_t> OrderBy(size_t count, const Key& key) {
   return order;
 }
 
-// ---- Factoring
+// ---- Decompositions
 
-// Splits each tap's offset into stride * near + far. A first stencil copies the input at that stride, once for each
-// channel and `far` that is needed, and the filters then read the copies at `near`.
+// A partial im2col. Each tap's offset is split into stride * near + far. A first stencil copies the input at that
+// stride, once for each channel and `far` that is needed, and the filters then read the copies at `near`.
 template <class Far>
 StatusOr<Canvas> ThroughCopies(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks,
                                int64_t stride, const Far& far) {
@@ -96,7 +98,7 @@ StatusOr<Canvas> ThroughCopies(Sequence& sequence, const Canvas& input, const St
   if (taps.empty()) taps.push_back(Tap::At(0));
   Stencil first = Stencil::Copying(taps, stencil.zero);
   first.stride = stride;
-  // Copies that KPU RAM cannot hold twice are made a few at a time, even within a chunk.
+  // Copies that would take over a third of KPU RAM may be made in chunks, even within a chunk.
   const bool are_large = !OnlyCopies(stencil) && input.Shape(std::ssize(taps)).ram_bytes() > kKpuRamBytes / 3;
   KILN_ASSIGN_OR_RETURN(const Canvas copied, Plan(sequence, input, first, are_large ? Chunks::kYes : chunks));
 
@@ -109,8 +111,9 @@ StatusOr<Canvas> ThroughCopies(Sequence& sequence, const Canvas& input, const St
   return Plan(sequence, copied, second, chunks);
 }
 
-// For each offset along an axis, the shifted copy that serves it. A copy loses what it shifts off the canvas, so a tap
-// that points back towards the origin is right only if no needed pixel lies on that edge.
+// For each tap offset along an axis, the shift of the copy that serves it. A 3x3 kernel on a copy shifted by s reaches
+// s - 1 to s + 1. But the copy has lost the pixels that it shifted off the canvas, so the tap that points back towards
+// the origin can be used only if no needed pixel lies on that edge.
 std::map<int64_t, int64_t> ChooseShifts(const Stencil& stencil, size_t axis, int64_t size) {
   std::map<int64_t, int64_t> shifts;
   for (const Filter& filter : stencil.filters) {
@@ -130,6 +133,7 @@ std::map<int64_t, int64_t> ChooseShifts(const Stencil& stencil, size_t axis, int
   return shifts;
 }
 
+// A large kernel as a 3x3 one on shifted copies of the input.
 StatusOr<Canvas> ThroughShifts(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
   const std::array shifts = {ChooseShifts(stencil, 0, input.size[0]), ChooseShifts(stencil, 1, input.size[1])};
   return ThroughCopies(sequence, input, stencil, chunks, 1,
@@ -150,7 +154,7 @@ StatusOr<Canvas> ThroughSpaceToDepth(Sequence& sequence, const Canvas& input, co
   return ThroughCopies(sequence, input, stencil, chunks, 2, [](size_t, int64_t offset) { return offset & 1; });
 }
 
-// Runs at stride 1, and then picks the pixels. Windows are centred first, unless they only copy.
+// Runs at stride 1, and then subsamples. The windows are centred first, for the least radius, unless they only copy.
 StatusOr<Canvas> ThenSubsampling(Sequence& sequence, const Canvas& input, const Stencil& stencil, Chunks chunks) {
   std::array<int64_t, 2> centre = {};
   std::array<Interval, 2> needed;
@@ -173,7 +177,7 @@ StatusOr<Canvas> ThenSubsampling(Sequence& sequence, const Canvas& input, const 
   return Plan(sequence, full, picker, chunks);
 }
 
-// For copies that need each channel several times. Lines are repeated whole, which takes few weights, and then
+// For several shifted copies of each channel. A first layer repeats whole lines, which takes few weights, and then
 // depthwise layers shift each repeat.
 StatusOr<Canvas> ThroughRepeats(Sequence& sequence, const Canvas& listed, const Stencil& stencil, Chunks chunks) {
   KILN_ASSIGN_OR_RETURN(const Operand operand, GatherOperand(sequence, listed, stencil));
@@ -203,7 +207,7 @@ StatusOr<Canvas> ThroughRepeats(Sequence& sequence, const Canvas& listed, const 
   return Plan(sequence, Canvas::Of(sequence, repeated), shifting, Chunks::kNo);
 }
 
-// Some of the filters, with a list of only the planes that they read.
+// Plans `size` filters from `first` on, on a canvas of only the planes that they read.
 StatusOr<Canvas> PlanChunk(Sequence& sequence, const Canvas& input, const Stencil& stencil, int64_t first,
                            int64_t size) {
   const auto filters = stencil.filters.begin() + first;
@@ -228,7 +232,8 @@ StatusOr<Canvas> PlanChunk(Sequence& sequence, const Canvas& input, const Stenci
   return Plan(sequence, read, Renumbered(std::move(chunk), indices), Chunks::kNo);
 }
 
-// A layer's time and weights grow with inputs times outputs, so filters that read few channels are better apart.
+// Splits the filters into chunks. A dense layer's time and weights grow with inputs times outputs, so this pays where
+// each chunk reads few channels.
 StatusOr<Canvas> InChunks(Sequence& sequence, const Canvas& input, const Stencil& stencil, int64_t size) {
   Canvas result;
   for (int64_t first = 0; first < std::ssize(stencil.filters); first += size) {
@@ -239,7 +244,8 @@ StatusOr<Canvas> InChunks(Sequence& sequence, const Canvas& input, const Stencil
   return InOneBlock(sequence, std::move(result));
 }
 
-// The two that look best from their first chunks. So a stencil is planned a few times over, however large it is.
+// The two most promising chunk sizes, each estimated from its first chunk alone. So a stencil is planned only a few
+// times over, however large it is.
 std::vector<int64_t> ChunkSizes(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
   const int64_t filters = std::ssize(stencil.filters);
   std::multimap<double, int64_t> by_cost;
@@ -270,9 +276,9 @@ StatusOr<Canvas> Plan(Sequence& sequence, const Canvas& input, const Stencil& st
   const auto has_one_tap = [](const Filter& filter) { return filter.taps.size() == 1; };
   const bool repeats = shifts && !only_shifts && !stencil.in_order && std::ranges::all_of(stencil.filters, has_one_tap);
   if (repeats) consider(ThroughRepeats);
-  // Far copies have only that way, or the search would branch at each pixel of their distance.
+  // Distant copies are made only through repeats, or the search would branch at each pixel of the distance.
   if (radius > 1 && stencil.stride == 1 && !(repeats && radius > 2)) consider(ThroughShifts);
-  // Each of these two makes a simpler stencil of the kind that it declines, so the search ends.
+  // Each of these two leaves a copying stencil that its own condition excludes, so the recursion ends.
   if (stencil.stride > 1 && (!copies || radius > 0)) consider(ThenSubsampling);
   if (stencil.stride > 2 || (stencil.stride == 2 && (!copies || radius > 1))) consider(ThroughSpaceToDepth);
 
@@ -312,7 +318,8 @@ bool IsOneToOne(const Stencil& stencil) {
 }
 
 StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
-  // Chunks are runs of filters, and layers read runs of channels. So both are put in the order of memory.
+  // A chunk is consecutive filters, and a layer reads consecutive channels. So the planes are sorted by address, and
+  // the filters by the first plane that they read.
   const auto address = [&](size_t i) { return std::pair(input.planes[i].block, input.planes[i].channel); };
   const std::vector<size_t> planes = OrderBy(input.planes.size(), address);
   if (stencil.in_order || std::ranges::is_sorted(planes)) return Plan(sequence, input, stencil, Chunks::kYes);

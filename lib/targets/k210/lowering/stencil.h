@@ -1,6 +1,6 @@
-// Any convolution as a short chain of ordinary KPU layers. One layer does the arithmetic, so the result is rounded
-// once. The others copy bytes exactly, to bring far taps within its 3x3 reach or to pick pixels out of its result. The
-// cost model chooses among the ways to do that.
+// Decomposes a stencil, which is a convolution of any size and sparsity on a canvas, into a short chain of KPU layers.
+// One layer does the arithmetic, so the result is rounded once. The others copy bytes exactly, to bring far taps within
+// its 3x3 kernel or to subsample its result. The cost model chooses among the decompositions.
 #pragma once
 
 #include <array>
@@ -24,7 +24,7 @@ struct Stencil {
   int64_t stride = 1;
   /// A pool after the curve, at stride 1 only.
   PoolType pool = PoolType::kNone;
-  /// The rows and columns that have to be right, before any pool.
+  /// The rows and columns of the result that must be right, before any pool. The rest are don't-care.
   std::array<Interval, 2> needed;
   /// Whether filter i has to make channel i of the result's block.
   bool in_order = false;
@@ -42,11 +42,11 @@ int64_t Radius(const Stencil& stencil);
 /// Whether the stencil is depthwise: each filter reads one channel, which no other filter reads.
 bool IsOneToOne(const Stencil& stencil);
 
-/// A plane for each filter, all in one block. The result must have at least 4 rows and columns. It fails if a filter
-/// needs more channels than a layer can read.
+/// Adds the cheapest layers for the stencil, and gives a plane for each filter, all in one block. The result must have
+/// at least 4 rows and columns. It fails if a filter needs more channels than a layer can read.
 StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil);
 
-/// The same planes in one block: by placement where their blocks are free to move, and otherwise by copying.
+/// The same planes in one block. Their blocks are joined in place if they can be and have few gaps, and copied if not.
 StatusOr<Canvas> InOneBlock(Sequence& sequence, Canvas canvas);
 
 }  // namespace kiln::k210::lowering

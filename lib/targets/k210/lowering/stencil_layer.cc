@@ -9,8 +9,8 @@
 namespace kiln::k210::lowering {
 namespace {
 
-// A concat or a take can list one plane twice. If a filter reads both, their weights might not fit one byte together,
-// so the repeats get planes of their own.
+// A concat or a take can list one plane twice. If a filter reads both, the sum of their weights might overflow, so the
+// repeats are copied to planes of their own.
 StatusOr<Canvas> WithoutRepeats(Sequence& sequence, Canvas canvas, const Stencil& stencil) {
   std::map<std::pair<BlockId, int64_t>, size_t> first_index;
   std::vector<size_t> originals;
@@ -34,8 +34,8 @@ StatusOr<Canvas> WithoutRepeats(Sequence& sequence, Canvas canvas, const Stencil
   return canvas;
 }
 
-// The vendor's 1x1 layers all have a multiple of 8 input channels. A 3x3 with one live tap is ordinary too and takes no
-// longer, but has nine times the weights.
+// Widens the operand to a multiple of 8 channels, as all of the vendor's 1x1 layers have. If it gives false, the layer
+// is a 3x3 with one live tap, which takes no longer but has nine times the weights.
 bool WidenForPointwise(Sequence& sequence, Operand& operand, int64_t outputs) {
   constexpr int64_t kWeightsWorthSaving = 512;
   const int64_t channels = RoundUp(operand.end - operand.first, 8);
@@ -52,7 +52,7 @@ bool WidenForPointwise(Sequence& sequence, Operand& operand, int64_t outputs) {
   return true;
 }
 
-// A depthwise layer leaves each result in its input's channel, so few may lie unused in between.
+// A depthwise layer also computes the don't-care channels between those that are read, so there must be few.
 bool SuitsDepthwise(const Stencil& stencil, const Operand& operand) {
   const int64_t outputs = std::ssize(stencil.filters);
   const int64_t span = operand.end - operand.first;
@@ -65,7 +65,7 @@ bool SuitsDepthwise(const Stencil& stencil, const Operand& operand) {
   return true;
 }
 
-// For taps within one pixel, at stride 1 or 2.
+// For a stencil whose filters are all of one group.
 StatusOr<Canvas> AsOneLayer(Sequence& sequence, const Canvas& input, const Stencil& stencil) {
   KILN_ASSIGN_OR_RETURN(Operand operand, GatherOperand(sequence, input, stencil));
   const int64_t outputs = std::ssize(stencil.filters);
@@ -113,8 +113,8 @@ StatusOr<Operand> GatherOperand(Sequence& sequence, const Canvas& listed, const 
   for (size_t i = 0, next = 0; i < is_read.size(); ++i) {
     if (is_read[i]) operand.channels[i] = read.planes[next++].channel;
   }
-  // The vendor's models always read whole lines of channels, so spare ones are read too, with weights of zero. The
-  // model's input is left as it is, because in a kmodel v3 the first layer's registers define it.
+  // The vendor's models always read whole lines of channels, so don't-care channels fill the last line, with weights of
+  // zero. The model's input is not widened, because in a kmodel v3 the first layer's registers define it.
   const Block& block = sequence[operand.block];
   const auto* source = std::get_if<Block::Source>(&block.content);
   operand.end = RoundUp(operand.end, group);
@@ -137,7 +137,7 @@ StatusOr<Canvas> AsLayerForEachGroup(Sequence& sequence, const Canvas& input, co
     result.size = part.size;
   }
   KILN_ASSIGN_OR_RETURN(result, InOneBlock(sequence, std::move(result)));
-  // Lines that the layers leave part empty must not keep a 1x1 layer from reading them.
+  // Padding to a multiple of 8 channels lets a 1x1 layer read the result: see WidenForPointwise.
   const BlockId joined = result.planes[0].block;
   const BlockId padded = JoinChannels(sequence, {joined}, RoundUp(sequence[joined].shape.channels, 8));
   for (Plane& plane : result.planes) plane.block = padded;

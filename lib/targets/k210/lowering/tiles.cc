@@ -10,7 +10,8 @@ constexpr std::string_view kTileReason =
 // A download may need one more copy of the result, and the planner some slack.
 constexpr int64_t kTileBytes = kKpuRamBytes / 8 * 7;
 
-// Some of the windows along one axis, the pixels that they read, and where those lie on their canvas.
+// Tile `index` of `tiles` along one axis: its windows, the first pixel of the operand that they read (halo included),
+// where those pixels lie on the tile's canvas, and the size of that canvas.
 struct TileAxis {
   Sweep sweep;
   int64_t first;

@@ -1,5 +1,5 @@
-// The way out for an operation that KPU RAM or its layouts cannot hold: the CPU cuts and pads the operands, the KPU
-// runs the pieces one after another, and the CPU joins the results.
+// Spatial tiling, for an operation that KPU RAM or its layouts cannot hold. The CPU cuts and pads the operands, the KPU
+// runs the tiles one after another, and the CPU joins the results.
 #pragma once
 
 #include "targets/k210/lowering/emitter.h"
