@@ -1,4 +1,4 @@
-// What a NetInfo says of the pipeline, and the way back from that to the caller's steps.
+// Records the pipeline's steps in a NetInfo, and recovers their settings from it.
 #include <algorithm>
 
 #include <absl/strings/str_join.h>
@@ -67,7 +67,7 @@ void DescribeBack(const Graph& graph, const Settings& settings, Site where, Pipe
   PipelineInfo::Detector detector{.score_threshold = settings.score_threshold,
                                   .iou_threshold = settings.suppresses() ? settings.nms().iou_threshold : 1,
                                   .capacity = post->capacity,
-                                  .classes = std::max<int64_t>(post->sizes[DetPost::kClasses] - post->first_class(), 1),
+                                  .classes = post->class_count(),
                                   .keypoints = post->sizes[DetPost::kKeypoints] / settings.decode.keypoint_size,
                                   .labels = settings.labels};
   int64_t cells = 0;
@@ -115,7 +115,8 @@ void DescribeInputs(const Graph& graph, const Settings& settings, std::span<Tens
     for (const auto [node, operand] : graph.inputs()[i]->result()->uses()) {
       if (const ImageMake* source = SourceOf(*node); source != nullptr && operand == 0) {
         input.pixel_coding = source->FrameOf(input.type.shape).coding();
-        // A picture is brought to the frame in the same way, but only the network crops it further.
+        // A data set's picture is fitted to the frame as the frame is to the input, but a crop's fraction is applied
+        // only once, by the network.
         input.fit = settings.fit.kind == Fit::Kind::kCrop ? Fit{Fit::Kind::kCrop, 1} : settings.fit;
       } else if (node->is<WarpAffine>()) {
         input.default_value = StretchMatrix(NodeRef<WarpAffine>(*node));

@@ -56,7 +56,8 @@ bool PassesIntegers(const Node& node) {
   return restores(node) || std::ranges::all_of(node.result()->uses(), [&](Use use) { return restores(*use.node); });
 }
 
-// The mean of a box's bins is spelt as a convolution too, with one filter and straight after a softmax.
+// Whether it is a convolution of the network proper. YOLOv8's decoding has one too, straight after a softmax, which
+// takes the expected value of a box's bins.
 bool IsLayer(const Node& node) {
   if (!node.is<Conv2D>()) return false;
   const Node* source = &node.input()->producer();
@@ -77,7 +78,7 @@ bool EndsLayer(const Node& node) {
   return IsLayer(node);
 }
 
-// The tail between the heads and the output, and what it gives for random heads. Nothing in it is rounded.
+// The model's own decoding, run in float on random heads: every value from the heads to the output.
 struct Probe {
   std::vector<Value*> heads;
   std::unordered_map<const Value*, Tensor> values;
@@ -91,7 +92,7 @@ Tensor FirstOfBatch(const Tensor& batch) {
   return ReadStrided(batch, shape, Strides(shape));
 }
 
-Status RunTail(const Graph& graph, Value* output, Probe& probe) {
+Status RunDecoding(const Graph& graph, Value* output, Probe& probe) {
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): a verdict must repeat.
   for (const Value* head : probe.heads) {
     Tensor& tensor = probe.values[head] = Tensor(head->type().Real());
@@ -132,7 +133,7 @@ struct Listing {
   bool by_rows, anchors_innermost, is_normalized, has_corners, has_normalized_keypoints;
 };
 
-// What the pipeline makes of the probe's heads under some options, beside what the model made of them.
+// Kiln's decoding of the probe's heads under one guess, to compare with the model's.
 class Trial {
  public:
   static StatusOr<Trial> Run(const Probe& probe, const Recognized& guess, const TensorInfo& image, int64_t candidates) {
@@ -326,9 +327,8 @@ StatusOr<Grids> GridsOf(std::span<Value* const> heads, const TensorInfo& image) 
 
 StatusOr<Recognized> RecognizeDetector(const Graph& graph) {
   const std::vector<TensorInfo> inputs = InputInfo(graph);
-  const auto image = std::ranges::find_if(
-      inputs, [](const TensorInfo& input) { return input.layout != Layout::kNone && input.type.element_count() > 0; });
-  if (image == inputs.end()) return Unsupported("it has no image input");
+  const TensorInfo* image = FirstImage(inputs).value_or(nullptr);
+  if (image == nullptr) return Unsupported("it has no image input");
   std::vector<Value*> outputs;
   for (Node* output : graph.outputs()) {
     if (!NodeRef<Output>(*output)->kept) outputs.push_back(output->input());
@@ -351,7 +351,7 @@ StatusOr<Recognized> RecognizeDetector(const Graph& graph) {
     return Unsupported("its output is %s, and not a list with a box for each of the %d cells of its grids",
                        ToString(outputs[0]->shape()), cells);
 
-  KILN_RETURN_IF_ERROR(RunTail(graph, outputs[0], probe));
+  KILN_RETURN_IF_ERROR(RunDecoding(graph, outputs[0], probe));
   for (const Family& family : Families()) {
     if (auto found = TryFamily(family, grids, probe, picture, *candidates, *candidates / cells))
       return *std::move(found);

@@ -23,7 +23,7 @@ class Encoder {
     for (const Node* node : selection_.quantized_inside) EncodeInside(*node);
     for (size_t i = 0; i < decisions_.head_encodings.size(); ++i) {
       if (std::ranges::count(selection_.nodes, selection_.heads[i]) == 0) continue;  // It is tried in float.
-      KILN_RETURN_IF_ERROR(SpreadChannels(*selection_.heads[i], decisions_.head_encodings[i]));
+      KILN_RETURN_IF_ERROR(EncodePerChannel(*selection_.heads[i], decisions_.head_encodings[i]));
     }
     KILN_RETURN_IF_ERROR(RestoreStoredValues());
     graph_.EraseDeadNodes();
@@ -51,7 +51,7 @@ class Encoder {
     return OkStatus();
   }
 
-  // An original value as selected nodes read it. They share one conversion.
+  // An original value in its group's encoding. All selected readers share one conversion.
   StatusOr<Value*> Stored(const Value* original) {
     Value* value = graph_.Twin(original);
     if (value->type() == StoredType(original)) return value;
@@ -100,9 +100,9 @@ class Encoder {
     graph_.SetInput({&layer, 2}, graph_.AddConstant(weights.bias));
   }
 
-  // The layer is made to compute each channel's levels, real / scale + zero point, which are then read under those
-  // scales. So no device needs more than one scale for a result.
-  Status SpreadChannels(const Node& original, const Quantization& channels) {
+  // Folds a per-channel encoding into the layer, which then computes levels, real / scale + zero point. A Reinterpret
+  // reads those with the channels' scales. So no device needs more than a per-tensor encoding for a result.
+  Status EncodePerChannel(const Node& original, const Quantization& channels) {
     Node& layer = *graph_.node(original.id());
     const Tensor& weights = *layer.input(1)->constant();
     const Tensor bias = Dequantize(*layer.input(2)->constant());
@@ -129,7 +129,7 @@ class Encoder {
     return OkStatus();
   }
 
-  // Outputs, and other ops that see stored integers, get them as before.
+  // Outputs, and other ops that see stored integers, get their operands converted back to the original types.
   Status RestoreStoredValues() {
     for (const Node* original : original_.order()) {
       Node* node = graph_.node(original->id());

@@ -7,8 +7,8 @@
 
 namespace kiln {
 
-// With a negative float's other bits flipped, floats order as integers do, with NaN beyond infinity. The compiler
-// compares integers in vectors.
+// Flipping all but the sign bit of a negative float makes floats order as integers do, with NaN beyond infinity. An
+// integer minimum and maximum vectorise, where those of floats do not.
 bool Widen(Range& range, std::span<const float> values) {
   if (values.empty()) return true;
   const auto flip = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };
@@ -30,8 +30,7 @@ StatusOr<std::vector<std::vector<Range>>> ObserveRanges(const Graph& graph, std:
   std::vector<std::vector<Range>> ranges;
   for (const Observed& one : observed) {
     values.push_back(one.value);
-    constexpr Range kNothing = {Range{}.max, Range{}.min};
-    ranges.emplace_back(one.split().size, one.value->type().element_count() > 0 ? kNothing : kZeroRange);
+    ranges.emplace_back(one.split().size, one.value->type().element_count() > 0 ? kEmptyRange : kZeroRange);
   }
   if (values.empty()) return ranges;
   if (calibration.samples == nullptr) {

@@ -1,4 +1,4 @@
-// The extremes that values take over the calibration samples.
+// Min/max calibration: the extremes that values take over the samples.
 #pragma once
 
 #include <algorithm>
@@ -32,6 +32,9 @@ struct Observed {
 
 /// Just zero, which every encoding includes, since padding needs it.
 inline constexpr Range kZeroRange = {0, 0};
+
+/// Holds no value, and so is the identity of Union.
+inline constexpr Range kEmptyRange = {Range{}.max, Range{}.min};
 
 inline Range Union(Range a, Range b) { return {std::min(a.min, b.min), std::max(a.max, b.max)}; }
 

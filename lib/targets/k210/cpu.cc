@@ -8,14 +8,14 @@ Pass LegalizeForCpu(const TargetSettings& settings) {
   const Profile profile = Profile::Of(settings).value_or(Profile{&AllFirmware().front()});
   const bool early = profile.allows_v4 && profile.firmware->v4 == Firmware::V4::kEarly;
   std::vector<Pattern> patterns =
-      early ? std::vector<Pattern>{RunInFloat, SpellOutFunction} : std::vector<Pattern>{Tabulate};
+      early ? std::vector<Pattern>{RunInFloat, DecomposeFunction} : std::vector<Pattern>{Tabulate};
   for (const auto& group : {ConversionPatterns, ArithmeticPatterns, LayerPatterns, MovementPatterns, ResizePatterns}) {
     std::ranges::move(group(), std::back_inserter(patterns));
   }
   Pass exact = RewritePass("k210-legalize-for-cpu", patterns);
   if (profile.allows_v4) return exact;
 
-  // This pattern adds roundings, so it gets only what the others have left.
+  // RunOnBytes adds a rounding, so it is tried only after the exact patterns have reached a fixed point.
   patterns.emplace_back(RunOnBytes);
   return {exact.name, [exact, rest = RewritePass(exact.name, patterns)](Graph& graph) -> Status {
             KILN_RETURN_IF_ERROR(exact.run(graph));

@@ -11,7 +11,7 @@ using v4::BinaryOp;
 using v4::Instruction;
 using v4::UnaryOp;
 
-// The byte code that leaves one value on the stack.
+// An expression, as stack-machine code that leaves its value on the stack.
 class Formula {
  public:
   static Formula Element() { return Formula(ToBytes(Instruction::kPushElement)); }
@@ -56,7 +56,7 @@ Formula Sqrt(F x) { return x * Max(x, FLT_MIN).Then(UnaryOp::kRsqrt); }
 Formula Sigmoid(F x) { return 1 / (1 + Exp(Min(-x, 80))); }
 Formula Sign(F x) { return Ceil(Min(Max(x, 0), 1)) + Floor(Max(Min(x, 0), -1)); }
 
-// Highest power first.
+// Horner's rule, with the highest power first.
 Formula Polynomial(F x, std::initializer_list<float> coefficients) {
   Formula sum = *coefficients.begin();
   for (const float coefficient : std::span(coefficients).subspan(1)) sum = sum * x + coefficient;
@@ -65,12 +65,12 @@ Formula Polynomial(F x, std::initializer_list<float> coefficients) {
 
 // Abramowitz and Stegun 7.1.26, which is within 1.5e-7.
 Formula Erf(F x) {
-  const Formula tail = Polynomial(1 / (1 + 0.3275911F * Abs(x)),
-                                  {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0});
-  return Sign(x) * (1 - tail * Exp(-Square(x)));
+  const Formula series = Polynomial(1 / (1 + 0.3275911F * Abs(x)),
+                                    {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0});
+  return Sign(x) * (1 - series * Exp(-Square(x)));
 }
 
-// The angle with this sine and cosine, by way of its half and Abramowitz and Stegun 4.4.49. `radius` is their length.
+// atan2(sine, cosine), by the half-angle formula and Abramowitz and Stegun 4.4.49. `radius` is their hypotenuse.
 Formula Angle(F sine, F cosine, F radius) {
   const Formula t = sine / (radius + cosine);
   return 2 * t *
@@ -146,7 +146,7 @@ Formula FormulaOf(Unary::Kind kind) {
   return 2 * Sigmoid(2 * x) - 1;
 }
 
-// A whole exponent takes a negative base, and any other does not.
+// Integer exponents go by repeated squaring, which is right for a negative base too. Others need a base of 0 or more.
 Formula Power(F x, float exponent) {
   if (exponent < 0) return 1 / Power(x, -exponent);
   if (exponent == 0.5F) return Sqrt(x);
@@ -167,7 +167,8 @@ std::optional<Formula> FormulaOf(Node& node) {
   return binary->clamp.is_everything() ? y : Min(Max(y, bounds.min), bounds.max);
 }
 
-// A table rounds its result to 256 levels, which suits an activation but not a function that spans magnitudes.
+// A lookup table rounds its result to 256 levels, which suits an activation but not a function such as exp, whose
+// values span orders of magnitude.
 bool IsActivation(NodeRef<Unary> unary) {
   using enum Unary::Kind;
   constexpr Unary::Kind kActivations[] = {kAbs,  kNeg,       kErf,  kSigmoid,  kSoftplus,
@@ -179,7 +180,7 @@ KILN_REGISTER_CONVERTER(kCpu, Converter<Unary>{.precision = Precision::kEither,
                                                .has_integer_form = IsActivation,
                                                .convert = ConvertFunction});
 
-CpuBuilder::Result SpellOut(UnaryOp op, const CpuBuilder::Result& x, CpuBuilder& cpu) {
+CpuBuilder::Result AddUnaryOp(UnaryOp op, const CpuBuilder::Result& x, CpuBuilder& cpu) {
   using enum Unary::Kind;
   if (op == UnaryOp::kSquare) return cpu.Apply(Binary::Kind::kMul, x, x);
   if (op == UnaryOp::kRsqrt) {
@@ -200,10 +201,8 @@ StatusOr<Layer> ConvertFunction(Node& node) {
   return MakeLayer(node, FunctionWork{formula->Program(), unary && unary->kind == Unary::Kind::kSigmoid});
 }
 
-// One node for each instruction of the program.
-Match SpellOutFunction(Node& node, Rewriter& rewriter) {
-  using enum Binary::Kind;
-  constexpr Binary::Kind kKinds[] = {kAdd, kSub, kMul, kDiv, kMin, kMax};  // In the order of BinaryOp.
+// Replaces a stack program with one node for each of its instructions.
+Match DecomposeFunction(Node& node, Rewriter& rewriter) {
   const std::optional<Formula> formula = FormulaOf(node);
   const Bytes program = formula ? formula->Program() : Bytes();
   if (program.size() <= 3) return NoMatch("it needs no program");
@@ -216,9 +215,9 @@ Match SpellOutFunction(Node& node, Rewriter& rewriter) {
     if (next < Instruction::kFirstUnary) {
       stack.emplace_back(next == Instruction::kPushElement ? node.input() : cpu.Scalar(code.Read<float>()));
     } else if (next < Instruction::kFirstBinary) {
-      stack.back() = SpellOut(UnaryOp{after(Instruction::kFirstUnary)}, stack.back(), cpu);
+      stack.back() = AddUnaryOp(UnaryOp{after(Instruction::kFirstUnary)}, stack.back(), cpu);
     } else {
-      stack.end()[-2] = cpu.Apply(kKinds[after(Instruction::kFirstBinary)], stack.end()[-2], stack.back());
+      stack.end()[-2] = cpu.Apply(kBinaryKinds[after(Instruction::kFirstBinary)], stack.end()[-2], stack.back());
       stack.pop_back();
     }
   }

@@ -1,4 +1,5 @@
-// Steps that are there only for firmware: they bring the inputs from where it can put them, or show it a shape.
+// Steps that exist only for the firmware's sake. They move the inputs from where it can put them, or give MaixPy's YOLO
+// decoder its grid size.
 #include <ranges>
 
 #include "targets/k210/writer.h"
@@ -26,20 +27,20 @@ bool CanFeedFirstStep(const Plan& plan, const Firmware& firmware) {
 
 // Whether KPU RAM holds the map twice, and a layer can copy it.
 bool IsCopyable(const MapShape& map) {
-  return map.channels <= 1024 && std::min(map.height, map.width) >= 4 && map.height <= 256 && map.width <= 512 &&
-         2 * map.ram_bytes() <= kKpuRamBytes;
+  return map.channels <= kMaxChannels && std::min(map.height, map.width) >= kMinSide && map.height <= kMaxHeight &&
+         map.width <= kMaxWidth && 2 * map.ram_bytes() <= kKpuRamBytes;
 }
 
 // The input's own shape if the KPU takes it, or else the smallest map of exactly as many bytes.
 std::optional<MapShape> MapOfBytes(int64_t bytes, const Shape& own, bool for_maixpy) {
   const auto is_legal = [&](const MapShape& map) {
-    return map.element_count() == bytes && IsCopyable(map) && map.height * map.width <= 65536 &&
+    return map.element_count() == bytes && IsCopyable(map) && map.height * map.width <= kMaxDmaPixels &&
            !(for_maixpy && MaixPyDropsLastByte(map.width));
   };
   if (own.size() == 4 && is_legal(ToMapShape(own))) return ToMapShape(own);
   std::optional<MapShape> best;
-  for (int64_t width = 4; width <= 320; ++width) {
-    for (int64_t height = 4; height <= 240 && bytes % width == 0; ++height) {
+  for (int64_t width = kMinSide; width <= 320; ++width) {
+    for (int64_t height = kMinSide; height <= 240 && bytes % width == 0; ++height) {
       const MapShape map{bytes / width / height, height, width};
       if (is_legal(map) && (!best || map.ram_bytes() < best->ram_bytes())) best = map;
     }
@@ -71,7 +72,8 @@ Step CopyOnKpu(Plan& plan, const MapShape& map) {
   return {.inputs = {source}, .outputs = {Part(source, source.bytes, source.bytes)}, .command = layer.command};
 }
 
-// The runtime feeds bytes, so any tensor can pass through the KPU unchanged.
+// Starts the model with an identity layer on the KPU and a download. That keeps every byte, so it serves any input
+// type.
 void LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) {
   Step copy = CopyOnKpu(plan, map);
   const TensorInfo& input = plan.info.inputs[0];
@@ -81,6 +83,7 @@ void LeadInThroughKpu(Plan& plan, const MapShape& map, const std::string& note) 
   Prepend(plan, std::move(copy), Describe(input, "conv2d", kKpu, note));
 }
 
+// Starts the model with a dense layer whose weights are the identity matrix.
 void LeadInThroughDense(Plan& plan, int64_t size, const std::string& note) {
   std::vector<float> identity(size * size);
   for (int64_t i = 0; i < size; ++i) identity[i * size + i] = 1;
@@ -150,8 +153,9 @@ void ShowYoloGrid(Plan& plan) {
   if (IsPartOfKpuLayer(plan, after)) ++after;
   Step copy = CopyOnKpu(plan, *grid);
   plan.steps.insert(plan.steps.begin() + after, std::move(copy));
-  plan.info.steps.insert(plan.info.steps.begin() + after,
-                         Describe(plan.info.outputs[0], "conv2d", kKpu, "it shows MaixPy's run_yolo2 the grid"));
+  plan.info.steps.insert(
+      plan.info.steps.begin() + after,
+      Describe(plan.info.outputs[0], "conv2d", kKpu, "MaixPy's run_yolo2 takes its grid size from this layer"));
 }
 
 }  // namespace kiln::k210

@@ -1,3 +1,5 @@
+// Writes a Plan as kmodel v3. The format has few CPU layers, so many steps are emulated with others, and some are
+// refused.
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -12,9 +14,9 @@ namespace {
 using v3::LayerType;
 
 // A range costs 8 bytes of file and a call to memcpy. Beyond this many, v4's own opcode is the better choice.
-constexpr int64_t kMostOrdinaryRanges = 1 << 12;
+constexpr int64_t kMostRangesBeforeV4 = 1 << 12;
 
-// In a list of the elements that a step moves, one that it fills in instead.
+// SourcesOf gives, for each element of a move's result, its index in the input. This marks padding instead.
 constexpr int32_t kFilled = -1;
 
 uint32_t At(const Buffer& buffer) { return Word(buffer.offset); }
@@ -28,7 +30,7 @@ v3::Affine ToV3(const Encoding& encoding, float shift = 0) {
 
 Status Lacks(std::string_view what) { return Unsupported("v3 has no %s", what); }
 
-// Each element's own number.
+// A tensor of each element's flat index.
 Tensor Numbered(const v4::Shape4& shape) {
   Tensor numbers(TensorType{DType::kInt32, v4::ToShape(shape)});
   std::iota(numbers.mutable_values<int32_t>().begin(), numbers.mutable_values<int32_t>().end(), 0);
@@ -89,13 +91,13 @@ class V3Writer {
  public:
   V3Writer(Plan& plan, const Profile& profile)
       : plan_(plan),
-        only_ordinary_(profile.allows_v4),
-        spells_out_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)),
+        can_fall_back_(profile.allows_v4),
+        emulates_relu_(!profile.allows_v4 && profile.Any(&Firmware::drops_dense_activation)),
         shares_tables_(profile.shares_tables) {}
 
   StatusOr<Written> Run() {
     for (; step_ < plan_.steps.size(); ++step_) {
-      Status status = SpellStep();
+      Status status = WriteStep();
       if (cpu_run_ > v3::kLongestCpuRun) {
         status.Update(Unsupported("v3 runs CPU layers by recursion, and its stack may not hold %d in a row", cpu_run_));
       }
@@ -130,17 +132,17 @@ class V3Writer {
     return ByteView(plan_.constants).subspan(buffer.offset, buffer.bytes);
   }
 
-  // A table that gives one byte for every input fills memory with it.
+  // A new buffer filled with `value`, by a lookup table whose entries are all that value.
   Buffer Filled(int64_t bytes, uint8_t value) {
     const Buffer buffer = AddMainMemory(plan_, bytes);
     AppendBytes(Emit(LayerType::kRequantize, v3::VectorArgs{At(buffer), At(buffer), Word(bytes)}), Bytes(256, value));
     return buffer;
   }
 
-  // The main buffer has no constants, but a dense layer with zero weights gives its bias.
+  // Brings a constant into main memory, as the bias of a dense layer with zero weights. v3 has no constant operands.
   StatusOr<Buffer> InMain(const Buffer& buffer, DType dtype) {
     if (buffer.space != Buffer::kConstants) return buffer;
-    if (only_ordinary_ || dtype != DType::kFloat32) return Lacks("constants");
+    if (can_fall_back_ || dtype != DType::kFloat32) return Lacks("constants");
     const Buffer zero = Filled(4, 0);
     const Buffer made = AddMainMemory(plan_, buffer.bytes);
     Bytes& body =
@@ -156,20 +158,21 @@ class V3Writer {
   DType from() const { return CommandOf(step())->from; }
   DType to() const { return CommandOf(step())->to; }
 
-  Status SpellStep() {
+  Status WriteStep() {
     if (CommandOf(step()) == nullptr) return InternalError("its parts could not be placed end to end");
-    return std::visit([this](const auto& work) { return this->Spell(work); }, CommandOf(step())->work);
+    return std::visit([this](const auto& work) { return this->Write(work); }, CommandOf(step())->work);
   }
 
   v3::VectorArgs Elements() const { return {At(in()), At(out()), Word(in().bytes / SizeOf(from()))}; }
 
   // ---- The KPU
 
-  Status Spell(const KpuWork& work) {
+  Status Write(const KpuWork& work) {
     Body body = KpuBody(plan_, step_, work, static_cast<uint32_t>(LayerType::kKpuConv));
     const KpuConfig& config = work.config;
     if (weight_bytes_ != 0 && weight_bytes_ != config.weight_bytes) return InternalError("weights of two widths");
-    if (body.copy && config.output().height * config.output().width > 65536) return Lacks("DMA of so large a map");
+    if (body.copy && config.output().height * config.output().width > kMaxDmaPixels)
+      return Lacks("output DMA for a map of over 65536 pixels");
     weight_bytes_ = config.weight_bytes;
     cpu_run_ = 0;
     bodies_.push_back(std::move(body));
@@ -177,8 +180,8 @@ class V3Writer {
   }
 
   // The vendor gave up output DMA over an unpublished fault, and its v3 examples use it only once the KPU is done.
-  Status Spell(const UploadWork& args) {
-    if (downloaded_ && only_ordinary_) {
+  Status Write(const UploadWork& args) {
+    if (downloaded_ && can_fall_back_) {
       return Unsupported("v3 would need output DMA in the middle of the model, which is unconfirmed on a board");
     }
     if (downloaded_) {
@@ -195,41 +198,42 @@ class V3Writer {
     return OkStatus();
   }
 
-  Status Spell(const DownloadWork& /*work*/) {
+  Status Write(const DownloadWork& /*work*/) {
     downloaded_ = true;
-    return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM but a layer's whole result");
+    return IsPartOfKpuLayer(plan_, step_) ? OkStatus() : Lacks("way out of KPU RAM except for a layer's whole result");
   }
 
   // ---- Arithmetic
 
-  Status Spell(const QuantizeWork& work) {
+  Status Write(const QuantizeWork& work) {
     Emit(LayerType::kQuantize, Elements(), ToV3(work.to));
     return OkStatus();
   }
 
-  Status Spell(const TableWork& /*work*/) {
+  Status Write(const TableWork& /*work*/) {
     AppendBytes(Emit(LayerType::kRequantize, Elements()), Constant(in(1)));
     return OkStatus();
   }
 
-  Status Spell(const FunctionWork& work) {
-    if (!work.is_logistic) return Lacks("function of floats but the sigmoid");
+  Status Write(const FunctionWork& work) {
+    if (!work.is_logistic) return Lacks("function of floats except the sigmoid");
     Emit(LayerType::kLogistic, Elements());
     return OkStatus();
   }
 
-  static Status Spell(const ConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
-  static Status Spell(const QuantizedConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
+  static Status Write(const ConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
+  static Status Write(const QuantizedConvWork& /*work*/) { return Lacks("convolution on the CPU"); }
 
-  Status Spell(const v4::SoftmaxArgs& args) {
+  Status Write(const v4::SoftmaxArgs& args) {
     const uint32_t length = Word(args.row_length);
     for (uint32_t row = 0; row < Word(args.rows); ++row)
       Emit(LayerType::kSoftmax, v3::VectorArgs{At(in()) + 4 * row * length, At(out()) + 4 * row * length, length});
     return OkStatus();
   }
 
-  // The softmax never subtracts a negative maximum, so logits that could all be very low are raised first.
-  Status Spell(const DequantizeWork& work) {
+  // v3's softmax does not subtract a negative maximum, and so gives NaN if all logits are very low. Where that could
+  // happen, all are raised by one constant here.
+  Status Write(const DequantizeWork& work) {
     constexpr float kLowestSafeLogit = -60;
     const auto& [split, gives_logits, encodings] = work;
     const v3::VectorArgs vector = Elements();
@@ -254,9 +258,9 @@ class V3Writer {
     return v3::AddArgs{At(a), At(b), At(out()), Word(a.bytes / SizeOf(from()))};
   }
 
-  Status Spell(const v4::BinaryArgs& args) {
+  Status Write(const v4::BinaryArgs& args) {
     if (args.form.op != v4::BinaryOp::kAdd || args.clamp.min > -FLT_MAX || args.clamp.max < FLT_MAX) {
-      return Lacks("arithmetic on floats but a plain sum");
+      return Lacks("arithmetic on floats except an add without a clamp");
     }
     KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(args.form));
     Emit(LayerType::kAdd, add);
@@ -265,11 +269,12 @@ class V3Writer {
 
   // The runtime rounds a negative sum wrongly. Moving an operand by 2^16 in the direction of its multiplier keeps its
   // term positive, and raises the result by a whole number, which the output's offset takes off again.
-  Status Spell(const QuantizedBinaryWork& args) {
+  Status Write(const QuantizedBinaryWork& args) {
     constexpr int32_t kShift = 16;
     const bool subtracts = args.form.op == v4::BinaryOp::kSub;
-    if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes but sums and differences");
-    if (std::max(args.a.scale, args.b.scale) / args.out.scale >= 1 << 12) return Lacks("sum with such unequal ranges");
+    if (args.form.op != v4::BinaryOp::kAdd && !subtracts) return Lacks("arithmetic on bytes except add and subtract");
+    if (std::max(args.a.scale, args.b.scale) / args.out.scale >= 1 << 12)
+      return Lacks("add whose result's scale is 4096 times finer than an operand's");
     KILN_ASSIGN_OR_RETURN(const v3::AddArgs add, AddOperands(args.form));
     const auto operand = [&](const Encoding& encoding, int32_t sign) {
       const auto multiplier = static_cast<int32_t>(std::lround(std::ldexp(encoding.scale / args.out.scale, kShift)));
@@ -282,9 +287,9 @@ class V3Writer {
     return OkStatus();
   }
 
-  // A clamp out of layers that have none, since quantising saturates. It takes the base-256 digits of how far each
-  // value lies past `bound` in `direction`, from 2^32 down to 2^-24, and moves the value back by each. The rest stay
-  // exact.
+  // Emulates one side of a clamp, for firmware that drops a dense layer's ReLU. Quantising saturates at 0, so it gives
+  // a base-256 digit of how far each value lies past `bound` in `direction`, which is then subtracted. Seven digits
+  // cover 2^32 down to 2^-24. Values within the bound stay exact.
   void EmitBound(const Buffer& values, float bound, float direction) {
     const uint32_t count = Word(values.bytes / 4);
     const uint32_t digits = At(AddMainMemory(plan_, count));
@@ -297,17 +302,17 @@ class V3Writer {
     }
   }
 
-  Status Spell(const MatMulWork& work) {
+  Status Write(const MatMulWork& work) {
     using Activation = v3::FullyConnectedArgs::Activation;
     const auto& [each, bias, batches] = work;
     if (in(1).space != Buffer::kConstants || in().space == Buffer::kConstants || batches != 1) {
       return Lacks("product of two variable matrices");
     }
-    if (each.rows != 1 && only_ordinary_) return Lacks("dense layer of several rows");
+    if (each.rows != 1 && can_fall_back_) return Lacks("dense layer of several rows");
     const auto [low, high] = each.clamp;
     const Activation activation = low != 0 ? Activation::kNone : high == 6 ? Activation::kRelu6 : Activation::kRelu;
     if ((low != 0 && low > -FLT_MAX) || (activation != Activation::kRelu6 && high < FLT_MAX)) {
-      return Lacks("clamp but ReLU and ReLU6");
+      return Lacks("clamp except ReLU and ReLU6");
     }
     KILN_ASSIGN_OR_RETURN(const Tensor weights,
                           Tensor::FromBytes({.shape = {each.depth, each.columns}}, Constant(in(1))));
@@ -316,17 +321,17 @@ class V3Writer {
       Bytes& body = Emit(LayerType::kFullyConnected,
                          v3::FullyConnectedArgs{At(in()) + Word(4 * row * each.depth),
                                                 At(out()) + Word(4 * row * each.columns), Word(each.depth),
-                                                Word(each.columns), spells_out_relu_ ? Activation::kNone : activation});
+                                                Word(each.columns), emulates_relu_ ? Activation::kNone : activation});
       AppendBytes(body, by_output.bytes());
       AppendBytes(body, bias.bytes());
       if (cpu_run_ > v3::kLongestCpuRun) break;
     }
-    if (spells_out_relu_ && activation != Activation::kNone) EmitBound(out(), 0, -1);
-    if (spells_out_relu_ && activation == Activation::kRelu6) EmitBound(out(), 6, 1);
+    if (emulates_relu_ && activation != Activation::kNone) EmitBound(out(), 0, -1);
+    if (emulates_relu_ && activation == Activation::kRelu6) EmitBound(out(), 6, 1);
     return OkStatus();
   }
 
-  Status Spell(const PoolWork& work) {
+  Status Write(const PoolWork& work) {
     const v4::ReduceWindowArgs& pool = work.args;
     const v4::Window& w = pool.window;
     const bool mean = pool.op == v4::ReduceOp::kMean;
@@ -339,9 +344,9 @@ class V3Writer {
     return OkStatus();
   }
 
-  // Alike axes are merged, so a mean along one run of axes is a pool over rows.
-  Status Spell(const v4::ReduceArgs& args) {
-    if (args.op != v4::ReduceOp::kMean) return Lacks("reduction but the mean");
+  // Neighbouring reduced axes have been merged, so a mean over one run of axes is an average pool.
+  Status Write(const v4::ReduceArgs& args) {
+    if (args.op != v4::ReduceOp::kMean) return Lacks("reduction except the mean");
     const auto& [n, c, h, w] = args.input;
     if (args.output == v4::Shape4{n, c, h, 1}) {
       Emit(LayerType::kGlobalAveragePool, v3::GlobalPoolArgs{At(in()), At(out()), Word(w), Word(n * c * h)});
@@ -350,7 +355,7 @@ class V3Writer {
            v3::PoolArgs{At(in()), At(out()), ToExtent(args.input), ToExtent(args.output), 1, h, 1, 1, 0, 0},
            uint32_t{0});
     } else {
-      return Lacks("mean along axes that lie apart");
+      return Lacks("mean along axes that are not adjacent");
     }
     return OkStatus();
   }
@@ -358,7 +363,7 @@ class V3Writer {
   // ---- Data movement. There is no slice, pad or general transpose, but a concat copies any list of byte ranges.
 
   Status EmitRanges(std::span<const Buffer> ranges) {
-    if (only_ordinary_ && std::ssize(ranges) > kMostOrdinaryRanges) {
+    if (can_fall_back_ && std::ssize(ranges) > kMostRangesBeforeV4) {
       return Unsupported("v3 would have to copy %d ranges one by one", ranges.size());
     }
     Bytes& body = Emit(to() == DType::kFloat32 ? LayerType::kConcat : LayerType::kQuantizedConcat,
@@ -367,17 +372,17 @@ class V3Writer {
     return OkStatus();
   }
 
-  Status Spell(const TakeWork& work) { return EmitRanges(TakenRanges(in(), work)); }
-  Status Spell(const v4::StridedSliceArgs& args) { return SpellMove(SourcesOf(args)); }
+  Status Write(const TakeWork& work) { return EmitRanges(TakenRanges(in(), work)); }
+  Status Write(const v4::StridedSliceArgs& args) { return WriteMove(SourcesOf(args)); }
 
-  Status Spell(const v4::ResizeArgs& args) {
+  Status Write(const v4::ResizeArgs& args) {
     if (args.mode != v4::ResizeArgs::Mode::kNearest) return Lacks("bilinear resize");
     Emit(to() == DType::kFloat32 ? LayerType::kResizeNearest : LayerType::kQuantizedResizeNearest,
          v3::ResizeArgs{At(in()), At(out()), ToExtent(args.input), args.width, args.height});
     return OkStatus();
   }
 
-  Status Spell(const ConcatWork& work) {
+  Status Write(const ConcatWork& work) {
     const int64_t outer = work.args.outer;
     std::vector<Buffer> parts;
     for (const Buffer& input : step().inputs) {
@@ -390,8 +395,9 @@ class V3Writer {
     return EmitRanges(ranges);
   }
 
-  // `sources` gives the number of the input element for each element of the result.
-  Status SpellMove(const Tensor& sources, const Buffer& filler = {}) {
+  // `sources` is as from SourcesOf, and padding is copied from `filler`. A gather of every 16th byte has a layer of its
+  // own.
+  Status WriteMove(const Tensor& sources, const Buffer& filler = {}) {
     const std::span<const int32_t> numbers = sources.values<int32_t>();
     const int64_t size = SizeOf(from());
     if (size == 1 && numbers.size() > 1 && numbers[0] != kFilled &&
@@ -411,19 +417,19 @@ class V3Writer {
     return EmitRanges(ranges);
   }
 
-  Status Spell(const v4::PadArgs& args) {
+  Status Write(const v4::PadArgs& args) {
     constexpr int64_t kFillerBytes = 512;
     if (std::count(args.value.begin(), args.value.begin() + SizeOf(to()), args.value[0]) != SizeOf(to())) {
       return Lacks("padding of floats with anything but zero");
     }
-    return SpellMove(SourcesOf(args), Filled(kFillerBytes, args.value[0]));
+    return WriteMove(SourcesOf(args), Filled(kFillerBytes, args.value[0]));
   }
 
   // The flatten layer transposes one matrix of floats.
-  Status Spell(const v4::TransposeArgs& args) {
+  Status Write(const v4::TransposeArgs& args) {
     const auto& [n, c, rows, columns] = args.input;
     if (to() != DType::kFloat32 || args.permutation != v4::Shape4{0, 1, 3, 2} || n * c > 16) {
-      return SpellMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)));
+      return WriteMove(Transposed(Numbered(args.input), v4::ToShape(args.permutation)));
     }
     for (uint32_t offset = 0; offset < in().bytes; offset += Word(4 * rows * columns)) {
       Emit(LayerType::kFlatten, v3::MapArgs{At(in()) + offset, At(out()) + offset, {columns, 1, rows}});
@@ -432,7 +438,8 @@ class V3Writer {
   }
 
   Plan& plan_;
-  bool only_ordinary_, spells_out_relu_, shares_tables_;
+  // With v4 to fall back on, the writer refuses what is slow in v3 or unlike the vendor's own v3 models.
+  bool can_fall_back_, emulates_relu_, shares_tables_;
   size_t step_ = 0;
   std::vector<Body> bodies_;
   int64_t weight_bytes_ = 0;

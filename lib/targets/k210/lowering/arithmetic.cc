@@ -3,13 +3,14 @@
 #include <cmath>
 
 #include "targets/k210/lowering/lines.h"
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/placement.h"
 
 namespace kiln::k210::lowering {
 namespace {
 
-// a * (channel `first`) + b * (channel `second`), with the byte-sized weights whose ratio is nearest to theirs. That is
-// typically within one part in 10000.
+// a * (channel `first`) + b * (channel `second`). A filter has one gain, so b / a is approximated by a ratio of two
+// 8-bit weights, typically to one part in 10000.
 Filter WeightedSum(int64_t first, double a, int64_t second, double b, int64_t largest_weight = 127) {
   if (std::abs(a) < std::abs(b)) return WeightedSum(second, b, first, a, largest_weight);
   const double ratio = std::abs(b / a);
@@ -30,8 +31,9 @@ Filter WeightedSum(int64_t first, double a, int64_t second, double b, int64_t la
 
 constexpr int64_t kMiddleLevel = 128;
 
-// Of two bytes less 128, the squares of the sum and of the difference, over 256. A table should not fall, so each
-// square is in two planes: one for either sign.
+// For the quarter-square product: (a + b)² / 256 and (a - b)² / 256, where a and b are the operands' bytes less 128.
+// The activation table should have no falling slope, so each square takes two planes, one for each sign of its
+// argument.
 Stencil QuarterSquares() {
   const auto square = [](std::vector<float> values) {
     for (float& x : values) x = x > 0 ? x * x / 256 : 0;
@@ -44,7 +46,8 @@ Stencil QuarterSquares() {
   return stencil;
 }
 
-// ab = ((a + b)² - (a - b)²) / 4. The squares need six times a map's room, so large maps go a few channels at a time.
+// The quarter-square product, ab = ((a + b)² - (a - b)²) / 4. The operands and their squares take six times the memory
+// of one map, so large maps go a few channels at a time.
 StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
   constexpr int64_t kPartBytes = 128 << 10;
   const int64_t channels = maps[0].channels();
@@ -63,29 +66,30 @@ StatusOr<Map> Multiply(Sequence& sequence, Maps maps, const Stencil& total) {
 
 }  // namespace
 
-// The operands keep their own scales and zero points, which the weights and the bias take up.
+// The operands keep their own encodings: the scales go into the weights, and the zero points into the bias.
 Operation OfSum(NodeRef<Binary> sum) {
-  const Tail tail(sum, sum->clamp);
+  const Epilogue epilogue(sum, sum->clamp);
   const Encoding a = Encoding::Of(sum.input(0));
   const Encoding b = Encoding::Of(sum.input(1));
   Filter filter =
       sum->kind == Binary::Kind::kSub ? WeightedSum(0, a.scale, 1, -b.scale) : WeightedSum(0, a.scale, 1, b.scale, 255);
   for (const Tap& tap : filter.taps) filter.bias -= filter.gain * tap.weight * (tap.channel == 0 ? a : b).zero_point;
   return {{sum.input(0), sum.input(1)},
-          tail.result(),
+          epilogue.result(),
           Windows({}, sum.result()),
-          [mix = tail.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
+          [mix = epilogue.After({filter}, 0)](Sequence& sequence, Maps maps, const Sweeps&) -> StatusOr<Map> {
             KILN_ASSIGN_OR_RETURN(Map both, Stack(sequence, maps));
             return Mix(sequence, std::move(both), 2, mix);
           }};
 }
 
 Operation OfProduct(NodeRef<Binary> product) {
-  const Tail tail(product, product->clamp);
+  const Epilogue epilogue(product, product->clamp);
   Value* map = product.input(0);
   Value* other = product.input(1);
   if (map->shape() != product.result()->shape()) std::swap(map, other);
-  // With p = 128 - a's zero point and q likewise, the product is a'b' + q a' + p b' + pq, where a' = a - 128.
+  // With a' = a - 128, p = 128 - a's zero point, and b' and q likewise, the product is a'b' + q a' + p b' + pq. The
+  // taps read a, b and the four planes of QuarterSquares.
   const Encoding a = Encoding::Of(map);
   const Encoding b = Encoding::Of(other);
   const int64_t p = kMiddleLevel - a.zero_point;
@@ -97,18 +101,18 @@ Operation OfProduct(NodeRef<Binary> product) {
     total.taps.push_back(Tap::At(std::ssize(total.taps), 0, 0, weight));
   }
   Operation operation{{map},
-                      tail.result(),
+                      epilogue.result(),
                       Windows({}, product.result()),
-                      [mix = tail.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
+                      [mix = epilogue.After({total}, 0)](Sequence& sequence, Maps maps, const Sweeps&) {
                         return Multiply(sequence, maps, mix);
                       }};
   (other->shape() == map->shape() ? operation.operands.emplace_back() : operation.gate) = other;
   return operation;
 }
 
-// All channels share one table, so slopes of their own take relu(x) - slope * relu(-x).
+// A layer's channels share one activation table, so per-channel slopes take two layers: relu(x) - slope * relu(-x).
 Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
-  const Tail tail(prelu, prelu->clamp);
+  const Epilogue epilogue(prelu, prelu->clamp);
   const Encoding in = Encoding::Of(prelu.input());
   Stencil halves{.curve = std::make_shared<const Curve>(Curve::Ramp({1, 0})), .zero = in.zero_point};
   std::vector<Filter> filters;
@@ -117,10 +121,10 @@ Operation OfPRelu(NodeRef<Binary> prelu, std::span<const float> slopes) {
     filters.push_back(WeightedSum(2 * c, in.scale, 2 * c + 1, -slopes[c] * in.scale));
   }
   return {{prelu.input()},
-          tail.result(),
+          epilogue.result(),
           Windows({}, prelu.result()),
-          [halves, mix = tail.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
-                                                            const Sweeps& sweeps) -> StatusOr<Map> {
+          [halves, mix = epilogue.After(std::move(filters), 0)](Sequence& sequence, Maps maps,
+                                                                const Sweeps& sweeps) -> StatusOr<Map> {
             KILN_ASSIGN_OR_RETURN(Map both, Convolve(sequence, maps[0], halves, sweeps));
             return Convolve(sequence, std::move(both), mix, sweeps);
           }};

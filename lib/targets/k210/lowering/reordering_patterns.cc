@@ -1,15 +1,15 @@
-// Patterns that move an op to where the KPU does it for nothing, or to where the CPU has fewer bytes to copy.
+// Patterns that move an op to where it fuses into a KPU layer, or to where the CPU has fewer bytes to copy.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "targets/k210/lowering/matchers.h"
 #include "targets/k210/lowering/passes.h"
-#include "targets/k210/lowering/placement.h"
 
 namespace kiln::k210::lowering {
 namespace {
 
-StatusOr<Value*> Reapply(Node& activation, Value* operand, Rewriter& rewriter) {
+StatusOr<Value*> ApplyActivation(Node& activation, Value* operand, Rewriter& rewriter) {
   std::vector<Value*> operands(activation.inputs().begin(), activation.inputs().end());
   operands[0] = operand;
   return rewriter.Rebuild(activation, activation.op(), operands);
@@ -25,23 +25,23 @@ Match ActivateBeforeConcat(Node& node, Rewriter& rewriter) {
   }
   std::vector<Value*> parts;
   for (Value* part : concat.node().inputs()) {
-    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), Reapply(node, part, rewriter));
+    KILN_ASSIGN_OR_RETURN(parts.emplace_back(), ApplyActivation(node, part, rewriter));
   }
   return rewriter.Replace(node, rewriter.Rebuild(concat, *concat, parts));
 }
 
-// f(max_pool(x)) => max_pool(f(x)) for an f that never falls, which is the order in a KPU layer.
+// f(max_pool(x)) => max_pool(f(x)) for a non-decreasing f, since a KPU layer pools after its activation.
 Match ActivateBeforePool(Node& node, Rewriter& rewriter) {
   const NodeRef<Pool2D> pool =
       IsActivation(node) && !node.is<Unary>() ? FusibleProducer<Pool2D>(node.input()) : NodeRef<Pool2D>();
   if (!pool || pool->kind != Pool2D::Kind::kMax) return NoMatch("not a rising function of a maximum");
   if (!FusibleProducer<Conv2D>(pool.input()) || node.result()->type().quantization)
     return NoMatch("no layer could take it in");
-  return rewriter.Replace(node, rewriter.Rebuild(pool, *pool, {Reapply(node, pool.input(), rewriter)}));
+  return rewriter.Replace(node, rewriter.Rebuild(pool, *pool, {ApplyActivation(node, pool.input(), rewriter)}));
 }
 
-// A 5x5 maximum is two 3x3 ones, and so on. The KPU works that way anyhow, and SPP's three pools then share their
-// steps.
+// A 5x5 max pool => two 3x3 ones, and so on. The KPU works that way anyhow, and CSE can then share the steps of the
+// three pools in spatial pyramid pooling (SPP).
 Match SplitWideMaximum(NodeRef<Pool2D> pool, Rewriter& rewriter) {
   const auto centred = [](int64_t radius) {
     return Pool2D{Pool2D::Kind::kMax, Window::Square({2 * radius + 1, 1, 1, radius, radius})};

@@ -1,33 +1,14 @@
-// Any convolution as a short chain of ordinary KPU layers. One layer does the arithmetic, so the result is rounded
-// once. The others copy bytes exactly, to bring far taps within its 3x3 reach or to pick pixels out of its result. The
-// cost model chooses among the ways to do that.
+// Decomposes a stencil, which is a convolution of any size and sparsity on a canvas, into a short chain of KPU layers.
+// One layer does the arithmetic, so the result is rounded once. The others copy bytes exactly, to bring far taps within
+// its 3x3 kernel or to subsample its result. The cost model chooses among the decompositions.
 #pragma once
 
 #include <array>
 #include <limits>
 
-#include "targets/k210/lowering/sequence.h"
+#include "targets/k210/lowering/canvas.h"
 
 namespace kiln::k210::lowering {
-
-/// One channel of a block.
-struct Plane {
-  BlockId block;
-  int64_t channel;
-};
-
-/// Channels in KPU RAM, in any order, as layers are to read them: with their blocks' height, and any width that has
-/// their blocks' layout.
-struct Canvas {
-  std::vector<Plane> planes;
-  /// Rows, then columns.
-  std::array<int64_t, 2> size;
-
-  /// All channels of a block, in order.
-  static Canvas Of(const Sequence& sequence, BlockId block);
-
-  MapShape Shape(int64_t channels) const { return {channels, size[0], size[1]}; }
-};
 
 struct Interval {
   int64_t begin = 0;
@@ -43,7 +24,7 @@ struct Stencil {
   int64_t stride = 1;
   /// A pool after the curve, at stride 1 only.
   PoolType pool = PoolType::kNone;
-  /// The rows and columns that have to be right, before any pool.
+  /// The rows and columns of the result that must be right, before any pool. The rest are don't-care.
   std::array<Interval, 2> needed;
   /// Whether filter i has to make channel i of the result's block.
   bool in_order = false;
@@ -56,11 +37,16 @@ struct Stencil {
   static Stencil Copying(int64_t channels, int64_t zero, std::array<int64_t, 2> offset = {});
 };
 
-/// A plane for each filter, all in one block. The result must have at least 4 rows and columns. It fails if a filter
-/// needs more channels than a layer can read.
+/// How far the farthest tap lies from its window's origin, along either axis.
+int64_t Radius(const Stencil& stencil);
+/// Whether the stencil is depthwise: each filter reads one channel, which no other filter reads.
+bool IsOneToOne(const Stencil& stencil);
+
+/// Adds the cheapest layers for the stencil, and gives a plane for each filter, all in one block. The result must have
+/// at least 4 rows and columns. It fails if a filter needs more channels than a layer can read.
 StatusOr<Canvas> Apply(Sequence& sequence, const Canvas& input, const Stencil& stencil);
 
-/// The same planes in one block: by placement where their blocks are free to move, and otherwise by copying.
+/// The same planes in one block. Their blocks are joined in place if they can be and have few gaps, and copied if not.
 StatusOr<Canvas> InOneBlock(Sequence& sequence, Canvas canvas);
 
 }  // namespace kiln::k210::lowering
