@@ -12,7 +12,6 @@ import tomllib
 import urllib.request
 from pathlib import Path
 
-PLATFORMS = ["linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-x86_64", "macos-arm64", "wasm"]
 WHEEL_TAGS = ["py3-none-manylinux_2_17_x86_64", "py3-none-manylinux2014_x86_64"]
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -63,8 +62,8 @@ def build(platform: str, sources: Path, targets: list[str]) -> Path:
     for name, file in runtime_licences(platform).items():
         (folder / "licences" / name).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, folder / "licences" / name)
-    generators = ROOT / "build" / PLATFORMS[0] / "generators"  # So that they are built once.
-    shared = [] if platform == PLATFORMS[0] else [f"-DCMAKE_PROGRAM_PATH={generators}"]
+    generators = ROOT / "build" / "linux-x86_64" / "generators"  # So that they are built once.
+    shared = [] if platform == "linux-x86_64" else [f"-DCMAKE_PROGRAM_PATH={generators}"]
     run("cmake", "--preset", platform, f"-DKILN_SOURCES={sources}", *shared)
     run("cmake", "--build", folder, "--parallel", f"{os.cpu_count()}", "--target", *targets)
     return folder
@@ -124,14 +123,12 @@ def pack_npm(built: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", type=Path, help="where the dependencies' archives are kept")
-    parser.add_argument("platforms", nargs="*", help=f"any of {', '.join(PLATFORMS)}; by default all")
+    parser.add_argument("platforms", nargs="+", help="presets of CMakePresets.json")
     arguments = parser.parse_args()
-    if unknown := set(arguments.platforms) - set(PLATFORMS):
-        parser.error(f"there is no platform {unknown.pop()}; choose from {', '.join(PLATFORMS)}")
 
     DIST.mkdir(parents=True, exist_ok=True)
     fetch_sources(arguments.sources)
-    for platform in arguments.platforms or PLATFORMS:
+    for platform in arguments.platforms:
         if platform == "wasm":
             pack_npm(build(platform, arguments.sources, ["kiln_wasm"]))
             continue

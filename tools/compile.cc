@@ -114,7 +114,7 @@ Status ConfigCommand(const Arguments& arguments) {
   for (auto& value : config) {
     std::string text;
     if (!value.is_object() || !absl::Base64Unescape(value.at("base64").get<std::string>(), &text)) continue;
-    const bool is_list = text.ends_with('\n') && text.find(',') == std::string::npos;
+    const bool is_list = text.ends_with('\n');
     value = is_list ? nlohmann::ordered_json(std::vector<std::string>(absl::StrSplit(text, '\n', absl::SkipEmpty())))
                     : nlohmann::ordered_json(text);
   }

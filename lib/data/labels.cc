@@ -30,6 +30,12 @@ std::string Key(std::string name) {
 
 using ClassNames = std::map<std::string, int64_t>;
 
+StatusOr<std::vector<std::string>> ReadClassLines(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(std::vector<std::string> lines, ReadLines(path));
+  if (lines.empty()) return Invalid("%s names no class; put one name on each line", Printable(path));
+  return lines;
+}
+
 // Where a line's position is its class, one line more or fewer shifts every class after it.
 Status CheckLineCount(const std::string& path, const std::vector<std::string>& lines, const ClassScores& scores) {
   const int64_t surplus = std::ssize(lines) + scores.offset.value_or(0) - scores.count;
@@ -37,14 +43,14 @@ Status CheckLineCount(const std::string& path, const std::vector<std::string>& l
   return Invalid(
       "%s names %d classes, from %s on, but the network has %d scores; %s, or give --label-offset: %d if the "
       "difference lies at the start",
-      Printable(path), lines.size(), Quoted(lines.empty() ? "" : lines[0]), scores.count,
+      Printable(path), lines.size(), Quoted(lines[0]), scores.count,
       surplus > 0 ? "delete any header line" : "name every class", scores.count - std::ssize(lines));
 }
 
 // A line is a name ("tabby cat"), a number and a name ("3 cat", "3: cat"), or an identifier and names
 // ("n02123045 tabby, tabby cat"). Whole lines take precedence over parts of lines.
 StatusOr<ClassNames> ReadClassNames(const std::string& path, std::optional<ClassScores> scores) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
+  KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadClassLines(path));
   ClassNames names;
   for (int64_t i = 0; i < std::ssize(lines); ++i) names.emplace(Key(lines[i]), i);
   const auto first_word = [](const std::string& line) { return line.substr(0, line.find_first_of(" \t:,")); };
@@ -84,14 +90,15 @@ std::optional<int64_t> ClassOf(const fs::path& file, const fs::path& root, const
   return std::nullopt;
 }
 
-// Label files often number their lines, as "0 person" or "0: person".
+// Label files often number their lines, as "0 person" or "0: person", in any order. Unless each class has its number
+// once, the digits belong to the names.
 std::vector<std::string> WithoutNumbers(const std::vector<std::string>& lines) {
-  std::vector<std::string> names;
+  std::vector<std::string> names(lines.size());
   for (const std::string& line : lines) {
-    const std::string number = std::to_string(names.size());
-    const size_t start = line.find_first_not_of(": \t", number.size());
-    if (!line.starts_with(number) || start == number.size() || start == std::string::npos) return lines;
-    names.push_back(line.substr(start));
+    const size_t end = line.find_first_of(": \t"), start = line.find_first_not_of(": \t", end);
+    const int64_t number = ToClass(line.substr(0, end)).value_or(INT64_MAX);
+    if (start == std::string::npos || number >= std::ssize(names) || !names[number].empty()) return lines;
+    names[number] = line.substr(start);
   }
   return names;
 }
@@ -100,8 +107,7 @@ std::vector<std::string> WithoutNumbers(const std::vector<std::string>& lines) {
 
 StatusOr<std::vector<std::string>> ReadClassFile(const std::string& path) {
   return Guarded([&]() -> StatusOr<std::vector<std::string>> {
-    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadLines(path));
-    if (lines.empty()) return Invalid("%s names no class; put one name on each line", Printable(path));
+    KILN_ASSIGN_OR_RETURN(const std::vector<std::string> lines, ReadClassLines(path));
     return WithoutNumbers(lines);
   });
 }

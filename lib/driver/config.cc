@@ -48,17 +48,20 @@ std::optional<std::string> ToText(const Json& value, ValueForm form) {
   std::vector<std::string> parts;
   for (const Json& element : value) {
     const std::optional<std::string> part = ToText(element, ValueForm::kNumber);
-    if (!part || part->find(',') != std::string::npos) return std::nullopt;
+    if (!part || part->find('\n') != std::string::npos) return std::nullopt;
     parts.push_back(*part);
   }
-  return Join(parts, ",");
+  // Class names may hold commas, and then go one to a line.
+  const bool has_commas = Join(parts, "").find(',') != std::string::npos;
+  return has_commas ? Join(parts, "\n") + "\n" : Join(parts, ",");
 }
 
 // A list may be the parts of one value, or the values of an option that is repeated.
 bool IsOneValue(const Json& list, ValueForm form) {
   const auto has_name = [](const Json& one) { return Dump(one).find('=') != std::string::npos; };
   if (form == ValueForm::kNumbers) return std::ranges::none_of(list, has_name);
-  return form == ValueForm::kShape && !list.empty() && list.front().is_number();
+  const auto is_size = [](const Json& one) { return Dump(one).find_first_of("=x,[") == std::string::npos; };
+  return form == ValueForm::kShape && !list.empty() && is_size(list.front());
 }
 
 Status SetOption(const TableOption& option, const Json& value, const std::filesystem::path& directory,

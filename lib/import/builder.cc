@@ -209,6 +209,9 @@ Built ModelBuilder::ReduceAxes(Reduce::Kind kind, Value* value, const std::vecto
 }
 
 Built ModelBuilder::Squeeze(Value* value, const std::vector<int64_t>& axes) {
+  if (axes.empty() && IsOpen(value)) {
+    return Unsupported("a length depends on the data, and with it the rank of the result; name the axes to squeeze");
+  }
   KILN_ASSIGN_OR_RETURN(const std::set<int64_t> resolved, ResolveAxes(axes, value->type().rank()));
   Shape shape = Without(value->shape(), resolved);
   if (axes.empty()) std::erase(shape, 1);

@@ -141,6 +141,9 @@ class ModelBuilder {
   /// Makes an open value from its tensor at capacity and its length. Importers call WithLength instead.
   Built Opened(const Built& whole, int64_t axis, const Built& length);
   SizeTracer& sizes() { return sizes_; }
+  /// Set while an elementwise source node is imported. Any other may pair an open value with a table of its capacity,
+  /// such as its indices, which then has the same length. In this one, a static operand has its own.
+  bool is_in_elementwise_node = false;
   /// PositionsOfTrue's cache, by mask.
   std::map<const Value*, Value*> positions_of_true;
 

@@ -17,7 +17,7 @@ Status ModelBuilder::WithdrawRefusals(size_t count) {
   const std::span<const Refusal> inner = std::span(refusals_).subspan(count);
   std::vector<std::string> sentences;
   for (const Refusal& refusal : inner) sentences.push_back(refusal.sentence);
-  const std::string text = Join(sentences, "; ");
+  const std::string text = Join(sentences, ", and ");
   Status error = std::ranges::all_of(inner, &Refusal::is_invalid) ? Invalid("%s", text) : Unsupported("%s", text);
   refusals_.resize(count);
   return error;

@@ -83,7 +83,7 @@ class Evaluator {
     inputs.insert(inputs.end(), operands.begin(), operands.end());
     for (int64_t trip = 0; loop.trips == Loop::kWhileTrue ? IsTrue(inputs[1]) : trip < loop.trips; ++trip) {
       CancellationPoint();
-      if (--trips_left_ < 0) return TooLarge("the loops of one run are limited to %d trips", kMaxTrips);
+      if (--trips_left_ < 0) return TooLarge("the loops of one run are limited to %d iterations", kMaxTrips);
       inputs[0] = Tensor::Of<int64_t>({}, {trip});
       KILN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, Run(*loop.body, inputs));
       std::copy_n(outputs.begin(), loop.carried, inputs.begin() + 1);

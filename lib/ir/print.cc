@@ -37,6 +37,22 @@ struct AttributeText {
   }
 };
 
+// A window alone has ten numbers, so those with their default are left out. An axis always shows.
+std::vector<std::string> AttributeTexts(const Op& op) {
+  const Op* blank = Op::Find(op.name());
+  const std::vector<Attribute> defaults = blank != nullptr ? blank->attributes() : std::vector<Attribute>();
+  std::vector<std::string> texts;
+  for (const auto& [name, value] : op.attributes()) {
+    const std::string text = std::visit(AttributeText{}, value);
+    const auto usual = std::ranges::find(defaults, name, &Attribute::name);
+    const bool is_number = std::holds_alternative<int64_t>(value) || std::holds_alternative<float>(value);
+    if (is_number && name != "axis" && usual != defaults.end() && std::visit(AttributeText{}, usual->value) == text)
+      continue;
+    if (!text.empty()) texts.push_back(Formatted("%s=%s", name, text));
+  }
+  return texts;
+}
+
 // Text inside a double-quoted label. Graphviz gives backslash a meaning, and decodes HTML entities even there.
 std::string Escaped(std::string_view text) {
   return absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
@@ -52,16 +68,13 @@ std::string ToText(const Graph& graph) {
 
   std::string text;
   for (const Node* node : graph.order()) {
-    std::vector<std::string> operands, results, types, attributes;
+    std::vector<std::string> operands, results, types;
     for (const Value* input : node->inputs()) operands.push_back(label(input));
     for (const Value& result : node->results()) {
       results.push_back(label(&result));
       types.push_back(ToString(result.type()) + (result.memory == kMainMemory ? "" : " in " + result.memory));
     }
-    for (const Attribute& attribute : node->op().attributes()) {
-      const std::string value = std::visit(AttributeText{}, attribute.value);
-      if (!value.empty()) attributes.push_back(attribute.name + "=" + value);
-    }
+    const std::vector<std::string> attributes = AttributeTexts(node->op());
 
     if (!results.empty()) text += Join(results, ", ") + " = ";
     text += Formatted("%s(%s)", node->op().name(), Join(operands, ", "));

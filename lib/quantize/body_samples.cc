@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "ir/condition.h"
 #include "kiln/base/plan.h"
 #include "kiln/ir/ops/control.h"
 
@@ -28,13 +29,11 @@ class Reservoir {
   std::mt19937_64 random_;  // NOLINT(bugprone-random-generator-seed): the same draw every time.
 };
 
-bool Holds(const Tensor& condition) { return condition.bytes()[0] != 0; }
-
 Status OfferIterations(const Loop& loop, const GraphRunner& body, Tensors operands, Reservoir& reservoir) {
   std::vector<Tensor> inputs(1);
   inputs.insert(inputs.end(), operands.begin(), operands.end());
   for (int64_t iteration = 0;
-       loop.trips == Loop::kWhileTrue ? Holds(inputs[1]) && iteration < kMaxTrips : iteration < loop.trips;
+       loop.trips == Loop::kWhileTrue ? IsTrue(inputs[1]) && iteration < kMaxTrips : iteration < loop.trips;
        ++iteration) {
     inputs[0] = Tensor::Of<int64_t>({}, {iteration});
     reservoir.Offer(inputs);
@@ -58,7 +57,7 @@ StatusOr<std::vector<SampleList>> SamplesOfBodies(const Graph& graph, const Node
   const auto visit = [&](size_t, size_t, Tensors outputs) {
     const Tensors operands = outputs.last(node.inputs().size());
     if (loop != nullptr) return OfferIterations(*loop, body, operands, reservoirs[0]);
-    (Holds(operands[0]) ? reservoirs.front() : reservoirs.back()).Offer(operands.subspan(1));
+    (IsTrue(operands[0]) ? reservoirs.front() : reservoirs.back()).Offer(operands.subspan(1));
     return OkStatus();
   };
   KILN_RETURN_IF_ERROR(Stream(calibration, calibration.sample_count(), run, 1, visit));

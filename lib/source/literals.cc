@@ -17,7 +17,7 @@ std::string StringLiteral(std::string_view bytes) {
   constexpr size_t kPiece = 2048;  // MSVC takes at most 16,380 characters between two quotes.
   std::string text = "\"";
   for (size_t i = 0; i < bytes.size(); ++i) {
-    if (i > 0 && i % kPiece == 0) text += "\"\n\"";
+    if (i > 0 && i % kPiece == 0) text += "\" \"";
     const auto byte = static_cast<unsigned char>(bytes[i]);
     if (byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\' && byte != '?') {
       text += bytes[i];

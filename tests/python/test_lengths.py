@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
-from against_runtime import check, floats, integers
+from against_runtime import check, floats, integers, model_of
+from detectors import ask
+
+import kiln
 
 NUMBERS = {name: np.array([value]) for name, value in {"zero": 0, "one": 1, "two": 2, "five": 5, "rest": -1}.items()}
 KEPT = "mask = Greater(score, least) kept = Compress<axis = 0>(x, mask)"
@@ -80,3 +83,24 @@ def test_regions_of_an_open_number_are_aligned(ratio):
     regions = np.concatenate([corners, corners + floats(12, 2, low=0, high=12)], 1)
     inputs = {"x": regions, "score": floats(12), "map": floats(2, 3, 9, 8), "owners": integers(12, high=2)}
     check(body, inputs, {"least": np.float32(0)})
+
+
+@pytest.mark.parametrize("x", [[0, 0, 1, 0], [1, 1, 1, 1]])
+@pytest.mark.parametrize("then", ["y = Add(places, tens)", "y = Max(tens, places, tens)"])
+def test_a_list_of_one_broadcasts_against_a_tensor_as_long_as_its_capacity(then, x):
+    check(f"places = NonZero(x) {then}", {"x": np.float32(x)}, {"tens": np.array([10, 0, 30, 40])})
+
+
+def test_a_rank_that_depends_on_the_data_is_refused():
+    with pytest.raises(kiln.Error, match="name the axes"):
+        kiln.compile(model_of("places = NonZero(x) y = Squeeze(places)", "y", {"x": floats(4)}, {}))
+
+
+def test_eval_compares_only_the_used_part_of_lists(tmp_path):
+    x = np.float32([0.2, 1, 1] + [0] * 97)
+    np.save(tmp_path / "x.npy", x)
+    for name, least in (("two", 0.5), ("three", 0.1)):
+        model = model_of("mask = Greater(x, least) y = NonZero(mask)", "y", {"x": x}, {"least": np.float32(least)})
+        (tmp_path / f"{name}.onnx").write_bytes(model)
+    (scores,) = ask(tmp_path, "eval", "two.onnx", "--data", "x.npy", "--reference", "three.onnx")
+    assert scores["outputs"][0]["agreement"] == 0  # [1, 2, 0] against [0, 1, 2]

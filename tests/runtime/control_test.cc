@@ -81,7 +81,7 @@ TEST_CASE("only the branch that is taken runs") {
   if (!has_both) ExpectError(run(0, 7), {"its shapes do not fit"});
 }
 
-TEST_CASE("a target without loops refuses one whose trips depend on the inputs") {
+TEST_CASE("a target without loops refuses one whose trip count depends on the inputs") {
   ExpectError(Compile(Doubling(2), Options({{"target", "k210"}})), {"(loop)", "--constant"});
 }
 

@@ -189,6 +189,13 @@ TEST_CASE("integer arithmetic, comparisons, selection, ranking and casts of ever
   }
 }
 
+TEST_CASE("a mean of uint64 is unsigned") {
+  TestGraph g;
+  g.Out(g.Add(Reduce{Reduce::Kind::kMean, {0}}, {Must(g.graph.AddInput("x", {DType::kUInt64, {2}}))}));
+  const std::vector inputs = {Tensor::Of<uint64_t>({2}, {uint64_t{1} << 63, 0})};
+  CHECK(RunFile(Must(Compile(std::move(g.graph))).bytes, inputs)[0] == Tensor::Of<uint64_t>({1}, {uint64_t{1} << 62}));
+}
+
 TEST_CASE("a bad index or divisor at run time is an error that names the step") {
   TestGraph g;
   Value* index = Must(g.graph.AddInput("index", {DType::kInt32, {1}}));

@@ -273,6 +273,10 @@ TEST_CASE("v3's softmax is kept from logits that are all very low") {
     g.Out(g.Add(Softmax{1},
                 {g.Add(Dense{}, {g.In({1, 8}), g.RandomConst({3, 8}), g.Const(Floats({3}, {-120, -121, -120}))})}));
   }
+  SECTION("with a masked class") {
+    g.Out(g.Add(Softmax{1},
+                {g.Add(Dense{}, {g.In({1, 8}), g.RandomConst({3, 8}), g.Const(Floats({3}, {-1e9, 0, 0.5}))})}));
+  }
   CHECK_THAT(Check(g, Writing("kmodel-v3")), Catch::Contains("SOFTMAX"));
 }
 

@@ -112,6 +112,7 @@ TEST_CASE("any tensor name gives source that compiles, and stays text") {
                                           "?\?/",
                                           "\xff\xfe",
                                           std::string("nul\0nul", 7),
+                                          std::string(2100, 'a') + "\n#error long",
                                           "\u202Eflip"};
   TestGraph g;
   for (const std::string& name : names) {

@@ -186,6 +186,35 @@ TEST_CASE("both ResNets keep their top-1 to within a point on the simulated K210
   }
 }
 
+TEST_CASE("class names may be numbered in any order, or hold commas") {
+  const TempDir dir;
+  TestGraph g;
+  g.Out(g.Add(Softmax{1}, {g.In({1, 3})}));
+  Must(WriteFile(dir / "net.json", Must(Compile(std::move(g.graph), {.stop_after = Stage::kParsed})).bytes));
+  Must(WriteFile(dir / "x.npy", ToNpy(Floats({1, 3}, {0, 1, 0}))));
+  const std::string names = dir.Write("names.txt", AsBytes(std::string("2 emu\n0 dog\n1 tabby, tabby cat\n")));
+  CHECK(Ask({"run", dir / "net.json", dir / "x.npy", "--labels", names})["outputs"][0]["label"] == "tabby, tabby cat");
+
+  const Json config = {{"class-names", {"a, b", "c", "d", "e", "f", "g", "h", "i", "j", "k"}},
+                       {"input-shape", {"2", "1", "28", "28"}}};
+  const std::string file = dir.Write("config.json", AsBytes(config.dump()));
+  const Json read = Json::parse(Succeeds({"config", Demo("model.onnx"), "--config", file}).out);
+  CHECK(read["class-names"] == config["class-names"]);
+  CHECK(read["input-shape"] == Json::array({"2x1x28x28"}));
+}
+
+TEST_CASE("eval reads the class of a model that also gives its probabilities") {
+  const TempDir dir;
+  TestGraph g;
+  Value* const scores = g.In({1, 3});
+  g.Out(g.Add(TopIndices{1, 1}, {scores}));
+  g.Out(g.Add(Softmax{1}, {scores}));
+  Must(WriteFile(dir / "net.kiln", Must(Compile(std::move(g.graph))).bytes));
+  Must(WriteFile(dir / "x.npy", ToNpy(Floats({2, 3}, {0, 1, 0, 0, 0, 1}))));
+  Must(WriteFile(dir / "y.npy", ToNpy(Tensor::Of<int64_t>({2}, {1, 0}))));
+  CHECK(Ask({"eval", dir / "net.kiln", "--data", dir / "x.npy", "--labels", dir / "y.npy"})["top1"] == 0.5);
+}
+
 TEST_CASE("eval compares with a reference, which takes the pictures as the compiled file does") {
   const TempDir dir;
   const std::string net = dir / "net.kiln";

@@ -109,6 +109,7 @@ def test_a_compile_stops_on_request_on_an_exception_and_on_ctrl_c():
 
 def test_the_compiler_describes_itself():
     assert {"cpu", "k210"} <= {target["name"] for target in kiln.describe_compiler()["targets"]}
+    assert set(kiln.describe_compiler()["operators"]) == {"onnx", "tflite", "caffe"}
     assert "calibration" in kiln.describe_options()["properties"]
 
 

@@ -122,8 +122,7 @@ class OpenNode {
     return CannotVary(op_, first_.axis);
   }
 
-  // A static operand as long as the capacity is taken for a table that a decomposition made. Any other two lengths must
-  // be equal at run time, or one must be 1 and broadcast.
+  // Two lengths must be equal at run time, or one must be 1 and broadcast.
   Built Elementwise() {
     KILN_RETURN_IF_ERROR(ExpectOneAxis());
     const int64_t axis = first_.axis;
@@ -131,7 +130,8 @@ class OpenNode {
     int64_t capacity = first_.whole->shape()[axis];
     bool are_alike = true;
     for (size_t i = 0; i < operands_.size(); ++i) {
-      if (Open(i) != nullptr ? Open(i)->length == first_.length : Capacity(i) == 1 || Capacity(i) == capacity) continue;
+      const bool is_table = Capacity(i) == capacity && !builder_.is_in_elementwise_node;
+      if (Open(i) != nullptr ? Open(i)->length == first_.length : Capacity(i) == 1 || is_table) continue;
       are_alike = false;
       const Expr other = LengthOf(builder_, operands_[i], axis);
       length = Where(Equal(other, 1), length, other);

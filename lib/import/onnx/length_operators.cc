@@ -138,11 +138,14 @@ constexpr std::string_view kFollowLengths[] = {"ArgMax",
                                                "Transpose",
                                                "Unsqueeze"};
 
-bool FollowsLengths(std::string_view name) {
+bool IsElementwise(std::string_view name) {
   static const OperatorTable kMath = MathOperators(), kActivations = ActivationOperators();
   const auto lists = [&](const OperatorTable& table) { return std::ranges::count(table, name, &Operator::name) > 0; };
-  return name.starts_with("Reduce") || std::ranges::count(kFollowLengths, name) > 0 || lists(kMath) ||
-         lists(kActivations);
+  return lists(kMath) || lists(kActivations);
+}
+
+bool FollowsLengths(std::string_view name) {
+  return name.starts_with("Reduce") || std::ranges::count(kFollowLengths, name) > 0 || IsElementwise(name);
 }
 
 }  // namespace
@@ -157,7 +160,10 @@ Built ImportWithLengths(const Operator& entry, OnnxNode& node, ModelBuilder& bui
     if (builder.IsOpen(input) && !FollowsLengths(entry.name))
       return Unsupported("the length of input %d depends on the data, and this operator cannot take that", i);
   }
-  return entry.import(node, builder);
+  builder.is_in_elementwise_node = IsElementwise(entry.name) && node.input_count() > 1;  // Hardmax has a table.
+  const Built result = entry.import(node, builder);
+  builder.is_in_elementwise_node = false;
+  return result;
 }
 
 }  // namespace kiln::onnx_import

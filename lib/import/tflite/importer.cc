@@ -51,7 +51,7 @@ class Importer final : public ModelScope {
         main_{main},
         signature_(std::move(signature)),
         names_(UniqueNames(main)),
-        variables_(model_, *this, builder_) {}
+        variables_(model_, main, *this, builder_) {}
 
   StatusOr<Graph> Run() {
     KILN_ASSIGN_OR_RETURN(Ints outputs, FindTensors("output", options_.outputs));

@@ -112,6 +112,11 @@ const OpenOperator* FindOpenOperator(schema::BuiltinOperator code) {
   return found != std::end(kOpenOperators) ? found : nullptr;
 }
 
+bool IsElementwise(schema::BuiltinOperator code) {
+  static const OperatorRows kMath = MathOperators();
+  return std::ranges::count(kMath, code, &OperatorRow::code) > 0;
+}
+
 // These take open tensors as they are: their decompositions never bake a dimension into a constant, so the builder
 // tracks the lengths. The same holds for the elementwise operators.
 bool FollowsLengths(schema::BuiltinOperator code) {
@@ -147,8 +152,7 @@ bool FollowsLengths(schema::BuiltinOperator code) {
                                                         TRANSPOSE,
                                                         UNPACK,
                                                         WHERE};
-  static const OperatorRows kMath = MathOperators();
-  return std::ranges::count(kFollowLengths, code) > 0 || std::ranges::count(kMath, code, &OperatorRow::code) > 0;
+  return std::ranges::count(kFollowLengths, code) > 0 || IsElementwise(code);
 }
 
 }  // namespace
@@ -164,7 +168,10 @@ StatusOr<Values> ApplyWithLengths(const OperatorRow& row, TfliteNode& node, Mode
     if (builder.IsOpen(input) && !FollowsLengths(row.code))
       return Unsupported("the length of input %d depends on the data, and this operator cannot take that", i);
   }
-  return Apply(row, node, builder);
+  builder.is_in_elementwise_node = IsElementwise(row.code);
+  const StatusOr<Values> results = Apply(row, node, builder);
+  builder.is_in_elementwise_node = false;
+  return results;
 }
 
 }  // namespace kiln::tflite_import

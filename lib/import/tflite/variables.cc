@@ -58,7 +58,7 @@ Status Variables::AddState(int32_t number, const std::string& name, const Built&
 }
 
 Status Variables::Start() {
-  for (const schema::Operator* proto : Listed(model_.subgraphs()->Get(0)->operators())) {
+  for (const schema::Operator* proto : Listed(main_.operators())) {
     if (Code(*proto) != schema::BuiltinOperator::CALL_ONCE) continue;
     const int64_t subgraph = TfliteNode{*proto, scope_}.options<schema::CallOnceOptions>().subgraph();
     if (scope_.initializers.insert(subgraph).second)
@@ -98,7 +98,6 @@ Value** Variables::Of(const schema::Tensor* tensor) {
 
 void Variables::AddAccesses(const schema::Operator& proto, SourceNode& node) {
   using enum schema::BuiltinOperator;
-  const schema::SubGraph& main = *model_.subgraphs()->Get(0);
   const schema::BuiltinOperator code = Code(proto);
   const Ints inputs = ToInts(proto.inputs());
   const auto add = [&](int32_t variable) {
@@ -107,12 +106,12 @@ void Variables::AddAccesses(const schema::Operator& proto, SourceNode& node) {
   };
   for (const Ints& tensors : {inputs, ToInts(proto.outputs())}) {
     for (const int64_t index : tensors) {
-      const auto found = tensor_numbers_.find(At(main.tensors(), index, "tensor").value_or(nullptr));
+      const auto found = tensor_numbers_.find(At(main_.tensors(), index, "tensor").value_or(nullptr));
       if (found != tensor_numbers_.end()) add(found->second);
     }
   }
   const bool has_handle = (code == READ_VARIABLE || code == ASSIGN_VARIABLE) && !inputs.empty();
-  if (const std::optional<int32_t> number = has_handle ? NumberOf(main, inputs[0]) : std::nullopt) return add(*number);
+  if (const std::optional<int32_t> number = has_handle ? NumberOf(main_, inputs[0]) : std::nullopt) return add(*number);
   if (!has_handle && code != IF && code != WHILE && code != STABLEHLO_COMPOSITE) return;
   for (const auto& [key, number] : scope_.variable_numbers) add(number);
   for (const auto& [tensor, number] : tensor_numbers_) add(number);

@@ -14,8 +14,9 @@ namespace kiln::tflite_import {
 
 class Variables {
  public:
-  Variables(const schema::Model& model, ModelScope& scope, ModelBuilder& builder)
-      : model_(model), scope_(scope), builder_(builder) {}
+  /// `main` is the subgraph that a run calls.
+  Variables(const schema::Model& model, const schema::SubGraph& main, ModelScope& scope, ModelBuilder& builder)
+      : model_(model), main_(main), scope_(scope), builder_(builder) {}
 
   /// Runs the subgraphs that initialise them, and makes state of each that a run may change. The rest stay constants.
   Status Start();
@@ -25,7 +26,7 @@ class Variables {
   /// Where the latest value of a variable tensor is. Null for any other tensor.
   Value** Of(const schema::Tensor* tensor);
 
-  /// Adds the variables that an operator of the first subgraph reads and writes to its SourceNode, as pseudo-tensors.
+  /// Adds the variables that an operator of the main subgraph reads and writes to its SourceNode, as pseudo-tensors.
   void AddAccesses(const schema::Operator& proto, SourceNode& node);
   /// As NeededNodes, plus the nodes that write a variable that a needed node reads, since the next run sees that write.
   std::vector<bool> NeededInAnyRun(const std::vector<SourceNode>& nodes, std::vector<std::string> outputs) const;
@@ -39,6 +40,7 @@ class Variables {
   Status AddState(int32_t number, const std::string& name, const Built& initial);
 
   const schema::Model& model_;
+  const schema::SubGraph& main_;
   ModelScope& scope_;
   ModelBuilder& builder_;
   std::map<const schema::Tensor*, int32_t> tensor_numbers_;

@@ -9,7 +9,7 @@ namespace {
 // mean(x) => narrow(mean(widen(x))), since the kernel sums in the elements' own type.
 Match WidenIntegerMean(NodeRef<Reduce> reduce, Rewriter& rewriter) {
   const DType dtype = reduce.result()->type().Real().dtype;
-  if (reduce->kind != Reduce::Kind::kMean || IsFloat(dtype) || dtype == DType::kInt64)
+  if (reduce->kind != Reduce::Kind::kMean || IsFloat(dtype) || SizeOf(dtype) == 8)
     return NoMatch("not a mean of narrow integers");
   const StatusOr<Value*> wide = rewriter.Add(Convert{DType::kInt64}, {reduce.input()});
   return rewriter.Replace(reduce, rewriter.Add(Convert{dtype}, {rewriter.Rebuild(reduce, *reduce, {wide})}));

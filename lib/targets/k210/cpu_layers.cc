@@ -1,6 +1,7 @@
 // Convolutions, matrix products and reductions on the K210's CPU. The firmware's quantised kernels have per-tensor
 // weights and are no faster, so these run in float. The exception is a convolution that the KPU's lowering has sent
 // back to make the file smaller.
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/k210/kmodel_v3.h"
@@ -202,29 +203,30 @@ Match TransposeSoftmax(NodeRef<Softmax> softmax, Rewriter& rewriter) {
   return cpu.Replace(cpu.Add(Reshape{softmax.result()->shape()}, {cpu.Add(turn, {cpu.Add(Softmax{2}, {rows})})}));
 }
 
-// Subtracts the first row from every row.
-Tensor LessFirstRow(const Tensor& tensor) {
+// Subtracts one row from every row.
+Tensor LessRow(const Tensor& tensor, int64_t index) {
   Tensor result(tensor.type());
-  const int64_t row = tensor.size() / tensor.shape()[0];
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    result.mutable_values<float>()[i] = tensor.values<float>()[i] - tensor.values<float>()[i % row];
-  }
+  const int64_t length = tensor.size() / tensor.shape()[0];
+  const std::span<const float> values = tensor.values<float>(), row = values.subspan(index * length, length);
+  for (int64_t i = 0; i < tensor.size(); ++i) result.mutable_values<float>()[i] = values[i] - row[i % length];
   return result;
 }
 
-// softmax(y) => softmax(y - y[0]) after a dense layer. v3's softmax gives NaN if all of its inputs are very low.
+// softmax(y) => softmax(y - y[k]) after a dense layer, since v3's softmax gives NaN if all of its inputs are very low.
+// k has the largest bias: a masked class's, such as -1e9, would swamp the other logits.
 Match AnchorLogits(NodeRef<Softmax> softmax, Rewriter& rewriter) {
   const NodeRef<Dense> dense = FusibleProducer<Dense>(softmax.input());
   if (!dense || softmax->axis != 1 || !dense->clamp.is_everything()) return NoMatch("it does not follow a dense layer");
-  const Tensor weights = LessFirstRow(*dense.weights()->constant());
-  const Tensor bias = LessFirstRow(*dense.bias()->constant());
-  const auto first_row = dense.weights()->constant()->values<float>().first(weights.shape()[1]);
-  if (dense.bias()->constant()->values<float>()[0] == 0 &&
-      std::ranges::count(first_row, 0.0F) == std::ssize(first_row)) {
-    return NoMatch("the first logit is zero already");
-  }
-  const auto logits =
-      rewriter.Rebuild(dense, *dense, {dense.input(), rewriter.Constant(weights), rewriter.Constant(bias)});
+  const Tensor &weights = *dense.weights()->constant(), &bias = *dense.bias()->constant();
+  const int64_t anchor = std::ranges::max_element(bias.values<float>()) - bias.values<float>().begin();
+  const std::span<const float> part = weights.values<float>().subspan(anchor * weights.shape()[1], weights.shape()[1]);
+  std::vector<float> row(part.begin(), part.end());
+  row.push_back(bias.values<float>()[anchor]);
+  if (std::ranges::count(row, 0.0F) == std::ssize(row)) return NoMatch("a logit is zero already");
+  if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) return NoMatch("it is not finite");
+  const auto logits = rewriter.Rebuild(
+      dense, *dense,
+      {dense.input(), rewriter.Constant(LessRow(weights, anchor)), rewriter.Constant(LessRow(bias, anchor))});
   return rewriter.Replace(softmax, rewriter.Rebuild(softmax, *softmax, {logits}));
 }
 

@@ -1,5 +1,7 @@
 #include "targets/k210/script.h"
 
+#include <cmath>
+
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
@@ -196,8 +198,11 @@ std::string PythonState(const NetInfo& info) {
   for (const StateInfo& state : info.state) {
     const Bytes pattern = state.initial.empty() ? Bytes(sizeof(float)) : state.initial;
     const auto values = ByteReader(pattern).ReadArray<float>(pattern.size() / sizeof(float));
+    const auto literal = [](std::string* text, float value) {
+      *text += std::isfinite(value) ? Formatted("%.9g", value) : Formatted(R"(float("%g"))", value);
+    };
     parts.push_back(
-        Formatted("[%s] * %d", absl::StrJoin(values, ", "), state.type.element_count() / std::ssize(values)));
+        Formatted("[%s] * %d", absl::StrJoin(values, ", ", literal), state.type.element_count() / std::ssize(values)));
   }
   return parts.empty() ? "[]" : Join(parts, " + ");
 }

@@ -167,6 +167,8 @@ TEST_CASE("ONNX external data is read from inside the model's folder, and from n
   for (const std::string& location : escapes) {
     ExpectError(with({{"location", location}}).Import(options), {"weight 'w'", "outside the model's folder"});
   }
+  dir.Write("model/pointer.bin", AsBytes(std::string("version https://git-lfs.github.com/spec/v1\n")));
+  ExpectError(with({{"location", "pointer.bin"}, {"length", "8"}}).Import(options), {"git lfs pull"});
   // A Hugging Face cache: both files of a snapshot are links into one folder.
   dir.Write("snapshot/config.json", {});
   if (MakeLink(dir.Write("model2/blob", {}), dir / "snapshot/model.onnx") && MakeLink(outside, dir / "snapshot/w.bin"))

@@ -111,6 +111,27 @@ TEST_CASE("a TFLite variable starts as its initialising subgraph sets it, and is
   ExpectSurvivesDamage(m.File());
 }
 
+TEST_CASE("a TFLite signature other than the first has its own variables") {
+  TfliteModel m({2});
+  const auto handle = [&] {
+    return m.Add(VAR_HANDLE, {}, schema::CreateVarHandleOptionsDirect(m.builder, "", "total"), Integers());
+  };
+  m.AddWithoutResult(ASSIGN_VARIABLE, {handle(), m.Constant(Floats({2}, {100, 200}))});
+  const int initializer = m.EndSubgraph(false);
+  m.AddWithoutResult(CALL_ONCE, {}, schema::CreateCallOnceOptions(m.builder, initializer));
+  const int total = handle(), sum = m.Add(ADD, {m.Add(READ_VARIABLE, {total}), 0});
+  m.AddWithoutResult(ASSIGN_VARIABLE, {total, sum});
+  const int negated = m.Add(NEG, {sum});
+  m.AddSignature("accumulate", m.EndSubgraph(), "x", "y", negated);
+  m.AddSignature("square", 0, "x", "y", m.Add(SQUARE, {0}));
+
+  const Artifact artifact = Must(Compile(m.Import({.signature = "accumulate"})));
+  Session session = Must(Must(Program::Load(artifact.bytes)).CreateSession());
+  const std::vector x = {Floats({2}, {1, 2})};
+  CHECK(Must(session.Run(x))[0] == Floats({2}, {-101, -202}));
+  CHECK(Must(session.Run(x))[0] == Floats({2}, {-102, -204}));
+}
+
 TEST_CASE("a TFLite loop runs until its condition fails, and never without end") {
   TfliteModel m({}, Type::INT32);
   m.Add(LESS, {0, m.Ints({}, {100})}, TfliteTensor{.type = Type::BOOL});
