@@ -37,7 +37,7 @@ struct AttributeText {
   }
 };
 
-// A window alone has ten numbers, so those with their default are left out. An axis always shows.
+// A window alone has ten numbers, so numbers and nested fields that have their default are left out. An axis shows.
 std::vector<std::string> AttributeTexts(const Op& op) {
   const Op* blank = Op::Find(op.name());
   const std::vector<Attribute> defaults = blank != nullptr ? blank->attributes() : std::vector<Attribute>();
@@ -46,8 +46,8 @@ std::vector<std::string> AttributeTexts(const Op& op) {
     const std::string text = std::visit(AttributeText{}, value);
     const auto usual = std::ranges::find(defaults, name, &Attribute::name);
     const bool is_number = std::holds_alternative<int64_t>(value) || std::holds_alternative<float>(value);
-    if (is_number && name != "axis" && usual != defaults.end() && std::visit(AttributeText{}, usual->value) == text)
-      continue;
+    const bool is_detail = (is_number && name != "axis") || name.find('.') != std::string::npos;
+    if (is_detail && usual != defaults.end() && std::visit(AttributeText{}, usual->value) == text) continue;
     if (!text.empty()) texts.push_back(Formatted("%s=%s", name, text));
   }
   return texts;

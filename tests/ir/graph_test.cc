@@ -125,7 +125,7 @@ TEST_CASE("a graph prints as text and as Graphviz, and names stay text") {
         "%0 = input() {type=float32[2]} : float32[2] 'x0'\n"
         "%1 = constant() {value=[1, 2.5]} : float32[2]\n"
         R"(%2 = binary(%0, %1) {kind=add, clamp.min=0, clamp.max=6} : float32[2] 'a"];\x0a\N&lt;' on cpu)"
-        "\noutput(%2) {kept=0, counted_axis=0} 'y0'\n");
+        "\noutput(%2) 'y0'\n");
   CHECK_THAT(ToGraphviz(g.graph),
              Catch::Contains(R"([label="binary\na\"];\\x0a\\N&amp;lt;\non cpu\nconstant float32[2]")"));
 }

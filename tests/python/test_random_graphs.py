@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import kiln
 
@@ -143,11 +144,31 @@ class Translation:
         raise NotImplementedError(node)
 
 
-@pytest.mark.parametrize("seed", range(1, 1 + 100 * int(os.environ.get("KILN_TEST_SCALE", "1"))))
+SEEDS = range(1, 1 + 100 * int(os.environ.get("KILN_TEST_SCALE", "1")))
+
+
+def write_graph(seed, file):
+    subprocess.run(["kiln", "check", f"--seed={seed}", "--graphs=1", "-o", file], check=True, capture_output=True)
+    return json.loads(file.read_text())
+
+
+def unoptimized_peer(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options)
+
+
+def check_close(ours, theirs):
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.shape == other.shape
+        np.testing.assert_allclose(one, other, rtol=0, atol=1e-4 * np.abs(other).max(initial=1))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_reference_and_the_cpu_agree_with_onnx_runtime(seed, tmp_path):
     file = tmp_path / "graph.json"
-    subprocess.run(["kiln", "check", f"--seed={seed}", "--graphs=1", "-o", file], check=True, capture_output=True)
-    stage = json.loads(file.read_text())
+    stage = write_graph(seed, file)
     translation = Translation(stage)
     graph, model = translation.model.graph, translation.model.SerializeToString()
     reference = kiln.Program(file)
@@ -157,14 +178,41 @@ def test_the_reference_and_the_cpu_agree_with_onnx_runtime(seed, tmp_path):
     sessions = kiln.Session(reference), kiln.Session(kiln.compile(model, {"state": pairs}).load())
     sessions[1].restore_state(sessions[0].save_state())
 
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    peer = onnxruntime.InferenceSession(model, options)
+    peer = unoptimized_peer(model)
     random = np.random.default_rng(seed)
     for _ in range(3):
         given = [random.uniform(-1, 1, info.shape).astype(np.float32) for info in reference.inputs]
         results = peer.run(None, {info.name: value for info, value in zip(graph.input, given + state, strict=True)})
         state = results[outputs:]
         for session in sessions:
-            for ours, theirs in zip(session.run(*given), results[:outputs], strict=True):
-                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * max(1, np.abs(theirs).max()))
+            check_close(session.run(*given), results[:outputs])
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_one_file_agrees_with_onnx_runtime_at_several_sizes(listed, tmp_path):
+    """A graph's shapes are partly constants, so only some graphs take a second size. The peer says which."""
+    checked = 0
+    for seed in SEEDS:
+        stage = write_graph(seed, tmp_path / "graph.json")
+        if "state" in stage or "bodies" in stage:
+            continue
+        model, random = Translation(stage).model, np.random.default_rng(seed)
+        *others, width = (size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim)
+        for info in model.graph.input:
+            info.type.tensor_type.shape.dim[3].dim_param = "width"
+        widths = [width, width + 1 + seed % 7]
+        calls = [
+            {info.name: random.uniform(-1, 1, (*others, one)).astype(np.float32) for info in model.graph.input}
+            for one in widths
+        ]
+        peer = unoptimized_peer(model.SerializeToString())
+        try:
+            expected = [peer.run(None, given) for given in calls]
+        except (Fail, InvalidArgument, RuntimeException):
+            continue
+        sizes = ",".join(map(str, widths)) if listed else "any"
+        session = kiln.Session(kiln.compile(model.SerializeToString(), {"dim": f"width={sizes}"}).load())
+        for given, theirs in zip(calls, expected, strict=True):
+            check_close(session.run(*given.values()), theirs)
+        checked += 1
+    assert checked > len(SEEDS) / 10

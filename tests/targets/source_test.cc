@@ -89,7 +89,7 @@ TEST_CASE("to MSVC, the kernels show none of GCC's extensions, and a string no p
     CHECK_FALSE(absl::StrContains(seen, extension));
   }
   const std::string literal = StringLiteral(std::string(40'000, '\xFF'));
-  for (const auto piece : absl::StrSplit(literal, '\n')) CHECK(piece.size() < 16'380);
+  for (const auto piece : absl::StrSplit(literal, '"')) CHECK(piece.size() < 16'380);
 }
 
 TEST_CASE("any tensor name gives source that compiles, and stays text") {
