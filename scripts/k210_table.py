@@ -1,4 +1,4 @@
-"""Compiles the published models for the K210, and prints the table of docs/kpu.md from `kiln info --json`.
+"""Compiles the published models for the K210, and prints the table of docs/measurements.md from `kiln info --json`.
 
 DATA is the folder that KILN_TEST_DATA names. Times are the cost model's estimates: no board is involved.
 """

@@ -1,4 +1,4 @@
-"""Quantises the published models, with and without each method, and prints the table of docs/quantization.md.
+"""Quantises the published models, with and without each method, and prints the table of docs/measurements.md.
 
 DATA is the folder that KILN_TEST_DATA names. The K210's figures are simulated.
 """

@@ -90,7 +90,7 @@ TEST_CASE("the example detectors find the zoo's objects", "[data]") {
                                                                 {"ultraface", "ultraface_rfb_320x240_f32", 320, 240}}));
   const std::string way = GENERATE("float", "int8", "k210");
   CAPTURE(name, way);
-  if (name == "yolox" && way == "k210") return;  // It loses an object: see docs/pipeline.md.
+  if (name == "yolox" && way == "k210") return;  // It loses an object: see docs/measurements.md.
   const std::string zoo = *data + "/zoo/" + folder;
   const TempDir dir;
   const std::string net = dir / (way == "k210" ? "net.kmodel" : "net.kiln");

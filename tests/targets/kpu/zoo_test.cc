@@ -1,4 +1,4 @@
-// The published models against nncase 0.2.0-beta4, by the cost model. docs/kpu.md has the figures.
+// The published models against nncase 0.2.0-beta4, by the cost model. docs/measurements.md has the figures.
 #include "zoo.h"
 
 #include <cmath>
