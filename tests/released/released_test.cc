@@ -1,6 +1,6 @@
-// The files beside this one were written by the first release, and are never rewritten. v1.kiln and v1.json hold the
-// demo model, as config.json has it compiled. Each folder in v1 has a small network of random weights, its inputs, and
-// the outputs that the release gave.
+// The files beside this one were written by a release, and are never rewritten. v1.kiln and v1.json hold the demo
+// model, as config.json has it compiled. Each folder in v1 and v2 has a small network of random weights in that version
+// of its format, its inputs, and the outputs that the release gave. Those in v1 also have it in version 2.
 #include <set>
 
 #include "command.h"
@@ -40,6 +40,16 @@ void ExpectReleasedOutputs(const std::string& file, const fs::path& folder) {
   }
 }
 
+void AddKernels(const fs::path& file, std::set<std::string>& seen) {
+  for (const Step& step : Must(ReadKilnFile(Must(ReadFile(Utf8(file))))).steps) {
+    if (step.control) continue;
+    seen.insert(step.kernel);
+    for (const cpu::BandedKernels& band : Must(cpu::KernelCommand::Decode(step.arguments)).bands) {
+      for (const kernels::Kernel& kernel : band.kernels) seen.emplace(kernel.name());
+    }
+  }
+}
+
 }  // namespace
 
 TEST_CASE("files of format version 1 still give PyTorch's results") {
@@ -63,18 +73,30 @@ TEST_CASE("each CPU kernel of format version 1 gives the outputs that it gave") 
   std::set<std::string> seen;
   for (const fs::path& folder : fs::directory_iterator(KILN_RELEASED_DIR "/v1")) {
     ExpectReleasedOutputs(Utf8(folder / "file.kiln"), folder);
-    for (const Step& step : Must(ReadKilnFile(Must(ReadFile(Utf8(folder / "file.kiln"))))).steps) {
-      seen.insert(step.kernel);
-      for (const cpu::BandedKernels& band : Must(cpu::KernelCommand::Decode(step.arguments)).bands) {
-        for (const kernels::Kernel& kernel : band.kernels) seen.emplace(kernel.name());
-      }
-    }
+    AddKernels(folder / "file.kiln", seen);
   }
   CHECK(Join(std::vector(seen.begin(), seen.end()), " ") ==
         "bands binary cast compare conv copy decode_boxes depthwise_conv dequantize dequantize_along_axis det_post "
         "flip_sign gather image_make integer_binary integer_reduce layer_norm look_up nms normalize pool quantize "
         "quantize_along_axis quantized_binary quantized_conv quantized_depthwise_conv quantized_pool reduce "
         "resample resize select softmax top_indices unary unpacked_conv warp_affine winograd2_conv winograd4_conv");
+}
+
+TEST_CASE("files of format version 2 give the outputs that they gave, with each CPU kernel") {
+  std::set<std::string> seen;
+  for (const fs::path& file : fs::recursive_directory_iterator(KILN_RELEASED_DIR)) {
+    const fs::path folder = file.parent_path();
+    if (file.stem() != (folder.parent_path().filename() == "v2" ? "file" : "as_version_2")) continue;
+    ExpectReleasedOutputs(Utf8(file), folder);
+    if (file.extension() == ".kiln" && folder.filename() != "any_size") AddKernels(file, seen);
+    if (file.extension() != ".json") continue;
+    const TempDir dir;
+    const std::string onward = dir / (folder.filename() == "stage_k210" ? "net.kmodel" : "net.kiln");
+    Succeeds({"compile", Utf8(file), "-o", onward});
+    Succeeds({"run", onward, Utf8(folder / "input_0.npy")});
+  }
+  constexpr size_t kKernelsOfVersion2 = 65;
+  CHECK(seen.size() == kKernelsOfVersion2 + seen.count("bands"));
 }
 
 TEST_CASE("zoo models that the first release compiled give the outputs that they gave") {
