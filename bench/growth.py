@@ -90,7 +90,11 @@ def boxes(count: int) -> str:
 
 CASES: list[tuple[str, int, Callable[[int], str]]] = [
     ("Steps of an LSTM, run", 1000, partial(lstm, "run m.onnx x.npy")),
-    ("The same, calibrated for a Cortex-M4", 100, partial(lstm, "compile m.onnx --calibration x.npy --cpu cortex-m4 -o m.cpp")),
+    (
+        "The same, calibrated for a Cortex-M4",
+        100,
+        partial(lstm, "compile m.onnx --calibration x.npy --cpu cortex-m4 -o m.cpp"),
+    ),
     ("The same, unrolled in a kmodel", 20, partial(lstm, "compile m.onnx --calibration x.npy -o m.kmodel")),
     ("Iterations of a loop, run", 10000, loop),
     ("Tokens of attention, run at any size", 512, tokens),
@@ -119,7 +123,9 @@ def main() -> None:
     kiln = Path(sys.argv[1]).resolve()
     print("| What grows | Size | At that size | At ten times |\n|---|--:|--:|--:|")
     for name, size, prepare in CASES:
-        print(f"| {name} | {size:,} | {measure(kiln, prepare, size)} | {measure(kiln, prepare, 10 * size)} |", flush=True)
+        print(
+            f"| {name} | {size:,} | {measure(kiln, prepare, size)} | {measure(kiln, prepare, 10 * size)} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -39,7 +39,10 @@ StatusOr<std::string> DescribeCompiler() {
   Json targets = Json::array();
   for (const Target* target : Targets()) targets.push_back(Describe(*target));
   return Text({{"targets", targets},
-               {"operators", {{"onnx", Describe(OnnxOperators())}, {"tflite", Describe(TfliteOperators())}, {"caffe", Describe(CaffeOperators())}}}});
+               {"operators",
+                {{"onnx", Describe(OnnxOperators())},
+                 {"tflite", Describe(TfliteOperators())},
+                 {"caffe", Describe(CaffeOperators())}}}});
 }
 
 }  // namespace

@@ -75,6 +75,13 @@ Status FileError(const std::string& path, std::string_view action, std::error_co
   return absl::NotFoundError(Formatted("%s: cannot %s: %s", Printable(path), action, os::Describe(cause)));
 }
 
+StatusOr<fs::path> FolderOf(const std::string& path) {
+  std::error_code error;
+  const fs::path file = fs::absolute(path.empty() ? "./" : NativePath(path), error);
+  if (error) return FileError(path.empty() ? "the working folder" : path, "be resolved", error);
+  return file.parent_path();
+}
+
 StatusOr<Bytes> ReadFile(const std::string& path) {
   return Guarded([&]() -> StatusOr<Bytes> {
     const fs::path native = NativePath(path);

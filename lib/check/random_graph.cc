@@ -156,7 +156,7 @@ class Generator {
     const int64_t batch = x->shape()[0], depth = x->type().element_count() / batch, outputs = Channels();
     const Made rows = graph_.Add(Reshape{{batch, depth}}, {x});
     const Made scores = graph_.Add(Dense{}, {rows, Weights({outputs, depth}), Constant({outputs}, 0.5)});
-    return graph_.Add(Reshape{{batch, outputs, 1, 1}}, {scores});
+    return graph_.Add(Reshape{{batch, outputs, 1, 1}}, {random_.OneIn(3) ? scores : Activate(scores)});
   }
 
   Made Attend(Value* x) {

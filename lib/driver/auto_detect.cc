@@ -91,8 +91,8 @@ StatusOr<CompileOptions> ResolveDetector(Graph& graph, CompileOptions options, c
   if (std::ssize(names) == found->classes && !options.pipeline.contains("class-file"))
     options.pipeline.try_emplace("class-names", Join(names, "\n") + "\n");
   const bool has_names = options.pipeline.contains("class-names") || options.pipeline.contains("class-file");
-  Note(hooks, Formatted("the model is like %s, with %d class%s%s; `kiln config` prints its options", found->family,
-                        found->classes, found->classes == 1 ? "" : "es",
+  Note(hooks, Formatted("the model is like %s, with %d class%s%s; `kiln config MODEL --detect auto` prints its options",
+                        found->family, found->classes, found->classes == 1 ? "" : "es",
                         has_names ? "" : ", which only --class-file can name"));
   return options;
 }

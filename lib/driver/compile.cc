@@ -104,7 +104,7 @@ StatusOr<Artifact> WithSources(StatusOr<Artifact> artifact, const CompileOptions
 // `path` is empty for bytes from memory.
 StatusOr<Artifact> FromBytes(const MappedFile& file, const std::string& path, const CompileOptions& options,
                              const CompileHooks& hooks) {
-  const std::string directory = path.empty() ? "" : Utf8(std::filesystem::absolute(NativePath(path)).parent_path());
+  KILN_ASSIGN_OR_RETURN(const std::filesystem::path folder, path.empty() ? std::filesystem::path() : FolderOf(path));
   std::vector<std::string> sources;
   const auto named = [&](StatusOr<Artifact> result) {
     if (!path.empty()) sources.push_back(path);
@@ -113,7 +113,7 @@ StatusOr<Artifact> FromBytes(const MappedFile& file, const std::string& path, co
   };
   if (file.bytes.size() >= kMaxFileBytes)
     return named(TooLarge("the file is over the limit of 2 GiB; save the model's weights as external data"));
-  if (IsStageFile(file.bytes)) return named(FromStageFile(file.bytes, directory, options, hooks));
+  if (IsStageFile(file.bytes)) return named(FromStageFile(file.bytes, Utf8(folder), options, hooks));
   KILN_ASSIGN_OR_RETURN(const Destination destination, ChooseDestination(options, HasCalibration(options, hooks)));
   if (Program::Recognizes(file.bytes))
     return named(Invalid("this is already a compiled network; give the model that it was made from"));

@@ -34,7 +34,7 @@ std::string DescribeCost(const Outcome& before, const Outcome& after, size_t lay
   if (milliseconds(before) > 0) {
     text += Formatted(". The estimated time goes from %.1f to %.1f ms", milliseconds(before), milliseconds(after));
   }
-  if (before.artifact.info.footprint)
+  if (before.artifact.info.footprint && before.verdict.value_or(Verdict{}).fault.empty())
     text += Formatted(". Floats are slow on a microcontroller; --max-error %.2f does without",
                       AcceptingLimit(loss(before)));
   return text;
@@ -103,7 +103,7 @@ class Repairer {
         Formatted("quantisation loses too much: on %d %ssample%s, %s. ", verdict.figures.samples,
                   verdict.figures.held_out ? "held-out " : "", verdict.figures.samples == 1 ? "" : "s", verdict.fault);
     if (!names.empty()) text += Formatted("The layers that lose most are %s. ", Join(names, ", "));
-    if (!obstacle.ok()) text += Formatted("With %d layers in float, %s. ", blamed_.size(), Message(obstacle));
+    if (!obstacle.ok()) text += Formatted("With the worst %d in float, %s. ", blamed_.size(), Message(obstacle));
     if (start_.stage > Stage::kParsed) text += "Layers can be kept in float only from the model or its parsed stage. ";
     Status error = Unsupported(
         "%sCheck the samples and their normalisation, or state with --max-error what loss is acceptable: %.2f accepts "

@@ -58,8 +58,7 @@ Json TextsToJson(const std::vector<std::string>& texts) {
 }
 
 // Paths are relative to the file's own folder, so that a project can move.
-Json OptionsToJson(const CompileOptions& options) {
-  const std::filesystem::path folder = std::filesystem::absolute("." / NativePath(options.output_name)).parent_path();
+Json OptionsToJson(const CompileOptions& options, const std::filesystem::path& folder) {
   Json json = Json::object();
   for (const TableOption& option : OptionTable()) {
     Texts values = option.Portable(options);
@@ -111,7 +110,7 @@ StatusOr<Checkpoint> Read(const Json& file, const std::string& folder) {
 }  // namespace
 
 std::string WriteOptions(const CompileOptions& options) {
-  Json json = OptionsToJson(options);
+  Json json = OptionsToJson(options, "");
   if (options.explicit_keys.contains("fit")) json["fit"] = ToString(options.fit);  // --detect auto has another default.
   return Dump(json);
 }
@@ -129,10 +128,11 @@ bool IsStageFile(ByteView file) {
 }
 
 StatusOr<Bytes> WriteStageFile(const Checkpoint& checkpoint) {
+  KILN_ASSIGN_OR_RETURN(const std::filesystem::path folder, FolderOf(checkpoint.options.output_name));
   Json file = {{kVersionKey, kVersion},
                {"stage", Name(checkpoint.stage)},
                {"checksum", 0},
-               {"options", OptionsToJson(checkpoint.options)},
+               {"options", OptionsToJson(checkpoint.options, folder)},
                {"sample_inputs", checkpoint.sample_inputs}};
   if (checkpoint.stage > Stage::kParsed) {
     file["calibrated"] = checkpoint.calibrated;

@@ -1,8 +1,8 @@
 #include "quantize/equalize.h"
 
 #include <algorithm>
-#include <limits>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <unordered_set>

@@ -19,6 +19,9 @@ inline std::string Utf8(const std::filesystem::path& path) {
   return {text.begin(), text.end()};
 }
 
+/// The absolute path of the folder that holds a file. For an empty path, the working folder.
+StatusOr<std::filesystem::path> FolderOf(const std::string& path);
+
 /// As in "model.onnx: cannot read: No such file or directory".
 Status FileError(const std::string& path, std::string_view action, std::error_code cause);
 

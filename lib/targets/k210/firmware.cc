@@ -19,7 +19,7 @@ const std::vector<Option<Options>>& Options::Table() {
          "A kmodel's float input becomes uint8, with the scale and zero point that `info` gives"},
         {"quantize-output", option_values::Flag(), &Options::quantize_output,
          "A kmodel's outputs stay uint8 where its last layers give bytes, with the scales that `info` gives. A "
-         "detector's always do"},
+         "detector's heads always do"},
         {"strip", option_values::Flag(), &Options::strip,
          "Leave names and output shapes out of a kmodel; firmware never reads them"}};
   }();
