@@ -37,8 +37,8 @@ Built LeakyRelu(OnnxNode& node, ModelBuilder& builder) {
 Built PRelu(OnnxNode& node, ModelBuilder& builder) { return builder.Arithmetic(kPRelu, node.input(0), node.input(1)); }
 
 Built ThresholdedRelu(OnnxNode& node, ModelBuilder& builder) {
-  return Where(builder, Less(builder, builder.Scalar(node.Float("alpha", 1)), node.input()), node.input(),
-               builder.Scalar(0));
+  const Expr x(builder, node.input()), alpha(builder, builder.Scalar(node.Float("alpha", 1)));
+  return Where(alpha < x, x, 0);
 }
 
 Built EluOperator(OnnxNode& node, ModelBuilder& builder) { return Elu(builder, node.input(), node.Float("alpha", 1)); }
@@ -88,11 +88,11 @@ Built Softsign(OnnxNode& node, ModelBuilder& builder) {
 }
 
 Built Shrink(OnnxNode& node, ModelBuilder& builder) {
-  const Built x = node.input();
   const float bias = node.Float("bias", 0), threshold = node.Float("lambd", 0.5F);
-  const Built upper = Where(builder, Less(builder, builder.Scalar(threshold), x), WithNumber(builder, kSub, x, bias),
-                            builder.Scalar(0));
-  return Where(builder, Less(builder, x, builder.Scalar(-threshold)), WithNumber(builder, kAdd, x, bias), upper);
+  const Expr x(builder, node.input()), high(builder, builder.Scalar(threshold)),
+      low(builder, builder.Scalar(-threshold));
+  const Expr upper = Where(high < x, x - bias, 0);
+  return Where(x < low, x + bias, upper);
 }
 
 Built SoftmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) { return builder.Add(Softmax{axis}, {x}); }
@@ -100,8 +100,8 @@ Built SoftmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) { return
 Built HardmaxAlong(ModelBuilder& builder, const Built& x, int64_t axis) {
   KILN_ASSIGN_OR_RETURN(Value* first, builder.Add(TopIndices{axis}, {x}));
   const Built all = Iota(builder, AlongAxis(first->type().rank(), axis, (*x)->shape()[axis]));
-  const Built positions = WithLength(builder, all, axis, LengthOf(builder, x, axis));
-  return builder.Cast(Equal(builder, positions, first), RealType(*x));
+  const Expr positions(builder, WithLength(builder, all, axis, LengthOf(builder, x, axis)));
+  return Equal(positions, {builder, first}).As(RealType(*x));
 }
 
 template <Built (*kAlong)(ModelBuilder&, const Built&, int64_t)>

@@ -39,7 +39,7 @@ Built BiasOf(OnnxNode& node, ModelBuilder& builder, int64_t queries, int64_t key
   if (*bias != nullptr) {
     const Shape shape = WithRank((*bias)->shape(), 4);
     if (shape.size() != 4 || shape[3] > keys) return Invalid("its mask is %s, for %d keys", ToString(shape), keys);
-    if (RealType(*bias) == DType::kBool) bias = Where(builder, bias, builder.Scalar(0), builder.Scalar(-INFINITY));
+    if (RealType(*bias) == DType::kBool) bias = Where(Expr(builder, bias), {builder, builder.Scalar(0)}, -INFINITY);
     bias = builder.ReshapeTo(bias, shape);
     // Since opset 24 a short mask hides the keys that it lacks.
     bias = node.opset() < 24 && shape[3] == 1
@@ -92,20 +92,20 @@ Built Attention(OnnxNode& node, ModelBuilder& builder) {
   // A query whose keys are all masked gives zeros.
   Built fully_masked = nullptr;
   if (bias != nullptr) {
-    KILN_ASSIGN_OR_RETURN(fully_masked, Equal(builder, builder.ReduceAxes(Reduce::Kind::kMax, bias, {3}, true),
-                                              builder.Scalar(-INFINITY)));
+    const Expr largest(builder, builder.ReduceAxes(Reduce::Kind::kMax, bias, {3}, true));
+    KILN_ASSIGN_OR_RETURN(fully_masked, Equal(largest, {builder, builder.Scalar(-INFINITY)}));
     const Tensor* known = (*fully_masked)->constant();
     if (known != nullptr && std::ranges::count(known->bytes(), 0) == known->size()) fully_masked = nullptr;
   }
   const auto zeroed = [&](const Built& rows, const Permutation& order) {
-    const Built turned = builder.Transposed(rows, order);
-    return *fully_masked != nullptr ? Where(builder, builder.Transposed(fully_masked, order), builder.Scalar(0), turned)
-                                    : turned;
+    const Expr turned = Expr(builder, rows).Transposed(order);
+    return *fully_masked != nullptr ? Where(Expr(builder, fully_masked).Transposed(order), 0, turned) : turned;
   };
   const int64_t shown = node.Int("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) return Invalid("qk_matmul_output_mode is %d", shown);
   if (node.wants(3))
-    KILN_RETURN_IF_ERROR(node.SetOutput(3, std::array{scores, capped, biased, zeroed(weights, {0, 1, 2, 3})}[shown]));
+    KILN_RETURN_IF_ERROR(
+        node.SetOutput(3, std::array<Built, 4>{scores, capped, biased, zeroed(weights, {0, 1, 2, 3})}[shown]));
 
   const Built mixed = MatrixProduct(builder, weights, SharedAmong(builder, value, shape[1]));
   if ((*node.input(0))->type().rank() == 4) return zeroed(mixed, {0, 1, 2, 3});

@@ -79,15 +79,12 @@ Built OneHot(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(node.Int("axis", -1), indices->type().rank() + 1));
   Shape shape = indices->shape();
   shape.insert(shape.begin() + axis, 1);
-  const Built column = builder.ReshapeTo(indices, shape);
-  KILN_ASSIGN_OR_RETURN(Value* positions, Iota(builder, AlongAxis(std::ssize(shape), axis, depth[0])));
-  Built hot = Equal(builder, column, positions);
-  if (node.opset() >= 11) {
-    const Built from_end = builder.Arithmetic(kSub, positions, builder.Constant(Vector(depth)));
-    hot = builder.Arithmetic(kMax, hot, Equal(builder, column, from_end));
-  }
-  const Built values = builder.ReshapeTo(node.input(2), {2});
-  return Where(builder, hot, SliceAxis(builder, values, 0, 1, 1), SliceAxis(builder, values, 0, 0, 1));
+  const Expr column = Expr(builder, indices).Reshaped(shape);
+  const Expr positions(builder, Iota(builder, AlongAxis(std::ssize(shape), axis, depth[0])));
+  Expr hot = Equal(column, positions);
+  if (node.opset() >= 11) hot = Max(hot, Equal(column, positions - depth[0]));
+  const Expr values = Expr(builder, node.input(2)).Reshaped({2});
+  return Where(hot, values.Part(0, 1, 1), values.Part(0, 0, 1));
 }
 
 // For each element of the last two axes, its column less its row.
@@ -102,16 +99,15 @@ Built EyeLike(OnnxNode& node, ModelBuilder& builder) {
   KILN_RETURN_IF_ERROR(ExpectRank(input->type(), 2, "input"));
   const std::optional<int64_t> type = node.Take<int64_t>("dtype");
   KILN_ASSIGN_OR_RETURN(const DType dtype, type ? ReadDType(*type) : RealType(input));
-  return builder.Cast(Equal(builder, Diagonals(builder, input), builder.Constant(Vector(Ints{node.Int("k", 0)}))),
-                      dtype);
+  const Expr k(builder, builder.Constant(Vector(Ints{node.Int("k", 0)})));
+  return Equal({builder, Diagonals(builder, input)}, k).As(dtype);
 }
 
 Built Trilu(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* input, node.input());
-  const Built k = node.optional_input(1) != nullptr ? builder.ReshapeTo(node.input(1), {}) : Iota(builder, {});
-  const Built diagonals = Diagonals(builder, input);
-  const Built dropped = node.Flag("upper", true) ? Less(builder, diagonals, k) : Less(builder, k, diagonals);
-  return Where(builder, dropped, builder.ScalarLike(0, input), input);
+  const Expr k = node.optional_input(1) != nullptr ? Expr(builder, node.input(1)).Reshaped({}) : 0;
+  const Expr diagonals(builder, Diagonals(builder, input));
+  return Where(node.Flag("upper", true) ? diagonals < k : k < diagonals, 0, {builder, input});
 }
 
 Built ReverseSequence(OnnxNode& node, ModelBuilder& builder) {
@@ -121,14 +117,13 @@ Built ReverseSequence(OnnxNode& node, ModelBuilder& builder) {
   if (std::min(batch, time) != 0 || std::max(batch, time) != 1)
     return Invalid("batch_axis and time_axis must be 0 and 1");
   const Shape& shape = input->shape();
-  const Built lengths = builder.ReshapeTo(node.input(1), AlongAxis(2, batch, shape[batch]));
-  const Built steps = Iota(builder, AlongAxis(2, time, shape[time]));
-  const Built mirrored =
-      builder.Arithmetic(kSub, builder.Arithmetic(kSub, lengths, builder.ScalarLike(1, steps)), steps);
+  const Expr lengths = Expr(builder, node.input(1)).Reshaped(AlongAxis(2, batch, shape[batch]));
+  const Expr steps(builder, Iota(builder, AlongAxis(2, time, shape[time])));
+  const Expr mirrored = lengths - 1 - steps;
   // Each pair of a batch and a time step is a row. Only the shape of this Iota is used.
-  const Built rows = ElementOffsets(builder, Iota(builder, {shape[0], shape[1]}),
-                                    Where(builder, Less(builder, steps, lengths), mirrored, steps), time);
-  return builder.ReshapeTo(builder.Add(Gather{0}, {builder.ReshapeTo(input, {shape[0] * shape[1], -1}), rows}), shape);
+  const Built rows =
+      ElementOffsets(builder, Iota(builder, {shape[0], shape[1]}), Where(steps < lengths, mirrored, steps), time);
+  return Expr(builder, input).Reshaped({shape[0] * shape[1], -1}).At(rows).Reshaped(shape);
 }
 
 Built NonZero(OnnxNode& node, ModelBuilder& builder) { return CoordinatesOfTrue(builder, node.input()); }

@@ -80,30 +80,26 @@ Built Pow(OnnxNode& node, ModelBuilder& builder) {
   KILN_ASSIGN_OR_RETURN(Value* exponent, node.input(1));
   const DType working =
       RealType(base) == DType::kFloat32 && RealType(exponent) != DType::kFloat64 ? DType::kFloat32 : DType::kFloat64;
-  const Built power = builder.Cast(exponent, working);
-  Built rounded = builder.Cast(builder.Arithmetic(kPow, builder.Cast(base, working), power), RealType(base));
+  const Expr power = Expr(builder, exponent).As(working);
+  const Expr rounded = Pow(Expr(builder, base).As(working), power).As(RealType(base));
   if (IsFloat(base)) return rounded;
 
   // Float64 holds only 53 bits, so an integer to a whole power uses exponentiation by squaring. If the exponent is
   // negative or has more than kExponentBits, any result that fits is 0, 1 or -1, which float64 gets right.
   constexpr int kExponentBits = 6;
-  const Built wide = builder.Cast(exponent, DType::kInt64);
-  const auto number = [&](double value) { return builder.ScalarLike(value, wide); };
-  Built exact = builder.ScalarLike(1, base), square = base, rest = wide;
+  const Expr wide = Expr(builder, exponent).As(DType::kInt64);
+  Expr exact(builder, builder.ScalarLike(1, base)), square(builder, base), rest = wide;
   for (int bit = 0; bit < kExponentBits; ++bit) {
-    const Built odd = builder.Cast(builder.Arithmetic(kRemainder, rest, number(2)), DType::kBool);
-    exact = Where(builder, odd, builder.Arithmetic(kMul, exact, square), exact);
-    square = builder.Arithmetic(kMul, square, square);
-    rest = builder.Arithmetic(kDiv, rest, number(2));
+    const Expr odd = (rest % 2).As(DType::kBool);
+    exact = Where(odd, exact * square, exact);
+    square = square * square;
+    rest = rest / 2;
   }
-  const Built is_small = builder.Arithmetic(kMin, Less(builder, number(-1), wide), Equal(builder, rest, number(0)));
-  return Where(builder, builder.Arithmetic(kMin, is_small, Equal(builder, builder.Cast(wide, working), power)), exact,
-               rounded);
+  const Expr is_small = Min(-1 < wide, Equal(rest, 0));
+  return Where(Min(is_small, Equal(wide.As(working), power)), exact, rounded);
 }
 
-Built Not(OnnxNode& node, ModelBuilder& builder) {
-  return Equal(builder, node.input(), builder.ScalarLike(0, node.input()));
-}
+Built Not(OnnxNode& node, ModelBuilder& builder) { return Equal(Expr(builder, node.input()), 0); }
 
 Built IsNan(OnnxNode& node, ModelBuilder& builder) {
   return builder.Add(Compare{Compare::Kind::kNotEqual}, {node.input(), node.input()});
@@ -112,14 +108,14 @@ Built IsNan(OnnxNode& node, ModelBuilder& builder) {
 Built IsInf(OnnxNode& node, ModelBuilder& builder) {
   // Nothing equals NaN.
   const auto is = [&](const std::string& flag, float infinity) {
-    return Equal(builder, node.input(), builder.Scalar(node.Flag(flag, true) ? infinity : NAN));
+    return Equal(Expr(builder, node.input()), {builder, builder.Scalar(node.Flag(flag, true) ? infinity : NAN)});
   };
-  const Built negative = is("detect_negative", -INFINITY);
-  return builder.Arithmetic(kMax, negative, is("detect_positive", INFINITY));
+  const Expr negative = is("detect_negative", -INFINITY);
+  return Max(negative, is("detect_positive", INFINITY));
 }
 
 Built WhereOperator(OnnxNode& node, ModelBuilder& builder) {
-  return Where(builder, node.input(0), node.input(1), node.input(2));
+  return builder.Broadcasting(Select{}, {node.input(0), node.input(1), node.input(2)});
 }
 
 void IgnoreFloat8Attributes(OnnxNode& node) {

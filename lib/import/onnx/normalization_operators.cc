@@ -122,10 +122,8 @@ Built LpNormalization(OnnxNode& node, ModelBuilder& builder) {
   if (p != 1 && p != 2) return Invalid("p must be 1 or 2");
   const Built sum = builder.Add(Reduce{Reduce::Kind::kSum, {axis}},
                                 {p == 1 ? Abs(builder, input) : builder.Arithmetic(kMul, input, input)});
-  const Built norm = p == 1 ? sum : builder.Apply(Unary::Kind::kSqrt, sum);
-  // Zeros stay zeros.
-  return builder.Arithmetic(kDiv, input,
-                            Where(builder, Equal(builder, norm, builder.Scalar(0)), builder.Scalar(1), norm));
+  const Expr norm(builder, p == 1 ? sum : builder.Apply(Unary::Kind::kSqrt, sum));
+  return Expr(builder, input) / Where(Equal(norm, 0), 1, norm);  // Zeros stay zeros.
 }
 
 // x / (bias + alpha * the mean of the squares of nearby channels)^beta

@@ -146,9 +146,8 @@ Built DynamicQuantizeLinear(OnnxNode& node, ModelBuilder& builder) {
   const Ints all = Sequence(0, input->type().rank());
   const Built low = builder.Add(Clamp{{.max = 0}}, {builder.ReduceAxes(Reduce::Kind::kMin, input, all, false)});
   const Built high = builder.Add(Clamp{{.min = 0}}, {builder.ReduceAxes(Reduce::Kind::kMax, input, all, false)});
-  const Built span = builder.Arithmetic(kSub, high, low);
-  const Built scale =
-      Where(builder, Equal(builder, span, builder.Scalar(0)), builder.Scalar(1), WithNumber(builder, kDiv, span, 255));
+  const Expr span(builder, builder.Arithmetic(kSub, high, low));
+  const Expr scale = Where(Equal(span, 0), 1, span / 255);
   const Built steps = builder.Apply(Unary::Kind::kNeg, builder.Arithmetic(kDiv, low, scale));
   KILN_ASSIGN_OR_RETURN(Value* zero_point, builder.Cast(builder.Apply(Unary::Kind::kRound, steps), DType::kUInt8));
   KILN_RETURN_IF_ERROR(node.SetOutput(1, scale));
@@ -298,7 +297,8 @@ Built QLinearReduceMean(OnnxNode& node, ModelBuilder& builder) {
 
 Built QLinearWhere(OnnxNode& node, ModelBuilder& builder) {
   const Built chosen = Operand(node, builder, 1);
-  return Result(node, builder, Where(builder, node.input(0), chosen, Operand(node, builder, 4)), 7, 1);
+  return Result(node, builder, builder.Broadcasting(Select{}, {node.input(0), chosen, Operand(node, builder, 4)}), 7,
+                1);
 }
 
 Built DynamicQuantizeMatMul(OnnxNode& node, ModelBuilder& builder) {

@@ -172,20 +172,21 @@ struct Sweep {
   StatusOr<Values> Run(const Cell& cell, const Values& first_states) const {
     const auto step = [&](Value* row, Value* time, const Values& states) -> StatusOr<Iteration> {
       const State next = cell(builder.Add(Dense{}, {row, weights, bias}), {states.begin(), states.end()});
-      const Built live = lengths != nullptr ? Less(builder, time, lengths) : nullptr;
+      const Expr live = lengths != nullptr ? Expr(builder, time) < Expr(builder, lengths) : Expr(builder, nullptr);
+      const auto while_live = [&](const Built& value, const Expr& after) -> Built {
+        if (lengths == nullptr) return value;
+        return Where(live, {builder, value}, after);
+      };
       Iteration iteration;
       for (size_t i = 0; i < next.size(); ++i) {
-        KILN_ASSIGN_OR_RETURN(iteration.carried.emplace_back(),
-                              lengths != nullptr ? Where(builder, live, next[i], states[i]) : next[i]);
+        KILN_ASSIGN_OR_RETURN(iteration.carried.emplace_back(), while_live(next[i], {builder, states[i]}));
       }
-      KILN_ASSIGN_OR_RETURN(iteration.rows.emplace_back(),
-                            lengths != nullptr ? Where(builder, live, next[0], builder.Scalar(0)) : next[0]);
+      KILN_ASSIGN_OR_RETURN(iteration.rows.emplace_back(), while_live(next[0], 0));
       return iteration;
     };
     KILN_ASSIGN_OR_RETURN(Values results, BuildScan(builder, input, backwards, first_states, step));
     for (Value*& state : std::span(results).first(lengths != nullptr ? first_states.size() : 0)) {
-      KILN_ASSIGN_OR_RETURN(
-          state, Where(builder, Less(builder, builder.ScalarLike(0, lengths), lengths), state, builder.Scalar(0)));
+      KILN_ASSIGN_OR_RETURN(state, Where(0 < Expr(builder, lengths), {builder, state}, 0));
     }
     return results;
   }

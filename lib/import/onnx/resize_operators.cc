@@ -158,7 +158,8 @@ Built ResizeOperator(OnnxNode& node, ModelBuilder& builder) {
     if (std::ranges::count(within, 0) == 0) continue;
     const Built mask = builder.Constant(
         CastTo(Tensor::Of(AlongAxis(value->type().rank(), plan.axis, std::ssize(within)), within), DType::kBool));
-    KILN_ASSIGN_OR_RETURN(value, Where(builder, mask, value, builder.Cast(builder.Scalar(outside), RealType(value))));
+    const Built fill = builder.Cast(builder.Scalar(outside), RealType(value));
+    KILN_ASSIGN_OR_RETURN(value, builder.Broadcasting(Select{}, {mask, value, fill}));
   }
   // The two axes that change are the height and the width.
   std::ranges::sort(resized);

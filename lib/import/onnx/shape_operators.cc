@@ -188,8 +188,8 @@ Built PadWith(ModelBuilder& builder, Value* input, const Pad& pad, Value* fill) 
     if (RealType(input) == DType::kFloat32 || (!IsFloat(input) && std::abs(value) < kExactIntegers))
       return builder.Add(Pad{pad.before, pad.after, value}, {input});
   }
-  const Built inside = BroadcastTo(builder, builder.Cast(builder.Scalar(1), DType::kBool), input->shape());
-  return Where(builder, builder.Add(pad, {inside}), builder.Add(pad, {input}), fill);
+  const Expr inside(builder, BroadcastTo(builder, builder.Cast(builder.Scalar(1), DType::kBool), input->shape()));
+  return Where(inside.Then(pad), Expr(builder, input).Then(pad), {builder, fill});
 }
 
 Built PadOperator(OnnxNode& node, ModelBuilder& builder) {

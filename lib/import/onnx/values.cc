@@ -40,18 +40,6 @@ Expr WithBias(ModelBuilder& builder, const Built& value, Value* bias) {
   return bias != nullptr ? Expr(builder, value) + Expr(builder, bias) : Expr(builder, value);
 }
 
-Built Less(ModelBuilder& builder, const Built& a, const Built& b) {
-  return builder.Broadcasting(Compare{Compare::Kind::kLess}, {a, b});
-}
-
-Built Equal(ModelBuilder& builder, const Built& a, const Built& b) {
-  return builder.Broadcasting(Compare{Compare::Kind::kEqual}, {a, b});
-}
-
-Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, const Built& otherwise) {
-  return builder.Broadcasting(Select{}, {condition, chosen, otherwise});
-}
-
 Built Abs(ModelBuilder& builder, Value* value) {
   if (IsFloat(value)) return builder.Apply(Unary::Kind::kAbs, value);
   if (IsUnsigned(RealType(value))) return value;

@@ -24,9 +24,6 @@ std::vector<float> RealValues(const Tensor& tensor);
 Built WithNumber(ModelBuilder& builder, Binary::Kind kind, const Built& value, double number);
 /// value + bias. `bias` may be null.
 Expr WithBias(ModelBuilder& builder, const Built& value, Value* bias);
-Built Less(ModelBuilder& builder, const Built& a, const Built& b);
-Built Equal(ModelBuilder& builder, const Built& a, const Built& b);
-Built Where(ModelBuilder& builder, const Built& condition, const Built& chosen, const Built& otherwise);
 /// For integers too.
 Built Abs(ModelBuilder& builder, Value* value);
 

@@ -42,4 +42,12 @@ TEST_CASE("options take a signature's names as well as the tensors' own") {
   CHECK(shape_with("t0", "t1") == Shape{5});
 }
 
+TEST_CASE("one tensor that is two outputs of a signature has both names") {
+  TfliteModel model({2});
+  model.AddSignature("twice", 0, "x", "a", model.Add(schema::BuiltinOperator::NEG, {0}), "b");
+  const NetInfo info = Must(Compile(model.Import({.signature = "twice"}))).info;
+  REQUIRE(info.outputs.size() == 2);
+  CHECK((info.outputs[0].name == "a" && info.outputs[1].name == "b"));
+}
+
 }  // namespace kiln::test

@@ -78,15 +78,21 @@ class TfliteModel {
   /// Makes the operators so far the next subgraph, counting from 1, and gives its number. Its input is tensor 0 too.
   int EndSubgraph(bool has_input_and_output = true) {
     const std::vector<int32_t> inputs(has_input_and_output ? 1 : 0);
-    outputs_.resize(inputs.size());
+    if (!has_input_and_output) outputs_.clear();
     subgraphs_.push_back(schema::CreateSubGraphDirect(builder, &tensors_, &inputs, &outputs_, &operators_));
     operators_.clear();
     return static_cast<int>(subgraphs_.size());
   }
 
-  void AddSignature(const char* key, int subgraph, const char* input, const char* output, int output_tensor) {
-    const std::vector inputs = {schema::CreateTensorMapDirect(builder, input, 0)},
-                      outputs = {schema::CreateTensorMapDirect(builder, output, output_tensor)};
+  /// With `again`, the output is listed a second time under that name.
+  void AddSignature(const char* key, int subgraph, const char* input, const char* output, int output_tensor,
+                    const char* again = nullptr) {
+    const std::vector inputs = {schema::CreateTensorMapDirect(builder, input, 0)};
+    std::vector outputs = {schema::CreateTensorMapDirect(builder, output, output_tensor)};
+    if (again != nullptr) {
+      outputs.push_back(schema::CreateTensorMapDirect(builder, again, output_tensor));
+      outputs_.push_back(output_tensor);
+    }
     signatures_.push_back(schema::CreateSignatureDirect(builder, &inputs, &outputs, key, subgraph));
   }
 
