@@ -87,8 +87,9 @@ Status CompleteNetInfo(const Checkpoint& checkpoint, const Machine& machine, con
     KILN_ASSIGN_OR_RETURN(const Checkpoint tail, ReadStageFile(AsBytes(checkpoint.tail)));
     for (const Node* node : tail.graph.order()) {
       if (!NeedsDevice(*node)) continue;
-      described.steps.push_back({std::string(node->op().name()), PipelineInfo::Site::kCaller,
-                                 Formatted("%s, giving %s", node->name, ToString(node->result()->type()))});
+      described.steps.push_back(
+          {std::string(node->op().name()), PipelineInfo::Site::kCaller,
+           Formatted("%s%sgiving %s", node->name, node->name.empty() ? "" : ", ", ToString(node->result()->type()))});
     }
   }
   return pipeline::Describe(graph, std::move(described), options.outputs, options.fit, info);

@@ -190,4 +190,18 @@ TEST_CASE("the errors of --state and --constant name the cause") {
   CHECK(Must(WakeWord({.constants = {{"memory", {0}}}})).inputs().size() == 2);
 }
 
+TEST_CASE("a board's script has the initial state in full, as Python writes it") {
+  const auto [initial, literal] =
+      GENERATE(table<float, std::string>({{-INFINITY, R"([float("-inf")] * 2)"}, {16777215, "[16777215] * 2"}}));
+  TestGraph g;
+  Value *x = g.In({1, 2}), *past = g.In({1, 2}), *peak = g.Add(Binary{Binary::Kind::kMax}, {past, x});
+  Remember(g, past, peak, initial);
+  g.Out(peak);
+  const Artifact artifact = Must(Compile(std::move(g.graph), Options({{"target", "k210"}, {"firmware", "maixpy"}})));
+  const auto companion = std::ranges::find(artifact.companions, ".py", &Companion::suffix);
+  REQUIRE(companion != artifact.companions.end());
+  const Bytes& script = companion->bytes;
+  CHECK_THAT(std::string(script.begin(), script.end()), Catch::Contains(literal));
+}
+
 }  // namespace kiln::test

@@ -89,6 +89,15 @@ TEST_CASE("a v3 file for MaixPy ends its KPU layers with the detector's grid") {
   CHECK(last == k210::MapShape{30, 4, 4});
 }
 
+TEST_CASE("the layer that shows MaixPy a grid is never the last of a v3 file") {
+  TestGraph g;
+  g.Out(g.Add(Reshape{{1, 17, 15, 10}}, {g.In({1, 2550})}));
+  const Artifact artifact = Must(Compile(g.graph.Clone(), ForFirmware("maixpy-minimum")));
+  CHECK_FALSE(Must(k210::DecodeKmodel(artifact.bytes)).operations.back().kpu_layer);
+  const std::vector x = {Random({.shape = {1, 2550}})};
+  CHECK(ToVector(RunFile(artifact.bytes, x)[0]) == ToVector(x[0]));
+}
+
 TEST_CASE("no output for MaixPy depends on the byte that its copy loses") {
   const auto [height, width, channels] = GENERATE(table<int, int, int>({{8, 64, 2}, {5, 128, 6}, {256, 64, 1}}));
   const MapNetwork network(height, width, channels, 1);

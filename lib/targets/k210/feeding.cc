@@ -156,6 +156,13 @@ void ShowYoloGrid(Plan& plan) {
   plan.info.steps.insert(
       plan.info.steps.begin() + after,
       Describe(plan.info.outputs[0], "conv2d", kKpu, "MaixPy's run_yolo2 takes its grid size from this layer"));
+  if (after + 1 < std::ssize(plan.steps)) return;
+
+  plan.steps.push_back({.inputs = {Part(plan.outputs[0], 0, 1)},
+                        .outputs = {AddMainMemory(plan, 1)},
+                        .command = CommandFor(ConcatWork{{1, 1, 1}, {1}})});
+  plan.info.steps.push_back(
+      Describe(plan.info.outputs[0], "copy", kCpu, "v3 cannot end with a KPU layer that sends no result"));
 }
 
 }  // namespace kiln::k210
