@@ -56,11 +56,13 @@ class Encoder {
     Value* value = graph_.Twin(original);
     if (value->type() == StoredType(original)) return value;
     Value*& converted = conversions_[original];
-    if (converted == nullptr) {
-      KILN_ASSIGN_OR_RETURN(converted, graph_.Add(Convert{}, {value}, value->producer().name));
-      KILN_RETURN_IF_ERROR(Store(converted, StoredType(original)));
-      if (original->constant() == nullptr) results_.emplace_back(original, converted);
-    }
+    if (converted != nullptr) return converted;
+    // A constant stays one, since a target's choice of what to fuse may depend on that.
+    if (const Tensor* constant = value->constant())
+      return converted = graph_.AddConstant(Quantize(Dequantize(*constant), StoredType(original)));
+    KILN_ASSIGN_OR_RETURN(converted, graph_.Add(Convert{}, {value}, value->producer().name));
+    KILN_RETURN_IF_ERROR(Store(converted, StoredType(original)));
+    results_.emplace_back(original, converted);
     return converted;
   }
 

@@ -137,4 +137,14 @@ TEST_CASE("kpu: channels that are small after SiLU get tables of their own") {
   CHECK(grouped.artifact.bytes.size() < plain.artifact.bytes.size() + 30000);
 }
 
+TEST_CASE("kpu: a rescale stays fused when a constant before its layer is quantised") {
+  TestGraph g;
+  Value* x = g.Add(Unary{Unary::Kind::kGelu}, {g.Conv(g.In({1, 8, 12, 12}), 8, Same(3))});
+  x = g.Sum(x, g.RandomConst({1, 8, 1, 12}));
+  x = g.Add(Same(3, 1, 8), {x, g.RandomConst({8, 1, 3, 3}, 0.3F), g.RandomConst({8})});
+  g.Out(g.Conv(g.Add(Unary{Unary::Kind::kTanh}, {x}), 8, Same(1)));
+  const KpuRun run(g.graph);
+  CHECK(run.Against(g.graph).rms < 2 * kStep);
+}
+
 }  // namespace kiln::test
