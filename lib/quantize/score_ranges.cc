@@ -58,7 +58,10 @@ ScoreRange AskedOf(Node& node, size_t operand, const ScoreRange& result) {
     return {{threshold.min - margin, threshold.max + margin}};
   }
   if (const NodeRef<Binary> binary(node); binary && result.range != kZeroRange) {
-    return {Preimage(binary, operand, result.range).value_or(kZeroRange)};
+    const std::optional<Range> constants = ConstantBeside(node, operand);
+    const bool scales_unevenly = binary->kind != Binary::Kind::kAdd && constants && constants->min != constants->max;
+    return {.range = Preimage(binary, operand, result.range).value_or(kZeroRange),
+            .needs_detail = result.needs_detail || scales_unevenly};
   }
   const NodeRef<Reduce> reduce(node);
   const bool picks = reduce && (reduce->kind == Reduce::Kind::kMax || reduce->kind == Reduce::Kind::kMean);
@@ -75,13 +78,18 @@ bool GivesProbabilities(Node& node) {
 void ScoreRange::Merge(const ScoreRange& other) {
   range = Union(range, other.range);
   is_read_raw |= other.is_read_raw;
+  needs_detail |= other.needs_detail;
 }
 
 bool LooksLikeIdleLogits(Range seen) { return seen.min < kSoftmaxLogits.min && seen.max < 1; }
 
 Range ScoreRange::Covering(Range seen) const {
   if (is_read_raw && LooksLikeIdleLogits(seen)) seen.max = kSigmoidLogits.max;  // If it is no logit, this costs a bit.
-  return range == kZeroRange ? seen : Union(seen, range);
+  if (range == kZeroRange) return seen;
+  if (!needs_detail) return Union(seen, range);
+  // A small factor before a sigmoid asks for a huge range. Beyond that of plain logits, it may cost three bits.
+  const float most = std::max({kSigmoidLogits.max, -8 * seen.min, 8 * seen.max});
+  return Union(seen, {std::max(range.min, -most), std::min(range.max, most)});
 }
 
 std::unordered_map<const Value*, ScoreRange> FindScoreRanges(const Graph& graph) {
@@ -92,6 +100,7 @@ std::unordered_map<const Value*, ScoreRange> FindScoreRanges(const Graph& graph)
     const bool is_inner = feeds_layer[node->id()];
     for (const Value* input : node->inputs()) {
       if (is_inner || node->op().info().has_weights) feeds_layer[input->producer().id()] = true;
+      if (is_inner) ranges[input].needs_detail = true;
     }
     if (is_inner) continue;
     ScoreRange result;
@@ -100,7 +109,10 @@ std::unordered_map<const Value*, ScoreRange> FindScoreRanges(const Graph& graph)
       result = ranges[node->result()];
     }
     for (size_t i = 0; i < node->inputs().size(); ++i) {
-      if (node->input(i)->constant() == nullptr) ranges[node->input(i)].Merge(AskedOf(*node, i, result));
+      if (node->input(i)->constant() != nullptr) continue;
+      ScoreRange asked = AskedOf(*node, i, result);
+      asked.needs_detail |= asked.range == kZeroRange;
+      ranges[node->input(i)].Merge(asked);
     }
   }
   return ranges;

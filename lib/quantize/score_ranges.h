@@ -15,6 +15,8 @@ struct ScoreRange {
   Range range = {0, 0};
   /// Whether it is an output, to which the caller may apply such a function.
   bool is_read_raw = false;
+  /// Whether some reader needs finer steps than `range` would leave.
+  bool needs_detail = false;
 
   void Merge(const ScoreRange& other);
   /// `seen`, with room for the scores that it lacks.

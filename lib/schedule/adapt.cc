@@ -19,11 +19,13 @@ bool IsIntegerLayer(Node& node, const Machine& machine) {
          (!converter.has_integer_form || converter.has_integer_form(node));
 }
 
-std::vector<Node*> FloatNodes(const Graph& graph, const Machine& machine) {
+StatusOr<std::vector<Node*>> FloatNodes(const Graph& graph, const Machine& machine) {
   std::vector<Node*> nodes;
   std::vector<bool> is_integer(graph.id_limit());
   for (Node* node : graph.order()) {
     if (!NeedsDevice(*node) || node->is<Convert>() || node->op().info().sees_stored_values) continue;
+    if (machine.converter(*node) == nullptr)
+      return AtNode(Invalid("it has no device that runs it; write the stage file again"), *node);
     is_integer[node->id()] =
         machine.IsInternal(node->input()) ? is_integer[node->input()->producer().id()] : IsIntegerLayer(*node, machine);
     if (!is_integer[node->id()]) nodes.push_back(node);
@@ -47,7 +49,8 @@ bool KeepsQuantizedOperand(const Node& node, size_t operand, const Machine& mach
 
 Status Isolate(Graph& graph, const Machine& machine) {
   std::unordered_map<const Value*, Value*> dequantized;
-  for (Node* node : FloatNodes(graph, machine)) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<Node*> nodes, FloatNodes(graph, machine));
+  for (Node* node : nodes) {
     for (size_t i = 0; i < node->inputs().size(); ++i) {
       Value* input = node->input(i);
       if (!input->type().quantization || KeepsQuantizedOperand(*node, i, machine)) continue;

@@ -122,6 +122,21 @@ TEST_CASE("adding a branch that calibration saw only as zeros keeps the other br
   CHECK_THAT(ToVector(output), Catch::Matchers::Approx(expected).margin(0.05 * gain));
 }
 
+TEST_CASE("a sigmoid behind a small factor does not coarsen a tensor for its other readers") {
+  TestGraph g;
+  Value* x = g.Conv(g.In({1, 4, 8, 8}), 4, Same(3));
+  g.Out(g.Add(Unary{Unary::Kind::kSigmoid},
+              {g.Add(Binary{Binary::Kind::kMul}, {x, g.Const(Floats({1, 1, 1, 1}, {1e-3F}))})}));
+  g.Out(x);
+  const SampleList samples = RandomSamples(g.graph, 4);
+  const Compiled compiled(g.graph, {.quantization = {.check = false}}, samples);
+  const Tensor expected = Must(Evaluate(g.graph, samples[0]))[1];
+  // Three bits fewer leave 32 levels for both signs.
+  const float largest = std::abs(std::ranges::max(ToVector(expected), {}, [](float value) { return std::abs(value); }));
+  CHECK_THAT(ToVector(RunFile(compiled.artifact.bytes, samples[0])[1]),
+             Catch::Matchers::Approx(ToVector(expected)).margin(largest / 16));
+}
+
 TEST_CASE("KL calibration on flat pictures clips neither the pixels nor what measures worse") {
   const std::string target = GENERATE("cpu", "k210");
   const std::string normalize = GENERATE("0to1", "n1to1", "imagenet");
