@@ -81,7 +81,7 @@ Built Pow(OnnxNode& node, ModelBuilder& builder) {
   const DType working =
       RealType(base) == DType::kFloat32 && RealType(exponent) != DType::kFloat64 ? DType::kFloat32 : DType::kFloat64;
   const Expr power = Expr(builder, exponent).As(working);
-  const Expr rounded = Pow(Expr(builder, base).As(working), power).As(RealType(base));
+  Built rounded = Pow(Expr(builder, base).As(working), power).As(RealType(base));
   if (IsFloat(base)) return rounded;
 
   // Float64 holds only 53 bits, so an integer to a whole power uses exponentiation by squaring. If the exponent is
@@ -96,7 +96,7 @@ Built Pow(OnnxNode& node, ModelBuilder& builder) {
     rest = rest / 2;
   }
   const Expr is_small = Min(-1 < wide, Equal(rest, 0));
-  return Where(Min(is_small, Equal(wide.As(working), power)), exact, rounded);
+  return Where(Min(is_small, Equal(wide.As(working), power)), exact, {builder, rounded});
 }
 
 Built Not(OnnxNode& node, ModelBuilder& builder) { return Equal(Expr(builder, node.input()), 0); }

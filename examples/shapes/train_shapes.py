@@ -110,7 +110,8 @@ def main() -> None:
         picture, objects = make_picture()
         save(picture, HERE / f"test/images/{index}.jpg")
         rows = [
-            f"{kind} {(x + side / 2) / WIDTH:.4f} {(y + side / 2) / HEIGHT:.4f} {side / WIDTH:.4f} {side / HEIGHT:.4f}\n"
+            f"{kind} {(x + side / 2) / WIDTH:.4f} {(y + side / 2) / HEIGHT:.4f} "
+            f"{side / WIDTH:.4f} {side / HEIGHT:.4f}\n"
             for kind, x, y, side in objects
         ]
         (HERE / f"test/labels/{index}.txt").write_text("".join(rows))
