@@ -200,7 +200,7 @@ def test_one_file_agrees_with_onnx_runtime_at_several_sizes(listed, tmp_path):
         *others, width = (size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim)
         for info in model.graph.input:
             info.type.tensor_type.shape.dim[3].dim_param = "width"
-        widths = [width, width + 1 + seed % 7]
+        widths = [width, width + 1 + seed % 7] + ([] if listed else [64])  # `any` is compiled at a trial size.
         calls = [
             {info.name: random.uniform(-1, 1, (*others, one)).astype(np.float32) for info in model.graph.input}
             for one in widths
