@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zoo import Model
+
 
 class Peer(NamedTuple):
     """nncase 0.2.0-beta4's kmodel: its fastest build by the same cost model, and its least main RAM."""
@@ -35,33 +37,15 @@ NNCASE = {
     "ultraface_rfb_320x240_f32": Peer(137.9, 460800, rewritten=True),
     "yolox_nano_224_f32": Peer(489.6, 1505280, rewritten=True),
 }
-CALIBRATION = {
-    "resnet": "cifar10/calib",
-    "kws": "kws/calib.npy",
-    "anomaly": "toycar/calib.npy",
-}
 
 
-def compile_options(folder: Path, data: Path, calibration: Path | None) -> list[str]:
+def compile_options(model: Model, pictures: Path | None) -> list[str]:
     """The model, its own preprocessing and its calibration samples."""
-    facts = json.loads((folder / "model.json").read_text())
-    options = [str(folder / f"model.{facts['format']}")]
-    preprocessing = facts["preprocessing"]
-    if "mean" in preprocessing:
-        for key in ("mean", "std"):
-            values = preprocessing[key] if isinstance(preprocessing[key], list) else [preprocessing[key]]
-            options += [f"--{key}", ",".join(map(str, values))]
-        if preprocessing["colour_order"] == "BGR":
-            options.append("--bgr")
-        if "central" in preprocessing["resize"]:
-            options += ["--fit", "crop:0.875"]
-        if "canvas" in preprocessing["resize"]:
-            options += ["--fit", "letterbox:114"]
-    if facts["inputs"][0]["dtype"] != "float32":
+    options = [str(model.file), *model.preprocessing()]
+    if model.facts["inputs"][0]["dtype"] != "float32":
         return options
-    samples = next((path for word, path in CALIBRATION.items() if word in folder.name), "imagenet/calib")
     options += ["--max-error", "1000"]  # As in nncase's files, no layer stays in float for accuracy's sake.
-    return [*options, "--calibration", str(calibration if calibration and "mean" in preprocessing else data / samples)]
+    return [*options, "--calibration", str(pictures if pictures and model.preprocessing() else model.samples("calib"))]
 
 
 def describe(kiln: Path, options: list[str], kmodel: Path) -> dict[str, Any]:
@@ -90,7 +74,7 @@ def main() -> None:
             if arguments.names and not any(part in name for part in arguments.names):
                 continue
             kmodel = (arguments.keep or Path(scratch)) / f"{name}.kmodel"
-            options = compile_options(facts.parent, arguments.data / "data", arguments.pictures)
+            options = compile_options(Model(arguments.data, name), arguments.pictures)
             info = describe(arguments.kiln, options, kmodel)
             total = sum(step["estimated_us"] for step in info["steps"]) / 1000
             layers = [step for step in info["steps"] if (step["device"], step["op"]) == ("kpu", "conv2d")]
