@@ -129,11 +129,11 @@ class Comparison:
             results = [subprocess.run(command, capture_output=True, check=False) for _ in range(min(self.turns, 3))]
             if any(result.returncode != 0 for result in results):
                 return "fails"
-            milliseconds, kibibytes = (
+            milliseconds, mebibytes = (
                 statistics.median(map(float, values))
                 for values in zip(*(r.stdout.split() for r in results), strict=True)
             )
-            return f"{milliseconds:.1f} ms, {kibibytes / 1024:.1f} MiB"
+            return f"{milliseconds:.1f} ms, {mebibytes:.1f} MiB"
 
         print_header("Model", "Compile ms", "Kiln", "Own runtime", "OpenVINO")
         for model in models:

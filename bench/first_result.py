@@ -1,19 +1,15 @@
-"""Prints the milliseconds and the KiB of peak memory that one runtime takes to load a file and give its first result.
+"""Prints the milliseconds and the MiB of peak memory that one runtime takes to load a file and give its first result.
 
 The runtime's library is already imported by then, so neither figure counts that.
 """
 
-import re
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+from peak_memory import PeakMemory
 from runners import PEERS, Kiln
-
-
-def kibibytes(key: str) -> int:
-    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def main() -> None:
@@ -21,12 +17,10 @@ def main() -> None:
     peers = {peer.name: peer for peer in PEERS}
     load = peers[runtime].start() if runtime in peers else Kiln(Path(runtime)).load
     sample = np.load(sample_file)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = kibibytes("VmRSS")
-    start = time.perf_counter()
+    peak, start = PeakMemory(), time.perf_counter()
     run = load(Path(file), sample, 1)
     run()
-    print(1000 * (time.perf_counter() - start), kibibytes("VmHWM") - before)
+    print(1000 * (time.perf_counter() - start), peak.added_mebibytes())
 
 
 if __name__ == "__main__":

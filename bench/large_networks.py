@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from first_result import kibibytes
+from peak_memory import PeakMemory
 from runners import PEERS, Array
 from turns import print_header, print_row, take_turns
 
@@ -117,10 +117,9 @@ def time_first_results(model: Path, file: Path) -> None:
 
 
 def print_first_result(name: str, file: Path) -> None:
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, start = kibibytes("VmRSS"), time.perf_counter()
+    peak, start = PeakMemory(), time.perf_counter()
     STARTS[name](file, 1)(sentence(128))
-    print(1000 * (time.perf_counter() - start), (kibibytes("VmHWM") - before) / 1024)
+    print(1000 * (time.perf_counter() - start), peak.added_mebibytes())
 
 
 def main(exports: Path, data: Path) -> None:

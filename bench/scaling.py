@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import multiprocessing
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from peak_memory import PeakMemory
+from turns import print_header, print_row
 
 import kiln
 
@@ -27,21 +28,20 @@ def network(layers: int) -> bytes:
     return bytes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]).SerializeToString())
 
 
-def measure(target: str, layers: int, sample_count: int) -> tuple[float, float, float]:
+def measure(target: str, model: bytes, sample_count: int) -> tuple[float, float, float]:
     """Seconds, added peak MiB, and the most seconds from a request to cancel until the return."""
-    model = network(layers)
-    pool = np.random.default_rng(2).uniform(-1, 1, (8, *SHAPE)).astype(np.float32)
-    samples = [pool[i % len(pool)] for i in range(sample_count)] or None
+    random = np.random.default_rng(2)  # The samples must all differ, since copies count once.
+    samples = [random.uniform(-1, 1, SHAPE).astype(np.float32) for _ in range(sample_count)] or None
     polls = [time.monotonic()]
 
     def poll() -> bool:
         polls.append(time.monotonic())
         return False
 
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = PeakMemory()
     kiln.compile(model, {"target": target}, samples=samples, is_cancelled=poll)
     poll()
-    seconds, added = polls[-1] - polls[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    seconds, added = polls[-1] - polls[0], peak.added_mebibytes()
 
     # The worst moment to ask is just after the poll that begins the longest gap. Unwinding comes on top.
     gap = max(b - a for a, b in itertools.pairwise(polls))
@@ -53,19 +53,17 @@ def measure(target: str, layers: int, sample_count: int) -> tuple[float, float, 
 
     with contextlib.suppress(kiln.Error):
         kiln.compile(model, {"target": target}, samples=samples, is_cancelled=is_late)
-    return seconds, added / 1024, gap + time.monotonic() - asked[-1]
+    return seconds, added, gap + time.monotonic() - asked[-1]
 
 
 def main() -> None:
-    print("| Target | Layers | Samples | Seconds | Added MiB | Most ms to cancel |\n|---|--:|--:|--:|--:|--:|")
+    print_header("Target", "Layers", "Samples", "Seconds", "Added MiB", "Most ms to cancel")
     sizes = [("cpu", 100, 0), ("cpu", 1000, 0)]
     sizes += [(target, *size) for target in ("cpu", "k210") for size in ((8, 32), (80, 32), (8, 320))]
-    for size in sizes:
+    for target, layers, samples in sizes:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # For its own peak memory.
-            seconds, mebibytes, latency = process.submit(measure, *size).result()
-        print(
-            "|", *(f"{cell} |" for cell in size), f"{seconds:.2f} | {mebibytes:.0f} | {latency * 1e3:.0f} |", flush=True
-        )
+            seconds, mebibytes, latency = process.submit(measure, target, network(layers), samples).result()
+        print_row(target, layers, samples, f"{seconds:.2f}", f"{mebibytes:.0f}", f"{latency * 1e3:.0f}")
 
 
 if __name__ == "__main__":
