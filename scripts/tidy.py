@@ -16,6 +16,7 @@ CLANG_FLAGS = [
     "-Wno-c2y-extensions",  # Tests and registrations are named with __COUNTER__.
     "-Wno-deprecated-declarations",  # Clang finds one inside libstdc++ 12's stable_sort. GCC still reports ours.
 ]
+GCC_FLAGS = ["-fno-ipa-ra"]  # Clang refuses these.
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -47,7 +48,7 @@ def fingerprint(command: str, files: list[Path], version: str) -> str:
 
 
 def check(unit: Path, settings: Path, build: Path, stamp: Path) -> bool:
-    flags = [f"--extra-arg={flag}" for flag in CLANG_FLAGS]
+    flags = [f"--extra-arg={flag}" for flag in CLANG_FLAGS] + [f"--removed-arg={flag}" for flag in GCC_FLAGS]
     command = [CLANG_TIDY, "--quiet", f"-p={build}", f"--config-file={settings}", *flags, str(unit)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:

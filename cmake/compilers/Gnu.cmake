@@ -38,8 +38,11 @@ if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wa,-mbig-obj -Wa,-muse-unaligned-vector-move -DKILN_SPILLS_UNALIGNED) # See isa/x86.h.
 endif()
 
-set(KILN_ENABLE_avx2 -mavx2 -mfma -mf16c)
-set(KILN_ENABLE_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+# With -fipa-ra, GCC 12 takes a call to have cleared the vectors' upper halves, and leaves out vzeroupper. Each switch
+# between SSE and AVX code is then slow, as in a loop over sqrtf, in later steps and in the host.
+set(keep_vzeroupper $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-ra>)
+set(KILN_ENABLE_avx2 -mavx2 -mfma -mf16c ${keep_vzeroupper})
+set(KILN_ENABLE_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma ${keep_vzeroupper})
 set(KILN_ENABLE_avx512vnni ${KILN_ENABLE_avx512} -mavx512vnni)
 if(APPLE) # There every Arm processor has it.
   set(KILN_ENABLE_neon "")

@@ -18,6 +18,11 @@
 #include "kernels/bound_kernel.h"
 #include "system/system.h"
 
+#if defined(__x86_64__) && defined(NDEBUG)  // GCC emits vzeroupper only when it optimises.
+#define KILN_CHECKS_UPPER_HALVES
+#include <cpuid.h>
+#endif
+
 namespace kiln::kernels {
 namespace {
 
@@ -66,6 +71,21 @@ bool Agree(const Fenced& actual, const Fenced& expected, Match match) {
                     [&](float a, float b) { return a == b || std::abs(a - b) <= 1e-5F * largest; });
 }
 
+/// Whether AVX code ended without vzeroupper, which slows the SSE code after it. False if the processor does not tell.
+bool AreUpperHalvesInUse() {
+#ifdef KILN_CHECKS_UPPER_HALVES
+  static const bool kHasXinuse = [] {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __get_cpuid_count(0xD, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & 4) != 0;
+  }();
+  unsigned in_use = 0;
+  if (kHasXinuse) asm volatile("xgetbv" : "=a"(in_use) : "c"(1) : "edx");
+  return (in_use & 4) != 0;
+#else
+  return false;
+#endif
+}
+
 using Buffers = std::deque<Fenced>;
 
 /// Runs it whole on the portable path, and in a random number of parts on each path. What it does not write must stay
@@ -91,6 +111,9 @@ void Sweep(const Kernel& kernel, Match match, const std::function<void(const Buf
     const BoundKernel bound(kernel, sets);
     for (int index = parts; index-- > 0;) {
       if (!bound.Run({addresses.data(), to.data(), scratch.bytes()}, {index, parts})) std::abort();
+      if (!AreUpperHalvesInUse()) continue;
+      std::printf("%s lacks a vzeroupper on %s\n", std::string(kernel.name()).c_str(), sets.front().name);
+      ++failures;
     }
   };
   const std::vector<InstructionSet> sets = UsableInstructionSets();
@@ -402,6 +425,6 @@ int main(int argc, char** argv) {
     std::erase(missing, set.name);
   }
   for (const std::string& name : missing) std::printf("this processor does not run %s\n", name.c_str());
-  std::printf("%d differ\n", failures);
+  std::printf("%d failures\n", failures);
   return failures == 0 && missing.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -19,6 +19,9 @@
 #pragma warning(disable : 4068 5030 4244 4267 4505 4702)
 #else
 #pragma GCC diagnostic ignored "-Wpsabi"
+#ifdef __AVX__  // Or GCC 12 leaves out some vzeroupper, which slows the SSE code that runs next.
+#pragma GCC optimize("no-ipa-ra")
+#endif
 #endif
 // A model calls only some of what a kernel file holds.
 #pragma GCC diagnostic ignored "-Wunused-function"
