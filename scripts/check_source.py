@@ -88,7 +88,7 @@ class Check:
         way = WAYS[name]
         includes = ["-I.", f"-I{ROOT}/capi/include"]
         source = ["-x", "c", f"{ROOT}/tests/source/{program}.c", "-x", "none", f"{name}.o"]
-        run(way.compiler, *way.flags, *includes, *source, *libraries, "-o", program, cwd=self.folder)
+        run(way.compiler, *way.flags, *includes, *source, *libraries, "-lm", "-o", program, cwd=self.folder)
 
     def build_and_run(self, name: str) -> tuple[str, bool]:
         way, start = WAYS[name], time.monotonic()
