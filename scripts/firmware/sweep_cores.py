@@ -33,7 +33,8 @@ def sweep_layers(command: Path, folder: Path, is_emulated: bool, job: tuple[int,
     if not build.is_integer_only:
         faults.append("it uses floating point")
     if is_emulated:
-        measured = build.run_on(core, calls, LEVELS[level].split())
+        # Inlined, the memset that resets state of an odd size may store unaligned, and the trap is for the kernels.
+        measured = build.run_on(core, calls, [*LEVELS[level].split(), "-fno-builtin-memset"])
         faults += [f"at {LEVELS[level]}, {layers.labels[i]}" for i in differing(measured.outputs, expected)]
         faults += build.broken_promises(measured) if level < 2 else []
     return [f"{core.name}, seed {seed}: {fault}" for fault in faults], {step["kernel"] for step in build.info["steps"]}
