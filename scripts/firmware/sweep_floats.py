@@ -16,9 +16,10 @@ EXTREMES = [("rv32imc", "-O2"), ("cortex-m0plus", "-O2"), ("cortex-m4", "-Os"), 
 
 
 def sample(port: dict[str, Any]) -> Array:
-    """Integers are 1, which serves as a divisor and as an index."""
-    values = np.random.default_rng(1).uniform(0, 1, port["shape"])
-    return np.asarray((values if port["dtype"].startswith("float") else np.ceil(values)).astype(port["dtype"]))
+    """Indices are 0, which every axis has. Other integers are 1, which serves as a divisor."""
+    if port["dtype"].startswith("float"):
+        return np.asarray(np.random.default_rng(1).uniform(0, 1, port["shape"]), port["dtype"])
+    return np.full(port["shape"], "indices" not in port["name"], port["dtype"])
 
 
 def check_case(command: Path, folder: Path, job: tuple[Path, Core, str]) -> list[str]:
