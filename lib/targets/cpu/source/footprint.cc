@@ -40,7 +40,7 @@ constexpr KernelSize kKernelSizes[] = {
     {"compare", 3000, 300, 350},
     {"cast", 3000, 300, 350},
     {"top_indices", 3000, 300, 350},
-    {"integer_binary", 5000, 300, 400},
+    {"integer_binary", 9000, 300, 400},  // 64-bit division brings 4.6 KB of libgcc on RV32.
     {"binary", 7000, 300, 1400},
     {"unary", 4000, 2500, 1400},  // Each may bring a function of libm.
     {"reduce", 15000, 300, 2400},
