@@ -7,6 +7,10 @@ void CopyBytes(Operands inputs, Tensor& result) {
   for (const Tensor& input : inputs) to = std::ranges::copy(input.bytes(), to).out;
 }
 
+Tensor PermuteAxes(const Tensor& input, const Permutation& permutation) {
+  return ReadStrided(input, Permute(input.shape(), permutation), Permute(Strides(input.shape()), permutation));
+}
+
 void Softmax(std::span<const float> row, float largest, float beta, std::span<float> result) {
   float sum = 0;
   for (size_t i = 0; i < row.size(); ++i) sum += result[i] = std::exp((row[i] - largest) * beta);

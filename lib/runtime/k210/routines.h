@@ -33,6 +33,10 @@ Compute Map(Function function) {
 /// The result is the inputs end to end.
 void CopyBytes(Operands inputs, Tensor& result);
 
+/// As Transposed, which also takes deferred and narrow weights, and would link their code into the runtime-only
+/// library.
+Tensor PermuteAxes(const Tensor& input, const Permutation& permutation);
+
 /// e / Σe, with e = exp((x - largest) * beta).
 void Softmax(std::span<const float> row, float largest, float beta, std::span<float> result);
 

@@ -94,7 +94,7 @@ Compute DecodeFlatten(Decoder& decoder) {
   const auto [in, out, extent] = ReadArgs<MapArgs>(decoder);
   decoder.Input(At(in, Floats(ToShape(extent))));
   decoder.Cost(CpuWork::kRearrange, decoder.Output(At(out, Floats(Permute(ToShape(extent), NchwToNhwc())))));
-  return [](Operands inputs, Tensor& result) { result = Transposed(inputs[0], NchwToNhwc()); };
+  return [](Operands inputs, Tensor& result) { result = PermuteAxes(inputs[0], NchwToNhwc()); };
 }
 
 template <DType kDType>

@@ -58,8 +58,8 @@ Compute InLayout(Layout layout, Compute compute) {
   if (layout == Layout::kNchw) return compute;
   return [compute = std::move(compute)](Operands inputs, Tensor& result) {
     Tensor planar(Transposed(result.type(), NhwcToNchw()));
-    compute(std::array{Transposed(inputs[0], NhwcToNchw())}, planar);
-    result = Transposed(planar, NchwToNhwc());
+    compute(std::array{PermuteAxes(inputs[0], NhwcToNchw())}, planar);
+    result = PermuteAxes(planar, NchwToNhwc());
   };
 }
 

@@ -146,7 +146,7 @@ Compute DecodeTranspose(Decoder& decoder) {
   const TensorType type{ToDType(in.element), ToShape(args.input)};
   decoder.Input(At(in, type));
   decoder.Cost(CpuWork::kRearrange, decoder.Output(At(out, Transposed(type, permutation))));
-  return [permutation](Operands inputs, Tensor& result) { result = Transposed(inputs[0], permutation); };
+  return [permutation](Operands inputs, Tensor& result) { result = PermuteAxes(inputs[0], permutation); };
 }
 
 Compute DecodeKpuUpload(Decoder& decoder) {
