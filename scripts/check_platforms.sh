@@ -21,7 +21,7 @@ use_command() {
   "${@:2}" compile "$demo/model.onnx" --normalize 0to1 -o "$demo/net.kiln" &>/dev/null
   "${@:2}" compile "$demo/model.onnx" --normalize 0to1 --calibration "$demo/calibration" -o "$demo/net.kmodel" &>/dev/null
   for file in net.kiln net.kmodel; do
-    "${@:2}" eval "$demo/$file" --data "$demo/test" --json | tee /dev/stderr |
+    "${@:2}" eval "$demo/$file" --data "$demo/test" --json | tee --append /dev/stderr |
       jq --exit-status --slurpfile pytorch "$checkout/examples/demo/pytorch_results.json" \
         '.top1 >= $pytorch[0].top1_of_test_folder' >/dev/null
   done
