@@ -17,7 +17,7 @@ from pathlib import Path
 from zoo import Model
 
 ROOT = Path(__file__).resolve().parents[1]
-STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror", "-fno-exceptions", "-fno-rtti"]
+STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 FLOAT_TOLERANCE = 1e-5
 MOST_SECONDS = 30
 

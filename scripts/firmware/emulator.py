@@ -100,7 +100,7 @@ class Build:
 
     def run_on(self, core: Core, calls: Calls, flags: Sequence[str] = ("-O2",)) -> Measurement:
         # With -nostdinc++ it is as if the toolchain had no C++ library.
-        strict = ["-std=c++17", "-nostdinc++", "-fno-exceptions", "-fno-rtti", "-Wall", "-Wextra", "-Werror"]
+        strict = ["-std=c++17", "-nostdinc++", "-Wall", "-Wextra", "-Werror"]
         call(*core.compiler("g++"), *strict, *flags, "-c", "net.cpp", folder=self.folder)
         shapes = [np.zeros(port["shape"], port["dtype"]) for port in self.info["outputs"]]
         baseline = self._link(core, calls[0], shapes, "-DNO_MODEL")

@@ -55,6 +55,19 @@ TEST_CASE("generated source has no warning with any form of the depthwise kernel
   ExpectClose(GeneratedSource(g.graph, {}, {}, KILN_NATIVE_FLAG).Run(inputs), Must(Evaluate(g.graph, inputs)), 1e-5);
 }
 
+TEST_CASE("generated source needs no unwinder when exceptions are on, as they are by default") {
+  const char* const level = GENERATE("-O0", "-O2");
+  CAPTURE(level);
+  TestGraph g;
+  g.Out(g.Conv(g.In({1, 3, 6, 6}), 4, Same(3)));
+  const TempDir dir;
+  WriteSource(g.graph, dir / "net.cpp");
+  Succeeded(SpawnCompiler({"-std=c++17", level, "-DKILN_STEP_HOOK=hook", "-S", dir / "net.cpp", "-o", dir / "net.s"}));
+  const std::string assembly = Text(dir / "net.s");
+  for (const char* symbol : {"__gxx_personality", "_Unwind_", "__cxa_"})
+    CHECK_FALSE(absl::StrContains(assembly, symbol));
+}
+
 TEST_CASE("every kernel is C++17 that has no warning as generated source holds it") {
   KernelText text;
   text.Include("common/standalone.h");

@@ -32,22 +32,32 @@ static_assert(sizeof(1.0) == sizeof(double), "compile this file without -fsingle
 
 namespace kiln::kernels {
 
+inline bool RoundsToNearest() {
+  const volatile float tiny = 1e-10F;
+  return 1 + tiny == 1 - tiny;
+}
+
 // The steps need rounding to nearest. Where the C library cannot be relied on to set that, another mode fails the run.
-struct FloatEnvironment {
+// No destructor restores the caller's mode, since its landing pad would need the C++ library.
+template <class Steps>
+bool RunRoundingToNearest(Steps steps) {
+#ifdef KILN_HAS_OPERATING_SYSTEM
+  fenv_t callers;
+  fegetenv(&callers);
 #if defined(__MINGW64__) && defined(__x86_64__)  // Its fesetenv reaches only the x87.
-  FloatEnvironment() { fegetenv(&callers), fesetenv(FE_DFL_ENV), __builtin_ia32_ldmxcsr(0x1F80); }
-  ~FloatEnvironment() { fesetenv(&callers), __builtin_ia32_ldmxcsr(mxcsr); }
-  fenv_t callers;
-  unsigned mxcsr = __builtin_ia32_stmxcsr();
-#elif defined(KILN_HAS_OPERATING_SYSTEM)
-  FloatEnvironment() { fegetenv(&callers), fesetenv(FE_DFL_ENV); }
-  ~FloatEnvironment() { fesetenv(&callers); }
-  fenv_t callers;
+  const unsigned callers_mxcsr = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(0x1F80);
 #endif
-  bool rounds_to_nearest() const {
-    const volatile float tiny = 1e-10F;
-    return 1 + tiny == 1 - tiny;
-  }
-};
+  fesetenv(FE_DFL_ENV);
+  const bool succeeded = RoundsToNearest() && steps();
+  fesetenv(&callers);
+#if defined(__MINGW64__) && defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(callers_mxcsr);
+#endif
+  return succeeded;
+#else
+  return RoundsToNearest() && steps();
+#endif
+}
 
 }  // namespace kiln::kernels

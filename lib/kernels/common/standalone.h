@@ -22,6 +22,12 @@
 #ifdef __AVX__  // Or GCC 12 leaves out some vzeroupper, which slows the SSE code that runs next.
 #pragma GCC optimize("no-ipa-ra")
 #endif
+// Nothing here throws, but GCC would still link the C++ library's unwinder. The pragma hinders inlining on RISC-V,
+// where only unoptimised code needs it.
+#if defined(__cpp_exceptions) && !(defined(__riscv) && defined(__OPTIMIZE__))
+#include <math.h>  // Before the pragma, since libstdc++'s has try blocks.
+#pragma GCC optimize("no-exceptions")
+#endif
 #endif
 // A model calls only some of what a kernel file holds.
 #pragma GCC diagnostic ignored "-Wunused-function"
@@ -38,7 +44,7 @@
 #endif
 
 #ifdef KILN_STEP_HOOK
-extern "C" void KILN_STEP_HOOK(int step, const char* name, int is_done);
+extern "C" [[gnu::nothrow]] void KILN_STEP_HOOK(int step, const char* name, int is_done);
 #define KILN_CALL_HOOK(step, name, is_done) ::KILN_STEP_HOOK(step, name, is_done)
 #else
 #define KILN_CALL_HOOK(step, name, is_done)

@@ -185,12 +185,11 @@ StatusOr<std::string> WriteSteps(const Plan& plan, const CpuOptions& options, Ke
                            index, hook(0), body.text(), hook(1), body.can_fail() ? "  return true;\n" : "");
     calls[index] = body.can_fail() ? Formatted("if (!Step%d(m)) return false;", index) : Formatted("Step%d(m);", index);
   }
-  const char* const environment =
-      !IsIntegerOnly(plan)
-          ? "  const FloatEnvironment environment{};\n  if (!environment.rounds_to_nearest()) return false;\n"
-          : "";
-  return Formatted("%s%sbool RunSteps([[maybe_unused]] Memory m) {\n%s%s  return true;\n}\n",
-                   IncludeAll(needs, options, kernels), functions, environment, WriteFlow(plan, calls));
+  return Formatted(
+      "%s%sbool CallSteps([[maybe_unused]] Memory m) {\n%s  return true;\n}\n\n"
+      "bool RunSteps(Memory m) { return %s; }\n",
+      IncludeAll(needs, options, kernels), functions, WriteFlow(plan, calls),
+      IsIntegerOnly(plan) ? "CallSteps(m)" : "RunRoundingToNearest([m] { return CallSteps(m); })");
 }
 
 }  // namespace kiln::cpu
