@@ -8,7 +8,7 @@ set(includes INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS kiln_shared kiln_shared_runtime EXPORT KilnTargets ${includes})
 install(FILES capi/include/kiln.h TYPE INCLUDE)
 set(CMAKE_INSTALL_DOCDIR ${CMAKE_INSTALL_DATAROOTDIR}/doc/kiln)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY ${KILN_LICENCES_DIR} TYPE DOC OPTIONAL)
 

@@ -143,6 +143,10 @@ TEST_CASE("only what the chosen firmware has is written") {
     g.Out(g.Add(Unary{Unary::Kind::kExp}, {g.Add(Softmax{3}, {g.features})}, "grow"));
     ExpectError(g.Build(K210("kmodel-v3")), {"'grow'", "v3 has no", "write kmodel v4"});
   }
+  SECTION("a float convolution, which calibration would move to the KPU") {
+    g.Out(g.features);
+    ExpectError(Compile(g.graph.Clone(), K210("kmodel-v3")), {"requires quantisation", "give --calibration"});
+  }
   SECTION("choices that contradict each other") {
     g.Out(g.features);
     ExpectError(g.Build(K210("kmodel-v4", {{"firmware", "maixpy-minimum"}})), {"loads only v3"});

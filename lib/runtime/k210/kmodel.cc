@@ -8,7 +8,7 @@
 namespace kiln::k210 {
 namespace {
 
-Status Damaged() { return Invalid("this kmodel is truncated or damaged"); }
+Status Damaged() { return Invalid("this kmodel is truncated or damaged; copy or compile it again"); }
 
 // Reads the table and the bodies, which end the part of the file that firmware knows.
 Status DecodeOperations(ByteReader& reader, uint32_t count, std::span<const OperationType> types,

@@ -30,8 +30,10 @@ void SettleInterface(const TargetSettings& settings, PassManager& passes) {
 
 std::string Advice(const TargetSettings& settings) {
   const std::string way_to_v4 = Profile::Of(settings).value_or(Profile{}).way_to_v4;
-  return way_to_v4.empty() ? ""
-                           : "end the model before them with --output or, if v4 is all that they lack, " + way_to_v4;
+  if (way_to_v4.empty()) return "";
+  return "give --calibration if they require quantisation, end the model before them with --output or, "
+         "if v4 is all that they lack, " +
+         way_to_v4;
 }
 
 KILN_REGISTER(Target{

@@ -190,7 +190,8 @@ KILN_REGISTER_CONVERTER(
                             [](NodeRef<Pool2D> pool) { return HasSmallWindow(pool->window); }},
                            {"the window is square, without dilation, and larger than its padding", HasSquareWindow}}));
 
-KILN_REGISTER_CONVERTER(kKpu, CheapOp<Binary>({{"it adds, subtracts or multiplies maps of one shape, scales channels, "
+KILN_REGISTER_CONVERTER(kKpu, CheapOp<Binary>({{"it adds, subtracts or multiplies maps of one shape, scales channels "
+                                                "by constants or, in kmodel v4, by a gate, "
                                                 "is a PReLU, or is a rising function of one map",
                                                 IsKpuArithmetic}}));
 KILN_REGISTER_CONVERTER(
