@@ -4,8 +4,9 @@
 #include <cstdio>
 #include <string>
 
-#include <jerror.h>
 #include <jpeglib.h>
+// After jpeglib.h, since the numbers of its messages depend on JPEG_LIB_VERSION.
+#include <jerror.h>
 
 #include "data/decoders.h"
 #include "kiln/base/text.h"
