@@ -19,7 +19,9 @@
 #pragma warning(disable : 4068 5030 4244 4267 4505 4702)
 #else
 #pragma GCC diagnostic ignored "-Wpsabi"
-#ifdef __AVX__  // Or GCC 12 leaves out some vzeroupper, which slows the SSE code that runs next.
+// With -fipa-ra, GCC 12 leaves out some vzeroupper, which slows the SSE code that runs next. In Thumb-1 it gives wrong
+// code, since it misses registers that an epilogue clobbers. It is off there, but any optimize pragma turns it back on.
+#if defined(__AVX__) || (defined(__thumb__) && !defined(__thumb2__))
 #pragma GCC optimize("no-ipa-ra")
 #endif
 // Nothing here throws, but GCC would still link the C++ library's unwinder. The pragma hinders inlining on RISC-V,
