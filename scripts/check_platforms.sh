@@ -96,7 +96,10 @@ windows-x86_64() {
   llvm-nm-19 --demangle --defined-only --extern-only build/windows-x86_64/lib/kernels/CMakeFiles/*/isa/avx*.obj |
     grep ' T ' | (! grep -vE 'Ymm|Zmm')
   mkdir -p "$WINEPREFIX"
-  wineserver --persistent=60 || true # Or the first test would start it, and ctest wait for it to end.
+  # One server must outlast the build and the tests. If a test started it, ctest would wait for it to end.
+  wineserver --kill || true
+  wineserver --persistent
+  trap 'rm -rf "$work" && wineserver --kill' EXIT
   wineboot --init
   (cd "$folder" && use_command "Z:${folder//\//\\}" wine "$tree/bin/kiln.exe")
   x86_64-w64-mingw32-gcc examples/infer.c -I "$tree/include" "$tree/lib/kiln.lib" -o "$tree/bin/infer.exe"
