@@ -58,6 +58,13 @@ TEST_CASE("normalisation works along its axis and knows its range") {
   CHECK(normalize.ResultRange() == Range{-3.1F, 2});
 }
 
+TEST_CASE("a slice of one element may have any step") {
+  const int64_t step = GENERATE(values<int64_t>({4, -4, INT64_MAX, INT64_MIN}));
+  const Tensor rows = Floats({2, 3}, {1, 2, 3, 4, 5, 6});
+  CHECK(Must(Apply(Slice{{1, 0}, {step, 2}, {1, 2}}, {rows})) == Floats({1, 2}, {4, 6}));
+  ExpectError(Apply(Slice{{1, 0}, {step, 2}, {2, 2}}, {rows}), {"leave axis 0"});
+}
+
 TEST_CASE("type rules refuse what has no meaning") {
   const Tensor map = Zeros({1, 4, 2, 2});
   ExpectError(Apply(Same(1), {map, Zeros({8, 3, 1, 1}), Zeros({8})}), {"weights 8x3x1x1"});

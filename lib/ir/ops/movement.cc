@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
 namespace kiln {
 namespace {
@@ -58,7 +57,9 @@ Slice Slice::Reversing(const Shape& input, int64_t axis) {
 
 Shape Slice::SourceStrides(const Shape& input) const {
   Shape strides = Strides(input);
-  std::ranges::transform(strides, step, strides.begin(), std::multiplies());
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (shape[axis] > 1) strides[axis] *= step[axis];
+  }
   return strides;
 }
 
@@ -69,8 +70,9 @@ StatusOr<TensorType> Slice::InferType(Types inputs) const {
   }
   for (size_t axis = 0; axis < input.size(); ++axis) {
     const int64_t size = input[axis];
+    // A single element takes no step, so a window's stride may be longer than the axis.
     const bool bounded = InRange(start[axis], 0, size) && InRange(shape[axis], 0, size) && step[axis] != 0 &&
-                         InRange(step[axis], -size - 1, size + 1);
+                         (shape[axis] <= 1 || InRange(step[axis], -size, size));
     const auto inside = [&](int64_t i) { return InRange(start[axis] + i * step[axis], 0, size - 1); };
     if (!bounded || (shape[axis] > 0 && !(inside(0) && inside(shape[axis] - 1)))) {
       return Invalid("%d elements from %d in steps of %d leave axis %d of %s", shape[axis], start[axis], step[axis],

@@ -20,6 +20,12 @@ TEST_CASE("float64 is computed in float64, and a kmodel refuses it by name") {
   ExpectError(Compile(Must(model.Import()), {.target = "k210"}), {"'x'", "float64"});
 }
 
+TEST_CASE("a float64 window may have a stride that is longer than the map") {
+  OnnxModel model(13, {1, 1, 1, 6}, TensorProto::DOUBLE);
+  model.Node("MaxPool", {"x"}, "y").Ints("kernel_shape", {1, 2}).Ints("strides", {4, 4});
+  CHECK(model.Run(Tensor::Of<double>({1, 1, 1, 6}, {1, 2, 9, 9, 6, 5})) == Tensor::Of<double>({1, 1, 1, 2}, {2, 6}));
+}
+
 TEST_CASE("a cast to float64 inside a model keeps what float32 would lose") {
   OnnxModel model(13, {2});
   model.Weight("big", Tensor::Of<double>({}, {1e12}));

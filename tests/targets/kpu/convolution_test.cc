@@ -72,6 +72,16 @@ TEST_CASE("kpu: other strides are computed in full, and the CPU picks the result
   CHECK_THAT(slice->notes.at(0), Catch::Contains("stride"));
 }
 
+TEST_CASE("kpu: other strides also work along a single row or column") {
+  const WindowAxis along{3, GENERATE(3, 5), 1, 1, 1};
+  const int64_t length = GENERATE(10, 100, 600);
+  const bool is_row = GENERATE(false, true);
+  TestGraph g;
+  Value* x = g.In(is_row ? Shape{1, 8, 1, length} : Shape{1, 8, length, 1});
+  g.Out(g.Conv(x, GENERATE(8, 32), {is_row ? Window{{}, along} : Window{along, {}}}));
+  CheckExact(g);
+}
+
 TEST_CASE("kpu: maps go on shrinking below 4x4") {
   TestGraph g;
   Value* x = g.In({1, 3, GENERATE(6, 11), 13});
